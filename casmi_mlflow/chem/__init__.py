@@ -1,0 +1,1 @@
+"""Structures: keys, adducts, fingerprints and the analog decision."""

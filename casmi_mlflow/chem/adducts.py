@@ -1,0 +1,106 @@
+"""Adducts are parsed, not listed: libraries hold over a hundred, in many spellings."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass
+from functools import lru_cache
+
+from rdkit import Chem
+
+ELECTRON = 0.000548579909
+UNKNOWN = "unknown"
+
+_TABLE = Chem.GetPeriodicTable()
+_ELEMENTS = {_TABLE.GetElementSymbol(z): _TABLE.GetMostCommonIsotopeMass(z) for z in range(1, 100)}
+_SHORTHAND = {
+    "FA": "CH2O2", "HFA": "CH2O2", "FORMATE": "CHO2", "HAC": "C2H4O2", "ACOH": "C2H4O2", "HOAC": "C2H4O2",
+    "AC": "C2H3O2", "OAC": "C2H3O2", "ACETATE": "C2H3O2", "ACN": "C2H3N", "MECN": "C2H3N", "MEOH": "CH4O",
+    "TFA": "C2HF3O2", "DMSO": "C2H6OS", "ISOPROP": "C3H8O", "NA": "Na", "CL": "Cl", "BR": "Br", "LI": "Li",
+}  # fmt: skip
+# The competition's spellings, which every other spelling of the same ion is turned into.
+_USUAL = (
+    "[M+H]+", "[M+NH4]+", "[M-H2O+H]+", "[M-2H2O+H]+", "[M+Na]+", "[M+K]+", "[M-H]-", "[M-H2O-H]-",
+    "[M+CH2O2-H]-", "[M+Cl]-", "[M+C2H4O2-H]-", "[M+Br]-", "[M+Li]+", "[M+2H]2+", "[M-2H]2-", "[2M+H]+",
+    "[2M+Na]+", "[2M+K]+", "[2M+NH4]+", "[2M-H]-", "[2M+CH2O2-H]-", "[2M+Na-2H]-", "[M+Na-2H]-", "[M]+",
+    "[M]-",
+)  # fmt: skip
+_BRACKETED = re.compile(r"\[(\d?)M((?:[+-][A-Za-z0-9]+)*)\](\d?[+-]+|[+-]\d)?[*.•]?", re.IGNORECASE)
+_BARE = re.compile(r"(\d?)M((?:[+-][A-Za-z0-9]+)*)([+-]+)?[*.•]?", re.IGNORECASE)
+
+Change = tuple[tuple[str, int], ...]
+
+
+@dataclass(frozen=True)
+class Adduct:
+    name: str
+    multimer: int
+    charge: int
+    shift: float
+
+    def precursor(self, mass: float) -> float:
+        return (self.multimer * mass + self.shift) / abs(self.charge)
+
+    def neutral_mass(self, precursor: float) -> float:
+        return (precursor * abs(self.charge) - self.shift) / self.multimer
+
+
+@lru_cache(maxsize=4096)
+def parse_adduct(text: str, positive: bool | None = None) -> Adduct | None:
+    """Read an adduct, or return None. ``positive`` supplies the sign when the text has none.
+
+    >>> parse_adduct("[M+HCOO]-").name, parse_adduct("M+FA-H").name, parse_adduct("[M+H-H2O]+").name
+    ('[M+CH2O2-H]-', '[M+CH2O2-H]-', '[M-H2O+H]+')
+    >>> round(parse_adduct("[M+2H]2+").precursor(500.0), 4)
+    251.0073
+    """
+    text = re.sub(r"\s", "", text).replace("\N{MINUS SIGN}", "-").replace("\N{EN DASH}", "-")
+    parts = _parts(text)
+    if parts is None:
+        return None
+    multimer, terms, change, charge = parts
+    if not charge:
+        signs = {q for m, c, q in _usual() if (m, c) == (multimer, change)}
+        if len(signs) == 1:
+            charge = signs.pop()
+        elif positive is None:
+            return None
+        else:
+            charge = 1 if positive else -1
+    size = "" if abs(charge) == 1 else abs(charge)
+    written = f"[{multimer if multimer > 1 else ''}M{terms}]{size}{'+' if charge > 0 else '-'}"
+    shift = sum(_ELEMENTS[element] * count for element, count in change) - charge * ELECTRON
+    return Adduct(_usual().get((multimer, change, charge), written), multimer, charge, shift)
+
+
+def infer_adduct(precursor: float, mass: float, positive: bool | None, ppm: float) -> Adduct | None:
+    """The one usual adduct that explains a precursor; None if none does, or several do."""
+    fits = [
+        adduct
+        for adduct in map(parse_adduct, _USUAL)
+        if adduct is not None
+        and positive in (None, adduct.charge > 0)
+        and abs(adduct.precursor(mass) - precursor) <= precursor * ppm * 1e-6
+    ]
+    return fits[0] if len(fits) == 1 else None
+
+
+def _parts(text: str) -> tuple[int, str, Change, int] | None:
+    match = _BRACKETED.fullmatch(text) or _BARE.fullmatch(text)
+    if match is None or match[1] == "0":
+        return None
+    change: Counter[str] = Counter()
+    for sign, times, group in re.findall(r"([+-])(\d*)([^+-]*)", match[2]):
+        formula = _SHORTHAND.get(group.upper(), group.upper() if group.islower() else group)
+        atoms = re.findall(r"([A-Z][a-z]?)(\d*)", formula)
+        if not atoms or "".join(map("".join, atoms)) != formula or any(a not in _ELEMENTS for a, _ in atoms):
+            return None
+        for element, count in atoms:
+            change[element] += int(f"{sign}{times or 1}") * int(count or 1)
+    ending = match[3] or ""
+    charge = int(re.sub(r"\D", "", ending) or len(ending)) * (1 if "+" in ending else -1)
+    return int(match[1] or 1), match[2], tuple(sorted((e, n) for e, n in change.items() if n)), charge
+
+
+@lru_cache(maxsize=1)
+def _usual() -> dict[tuple[int, Change, int], str]:
+    return {(p[0], p[2], p[3]): name for name in _USUAL if (p := _parts(name))}

@@ -1,0 +1,49 @@
+"""Morgan fingerprints (radius 2, 2,048 bits), packed 64 bits to a word."""
+
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+from rdkit import DataStructs
+from rdkit.Chem import rdFingerprintGenerator
+
+from casmi_mlflow.chem.keys import largest_fragment, parse
+from casmi_mlflow.runtime.compute import Compute
+
+BITS = 2048
+WORDS = BITS // 64
+_CHUNK = 2000
+
+
+def fingerprint(mol: Any) -> np.ndarray:
+    return np.frombuffer(DataStructs.BitVectToBinaryText(_generator().GetFingerprint(mol)), dtype="<u8")
+
+
+def fingerprints(smiles: Sequence[str], compute: Compute | None = None) -> np.ndarray:
+    """One row per SMILES, of its largest fragment; all zero where it does not parse."""
+    if compute is None:
+        return _chunk(None, smiles)
+    chunks = [smiles[i : i + _CHUNK] for i in range(0, len(smiles), _CHUNK)]
+    packed = np.zeros((len(smiles), WORDS), np.uint64)
+    for i, rows in compute.map(_chunk, None, chunks, "Fingerprints", small=len(chunks) < 5):
+        packed[i * _CHUNK : i * _CHUNK + len(rows)] = rows
+    return packed
+
+
+def unpack(packed: np.ndarray) -> np.ndarray:
+    """Rows of 2,048 zeros and ones."""
+    return np.unpackbits(np.ascontiguousarray(packed).view(np.uint8), axis=-1, bitorder="little")
+
+
+def _chunk(_: None, smiles: Sequence[str]) -> np.ndarray:
+    packed = np.zeros((len(smiles), WORDS), np.uint64)
+    for row, text in zip(packed, smiles, strict=True):
+        if (mol := parse(text)) is not None:
+            row[:] = fingerprint(largest_fragment(mol))
+    return packed
+
+
+@cache
+def _generator() -> Any:
+    return rdFingerprintGenerator.GetMorganGenerator(radius=2, fpSize=BITS)

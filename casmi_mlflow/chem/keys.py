@@ -1,0 +1,145 @@
+"""The competition's identity of a structure, and the one working form that goes with it."""
+
+from functools import cache
+from typing import Any, NamedTuple
+
+from rdkit import Chem, rdBase
+from rdkit.Chem import rdMolDescriptors, rdMolHash
+from rdkit.Chem.MolStandardize import rdMolStandardize
+
+PINNED_RDKIT = "2026.03.3"
+RDKIT_VERSION: str = rdBase.rdkitVersion
+
+# Above anything in the public libraries and COCONUT; past them RDKit can take minutes on one record.
+MAX_SMILES_LENGTH = 4000
+MAX_HEAVY_ATOMS = 500
+
+
+class Identity(NamedTuple):
+    """``smiles``, ``mass`` and ``formula`` describe the working form. With no key, ``problem`` says why."""
+
+    key: str = ""
+    smiles: str = ""
+    mass: float = 0.0
+    formula: str = ""
+    labelled: bool = False
+    problem: str = ""
+
+
+def parse(smiles: str) -> Any:
+    """An RDKit molecule, or None for text that is no SMILES or is past the limits."""
+    if not smiles or len(smiles) > MAX_SMILES_LENGTH:
+        return None
+    with rdBase.BlockLogs():
+        mol = Chem.MolFromSmiles(smiles)
+    return mol if mol is not None and 0 < mol.GetNumAtoms() <= MAX_HEAVY_ATOMS else None
+
+
+def metric_key(smiles: str) -> str | None:
+    """The first InChIKey block of the stereo-free canonical tautomer, or None if there is none.
+
+    >>> metric_key("Oc1ccccn1") == metric_key("O=c1cccc[nH]1") == "UBQKCCHYAOITMY"
+    True
+    >>> metric_key("*CC") is None
+    True
+    """
+    return (identify(smiles).key or None) if isinstance(smiles, str) else None
+
+
+def identify(smiles: str) -> Identity:
+    with rdBase.BlockLogs():
+        mol = parse(smiles)
+        if mol is None:
+            return Identity(problem=_why_unparsed(smiles))
+        try:
+            Chem.RemoveStereochemistry(mol)
+            form = _enumerator().Canonicalize(mol)
+            key = Chem.MolToInchiKey(form)[:14]
+            if not key:
+                return Identity(problem="no_key")
+            labelled = False
+            if "[" in smiles:  # charges, isotopes and atom maps can only be written in brackets
+                labelled = any(atom.GetIsotope() for atom in mol.GetAtoms())
+                plain = _plain(mol)
+                if Chem.MolToSmiles(plain) != Chem.MolToSmiles(mol):
+                    form = _enumerator().Canonicalize(plain)
+        except (ValueError, RuntimeError):  # RDKit's sanitisation errors and invariant violations
+            return Identity(problem="no_key")
+    mass = round(rdMolDescriptors.CalcExactMolWt(form), 7)  # the sum's last bits depend on atom order
+    return Identity(key, Chem.MolToSmiles(form), mass, rdMolDescriptors.CalcMolFormula(form), labelled)
+
+
+def working_mass(smiles: str) -> float:
+    """The working form's mass without the cost of keying; NaN if the text cannot be read."""
+    if not smiles or len(smiles) > MAX_SMILES_LENGTH:
+        return float("nan")
+    with rdBase.BlockLogs():
+        mol = Chem.MolFromSmiles(smiles, sanitize=False)
+        if mol is None:
+            return float("nan")
+        if "[" in smiles and mol.HasSubstructMatch(_charged_or_labelled()):
+            try:
+                mol = _plain(Chem.MolFromSmiles(smiles))
+            except (ValueError, RuntimeError, TypeError):
+                return float("nan")
+        mol.UpdatePropertyCache(strict=False)
+        return rdMolDescriptors.CalcExactMolWt(mol)
+
+
+def skeleton(smiles: str) -> str:
+    """The heavy-atom graph without bond orders. Tautomers share it, so it tells what is worth keying."""
+    mol = parse(smiles)
+    if mol is None:
+        return ""
+    with rdBase.BlockLogs():
+        bare = Chem.RemoveAllHs(mol, sanitize=False)
+        Chem.RemoveStereochemistry(bare)
+        if "[" in smiles:
+            _unlabel(bare)
+        return rdMolHash.MolHash(bare, rdMolHash.HashFunction.ElementGraph)
+
+
+def largest_fragment(mol: Any) -> Any:
+    """What a salt is judged by."""
+    if len(Chem.GetMolFrags(mol)) == 1:
+        return mol
+    pieces = Chem.GetMolFrags(mol, asMols=True)
+    return max(pieces, key=lambda piece: (piece.GetNumHeavyAtoms(), Chem.MolToSmiles(piece)))
+
+
+def _unlabel(mol: Any) -> None:
+    for atom in mol.GetAtoms():
+        atom.SetIsotope(0)
+        atom.SetAtomMapNum(0)
+
+
+def _plain(mol: Any) -> Any:
+    plain = Chem.Mol(mol)
+    _unlabel(plain)
+    plain = _uncharger().uncharge(Chem.RemoveAllHs(plain))
+    Chem.SanitizeMol(plain)
+    return plain
+
+
+def _why_unparsed(smiles: str) -> str:
+    if not smiles:
+        return "no_structure"
+    if len(smiles) > MAX_SMILES_LENGTH:
+        return "smiles_too_long"
+    mol = Chem.MolFromSmiles(smiles, sanitize=False)
+    return "too_many_atoms" if mol is not None and mol.GetNumHeavyAtoms() > MAX_HEAVY_ATOMS else "bad_smiles"
+
+
+@cache
+def _enumerator() -> Any:
+    return rdMolStandardize.TautomerEnumerator()
+
+
+@cache
+def _uncharger() -> Any:
+    return rdMolStandardize.Uncharger()
+
+
+@cache
+def _charged_or_labelled() -> Any:
+    return Chem.MolFromSmarts("[!+0,!0*]")

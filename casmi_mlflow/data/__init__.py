@@ -1,0 +1,1 @@
+"""Spectra and structure tables, their readers, and the simulated demo."""

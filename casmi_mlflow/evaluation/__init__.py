@@ -1,0 +1,1 @@
+"""Split + scorer -> Evaluation, a plain value with no MLflow in it."""

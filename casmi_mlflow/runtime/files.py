@@ -1,0 +1,82 @@
+"""Writing so that an interruption leaves either the whole result or none of it."""
+
+import json
+import os
+import shutil
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from casmi_mlflow.runtime.errors import CasmiError
+from casmi_mlflow.runtime.progress import say
+
+
+def existing_file(path: str | Path, what: str) -> Path:
+    found = Path(path).expanduser()
+    if not found.is_file():
+        problem = "is a folder, not a file" if found.is_dir() else "does not exist"
+        raise CasmiError(f"The {what} {found} {problem}. Check the path.")
+    return found
+
+
+@contextmanager
+def locked(path: Path) -> Iterator[None]:
+    """Hold ``path`` against other processes. The system frees the lock when its holder dies."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(path.with_name(path.name + ".lock"))
+    try:
+        lock.acquire(timeout=5)
+    except Timeout:
+        say(f"Waiting for another process that is writing {path}")
+        lock.acquire()
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a scratch path that replaces ``path`` once it is written in full."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    scratch = path.with_name(f".{uuid.uuid4().hex}.partial{path.suffix}")
+    try:
+        yield scratch
+        with scratch.open("rb+") as file:
+            os.fsync(file.fileno())
+        scratch.replace(path)
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+def built_once(folder: Path, build: Callable[[Path], object]) -> Path:
+    """Return ``folder``, first filling it with ``build`` unless some process already has."""
+    if not folder.is_dir():
+        with locked(folder):
+            if not folder.is_dir():
+                scratch = folder.with_name(folder.name + ".partial")
+                shutil.rmtree(scratch, ignore_errors=True)
+                scratch.mkdir()
+                build(scratch)
+                scratch.rename(folder)
+    return folder
+
+
+def write_json(path: Path, value: Any) -> None:
+    with replacing(path) as scratch:
+        scratch.write_text(json.dumps(value, indent=1, allow_nan=False), encoding="utf-8")
+
+
+def read_json(path: Path) -> Any:
+    return json.loads(path.read_text(encoding="utf-8"))
+
+
+def require_format(found: int, known: int, what: str) -> None:
+    if found > known:
+        raise CasmiError(
+            f"{what} has format version {found}, and this release reads up to {known}. Upgrade casmi-mlflow."
+        )

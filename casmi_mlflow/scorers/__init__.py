@@ -1,0 +1,1 @@
+"""The scorer contract, and one file per scorer."""

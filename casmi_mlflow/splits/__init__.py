@@ -1,0 +1,1 @@
+"""Strata, the purge, candidate pools and export."""

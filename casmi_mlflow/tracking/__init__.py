@@ -1,0 +1,1 @@
+"""All that touches MLflow: the plugin, logging, loading runs and the ledger."""
