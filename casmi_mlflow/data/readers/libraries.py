@@ -1,0 +1,126 @@
+"""Spectral libraries in any format, as batches in the columns of the competition's train.parquet."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from casmi_mlflow.data.readers.sources import PARQUET, extension, open_parquet, plain_name
+from casmi_mlflow.data.readers.tables import SMILES, find_columns, place
+from casmi_mlflow.runtime.errors import CasmiError
+
+_TEXT, _NUMBER, _NUMBERS = pa.string(), pa.float64(), pa.list_(pa.float64())
+SCHEMA = pa.schema(
+    {
+        "ingest_lib": _TEXT,
+        "normalized_smiles": _TEXT,
+        "inchikey": _TEXT,
+        "inchikey14": _TEXT,
+        "molecular_formula": _TEXT,
+        "ionization_mode": _TEXT,
+        "instrument_type": _TEXT,
+        "adduct": _TEXT,
+        "adduct_orig": _TEXT,
+        "precursor_mz": _NUMBER,
+        "precursor_error_ppm": _NUMBER,
+        "ms2_mzs": _NUMBERS,
+        "ms2_normalized_intensities": _NUMBERS,
+        "num_peaks": pa.int64(),
+        "base_peak_intensity": _NUMBER,
+        "collision_energy_ev": _NUMBERS,
+        "collision_energy_orig": _TEXT,
+        "collision_energy_orig_units": _TEXT,
+    }
+)
+BATCH_ROWS = 8192
+
+_SPECTRUM = ("adduct", "precursor_mz", "ms2_mzs", "ms2_normalized_intensities")
+_TEST_SCHEMA = pa.schema([("molecule_id", _TEXT), *map(SCHEMA.field, (*_SPECTRUM, "collision_energy_ev"))])
+
+
+def library_batches(path: Path) -> Iterator[pa.RecordBatch]:
+    """One row per record, in file order and in ``SCHEMA``. No record is dropped or judged here."""
+    name = plain_name(path, "library")
+    if name.suffix.lower() in PARQUET:
+        batches = _parquet_batches(path, "library", SCHEMA, ("normalized_smiles", *_SPECTRUM))
+    else:
+        batches = _text_batches(path)
+    rows = 0
+    for batch in batches:
+        rows += len(batch)
+        if batch["ingest_lib"].null_count == len(batch):
+            batch = batch.set_column(0, SCHEMA.field(0), pa.repeat(name.stem, len(batch)))
+        yield batch
+    if not rows:
+        raise CasmiError(f"The library {path} holds no spectra. Check that its extension matches its format.")
+
+
+def library_size(path: Path) -> int | None:
+    """The number of records, where the file states it."""
+    if extension(path, "library") not in PARQUET:
+        return None
+    with open_parquet(path, "library") as file:
+        return file.metadata.num_rows
+
+
+def read_test_file(path: Path) -> pd.DataFrame:
+    """The competition's test.parquet, one row per spectrum. Energies are None where it has none."""
+    what = "test file"
+    if extension(path, what) not in PARQUET:
+        raise CasmiError(f"The {what} {path} is not a .parquet file. Give the competition's test.parquet.")
+    batches = _parquet_batches(path, what, _TEST_SCHEMA, ("molecule_id", *_SPECTRUM))
+    table = pa.Table.from_batches(batches, _TEST_SCHEMA).to_pandas()
+    if table.empty:
+        raise CasmiError(f"The {what} {path} holds no spectra. Check that it was written in full.")
+    for name in ("molecule_id", *_SPECTRUM):
+        if len(empty := table.index[table[name].isna()]):
+            raise CasmiError(
+                f"{place(path, what, empty[0] + 1)}: {name} is null. Fill it in or remove the row."
+            )
+    uneven = table.index[table["ms2_mzs"].map(len) != table["ms2_normalized_intensities"].map(len)]
+    if len(uneven):
+        raise CasmiError(
+            f"{place(path, what, uneven[0] + 1)}: ms2_mzs and ms2_normalized_intensities differ in length. "
+            "Give one intensity per m/z."
+        )
+    return table
+
+
+def _parquet_batches(
+    path: Path, what: str, schema: pa.Schema, required: Sequence[str]
+) -> Iterator[pa.RecordBatch]:
+    columns = {name: SMILES if name == "normalized_smiles" else (name,) for name in schema.names}
+    with open_parquet(path, what) as file:
+        header = file.schema_arrow.names
+        names = {ours: header[i] for ours, i in find_columns(header, path, what, columns, required).items()}
+        for group in range(file.num_row_groups):
+            for batch in file.iter_batches(BATCH_ROWS, [group], list(names.values())):
+                arrays = [
+                    _cast(batch[names[field.name]], field, path, what)
+                    if field.name in names
+                    else pa.nulls(len(batch), field.type)
+                    for field in schema
+                ]
+                yield pa.RecordBatch.from_arrays(arrays, schema=schema)
+
+
+def _cast(array: pa.Array, field: pa.Field, path: Path, what: str) -> pa.Array:
+    if array.null_count == len(array):  # pandas gives an empty column whatever type it likes
+        return pa.nulls(len(array), field.type)
+    scalar = pa.types.is_floating(array.type) or pa.types.is_integer(array.type)
+    if field.name == "collision_energy_ev" and scalar:
+        offsets = np.arange(len(array) + 1, dtype=np.int32)
+        array = pa.ListArray.from_arrays(offsets, array, mask=array.is_null(nan_is_null=True))
+    try:
+        return array.cast(field.type)
+    except pa.ArrowException as error:
+        raise CasmiError(
+            f"The {what} {path} has {array.type} in column {field.name}, which cannot be read as "
+            f"{field.type} ({error}). Store it as {field.type}."
+        ) from error
+
+
+def _text_batches(path: Path) -> Iterator[pa.RecordBatch]:
+    raise CasmiError(f"The library {path} is not a .parquet file.")

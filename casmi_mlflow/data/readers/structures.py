@@ -1,0 +1,90 @@
+"""Lists of structures: candidate pools, and the training sets that models declare."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+import pandas as pd
+from rdkit import Chem, rdBase
+
+from casmi_mlflow.chem.keys import MAX_HEAVY_ATOMS
+from casmi_mlflow.data.readers.inchi import INCHI, smiles_or_inchi
+from casmi_mlflow.data.readers.sources import extension, open_text
+from casmi_mlflow.data.readers.tables import SMILES, is_inchikey, is_missing, plain, read_table, shown
+from casmi_mlflow.runtime.errors import CasmiError
+
+_LEVELS = ("pathway", "superclass")
+_CLASSES = {
+    "pathway": ("np_classifier_pathway", "npc_pathway", "np_pathway", "pathway"),
+    "superclass": ("np_classifier_superclass", "npc_superclass", "np_superclass", "superclass"),
+}
+_SD_FIELD = re.compile(r"^>[^<\n]*<([^>\n]+)>.*\n(.*)", re.MULTILINE)
+
+
+def read_structures(path: Path, what: str = "pool") -> pd.DataFrame:
+    """One row per record: ``smiles``, ``pathway`` and ``superclass``, each "" where the record has none."""
+    kind = extension(path, what)
+    if kind in (".sdf", ".sd", ".mol"):
+        table = pd.DataFrame(_sdf_records(path, what))
+    elif kind in (".smi", ".smiles", ".ism", ".cxsmiles"):
+        table = pd.DataFrame({"smiles": list(_smi_records(path, what))})
+    else:
+        table = read_table(path, what, {"smiles": SMILES, "inchi": INCHI, **_CLASSES}, ["smiles|inchi"])
+    table = table.reindex(columns=["smiles", "inchi", *_LEVELS]).astype(object).fillna("")
+    given = [text for text in table["smiles"].mask(table["smiles"] == "", table["inchi"]) if text]
+    keys = [text for text in given if is_inchikey(text)]
+    if 2 * len(keys) > len(given):
+        raise CasmiError(
+            f"The {what} {path} holds InChIKeys, such as {shown(keys[0])}, where structures are expected. "
+            "A key cannot be turned back into a structure: give SMILES or InChI."
+        )
+    smiles = list(map(smiles_or_inchi, table["smiles"], table["inchi"]))
+    if not any(smiles):
+        raise CasmiError(f"The {what} {path} holds no structures. Give each record a SMILES or an InChI.")
+    classes = {level: ["" if is_missing(text) else text for text in table[level]] for level in _LEVELS}
+    return pd.DataFrame({"smiles": smiles, **classes})
+
+
+def _smi_records(path: Path, what: str) -> Iterator[str]:
+    """A SMILES, then anything; a header line may put the SMILES in another place."""
+    names, position = {plain(name) for name in SMILES}, None
+    with open_text(path, what) as file:
+        for line in map(str.strip, file):
+            if not line or line.startswith("#"):
+                continue
+            words = re.split(r"\s*\t\s*" if position and "\t" in line else r"[,;]\s*|\s+", line)
+            if position is None:
+                named = [i for i, word in enumerate(words) if plain(word) in names]
+                position = named[0] if named else 0
+                if named:
+                    continue
+            yield line if line.startswith("InChI=") else "".join(words[position : position + 1])
+
+
+def _sdf_records(path: Path, what: str) -> Iterator[dict[str, str]]:
+    # Split here, because RDKit's supplier can swallow the record after a broken one.
+    with open_text(path, what) as file:
+        lines: list[str] = []
+        for line in file:
+            if line.startswith("$$$$"):
+                yield _sdf_record("".join(lines))
+                lines = []
+            else:
+                lines.append(line)
+        if "".join(lines).strip():
+            yield _sdf_record("".join(lines))
+
+
+def _sdf_record(text: str) -> dict[str, str]:
+    fields = {plain(name): value.strip() for name, value in _SD_FIELD.findall(text)}
+    record = {
+        ours: next((fields[name] for name in map(plain, aliases) if name in fields), "")
+        for ours, aliases in {"smiles": SMILES, "inchi": INCHI, **_CLASSES}.items()
+    }
+    if is_missing(record["smiles"]):
+        with rdBase.BlockLogs():
+            mol = Chem.MolFromMolBlock(text, sanitize=False)
+            if mol is not None and mol.GetNumHeavyAtoms() <= MAX_HEAVY_ATOMS:
+                mol = Chem.MolFromMolBlock(text)
+                record["smiles"] = "" if mol is None else Chem.MolToSmiles(mol)
+    return record

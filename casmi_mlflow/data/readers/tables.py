@@ -1,0 +1,233 @@
+"""The one reader for CSV, TSV and parquet tables, as people save them.
+
+``columns`` maps our name for a column to the names it may have in a file, best first. Names are compared
+without case, spaces or punctuation. An entry of ``required`` such as ``"smiles|inchi"`` asks for either.
+"""
+
+import csv
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain, islice
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from casmi_mlflow.data.readers.sources import PARQUET, extension, open_parquet, open_text
+from casmi_mlflow.runtime.errors import CasmiError
+
+Columns = Mapping[str, Sequence[str]]
+
+MOLECULE_ID = ("molecule_id", "molecule", "mol_id", "query_id", "query", "id")
+SMILES = (
+    "normalized_smiles", "canonical_smiles", "smiles", "compound_smiles", "isomeric_smiles",
+    "structure_smiles", "smiles_string", "connectivity_smiles", "original_smiles", "smi",
+)  # fmt: skip
+INCHIKEY = re.compile(r"(?:InChIKey=)?([A-Z]{14})(?:-[A-Z]{10}(?:-[A-Z])?)?")
+
+_MISSING = {"", "nan", "na", "n/a", "#n/a", "<na>", "null", "none", "-"}
+_DELIMITERS = ",\t;|"
+_HEADER_WITHIN = 50
+_POINT = re.compile(r"[+-]?(?:[1-9]\d{0,2}(?:,\d{3})+|\d*)(?:\.\d*)?(?:[eE][+-]?\d+)?")
+_SWAP_MARKS = str.maketrans(",.", ".,")
+
+
+def read_table(path: Path, what: str, columns: Columns, required: Sequence[str]) -> pd.DataFrame:
+    """Those of ``columns`` that the file has, as trimmed text. The index is the line (in parquet, the row).
+
+    >>> import tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     _ = Path(folder, "a.csv").write_text("My run\\n;Molecule ID\\n0;001\\n", encoding="utf-8")
+    ...     read_table(Path(folder, "a.csv"), "table", {"id": MOLECULE_ID}, ["id"])["id"].to_dict()
+    {3: '001'}
+    """
+    return pd.concat(table_chunks(path, what, columns, required, 100_000))
+
+
+def table_chunks(
+    path: Path, what: str, columns: Columns, required: Sequence[str], size: int
+) -> Iterator[pd.DataFrame]:
+    """``read_table``, ``size`` rows at a time. A table without rows is an error."""
+    read = _parquet_chunks if extension(path, what) in PARQUET else _text_chunks
+    empty = True
+    for chunk in read(path, what, columns, required, size):
+        empty = False
+        yield chunk
+    if empty:
+        raise CasmiError(f"The {what} {path} has a header but no rows. Check that it was written in full.")
+
+
+def find_columns(
+    header: Sequence[str], path: Path, what: str, columns: Columns, required: Sequence[str]
+) -> dict[str, int]:
+    """The position in ``header`` of each of ``columns`` that is there."""
+    found = _positions(header, columns)
+    if lacking := _lacking(found, required):
+        wanted = " and no ".join(f"{need.replace('|', ' or ')} column" for need in lacking)
+        accepted = ", ".join(alias for need in lacking for name in need.split("|") for alias in columns[name])
+        raise CasmiError(
+            f"The {what} {path} has no {wanted}. Its header is {shown(', '.join(header), 300)}. "
+            f"Add or rename columns; these names are understood: {accepted}."
+        )
+    names = [plain(name) for name in header]
+    for position in found.values():
+        if names.count(names[position]) > 1:
+            raise CasmiError(f"The {what} {path} has two columns named {header[position]!r}. Remove one.")
+    return found
+
+
+def numbers(column: pd.Series, path: Path, what: str) -> np.ndarray:
+    """A column of ``read_table`` as floats, NaN where a value is missing.
+
+    The column as a whole must show whether a comma is its decimal mark.
+    """
+    texts = column
+    commas = column[column.str.contains(",", regex=False)]
+    if len(commas):
+        by_point = column.map(lambda text: bool(_POINT.fullmatch(text)))
+        by_comma = column.map(lambda text: bool(_POINT.fullmatch(text.translate(_SWAP_MARKS))))
+        point, comma = (by_point & ~by_comma).any(), (by_comma & ~by_point).any()
+        if point == comma:
+            raise CasmiError(
+                f"{place(path, what, commas.index[0])}: the comma in {column.name} {shown(commas.iloc[0])} "
+                "could mark decimals or thousands. Write decimal points and no thousands separators."
+            )
+        texts = column.str.translate(_SWAP_MARKS) if comma else column
+        texts = texts.mask(by_point | by_comma, texts.str.replace(",", ""))
+    values = np.full(len(texts), np.nan)
+    for i, text in enumerate(texts):
+        try:
+            values[i] = float(text.replace("\N{MINUS SIGN}", "-"))
+        except ValueError:
+            if not is_missing(text):
+                raise CasmiError(
+                    f"{place(path, what, column.index[i])}: {column.name} {shown(column.iloc[i])} "
+                    "is not a number. Write a plain number, such as 0.25."
+                ) from None
+    return values
+
+
+def require_filled(column: pd.Series, path: Path, what: str) -> None:
+    if len(empty := column.index[column == ""]):
+        raise CasmiError(
+            f"{place(path, what, empty[0])}: {column.name} is empty. Fill it in or remove the row."
+        )
+
+
+def is_missing(text: str) -> bool:
+    """Whether this is how some program writes "no value". Not for ids, where NA is a name."""
+    return text.lower() in _MISSING
+
+
+def is_inchikey(text: str) -> bool:
+    """A whole InChIKey or its first block, unless those 14 letters also spell a chain of atoms.
+
+    >>> is_inchikey("LFQSCWFLJHTTHZ"), is_inchikey("CCCCCCCCCCCCCO")
+    (True, False)
+    """
+    return bool(INCHIKEY.fullmatch(text)) and not set(text) <= set("BCNOPSFI")
+
+
+def place(path: Path, what: str, line: int) -> str:
+    return f"The {what} {path}, {'row' if extension(path, what) in PARQUET else 'line'} {line}"
+
+
+def shown(text: str, limit: int = 80) -> str:
+    return repr(text if len(text) <= limit else text[:limit] + "...")
+
+
+def plain(name: str) -> str:
+    return re.sub(r"[\W_]", "", name).lower()
+
+
+def _positions(header: Sequence[str], columns: Columns) -> dict[str, int]:
+    names = [plain(name) for name in header]
+    present = {ours: [a for a in map(plain, aliases) if a in names] for ours, aliases in columns.items()}
+    return {ours: names.index(aliases[0]) for ours, aliases in present.items() if aliases}
+
+
+def _lacking(found: Mapping[str, int], required: Sequence[str]) -> list[str]:
+    return [need for need in required if not any(name in found for name in need.split("|"))]
+
+
+def _parquet_chunks(
+    path: Path, what: str, columns: Columns, required: Sequence[str], size: int
+) -> Iterator[pd.DataFrame]:
+    with open_parquet(path, what) as file:
+        header = file.schema_arrow.names
+        names = {ours: header[i] for ours, i in find_columns(header, path, what, columns, required).items()}
+        row = 1
+        for batch in file.iter_batches(size, columns=list(set(names.values()))):
+            texts = {}
+            for ours, name in names.items():
+                if pa.types.is_nested(batch[name].type):
+                    raise CasmiError(
+                        f"The {what} {path} has {batch[name].type} in column {name}. Store one value a cell."
+                    )
+                texts[ours] = [(text or "").strip() for text in batch[name].cast(pa.string()).to_pylist()]
+            yield pd.DataFrame(texts, index=range(row, row + len(batch)))
+            row += len(batch)
+
+
+def _text_chunks(
+    path: Path, what: str, columns: Columns, required: Sequence[str], size: int
+) -> Iterator[pd.DataFrame]:
+    csv.field_size_limit(2**31 - 1)  # COCONUT passes the default; Windows takes no more than this
+    with open_text(path, what) as file:
+        top = list(islice(file, _HEADER_WITHIN))
+        if not "".join(top).strip():
+            raise CasmiError(f"The {what} {path} is empty. Check that it was written in full.")
+        if "\0" in top[0]:
+            raise CasmiError(f"The {what} {path} is not UTF-8 text. Save it as CSV in UTF-8.")
+        start, delimiter, header = _find_header(top, columns, required)
+        found = find_columns(header, path, what, columns, required)
+        positions = list(found.values())
+        width = max(i for i, name in enumerate(header) if name.strip()) + 1
+        needed = max(min(found[name] for name in need.split("|") if name in found) for need in required) + 1
+        reader = csv.reader(
+            chain(top[start + 1 :], file), delimiter=delimiter, skipinitialspace=True, strict=True
+        )
+        rows: dict[int, list[str]] = {}
+        following = start + 2
+        try:
+            for cells in reader:
+                line, following = following, start + 2 + reader.line_num
+                if cells == header or not any(map(str.strip, cells)):  # joined files repeat their header
+                    continue
+                if len(cells) < needed or any(map(str.strip, cells[width:])):
+                    raise CasmiError(
+                        f"{place(path, what, line)} has {len(cells)} fields where the header has {width}: "
+                        f"{shown(delimiter.join(cells))}. Put double quotes round values that hold "
+                        f"{delimiter!r}, and remove lines that are not data."
+                    )
+                cells += [""] * (width - len(cells))
+                rows[line] = [cells[i].strip() for i in positions]
+                if len(rows) == size:
+                    yield pd.DataFrame(list(rows.values()), list(rows), list(found))
+                    rows = {}
+        except csv.Error as error:
+            raise CasmiError(
+                f"{place(path, what, following)} has a misplaced or unclosed double quote ({error}). "
+                "Quote whole values, and double any quote inside them."
+            ) from error
+        if rows:
+            yield pd.DataFrame(list(rows.values()), list(rows), list(found))
+
+
+def _find_header(top: list[str], columns: Columns, required: Sequence[str]) -> tuple[int, str, list[str]]:
+    """The line and delimiter that name most of ``columns``. Only the header can tell the delimiter,
+    since a submission's rows hold more semicolons than commas.
+    """
+
+    def merit(option: tuple[int, str, list[str]]) -> tuple[int, int, int]:
+        found = _positions(option[2], columns)
+        return -len(_lacking(found, required)), len(found), len(option[2]) if found else 0
+
+    options = [
+        (number, delimiter, next(csv.reader([line], delimiter=delimiter, skipinitialspace=True)))
+        for number, line in enumerate(top)
+        if line.strip()
+        for delimiter in _DELIMITERS
+    ]
+    return max(options, key=merit)
