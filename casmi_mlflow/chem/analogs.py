@@ -1,0 +1,159 @@
+"""Which library structures are analogs of held-out ones."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated
+
+import numpy as np
+from pydantic import Field, PositiveFloat, PositiveInt, ValidationError
+
+from casmi_mlflow.chem.fingerprints import WORDS, fingerprint
+from casmi_mlflow.chem.keys import MAX_HEAVY_ATOMS, RDKIT_VERSION, largest_fragment, parse
+from casmi_mlflow.chem.mces.decision import Batch, decide
+from casmi_mlflow.chem.mces.graphs import Graph, graph
+from casmi_mlflow.chem.mces.search import NEAR, OPEN
+from casmi_mlflow.chem.tanimoto import within
+from casmi_mlflow.runtime.compute import Compute
+from casmi_mlflow.runtime.digests import digest
+from casmi_mlflow.runtime.errors import CasmiError
+from casmi_mlflow.runtime.settings import Settings
+from casmi_mlflow.runtime.store import Store
+
+KEPT, TANIMOTO, MCES, UNDECIDED = np.int8(0), np.int8(1), np.int8(2), np.int8(3)
+
+# Raise this with any change to the order of the search, which changes what a budget can decide.
+KERNEL_VERSION = 1
+
+_MAX_NODES = 1_000_000  # for find_analogs, which reads no configuration
+_CHUNK = 250
+_SMALL_JOB_CHUNKS = 8
+
+
+class AnalogSettings(Settings):
+    """An analog is under ``mces`` away or at least ``tanimoto`` similar. None turns a criterion off."""
+
+    mces: PositiveFloat | None
+    tanimoto: Annotated[float, Field(gt=0, le=1)] | None
+    max_nodes: PositiveInt
+    resolve_undecided: bool
+
+
+@dataclass(frozen=True)
+class _Job:
+    settings: AnalogSettings
+    groups: list[tuple[np.ndarray, Batch]]
+
+
+def find_analogs(
+    held_out: Iterable[str], library: Iterable[str], mces: float | None = 10, tanimoto: float | None = 0.7
+) -> np.ndarray:
+    """One boolean per library SMILES: is it an analog of any held-out SMILES?
+
+    An analog has a myopic MCES distance under ``mces``, or a Tanimoto similarity of at least ``tanimoto``.
+    None turns a criterion off. SMILES are taken as drawn, and a salt by its largest fragment. The rare
+    structure that the search cannot decide counts as an analog.
+
+    >>> find_analogs(["CC(=O)Oc1ccccc1C(=O)O"], ["O=C(O)c1ccccc1O", "CCCCCCCCCCCCCCCCCC"]).tolist()
+    [True, False]
+    """
+    if isinstance(held_out, str) or isinstance(library, str):
+        raise CasmiError("find_analogs takes two lists of SMILES. Put a single SMILES in a list.")
+    try:
+        settings = AnalogSettings(mces=mces, tanimoto=tanimoto, max_nodes=_MAX_NODES, resolve_undecided=False)
+    except ValidationError as error:
+        raise CasmiError(
+            f"mces must be above 0, and tanimoto above 0 and at most 1; None turns either off. "
+            f"Got mces={mces!r} and tanimoto={tanimoto!r}."
+        ) from error
+    return judge([list(held_out)], list(library), settings, Compute(), None)[0] != KEPT
+
+
+def judge(
+    groups: Sequence[Sequence[str]],
+    library: Sequence[str],
+    settings: AnalogSettings,
+    compute: Compute,
+    checkpoints: Path | None,
+) -> np.ndarray:
+    """The status of each library SMILES (columns) against each group of held-out SMILES (rows).
+
+    Tanimoto is tried first. UNDECIDED means that no analog was proven and some pair ran out of budget.
+    Finished chunks are kept in the file ``checkpoints``, so that a killed run resumes.
+    """
+    held_out = [sorted(set(_texts(group))) for group in groups]
+    texts = _texts(library)
+    chunks = [texts[i : i + _CHUNK] for i in range(0, len(texts), _CHUNK)]
+    question = digest(KERNEL_VERSION, RDKIT_VERSION, held_out, settings.model_dump())
+    names = [digest(question, chunk) for chunk in chunks]
+    store = Store(checkpoints) if checkpoints else None
+    done = store.get(names) if store else {}
+    todo = [i for i, name in enumerate(names) if name not in done]
+
+    read = [_read(group, settings) for group in held_out]
+    job = _Job(settings, [(prints, Batch.of(graphs)) for prints, graphs in read])
+    small = len(todo) <= _SMALL_JOB_CHUNKS
+    if not small:
+        _compile(settings)
+    for i, found in compute.map(_judge_chunk, job, [chunks[i] for i in todo], "Finding analogs", small=small):
+        done[names[todo[i]]] = found
+        if store:
+            store.put([(names[todo[i]], found)])
+
+    status = np.empty((len(groups), len(texts)), np.int8)
+    for i, (name, chunk) in enumerate(zip(names, chunks, strict=True)):
+        found_rows = np.frombuffer(done[name], np.int8).reshape(len(groups), len(chunk))
+        status[:, i * _CHUNK : (i + 1) * _CHUNK] = found_rows
+    return status
+
+
+def _judge_chunk(job: _Job, chunk: list[str]) -> bytes:
+    settings = job.settings
+    prints, graphs = _read(chunk, settings)
+    status = np.full((len(job.groups), len(chunk)), KEPT)
+    for row, (held_prints, held_graphs) in zip(status, job.groups, strict=True):
+        if settings.tanimoto is not None:
+            row[within(prints, held_prints, settings.tanimoto)] = TANIMOTO
+        if settings.mces is not None:
+            left = np.flatnonzero(row == KEPT)
+            batch = Batch.of([graphs[i] for i in left])
+            found = decide(batch, held_graphs, settings.mces, settings.max_nodes, settings.resolve_undecided)
+            row[left[found == NEAR]] = MCES
+            row[left[found == OPEN]] = UNDECIDED
+    return status.tobytes()
+
+
+def _compile(settings: AnalogSettings) -> None:
+    """Fill numba's disk cache here, so that the workers load the kernels instead of all compiling them."""
+    prints, graphs = _read(["CC"], settings)
+    within(prints, prints, 1)
+    if settings.mces is not None:
+        decide(Batch.of(graphs), Batch.of(graphs), 1, 1, resolve=False)
+
+
+def _read(smiles: Sequence[str], settings: AnalogSettings) -> tuple[np.ndarray, list[Graph]]:
+    """Fingerprints and graphs, each only if its criterion is on."""
+    prints, graphs = np.zeros((len(smiles), WORDS), np.uint64), []
+    for row, text in zip(prints, smiles, strict=True):
+        if (mol := parse(text)) is None:
+            raise _unreadable(text)
+        mol = largest_fragment(mol)
+        if settings.tanimoto is not None:
+            row[:] = fingerprint(mol)
+        if settings.mces is not None:
+            graphs.append(graph(mol))
+    return prints, graphs
+
+
+def _texts(smiles: Iterable[str]) -> list[str]:
+    texts = list(smiles)
+    for text in texts:
+        if not isinstance(text, str):
+            raise _unreadable(text)
+    return [str(text) for text in texts]  # RDKit refuses numpy's strings
+
+
+def _unreadable(text: object) -> CasmiError:
+    return CasmiError(
+        f"Cannot read {text!r} as a SMILES of 1 to {MAX_HEAVY_ATOMS} atoms. Correct it or leave it out."
+    )
