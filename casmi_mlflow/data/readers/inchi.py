@@ -1,10 +1,11 @@
 """The structure of a record that may give a SMILES, an InChI, both or neither."""
 
+import re
 from functools import lru_cache
 
 from rdkit import Chem, rdBase
 
-from casmi_mlflow.chem.keys import MAX_SMILES_LENGTH
+from casmi_mlflow.chem.keys import MAX_HEAVY_ATOMS, MAX_SMILES_LENGTH, parse
 from casmi_mlflow.data.readers.tables import is_missing
 
 INCHI = ("inchi", "standard_inchi", "compound_inchi", "structure_inchi", "inchi_string", "inchi_code")
@@ -29,7 +30,14 @@ def smiles_or_inchi(smiles: str, inchi: str = "") -> str:
 def _from_inchi(inchi: str) -> str:
     if is_missing(inchi) or len(inchi) > _MAX_INCHI_LENGTH or not inchi.isascii():
         return ""
+    # GNPS has the prefix once, twice or not at all, and now and then a SMILES after it.
+    body = inchi.rpartition("InChI=")[2]
+    if not body.startswith("1"):
+        return body if parse(body) else ""
+    # A few characters can state thousands of molecules, on which RDKit spends many seconds.
+    copies = re.findall(r"[/.](\d+)[A-Z]", body)
+    if sum(map(float, copies)) > MAX_HEAVY_ATOMS:
+        return ""
     with rdBase.BlockLogs():
-        # GNPS has the prefix once, twice or not at all.
-        mol = Chem.MolFromInchi("InChI=" + inchi.rpartition("InChI=")[2], logLevel=None)
+        mol = Chem.MolFromInchi(f"InChI={body}", logLevel=None)
         return "" if mol is None else Chem.MolToSmiles(mol)

@@ -1,12 +1,17 @@
 """Spectral libraries in any format, as batches in the columns of the competition's train.parquet."""
 
 from collections.abc import Iterator, Sequence
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from casmi_mlflow.data.readers.gnps_json import json_records
+from casmi_mlflow.data.readers.massspecgym import table_records
+from casmi_mlflow.data.readers.peak_lists import mgf_records, msp_records
+from casmi_mlflow.data.readers.records import library_row
 from casmi_mlflow.data.readers.sources import PARQUET, extension, open_parquet, plain_name
 from casmi_mlflow.data.readers.tables import SMILES, find_columns, place
 from casmi_mlflow.runtime.errors import CasmiError
@@ -36,6 +41,13 @@ SCHEMA = pa.schema(
 )
 BATCH_ROWS = 8192
 
+_TEXT_FORMATS = {
+    ".mgf": mgf_records,
+    ".msp": msp_records,
+    ".json": json_records,
+    ".tsv": table_records,
+    ".csv": table_records,
+}
 _SPECTRUM = ("adduct", "precursor_mz", "ms2_mzs", "ms2_normalized_intensities")
 _TEST_SCHEMA = pa.schema([("molecule_id", _TEXT), *map(SCHEMA.field, (*_SPECTRUM, "collision_energy_ev"))])
 
@@ -46,7 +58,7 @@ def library_batches(path: Path) -> Iterator[pa.RecordBatch]:
     if name.suffix.lower() in PARQUET:
         batches = _parquet_batches(path, "library", SCHEMA, ("normalized_smiles", *_SPECTRUM))
     else:
-        batches = _text_batches(path)
+        batches = _text_batches(path, name.suffix.lower())
     rows = 0
     for batch in batches:
         rows += len(batch)
@@ -122,5 +134,12 @@ def _cast(array: pa.Array, field: pa.Field, path: Path, what: str) -> pa.Array:
         ) from error
 
 
-def _text_batches(path: Path) -> Iterator[pa.RecordBatch]:
-    raise CasmiError(f"The library {path} is not a .parquet file.")
+def _text_batches(path: Path, kind: str) -> Iterator[pa.RecordBatch]:
+    if kind not in _TEXT_FORMATS:
+        raise CasmiError(
+            f"The library {path} has an unknown extension. Name it for its format: "
+            f".parquet, {', '.join(_TEXT_FORMATS)}."
+        )
+    rows = map(library_row, _TEXT_FORMATS[kind](path))
+    while batch := list(islice(rows, BATCH_ROWS)):
+        yield pa.RecordBatch.from_pylist(batch, SCHEMA)

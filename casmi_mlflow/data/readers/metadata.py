@@ -1,0 +1,40 @@
+"""All that touches matchms, which knows what each library calls its fields. It takes seconds to import.
+
+Its loaders are not used whole: they cannot name a line, skip JSON records without peaks, and in MSP join a
+record to the next when its peak count is 0 or wrong.
+"""
+
+from collections.abc import Iterable
+from functools import lru_cache
+
+from casmi_mlflow.data.readers.tables import is_missing
+
+
+def harmonised(pairs: Iterable[tuple[str, object]]) -> dict[str, str]:
+    """Fields under matchms's names. Where several share a name, the first with a value counts."""
+    fields: dict[str, str] = {}
+    for written, value in pairs:
+        name = _field_name(written)
+        if name not in fields or is_missing(fields[name]):
+            fields[name] = str(value).strip()
+    return fields
+
+
+def msp_fields(lines: list[str]) -> dict[str, str]:
+    from matchms.importing.load_from_msp import parse_metadata
+
+    pairs: list[tuple[str, object]] = []
+    # MoNA packs fields into the comments; a line of its own goes before those.
+    for line in sorted(lines, key=lambda line: line.lower().startswith("comment")):
+        found: dict[str, object] = {}
+        parse_metadata(line, found)
+        pairs += found.items()
+    return harmonised(pairs)
+
+
+@lru_cache(maxsize=4096)
+def _field_name(written: str) -> str:
+    from matchms import Metadata
+
+    # One field at a time is quicker, and leaves matchms no clashes to log.
+    return next(iter(Metadata({written.strip(): "value"}).keys()), written)

@@ -1,0 +1,106 @@
+"""From a text library's record, whatever its format, to a row in the competition's columns."""
+
+import re
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from casmi_mlflow.chem.adducts import parse_adduct
+from casmi_mlflow.chem.keys import parse
+from casmi_mlflow.data.readers.energies import parse_energy
+from casmi_mlflow.data.readers.inchi import smiles_or_inchi
+from casmi_mlflow.data.readers.tables import INCHIKEY, is_missing
+from casmi_mlflow.runtime.errors import CasmiError
+from casmi_mlflow.runtime.progress import warn
+
+_MODES = {
+    **dict.fromkeys(("positive", "pos", "p", "+", "+1", "1+"), "positive"),
+    **dict.fromkeys(("negative", "neg", "n", "-", "-1", "1-"), "negative"),
+}
+
+
+@dataclass
+class Record:
+    """``fields`` are named as matchms names them. ``fault`` is a message about peaks that cannot be read."""
+
+    fields: dict[str, str] = field(default_factory=dict)
+    mzs: list[float] = field(default_factory=list)
+    intensities: list[float] = field(default_factory=list)
+    fault: str = ""
+
+    def first(self, *names: str) -> str:
+        return next((text for name in names if not is_missing(text := self.fields.get(name, ""))), "")
+
+
+def library_row(record: Record) -> dict[str, Any]:
+    smiles = _structure(record.first("smiles", "computed_smiles"), record.first("inchi"))
+    if record.fault:
+        if smiles:
+            raise CasmiError(f"{record.fault} Correct it or remove the record.")
+        # Nothing is lost with this record, so it need not stop the run.
+        warn(f"{record.fault} The record has no structure, so its peaks are left out.")
+        record = Record(record.fields)
+    precursor = _precursor(record.first("precursor_mz", "pepmass"))
+    key = INCHIKEY.fullmatch(record.first("inchikey", "inchi_aux"))
+    energy = record.first("collision_energy", "ce")
+    if not energy and (nce := record.first("nce", "normalized_collision_energy")):
+        energy = f"{nce} NCE"
+    energies, unit = parse_energy(energy, precursor)
+    return {
+        "normalized_smiles": smiles or None,
+        "inchikey": key and key[0],
+        "inchikey14": key and key[1],
+        "molecular_formula": record.first("formula", "molecular_formula") or None,
+        "instrument_type": record.first("instrument_type", "instrument") or None,
+        "precursor_mz": precursor,
+        "collision_energy_ev": energies,
+        "collision_energy_orig": energy or None,
+        "collision_energy_orig_units": unit,
+        **_ion(record),
+        **_peaks(record),
+    }
+
+
+@lru_cache(maxsize=1024)  # a library lists a compound's spectra together
+def _structure(smiles: str, inchi: str) -> str:
+    """Libraries hold broken SMILES beside sound InChIs. With neither sound, the SMILES stays as evidence."""
+    written = smiles_or_inchi(smiles)
+    return written if written and (not inchi or parse(written)) else smiles_or_inchi("", inchi) or written
+
+
+def _precursor(text: str) -> float | None:
+    word = text.split()[0] if text else ""  # PEPMASS may go on with an intensity and a charge
+    if not re.fullmatch(r"\d,\d{3}", word):  # only there could a comma mark thousands
+        word = word.replace(",", ".")
+    try:
+        return float(word)
+    except ValueError:
+        return None
+
+
+def _ion(record: Record) -> dict[str, str | None]:
+    stated = record.fields.get("ionmode") or record.first("ionization_mode", "polarity")
+    mode = _MODES.get(stated.lower().removeprefix("esi").removesuffix("mode").strip())
+    if mode is None and re.fullmatch(r"-[1-9]|[1-9]-", record.first("charge")):
+        mode = "negative"  # only a minus tells: GNPS writes CHARGE=1 in both modes
+    ending = record.first("compound_name", "title").rpartition(" ")[2]
+    written = record.first("adduct", "precursor_ion_type", "ion_type")
+    for text in (written, ending if re.search(r"M\]?[+-]", ending) else ""):
+        if adduct := parse_adduct(text, None if mode is None else mode == "positive"):
+            mode = mode or ("positive" if adduct.charge > 0 else "negative")
+            return {"ionization_mode": mode, "adduct": text, "adduct_orig": written or text}
+    return {"ionization_mode": mode, "adduct": None, "adduct_orig": written or None}
+
+
+def _peaks(record: Record) -> dict[str, Any]:
+    mzs, intensities = np.array(record.mzs, dtype=float), np.array(record.intensities, dtype=float)
+    order = np.argsort(mzs, kind="stable")
+    base = float(intensities[np.isfinite(intensities)].max(initial=0))
+    return {
+        "ms2_mzs": mzs[order],
+        "ms2_normalized_intensities": intensities[order] / (base or 1),
+        "num_peaks": len(mzs),
+        "base_peak_intensity": base or None,
+    }
