@@ -12,7 +12,7 @@ _HOMES = {
     "CasmiError": "runtime.errors",
     "metric_key": "chem.keys",
     "find_analogs": "chem.analogs",
-    **dict.fromkeys(["Scorer", "Query", "Candidates", "UNSCORED"], "scorers.contract"),
+    **dict.fromkeys(["Scorer", "Query", "Candidates"], "scorers.contract"),
     "TrainingView": "scorers.training",
     **dict.fromkeys(
         ["evaluate", "split", "export", "compare", "sweep", "audit", "ladder", "transfer"], "api"

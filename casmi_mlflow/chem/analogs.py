@@ -25,7 +25,7 @@ KEPT, TANIMOTO, MCES, UNDECIDED = np.int8(0), np.int8(1), np.int8(2), np.int8(3)
 # Raise this with any change to the order of the search, which changes what a budget can decide.
 KERNEL_VERSION = 1
 
-_MAX_NODES = 1_000_000  # for find_analogs, which reads no configuration
+MAX_NODES = 100_000  # for find_analogs, which reads no configuration
 _CHUNK = 250
 _SMALL_JOB_CHUNKS = 8
 
@@ -60,7 +60,7 @@ def find_analogs(
     if isinstance(held_out, str) or isinstance(library, str):
         raise CasmiError("find_analogs takes two lists of SMILES. Put a single SMILES in a list.")
     try:
-        settings = AnalogSettings(mces=mces, tanimoto=tanimoto, max_nodes=_MAX_NODES, resolve_undecided=False)
+        settings = AnalogSettings(mces=mces, tanimoto=tanimoto, max_nodes=MAX_NODES, resolve_undecided=False)
     except ValidationError as error:
         raise CasmiError(
             f"mces must be above 0, and tanimoto above 0 and at most 1; None turns either off. "

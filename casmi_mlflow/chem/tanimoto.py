@@ -19,7 +19,7 @@ def tanimoto(a: np.ndarray, b: np.ndarray) -> np.ndarray:
 
 
 def nearest(a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """For each row of ``a``, its best similarity in ``b`` and the first row that has it (0 and -1 if none)."""
+    """Per row of ``a``, its best similarity in ``b`` and the first row that has it (0 and -1 if none)."""
     return _nearest(*_rows(a, b))
 
 

@@ -1,50 +1,64 @@
-"""The first lower bound: bond weight counted by element pair and level, compared by L1 distance."""
+"""The first lower bound: the L1 distance between histograms of bond weight.
+
+Each end of a bond is counted under its own element, the element at the other end, and the bond's rank by
+weight among those that join this atom to that element. No atom map can match more than these bins share.
+"""
 
 import numpy as np
 from numba import njit
 
 from casmi_mlflow.chem.mces.graphs import Graphs
 
-_LEVELS = 4
-_BINS = 128
-_C, _N, _O, _F, _P, _S, _CL, _BR = 6, 7, 8, 9, 15, 16, 17, 35
-_COMMON = [(_C, z) for z in (_C, _N, _O, _F, _P, _S, _CL, _BR)] + [
-    (_N, _N), (_N, _O), (_N, _S), (_O, _O), (_O, _P), (_O, _S), (_S, _S),
-]  # fmt: skip
+_PAIRS, _RANKS, _LEVELS = 21, 3, 4
+_BINS = 256  # room for the product of those, in whole vector registers
+_C, _N, _O, _P, _S = 6, 7, 8, 15, 16
+_HALOGENS = (9, 17, 35)
+_COMMON = [
+    *((_C, z) for z in (_C, _N, _O, _S, *_HALOGENS)),
+    *((_N, z) for z in (_C, _N, _O)),
+    *((_O, z) for z in (_C, _N, _S)),
+    *((_S, z) for z in (_C, _O)),
+    (_P, _O),
+]
 
 
-def _pair_bins() -> np.ndarray:
-    """The first bin of each element pair. Rare pairs share bins, which can only lower the bound."""
+def _pair_numbers() -> np.ndarray:
+    """Rare pairs of elements share their bins, which can only lower the bound."""
     z = np.arange(256)
-    pairs = len(_COMMON) + (z[:, None] * 3 + z) % (_BINS // _LEVELS - len(_COMMON))
-    for index, pair in enumerate(_COMMON):
-        pairs[pair] = index
-    return (pairs * _LEVELS).astype(np.uint8)
+    numbers = len(_COMMON) + (z[:, None] * 2 + z) % (_PAIRS - len(_COMMON))
+    for number, pair in enumerate(_COMMON):
+        numbers[pair] = number
+    return numbers.astype(np.uint8)
 
 
-_PAIR_BINS = _pair_bins()
+_PAIR_NUMBER = _pair_numbers()
 
 
+@njit(cache=True, nogil=True)
 def histograms(graphs: Graphs) -> np.ndarray:
-    """One row of bytes per graph."""
-    atom = np.repeat(np.arange(len(graphs.element)), np.diff(graphs.first_bond))
-    owner = np.searchsorted(graphs.first_atom, atom, side="right") - 1
-    other = graphs.first_atom[owner] + graphs.neighbour
-    once = atom < other
-    bins = owner[once] * _BINS + _PAIR_BINS[graphs.element[atom[once]], graphs.element[other[once]]]
-    weight = graphs.weight[once]
-    counts = np.zeros((len(graphs.first_atom) - 1) * _BINS, np.int64)
-    # The weight up to single, from there to aromatic, from there to double, and beyond.
-    for level, (low, high) in enumerate([(0, 2), (2, 3), (3, 4), (4, None)]):
-        np.add.at(counts, bins + level, np.clip(weight, low, high) - low)
-    return np.minimum(counts, 255).astype(np.uint8).reshape(-1, _BINS)  # clipping only lowers the bound
+    """One row of bytes per graph. Counts stop at 255, which too can only lower the bound."""
+    first_atom, element, first_bond, neighbour, weight = graphs
+    counts = np.zeros((len(first_atom) - 1, _BINS), np.uint8)
+    for index in range(len(counts)):
+        start = first_atom[index]
+        for atom in range(start, first_atom[index + 1]):
+            for bond in range(first_bond[atom], first_bond[atom + 1]):
+                other, rank = element[start + neighbour[bond]], 0
+                for heavier in range(first_bond[atom], bond):
+                    rank += element[start + neighbour[heavier]] == other
+                first_bin = (_PAIR_NUMBER[element[atom], other] * _RANKS + min(rank, _RANKS - 1)) * _LEVELS
+                for unit in range(weight[bond]):
+                    # The levels: up to single, from there to aromatic, from there to double, and beyond.
+                    at = first_bin + min(max(unit - 1, 0), _LEVELS - 1)
+                    counts[index, at] = min(counts[index, at] + 1, 255)
+    return counts
 
 
 def candidates(histogram: np.ndarray, others: np.ndarray, limit: int) -> np.ndarray:
     """The rows of ``others`` that the bound leaves within ``limit``, nearest first."""
     bounds = _distances(histogram, others)
-    near = np.flatnonzero(bounds <= limit)
-    return near[np.argsort(bounds[near], kind="stable")]
+    near = (bounds <= 2 * limit).nonzero()[0]  # every bond is counted from both ends
+    return near[bounds[near].argsort(kind="stable")]
 
 
 @njit(cache=True, nogil=True)

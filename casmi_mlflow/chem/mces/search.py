@@ -31,7 +31,7 @@ _ATOM = np.dtype(
     align=True,
 )
 _COLUMN = np.dtype([(name, np.int32) for name in ("gain", "distance", "source", "done")], align=True)
-_LEVEL = np.dtype([(name, np.int32) for name in ("slack", "row", "left")], align=True)
+_LEVEL = np.dtype([(name, np.int64) for name in ("slack", "row", "left")], align=True)
 
 # A star is a word in which the k-th heaviest bond to each element sets as many bits as it weighs, so the
 # overlap of two stars is one popcount. Weight that has no room here is the star's ``spill``.
@@ -352,7 +352,7 @@ def _branch(work: Workspace, size: int, target: int, nodes: int) -> int:
         else:
             depth -= 1
         level, atoms = work.levels[depth], frames[depth]
-        row, slack = np.int64(level.row), np.int64(level.slack)
+        row, slack = level.row, level.slack
         if level.left:
             level.left -= 1
             for slot in range(size):

@@ -26,6 +26,11 @@ _REQUIRED = ("smiles|inchi", "mzs", "intensities", "precursor_mz")
 
 def table_records(path: Path) -> Iterator[Record]:
     for chunk in table_chunks(path, "library", _COLUMNS, _REQUIRED, 8192):
+        if "collision_energy" in chunk and chunk["precursor_mz"].str.fullmatch(r"\d+,\d+").any():
+            # Where precursors have decimal commas, 30,25 is one energy and not two.
+            chunk["collision_energy"] = chunk["collision_energy"].replace(
+                r"^(\d+),(\d+)$", r"\1.\2", regex=True
+            )
         precursors = numbers(chunk["precursor_mz"], path, "library")
         chunk["precursor_mz"] = list(map(str, precursors))
         for line, fields in chunk.to_dict("index").items():

@@ -40,8 +40,8 @@ def read_formulas(path: Path) -> pd.DataFrame:
 
 
 def _read(path: Path, what: str, name: str, aliases: tuple[str, ...], score_required: bool) -> pd.DataFrame:
-    columns = {"molecule_id": MOLECULE_ID, name: aliases, "score": _SCORE}
-    table = read_table(path, what, columns, list(columns) if score_required else ["molecule_id", name])
+    columns = {"molecule_id": MOLECULE_ID, name: aliases, "score": _SCORE, "rank": ("rank",)}
+    table = read_table(path, what, columns, ["molecule_id", name, *(["score"] if score_required else [])])
     require_filled(table["molecule_id"], path, what)
     require_filled(table[name], path, what)
     scores = np.full(len(table), np.nan)
@@ -53,4 +53,6 @@ def _read(path: Path, what: str, name: str, aliases: tuple[str, ...], score_requ
                 f"{place(path, what, bad[0])}: molecule {row['molecule_id']} has the score "
                 f"{shown(row['score'])}. Give every row a finite number."
             )
-    return table.assign(score=scores).reset_index(drop=True)
+    elif "rank" in table:
+        table = table.iloc[np.argsort(numbers(table["rank"], path, what), kind="stable")]
+    return table[["molecule_id", name]].assign(score=scores).reset_index(drop=True)

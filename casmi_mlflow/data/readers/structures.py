@@ -41,8 +41,11 @@ def read_structures(path: Path, what: str = "pool") -> pd.DataFrame:
     smiles = list(map(smiles_or_inchi, table["smiles"], table["inchi"]))
     if not any(smiles):
         raise CasmiError(f"The {what} {path} holds no structures. Give each record a SMILES or an InChI.")
-    classes = {level: ["" if is_missing(text) else text for text in table[level]] for level in _LEVELS}
-    return pd.DataFrame({"smiles": smiles, **classes})
+    return pd.DataFrame({"smiles": smiles, **{level: table[level].map(_label).tolist() for level in _LEVELS}})
+
+
+def _label(text: str) -> str:
+    return "" if is_missing(text) else " ".join(text.split())  # a no-break space must not make a new class
 
 
 def _smi_records(path: Path, what: str) -> Iterator[str]:
@@ -84,7 +87,8 @@ def _sdf_record(text: str) -> dict[str, str]:
     if is_missing(record["smiles"]):
         with rdBase.BlockLogs():
             mol = Chem.MolFromMolBlock(text, sanitize=False)
-            if mol is not None and mol.GetNumHeavyAtoms() <= MAX_HEAVY_ATOMS:
+            # Well past the limit, even writing the SMILES is slow.
+            if mol is not None and mol.GetNumHeavyAtoms() <= 2 * MAX_HEAVY_ATOMS:
                 mol = Chem.MolFromMolBlock(text)
                 record["smiles"] = "" if mol is None else Chem.MolToSmiles(mol)
     return record

@@ -1,0 +1,76 @@
+"""A file of structures. Keying all of it would take hours, so it is searched by mass first."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from casmi_mlflow.chem.key_cache import TAG, identify_all
+from casmi_mlflow.chem.keys import skeleton, working_mass
+from casmi_mlflow.data.readers.structures import read_structures
+from casmi_mlflow.runtime.errors import CasmiError
+from casmi_mlflow.runtime.files import built_once, existing_file
+from casmi_mlflow.runtime.progress import say
+from casmi_mlflow.runtime.workshop import Workshop
+
+FORMAT = 1
+_PROTON = 1.007276
+_SAME_MASS = 0.002
+
+
+@dataclass(frozen=True)
+class Database:
+    """``table`` has ``smiles`` as written, ``pathway``, ``superclass`` and the working form's ``mass``."""
+
+    table: pd.DataFrame
+    unreadable: int
+    shop: Workshop
+
+    def within(self, low: np.ndarray, high: np.ndarray) -> pd.DataFrame:
+        """The rows whose mass lies in any of the windows."""
+        return self.table[in_windows(self.table.mass.to_numpy(), low, high)]
+
+    def lookup(self, structures: pd.DataFrame) -> pd.DataFrame:
+        """``pathway`` and ``superclass`` of those structures that are members, indexed by key."""
+        # A key ignores protonation, and a permanent cation keeps its extra mass in the working form.
+        masses = np.add.outer(structures.mass.to_numpy(), _PROTON * np.arange(-2, 3)).ravel()
+        near = self.within(masses - _SAME_MASS, masses + _SAME_MASS)
+        wanted = set(self._skeletons(structures.smiles))
+        alike = near[np.array([found in wanted for found in self._skeletons(near.smiles)], bool)]
+        keyed = alike.assign(key=identify_all(alike.smiles, self.shop).key[alike.smiles].to_numpy())
+        members = keyed[keyed.key.isin(structures.key)]
+        # Descending, so that a labelled row wins over an empty one whatever their order in the file.
+        members = members.sort_values(["superclass", "pathway"], ascending=False).drop_duplicates("key")
+        return members.set_index("key")[["pathway", "superclass"]]
+
+    def class_shares(self) -> dict[str, float]:
+        labelled = self.table[self.table.superclass != ""]
+        shares = (labelled.pathway + "/" + labelled.superclass).value_counts(normalize=True)
+        return {name: float(share) for name, share in shares.sort_index().items()}
+
+    def _skeletons(self, smiles: pd.Series) -> list[str]:
+        return self.shop.remembered(f"skeletons-{TAG}", skeleton, smiles.tolist(), "Matching structures", 2000)
+
+
+def in_windows(masses: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    return np.searchsorted(np.sort(low), masses, "right") > np.searchsorted(np.sort(high), masses, "left")
+
+
+def open_database(file: str | Path, shop: Workshop) -> Database:
+    path = existing_file(file, "pool file")
+
+    def build(folder: Path) -> None:
+        say(f"Reading {path.name} (once; the index is cached)")
+        table = read_structures(path)
+        texts = table.smiles.tolist()
+        masses = shop.remembered(f"masses-{TAG}", working_mass, texts, "Weighing structures", chunk=5000)
+        table["mass"] = np.array(masses, float)
+        if table.mass.isna().all():
+            raise CasmiError(f"No structure in {path} can be read as SMILES; the first is {texts[0][:60]!r}.")
+        table["pathway"] = table.pathway.str.replace("/", "-")
+        table.to_parquet(folder / "structures.parquet")
+
+    folder = shop.cache_dir / "databases" / f"{shop.content_digest(path)}-{FORMAT}-{TAG}"
+    table = pd.read_parquet(built_once(folder, build) / "structures.parquet")
+    return Database(table[table.mass.notna()], int(table.mass.isna().sum()), shop)

@@ -1,0 +1,184 @@
+"""One streaming pass over library files: drop bad rows by reason, key the rest and store their peaks."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from casmi_mlflow.chem.adducts import UNKNOWN, infer_adduct, parse_adduct
+from casmi_mlflow.chem.fingerprints import fingerprints
+from casmi_mlflow.chem.key_cache import identify_all, one_per_key
+from casmi_mlflow.data.peak_hash import peak_hashes
+from casmi_mlflow.data.readers.libraries import library_batches, library_size
+from casmi_mlflow.data.spectra import Peaks
+from casmi_mlflow.runtime.digests import mix, text_hashes
+from casmi_mlflow.runtime.errors import CasmiError
+from casmi_mlflow.runtime.files import write_json
+from casmi_mlflow.runtime.progress import progress, say
+from casmi_mlflow.runtime.workshop import Workshop
+
+MAX_PEAKS = 200_000
+MAX_MZ = 1e7
+PEAK_BYTES = 16
+# Peaks further above the precursor cannot be its fragments or isotopes; the competition's test has none.
+ABOVE_PRECURSOR = 2.0
+
+_TEXTS = {
+    "library": "ingest_lib",
+    "instrument": "instrument_type",
+    "adduct": "adduct",
+    "mode": "ionization_mode",
+    "written": "normalized_smiles",
+    "shipped_key": "inchikey14",
+}
+_NOT_GIVEN = {"", "nan", "n/a", "na", "none", "null", "unknown"}
+
+
+def numbered_batches(paths: Sequence[Path], description: str) -> Iterator[tuple[int, pa.RecordBatch]]:
+    """Every batch of every file, with the number of its first row."""
+    first = 0
+    with progress(description, sum(library_size(path) or 0 for path in paths)) as advance:
+        for path in paths:
+            for batch in library_batches(path):
+                yield first, batch
+                first += len(batch)
+                advance(len(batch))
+
+
+def build_index(paths: Sequence[Path], infer_adduct_ppm: float, folder: Path, shop: Workshop) -> None:
+    names = ", ".join(path.name for path in paths)
+    say(f"Reading {names} (once; the index is cached)")
+    dropped: Counter[str] = Counter()
+    rows, parts = 0, []
+    with (folder / "peaks.bin").open("wb") as file:
+        for first, batch in numbered_batches(paths, "Reading spectra"):
+            parts.append(_stage(batch, first, file, dropped))
+            rows = first + len(batch)
+    table = pa.concat_tables(parts).to_pandas()
+    parts.clear()
+
+    identities = identify_all(table.written.cat.categories, shop)
+    per_row = identities.loc[table.written.cat.categories]
+    code = table.written.cat.codes.to_numpy()
+    table["mass"], table["labelled"] = per_row.mass.to_numpy()[code], per_row.labelled.to_numpy()[code]
+    _read_adducts(table, infer_adduct_ppm)
+    problem = per_row.problem.to_numpy()[code]
+    problem[(problem == "") & (table.polarity == 0)] = "no_adduct_or_polarity"
+    dropped.update(problem[problem != ""])
+    table = table[problem == ""]
+    if table.empty:
+        reasons = ", ".join(f"{reason} {count:,}" for reason, count in dropped.items() if count)
+        raise CasmiError(f"{names} yields no usable spectra. Of {rows:,} records, dropped: {reasons}.")
+
+    written = table.groupby(["written", "shipped_key"], observed=True).size().reset_index(name="spectra")
+    written = written.astype({"written": str, "shipped_key": str})
+    written["key"] = identities.key[written.written].to_numpy()
+    structures = one_per_key(identities.loc[written.written])
+    structure = pd.Index(structures.key).get_indexer(per_row.key)[table.written.cat.codes]
+    table = table.drop(columns=["written", "shipped_key", "mode", "mass"]).assign(structure=structure)
+    table["hash"] = _content_hashes(table, structures)
+    table = table.sort_values(["structure", "hash"], ignore_index=True)
+    for name, frame in {"spectra": table, "structures": structures, "written": written}.items():
+        frame.to_parquet(folder / f"{name}.parquet")
+    np.save(folder / "fingerprints.npy", fingerprints(structures.smiles.tolist(), shop.compute))
+    write_json(folder / "counts.json", {"rows": rows, "dropped": dict(sorted((+dropped).items()))})
+
+
+def clean_peaks(mz: pa.Array, intensity: pa.Array) -> tuple[Peaks, np.ndarray]:
+    """Sorted lists without zero peaks, and for each list the reason why it is unusable, or ""."""
+    sizes, others = (pc.list_value_length(column).fill_null(0).to_numpy() for column in (mz, intensity))
+    problem = np.select(
+        [sizes != others, sizes > MAX_PEAKS], ["peak_lists_differ_in_length", "too_many_peaks"], ""
+    ).astype(object)
+    usable = problem == ""
+    if not usable.all():
+        mz, intensity, sizes = mz.filter(usable), intensity.filter(usable), sizes * usable
+    flat = (column.flatten().to_numpy(zero_copy_only=False) for column in (mz, intensity))
+    peaks = Peaks(next(flat), next(flat), np.concatenate([[0], np.cumsum(sizes, dtype=np.int64)]))
+    sound = (peaks.mz > 0) & (peaks.mz < MAX_MZ) & (peaks.intensity >= 0) & np.isfinite(peaks.intensity)
+    broken = peaks.reduce(np.logical_or, ~sound)
+    problem[broken] = "bad_peak_values"
+    if broken.any() or not peaks.intensity.all():
+        peaks = peaks.where(np.repeat(~broken, peaks.sizes) & (peaks.intensity > 0))
+    problem[(problem == "") & (peaks.sizes == 0)] = "no_peaks"
+    if not np.isin(np.flatnonzero(np.diff(peaks.mz) < 0) + 1, peaks.offsets).all():
+        order = np.lexsort((peaks.mz, peaks.owner))
+        peaks = Peaks(peaks.mz[order], peaks.intensity[order], peaks.offsets)
+    return peaks, problem
+
+
+def _stage(batch: pa.RecordBatch, first: int, file: BinaryIO, dropped: Counter[str]) -> pa.Table:
+    peaks, problem = clean_peaks(batch["ms2_mzs"], batch["ms2_normalized_intensities"])
+    precursor = batch["precursor_mz"].to_numpy(zero_copy_only=False)
+    problem[(problem == "") & ~((precursor > 0) & (precursor < MAX_MZ))] = "bad_precursor"
+    dropped.update(problem[problem != ""])
+    kept = np.flatnonzero(problem == "")
+    if len(kept) < len(batch):
+        peaks, precursor = peaks.take(kept), precursor[kept]
+    top, start = peaks.reduce(np.maximum), file.tell() // PEAK_BYTES
+    file.write(np.column_stack([peaks.mz, peaks.intensity / np.repeat(top, peaks.sizes)]).data)
+    energies = [
+        ",".join(f"{value:g}" for value in values or () if value is not None and np.isfinite(value))
+        for values in batch["collision_energy_ev"].take(kept).to_pylist()
+    ]
+    texts = {name: pc.utf8_trim_whitespace(batch[source].take(kept)) for name, source in _TEXTS.items()}
+    texts["energies_ev"] = pa.array(energies, pa.string())
+    return pa.table(
+        {
+            **{name: column.fill_null("").dictionary_encode() for name, column in texts.items()},
+            "row": first + kept,
+            "precursor_mz": precursor,
+            "shipped_ppm": batch["precursor_error_ppm"].take(kept).cast(pa.float32(), safe=False),
+            "energies": np.array([text.count(",") + bool(text) for text in energies], np.int16),
+            "start": start + peaks.offsets[:-1],
+            "size": peaks.sizes.astype(np.int32),
+            "lowest_mz": peaks.mz[peaks.offsets[:-1]].astype(np.float32),
+            "highest_mz": peaks.mz[peaks.offsets[1:] - 1].astype(np.float32),
+            "top_intensity": top.astype(np.float32),
+            "total_intensity": peaks.reduce(np.add).astype(np.float32),
+            "peaks_hash": peak_hashes(peaks),
+            "cut_hash": peak_hashes(peaks, precursor + ABOVE_PRECURSOR),
+        }
+    )
+
+
+def _read_adducts(table: pd.DataFrame, infer_ppm: float) -> None:
+    """Rewrite ``adduct`` in its usual spelling, and add ``polarity``, ``multimer`` and ``ppm``."""
+    names = np.full(len(table), UNKNOWN, object)
+    polarity = np.zeros(len(table), np.int8)
+    precursor, mass = table.precursor_mz.to_numpy(), table.mass.to_numpy()
+    for (text, mode), rows in table.groupby(["adduct", "mode"], observed=True).indices.items():
+        positive = {"p": True, "+": True, "n": False, "-": False}.get(mode[:1].lower())
+        positive = None if mode.lower() in _NOT_GIVEN else positive
+        polarity[rows] = {True: 1, False: -1, None: 0}[positive]
+        if text.lower() in _NOT_GIVEN:
+            for row in rows:
+                if found := infer_adduct(precursor[row], mass[row], positive, infer_ppm):
+                    names[row] = found.name
+        elif found := parse_adduct(text, positive):
+            names[rows] = found.name
+    table["adduct"] = pd.Categorical(names)
+    multimer, ppm = np.ones(len(table), np.int8), np.full(len(table), np.nan)
+    for name, rows in table.groupby("adduct", observed=True).indices.items():
+        if found := parse_adduct(name):
+            polarity[rows], multimer[rows] = np.sign(found.charge), found.multimer
+            expected = np.where(mass[rows] > 0, found.precursor(mass[rows]), np.nan)
+            ppm[rows] = (precursor[rows] / expected - 1) * 1e6
+    table["polarity"], table["multimer"], table["ppm"] = polarity, multimer, ppm
+    instruments = table.instrument.cat.categories
+    spelt = np.where(instruments.str.lower().isin(_NOT_GIVEN), UNKNOWN, instruments)
+    table["instrument"] = pd.Categorical(spelt[table.instrument.cat.codes])
+
+
+def _content_hashes(table: pd.DataFrame, structures: pd.DataFrame) -> np.ndarray:
+    hashes = text_hashes(structures.key)[table.structure]
+    for name in ("library", "instrument", "adduct", "energies_ev"):
+        hashes = mix(hashes) ^ text_hashes(table[name].cat.categories)[table[name].cat.codes]
+    for name in ("peaks_hash", "precursor_mz"):
+        hashes = mix(hashes) ^ table[name].to_numpy().view(np.uint64)
+    return mix(hashes + table.labelled.to_numpy(np.uint64))

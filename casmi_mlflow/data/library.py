@@ -1,0 +1,69 @@
+"""A library, cleaned and keyed once: a table of spectra in memory, and their peaks on disk."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from casmi_mlflow.chem.key_cache import TAG
+from casmi_mlflow.data.indexing import PEAK_BYTES, build_index
+from casmi_mlflow.data.spectra import Peaks
+from casmi_mlflow.runtime.digests import digest
+from casmi_mlflow.runtime.files import built_once, existing_file, read_json
+from casmi_mlflow.runtime.workshop import Workshop
+
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Library:
+    """``spectra`` is sorted by key and content, so nothing downstream can depend on the files' row order.
+
+    Its ``row`` is the record's number in the files, and ``structure`` a position in ``structures``.
+    """
+
+    paths: tuple[Path, ...]
+    folder: Path
+    spectra: pd.DataFrame
+    structures: pd.DataFrame
+    rows: int
+    dropped: dict[str, int]
+
+    @property
+    def digest(self) -> str:
+        return self.folder.name
+
+    @cached_property
+    def fingerprints(self) -> np.ndarray:
+        return np.load(self.folder / "fingerprints.npy")
+
+    def written(self) -> pd.DataFrame:
+        """Each distinct SMILES as written with its shipped key, metric key and row count."""
+        return pd.read_parquet(self.folder / "written.parquet")
+
+    def peaks(self, positions: np.ndarray) -> Peaks:
+        """The peak lists at these positions of ``spectra``, with a base peak of 1."""
+        sizes = self.spectra["size"].to_numpy()[positions]
+        offsets = np.concatenate([[0], np.cumsum(sizes, dtype=np.int64)])
+        pairs = np.empty((offsets[-1], 2))
+        view, ends = pairs.reshape(-1).view(np.uint8).data, (offsets * PEAK_BYTES).tolist()
+        # Plain reads, since a memory map would keep every page it touched resident.
+        with (self.folder / "peaks.bin").open("rb", buffering=0) as file:
+            for i, start in enumerate(self.spectra.start.to_numpy()[positions].tolist()):
+                file.seek(start * PEAK_BYTES)
+                file.readinto(view[ends[i] : ends[i + 1]])
+        return Peaks(pairs[:, 0].copy(), pairs[:, 1].copy(), offsets)
+
+
+def open_library(files: Sequence[str | Path], infer_adduct_ppm: float, shop: Workshop) -> Library:
+    paths = tuple(existing_file(file, "library") for file in files)
+    # The name counts, because a file with no library column is named after itself.
+    contents = [(path.name, shop.content_digest(path)) for path in paths]
+    folder = shop.cache_dir / "libraries" / digest(FORMAT, TAG, contents, infer_adduct_ppm)
+    built_once(folder, lambda scratch: build_index(paths, infer_adduct_ppm, scratch, shop))
+    counts = read_json(folder / "counts.json")
+    spectra, structures = (pd.read_parquet(folder / f"{name}.parquet") for name in ("spectra", "structures"))
+    return Library(paths, folder, spectra, structures, counts["rows"], counts["dropped"])

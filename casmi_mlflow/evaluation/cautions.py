@@ -1,0 +1,87 @@
+"""Reasons not to take an evaluation's numbers at face value, as sentences."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from casmi_mlflow.chem.keys import PINNED_RDKIT, RDKIT_VERSION
+from casmi_mlflow.evaluation.checks import CONTAMINATED, FAILED, UNVERIFIED, CheckSettings
+from casmi_mlflow.evaluation.value import Evaluation
+from casmi_mlflow.stats.rule import SWAPPED, ZERO
+
+_RAKING_GAP = 0.01
+_UNSCORED = 0.5
+
+
+def cautions(
+    evaluation: Evaluation, strata: dict[str, dict[str, Any]], checks: CheckSettings, production_median: float
+) -> list[str]:
+    found = list(_of_run(evaluation.info))
+    for stratum, numbers in strata.items():
+        sentences = (*_of_numbers(numbers, checks, production_median), *_of_ranks(evaluation, stratum, checks))
+        found += [f"{stratum}: {sentence}" for sentence in sentences]
+    return found
+
+
+def _of_run(info: dict[str, Any]) -> Iterator[str]:
+    if RDKIT_VERSION != PINNED_RDKIT:
+        yield f"RDKit is {RDKIT_VERSION}, not {PINNED_RDKIT}: some keys may differ from the competition's."
+    for shortfall in info["shortfalls"]:
+        yield f"{shortfall}. The scores are inflated, and the run cannot be compared."
+    if info["batch_check"]["status"] == FAILED:
+        yield f"The batch check failed: {info['batch_check']['detail']}. The run cannot be accepted."
+    training = info["training_check"]
+    if training["status"] == CONTAMINATED:
+        leaks = "; ".join(f"{s}: {n['held_out']} held out, {n['analogs']} analogs" for s, n in training["leaks"].items())
+        yield f"Contaminated: the model's training structures leak ({leaks}). The run cannot be accepted."
+    elif training["status"] == UNVERIFIED and training.get("unreadable"):
+        yield f"Unverified: {training['unreadable']} declared training structures cannot be read. Correct them."
+    elif training["status"] == UNVERIFIED:
+        yield "Unverified: the model was trained elsewhere. List its training structures with trained_on=FILE."
+    if info["unreadable_candidates"]:
+        yield f"{info['unreadable_candidates']:,} structures in the pool files cannot be read and were left out."
+
+
+def _of_numbers(numbers: dict[str, Any], checks: CheckSettings, production_median: float) -> Iterator[str]:
+    if (median := numbers["candidates"]["p50"]) < production_median / 2:
+        yield (
+            f"the pool is thin, a median of {median:g} candidates against {production_median:g} in production. "
+            "Scores and gains will shrink there."
+        )
+    if numbers["molecules"] < checks.few_molecules:
+        yield f"only {numbers['molecules']} molecules, too few for the intervals to be trusted."
+    if numbers["raking_gap"] > _RAKING_GAP:
+        yield f"the case mix misses a target margin by {numbers['raking_gap']:.0%}; some cells are empty."
+    if SWAPPED not in numbers["blind"]:
+        yield "swapped was not checked. Run the method on test_swapped.parquet too."
+
+
+def _of_ranks(evaluation: Evaluation, stratum: str, checks: CheckSettings) -> Iterator[str]:
+    molecules, blind = evaluation.of(stratum), evaluation.blind(stratum)
+    if molecules.unscored.sum() > _UNSCORED * molecules.candidates.sum():
+        yield f"{molecules.unscored.sum() / molecules.candidates.sum():.0%} of the candidates are unscored."
+    if stratum == "s_tims":
+        yield (
+            "the absolute MRR is optimistic. Its truths are in the pool only as library structures without "
+            f"spectra, which alone scores {blind.pop('provenance').mean():.3f}."
+        )
+        auc = molecules.marked_decoy_auc.dropna()
+        if len(auc) > 1 and auc.mean() - 0.5 > 2 * auc.sem() + ZERO:
+            yield (
+                f"the scorer ranks decoys of that kind above other decoys (AUC {auc.mean():.2f}), so part of "
+                "its score here may come from where a candidate is from."
+            )
+    cells = evaluation.membership(stratum)
+    cells = cells[(cells.adduct == checks.cell_adduct) & (cells.energies == checks.cell_energies)]
+    in_cell = np.bincount(cells.molecule, cells.share, len(molecules)) * molecules.mass.between(*checks.cell_mass)
+    cell = "in the {} x {} x {:g}-{:g} Da cell".format(checks.cell_adduct, checks.cell_energies, *checks.cell_mass)
+    for where, weights in (("overall", np.ones(len(molecules))), (cell, in_cell.to_numpy())):
+        if weights.sum():
+            means = {name: np.average(rr, weights=weights) for name, rr in blind.items()}
+            best, own = max(means, key=means.__getitem__), np.average(molecules.rr, weights=weights)
+            if own <= means[best] + ZERO:
+                yield (
+                    f"the scorer does not beat the blind baseline {best} {where} ({own:.3f} against "
+                    f"{means[best]:.3f}, on {weights.sum():.0f} molecules)."
+                )

@@ -1,0 +1,68 @@
+"""The result of an evaluation: all that is needed to compare runs without the data."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from casmi_mlflow.runtime.files import read_json, require_format, write_json
+from casmi_mlflow.stats.bootstrap import BootstrapSettings
+from casmi_mlflow.stats.casemix import Target
+
+FORMAT = 1
+MANIFEST = "evaluation.json"
+TABLES = ("molecules", "shares", "scores")
+FILES = (MANIFEST, *(f"{name}.parquet" for name in TABLES))
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """``molecules`` has a row per molecule, ``shares`` per molecule and cell, ``scores`` per candidate and fit."""
+
+    molecules: pd.DataFrame
+    shares: pd.DataFrame
+    scores: pd.DataFrame
+    info: dict[str, Any]
+
+    @property
+    def strata(self) -> list[str]:
+        return list(self.molecules.stratum.unique())
+
+    @property
+    def target(self) -> Target:
+        return Target(**self.info["target"])
+
+    @property
+    def bootstrap(self) -> BootstrapSettings:
+        return BootstrapSettings(**self.info["bootstrap"])
+
+    def of(self, stratum: str) -> pd.DataFrame:
+        """A stratum's molecules in order of id, which is the order that resamples refer to."""
+        return self.molecules[self.molecules.stratum == stratum].sort_values("molecule_id", ignore_index=True)
+
+    def fits(self, stratum: str) -> np.ndarray:
+        """Reciprocal ranks, molecules by seeds."""
+        return self.of(stratum).filter(regex="^rr_seed_").to_numpy()
+
+    def blind(self, stratum: str) -> dict[str, np.ndarray]:
+        """The reciprocal ranks of each blind baseline that was run."""
+        columns = self.of(stratum).filter(regex="^blind_rr_").dropna(axis=1)
+        return {name.removeprefix("blind_rr_"): columns[name].to_numpy() for name in columns}
+
+    def membership(self, stratum: str) -> pd.DataFrame:
+        labels = self.of(stratum)[["molecule_id", "pathway", "superclass", "tercile"]]
+        return labels.reset_index(names="molecule").merge(self.shares.drop(columns="stratum"), on="molecule_id")
+
+    def save(self, folder: Path) -> None:
+        for name in TABLES:
+            getattr(self, name).to_parquet(folder / f"{name}.parquet", index=False)
+        write_json(folder / MANIFEST, {"format": FORMAT, **self.info})
+
+    @classmethod
+    def load(cls, folder: Path) -> "Evaluation":
+        info = read_json(folder / MANIFEST)
+        require_format(info.pop("format"), FORMAT, "This run")
+        molecules, shares, scores = (pd.read_parquet(folder / f"{name}.parquet") for name in TABLES)
+        return cls(molecules, shares, scores, info)

@@ -1,0 +1,38 @@
+"""The base of scorers that are made of other scorers."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from casmi_mlflow.scorers.contract import (
+    Candidates,
+    Query,
+    Scorer,
+    as_scorer,
+    checked_scores,
+    unscored_as_masked,
+)
+from casmi_mlflow.scorers.training import TrainingView
+
+
+class Composite(Scorer, ABC):
+    def __init__(self, parts: Sequence[Any]) -> None:
+        self.parts = [as_scorer(part) for part in parts]
+        self.pretrained = any(part.pretrained for part in self.parts)
+        self.deterministic = all(part.deterministic for part in self.parts)
+        self.parallel = all(part.parallel for part in self.parts)
+
+    def fit(self, training: TrainingView) -> None:
+        for part in self.parts:
+            part.fit(training)
+        self.swappable = all(part.swappable for part in self.parts)
+
+    def score_batch(self, queries: Sequence[Query], candidates: Sequence[Candidates]) -> list[np.ndarray]:
+        per_part = [checked_scores(part, queries, candidates) for part in self.parts]
+        return [unscored_as_masked(self.combine(np.array(scores))) for scores in zip(*per_part, strict=True)]
+
+    @abstractmethod
+    def combine(self, scores: np.ndarray) -> np.ndarray:
+        """One molecule's scores from one row per part. Unscored is minus infinity, in and out."""

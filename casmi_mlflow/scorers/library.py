@@ -1,0 +1,39 @@
+"""Library search: a candidate scores the best similarity to any of its own training spectra."""
+
+import numpy as np
+from pydantic.dataclasses import dataclass
+
+from casmi_mlflow.scorers.contract import Candidates, Query, Scorer
+from casmi_mlflow.scorers.search import SearchSettings, query_references, training_references
+from casmi_mlflow.scorers.search_kernels import pair_similarities
+from casmi_mlflow.scorers.training import TrainingView
+from casmi_mlflow.data.spectra import spans
+
+
+@dataclass
+class LibrarySearch(Scorer):
+    search: SearchSettings
+    deterministic = parallel = True
+
+    def fit(self, training: TrainingView) -> None:
+        shape = self.search.model_dump()
+        self._references = training.cached(
+            lambda: training_references(training, self.search), seeded=False, **shape
+        )
+        self._number = {key: i for i, key in enumerate(training.structures.key)}
+        self._first = np.searchsorted(self._references.structure, np.arange(len(self._number) + 2))
+
+    def score(self, query: Query, candidates: Candidates) -> np.ndarray:
+        known, asked = self._references, query_references(query, self.search)
+        number = np.array([self._number.get(key, len(self._number)) for key in candidates.keys])
+        sizes = self._first[number + 1] - self._first[number]
+        rows, owner = spans(self._first[number], sizes)[0], np.repeat(np.arange(len(number)), sizes)
+        scores = np.zeros(len(candidates))
+        for i, positive in enumerate(asked.positive):
+            same = known.positive[rows] == positive
+            found = pair_similarities(
+                *asked.peaks[i], known.peaks.mz, known.peaks.intensity, known.peaks.offsets,
+                rows[same], self.search.tolerance, self.search.entropy,
+            )  # fmt: skip
+            np.maximum.at(scores, owner[same], found)
+        return scores

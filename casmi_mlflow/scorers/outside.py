@@ -1,0 +1,61 @@
+"""What the scorers that read results from files have in common: the files must answer this split."""
+
+from collections.abc import Collection
+from pathlib import Path
+from typing import Literal
+
+import pandas as pd
+
+from casmi_mlflow.runtime.errors import CasmiError
+from casmi_mlflow.runtime.progress import warn
+from casmi_mlflow.scorers.contract import Query, Scorer
+from casmi_mlflow.scorers.training import TrainingView
+
+Kind = Literal["spectrum", "prior"]
+
+
+def check_answers(ids: Collection[str], training: TrainingView, path: Path | str) -> None:
+    missing = [name for name in training.molecule_ids if name not in ids]
+    if len(missing) == len(training.molecule_ids):
+        raise CasmiError(
+            f"{path} answers no molecule of {training.stratum}: it has ids such as {next(iter(ids))}, and "
+            f"this split has {missing[0]}. It was made for another split or stratum. Evaluate with the data, "
+            "strata and purge settings that `casmi export` was given."
+        )
+    if missing:
+        warn(f"{path} lacks {len(missing)} of the {len(training.molecule_ids)} molecules of {training.stratum}.")
+
+
+def answers_swaps(ids: Collection[str], training: TrainingView, path: Path | str) -> bool:
+    """Whether the swapped queries are answered. A partial answer would flatter the run, so it is an error."""
+    wanted = [swap for name in training.molecule_ids if name in ids for swap in training.swapped_ids[name]]
+    missing = [name for name in wanted if name not in ids]
+    if 0 < len(missing) < len(wanted):
+        raise CasmiError(
+            f"{path} lacks {len(missing)} of the {len(wanted)} swapped queries of {training.stratum}, such as "
+            f"{missing[0]}. Run the method on all of test_swapped.parquet."
+        )
+    return not missing
+
+
+class FromTable(Scorer):
+    """A ``prior`` holds for swapped queries too; a ``spectrum`` table needs its own rows for them."""
+
+    deterministic = True
+
+    def __init__(self, path: str, swapped_path: str | None, kind: Kind, tables: list[pd.DataFrame]) -> None:
+        self.path, self.swapped_path, self.kind = path, swapped_path, kind
+        self.table = pd.concat(tables, ignore_index=True)
+
+    def rows_for(self, training: TrainingView) -> pd.DataFrame:
+        """Check the table against a stratum, and return the rows that concern it."""
+        ids = set(self.table.molecule_id)
+        check_answers(ids, training, self.path)
+        self.swappable = self.kind == "prior" or answers_swaps(ids, training, self.swapped_path or self.path)
+        if self.swapped_path and not self.swappable:
+            raise CasmiError(f"{self.swapped_path} has no id from {training.stratum}/test_swapped.parquet.")
+        asked = {name for molecule, swaps in training.swapped_ids.items() for name in (molecule, *swaps)}
+        return self.table[self.table.molecule_id.isin(asked)]
+
+    def id_of(self, query: Query) -> str:
+        return query.molecule_id if self.kind == "prior" else query.query_id

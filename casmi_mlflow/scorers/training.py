@@ -1,0 +1,173 @@
+"""The training view: a stratum's permitted spectra, and caches for what is computed from them."""
+
+import pickle
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cache, cached_property
+from pathlib import Path
+from typing import Any, TypeVar
+
+import cloudpickle
+import numpy as np
+import pandas as pd
+
+from casmi_mlflow import __version__
+from casmi_mlflow.data.library import Library
+from casmi_mlflow.data.spectra import Peaks, energy_kind
+from casmi_mlflow.runtime.digests import digest, file_digest
+from casmi_mlflow.runtime.files import locked, replacing
+from casmi_mlflow.runtime.settings import Settings
+from casmi_mlflow.runtime.store import Store
+from casmi_mlflow.stats.casemix import Target, standardiser
+from casmi_mlflow.stats.cells import UNCLASSIFIED
+
+T = TypeVar("T")
+
+
+class TrainingSettings(Settings):
+    dimers: bool
+
+
+@dataclass
+class Memo:
+    """Per-query results, kept in memory and on disk, so that no search runs twice."""
+
+    _store: Store | None
+    _known: dict[str, Any] = field(default_factory=dict)
+
+    def fetch(self, queries: Sequence[Any], search: Callable[[list[Any]], Sequence[T]]) -> list[T]:
+        """One result per query; ``search`` is called with those that have none yet."""
+        if self._store is None:
+            return list(search(list(queries)))
+        names = [query.digest for query in queries]
+        if absent := [name for name in names if name not in self._known]:
+            self._known.update((name, pickle.loads(blob)) for name, blob in self._store.get(absent).items())
+        if new := {name: q for name, q in zip(names, queries, strict=True) if name not in self._known}:
+            found = dict(zip(new, search(list(new.values())), strict=True))
+            self._store.put((name, pickle.dumps(value)) for name, value in found.items())
+            self._known.update(found)
+        return [self._known[name] for name in names]
+
+
+class TrainingView:
+    """``spectra`` has one row per spectrum, and its ``structure`` is a position in ``structures``.
+
+    The arrays are built on first use. ``metric_keys`` keys a list of SMILES through the cache.
+    ``molecule_ids`` are the opaque ids that the stratum will ask about, and ``swapped_ids`` the ids of each
+    one's swapped queries.
+    """
+
+    def __init__(
+        self,
+        library: Library,
+        rows: np.ndarray,
+        target: Target,
+        cache_dir: Path,
+        *,
+        stratum: str,
+        seed: int,
+        swapped_ids: Mapping[str, Sequence[str]],
+        metric_keys: Callable[[Sequence[str]], Mapping[str, str]],
+    ) -> None:
+        self.stratum, self.seed = stratum, seed
+        self.molecule_ids, self.swapped_ids, self.metric_keys = tuple(swapped_ids), swapped_ids, metric_keys
+        kept, structure = np.unique(library.spectra.structure.to_numpy()[rows], return_inverse=True)
+        # Closures, so that the view has no attribute that leads to a file or to a purged row.
+        self._column = lambda name: library.spectra[name].iloc[rows].to_numpy()
+        self._peaks = lambda positions: library.peaks(rows[positions])
+        self._structures = lambda: library.structures.iloc[kept].reset_index(drop=True)
+        self._fingerprints = lambda: library.fingerprints[kept]
+        self._file = lambda name: cache_dir / "fits" / name
+        self._structure, self._target = structure, target
+        self._identity = digest(self._column("hash"), target.adducts, target.energies, __version__)
+        self._held: dict[str, Any] = {}
+
+    def __len__(self) -> int:
+        return len(self._structure)
+
+    @cached_property
+    def spectra(self) -> pd.DataFrame:
+        names = ("precursor_mz", "adduct", "instrument", "library")
+        return pd.DataFrame({name: self._column(name) for name in names}).assign(
+            positive=self._column("polarity") > 0,
+            energies=energy_kind(self._column("energies")),
+            structure=self._structure,
+        )
+
+    @cached_property
+    def structures(self) -> pd.DataFrame:
+        """``key``, ``smiles``, ``mass`` and ``formula`` of the working forms, sorted by key."""
+        return self._structures()
+
+    @cached_property
+    def fingerprints(self) -> np.ndarray:
+        """One packed Morgan fingerprint per structure."""
+        return self._fingerprints()
+
+    @cached_property
+    def weights(self) -> np.ndarray:
+        """Sampling probabilities per spectrum that give the target's adduct and energy mix."""
+        groups = self.spectra.groupby(["adduct", "energies"])
+        cells = groups.size().reset_index(name="share").assign(pathway="", superclass=UNCLASSIFIED)
+        raked = standardiser(cells.assign(molecule=cells.index), self._target).weights
+        return (raked / cells.share.to_numpy())[groups.ngroup().to_numpy()]
+
+    def peaks(self, positions: Sequence[int] | np.ndarray) -> Peaks:
+        """The peak lists of these rows of ``spectra``. Ask for some thousands at a time."""
+        return self._peaks(np.asarray(positions, np.int64))
+
+    def cached(self, build: Callable[[], T], *, seeded: bool = True, **shape: Any) -> T:
+        """The result of ``build()``, computed once per training set, seed and value of ``shape``.
+
+        Name in ``shape`` every parameter that ``build`` uses. Editing its source file starts afresh.
+        """
+        name, lasting = self._name(build, seeded, shape)
+        if name not in self._held and not lasting:
+            self._held[name] = build()
+        elif name not in self._held:
+            with locked(path := self._file(f"{name}.pickle")):
+                if path.is_file():
+                    with path.open("rb") as file:
+                        self._held[name] = pickle.load(file)
+                else:
+                    self._held[name] = build()
+                    with replacing(path) as scratch, scratch.open("wb") as file:
+                        cloudpickle.dump(self._held[name], file, protocol=5)
+        return self._held[name]
+
+    def memo(self, search: Callable[..., Any], *, seeded: bool = True, **shape: Any) -> Memo:
+        """A `Memo` for ``search``, kept apart by the same things as `cached`."""
+        name, lasting = self._name(search, seeded, shape)
+        store = Store(self._file(f"{name}.sqlite")) if lasting else None
+        return self._held.setdefault(name, Memo(store))
+
+    @contextmanager
+    def recomputing(self) -> Iterator[None]:
+        """Switch the memos off, so that a check sees fresh results."""
+        memos = [(memo, memo._store) for memo in self._held.values() if isinstance(memo, Memo)]
+        for memo, _ in memos:
+            memo._store = None
+        try:
+            yield
+        finally:
+            for memo, store in memos:
+                memo._store = store
+
+    def _name(self, work: Callable[..., Any], seeded: bool, shape: dict[str, Any]) -> tuple[str, bool]:
+        source, line = source_digest(work.__module__), work.__code__.co_firstlineno
+        seed = self.seed if seeded else None
+        return digest(self._identity, work.__qualname__, line, source, seed, shape), bool(source)
+
+
+@cache
+def source_digest(module: str) -> str:
+    """A digest of a module's source; empty for code with no file, as in a notebook.
+
+    Our own scorers share kernels, so for them it covers the whole scorers package.
+    """
+    if module.startswith(f"{__package__}."):
+        return digest([file_digest(path) for path in sorted(Path(__file__).parent.glob("*.py"))])
+    file = getattr(sys.modules.get(module), "__file__", None)
+    return file_digest(Path(file)) if file and Path(file).is_file() else ""

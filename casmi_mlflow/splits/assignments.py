@@ -1,0 +1,43 @@
+"""What a split fixes besides its molecules: the sweep folds and the swapped spectra."""
+
+import numpy as np
+import pandas as pd
+from scipy.sparse.csgraph import connected_components
+
+from casmi_mlflow.chem.tanimoto import tanimoto
+from casmi_mlflow.data.indexing import ABOVE_PRECURSOR
+from casmi_mlflow.runtime.digests import lottery
+
+
+def folds(fingerprints: np.ndarray, threshold: float) -> np.ndarray:
+    """0 or 1 per molecule: connected groups of similar ones, largest first, into the smaller fold."""
+    _, group = connected_components(tanimoto(fingerprints, fingerprints) >= threshold, directed=False)
+    sizes = np.bincount(group)
+    fold, filled = np.zeros(len(sizes), int), [0, 0]
+    for member in np.argsort(-sizes, kind="stable"):
+        fold[member] = side = int(filled[1] < filled[0])
+        filled[side] += sizes[member]
+    return fold[group]
+
+
+def donors(spectra: pd.DataFrame, formula: np.ndarray, swaps: int, seed: int) -> np.ndarray:
+    """For each query spectrum and swap, the library position of the spectrum that lends its peaks.
+
+    The donor molecule has the same polarity and another formula. -1 where the stratum has none.
+    """
+    lent = np.full((len(spectra), swaps), -1)
+    positions, hashes = spectra.index.to_numpy(), spectra["hash"].to_numpy()
+    lowest, limit = spectra.lowest_mz.to_numpy(), spectra.precursor_mz.to_numpy() + ABOVE_PRECURSOR
+    groups = list(spectra.groupby(["structure", "polarity"]).indices.values())
+    first = np.array([rows[0] for rows in groups])
+    polarity, formulas = spectra.polarity.to_numpy()[first], pd.factorize(formula[first])[0]
+    floor = np.array([lowest[rows].max() for rows in groups])
+    for i, rows in enumerate(groups):
+        fit = (polarity == polarity[i]) & (formulas != formulas[i])
+        survives = fit & (floor < limit[rows].min())  # so that the cut leaves a peak, where it can
+        options = np.flatnonzero(survives if survives.any() else fit)
+        if len(options):
+            drawn = options[np.argsort(lottery(hashes[first[options]], seed, int(hashes[rows[0]])))[:swaps]]
+            for swap, donor in enumerate(np.resize(drawn, swaps)):
+                lent[rows, swap] = positions[np.resize(groups[donor], len(rows))]
+    return lent

@@ -1,0 +1,127 @@
+"""Candidate pools: all that the tiers hold near the mass implied by the query. The truth is never added."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import pandas as pd
+from pydantic import Field, NonNegativeFloat, model_validator
+
+from casmi_mlflow.chem.descriptors import PRIORS, describe
+from casmi_mlflow.chem.key_cache import identify_all
+from casmi_mlflow.data.database import in_windows, open_database
+from casmi_mlflow.runtime.digests import digest, lottery, text_hashes
+from casmi_mlflow.runtime.files import built_once, existing_file, read_json, write_json
+from casmi_mlflow.runtime.progress import say
+from casmi_mlflow.runtime.settings import Settings
+from casmi_mlflow.runtime.workshop import Workshop
+from casmi_mlflow.splits.split import Split
+
+FORMAT = 1
+DATABASE, LIBRARY = "database", "library"
+
+
+class PoolSettings(Settings):
+    path: str
+    reference: str | None
+    tiers: list[str] = Field(min_length=1)
+    extra: list[str]
+    fill_only: list[str]
+    ppm: float = Field(gt=0, le=1000)
+    seed: int
+    production_median: NonNegativeFloat
+
+    @model_validator(mode="after")
+    def _fills_are_tiers(self) -> Self:
+        if strange := set(self.fill_only) - set(self.all_tiers):
+            raise ValueError(f"fill_only names {', '.join(sorted(strange))}, which is in no tier")
+        return self
+
+    @property
+    def all_tiers(self) -> list[str]:
+        return [*self.tiers, *self.extra]
+
+    @property
+    def reference_path(self) -> str:
+        return self.reference or self.path
+
+
+@dataclass(frozen=True)
+class Pool:
+    """``members`` gives each molecule's candidates as positions in ``structures``, in a seeded shuffle.
+
+    A candidate of a higher ``level`` comes from a fill-only tier, and ranks after all of a lower one.
+    """
+
+    digest: str
+    structures: pd.DataFrame
+    fingerprints: np.ndarray
+    members: dict[str, np.ndarray]
+    unreadable: int
+
+    @cached_property
+    def levels(self) -> np.ndarray | None:
+        return self.structures.level.to_numpy() if self.structures.level.any() else None
+
+
+def open_pool(split: Split, settings: PoolSettings, shop: Workshop) -> Pool:
+    files = [settings.path if tier == DATABASE else tier for tier in settings.all_tiers if tier != LIBRARY]
+    contents = [shop.content_digest(existing_file(f, "pool file")) for f in [*files, settings.reference_path]]
+    name = digest(FORMAT, split.digest, split.library.digest, contents, settings.model_dump())
+    folder = built_once(shop.cache_dir / "pools" / name, lambda new: _build(split, settings, new, shop))
+    info, stored = read_json(folder / "pool.json"), np.load(folder / "pool.npz")
+    members = np.split(stored["members"], np.cumsum(stored["sizes"])[:-1])
+    return Pool(
+        digest=info["digest"],
+        structures=pd.read_parquet(folder / "structures.parquet"),
+        fingerprints=stored["fingerprints"],
+        members=dict(zip(split.molecules.molecule_id, members, strict=True)),
+        unreadable=info["unreadable"],
+    )
+
+
+def _build(split: Split, settings: PoolSettings, folder: Path, shop: Workshop) -> None:
+    say("Building the candidate pool (once; it is cached)")
+    centre = split.molecules.query_mass.to_numpy()
+    low, high = centre * (1 - settings.ppm * 1e-6), centre * (1 + settings.ppm * 1e-6)
+
+    def keyed(file: str) -> tuple[pd.DataFrame, int]:
+        database = open_database(file, shop)
+        found = identify_all(database.within(low - 1e-4, high + 1e-4).smiles, shop)
+        return found[found.key != ""], database.unreadable + int((found.key == "").sum())
+
+    tiers, unreadable, level = [], 0, 0
+    for position, tier in enumerate(settings.all_tiers):
+        if tier == LIBRARY:
+            found = split.library.structures
+        else:
+            found, lost = keyed(settings.path if tier == DATABASE else tier)
+            unreadable += lost
+        level += tier in settings.fill_only
+        found = found[in_windows(found.mass.to_numpy(), low, high)]
+        fields = found[["key", "smiles", "mass", "formula"]]
+        tiers.append(fields.assign(tier=position, level=level * (tier in settings.fill_only)))
+    rows = pd.concat([tier for tier in tiers if len(tier)] or tiers, ignore_index=True).sort_values("smiles")
+    # By formula too: a cation and its neutral base share a key, but never a mass window.
+    table = rows.groupby(["key", "formula"], as_index=False).agg(
+        smiles=("smiles", "first"), mass=("mass", "first"), tier=("tier", "min"), level=("level", "min")
+    )
+    table = table.sort_values(["mass", "key"], ignore_index=True)
+    table["in_database"] = table.key.isin(keyed(settings.reference_path)[0].key)
+    described = describe(table.smiles.tolist(), shop)
+    for name in PRIORS:
+        table[name] = described[name]
+
+    hashes, members = text_hashes(table.key), []
+    starts, stops = np.searchsorted(table.mass, low), np.searchsorted(table.mass, high, "right")
+    for molecule, start, stop in zip(split.molecules.molecule_id, starts, stops, strict=True):
+        near = start + np.unique(hashes[start:stop], return_index=True)[1]
+        members.append(near[np.argsort(lottery(hashes[near], settings.seed, molecule))])
+    flat, sizes = np.concatenate(members), np.array([len(near) for near in members])
+    table.to_parquet(folder / "structures.parquet")
+    np.savez(folder / "pool.npz", members=flat, sizes=sizes, fingerprints=described["fingerprint"])
+    ordered = np.concatenate([np.sort(near) for near in members])
+    identity = digest(hashes[ordered], table.level.to_numpy(np.int64)[ordered], sizes.astype(np.int64))
+    write_json(folder / "pool.json", {"digest": identity, "unreadable": unreadable})

@@ -1,0 +1,90 @@
+"""Taking out of training everything that could give a held-out molecule away."""
+
+from collections.abc import Mapping
+from typing import Literal
+
+import numpy as np
+
+from casmi_mlflow.chem import analogs
+from casmi_mlflow.data.library import Library
+from casmi_mlflow.runtime.workshop import Workshop
+
+# The floor under comparisons and sweeps. Settings may go further, so these cannot be settings.
+PROTOCOL_MCES = 10
+PROTOCOL_TANIMOTO = 0.7
+
+Rung = Literal["library", "key", "tanimoto", "full"]
+REASONS = ("kept", "same_library", "held_out_key", "tanimoto", "mces", "undecided", "repeated_peaks")
+_CODE = {reason: np.int8(i) for i, reason in enumerate(REASONS)}
+_FROM_STATUS = {analogs.TANIMOTO: "tanimoto", analogs.MCES: "mces", analogs.UNDECIDED: "undecided"}
+
+
+class PurgeSettings(analogs.AnalogSettings):
+    scope: Literal["stratum", "joint"]
+    rung: Rung
+
+    def criteria(self) -> analogs.AnalogSettings:
+        """The analog criteria that this rung applies."""
+        return analogs.AnalogSettings(
+            mces=self.mces if self.rung == "full" else None,
+            tanimoto=self.tanimoto if self.rung in ("full", "tanimoto") else None,
+            max_nodes=self.max_nodes,
+            resolve_undecided=self.resolve_undecided,
+        )
+
+    def shortfalls(self) -> list[str]:
+        """How this is weaker than the protocol; empty if it is not."""
+        found = [] if self.rung == "full" else [f"purge.rung={self.rung} is a leaky ladder rung"]
+        if self.mces is None or self.mces < PROTOCOL_MCES:
+            found.append(f"purge.mces={self.mces} is weaker than the protocol's {PROTOCOL_MCES}")
+        if self.tanimoto is None or self.tanimoto > PROTOCOL_TANIMOTO:
+            found.append(f"purge.tanimoto={self.tanimoto} is weaker than the protocol's {PROTOCOL_TANIMOTO}")
+        return found
+
+
+def judge(held_out: list[list[str]], smiles: list[str], settings: PurgeSettings, shop: Workshop) -> np.ndarray:
+    """The status of each structure against each group of held-out ones, resumed from the cache."""
+    criteria = settings.criteria()
+    if criteria.mces is None and criteria.tanimoto is None:
+        return np.full((len(held_out), len(smiles)), analogs.KEPT, np.int8)
+    return analogs.judge(held_out, smiles, criteria, shop.compute, shop.cache_dir / "purge.sqlite")
+
+
+def purge(
+    library: Library, queries: Mapping[str, np.ndarray], settings: PurgeSettings, shop: Workshop
+) -> dict[str, np.ndarray]:
+    """For each stratum, given its query spectra, the position in `REASONS` of every library spectrum."""
+    spectra, smiles = library.spectra, library.structures.smiles
+    structure = spectra.structure.to_numpy()
+    held_out = [np.unique(structure[rows]) for rows in queries.values()]
+    statuses = judge([smiles.iloc[held].tolist() for held in held_out], smiles.tolist(), settings, shop)
+    found = {}
+    for (name, rows), held, status in zip(queries.items(), held_out, statuses, strict=True):
+        asked = spectra.iloc[rows]
+        if settings.rung == "library":
+            found[name] = spectra.library.isin(asked.library).to_numpy() * _CODE["same_library"]
+            continue
+        reason = np.zeros(len(smiles), np.int8)
+        for value, label in _FROM_STATUS.items():
+            reason[status == value] = _CODE[label]
+        reason[held] = _CODE["held_out_key"]
+        reason = reason[structure]
+        lists = np.concatenate([asked.peaks_hash, asked.cut_hash])
+        repeats = np.isin(spectra.peaks_hash, lists) | np.isin(spectra.cut_hash, lists)
+        reason[repeats & (reason == 0)] = _CODE["repeated_peaks"]
+        found[name] = reason
+    if settings.scope == "joint":
+        stacked = np.stack(list(found.values()))
+        first = np.where(stacked == 0, len(REASONS), stacked).min(axis=0) % len(REASONS)
+        return dict.fromkeys(found, first.astype(np.int8))
+    return found
+
+
+def account(library: Library, reasons: np.ndarray) -> list[dict[str, str | int]]:
+    """Spectra and structures per reason. A structure counts as kept while any of its spectra is."""
+    per_structure = np.full(len(library.structures), len(REASONS), np.int8)
+    np.minimum.at(per_structure, library.spectra.structure.to_numpy(), reasons)
+    spectra, structures = (np.bincount(codes, minlength=len(REASONS)) for codes in (reasons, per_structure))
+    unusable = [(reason, count, 0) for reason, count in library.dropped.items()]
+    rows = [*zip(REASONS, spectra.tolist(), structures.tolist(), strict=True), *unusable]
+    return [{"reason": reason, "spectra": n, "structures": m} for reason, n, m in rows]

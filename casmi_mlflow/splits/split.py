@@ -1,0 +1,209 @@
+"""A split: held-out molecules, their query spectra and a purged training set per stratum. Built once."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from pydantic import Field, PositiveInt
+
+from casmi_mlflow.chem.adducts import parse_adduct
+from casmi_mlflow.chem.keys import RDKIT_VERSION
+from casmi_mlflow.data.database import Database, open_database
+from casmi_mlflow.data.indexing import ABOVE_PRECURSOR
+from casmi_mlflow.data.library import Library
+from casmi_mlflow.data.spectra import Peaks, energy_kind
+from casmi_mlflow.runtime.digests import digest
+from casmi_mlflow.runtime.errors import CasmiError
+from casmi_mlflow.runtime.files import built_once, existing_file, read_json, require_format, write_json
+from casmi_mlflow.runtime.progress import say
+from casmi_mlflow.runtime.settings import Settings
+from casmi_mlflow.runtime.workshop import Workshop
+from casmi_mlflow.splits.assignments import donors, folds
+from casmi_mlflow.splits.purge import PurgeSettings, account, purge
+from casmi_mlflow.splits.strata import Funnel, QuerySettings, Selector, eligible, sample
+from casmi_mlflow.stats.cells import TERCILES, UNCLASSIFIED
+from casmi_mlflow.stats.rule import DECIDING, STRATA
+
+FORMAT = 1
+
+
+class Draws(Settings):
+    seed: int
+    swaps: PositiveInt
+    fold_tanimoto: float = Field(gt=0, le=1)
+
+
+class SplitSettings(Settings):
+    strata: dict[str, Selector]
+    query: QuerySettings
+    purge: PurgeSettings
+    draws: Draws
+
+
+@dataclass(frozen=True)
+class Split:
+    """``molecules`` is sorted by stratum and id; ``queries`` has one row per query spectrum.
+
+    ``reasons`` holds, per stratum and library spectrum, why the purge removed it (0 = kept).
+    """
+
+    library: Library
+    molecules: pd.DataFrame
+    queries: pd.DataFrame
+    reasons: dict[str, np.ndarray]
+    info: dict[str, Any]
+
+    @property
+    def digest(self) -> str:
+        return self.info["digest"]
+
+    @property
+    def swaps(self) -> int:
+        return self.info["settings"]["draws"]["swaps"]
+
+    @property
+    def strata(self) -> list[str]:
+        return list(self.reasons)
+
+    def of(self, stratum: str) -> pd.DataFrame:
+        return self.molecules[self.molecules.stratum == stratum].reset_index(drop=True)
+
+    def training(self, stratum: str) -> np.ndarray:
+        """Library positions of the stratum's training spectra."""
+        return np.flatnonzero(self.reasons[stratum] == 0)
+
+    def query_spectra(self, stratum: str, swap: int = 0) -> tuple[pd.DataFrame, Peaks]:
+        """A stratum's query spectra, cut at the precursor. From swap 1 on, the peaks are a donor's."""
+        queries = self.queries[self.queries.stratum == stratum]
+        source = queries[f"donor_{swap}" if swap else "spectrum"].to_numpy()
+        table = self.library.spectra.iloc[queries.spectrum].assign(molecule_id=queries.molecule_id.to_numpy())
+        limits = np.where(source < 0, 0, table.precursor_mz + ABOVE_PRECURSOR)
+        return table.reset_index(drop=True), self.library.peaks(np.maximum(source, 0)).below(limits)
+
+    def shares(self) -> pd.DataFrame:
+        """The share of each molecule's spectra per adduct and kind of energy."""
+        spectra = self.library.spectra.iloc[self.queries.spectrum]
+        cells = self.queries[["stratum", "molecule_id"]].assign(
+            adduct=spectra.adduct.astype(str).to_numpy(), energies=energy_kind(spectra.energies.to_numpy())
+        )
+        shares = cells.groupby(list(cells.columns)).size().reset_index(name="share")
+        shares["share"] /= shares.groupby("molecule_id").share.transform("sum")
+        return shares
+
+
+def open_split(library: Library, reference: str | Path, settings: SplitSettings, shop: Workshop) -> Split:
+    """The three deciding strata, from the cache if they have been built before."""
+    path = existing_file(reference, "pool file")
+
+    def build(folder: Path) -> None:
+        say("Building the split (once; it is cached)")
+        database = open_database(path, shop)
+        funnels: dict[str, Funnel] = {}
+        for name in sorted(STRATA, key=lambda stratum: stratum != DECIDING):
+            funnel = eligible(library, settings.strata[name], settings.query, database)
+            taken = [structure for other in funnels.values() for structure in other.spectra.structure]
+            funnel.keep("in_another_stratum", ~funnel.spectra.structure.isin(taken))
+            sample(funnel, settings.strata[name], settings.query, settings.draws.seed)
+            funnel.require_some(name)
+            funnels[name] = funnel
+        _save(assemble({name: funnels[name] for name in STRATA}, database, settings, shop), folder)
+
+    name = digest(FORMAT, library.digest, shop.content_digest(path), settings.model_dump())
+    return _load(built_once(shop.cache_dir / "splits" / name, build), library)
+
+
+def assemble(
+    funnels: Mapping[str, Funnel], database: Database, settings: SplitSettings, shop: Workshop
+) -> Split:
+    """Purge around the chosen query spectra, and fix ids, labels, folds and swaps."""
+    library, draws = next(iter(funnels.values())).library, settings.draws
+    reasons = purge(library, {n: f.spectra.index.to_numpy() for n, f in funnels.items()}, settings.purge, shop)
+    purged = {name: account(library, codes) for name, codes in reasons.items()}
+    for name, codes in reasons.items():
+        if codes.all():
+            steps = ", ".join(f"{row['reason']} {row['spectra']:,}" for row in purged[name] if row["spectra"])
+            raise CasmiError(
+                f"The training set of {name} is empty: the purge removed every spectrum ({steps}). "
+                f"Hold out fewer molecules (strata.{name}.size) or use a larger library."
+            )
+    lent = {n: donors(f.spectra, f.per_structure("formula"), draws.swaps, draws.seed) for n, f in funnels.items()}
+    hashes, criteria = library.spectra["hash"].to_numpy(), settings.purge.model_dump()
+    training = {name: digest(hashes[codes == 0]) for name, codes in reasons.items()}
+    asked = [digest(hashes[f.spectra.index], hashes[lent[n]]) for n, f in funnels.items()]
+    criteria = {name: criteria[name] for name in ("mces", "tanimoto", "scope", "rung")}
+    identity = digest(asked, training, criteria, draws.fold_tanimoto, RDKIT_VERSION)
+
+    molecules, queries = [], []
+    for name, funnel in funnels.items():
+        table = _molecules(name, funnel, identity, database, draws)
+        ids = table.set_index("structure").molecule_id[funnel.spectra.structure].to_numpy()
+        spectra = pd.DataFrame({"stratum": name, "molecule_id": ids, "spectrum": funnel.spectra.index})
+        spectra[[f"donor_{swap + 1}" for swap in range(draws.swaps)]] = lent[name]
+        molecules.append(table.sort_values("molecule_id"))
+        queries.append(spectra.sort_values(["molecule_id", "spectrum"]))
+    info = {
+        "format": FORMAT,
+        "digest": identity,
+        "rdkit": RDKIT_VERSION,
+        "settings": settings.model_dump(mode="json"),
+        "shortfalls": settings.purge.shortfalls(),
+        "rows": library.rows,
+        "training": training,
+        "class_shares": database.class_shares(),
+        "purge": purged,
+        "filters": {
+            name: [*f.steps, {"reason": "kept", "rows": len(f.spectra), "molecules_left": len(table)}]
+            for (name, f), table in zip(funnels.items(), molecules, strict=True)
+        },
+    }
+    frames = (pd.concat(parts, ignore_index=True) for parts in (molecules, queries))
+    return Split(library, next(frames), next(frames), reasons, info)
+
+
+def _molecules(name: str, funnel: Funnel, split: str, database: Database, draws: Draws) -> pd.DataFrame:
+    spectra = funnel.spectra
+    implied = [
+        adduct.neutral_mass(precursor)
+        for text, precursor in zip(spectra.adduct, spectra.precursor_mz, strict=True)
+        if (adduct := parse_adduct(text))
+    ]
+    grouped = spectra.assign(implied=implied).groupby("structure")
+    structure = grouped.size().index.to_numpy()
+    table = funnel.library.structures.iloc[structure].reset_index(drop=True)
+    labels = database.lookup(table).reindex(table.key).fillna("")
+    edges = table.mass.quantile([1 / 3, 2 / 3]).to_numpy()
+    return table.assign(
+        stratum=name,
+        # Numbered by their peaks, so an id says nothing of the structure and fits no other split.
+        molecule_id=[f"m_{digest(split, name, n)[:12]}" for n in grouped.cut_hash.min().rank(method="first")],
+        structure=structure,
+        spectra=grouped.size().to_numpy(),
+        query_mass=grouped.implied.median().to_numpy(),
+        pathway=labels.pathway.to_numpy(),
+        superclass=labels.superclass.replace("", UNCLASSIFIED).to_numpy(),
+        tercile=np.array(TERCILES)[np.searchsorted(edges, table.mass)],
+        fold=folds(funnel.library.fingerprints[structure], draws.fold_tanimoto) if name == DECIDING else -1,
+    )
+
+
+def _save(split: Split, folder: Path) -> None:
+    split.molecules.to_parquet(folder / "molecules.parquet")
+    split.queries.to_parquet(folder / "queries.parquet")
+    pd.DataFrame(split.reasons).to_parquet(folder / "purge.parquet")
+    write_json(folder / "split.json", split.info)
+
+
+def _load(folder: Path, library: Library) -> Split:
+    info = read_json(folder / "split.json")
+    require_format(info["format"], FORMAT, f"The split in {folder}")
+    molecules, queries, reasons = (
+        pd.read_parquet(folder / f"{name}.parquet") for name in ("molecules", "queries", "purge")
+    )
+    return Split(library, molecules, queries, {name: reasons[name].to_numpy() for name in reasons}, info)
+
+
+def query_id(molecule_id: str, swap: int) -> str:
+    return f"{molecule_id}_s{swap}" if swap else molecule_id

@@ -1,0 +1,176 @@
+"""Choosing each stratum's molecules and query spectra. Every choice is a lottery on content, not order."""
+
+import re
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, field_validator
+
+from casmi_mlflow.chem.adducts import parse_adduct
+from casmi_mlflow.data.database import Database
+from casmi_mlflow.data.indexing import ABOVE_PRECURSOR
+from casmi_mlflow.data.library import Library
+from casmi_mlflow.runtime.digests import lottery, text_hashes
+from casmi_mlflow.runtime.errors import CasmiError
+from casmi_mlflow.runtime.settings import Settings
+from casmi_mlflow.stats.casemix import OTHER
+
+
+def usual_spelling(adduct: str) -> str:
+    if (found := parse_adduct(adduct)) is None:
+        raise ValueError(f"{adduct!r} is not an adduct; write it like [M+H]+")
+    return found.name
+
+
+class Selector(Settings):
+    """A null field does not restrict. Patterns are regular expressions, searched without regard to case."""
+
+    libraries: list[str] | None
+    instrument: str | None
+    not_instrument: str | None
+    in_database: bool | None
+    adducts: list[str] | None
+    mass_range: tuple[float, float] | None
+    adduct_mix: dict[str, NonNegativeFloat] | None
+    size: PositiveInt | None
+
+    @field_validator("instrument", "not_instrument")
+    @classmethod
+    def _compiles(cls, pattern: str | None) -> str | None:
+        try:
+            re.compile(pattern or "")
+        except re.error as error:
+            raise ValueError(f"{pattern!r} is not a regular expression: {error}") from error
+        return pattern
+
+
+class QuerySettings(Settings):
+    adducts: list[str] = Field(min_length=1)
+    ppm: PositiveFloat
+    max_energies: PositiveInt | None
+    mass_range: tuple[float, float] | None
+    spectra_histogram: list[NonNegativeFloat] = Field(min_length=1)
+
+    @field_validator("adducts")
+    @classmethod
+    def _spelt(cls, adducts: list[str]) -> list[str]:
+        return [usual_spelling(adduct) for adduct in adducts]
+
+    @field_validator("spectra_histogram")
+    @classmethod
+    def _has_weight(cls, weights: list[float]) -> list[float]:
+        if not sum(weights):
+            raise ValueError("needs a weight above 0")
+        return weights
+
+
+@dataclass
+class Funnel:
+    """The spectra still in play, and how many rows and molecules each step left."""
+
+    library: Library
+    spectra: pd.DataFrame
+    steps: list[dict[str, str | int]]
+
+    @classmethod
+    def start(cls, library: Library) -> "Funnel":
+        steps: list[dict[str, str | int]] = [
+            {"reason": reason, "rows": count, "molecules_left": len(library.structures)}
+            for reason, count in library.dropped.items()
+        ]
+        return cls(library, library.spectra, steps)
+
+    def keep(self, reason: str, mask: np.ndarray | pd.Series) -> None:
+        before, self.spectra = len(self.spectra), self.spectra[mask]
+        if removed := before - len(self.spectra):
+            left = self.spectra.structure.nunique()
+            self.steps.append({"reason": reason, "rows": removed, "molecules_left": left})
+
+    def per_structure(self, column: str) -> np.ndarray:
+        return self.library.structures[column].to_numpy()[self.spectra.structure]
+
+    def require_some(self, name: str) -> None:
+        if not self.spectra.empty:
+            return
+        steps = "; ".join(f"{s['reason']} left {s['molecules_left']:,}" for s in self.steps)
+        spectra = self.library.spectra
+        held = (", ".join(spectra[c].value_counts().index[:12].astype(str)) for c in ("library", "instrument"))
+        raise CasmiError(
+            f"Stratum {name} is empty. Molecules after each step: {steps}. Change strata.{name} or query. "
+            f"The commonest libraries are {next(held)}; instruments: {next(held)}."
+        )
+
+
+def matches(column: pd.Series, pattern: str) -> np.ndarray:
+    found = np.array([bool(re.search(pattern, text, re.IGNORECASE)) for text in column.cat.categories])
+    return found[column.cat.codes]
+
+
+def eligible(library: Library, selector: Selector, query: QuerySettings, database: Database) -> Funnel:
+    """The spectra that a selector admits and that are fit to be queries."""
+    funnel = Funnel.start(library)
+    if selector.libraries is not None:
+        held = funnel.spectra.library
+        names = [name for name in held.cat.categories if name.lower() in map(str.lower, selector.libraries)]
+        funnel.keep("other_library", held.isin(names))
+    if selector.instrument is not None:
+        funnel.keep("other_instrument", matches(funnel.spectra.instrument, selector.instrument))
+    if selector.not_instrument is not None:
+        funnel.keep("excluded_instrument", ~matches(funnel.spectra.instrument, selector.not_instrument))
+    funnel.keep("isotope_labelled", ~funnel.spectra.labelled)
+    allowed = set(query.adducts)
+    if selector.adducts is not None:
+        allowed &= {found.name for text in selector.adducts if (found := parse_adduct(text))}
+    funnel.keep("other_adduct", funnel.spectra.adduct.isin(allowed))
+    funnel.keep("precursor_error", funnel.spectra.ppm.abs() <= query.ppm)
+    if query.max_energies is not None:
+        funnel.keep("too_many_energies", funnel.spectra.energies <= query.max_energies)
+    for low, high in filter(None, (query.mass_range, selector.mass_range)):
+        mass = funnel.per_structure("mass")
+        funnel.keep("outside_mass_range", (mass >= low) & (mass <= high))
+    limit = funnel.spectra.precursor_mz + ABOVE_PRECURSOR
+    funnel.keep("no_peak_below_precursor", funnel.spectra.lowest_mz < limit - 1e-3)
+    funnel.keep("repeated_spectrum", ~funnel.spectra.duplicated(["structure", "adduct", "cut_hash"]))
+    if selector.in_database is not None:
+        members = database.lookup(library.structures.iloc[funnel.spectra.structure.unique()]).index
+        inside = library.structures.key.isin(members).to_numpy()[funnel.spectra.structure]
+        funnel.keep("not_in_database" if selector.in_database else "in_database", inside == selector.in_database)
+    return funnel
+
+
+def sample(funnel: Funnel, selector: Selector, query: QuerySettings, seed: int) -> None:
+    """Narrow a funnel to the selector's adduct mix and size, and each molecule to its cap."""
+    if selector.adduct_mix and not funnel.spectra.empty:
+        chance = _thinning(funnel.spectra.adduct.astype(str), selector.adduct_mix)
+        funnel.keep("adduct_mix", lottery(funnel.spectra["hash"].to_numpy(), seed, "mix") < chance)
+    sample_molecules(funnel, selector.size, seed)
+    turn = draw_order(funnel.spectra, ["structure"], seed)
+    funnel.keep("over_spectra_cap", turn < spectra_caps(funnel, query, seed))
+
+
+def sample_molecules(funnel: Funnel, size: int | None, seed: int) -> None:
+    structures = funnel.spectra.structure.unique()
+    tickets = lottery(text_hashes(funnel.library.structures.key.to_numpy()[structures]), seed, "molecule")
+    funnel.keep("not_sampled", funnel.spectra.structure.isin(structures[np.argsort(tickets)[:size]]))
+
+
+def draw_order(spectra: pd.DataFrame, within: list[str], seed: int) -> np.ndarray:
+    """0, 1, 2 ... in a seeded order within each group."""
+    tickets = spectra[within].assign(ticket=lottery(spectra["hash"].to_numpy(), seed, "spectrum"))
+    return tickets.groupby(within, observed=True).ticket.rank(method="first").to_numpy() - 1
+
+
+def spectra_caps(funnel: Funnel, query: QuerySettings, seed: int) -> np.ndarray:
+    """For each spectrum, the number of spectra that its molecule may keep."""
+    edges = np.cumsum(query.spectra_histogram) / sum(query.spectra_histogram)
+    return 1 + np.searchsorted(edges, lottery(text_hashes(funnel.per_structure("key")), seed, "cap"), "right")
+
+
+def _thinning(adducts: pd.Series, mix: dict[str, float]) -> np.ndarray:
+    """The chance of keeping each spectrum, so that no adduct exceeds its share of the mix."""
+    mix = {found.name if (found := parse_adduct(name)) else name: share for name, share in mix.items()}
+    level = adducts.where(adducts.isin(list(mix)), OTHER)
+    wanted = pd.Series({name: mix.get(name, 0.0) for name in sorted(level.unique())})
+    ratio = wanted / level.value_counts()[wanted.index]
+    return level.map(ratio / (ratio[wanted.idxmax()] or 1)).to_numpy()

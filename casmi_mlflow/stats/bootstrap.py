@@ -1,0 +1,88 @@
+"""One set of resamples per stratum, shared by every cell, baseline and run, so differences are paired."""
+
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+from pydantic import Field
+
+from casmi_mlflow.runtime.digests import seed_from
+from casmi_mlflow.runtime.settings import Settings
+
+_BLOCK = 500
+
+
+class BootstrapSettings(Settings):
+    resamples: int = Field(ge=200, le=100_000)
+    seed: int
+    confidence: float = Field(gt=0.5, lt=1)
+    small_cell: float = Field(ge=0)
+
+    def counts(self, stratum: str, molecules: int) -> np.ndarray:
+        """How often each molecule (row) is drawn in each resample (column)."""
+        return _counts(molecules, self.resamples, seed_from(self.seed, stratum))
+
+
+class Estimate(NamedTuple):
+    value: float
+    se: float
+    low: float
+    high: float
+
+
+@lru_cache(maxsize=4)
+def _counts(molecules: int, resamples: int, seed: int) -> np.ndarray:
+    # Raw bits, because NumPy keeps only those stable between releases and old verdicts are recomputed.
+    bits = np.random.PCG64(seed)
+    counts = np.empty((molecules, resamples), np.uint8)
+    for start in range(0, resamples, _BLOCK):
+        size = min(_BLOCK, resamples - start)
+        drawn = ((bits.random_raw((size, molecules)) >> 32) * molecules >> 32).astype(np.int64)
+        drawn += np.arange(size)[:, None] * molecules
+        block = np.bincount(drawn.ravel(), minlength=size * molecules)
+        counts[:, start : start + size] = block.reshape(size, molecules).T
+    counts.flags.writeable = False
+    return counts
+
+
+def resampled_sums(counts: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """The sum of each column of ``values`` (or of one vector) in each resample, resamples first."""
+    starts = range(0, counts.shape[1], _BLOCK)
+    return np.concatenate([counts[:, i : i + _BLOCK].astype(float).T @ values for i in starts])
+
+
+def resampled_means(counts: np.ndarray, values: np.ndarray) -> np.ndarray:
+    return resampled_sums(counts, values) / len(values)
+
+
+def interval(replicates: np.ndarray, confidence: float) -> tuple[np.ndarray, np.ndarray]:
+    """Percentile limits along the last axis."""
+    ordered = np.sort(replicates, axis=-1)
+    last = ordered.shape[-1] - 1
+    tail = round(last * (1 - confidence) / 2)
+    return ordered[..., tail], ordered[..., last - tail]
+
+
+def estimate(value: float, replicates: np.ndarray, confidence: float) -> Estimate:
+    replicates = replicates[np.isfinite(replicates)]
+    low, high = interval(replicates, confidence)
+    return Estimate(float(value), float(replicates.std(ddof=1)), float(low), float(high))
+
+
+def mean_estimate(values: np.ndarray, stratum: str, settings: BootstrapSettings) -> Estimate:
+    replicates = resampled_means(settings.counts(stratum, len(values)), values)
+    return estimate(values.mean(), replicates, settings.confidence)
+
+
+def seed_variance(fits: np.ndarray) -> float:
+    """The variance that the choice of seeds adds to a mean over fits; ``fits`` is molecules by seeds."""
+    return float(fits.mean(axis=0).var(ddof=1) / fits.shape[1]) if fits.shape[1] > 1 else 0.0
+
+
+def widened(found: Estimate, variance: float) -> Estimate:
+    """The estimate with more variance; its interval grows in proportion."""
+    se = float(np.sqrt(found.se**2 + variance))
+    if found.se == 0:
+        return Estimate(found.value, se, found.value - 2 * se, found.value + 2 * se)
+    low, high = (found.value + (limit - found.value) * se / found.se for limit in (found.low, found.high))
+    return Estimate(found.value, se, low, high)

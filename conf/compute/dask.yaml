@@ -1,0 +1,3 @@
+backend: dask
+workers: null
+address: ???   # the scheduler, as tcp://HOST:8786

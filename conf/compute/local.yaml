@@ -1,0 +1,3 @@
+backend: local
+workers: null   # null uses every core
+address: null

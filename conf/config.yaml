@@ -1,0 +1,110 @@
+defaults:
+  - _self_
+  - data: demo
+  - optional strata: ${data}
+  - pool: production
+  - scorer: analog
+  - casemix: visible_test
+  - compute: local
+  - sweep: default
+  - optional sweep/space: ${scorer}
+
+run_name: null
+cache_dir: runs/cache
+seeds: [0]          # one fit per seed; reciprocal ranks are averaged over the fits
+from_sweep: null    # a sweep whose out-of-fold parameters this run builds on
+trained_on: null    # a file of the structures that an outside model was trained on
+pretrained: false   # true if the scorer learnt from more than the training set it was given
+out: null           # the folder that `casmi export` writes
+
+data:
+  path: null             # one library file, or a list
+  demo: null
+  infer_adduct_ppm: 20   # a missing adduct is inferred if exactly one fits this closely
+
+# The strata group fills these in. Null does not restrict.
+strata:
+  s_tims: &selector
+    libraries: null
+    instrument: null
+    not_instrument: null
+    in_database: null
+    adducts: null
+    mass_range: null
+    adduct_mix: null
+    size: null
+  s_np: *selector
+  s_np_tims: *selector
+
+query:
+  adducts: ["[M+H]+", "[M+NH4]+", "[M-H2O+H]+", "[M-2H2O+H]+", "[M+Na]+", "[M+K]+",
+            "[M-H]-", "[M-H2O-H]-", "[M+CH2O2-H]-", "[M+Cl]-"]
+  ppm: 20
+  max_energies: null
+  mass_range: null
+  # Weights of 1, 2 ... 16 spectra a molecule: median 3, mean 3.7.
+  spectra_histogram: [185, 190, 210, 140, 90, 60, 40, 28, 15, 12, 8, 7, 5, 4, 3, 3]
+
+purge:
+  mces: 10
+  tanimoto: 0.7
+  scope: stratum            # or joint: one training set that is clean for all three strata
+  rung: full                # or the leaky library, key and tanimoto
+  max_nodes: 100000         # search budget per pair; a pair still undecided counts as an analog
+  resolve_undecided: false  # settle those pairs with an integer program instead
+
+split:
+  seed: 0
+  swaps: 5
+  fold_tanimoto: 0.7
+
+training:
+  dimers: false
+
+bootstrap:
+  resamples: 10000
+  seed: 0
+  confidence: 0.95
+  small_cell: 10
+
+checks:
+  batch_sample: 8
+  batch_tolerance: 1.0e-4   # as a share of the molecule's largest score
+  cell_adduct: "[M+H]+"     # the cell in which the scorer must also beat the blind baselines
+  cell_energies: single
+  cell_mass: [300, 400]
+  few_molecules: 30
+
+diagnostics:
+  mass_bands: [300, 400, 500, 600, 800]
+
+rule:
+  sigmas: 2
+  blind_share: 0.2
+  bias:
+    min_cell: 10
+    positive_share: 0.7   # of the cells that moved, by target weight
+    moved_share: 0.5      # of the target weight, which must lie in cells that moved
+    alpha: 0.05
+    permutations: 2000
+    gate: false           # true rejects a concentrated gain
+
+export:
+  light: false   # training row numbers and keys in place of train.parquet
+
+audit:
+  test: null     # a file like the competition's test.parquet
+  ppm: 10
+  holdout: 0.1   # the size of the random per-spectrum split whose leak is estimated
+
+ladder:
+  stratum: s_np_tims
+  similarity_bins: [0.3, 0.4, 0.5, 0.7, 0.999]
+  shares: null   # hidden molecules [with public spectra, in a database only, in neither]
+  test_size: 400
+
+transfer:
+  target: ${strata.s_np_tims.instrument}
+  other: ${strata.s_np.instrument}   # null is any other known instrument
+  size: null
+  advice_points: 10

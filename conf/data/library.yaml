@@ -1,0 +1,2 @@
+# Your own library: parquet, MGF, MSP, GNPS JSON or MassSpecGym TSV; one file or a list.
+path: ???

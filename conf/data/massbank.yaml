@@ -1,0 +1,2 @@
+# MassBank in the columns of the competition's train.parquet.
+path: ???

@@ -1,0 +1,8 @@
+path: null                   # the natural-product database; the demo brings its own
+reference: null              # defines membership and classes if path should not; it is part of the split
+tiers: [database, library]   # in order; any other entry is a file of structures
+extra: []                    # more files, after the tiers
+fill_only: []                # tiers whose candidates take only the slots that the others leave
+ppm: 10
+seed: 0                      # of the order in which scorers get the candidates
+production_median: 58        # candidates per molecule where the method will be used

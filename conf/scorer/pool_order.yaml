@@ -1,0 +1,2 @@
+_target_: casmi_mlflow.scorers.blind.Blind
+name: pool_order

@@ -1,0 +1,5 @@
+_target_: casmi_mlflow.scorers.table.Table
+path: ???
+kind: spectrum       # or prior, if the spectra played no part in it
+swapped_path: null   # the same table for test_swapped.parquet
+lower_is_better: false

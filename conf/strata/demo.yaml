@@ -1,0 +1,5 @@
+defaults: [casmi, _self_]
+s_tims:
+  size: 80
+s_np:
+  size: 80

@@ -1,0 +1,3 @@
+scorer:
+  weights:
+    second: {type: log, low: 0.02, high: 5}
