@@ -14,9 +14,8 @@ _HOMES = {
     "find_analogs": "chem.analogs",
     **dict.fromkeys(["Scorer", "Query", "Candidates"], "scorers.contract"),
     "TrainingView": "scorers.training",
-    **dict.fromkeys(
-        ["evaluate", "split", "export", "compare", "sweep", "audit", "ladder", "transfer"], "api"
-    ),
+    **dict.fromkeys(["evaluate", "split", "export", "compare", "sweep", "Result"], "api"),
+    **dict.fromkeys(["audit", "ladder", "transfer", "ledger", "verify_ledger"], "api"),
 }
 __all__ = sorted(_HOMES)
 

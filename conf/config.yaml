@@ -96,6 +96,7 @@ audit:
   test: null     # a file like the competition's test.parquet
   ppm: 10
   holdout: 0.1   # the size of the random per-spectrum split whose leak is estimated
+  analog_sample: 5000   # structures that are searched for a close analog
 
 ladder:
   stratum: s_np_tims

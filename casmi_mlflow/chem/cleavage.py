@@ -41,7 +41,12 @@ def _pieces(
     for i, first in enumerate(weak):
         for second in weak[i:]:
             _label(root, bonds, first, second)
-            ends = (root[bonds[first, 0]], root[bonds[first, 1]], root[bonds[second, 0]], root[bonds[second, 1]])
+            ends = (
+                root[bonds[first, 0]],
+                root[bonds[first, 1]],
+                root[bonds[second, 0]],
+                root[bonds[second, 1]],
+            )
             if ends[0] == ends[1] or ends[2] == ends[3]:
                 continue  # a ring still holds
             for piece in ends[:2]:

@@ -28,7 +28,9 @@ def describe(smiles: Sequence[str], shop: Workshop) -> np.ndarray:
 def _record(smiles: str) -> bytes:
     record = np.zeros(1, _RECORD)
     if (mol := parse(smiles)) is not None:
-        centres = sum(found.type == Chem.StereoType.Atom_Tetrahedral for found in Chem.FindPotentialStereo(mol))
+        centres = sum(
+            found.type == Chem.StereoType.Atom_Tetrahedral for found in Chem.FindPotentialStereo(mol)
+        )
         record[0] = round(scoreMol(mol, _np_model()), 9), centres, fingerprint(largest_fragment(mol))
     return record.tobytes()
 

@@ -50,7 +50,9 @@ class Database:
         return {name: float(share) for name, share in shares.sort_index().items()}
 
     def _skeletons(self, smiles: pd.Series) -> list[str]:
-        return self.shop.remembered(f"skeletons-{TAG}", skeleton, smiles.tolist(), "Matching structures", 2000)
+        return self.shop.remembered(
+            f"skeletons-{TAG}", skeleton, smiles.tolist(), "Matching structures", 2000
+        )
 
 
 def in_windows(masses: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:

@@ -69,14 +69,24 @@ def risk_coverage(margin: np.ndarray, correct: np.ndarray) -> np.ndarray:
 def diagnose(evaluation: Evaluation, settings: DiagnosticSettings) -> Diagnosis:
     molecules = evaluation.molecules
     edges = [0.0, *sorted(set(settings.mass_bands)), np.inf]
-    names = [f"{low:g}-{high:g}" for low, high in zip(edges[:-2], edges[1:-1], strict=True)] + [f"{edges[-2]:g}-up"]
-    banded = molecules.groupby(["stratum", pd.cut(molecules.mass, edges, labels=names).rename("band")], observed=True)
+    names = [f"{low:g}-{high:g}" for low, high in zip(edges[:-2], edges[1:-1], strict=True)] + [
+        f"{edges[-2]:g}-up"
+    ]
+    banded = molecules.groupby(
+        ["stratum", pd.cut(molecules.mass, edges, labels=names).rename("band")], observed=True
+    )
     by_mass = banded.agg(molecules=("rr", "size"), formula_accuracy=("formula_first", "mean")).reset_index()
     decoys = (molecules.candidates - 1).where(molecules.in_pool, 0)
     by_class = (
         molecules.assign(decoys=decoys)
         .groupby(["stratum", "superclass"], as_index=False)
-        .agg(molecules=("rr", "size"), mrr=("rr", "mean"), ceiling=("ceiling", "mean"), twins=("twins", "sum"), decoys=("decoys", "sum"))
+        .agg(
+            molecules=("rr", "size"),
+            mrr=("rr", "mean"),
+            ceiling=("ceiling", "mean"),
+            twins=("twins", "sum"),
+            decoys=("decoys", "sum"),
+        )
     )
     by_class["identical_share"] = by_class.pop("twins") / by_class.pop("decoys").clip(lower=1)
     strata, curves = {}, []
@@ -91,7 +101,9 @@ def diagnose(evaluation: Evaluation, settings: DiagnosticSettings) -> Diagnosis:
             "formula_accuracy_by_mass": dict(zip(bands.band, bands.formula_accuracy, strict=True)),
         }
         if own.margin.notna().all():  # a submission has ranks but no margins
-            risk = risk_coverage(own.margin.to_numpy(), ((own.better == 0) / own.tied.where(own.tied > 0)).fillna(0).to_numpy())
+            risk = risk_coverage(
+                own.margin.to_numpy(), ((own.better == 0) / own.tied.where(own.tied > 0)).fillna(0).to_numpy()
+            )
             strata[stratum]["risk_coverage_area"] = float(risk.mean())
             curves += [(stratum, (i + 1) / len(risk), value) for i, value in enumerate(risk)]
     return Diagnosis(strata, by_class, by_mass, pd.DataFrame(curves, columns=["stratum", "coverage", "risk"]))

@@ -25,14 +25,16 @@ class Bench:
     target: Target
     training: TrainingSettings
     shop: Workshop
-    _queries: dict[tuple[str, int], list[Query]] = field(default_factory=dict)
-    _views: dict[tuple[str, int], TrainingView] = field(default_factory=dict)
+    _queries: dict[tuple[str, int], list[Query]] = field(default_factory=dict, init=False)
+    _views: dict[tuple[str, int], TrainingView] = field(default_factory=dict, init=False)
 
     @cached_property
     def candidates(self) -> Candidates:
         """Every structure of the pool, with only the columns that scorers may see."""
         table = self.pool.structures
-        keys, smiles, formulas, masses = (table[name].to_numpy() for name in ("key", "smiles", "formula", "mass"))
+        keys, smiles, formulas, masses = (
+            table[name].to_numpy() for name in ("key", "smiles", "formula", "mass")
+        )
         columns = {name: table[name].to_numpy() for name in PRIORS}
         return Candidates(keys, smiles, formulas, masses, self.pool.fingerprints, columns)
 
@@ -40,7 +42,9 @@ class Bench:
     def truth(self) -> dict[str, int]:
         """Each molecule's position among its candidates, or -1."""
         pairs = zip(self.split.molecules.molecule_id, self.split.molecules.key, strict=True)
-        found = {name: np.flatnonzero(self.candidates.keys[self.pool.members[name]] == key) for name, key in pairs}
+        found = {
+            name: np.flatnonzero(self.candidates.keys[self.pool.members[name]] == key) for name, key in pairs
+        }
         return {name: int(rows[0]) if len(rows) else -1 for name, rows in found.items()}
 
     @cached_property
@@ -49,7 +53,9 @@ class Bench:
         return dict(zip(self.candidates.smiles, self.candidates.keys, strict=True))
 
     def metric_keys(self, smiles: Sequence[str]) -> dict[str, str]:
-        others = identify_all([text for text in smiles if text not in self.known_keys], self.shop).key.to_dict()
+        others = identify_all(
+            [text for text in smiles if text not in self.known_keys], self.shop
+        ).key.to_dict()
         return {text: self.known_keys.get(text) or others[text] for text in smiles}
 
     def queries(self, stratum: str, swap: int = 0) -> list[Query]:
@@ -60,7 +66,9 @@ class Bench:
             spectra: dict[str, list[Spectrum]] = {}
             for i, row in enumerate(table.itertuples()):
                 energies = tuple(float(text) for text in row.energies_ev.split(",") if text)
-                found = Spectrum(*peaks[i], row.precursor_mz, row.adduct, row.polarity > 0, energies, row.instrument)
+                found = Spectrum(
+                    *peaks[i], row.precursor_mz, row.adduct, row.polarity > 0, energies, row.instrument
+                )
                 spectra.setdefault(row.molecule_id, []).append(found)
             molecules = self.split.of(stratum)
             self._queries[stratum, swap] = [
@@ -74,19 +82,25 @@ class Bench:
         if not self.training.dimers:
             rows = rows[self.split.library.spectra.multimer.to_numpy()[rows] == 1]
         if not len(rows):
-            raise CasmiError(f"The training set of {stratum} is empty but for dimers. Set training.dimers=true.")
+            raise CasmiError(
+                f"The training set of {stratum} is empty but for dimers. Set training.dimers=true."
+            )
         return rows
 
     def trained_keys(self, stratum: str) -> pd.Series:
         library = self.split.library
-        return library.structures.key.iloc[np.unique(library.spectra.structure.to_numpy()[self.training_rows(stratum)])]
+        return library.structures.key.iloc[
+            np.unique(library.spectra.structure.to_numpy()[self.training_rows(stratum)])
+        ]
 
     def view(self, stratum: str, seed: int) -> TrainingView:
         if (stratum, seed) not in self._views:
             # A view holds its fitted state, so keep those of one stratum only.
             self._views = {name: view for name, view in self._views.items() if name[0] == stratum}
             swaps = range(1, self.split.swaps + 1)
-            ids = {name: [query_id(name, swap) for swap in swaps] for name in self.split.of(stratum).molecule_id}
+            ids = {
+                name: [query_id(name, swap) for swap in swaps] for name in self.split.of(stratum).molecule_id
+            }
             self._views[stratum, seed] = TrainingView(
                 self.split.library,
                 self.training_rows(stratum),

@@ -19,7 +19,10 @@ def cautions(
 ) -> list[str]:
     found = list(_of_run(evaluation.info))
     for stratum, numbers in strata.items():
-        sentences = (*_of_numbers(numbers, checks, production_median), *_of_ranks(evaluation, stratum, checks))
+        sentences = (
+            *_of_numbers(numbers, checks, production_median),
+            *_of_ranks(evaluation, stratum, checks),
+        )
         found += [f"{stratum}: {sentence}" for sentence in sentences]
     return found
 
@@ -33,7 +36,9 @@ def _of_run(info: dict[str, Any]) -> Iterator[str]:
         yield f"The batch check failed: {info['batch_check']['detail']}. The run cannot be accepted."
     training = info["training_check"]
     if training["status"] == CONTAMINATED:
-        leaks = "; ".join(f"{s}: {n['held_out']} held out, {n['analogs']} analogs" for s, n in training["leaks"].items())
+        leaks = "; ".join(
+            f"{s}: {n['held_out']} held out, {n['analogs']} analogs" for s, n in training["leaks"].items()
+        )
         yield f"Contaminated: the model's training structures leak ({leaks}). The run cannot be accepted."
     elif training["status"] == UNVERIFIED and training.get("unreadable"):
         yield f"Unverified: {training['unreadable']} declared training structures cannot be read. Correct them."
@@ -74,8 +79,12 @@ def _of_ranks(evaluation: Evaluation, stratum: str, checks: CheckSettings) -> It
             )
     cells = evaluation.membership(stratum)
     cells = cells[(cells.adduct == checks.cell_adduct) & (cells.energies == checks.cell_energies)]
-    in_cell = np.bincount(cells.molecule, cells.share, len(molecules)) * molecules.mass.between(*checks.cell_mass)
-    cell = "in the {} x {} x {:g}-{:g} Da cell".format(checks.cell_adduct, checks.cell_energies, *checks.cell_mass)
+    in_cell = np.bincount(cells.molecule, cells.share, len(molecules)) * molecules.mass.between(
+        *checks.cell_mass
+    )
+    cell = "in the {} x {} x {:g}-{:g} Da cell".format(
+        checks.cell_adduct, checks.cell_energies, *checks.cell_mass
+    )
     for where, weights in (("overall", np.ones(len(molecules))), (cell, in_cell.to_numpy())):
         if weights.sum():
             means = {name: np.average(rr, weights=weights) for name, rr in blind.items()}

@@ -30,7 +30,9 @@ class CheckSettings(Settings):
     few_molecules: PositiveInt
 
 
-def batch_check(fitted: Fitted, rows: np.ndarray, scores: list[np.ndarray], settings: CheckSettings) -> dict[str, Any]:
+def batch_check(
+    fitted: Fitted, rows: np.ndarray, scores: list[np.ndarray], settings: CheckSettings
+) -> dict[str, Any]:
     """Score a few molecules again, alone and then with their candidates reversed, and compare."""
     bench, sample = fitted.bench, [i for i, found in enumerate(scores) if len(found) > 1]
     if isinstance(fitted.scorer, Blind | Submission) or not sample:
@@ -41,7 +43,9 @@ def batch_check(fitted: Fitted, rows: np.ndarray, scores: list[np.ndarray], sett
             query = queries[rows[i]]
             members = bench.pool.members[query.molecule_id]
             for step, cause in ((1, "the other molecules in its batch"), (-1, "the order of its candidates")):
-                again = score_batch((fitted.scorer, bench.candidates), ([query], [members[::step]]))[0][::step]
+                again = score_batch((fitted.scorer, bench.candidates), ([query], [members[::step]]))[0][
+                    ::step
+                ]
                 again = ranked(bench, query.molecule_id, again).scores
                 scale = np.abs(scores[i][np.isfinite(scores[i])]).max(initial=0)
                 if not np.allclose(again, scores[i], rtol=0, atol=settings.batch_tolerance * scale):
@@ -61,7 +65,9 @@ def training_check(bench: Bench, trained_on: str | None, pretrained: bool) -> di
         raise CasmiError(f"trained_on={trained_on} holds no structure that can be read.")
     held_out = [split.of(stratum) for stratum in split.strata]
     settings = PurgeSettings(**split.info["settings"]["purge"])
-    status = judge([held.smiles.tolist() for held in held_out], declared.smiles.tolist(), settings, bench.shop)
+    status = judge(
+        [held.smiles.tolist() for held in held_out], declared.smiles.tolist(), settings, bench.shop
+    )
     leaks = {}
     for stratum, held, row in zip(split.strata, held_out, status, strict=True):
         same = declared.key.isin(held.key).to_numpy()

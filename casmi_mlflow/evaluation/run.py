@@ -41,7 +41,9 @@ def evaluate_on(
             rows, own, swapped = np.flatnonzero(fold == group), [], []
             for seed in seeds:
                 fitted = Fitted.fit(bench, stratum, seed, makers[group]())
-                swaps = sorted({*fitted.own_swaps, *range(1, 1 + bench.split.swaps * fitted.scorer.swappable)})
+                swaps = sorted(
+                    {*fitted.own_swaps, *range(1, 1 + bench.split.swaps * fitted.scorer.swappable)}
+                )
                 answers = dict(zip(swaps, fitted.answers(rows, swaps, bench.shop.compute), strict=True))
                 own.append([answers[swap] for swap in fitted.own_swaps])
                 swapped += [answers[swap] for swap in swaps if swap]
@@ -49,7 +51,9 @@ def evaluate_on(
                 deterministic &= fitted.scorer.deterministic
                 scores.append(_score_rows(bench, molecules.molecule_id[rows], own[-1][0], seed))
                 del fitted  # its index may be large
-            parts.append(_outcomes(bench, stratum, molecules.iloc[rows], dict(zip(seeds, own, strict=True)), swapped))
+            parts.append(
+                _outcomes(bench, stratum, molecules.iloc[rows], dict(zip(seeds, own, strict=True)), swapped)
+            )
         tables.append(pd.concat(parts).sort_index())
     split, shares = bench.split, bench.split.shares()
     info = {
@@ -65,7 +69,9 @@ def evaluate_on(
         "filters": split.info["filters"],
     }
     molecules = pd.concat(tables, ignore_index=True).drop(columns="structure")
-    return Evaluation(molecules, shares[shares.stratum.isin(strata)], pd.concat(scores, ignore_index=True), info)
+    return Evaluation(
+        molecules, shares[shares.stratum.isin(strata)], pd.concat(scores, ignore_index=True), info
+    )
 
 
 def mean_rr(passes: Sequence[Sequence[Answer]]) -> np.ndarray:
@@ -92,8 +98,12 @@ def _outcomes(
     passes = [answers for own in by_seed.values() for answers in own]
     ids, members = molecules.molecule_id, [bench.pool.members[name] for name in molecules.molecule_id]
     first = passes[0]
-    if any(map(len, members)) and not any(a.guesses is not None or np.isfinite(a.scores).any() for a in first):
-        raise CasmiError(f"The scorer left every candidate of {stratum} unscored, so there is nothing to rank.")
+    if any(map(len, members)) and not any(
+        a.guesses is not None or np.isfinite(a.scores).any() for a in first
+    ):
+        raise CasmiError(
+            f"The scorer left every candidate of {stratum} unscored, so there is nothing to rank."
+        )
     columns: dict[str, Any] = {
         "candidates": [len(rows) for rows in members],
         "unscored": [int(np.isneginf(a.scores).sum()) * (a.guesses is None) for a in first],
@@ -114,7 +124,9 @@ def _outcomes(
     for name, answers in (baselines | {"swapped": swapped}).items():
         columns[f"blind_rr_{name}"] = mean_rr(answers) if answers else np.nan
         columns[f"blind_recall_{name}"] = _mean_hit(answers, ranks.SLOTS) if answers else np.nan
-    tops = [_top(bench, *pair, blind["provenance"]) for pair in zip(molecules.itertuples(), first, strict=True)]
+    tops = [
+        _top(bench, *pair, blind["provenance"]) for pair in zip(molecules.itertuples(), first, strict=True)
+    ]
     details = pd.DataFrame(tops, molecules.index, ["rival", "formula_first", "margin", "marked_decoy_auc"])
     return pd.concat([molecules.assign(**columns), details], axis=1)
 
@@ -133,7 +145,9 @@ def _top(bench: Bench, molecule: Any, answer: Answer, marked: np.ndarray) -> tup
     flagged, others = scores[decoy & (marked[members] > 0)], np.sort(scores[decoy & (marked[members] == 0)])
     auc = np.nan
     if len(flagged) and len(others):
-        auc = (others.searchsorted(flagged) + others.searchsorted(flagged, "right")).mean() / (2 * len(others))
+        auc = (others.searchsorted(flagged) + others.searchsorted(flagged, "right")).mean() / (
+            2 * len(others)
+        )
     if answer.guesses is not None:
         right = answer.place == (0, 1)
         formula = right or (bool(answer.guesses) and identify(answer.guesses[0]).formula == molecule.formula)

@@ -70,7 +70,9 @@ class Fitted:
             found = [self._guessed(self.scorer, query, truths.loc[query.molecule_id]) for query in queries]
         else:
             scores = self.scores(queries, compute)
-            found = [ranked(self.bench, query.molecule_id, row) for query, row in zip(queries, scores, strict=True)]
+            found = [
+                ranked(self.bench, query.molecule_id, row) for query, row in zip(queries, scores, strict=True)
+            ]
         return [found[i * len(rows) : (i + 1) * len(rows)] for i in range(len(swaps))]
 
     def scores(self, queries: Sequence[Query], compute: Compute = _HERE) -> list[np.ndarray]:
@@ -109,7 +111,9 @@ def ranked(bench: Bench, molecule: str, scores: np.ndarray) -> Answer:
     return Answer(scores, place(scores, bench.truth[molecule]))
 
 
-def score_batch(shared: tuple[Scorer, Candidates], task: tuple[list[Query], list[np.ndarray]]) -> list[np.ndarray]:
+def score_batch(
+    shared: tuple[Scorer, Candidates], task: tuple[list[Query], list[np.ndarray]]
+) -> list[np.ndarray]:
     (scorer, pool), (queries, members) = shared, task
     with blaming(f"while scoring the batch that starts with molecule {queries[0].molecule_id}"):
         return checked_scores(scorer, queries, [pool.take(rows) for rows in members])

@@ -23,7 +23,8 @@ class Summary:
 def summarise(evaluation: Evaluation) -> Summary:
     parts = {stratum: _stratum(evaluation, stratum) for stratum in evaluation.strata}
     cells, replicates = (
-        pd.concat({name: part[i] for name, part in parts.items()}, names=["stratum"]).reset_index(0) for i in (1, 2)
+        pd.concat({name: part[i] for name, part in parts.items()}, names=["stratum"]).reset_index(0)
+        for i in (1, 2)
     )
     return Summary({name: part[0] for name, part in parts.items()}, cells, replicates)
 
@@ -39,7 +40,9 @@ def _stratum(evaluation: Evaluation, stratum: str) -> tuple[dict[str, Any], pd.D
     raked = standardiser(membership, evaluation.target)
     replicates["mrr_standardised"] = raked.replicates(molecules.rr.to_numpy(), counts)
     means = values.mean().to_dict() | {"mrr_standardised": raked.mean(molecules.rr.to_numpy())}
-    found = {name: estimate(mean, replicates[name].to_numpy(), settings.confidence) for name, mean in means.items()}
+    found = {
+        name: estimate(mean, replicates[name].to_numpy(), settings.confidence) for name, mean in means.items()
+    }
     between_seeds = seed_variance(evaluation.fits(stratum))
     mrr, standardised = (widened(found[name], between_seeds) for name in ("mrr", "mrr_standardised"))
     numbers = {
@@ -62,7 +65,13 @@ def _stratum(evaluation: Evaluation, stratum: str) -> tuple[dict[str, Any], pd.D
         "target_uncovered": raked.uncovered,
         "raking_gap": raked.gap,
         "unadjusted": raked.unadjusted,
-        "candidates": {f"p{q}": float(np.percentile(molecules.candidates, q)) for q in (0, 10, 25, 50, 75, 90, 100)},
+        "candidates": {
+            f"p{q}": float(np.percentile(molecules.candidates, q)) for q in (0, 10, 25, 50, 75, 90, 100)
+        },
         "blind": {name: found[f"{name}_mrr"].value for name in blind},
     }
-    return numbers, cell_table(membership, values, counts, settings.confidence, settings.small_cell), replicates
+    return (
+        numbers,
+        cell_table(membership, values, counts, settings.confidence, settings.small_cell),
+        replicates,
+    )

@@ -53,7 +53,9 @@ class Evaluation:
 
     def membership(self, stratum: str) -> pd.DataFrame:
         labels = self.of(stratum)[["molecule_id", "pathway", "superclass", "tercile"]]
-        return labels.reset_index(names="molecule").merge(self.shares.drop(columns="stratum"), on="molecule_id")
+        return labels.reset_index(names="molecule").merge(
+            self.shares.drop(columns="stratum"), on="molecule_id"
+        )
 
     def save(self, folder: Path) -> None:
         for name in TABLES:

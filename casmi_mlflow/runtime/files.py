@@ -14,6 +14,8 @@ from filelock import FileLock, Timeout
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.progress import say
 
+RUNS = Path("runs")  # all state but mlflow.db, under the working folder
+
 
 def existing_file(path: str | Path, what: str) -> Path:
     found = Path(path).expanduser()

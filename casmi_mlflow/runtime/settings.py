@@ -1,7 +1,24 @@
 """The base of every package's settings. Defaults live in conf/, not here."""
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, ValidationError
 
 
 class Settings(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
+
+
+def explained(error: ValidationError, *prefix: str) -> str:
+    """A validation error in terms of config keys."""
+    sentences = []
+    for problem in error.errors()[:3]:
+        key = ".".join([*prefix, *map(str, problem["loc"])])
+        reason = problem["msg"].removeprefix("Value error, ")
+        if problem["type"] in ("extra_forbidden", "unexpected_keyword_argument"):
+            sentences.append(f"Unknown config key {key}. Check its spelling; `--config` prints every key.")
+        elif problem["type"].startswith("missing"):
+            sentences.append(f"{key} is missing. Add +{key}=VALUE.")
+        elif problem["type"] == "value_error":
+            sentences.append(f"{key or 'config'}: {reason}.")
+        else:
+            sentences.append(f"{key}={problem['input']!r:.80}: {reason[0].lower()}{reason[1:]}.")
+    return " ".join(sentences)

@@ -36,7 +36,9 @@ class FormulaPrior(FromTable):
             raise CasmiError(f"{path} has negative scores. If they are logarithms, set log_scores=true.")
 
     def fit(self, training: TrainingView) -> None:
-        self._priors = {name: self._prior(rows) for name, rows in self.rows_for(training).groupby("molecule_id")}
+        self._priors = {
+            name: self._prior(rows) for name, rows in self.rows_for(training).groupby("molecule_id")
+        }
 
     def score(self, query: Query, candidates: Candidates) -> np.ndarray:
         prior = self._priors.get(self.id_of(query), {})

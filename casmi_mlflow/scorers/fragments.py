@@ -41,7 +41,9 @@ class Fragments(Scorer):
         charges = [(HYDROGEN - ELECTRON) * (1 if spectrum.positive else -1)]
         if spectrum.adduct in _KEEP_METAL and (adduct := parse_adduct(spectrum.adduct)):
             charges.append(adduct.shift)
-        return np.add.outer(charges, HYDROGEN * np.arange(-self.hydrogen_shifts, self.hydrogen_shifts + 1)).ravel()
+        return np.add.outer(
+            charges, HYDROGEN * np.arange(-self.hydrogen_shifts, self.hydrogen_shifts + 1)
+        ).ravel()
 
 
 @lru_cache(maxsize=50_000)

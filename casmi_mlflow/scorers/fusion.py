@@ -13,7 +13,10 @@ class Fusion(Composite):
 
     @validate_call
     def __init__(
-        self, parts: dict[str, Any], weights: dict[str, NonNegativeFloat], mode: Literal["scores", "zscores", "ranks"]
+        self,
+        parts: dict[str, Any],
+        weights: dict[str, NonNegativeFloat],
+        mode: Literal["scores", "zscores", "ranks"],
     ) -> None:
         if set(parts) != set(weights) or not any(weights.values()):
             raise ValueError(f"weights needs one number for each of {', '.join(parts)}, not all 0")

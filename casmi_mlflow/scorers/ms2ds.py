@@ -73,7 +73,9 @@ class MS2DS(Propagation):
         """Up to so many spectra of each structure and polarity, drawn by the view's sampling weights."""
         random = np.random.default_rng(0 if self.pretrained else training.seed)
         waits = random.exponential(size=len(training)) / np.maximum(training.weights, 1e-300)
-        turn = training.spectra.assign(wait=waits).groupby(["structure", "positive"]).wait.rank(method="first")
+        turn = (
+            training.spectra.assign(wait=waits).groupby(["structure", "positive"]).wait.rank(method="first")
+        )
         return np.flatnonzero(turn <= self.spectra_per_structure)
 
     def _search(self, queries: list[Query]) -> list[tuple[np.ndarray, np.ndarray]]:
@@ -83,7 +85,9 @@ class MS2DS(Propagation):
         results = []
         # One molecule at a time: float32 sums depend on the batch, and near-ties would then flip.
         for query in queries:
-            vectors = embed(model, [as_matchms(s.mz, s.intensity, s.precursor_mz, s.positive) for s in query.spectra])
+            vectors = embed(
+                model, [as_matchms(s.mz, s.intensity, s.precursor_mz, s.positive) for s in query.spectra]
+            )
             polarity, hits = np.array([s.positive for s in query.spectra]), []
             for positive in np.unique(polarity):
                 structure, known = references[bool(positive)]
@@ -95,7 +99,9 @@ class MS2DS(Propagation):
         return results
 
 
-def _references(model: Any, training: TrainingView, rows: np.ndarray) -> dict[bool, tuple[np.ndarray, np.ndarray]]:
+def _references(
+    model: Any, training: TrainingView, rows: np.ndarray
+) -> dict[bool, tuple[np.ndarray, np.ndarray]]:
     """Per polarity: the structures, and the mean embedding of each."""
     from casmi_mlflow.scorers.ms2ds_network import embed, training_spectra
 

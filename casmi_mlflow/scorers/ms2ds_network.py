@@ -30,7 +30,11 @@ _METADATA = [
     ("StandardScaler", {"metadata_field": "precursor_mz", "mean": 0.0, "standard_deviation": 1000.0}),
     (
         "CategoricalToBinary",
-        {"metadata_field": "ionmode", "entries_becoming_one": "positive", "entries_becoming_zero": "negative"},
+        {
+            "metadata_field": "ionmode",
+            "entries_becoming_one": "positive",
+            "entries_becoming_zero": "negative",
+        },
     ),
 ]
 
@@ -96,7 +100,9 @@ def train_on(training: TrainingView, rows: np.ndarray, network: NetworkSettings)
     with progress("Training MS2DeepScore", network.epochs * len(batches)) as advance:
         with tempfile.TemporaryDirectory() as folder, _quiet():
             best = str(Path(folder, "model.pt"))
-            validation = ValidationLossCalculator(training_spectra(training, rows[np.isin(owner, held)]), settings)
+            validation = ValidationLossCalculator(
+                training_spectra(training, rows[np.isin(owner, held)]), settings
+            )
             train(
                 model, _Counted(batches, advance), network.epochs, network.learning_rate, validation,
                 patience=network.patience, checkpoint_filename=best, progress_bar=False, log_dir=folder,

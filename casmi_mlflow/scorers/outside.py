@@ -23,7 +23,9 @@ def check_answers(ids: Collection[str], training: TrainingView, path: Path | str
             "strata and purge settings that `casmi export` was given."
         )
     if missing:
-        warn(f"{path} lacks {len(missing)} of the {len(training.molecule_ids)} molecules of {training.stratum}.")
+        warn(
+            f"{path} lacks {len(missing)} of the {len(training.molecule_ids)} molecules of {training.stratum}."
+        )
 
 
 def answers_swaps(ids: Collection[str], training: TrainingView, path: Path | str) -> bool:

@@ -52,7 +52,9 @@ class References:
 
 def query_references(query: Query, settings: SearchSettings) -> References:
     spectra = sorted(query.spectra, key=lambda spectrum: spectrum.adduct)
-    firsts = [i for i, s in enumerate(spectra) if not (i and settings.merge and s.adduct == spectra[i - 1].adduct)]
+    firsts = [
+        i for i, s in enumerate(spectra) if not (i and settings.merge and s.adduct == spectra[i - 1].adduct)
+    ]
     precursors = np.array([s.precursor_mz for s in spectra])
     peaks = Peaks.of([s.mz for s in spectra], [s.intensity for s in spectra])
     condensed = settings.condense(peaks, precursors, np.array([*firsts, len(spectra)]))
@@ -72,7 +74,9 @@ def training_references(training: TrainingView, settings: SearchSettings) -> Ref
 
     def condensed(first: int, last: int) -> Peaks:
         span = slice(edges[first], edges[last])
-        return settings.condense(training.peaks(order[span]), precursors[span], edges[first : last + 1] - span.start)
+        return settings.condense(
+            training.peaks(order[span]), precursors[span], edges[first : last + 1] - span.start
+        )
 
     parts = []
     with progress("Condensing training spectra", len(cuts) - 1) as advance:
@@ -81,7 +85,9 @@ def training_references(training: TrainingView, settings: SearchSettings) -> Ref
             parts.append(part)
             advance(1)
     offsets = np.concatenate([[0], np.cumsum(np.concatenate([part.sizes for part in parts]))])
-    peaks = Peaks(np.concatenate([p.mz for p in parts]), np.concatenate([p.intensity for p in parts]), offsets)
+    peaks = Peaks(
+        np.concatenate([p.mz for p in parts]), np.concatenate([p.intensity for p in parts]), offsets
+    )
     first = order[edges[:-1]]
     columns = (spectra[name].to_numpy()[first] for name in ("precursor_mz", "positive", "structure"))
     return References(peaks, *columns)
@@ -118,7 +124,9 @@ class Index:
 
 def _sorted_by(values: np.ndarray, entries: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     # Positive floats sort like their bits, and sorting plain integers is several times faster than argsort.
-    packed = values.view(np.uint32).astype(np.uint64) << np.uint64(32) | np.arange(len(values), dtype=np.uint64)
+    packed = values.view(np.uint32).astype(np.uint64) << np.uint64(32) | np.arange(
+        len(values), dtype=np.uint64
+    )
     packed.sort()
     order = packed.astype(np.uint32)
     return values[order], entries.view("V16").take(order).view(_ENTRY)

@@ -39,7 +39,13 @@ def condense(
 
 @njit(cache=True, nogil=True)
 def _pooled(
-    mz: np.ndarray, intensity: np.ndarray, offsets: np.ndarray, limits: np.ndarray, first: int, last: int, noise: float
+    mz: np.ndarray,
+    intensity: np.ndarray,
+    offsets: np.ndarray,
+    limits: np.ndarray,
+    first: int,
+    last: int,
+    noise: float,
 ) -> tuple[np.ndarray, np.ndarray]:
     position = np.empty(offsets[last] - offsets[first])
     height, count = np.empty(len(position)), 0

@@ -26,7 +26,9 @@ class Table(FromTable):
         keys = training.metric_keys(rows.candidate[~is_key].unique().tolist())
         rows = rows.assign(key=rows.candidate.str[:14].where(is_key, rows.candidate.map(keys)))
         if len(unread := rows.candidate[rows.key == ""]):
-            warn(f"{self.path}: {len(unread)} candidates are neither SMILES nor keys, such as {unread.iloc[0]!r}.")
+            warn(
+                f"{self.path}: {len(unread)} candidates are neither SMILES nor keys, such as {unread.iloc[0]!r}."
+            )
         # Stereoisomers and tautomers share a key; the best of them stands, as in a submission.
         self._scores = rows.groupby(["molecule_id", "key"]).score.max().to_dict()
 

@@ -13,6 +13,7 @@ from casmi_mlflow.chem.descriptors import PRIORS, describe
 from casmi_mlflow.chem.key_cache import identify_all
 from casmi_mlflow.data.database import in_windows, open_database
 from casmi_mlflow.runtime.digests import digest, lottery, text_hashes
+from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.files import built_once, existing_file, read_json, write_json
 from casmi_mlflow.runtime.progress import say
 from casmi_mlflow.runtime.settings import Settings
@@ -24,7 +25,7 @@ DATABASE, LIBRARY = "database", "library"
 
 
 class PoolSettings(Settings):
-    path: str
+    path: str | None
     reference: str | None
     tiers: list[str] = Field(min_length=1)
     extra: list[str]
@@ -44,8 +45,16 @@ class PoolSettings(Settings):
         return [*self.tiers, *self.extra]
 
     @property
+    def database_path(self) -> str:
+        if not self.path:
+            raise CasmiError(
+                "This needs a natural-product database: add pool.path=FILE, such as COCONUT's CSV or zip."
+            )
+        return self.path
+
+    @property
     def reference_path(self) -> str:
-        return self.reference or self.path
+        return self.reference or self.database_path
 
 
 @dataclass(frozen=True)
@@ -67,7 +76,9 @@ class Pool:
 
 
 def open_pool(split: Split, settings: PoolSettings, shop: Workshop) -> Pool:
-    files = [settings.path if tier == DATABASE else tier for tier in settings.all_tiers if tier != LIBRARY]
+    files = [
+        settings.database_path if tier == DATABASE else tier for tier in settings.all_tiers if tier != LIBRARY
+    ]
     contents = [shop.content_digest(existing_file(f, "pool file")) for f in [*files, settings.reference_path]]
     name = digest(FORMAT, split.digest, split.library.digest, contents, settings.model_dump())
     folder = built_once(shop.cache_dir / "pools" / name, lambda new: _build(split, settings, new, shop))
@@ -97,7 +108,7 @@ def _build(split: Split, settings: PoolSettings, folder: Path, shop: Workshop) -
         if tier == LIBRARY:
             found = split.library.structures
         else:
-            found, lost = keyed(settings.path if tier == DATABASE else tier)
+            found, lost = keyed(settings.database_path if tier == DATABASE else tier)
             unreadable += lost
         level += tier in settings.fill_only
         found = found[in_windows(found.mass.to_numpy(), low, high)]

@@ -42,12 +42,16 @@ class PurgeSettings(analogs.AnalogSettings):
         return found
 
 
-def judge(held_out: list[list[str]], smiles: list[str], settings: PurgeSettings, shop: Workshop) -> np.ndarray:
+def judge(
+    held_out: list[list[str]], smiles: list[str], settings: PurgeSettings, shop: Workshop
+) -> np.ndarray:
     """The status of each structure against each group of held-out ones, resumed from the cache."""
     criteria = settings.criteria()
     if criteria.mces is None and criteria.tanimoto is None:
         return np.full((len(held_out), len(smiles)), analogs.KEPT, np.int8)
-    return analogs.judge(held_out, smiles, criteria, shop.compute, shop.cache_dir / "purge.sqlite")
+    distinct = [group for i, group in enumerate(held_out) if group not in held_out[:i]]
+    status = analogs.judge(distinct, smiles, criteria, shop.compute, shop.cache_dir / "purge.sqlite")
+    return status[[distinct.index(group) for group in held_out]]
 
 
 def purge(

@@ -120,7 +120,9 @@ def assemble(
 ) -> Split:
     """Purge around the chosen query spectra, and fix ids, labels, folds and swaps."""
     library, draws = next(iter(funnels.values())).library, settings.draws
-    reasons = purge(library, {n: f.spectra.index.to_numpy() for n, f in funnels.items()}, settings.purge, shop)
+    reasons = purge(
+        library, {n: f.spectra.index.to_numpy() for n, f in funnels.items()}, settings.purge, shop
+    )
     purged = {name: account(library, codes) for name, codes in reasons.items()}
     for name, codes in reasons.items():
         if codes.all():
@@ -129,7 +131,9 @@ def assemble(
                 f"The training set of {name} is empty: the purge removed every spectrum ({steps}). "
                 f"Hold out fewer molecules (strata.{name}.size) or use a larger library."
             )
-    lent = {n: donors(f.spectra, f.per_structure("formula"), draws.swaps, draws.seed) for n, f in funnels.items()}
+    lent = {
+        n: donors(f.spectra, f.per_structure("formula"), draws.swaps, draws.seed) for n, f in funnels.items()
+    }
     hashes, criteria = library.spectra["hash"].to_numpy(), settings.purge.model_dump()
     training = {name: digest(hashes[codes == 0]) for name, codes in reasons.items()}
     asked = [digest(hashes[f.spectra.index], hashes[lent[n]]) for n, f in funnels.items()]

@@ -23,6 +23,14 @@ def usual_spelling(adduct: str) -> str:
     return found.name
 
 
+def regular_expression(pattern: str | None) -> str | None:
+    try:
+        re.compile(pattern or "")
+    except re.error as error:
+        raise ValueError(f"{pattern!r} is not a regular expression: {error}") from error
+    return pattern
+
+
 class Selector(Settings):
     """A null field does not restrict. Patterns are regular expressions, searched without regard to case."""
 
@@ -35,14 +43,7 @@ class Selector(Settings):
     adduct_mix: dict[str, NonNegativeFloat] | None
     size: PositiveInt | None
 
-    @field_validator("instrument", "not_instrument")
-    @classmethod
-    def _compiles(cls, pattern: str | None) -> str | None:
-        try:
-            re.compile(pattern or "")
-        except re.error as error:
-            raise ValueError(f"{pattern!r} is not a regular expression: {error}") from error
-        return pattern
+    _patterns = field_validator("instrument", "not_instrument")(regular_expression)
 
 
 class QuerySettings(Settings):
@@ -95,7 +96,9 @@ class Funnel:
             return
         steps = "; ".join(f"{s['reason']} left {s['molecules_left']:,}" for s in self.steps)
         spectra = self.library.spectra
-        held = (", ".join(spectra[c].value_counts().index[:12].astype(str)) for c in ("library", "instrument"))
+        held = (
+            ", ".join(spectra[c].value_counts().index[:12].astype(str)) for c in ("library", "instrument")
+        )
         raise CasmiError(
             f"Stratum {name} is empty. Molecules after each step: {steps}. Change strata.{name} or query. "
             f"The commonest libraries are {next(held)}; instruments: {next(held)}."
@@ -135,7 +138,9 @@ def eligible(library: Library, selector: Selector, query: QuerySettings, databas
     if selector.in_database is not None:
         members = database.lookup(library.structures.iloc[funnel.spectra.structure.unique()]).index
         inside = library.structures.key.isin(members).to_numpy()[funnel.spectra.structure]
-        funnel.keep("not_in_database" if selector.in_database else "in_database", inside == selector.in_database)
+        funnel.keep(
+            "not_in_database" if selector.in_database else "in_database", inside == selector.in_database
+        )
     return funnel
 
 

@@ -27,7 +27,12 @@ def ions(smiles: str, positive: bool) -> tuple[np.ndarray, np.ndarray]:
 
 
 def simulate(
-    smiles: str, precursor: float, positive: bool, energies: list[float], distortion: float, random: np.random.Generator
+    smiles: str,
+    precursor: float,
+    positive: bool,
+    energies: list[float],
+    distortion: float,
+    random: np.random.Generator,
 ) -> tuple[np.ndarray, np.ndarray]:
     """``distortion`` is the instrument effect: the share of real peaks that noise replaces."""
     mz, ease = ions(smiles, positive)

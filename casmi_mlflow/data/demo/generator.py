@@ -56,7 +56,9 @@ class _Generator:
         count = round(100 * self.settings.scale)
         cores = list(molecules.NATURAL_CORES)
         natural = isomer_families(cores, molecules.NATURAL_GROUPS, count, _ISOMERS, self.random)
-        synthetic = isomer_families(list(molecules.SYNTHETIC_CORES), molecules.SYNTHETIC_GROUPS, count // 2, 12, self.random)
+        synthetic = isomer_families(
+            list(molecules.SYNTHETIC_CORES), molecules.SYNTHETIC_GROUPS, count // 2, 12, self.random
+        )
         traps = self._library(natural, synthetic)
         traps |= self._dirt()
         order = sorted(self.rows, key=lambda row: row["ingest_lib"])
@@ -74,7 +76,9 @@ class _Generator:
         public = [design for family in natural for design in family[1:10]]
         drugs = [design for family in synthetic for design in family]
         known = {design.smiles for family in natural for design in family}
-        homologs = {d.with_group("OC", "OCC").smiles for d in examples + public[::9] if "OC" in d.groups} - known
+        homologs = {
+            d.with_group("OC", "OCC").smiles for d in examples + public[::9] if "OC" in d.groups
+        } - known
         aliases = [design for design in examples + public[::3] if KETO in design.groups]
         for design in examples:
             self._measure(design.smiles, "enveda-np-examples", TIMS, 5)
@@ -97,12 +101,20 @@ class _Generator:
             "dimers": len(drugs),
         }
 
-    def _measure(self, smiles: str, library: str, instrument: str, spectra: int, only: str | None = None) -> None:
+    def _measure(
+        self, smiles: str, library: str, instrument: str, spectra: int, only: str | None = None
+    ) -> None:
         mol, random = Chem.MolFromSmiles(smiles), self.random
         key = Chem.MolToInchiKey(mol)
         label = {"normalized_smiles": smiles, "inchikey": key, "inchikey14": key[:14]}
-        label |= {"molecular_formula": CalcMolFormula(mol), "ingest_lib": library, "instrument_type": instrument}
-        for name in [only] * spectra if only else random.choice(list(_ADDUCTS), spectra, p=list(_ADDUCTS.values())):
+        label |= {
+            "molecular_formula": CalcMolFormula(mol),
+            "ingest_lib": library,
+            "instrument_type": instrument,
+        }
+        for name in (
+            [only] * spectra if only else random.choice(list(_ADDUCTS), spectra, p=list(_ADDUCTS.values()))
+        ):
             adduct = parse_adduct(str(name))
             assert adduct is not None
             error = float(random.normal(0, 1.5))
@@ -137,7 +149,9 @@ class _Generator:
         for row, other in zip(picked[:count], picked[count : 2 * count], strict=True):
             while other["inchikey14"] == row["inchikey14"]:
                 other = public[self.random.integers(len(public))]
-            self.rows.append(other | {name: row[name] for name in ("ms2_mzs", "ms2_normalized_intensities", "num_peaks")})
+            self.rows.append(
+                other | {name: row[name] for name in ("ms2_mzs", "ms2_normalized_intensities", "num_peaks")}
+            )
         for row in picked[2 * count : 3 * count]:
             shifted = [mz + 0.001 for mz in row["ms2_mzs"]]
             self.rows.append(row | {"precursor_mz": row["precursor_mz"] + 0.3, "ms2_mzs": shifted})
@@ -145,11 +159,15 @@ class _Generator:
             self.rows.append(row | {"normalized_smiles": "C1CC("})
             self.rows.append(row | {"ms2_mzs": [], "ms2_normalized_intensities": [], "num_peaks": 0})
         merged = sum(len(row["collision_energy_ev"]) > 1 for row in self.rows[: -2 * count])
-        return dict.fromkeys(["relabelled", "wrong_precursors", "bad_smiles", "no_peaks"], count) | {"merged": merged}
+        return dict.fromkeys(["relabelled", "wrong_precursors", "bad_smiles", "no_peaks"], count) | {
+            "merged": merged
+        }
 
     def _test_file(self, path: Path) -> int:
         """Like the competition's visible test, copied verbatim from training."""
-        table = pd.DataFrame([r for r in self.rows if r["ingest_lib"] == "enveda-180" and "2M" not in r["adduct"]])
+        table = pd.DataFrame(
+            [r for r in self.rows if r["ingest_lib"] == "enveda-180" and "2M" not in r["adduct"]]
+        )
         table = table.head(len(table) // 8)
         test = table[_TEST_COLUMNS].copy()
         test.insert(0, "spectrum_id", [f"s_{i:06x}" for i in range(len(test))])

@@ -68,7 +68,9 @@ def isomer_families(
     group_mass = np.array([working_mass("C" + group) - methyl for group in groups])
     combos = np.indices((len(cores), *[len(groups)] * 3)).reshape(4, -1).T
     mass = pd.Series(core_mass[combos[:, 0]] + group_mass[combos[:, 1:]].sum(axis=1)).round(4)
-    buckets = [rows for m, rows in mass.groupby(mass).indices.items() if 250 < m < 600 and len(rows) >= 2 * size]
+    buckets = [
+        rows for m, rows in mass.groupby(mass).indices.items() if 250 < m < 600 and len(rows) >= 2 * size
+    ]
     families = []
     for bucket in random.permutation(len(buckets))[:count]:
         found: dict[str, Design] = {}

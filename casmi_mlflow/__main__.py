@@ -1,0 +1,4 @@
+from casmi_mlflow.cli import main
+
+if __name__ == "__main__":
+    main()

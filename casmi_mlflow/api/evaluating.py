@@ -1,0 +1,168 @@
+"""`evaluate`."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from casmi_mlflow.api.job import Job, Overrides, finish, job
+from casmi_mlflow.api.result import Result
+from casmi_mlflow.diagnostics.misses import diagnose, explained
+from casmi_mlflow.evaluation.bench import Bench
+from casmi_mlflow.evaluation.cautions import cautions
+from casmi_mlflow.evaluation.checks import training_check
+from casmi_mlflow.evaluation.run import evaluate_on
+from casmi_mlflow.evaluation.summary import summarise
+from casmi_mlflow.evaluation.value import Evaluation
+from casmi_mlflow.report.evaluation import add_details, add_headline, removed
+from casmi_mlflow.report.page import Page, write_csv
+from casmi_mlflow.runtime.errors import CasmiError
+from casmi_mlflow.runtime.progress import warn
+from casmi_mlflow.runtime.trees import with_values
+from casmi_mlflow.scorers.blind import Swapped
+from casmi_mlflow.scorers.building import build, sources_digest
+from casmi_mlflow.scorers.contract import as_scorer
+from casmi_mlflow.tracking.loading import EVALUATION, find_run, load_run
+from casmi_mlflow.tracking.names import cell_metrics
+from casmi_mlflow.tuning.crossfit import SHIPPED, inherited, values_for
+
+
+def evaluate(*overrides: Overrides, **settings: Any) -> Result:
+    """Evaluate a scorer on the three strata, and log the run.
+
+    ``scorer`` may be a config's name, a YAML file, or a class, instance or function::
+
+        evaluate("data=massbank", "data.path=train.parquet", "pool.path=pool.csv", scorer=my_function)
+    """
+    with job(EVALUATION, overrides, settings) as work:
+        method = Method.of(work)
+        work.log_config(method.tree())
+        bench = work.bench()
+        evaluation = method.evaluated(bench, method.training(bench))
+        with work.artifacts(method.tree()) as folder:
+            return log_evaluation(work, evaluation, folder, f"Evaluation of {work.label}")
+
+
+@dataclass(frozen=True)
+class Method:
+    """The configured scorer. ``cross_fitted`` lists the parameters that differ by fold, with their values."""
+
+    work: Job
+    cross_fitted: Sequence[Mapping[str, Any]] = ()
+
+    @classmethod
+    def of(cls, work: Job) -> "Method":
+        """Made before the split, so that a scorer that cannot be created stops the run at once."""
+        cls(work).make(SHIPPED)
+        if work.config.from_sweep is None:
+            return cls(work)
+        sweep = load_run(work.recorder.store, find_run(work.recorder.store, work.config.from_sweep))
+        earlier = sweep.evaluation.info
+        if not earlier["cross_fitted"]:
+            raise CasmiError(f"from_sweep names {sweep.name}, which is not a sweep.")
+        if not (found := inherited(work.config.scorer, earlier["cross_fitted"])):
+            raise CasmiError(
+                f"{sweep.name} tuned {earlier['cross_fitted'][0]['owner']}, which this scorer does not contain."
+            )
+        typed = {override.partition("=")[0].lstrip("+") for override in work.request.overrides}
+        if clash := [entry["path"] for entry in found if entry["path"] in typed]:
+            raise CasmiError(f"{clash[0]} is set by from_sweep, per fold. To change it, sweep it again.")
+        if earlier["split"] != work.split.digest:
+            raise CasmiError(
+                f"{sweep.name} swept another split, so its folds mean nothing here. Use its best.yaml as the scorer."
+            )
+        work.recorder.tags({"casmi.from_sweep": sweep.run_id})
+        return cls(work, found)
+
+    def tree(self, fold: int = SHIPPED) -> dict[str, Any]:
+        return with_values(self.work.tree(), values_for(self.cross_fitted, fold))
+
+    def make(self, fold: int, changes: Mapping[str, Any] | None = None) -> Any:
+        values = values_for(self.cross_fitted, fold) | dict(changes or {})
+        return build(
+            with_values({"scorer": self.work.config.scorer}, values)["scorer"], self.work.request.scorer
+        )
+
+    def training(self, bench: Bench) -> dict[str, Any]:
+        config, scorers = self.work.config, [maker() for maker in self._makers().values()]
+        pretrained = any(as_scorer(s.base if isinstance(s, Swapped) else s).pretrained for s in scorers)
+        return training_check(bench, config.trained_on, config.pretrained or pretrained)
+
+    def run(self, bench: Bench, strata: Sequence[str] | None = None) -> Evaluation:
+        config = self.work.config
+        return evaluate_on(bench, self._makers(), config.seeds, config.bootstrap, config.checks, strata)
+
+    def evaluated(self, bench: Bench, training: dict[str, Any]) -> Evaluation:
+        """A full evaluation, with all that a comparison needs to know about it."""
+        work, tree = self.work, self.tree()
+        evaluation = explained(self.run(bench), bench, work.config.pool.ppm)
+        info = {
+            "config": tree,
+            "simulated": work.request.simulated,
+            "scorer_sources": sources_digest(tree["scorer"], work.request.scorer),
+            "cross_fitted": list(self.cross_fitted),
+            "training_check": training,
+            "unreadable_candidates": bench.pool.unreadable,
+        }
+        return replace(evaluation, info=evaluation.info | info)
+
+    def _makers(self) -> dict[int, Callable[[], Any]]:
+        return {
+            fold: partial(self.make, fold) for fold in ((SHIPPED, 0, 1) if self.cross_fitted else (SHIPPED,))
+        }
+
+
+def log_evaluation(
+    work: Job,
+    evaluation: Evaluation,
+    folder: Path,
+    title: str,
+    more: Mapping[str, Any] | None = None,
+    extend: Callable[[Page], None] | None = None,
+) -> Result:
+    """``more`` joins the result, and ``extend`` adds to the page below its headline."""
+    config, info = work.config, evaluation.info
+    summary, diagnosis = summarise(evaluation), diagnose(evaluation, config.diagnostics)
+    warnings = cautions(evaluation, summary.strata, config.checks, config.pool.production_median)
+    for warning in warnings:
+        warn(warning)
+    strata = {name: numbers | diagnosis.strata[name] for name, numbers in summary.strata.items()}
+    whole = summary.cells[summary.cells.level == "stratum"].set_index("stratum").to_dict("index")
+    metrics = {}
+    for name, numbers in strata.items():
+        blind = {
+            b: {m: whole[name][f"{b}_{m}"] for m in ("mrr", "mrr_low", "mrr_high", "recall")}
+            for b in numbers["blind"]
+        }
+        purge = {row["reason"]: row["structures"] for row in info["purge"][name] if row["structures"]}
+        metrics[name] = numbers | {"blind": blind, "purge": purge}
+    work.recorder.metrics(metrics | cell_metrics(summary.cells))
+    checks = {"training": info["training_check"]["status"], "batch_check": info["batch_check"]["status"]}
+    work.recorder.tags(
+        {f"casmi.{name}": value for name, value in (checks | {"warnings": len(warnings)}).items()}
+    )
+
+    page = Page(title, work.request.simulated)
+    add_headline(page, evaluation, summary, warnings)
+    if extend:
+        extend(page)
+    add_details(page, evaluation, summary, diagnosis)
+    evaluation.save(folder)
+    summary.replicates.astype(dict.fromkeys(summary.replicates.columns[1:], "float32")).to_parquet(
+        folder / "bootstrap.parquet", index=False
+    )
+    write_csv(diagnosis.risk, folder / "risk_coverage.csv")
+    tables = {"cells": summary.cells, "classes": diagnosis.by_class, "mass_bands": diagnosis.by_mass}
+    tables |= {what: removed(info, what) for what in ("filters", "purge")} | {
+        "molecules": evaluation.molecules
+    }
+    values = {
+        "split": info["split"],
+        "pool": info["pool"],
+        "strata": strata,
+        **checks,
+        "warnings": warnings,
+        **(more or {}),
+    }
+    return finish(work.recorder, folder, values, page, tables)

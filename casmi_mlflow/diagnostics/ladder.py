@@ -1,0 +1,162 @@
+"""The leakage ladder: one scorer and the same queries, with training cleaned ever more strictly."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import Annotated, Any, Literal, get_args
+
+import numpy as np
+import pandas as pd
+from pydantic import Field, NonNegativeFloat, PositiveInt
+
+from casmi_mlflow.chem.tanimoto import nearest
+from casmi_mlflow.evaluation.bench import Bench
+from casmi_mlflow.evaluation.value import Evaluation
+from casmi_mlflow.runtime.digests import digest
+from casmi_mlflow.runtime.errors import CasmiError
+from casmi_mlflow.runtime.progress import say
+from casmi_mlflow.runtime.settings import Settings
+from casmi_mlflow.splits.purge import PurgeSettings, Rung, account, purge
+from casmi_mlflow.stats.bootstrap import BootstrapSettings, mean_estimate
+
+RUNGS = get_args(Rung)
+CLEANED = {
+    "library": "by library name",
+    "key": "by key",
+    "tanimoto": "by key and Tanimoto",
+    "full": "by the full purge",
+}
+
+
+class LadderSettings(Settings):
+    stratum: Literal["s_tims", "s_np", "s_np_tims"]
+    similarity_bins: list[Annotated[float, Field(gt=0, lt=1)]] = Field(min_length=1)
+    shares: tuple[NonNegativeFloat, NonNegativeFloat, NonNegativeFloat] | None
+    test_size: PositiveInt
+
+
+@dataclass(frozen=True)
+class Ladder:
+    """``molecules`` has a row per rung and molecule. ``numbers["rungs"]`` is leakiest first."""
+
+    numbers: dict[str, Any]
+    molecules: pd.DataFrame
+    by_similarity: pd.DataFrame
+    findings: list[str]
+
+
+def climb(
+    bench: Bench,
+    evaluate: Callable[[Bench, list[str]], Evaluation],
+    settings: LadderSettings,
+    bootstrap: BootstrapSettings,
+) -> Ladder:
+    if settings.shares and not sum(settings.shares):
+        raise CasmiError("ladder.shares are all 0. Give three shares, such as ladder.shares=[0.2,0.5,0.3].")
+    stratum, tables, rungs = settings.stratum, {}, {}
+    for rung, step in _benches(bench, stratum):
+        say(f"Rung {rung}: training cleaned {CLEANED[rung]}")
+        evaluation, library = evaluate(step, [stratum]), bench.split.library
+        trained, held = step.trained_keys(stratum), bench.split.of(stratum)
+        similarity = nearest(library.fingerprints[held.structure], library.fingerprints[trained.index])[0]
+        table = evaluation.of(stratum)[["molecule_id", "key", "smiles", "rr"]]
+        tables[rung] = table.assign(nearest=similarity, in_training=table.key.isin(trained))
+        found = mean_estimate(table.rr.to_numpy(), stratum, bootstrap)
+        rungs[rung] = {
+            "mrr": found.value, "se": found.se, "low": found.low, "high": found.high,
+            "chance": float(evaluation.blind(stratum)["chance"].mean()),
+            "train_structures": len(trained), "held_out_in_training": int(tables[rung].in_training.sum()),
+        }  # fmt: skip
+    drops = {}
+    for upper, lower in [*pairwise(tables), (next(iter(tables)), "full")]:
+        drop = mean_estimate((tables[upper].rr - tables[lower].rr).to_numpy(), stratum, bootstrap)
+        drops[f"{upper}_to_{lower}"] = {"drop": drop.value, "se": drop.se, "low": drop.low, "high": drop.high}
+    numbers = {"stratum": stratum, "molecules": len(tables["full"]), "rungs": rungs, "drops": drops}
+    if settings.shares:
+        numbers["leaderboard"] = _leaderboard(tables, np.array(settings.shares), settings, bootstrap)
+    molecules = pd.concat(tables, names=["rung"]).reset_index(0)
+    edges = [0, *sorted(set(settings.similarity_bins)), 1]
+    names = [f"{low:.2g}-{high:.2g}" if low < 0.99 else "1" for low, high in pairwise(edges)]
+    band = pd.cut(molecules.nearest, [*edges[:-1], np.inf], right=False, labels=names, ordered=False)
+    by_similarity = molecules.groupby(
+        ["rung", band.cat.set_categories(dict.fromkeys(names)).rename("similarity")], observed=True
+    ).rr
+    by_similarity = by_similarity.agg(molecules="size", mrr="mean", se="sem").reset_index()
+    return Ladder(numbers, molecules, by_similarity, list(_findings(numbers)))
+
+
+def _benches(bench: Bench, stratum: str) -> Iterator[tuple[str, Bench]]:
+    split = bench.split
+    full = PurgeSettings(**split.info["settings"]["purge"])
+    if shortfalls := full.shortfalls():
+        raise CasmiError(
+            f"The ladder sets its own rungs, and its last must be the protocol's: {'; '.join(shortfalls)}."
+        )
+    for rung in RUNGS[:-1]:
+        settings = full.model_copy(update={"rung": rung})
+        names = split.strata if full.scope == "joint" and rung != "library" else [stratum]
+        queries = {name: split.queries.spectrum[split.queries.stratum == name].to_numpy() for name in names}
+        reasons = purge(split.library, queries, settings, bench.shop)[stratum]
+        if reasons.all():
+            say(f"Rung {rung} is left out: the queries come from every library, so no training set is left.")
+            continue
+        info = {
+            "digest": digest(split.digest, rung),
+            "shortfalls": settings.shortfalls(),
+            "purge": {stratum: account(split.library, reasons)},
+        }
+        yield rung, replace(bench, split=replace(split, reasons={stratum: reasons}, info=split.info | info))
+    yield "full", bench
+
+
+def _leaderboard(
+    tables: dict[str, pd.DataFrame],
+    shares: np.ndarray,
+    settings: LadderSettings,
+    bootstrap: BootstrapSettings,
+) -> dict[str, float]:
+    """Molecules with public spectra score as on the first rung, those only in a database as on the last, others 0."""
+    public, listed, _ = shares / shares.sum()
+    first = next(iter(tables.values()))
+    known, rr = first.in_training.to_numpy(float), first.rr.to_numpy()
+    if public and not known.any():
+        raise CasmiError(
+            f"No molecule of {settings.stratum} has spectra in another library, so the score of the class "
+            "with public spectra cannot be estimated. Set its share to 0."
+        )
+    weight = known / (known.mean() or 1)
+    with_spectra, purged = np.mean(weight * rr), tables["full"].rr.to_numpy()
+    # The first term is the linearised mean over those molecules that do have public spectra.
+    per_molecule = public * (with_spectra + weight * (rr - with_spectra)) + listed * purged
+    found = mean_estimate(per_molecule, settings.stratum, bootstrap)
+    variance = public * np.mean(weight * rr**2) + listed * np.mean(purged**2) - found.value**2
+    test_se = float(np.sqrt(max(variance, 0) / settings.test_size))
+    return {
+        "mrr": found.value,
+        "mrr_with_analogs": float(public * with_spectra + listed * tables["key"].rr.mean()),
+        "estimate_se": found.se,
+        "test_se": test_se,
+        "se": float(np.hypot(found.se, test_se)),
+    }
+
+
+def _findings(numbers: dict[str, Any]) -> Iterator[str]:
+    rungs = numbers["rungs"]
+    first, full = next(iter(rungs)), rungs["full"]
+    yield (
+        f"Cleaned {CLEANED[first]}, the scorer shows an MRR of {rungs[first]['mrr']:.3f}; after the full purge, "
+        f"{full['mrr']:.3f}, with chance at {full['chance']:.3f}. Expect the second on new chemistry, and tune on it."
+    )
+    leaks = {"key": "the molecules' own spectra", "tanimoto": "Tanimoto analogs", "full": "MCES analogs"}
+    for upper, lower in pairwise(rungs):
+        drop = numbers["drops"][f"{upper}_to_{lower}"]
+        noise = "" if drop["low"] > 0 or drop["high"] < 0 else ", which is within noise"
+        yield f"Removing {leaks[lower]} changes the MRR by {-drop['drop']:+.3f} ({-drop['high']:+.3f} to {-drop['low']:+.3f}){noise}."
+    if board := numbers.get("leaderboard"):
+        yield (
+            f"With your shares, expect a leaderboard score of {board['mrr']:.3f} (s.e. {board['se']:.3f}), or "
+            f"{board['mrr_with_analogs']:.3f} if database molecules keep their analogs. The test's own sampling error is "
+            f"{board['test_se']:.3f}. This holds only if your pool is as dense as the real one."
+        )
+    else:
+        yield "For a leaderboard estimate, add ladder.shares=[WITH_SPECTRA,IN_DATABASE,IN_NEITHER]."

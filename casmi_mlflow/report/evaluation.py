@@ -1,0 +1,188 @@
+"""The views of a split and of an evaluation."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from casmi_mlflow.diagnostics.misses import CAUSES, Diagnosis
+from casmi_mlflow.evaluation.summary import Summary
+from casmi_mlflow.evaluation.value import Evaluation
+from casmi_mlflow.report import figures
+from casmi_mlflow.report.page import Page
+from casmi_mlflow.stats.cells import AXES
+from casmi_mlflow.stats.rule import DECIDING
+
+_MISS = {
+    "outside_window": "outside the mass window",
+    "not_in_pool": "not in the pool",
+    "other_formula": "another formula first",
+    "tied": "tied",
+    "identical_isomer": "fingerprint-identical isomer",
+    "other_isomer": "another isomer",
+}
+_REPLICATES = {
+    "mrr": "scorer",
+    "mrr_standardised": "standardised",
+    "swapped_mrr": "swapped",
+    "chance_mrr": "chance",
+}
+
+
+def with_interval(value: float, low: float, high: float, sign: str = "") -> str:
+    return f"{value:{sign}.3f} ({low:{sign}.3f} to {high:{sign}.3f})"
+
+
+def removed(info: dict[str, Any], what: str) -> pd.DataFrame:
+    """A split's ``purge`` or ``filters`` as one table."""
+    return pd.DataFrame([{"stratum": name, **row} for name, rows in info[what].items() for row in rows])
+
+
+def add_removals(page: Page, info: dict[str, Any], brief: bool = False) -> None:
+    filters, purge = removed(info, "filters"), removed(info, "purge")
+    page.heading("What the selectors and filters left")
+    page.text(
+        "Rows that each step dropped, and the molecules left after it. Each stratum's rows add up to the input.",
+        tone="quiet",
+    )
+    page.table(filters.rename(columns={"reason": "step", "molecules_left": "molecules left"}), brief)
+    page.heading("What the purge removed")
+    cells = purge.assign(text=[f"{row.structures:,} ({row.spectra:,})" for row in purge.itertuples()])
+    cells = cells[purge.groupby("reason").spectra.transform("sum") > 0]
+    table = cells.pivot(index="reason", columns="stratum", values="text").loc[
+        cells.reason.unique(), cells.stratum.unique()
+    ]
+    page.table(table.rename_axis("structures (spectra)").reset_index(), brief)
+
+
+def add_headline(page: Page, evaluation: Evaluation, summary: Summary, warnings: list[str]) -> None:
+    rows = []
+    for stratum, n in summary.strata.items():
+        best = max(n["blind"], key=n["blind"].get)
+        rows.append(
+            {
+                "stratum": stratum + " (decides)" * (stratum == DECIDING),
+                "molecules": n["molecules"],
+                f"MRR@25 ({evaluation.bootstrap.confidence:.0%} interval)": with_interval(
+                    n["mrr"], n["mrr_low"], n["mrr_high"]
+                ),
+                "standardised": n["mrr_standardised"],
+                "recall@25": n["recall"],
+                "chance": n["blind"]["chance"],
+                "best blind": f"{n['blind'][best]:.3f} {best}",
+            }
+        )
+    page.table(rows, brief=True)
+    whole = summary.cells[summary.cells.level == "stratum"].set_index("stratum")
+    panels = {}
+    for stratum, n in summary.strata.items():
+        own = [
+            (name, n[key], n[f"{key}_low"], n[f"{key}_high"]) for key, name in list(_REPLICATES.items())[:2]
+        ]
+        blind = [
+            (name, *(whole.at[stratum, f"{name}_mrr{end}"] for end in ("", "_low", "_high")))
+            for name in n["blind"]
+        ]
+        panels[stratum] = [*own, *blind]
+    caption = "The scorer against baselines that never see the molecule's own peaks."
+    page.figure("strata", figures.forest(panels, "MRR@25", page.simulated), caption)
+    page.items(warnings, tone="warning")
+
+
+def add_details(page: Page, evaluation: Evaluation, summary: Summary, diagnosis: Diagnosis) -> None:
+    info = evaluation.info
+    page.heading("Strata")
+    numbers = pd.DataFrame(
+        {
+            stratum: {
+                "query spectra": n["spectra"],
+                "standard error of the MRR": n["se"],
+                "hit@1 / 5 / 10": " / ".join(f"{n[f'hit_{k}']:.3f}" for k in (1, 5, 10)),
+                "pool recall": n["pool_recall"],
+                "candidates: median (10th to 90th percentile)": "{p50:g} ({p10:.0f} to {p90:.0f})".format(
+                    **n["candidates"]
+                ),
+                "standardised MRR": with_interval(
+                    *(n[f"mrr_standardised{end}"] for end in ("", "_low", "_high"))
+                ),
+                "effective molecules after standardising": round(n["effective_molecules"]),
+                "share of the target not covered": f"{n['target_uncovered']:.1%}",
+                "left unadjusted: energies / class": "{energies:.0%} / {superclass:.0%}".format(
+                    **n["unadjusted"]
+                ),
+                **{f"blind: {name}": value for name, value in n["blind"].items()},
+            }
+            for stratum, n in summary.strata.items()
+        },
+        dtype=object,
+    )
+    page.table(numbers.rename_axis("").reset_index())
+    page.heading("Cells")
+    caption = f"MRR@25 by adduct, energies and mass tercile, with molecules in brackets. * marks a cell under {evaluation.bootstrap.small_cell:g}."
+    page.figure("cells", figures.heat_map(summary.cells, "mrr", page.simulated), caption)
+    margins = summary.cells[summary.cells.level.isin(AXES)]
+    page.table(
+        (
+            {"stratum": c["stratum"], "axis": c["level"], "level": c[c["level"]] + "*" * c["small"], "molecules": f"{c['weight']:.1f}",
+             "MRR": c["mrr"], "low": c["mrr_low"], "high": c["mrr_high"], "recall": c["recall"], "chance": c["chance_mrr"]}
+            for c in margins.to_dict("records")
+        ),
+        folded="Every margin (all cells are in cells.csv)",
+    )  # fmt: skip
+    page.heading("Bootstrap")
+    caption = f"{evaluation.bootstrap.resamples:,} resamples of molecules."
+    page.figure(
+        "bootstrap", figures.distributions(summary.replicates, _REPLICATES, "MRR@25", page.simulated), caption
+    )
+    _add_diagnosis(page, diagnosis)
+    add_removals(page, info)
+    page.heading("This run")
+    facts = {"split": info["split"], "pool": info["pool"], "training data": info["training_check"]["status"]}
+    facts |= {"batch and candidate-order check": info["batch_check"]["status"], "seeds": str(info["seeds"])}
+    page.items(f"{name}: {value}" for name, value in facts.items())
+
+
+def _add_diagnosis(page: Page, diagnosis: Diagnosis) -> None:
+    page.heading("Why it misses")
+    page.text(
+        "A miss is a molecule whose truth is not ranked first alone. The isomer ceiling is the MRR of a perfect fingerprint scorer.",
+        tone="quiet",
+    )
+    page.table(
+        {"stratum": name, "misses": n["misses"], **{_MISS[cause]: n["miss"][cause] for cause in CAUSES},
+         "isomer ceiling": n["isomer_ceiling"], "formula accuracy": n["formula_accuracy"], "risk-coverage area": n.get("risk_coverage_area")}
+        for name, n in diagnosis.strata.items()
+    )  # fmt: skip
+    names = {
+        "ceiling": "isomer ceiling",
+        "identical_share": "share of fingerprint-identical decoys",
+        "mrr": "MRR",
+    }
+    page.table(diagnosis.by_class.rename(columns=names), folded="By class")
+    with figures.canvas(2, 2.9, page.simulated) as drawing:
+        formula, risk = drawing.axes
+        bands = [
+            band for band in diagnosis.by_mass.band.cat.categories if band in set(diagnosis.by_mass.band)
+        ]
+        for stratum, colour in zip(diagnosis.strata, figures.SERIES, strict=False):
+            own, curve = (table[table.stratum == stratum] for table in (diagnosis.by_mass, diagnosis.risk))
+            x = [bands.index(band) for band in own.band]
+            formula.plot(x, own.formula_accuracy, color=colour, label=stratum)
+            formula.scatter(x, own.formula_accuracy, 4 * np.sqrt(own.molecules), color=colour)
+            risk.plot(curve.coverage, curve.risk, color=colour)
+        formula.set(
+            title="Top-1 formula accuracy",
+            xlabel="mass (Da)",
+            ylim=(0, 1.05),
+            xticks=range(len(bands)),
+            xticklabels=bands,
+        )
+        risk.set(
+            title="Risk and coverage",
+            xlabel="share of molecules answered, most confident first",
+            ylabel="top-1 error",
+            ylim=(0, 1),
+        )
+        formula.legend()
+    caption = "Larger points hold more molecules. Confidence is the margin between the top two scores: a score, not a probability."
+    page.figure("diagnostics", drawing.png, caption)

@@ -1,0 +1,122 @@
+"""The figures that several views share, as PNG bytes."""
+
+import io
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import matplotlib
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+
+from casmi_mlflow.stats.cells import TERCILES
+
+MODEL, BLIND, GOOD, BAD = "#1d5fa8", "#8b95a3", "#1f8a4c", "#c0392b"
+SERIES = ("#1d5fa8", "#e08a1e", "#1f8a4c", "#8e5bb5", "#c0392b", "#8b95a3")
+_STYLE: Any = {
+    "text.parse_math": False,  # names are the user's text
+    "font.size": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "legend.frameon": False,
+}
+
+
+@dataclass
+class Canvas:
+    """``png`` is filled when the ``with`` block ends."""
+
+    figure: Any
+    axes: list[Any]
+    png: bytes = b""
+
+
+@contextmanager
+def canvas(panels: int, height: float, simulated: bool, **shared: Any) -> Iterator[Canvas]:
+    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph")  # a name in a script that the font lacks
+        figure = Figure((10 if panels > 1 else 7, height), layout="constrained")
+        drawing = Canvas(figure, list(figure.subplots(1, panels, squeeze=False, **shared)[0]))
+        yield drawing
+        if simulated:
+            figure.suptitle("simulated data", x=0.995, ha="right", fontsize=8, color=BAD)
+        data = io.BytesIO()
+        figure.savefig(data, format="png", dpi=110)
+        drawing.png = data.getvalue()
+
+
+def forest(
+    panels: Mapping[str, Sequence[tuple[str, float, float, float]]],
+    label: str,
+    simulated: bool,
+    zero: bool = False,
+) -> bytes:
+    """Each panel's rows are (name, value, low, high). Those before the blind baselines are the model's."""
+    with canvas(len(panels), 2.9, simulated, sharex=True, sharey=True) as drawing:
+        for axis, (title, rows) in zip(drawing.axes, panels.items(), strict=True):
+            for y, (_, value, low, high) in enumerate(rows):
+                colour = MODEL if y < 2 else BLIND
+                axis.plot([low, high], [y, y], color=colour, linewidth=2)
+                axis.plot(value, y, "o", color=colour, markerfacecolor="white" if y == 1 else colour)
+            axis.axvline(
+                0 if zero else rows[0][1], color="black" if zero else MODEL, linewidth=0.6, linestyle=":"
+            )
+            axis.set(title=title, xlabel=label, ylim=(len(rows) - 0.5, -0.5))
+            axis.set_yticks(range(len(rows)), [row[0] for row in rows])
+    return drawing.png
+
+
+def heat_map(cells: pd.DataFrame, column: str, simulated: bool, signed: bool = False) -> bytes:
+    """Adduct and energies by mass tercile, one panel per stratum. Small cells are faded and starred."""
+    core = cells[cells.level == "core"].assign(name=lambda table: table.adduct + " " + table.energies)
+    names = core.groupby("name").weight.sum().sort_values(ascending=False).index.tolist()
+    limit = max(core[column][~core.small].abs().max(), 0.02) if (~core.small).any() else 1
+    scale = (
+        {"cmap": "RdBu", "vmin": -1.5 * limit, "vmax": 1.5 * limit}
+        if signed
+        else {"cmap": "YlGnBu", "vmin": 0, "vmax": 1.4}
+    )
+    with canvas(core.stratum.nunique(), 1.1 + 0.27 * len(names), simulated, sharey=True) as drawing:
+        for axis, (stratum, own) in zip(drawing.axes, core.groupby("stratum", sort=False), strict=True):
+            values, alpha = np.full((len(names), 3), np.nan), np.ones((len(names), 3))
+            for cell in own.to_dict("records"):
+                y, x = names.index(cell["name"]), TERCILES.index(cell["tercile"])
+                values[y, x], alpha[y, x] = cell[column], 0.2 if cell["small"] else 1
+                weight = f"{cell['weight']:.0f}" if cell["weight"] >= 1 else "<1"
+                text = f"{cell[column]:{'+' if signed else ''}.2f} ({weight}){'*' * cell['small']}"
+                axis.text(
+                    x,
+                    y,
+                    text,
+                    ha="center",
+                    va="center",
+                    fontsize=7.5,
+                    color="#6b7582" if cell["small"] else "black",
+                )
+            axis.imshow(values, alpha=alpha, aspect="auto", **scale)
+            axis.set(
+                title=stratum,
+                xticks=range(3),
+                xticklabels=TERCILES,
+                yticks=range(len(names)),
+                yticklabels=names,
+            )
+    return drawing.png
+
+
+def distributions(replicates: pd.DataFrame, columns: Mapping[str, str], label: str, simulated: bool) -> bytes:
+    """Histograms of the bootstrap replicates; ``columns`` maps a column to its name in the legend."""
+    with canvas(replicates.stratum.nunique(), 2.7, simulated) as drawing:
+        for axis, (stratum, own) in zip(drawing.axes, replicates.groupby("stratum", sort=False), strict=True):
+            shown = own[[column for column in columns if column in own]].dropna(axis=1, how="all")
+            edges = np.linspace(shown.min().min() - 1e-3, shown.max().max() + 1e-3, 70)
+            for column, colour in zip(shown, SERIES, strict=False):
+                counts = np.histogram(shown[column].dropna(), edges)[0]
+                axis.stairs(counts, edges, fill=True, alpha=0.55, color=colour, label=columns[column])
+            axis.set(title=stratum, xlabel=label, yticks=[])
+            axis.spines["left"].set_visible(False)
+        drawing.figure.legend(*axis.get_legend_handles_labels(), loc="outside lower center", ncols=4)
+    return drawing.png

@@ -1,0 +1,109 @@
+"""One description of a view, shown two ways: all of it as a self-contained page, the brief parts as text."""
+
+import base64
+import math
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import pandas as pd
+
+SIMULATED = "SIMULATED DATA: these numbers show how the tool works, and say nothing about real spectra."
+_CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
+_FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
+
+
+@dataclass
+class Page:
+    title: str
+    simulated: bool
+    blocks: list[dict[str, Any]] = field(default_factory=list)
+
+    def _add(self, kind: str, brief: bool = False, **content: Any) -> None:
+        self.blocks.append({"kind": kind, "brief": brief, **content})
+
+    def heading(self, text: str) -> None:
+        self._add("heading", text=text)
+
+    def text(self, text: str, brief: bool = False, tone: str = "") -> None:
+        """``tone`` is good, bad or quiet."""
+        self._add("text", brief, text=text, tone=tone)
+
+    def items(self, items: Iterable[str], brief: bool = False, tone: str = "") -> None:
+        if listed := list(items):
+            self._add("items", brief, lines=listed, tone=tone)
+
+    def table(
+        self, rows: pd.DataFrame | Iterable[Mapping[str, Any]], brief: bool = False, folded: str = ""
+    ) -> None:
+        """A table under a ``folded`` title starts closed."""
+        frame = rows if isinstance(rows, pd.DataFrame) else pd.DataFrame(list(rows), dtype=object)
+        if len(frame):
+            cells = [[_cell(value) for value in row] for row in frame.itertuples(index=False)]
+            right = [
+                all(re.match(r"[+-]?\d[\d,.]*(%|$| [(t±])|$", text) for text in column)
+                for column in zip(*cells, strict=True)
+            ]
+            header = [str(name) for name in frame.columns]
+            self._add("table", brief, header=header, rows=cells, right=right, folded=folded)
+
+    def figure(self, name: str, png: bytes, caption: str) -> None:
+        self._add("figure", name=name, png=png, text=caption)
+
+    def gallery(self, cards: list[dict[str, Any]]) -> None:
+        """Each card has a ``text``, and ``pictures`` as (caption, SVG) pairs."""
+        self._add("gallery", cards=cards)
+
+    def html(self) -> str:
+        environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
+        environment.filters["base64"] = lambda data: base64.b64encode(data).decode()
+        template = Path(__file__).with_name("page.html").read_text(encoding="utf-8")
+        return environment.from_string(template).render(page=self, simulated=SIMULATED)
+
+    def save(self, folder: Path) -> None:
+        (folder / "report.html").write_text(self.html(), encoding="utf-8")
+        for block in self.blocks:
+            if block["kind"] == "figure":
+                (folder / f"{block['name']}.png").write_bytes(block["png"])
+
+    def brief(self) -> str:
+        parts = [self.title + f"\n{SIMULATED}" * self.simulated]
+        for block in self.blocks:
+            if block["brief"] and block["kind"] == "table":
+                parts.append(_aligned([block["header"], *block["rows"]], block["right"]))
+            elif block["brief"]:
+                parts.append(block.get("text") or "\n".join(f"- {line}" for line in block["lines"]))
+        return _CONTROL.sub(" ", "\n\n".join(parts))
+
+
+def write_csv(frame: pd.DataFrame, path: Path) -> None:
+    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+
+    def inert(value: Any) -> Any:
+        return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else value
+
+    texts = frame.select_dtypes(exclude=["number", "bool"])
+    safe = frame.assign(**{name: texts[name].astype(object).map(inert) for name in texts})
+    safe.rename(columns=inert).to_csv(path, index=False, encoding="utf-8")
+
+
+def _cell(value: Any) -> str:
+    if value is None or (isinstance(value, float) and math.isnan(value)):
+        return ""
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, float):
+        return f"{value:.3f}"
+    return f"{value:,}" if isinstance(value, int) else " ".join(str(value).split())
+
+
+def _aligned(rows: list[list[str]], right: list[bool]) -> str:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = (
+        "  ".join(t.rjust(w) if r else t.ljust(w) for t, w, r in zip(row, widths, right, strict=True))
+        for row in rows
+    )
+    return "\n".join(line.rstrip() for line in lines)

@@ -1,0 +1,57 @@
+"""What a sweep adds to the view of its evaluation."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import pandas as pd
+
+from casmi_mlflow.report import figures
+from casmi_mlflow.report.page import Page
+from casmi_mlflow.stats.rule import DECIDING
+
+
+def add_sweep(page: Page, numbers: Mapping[str, Any], trials: pd.DataFrame) -> None:
+    page.heading("The sweep")
+    page.text(
+        f"Out of fold, the MRR in {DECIDING} is {numbers['mrr_out_of_fold']:.3f}; that is the result. The best trial showed "
+        f"{numbers['mrr_best_trial']:.3f} on the molecules it was chosen on, an optimism of {numbers['optimism']:+.3f}.",
+        brief=True,
+    )
+    page.table(
+        (
+            {"study": part, "molecules": n["molecules"], "failed": n["failed"], "best MRR": n["mrr"], "swapped": n["swapped"],
+             **{name.removeprefix("scorer."): f"{v:.4g}" if isinstance(v, float) else str(v) for name, v in n["params"].items()}}
+            for part, n in numbers["studies"].items()
+        ),
+        brief=True,
+    )  # fmt: skip
+    page.text(
+        "The winner of `all` is in best.yaml, ready for scorer=best.yaml. To build on it here, use from_sweep=RUN.",
+        brief=True,
+        tone="quiet",
+    )
+    with figures.canvas(3, 2.8, page.simulated, sharey=True) as history:
+        for axis, (part, own) in zip(history.axes, trials.groupby("study", sort=False), strict=True):
+            axis.plot(own.trial, own.mrr, ".", color=figures.BLIND, label="trial")
+            axis.step(
+                own.trial, own.mrr.cummax().ffill(), where="post", color=figures.MODEL, label="best so far"
+            )
+            axis.set(title=part, xlabel="trial")
+        axis.axhline(numbers["mrr_out_of_fold"], color=figures.BAD, linestyle="--", label="out of fold")
+        history.axes[0].set_ylabel("MRR@25")
+        history.figure.legend(*axis.get_legend_handles_labels(), loc="outside lower center", ncols=3)
+    page.figure("history", history.png, "Each study's trials, on its own molecules.")
+    shares = (
+        pd.Series(numbers["importance"], dtype=float)
+        .reindex(list(numbers["best_params"]), fill_value=0)
+        .sort_values()
+    )
+    with figures.canvas(1, 1.1 + 0.3 * len(shares), page.simulated) as importance:
+        importance.axes[0].barh(shares.index, shares, color=figures.MODEL)
+        importance.axes[0].set(xlabel="importance", xlim=(0, 1))
+    caption = (
+        "Optuna's importance of each parameter in the study on all molecules."
+        if shares.any()
+        else "The trials differ too little to rank the parameters."
+    )
+    page.figure("importance", importance.png, caption)

@@ -1,0 +1,128 @@
+"""From a scorer's config to a fresh scorer, and from a Python object to its config."""
+
+import copy
+import functools
+import inspect
+import pkgutil
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ValidationError
+
+from casmi_mlflow.runtime.digests import digest, file_digest
+from casmi_mlflow.runtime.errors import CasmiError
+from casmi_mlflow.runtime.settings import explained
+from casmi_mlflow.runtime.trees import flatten
+from casmi_mlflow.scorers.contract import Scorer
+from casmi_mlflow.scorers.parameters import TARGET
+from casmi_mlflow.scorers.training import source_digest
+
+_PLAIN = (str, int, float, bool, type(None))
+
+
+def build(tree: Mapping[str, Any], given: Any = None, where: str = "scorer") -> Any:
+    """``given`` is the Python object that ``tree`` describes, if the scorer came as one."""
+    if TARGET not in tree:
+        raise CasmiError(f"{where} needs `_target_: module.Name`, naming a scorer class or function.")
+    settings = {name: value for name, value in tree.items() if name not in (TARGET, "_partial_")}
+    try:
+        target = _resolve(tree[TARGET], where) if given is None else given
+        if not inspect.isclass(target) and not inspect.isroutine(target):
+            return _adjusted(target, settings)
+        arguments = {name: _argument(value, f"{where}.{name}") for name, value in settings.items()}
+        signature = inspect.signature(target)
+        takes = list(signature.parameters.values())
+        known = [p.name for p in takes if p.kind != p.VAR_POSITIONAL]
+        if (unknown := arguments.keys() - known) and all(p.kind != p.VAR_KEYWORD for p in takes):
+            raise CasmiError(
+                f"Unknown config key {where}.{min(unknown)}. {tree[TARGET]} takes: {', '.join(known)}."
+            )
+        unfilled = [
+            p for p in takes if p.name not in arguments and p.default is p.empty and p.kind != p.VAR_KEYWORD
+        ]
+        if inspect.isclass(target) or not unfilled:  # a function with nothing left to take is a factory
+            return target(**arguments)
+        return functools.update_wrapper(functools.partial(target, **arguments), target)
+    except CasmiError:
+        raise
+    except ValidationError as error:
+        raise CasmiError(explained(error, where)) from error
+    except Exception as error:
+        raise CasmiError(
+            f"Cannot create {where} ({tree[TARGET]}): {type(error).__name__}: {error}"
+        ) from error
+
+
+def describe(scorer: Any) -> dict[str, Any]:
+    """The config of a class, a function or an instance: its name, and its plain attributes or defaults."""
+    if inspect.isclass(scorer) or inspect.isroutine(scorer):
+        named, values = scorer, {p.name: p.default for p in inspect.signature(scorer).parameters.values()}
+    else:
+        named, values = type(scorer), getattr(scorer, "__dict__", {})
+    tree: dict[str, Any] = {TARGET: f"{named.__module__}.{named.__qualname__}"}
+    for name, value in values.items():
+        if name.startswith("_"):
+            continue
+        if isinstance(value, _PLAIN):
+            tree[name] = value.item() if hasattr(value, "item") else value  # numpy's floats are floats too
+        elif named is not scorer and isinstance(value, BaseModel):
+            tree[name] = value.model_dump(mode="json")
+        elif (
+            named is not scorer
+            and isinstance(value, list)
+            and value
+            and all(isinstance(v, Scorer) for v in value)
+        ):
+            tree[name] = {f"part_{i}": describe(part) for i, part in enumerate(value)}
+    return tree
+
+
+def sources_digest(tree: Mapping[str, Any], given: Any = None) -> str:
+    """Changes with the scorer's source files and with the files that its config names."""
+    found = []
+    for path, value in flatten(tree).items():
+        if path.endswith(TARGET):
+            target = _resolve(value, "scorer") if given is None else given
+            found.append(source_digest(getattr(target, "__module__", "")))
+        elif isinstance(value, str) and len(value) < 250 and Path(value).is_file():
+            found.append(file_digest(Path(value)))
+    return digest(found)
+
+
+def _argument(value: Any, where: str) -> Any:
+    if isinstance(value, list):
+        return [_argument(item, f"{where}.{i}") for i, item in enumerate(value)]
+    if isinstance(value, dict) and TARGET in value:
+        return build(value, where=where)
+    if isinstance(value, dict):
+        return {name: _argument(item, f"{where}.{name}") for name, item in value.items()}
+    return value
+
+
+def _adjusted(instance: Any, settings: Mapping[str, Any]) -> Any:
+    """A copy, so that nothing learnt from one stratum's training set can reach another."""
+    own, fresh = describe(instance), copy.deepcopy(instance)
+    for name, value in settings.items():
+        if name not in own or (value != own[name] and not isinstance(value, _PLAIN)):
+            raise CasmiError(f"scorer.{name} is not a plain attribute of {own[TARGET]}, so it cannot be set.")
+        if value != own[name]:
+            setattr(fresh, name, value)
+    return fresh
+
+
+def _resolve(name: str, where: str) -> Any:
+    try:
+        module, _, attribute = str(name).rpartition(".")
+        try:
+            # Named apart, a module that fails to import gives its own error and not "no attribute".
+            return pkgutil.resolve_name(f"{module}:{attribute}")
+        except ModuleNotFoundError as error:
+            if error.name != module or "." not in module:
+                raise
+            return pkgutil.resolve_name(name)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise CasmiError(
+            f"{where}._target_={name} cannot be imported: {error}. Its module must be installed, in the "
+            "working folder, or beside its YAML file."
+        ) from error

@@ -1,0 +1,118 @@
+"""The ledger: one JSON line per comparison, each holding the hash of the one before."""
+
+import hashlib
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from casmi_mlflow.runtime.errors import CasmiError
+from casmi_mlflow.runtime.files import RUNS, locked, replacing, require_format
+
+FORMAT = 1
+PATH = RUNS / "ledger.jsonl"
+_NEEDED = {"format", "index", "previous", "hash", "split", "baseline", "candidate", "verdict", "champion"}
+
+Entry = dict[str, Any]
+
+
+def entry_hash(entry: Entry) -> str:
+    """Over the content and not the bytes, so that git's line endings cannot break the chain."""
+    content = {name: value for name, value in entry.items() if name != "hash"}
+    return hashlib.sha256(json.dumps(content, sort_keys=True, separators=(",", ":")).encode()).hexdigest()
+
+
+@dataclass
+class Ledger:
+    """``problems`` lists where the chain is broken."""
+
+    path: Path
+    entries: list[Entry]
+    problems: list[str]
+
+    @classmethod
+    def read(cls, path: Path = PATH) -> "Ledger":
+        ledger = cls(path, [], [])
+        for number, line in enumerate(_finished(path).decode("utf-8-sig", "replace").split("\n"), 1):
+            if line.strip():
+                ledger._take(number, line)
+        return ledger
+
+    def _take(self, number: int, line: str) -> None:
+        try:
+            entry = json.loads(line)
+        except ValueError:
+            entry = None
+        if isinstance(entry, dict) and isinstance(entry.get("format"), int):
+            require_format(entry["format"], FORMAT, f"Line {number} of {self.path}")
+        if not isinstance(entry, dict) or not entry.keys() >= _NEEDED:
+            self.problems.append(f"Line {number} is not a ledger entry.")
+            return
+        if entry["hash"] != entry_hash(entry):
+            self.problems.append(
+                f"Entry {entry['index']} (line {number}) was edited: its hash does not match."
+            )
+        elif entry["previous"] != self.head:
+            self.problems.append(
+                f"Entry {entry['index']} (line {number}) does not follow the one above it: an entry was "
+                "removed, reordered or rewritten."
+            )
+        self.entries.append(entry)
+
+    @property
+    def head(self) -> str | None:
+        return self.entries[-1]["hash"] if self.entries else None
+
+    def require_whole(self) -> "Ledger":
+        if self.problems:
+            raise CasmiError(
+                f"The ledger {self.path} is damaged. {self.problems[0]} Restore it from git; "
+                "`casmi ledger verify` lists every problem."
+            )
+        return self
+
+    def of(self, split: str) -> list[Entry]:
+        return [entry for entry in self.entries if entry["split"] == split]
+
+    def champion(self, split: str) -> str | None:
+        return next((entry["champion"] for entry in reversed(self.of(split))), None)
+
+    def standing(self, split: str, baseline: str, candidate: str, accepted: bool) -> dict[str, Any]:
+        """The champion and the number of looks once this comparison is counted."""
+        holder = self.champion(split) or baseline
+        pairs = {(entry["baseline"]["run_id"], entry["candidate"]["run_id"]) for entry in self.of(split)}
+        champion = candidate if accepted and baseline == holder else holder
+        return {
+            "champion": champion,
+            "promoted": champion != holder,
+            "looks": len(pairs | {(baseline, candidate)}),
+        }
+
+    def append(self, content: Entry) -> Entry:
+        """Call inside `writing`. The file is replaced whole, so a kill leaves the old ledger or the new."""
+        entry = {"format": FORMAT, "index": len(self.entries) + 1, "previous": self.head, **content}
+        entry = json.loads(json.dumps(entry, allow_nan=False))
+        entry["hash"] = entry_hash(entry)
+        with replacing(self.path) as scratch:
+            scratch.write_bytes(_finished(self.path) + json.dumps(entry).encode() + b"\n")
+        self.entries.append(entry)
+        return entry
+
+
+def _finished(path: Path) -> bytes:
+    """The file in whole lines. Half a line at its end is no entry; if it was one, MLflow's mirror knows."""
+    data = path.read_bytes() if path.exists() else b""
+    whole, end, rest = data.rpartition(b"\n")
+    try:
+        json.loads(rest)
+    except ValueError:
+        return whole + end
+    return data + b"\n"
+
+
+@contextmanager
+def writing(path: Path = PATH) -> Iterator[Ledger]:
+    with locked(path):
+        yield Ledger.read(path).require_whole()

@@ -1,0 +1,122 @@
+"""Finding a run by what a user calls it, and reading it back from its artifacts alone."""
+
+import json
+import re
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from mlflow.exceptions import MlflowException
+
+from casmi_mlflow.evaluation.value import FILES, Evaluation
+from casmi_mlflow.runtime.digests import digest, file_digest
+from casmi_mlflow.runtime.errors import CasmiError
+from casmi_mlflow.runtime.files import read_json, require_format
+from casmi_mlflow.tracking.recorder import COMPLETE, FORMAT, KIND
+from casmi_mlflow.tracking.store import TrackingStore
+
+EVALUATION = "evaluation"
+SPLIT, SWEPT, SWEEP = "casmi.split", "casmi.swept", "casmi.sweep"
+VERSUS = "vs"  # the metrics that a comparison adds to its candidate
+_EVALUATIONS = f"tags.`{KIND}` = '{EVALUATION}'"
+
+
+@dataclass(frozen=True)
+class LoadedRun:
+    """``record`` is what the ledger keeps of the run, with digests of its artifacts and metrics."""
+
+    run_id: str
+    name: str
+    started: int
+    url: str
+    evaluation: Evaluation
+    record: dict[str, Any]
+
+
+def find_run(store: TrackingStore, text: str) -> Any:
+    """The evaluation with this id, name or id prefix, or the one started last for ``latest``."""
+    if re.fullmatch(r"[0-9a-f]{32}", text) and (run := store.get(text)):
+        return run
+    if text == "latest":
+        # Whatever its state: falling back to an older run would judge the wrong change.
+        if run := next(store.search(_EVALUATIONS, page=1), None):
+            return run
+        raise CasmiError("There is no evaluation yet. Run `casmi evaluate` first.")
+    pattern = re.sub(r"[^A-Za-z0-9 .-]", "_", text) or "_"  # wildcards keep the user's text out of the query
+    found = [
+        run for run in store.search(f"attributes.run_name LIKE '{pattern}'") if run.info.run_name == text
+    ]
+    found = [run for run in found if run.data.tags.get(KIND) == EVALUATION] or found
+    found = [run for run in found if COMPLETE in run.data.tags] or found
+    if not found and re.fullmatch(r"[0-9a-f]{4,31}", text):
+        found = list(store.search(f"attributes.run_id LIKE '{text}%'"))
+    if len(found) == 1:
+        return found[0]
+    if found:
+        raise CasmiError(f"{text!r} fits {len(found)} runs: {_listed(found)}. Give a run's id.")
+    recent = [run for run, _ in zip(store.search(_EVALUATIONS, page=5), range(5), strict=False)]
+    hint = f"The latest evaluations are {_listed(recent)}." if recent else "The store holds no evaluation."
+    raise CasmiError(f"No run has the id, id prefix or name {text!r}. {hint}")
+
+
+def load_run(store: TrackingStore, run: Any) -> LoadedRun:
+    tags, label = run.data.tags, f"Run {_listed([run])}"
+    if tags.get(KIND) != EVALUATION:
+        kind = tags.get(KIND, "foreign").replace("_", " ")
+        leaky = " Its training set is leaky on purpose." if tags.get("casmi.leaky") == "true" else ""
+        raise CasmiError(f"{label} is a {kind} run, not an evaluation or a sweep.{leaky}")
+    if run.info.status != "FINISHED" or COMPLETE not in tags:
+        cause = f" ({tags['casmi.error']})" if "casmi.error" in tags else ""
+        raise CasmiError(f"{label} is not finished: its status is {run.info.status}{cause}. Run it again.")
+    require_format(int(tags["casmi.format"]), FORMAT, label)
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = _download(store, run, "", scratch)
+        if seal(folder) != tags[COMPLETE]:
+            raise CasmiError(
+                f"{label} has changed: its artifacts are missing or were edited after it finished."
+            )
+        evaluation = Evaluation.load(folder)
+        artifacts = {path.name: file_digest(path) for path in sorted(folder.iterdir()) if path.is_file()}
+    metrics = {name: value for name, value in run.data.metrics.items() if not name.startswith(f"{VERSUS}/")}
+    record = {
+        "run_id": run.info.run_id,
+        "name": run.info.run_name,
+        "commit": tags.get("mlflow.source.git.commit"),
+        "dirty": json.loads(tags.get("casmi.git.dirty", "null")),
+        "changes": tags.get("casmi.git.changes"),
+        "pool": evaluation.info["pool"],
+        "artifacts": artifacts,
+        # Rounded, since some databases keep fewer digits than others.
+        "metrics": digest({name: f"{value:.9g}" for name, value in metrics.items()}),
+    }
+    url = store.link(run.info.experiment_id, run.info.run_id)
+    return LoadedRun(run.info.run_id, run.info.run_name, run.info.start_time, url, evaluation, record)
+
+
+def load_json(store: TrackingStore, run: Any, name: str) -> Any:
+    with tempfile.TemporaryDirectory() as scratch:
+        return read_json(_download(store, run, name, scratch))
+
+
+def seal(folder: Path) -> str:
+    """A digest of the files that verdicts are computed from."""
+    return digest([file_digest(path) for name in FILES if (path := folder / name).is_file()])
+
+
+def sweeps_before(store: TrackingStore, split: str, started: int) -> list[tuple[str, list[dict[str, Any]]]]:
+    """Each earlier sweep of a split with what it tuned, oldest first. Deleting one does not unsee it."""
+    runs = store.search(f"tags.`{SPLIT}` = '{split}' and tags.`{SWEEP}` LIKE '%'", deleted_too=True)
+    found = [run for run in runs if run.info.start_time < started]
+    return [(run.info.run_id, json.loads(run.data.tags[SWEPT])) for run in reversed(found)]
+
+
+def _download(store: TrackingStore, run: Any, name: str, folder: str) -> Path:
+    try:
+        return Path(store.client.download_artifacts(run.info.run_id, name, folder))
+    except (MlflowException, OSError) as error:
+        raise CasmiError(f"The artifacts of run {_listed([run])} cannot be read: {error}") from error
+
+
+def _listed(runs: list[Any]) -> str:
+    return ", ".join(f"{run.info.run_name} ({run.info.run_id[:8]})" for run in runs[:8])

@@ -1,0 +1,143 @@
+"""Writing one MLflow run. A run counts only once it is tagged complete, which is the last thing logged."""
+
+import json
+import math
+import os
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from mlflow.data.meta_dataset import MetaDataset
+from mlflow.data.sources import LocalArtifactDatasetSource
+from mlflow.entities import Dataset, DatasetInput, InputTag, Metric, Param, RunTag
+
+from casmi_mlflow.runtime.trees import flatten
+from casmi_mlflow.tracking import provenance
+from casmi_mlflow.tracking.names import legal
+from casmi_mlflow.tracking.store import TrackingStore
+
+FORMAT = 1
+KIND, COMPLETE, PARENT = "casmi.kind", "casmi.complete", "mlflow.parentRunId"
+_LONGEST = 5000  # of a tag or a parameter
+
+
+@dataclass
+class Recorder:
+    """``inherited`` says that `mlflow run` made the run."""
+
+    store: TrackingStore
+    run_id: str
+    experiment_id: str
+    inherited: bool = False
+
+    @classmethod
+    def start(cls, store: TrackingStore, kind: str) -> "Recorder":
+        code = provenance.code_state()
+        tags = {KIND: kind, "casmi.format": FORMAT, "mlflow.user": provenance.user()}
+        tags |= {"mlflow.source.git.commit": code["commit"], "casmi.git.dirty": code["dirty"]}
+        tags |= {"casmi.git.changes": code["changes"]}
+        tags |= {f"casmi.version.{name}": version for name, version in provenance.versions().items()}
+        if given := os.environ.pop("MLFLOW_RUN_ID", None):
+            recorder = cls(store, given, store.client.get_run(given).info.experiment_id, inherited=True)
+            recorder.tags(tags)
+            return recorder
+        tags |= {"mlflow.source.name": f"casmi {kind}", "mlflow.source.type": "LOCAL"}
+        run = store.client.create_run(store.experiment_id, tags=_texts(tags))
+        return cls(store, run.info.run_id, store.experiment_id)
+
+    @property
+    def url(self) -> str:
+        return self.store.link(self.experiment_id, self.run_id)
+
+    @property
+    def run(self) -> Any:
+        return self.store.client.get_run(self.run_id)
+
+    def name(self, chosen: str | None, label: str) -> None:
+        if chosen or not self.inherited:  # `mlflow run --run-name` may have named it
+            self.store.client.update_run(self.run_id, name=chosen or f"{label}-{self.run_id[:6]}")
+
+    def tags(self, tags: Mapping[str, Any]) -> None:
+        self.store.client.log_batch(self.run_id, tags=[RunTag(*item) for item in _texts(tags).items()])
+
+    def params(self, tree: Mapping[str, Any]) -> None:
+        logged = self.run.data.params  # `mlflow run` logs its own, and MLflow refuses a second value
+        flat = {legal(name): _text(value) for name, value in flatten(tree).items()}
+        new = [Param(name, value) for name, value in flat.items() if name not in logged]
+        self.store.client.log_batch(self.run_id, params=new)
+
+    def metrics(self, tree: Mapping[str, Any]) -> None:
+        """Every finite number of a nested mapping, named by its path."""
+        self.store.client.log_batch(self.run_id, metrics=_metrics(tree))
+
+    def dataset(self, name: str, digest: str, source: str, context: str) -> None:
+        meta = MetaDataset(LocalArtifactDatasetSource(source), name, digest).to_dict()
+        dataset = Dataset(meta["name"], meta["digest"], meta["source_type"], meta["source"])
+        self.store.client.log_inputs(
+            self.run_id, [DatasetInput(dataset, [InputTag("mlflow.data.context", context)])]
+        )
+
+    def child(
+        self,
+        kind: str,
+        name: str,
+        tags: Mapping[str, Any],
+        params: Mapping[str, Any],
+        metrics: Mapping[str, Any],
+        failed: bool = False,
+    ) -> str:
+        """Log a whole run under this one, and return its id."""
+        client, own = self.store.client, {KIND: kind, "casmi.format": FORMAT, PARENT: self.run_id, **tags}
+        run_id = client.create_run(self.experiment_id, tags=_texts(own), run_name=name).info.run_id
+        client.log_batch(run_id, _metrics(metrics), [Param(legal(k), _text(v)) for k, v in params.items()])
+        client.set_terminated(run_id, "FAILED" if failed else "FINISHED")
+        return run_id
+
+    def artifacts(self, folder: Path) -> None:
+        self.store.client.log_artifacts(self.run_id, str(folder))
+
+    def finish(self, seal: str = "true") -> None:
+        self.tags({COMPLETE: seal})
+        self.store.client.set_terminated(self.run_id, "FINISHED")
+
+    def continue_in(self, other: Any) -> None:
+        """Give this run up for another that already stands for the same work."""
+        if self.inherited:
+            self.tags({KIND: "pointer", "casmi.continued_in": other.info.run_id})
+        else:
+            self.store.client.delete_run(self.run_id)
+        self.run_id, self.experiment_id = other.info.run_id, other.info.experiment_id
+        if COMPLETE not in other.data.tags:
+            self.store.client.update_run(self.run_id, status="RUNNING")
+
+
+@contextmanager
+def recording(store: TrackingStore, kind: str) -> Iterator[Recorder]:
+    """A run that ends FAILED or KILLED, with the cause, unless it is finished."""
+    recorder = Recorder.start(store, kind)
+    try:
+        yield recorder
+    except BaseException as error:
+        if COMPLETE not in recorder.run.data.tags:  # another worker may have finished it
+            recorder.tags({"casmi.error": str(error) or type(error).__name__})
+            store.client.set_terminated(
+                recorder.run_id, "FAILED" if isinstance(error, Exception) else "KILLED"
+            )
+        raise
+
+
+def _text(value: Any) -> str:
+    return (value if isinstance(value, str) else json.dumps(value, default=str))[:_LONGEST]
+
+
+def _texts(tags: Mapping[str, Any]) -> dict[str, str]:
+    return {name: _text(value) for name, value in tags.items() if value is not None}
+
+
+def _metrics(tree: Mapping[str, Any]) -> list[Any]:
+    now = int(time.time() * 1000)
+    numbers = {name: value for name, value in flatten(tree, "/").items() if isinstance(value, int | float)}
+    return [Metric(name, float(value), now, 0) for name, value in numbers.items() if math.isfinite(value)]

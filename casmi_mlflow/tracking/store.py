@@ -1,0 +1,121 @@
+"""Opening the tracking store: the embedded SQLite file, or whatever MLFLOW_TRACKING_URI names."""
+
+import logging
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import mlflow
+from mlflow.entities import ViewType
+from mlflow.exceptions import MlflowException
+
+from casmi_mlflow.runtime.errors import CasmiError
+from casmi_mlflow.runtime.files import RUNS, locked, replacing
+from casmi_mlflow.runtime.progress import say
+
+EXPERIMENT = "casmi"
+UI_PORT = 5000
+_SQLITE = "sqlite:///"
+
+
+@dataclass(frozen=True)
+class TrackingStore:
+    client: Any
+    uri: str
+    experiment_id: str
+
+    @property
+    def remote(self) -> bool:
+        return self.uri.startswith(("http://", "https://"))
+
+    def link(self, experiment_id: str, run_id: str = "", port: int = UI_PORT) -> str:
+        base = without_password(self.uri).rstrip("/") if self.remote else f"http://127.0.0.1:{port}"
+        path = f"experiments/{experiment_id}/runs/{run_id}".rstrip("/")
+        return f"{base}/#/{path}?workflowType=machine_learning"
+
+    def serve(self, port: int) -> None:
+        """Run MLflow's UI on this store until it is interrupted."""
+        options = ["--backend-store-uri", self.uri, "--port", str(port), "--workers", "1"]
+        if subprocess.call([sys.executable, "-m", "mlflow", "ui", *options]):
+            raise CasmiError(f"MLflow's UI stopped. If port {port} is taken, give another with --port.")
+
+    def search(self, where: str, deleted_too: bool = False, page: int = 200) -> Iterator[Any]:
+        """Runs of every experiment, newest first. ``where`` never holds a user's text."""
+        view = ViewType.ALL if deleted_too else ViewType.ACTIVE_ONLY
+        experiments = [experiment.experiment_id for experiment in self.client.search_experiments(view)]
+        token = None
+        while True:
+            runs = self.client.search_runs(experiments, where, view, page, page_token=token)
+            yield from runs
+            if not (token := runs.token):
+                return
+
+    def get(self, run_id: str) -> Any:
+        """The run, or None if it is unknown or deleted."""
+        try:
+            run = self.client.get_run(run_id)
+        except MlflowException as error:
+            if error.error_code == "RESOURCE_DOES_NOT_EXIST":
+                return None
+            raise
+        return run if run.info.lifecycle_stage == "active" else None
+
+
+def without_password(text: str) -> str:
+    """
+    >>> without_password("postgresql://ann:secret@db/studies")
+    'postgresql://ann@db/studies'
+    """
+    return re.sub(r"(://[^:/@]*):.*@", r"\1@", text)
+
+
+def open_store() -> TrackingStore:
+    for name in ("alembic", "mlflow.store"):
+        logging.getLogger(name).setLevel(logging.WARNING)
+    os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
+    os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
+    os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "3")  # the default waits minutes for a typo
+    uri = mlflow.get_tracking_uri()
+    try:
+        with locked(RUNS / "store"):  # processes that create the store or the experiment at once would crash
+            if uri.startswith(_SQLITE) and not (path := Path(uri.removeprefix(_SQLITE))).exists():
+                _create(path)
+            store = TrackingStore(mlflow.MlflowClient(uri), uri, "")
+            return TrackingStore(store.client, uri, _experiment(store))
+    except MlflowException as error:
+        raise CasmiError(
+            f"Cannot use the MLflow store at {without_password(uri)}: {without_password(error.message)} "
+            "Check MLFLOW_TRACKING_URI, or unset it to use mlflow.db."
+        ) from error
+
+
+def _create(path: Path) -> None:
+    """Aside, because a store that is killed between two of its migrations never opens again."""
+    say(f"Creating the MLflow store {path.name} (once)")
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder, replacing(path) as scratch:
+        made = Path(folder, "mlflow.db")
+        mlflow.MlflowClient(_SQLITE + made.as_posix()).search_experiments()
+        shutil.copyfile(made, scratch)
+
+
+def _experiment(store: TrackingStore) -> str:
+    if chosen := os.environ.get("MLFLOW_EXPERIMENT_ID"):
+        return chosen
+    name = os.environ.get("MLFLOW_EXPERIMENT_NAME") or EXPERIMENT
+    if (found := store.client.get_experiment_by_name(name)) is None:
+        location = None if store.remote else (RUNS / "artifacts").resolve().as_uri()
+        tags = {"mlflow.experimentKind": "custom_model_development"}  # the UI then opens on the runs
+        return store.client.create_experiment(name, location, tags)
+    if found.lifecycle_stage != "active":
+        raise CasmiError(
+            f"The MLflow experiment {name} is deleted. Restore it with `mlflow experiments restore -x "
+            f"{found.experiment_id}`, or set MLFLOW_EXPERIMENT_NAME."
+        )
+    return found.experiment_id

@@ -1,0 +1,83 @@
+"""Search spaces. They may name only the scorer's parameters, so no setting can change the objective."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, Literal, Self
+
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, ValidationError, model_validator
+
+from casmi_mlflow.runtime.errors import CasmiError
+from casmi_mlflow.runtime.settings import Settings, explained
+from casmi_mlflow.scorers.parameters import parameters
+
+
+class SweepSettings(Settings):
+    trials: int = Field(ge=1, le=100_000)
+    seed: NonNegativeInt
+    storage: str | None
+    stale_after: PositiveFloat
+    space: dict[str, Any]
+
+
+class Dimension(Settings):
+    type: Literal["float", "log", "int", "categorical"]
+    low: float | None = None
+    high: float | None = None
+    step: PositiveInt = 1
+    choices: list[bool | int | float | str | None] = Field(default_factory=list)
+
+    @model_validator(mode="after")
+    def _complete(self) -> Self:
+        if self.type == "categorical":
+            if not self.choices:
+                raise ValueError("a categorical parameter needs a list of choices")
+        elif self.low is None or self.high is None or self.low > self.high:
+            raise ValueError("needs low and high, with low at most high")
+        elif self.type == "log" and self.low <= 0:
+            raise ValueError("a log scale needs low above 0")
+        elif self.type == "int" and (self.low % 1 or self.high % 1):
+            raise ValueError("an int needs whole numbers as low and high")
+        if self.step != 1 and self.type != "int":
+            raise ValueError("only an int takes a step")
+        return self
+
+    def distribution(self) -> Any:
+        from optuna import distributions
+
+        if self.low is None or self.high is None or self.type == "categorical":
+            return distributions.CategoricalDistribution(self.choices)
+        if self.type == "int":
+            return distributions.IntDistribution(int(self.low), int(self.high), step=self.step)
+        return distributions.FloatDistribution(self.low, self.high, log=self.type == "log")
+
+
+def read_space(space: Mapping[str, Any], scorer: Mapping[str, Any]) -> dict[str, Dimension]:
+    """The dimensions by config key, such as ``scorer.power``."""
+    known, found = [parameter.path for parameter in parameters(scorer)], {}
+    for path, spec in _leaves(space, ""):
+        if not path.startswith("scorer."):
+            raise CasmiError(
+                f"The search space names {path}. A sweep may tune only keys under scorer: changing the data, "
+                "strata, pool or case mix would change the objective and not the method."
+            )
+        if path not in known:
+            raise CasmiError(
+                f"The search space names {path}, which the scorer lacks. It has: {', '.join(known)}."
+            )
+        try:
+            found[path] = Dimension.model_validate(spec)
+        except ValidationError as error:
+            raise CasmiError(explained(error, "sweep.space", path)) from error
+    if not found:
+        raise CasmiError(
+            "This scorer has no search space. Give sweep/space=FILE.yaml, or one such as "
+            "'+sweep.space.scorer.NAME={type:float,low:0,high:1}'."
+        )
+    return found
+
+
+def _leaves(tree: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
+    for name, value in tree.items():
+        if isinstance(value, Mapping) and any(isinstance(inner, Mapping) for inner in value.values()):
+            yield from _leaves(value, f"{prefix}{name}.")
+        elif value is not None and value != {}:
+            yield f"{prefix}{name}", value
