@@ -58,7 +58,8 @@ _HELP = {
 def casmi() -> None:
     """Tell whether a change to an MS/MS spectrum-to-structure method is real.
 
-    Settings are Hydra overrides, KEY=VALUE. With none, commands run on a simulated demo. Set CASMI_DEBUG=1 for tracebacks.
+    Settings are Hydra overrides, KEY=VALUE. With none, commands run on a simulated demo.
+    Set CASMI_DEBUG=1 for tracebacks.
     """
 
 
@@ -133,7 +134,8 @@ def score(truth: str, submission: str, as_json: bool) -> None:
     found = score_files(existing_file(truth, "truth file"), existing_file(submission, "submission"))
     if found["missing"]:
         warn(
-            f"{found['missing']} of the {found['molecules']} molecules are not in the submission, and score 0."
+            f"{found['missing']} of the {found['molecules']} molecules are not in the submission, and score "
+            "0."
         )
     if unknown := found["unknown_ids"]:
         warn(f"{len(unknown)} ids are not in the truth file and are ignored, such as {unknown[0]!r}.")

@@ -148,9 +148,10 @@ def require_comparable(baseline: Evaluation, candidate: Evaluation) -> None:
         differing = [d for d in config_difference(baseline, candidate) if d["key"].startswith(_SPLIT_KEYS)]
         what = "; ".join(f"{d['key']}: {d['baseline']} against {d['candidate']}" for d in differing[:8])
         raise CasmiError(
-            f"The runs have different splits ({baseline.info['split'][:12]} and {candidate.info['split'][:12]}), "
-            f"so they cannot be paired. What differs: {what or 'the content of the files, or the RDKit version'}. "
-            "Evaluate both on one split. To try another pool on it, keep pool.reference at the first pool's file."
+            f"The runs have different splits ({baseline.info['split'][:12]} and "
+            f"{candidate.info['split'][:12]}), so they cannot be paired. What differs: "
+            f"{what or 'the content of the files, or the RDKit version'}. Evaluate both on one split. To "
+            "try another pool on it, keep pool.reference at the first pool's file."
         )
 
 

@@ -135,7 +135,7 @@ class Request:
 def configure(
     overrides: Sequence[str], settings: Mapping[str, Any] | None = None, unused: Collection[str] = ()
 ) -> Request:
-    """``settings`` are overrides given as Python values. The ``unused`` groups may have required keys unset."""
+    """``settings`` are overrides given as Python values. The ``unused`` groups may lack required keys."""
     settings, given = dict(settings or {}), None
     with tempfile.TemporaryDirectory() as scratch:
         if not isinstance(settings.get("scorer", ""), str | Path):
@@ -225,7 +225,8 @@ def _refuse_shadowed(choices: Mapping[str, str], folders: Sequence[Path]) -> Non
         for path in theirs:
             if path.is_file() and ours.is_file() and path.read_bytes() != ours.read_bytes():
                 raise CasmiError(
-                    f"{path} has the name of a built-in config, which would be used instead. Rename it, or give {group}={path}."
+                    f"{path} has the name of a built-in config, which would be used instead. Rename it, or "
+                    f"give {group}={path}."
                 )
 
 

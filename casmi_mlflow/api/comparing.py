@@ -116,9 +116,9 @@ def _back_door(store: TrackingStore, candidate: LoadedRun, allowed: bool) -> lis
     if moved and not allowed:
         what = ", ".join(f"{row['key']} from {row['before']} to {row['value']}" for row in moved)
         raise CasmiError(
-            f"{candidate.name} moves {what} after a sweep searched that on this split, so it may be tuned on the "
-            f"molecules that decide. Compare the sweep itself, or evaluate with from_sweep={moved[0]['sweep']}. "
-            "--allow-swept overrides this, and the ledger records it."
+            f"{candidate.name} moves {what} after a sweep searched that on this split, so it may be tuned "
+            "on the molecules that decide. Compare the sweep itself, or evaluate with "
+            f"from_sweep={moved[0]['sweep']}. --allow-swept overrides this, and the ledger records it."
         )
     return moved
 
@@ -164,7 +164,8 @@ def _record(
             text = comparison_page(verdict, values, None).brief()
             return Result(
                 values,
-                f"{text}\n\nThis repeats entry {entry['index']} of the ledger, and is no new look.\n{links(recorder)}",
+                f"{text}\n\nThis repeats entry {entry['index']} of the ledger, and is no new "
+                f"look.\n{links(recorder)}",
             )
         return _log(recorder, verdict, values, baseline, candidate)
 

@@ -42,7 +42,8 @@ def audit(*overrides: Overrides, **settings: Any) -> Result:
                     for name, share in sorted(margin.items(), key=lambda item: -item[1])[:4]
                 )
                 found.findings.append(
-                    f"The test file is {shares}. To standardise to it, give casemix=FILE with this run's casemix.yaml."
+                    f"The test file is {shares}. To standardise to it, give casemix=FILE with this run's "
+                    "casemix.yaml."
                 )
             work.recorder.params({name: work.tree()[name] for name in ("data", "audit")})
             work.recorder.metrics({"audit": found.counts})
@@ -82,7 +83,8 @@ def transfer(*overrides: Overrides, **settings: Any) -> Result:
 def _outside_training(method: Method, bench: Bench) -> list[str]:
     status = method.training(bench)["status"]
     return [
-        f"The model is {status}: it learnt from data that no purge here reaches, so these scores may be inflated."
+        f"The model is {status}: it learnt from data that no purge here reaches, so these scores may be "
+        "inflated."
     ] * (status != CLEAN)
 
 

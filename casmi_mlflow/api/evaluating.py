@@ -63,14 +63,16 @@ class Method:
             raise CasmiError(f"from_sweep names {sweep.name}, which is not a sweep.")
         if not (found := inherited(work.config.scorer, earlier["cross_fitted"])):
             raise CasmiError(
-                f"{sweep.name} tuned {earlier['cross_fitted'][0]['owner']}, which this scorer does not contain."
+                f"{sweep.name} tuned {earlier['cross_fitted'][0]['owner']}, which this scorer does not "
+                "contain."
             )
         typed = {override.partition("=")[0].lstrip("+") for override in work.request.overrides}
         if clash := [entry["path"] for entry in found if entry["path"] in typed]:
             raise CasmiError(f"{clash[0]} is set by from_sweep, per fold. To change it, sweep it again.")
         if earlier["split"] != work.split.digest:
             raise CasmiError(
-                f"{sweep.name} swept another split, so its folds mean nothing here. Use its best.yaml as the scorer."
+                f"{sweep.name} swept another split, so its folds mean nothing here. Use its best.yaml as "
+                "the scorer."
             )
         work.recorder.tags({"casmi.from_sweep": sweep.run_id})
         return cls(work, found)

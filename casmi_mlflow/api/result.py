@@ -7,7 +7,7 @@ import pandas as pd
 
 
 class Result(dict[str, Any]):
-    """The object that ``--json`` prints. It prints as the terminal's view, and ``tables`` holds the frames."""
+    """The object that ``--json`` prints. It prints as the terminal's view; ``tables`` holds frames."""
 
     def __init__(
         self, values: Mapping[str, Any], text: str, tables: Mapping[str, pd.DataFrame] | None = None

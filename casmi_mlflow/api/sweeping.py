@@ -32,7 +32,7 @@ _TRIAL = "casmi.trial"
 
 
 def sweep(*overrides: Overrides, **settings: Any) -> Result:
-    """Tune the scorer on ``s_np_tims`` by cross-fitting. The same call resumes a sweep, or joins a running one."""
+    """Tune the scorer on ``s_np_tims`` by cross-fitting. The same call resumes a sweep, or joins one."""
     with job(EVALUATION, overrides, settings) as work:
         config, recorder = work.config, work.recorder
         recorder.name(config.run_name, "simulated-" * work.request.simulated + f"sweep-{work.label}")
@@ -44,7 +44,8 @@ def sweep(*overrides: Overrides, **settings: Any) -> Result:
         method, bench = Method.of(work), work.bench()
         if method.training(bench)["status"] == CONTAMINATED:
             raise CasmiError(
-                f"A contaminated model cannot be swept: {config.trained_on} holds held-out structures or their analogs."
+                f"A contaminated model cannot be swept: {config.trained_on} holds held-out structures or "
+                "their analogs."
             )
         goals, name = objectives(bench, method.make, config.seeds), _study_name(method, bench)
         searched = swept(config.scorer, space)

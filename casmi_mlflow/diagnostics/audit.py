@@ -153,39 +153,57 @@ def _findings(
         return f"{counts[name]:,} of {counts[whole]:,} {noun} ({counts[name] / counts[whole]:.1%})"
 
     if counts.get("test_copies"):
-        yield f"{of('test_copies', 'test_spectra', 'test spectra')} are copies of training spectra. Do not validate on that file."
+        yield (
+            f"{of('test_copies', 'test_spectra', 'test spectra')} are copies of training spectra. Do not "
+            "validate on that file."
+        )
     elif "test_copies" in counts:
         yield f"None of the {counts['test_spectra']:,} test spectra is a copy of a training spectrum."
     if counts["random_split_leak"]:
         yield (
-            f"A random {settings.holdout:.0%} split of spectra would leave the structure of {counts['random_split_leak']:.1%} "
-            "of its held-out spectra in training. Split by structure, as `casmi split` does."
+            f"A random {settings.holdout:.0%} split of spectra would leave the structure of "
+            f"{counts['random_split_leak']:.1%} of its held-out spectra in training. Split by structure, as "
+            "`casmi split` does."
         )
     overlapping = libraries[libraries.shared > 0].assign(part=lambda t: t.shared / t.structures)
     for row in overlapping.sort_values(["part", "structures"], ascending=False).head(3).itertuples():
         yield (
-            f"{row.shared:,} of the {row.structures:,} structures of {row.library} also have spectra in other "
-            "libraries. Holding it out by name leaks them; `casmi ladder` shows by how much."
+            f"{row.shared:,} of the {row.structures:,} structures of {row.library} also have spectra in "
+            "other libraries. Holding it out by name leaks them; `casmi ladder` shows by how much."
         )
     if counts["with_analog"]:
         noun = "structures" if counts["analog_sample"] == counts["structures"] else "sampled structures"
         yield (
-            f"{of('with_analog', 'analog_sample', noun)} have an analog at Tanimoto {PROTOCOL_TANIMOTO} or more. "
-            "A split by key alone leaks these series; keep the full purge."
+            f"{of('with_analog', 'analog_sample', noun)} have an analog at Tanimoto {PROTOCOL_TANIMOTO} or "
+            "more. A split by key alone leaks these series; keep the full purge."
         )
     if counts["other_shipped_key"]:
         yield (
-            f"{of('other_shipped_key', 'structures', 'structures')} are shipped with a key that is not their metric key, and "
-            f"{counts['aliased_structures']:,} go under several. Split on `casmi_mlflow.metric_key`, not on the file's keys."
+            f"{of('other_shipped_key', 'structures', 'structures')} are shipped with a key that is not "
+            f"their metric key, and {counts['aliased_structures']:,} go under several. Split on "
+            "`casmi_mlflow.metric_key`, not on the file's keys."
         )
     advice = {
-        "relabelled_spectra": "share their exact peak list with a spectrum of another structure. The purge removes such copies of a query; remove them from your own splits too.",
-        "precursor_errors": f"have a precursor over {settings.ppm:g} ppm from the one recomputed from structure and adduct. Check their adducts before you train on them.",
-        "wrong_error_column": "have a right precursor but a large precursor_error_ppm. Do not filter on that column.",
-        "dimers": "are of dimers or larger clusters, which are never queries. Leave them out of training, or weight them down.",
+        "relabelled_spectra": (
+            "share their exact peak list with a spectrum of another structure. The purge removes such "
+            "copies of a query; remove them from your own splits too."
+        ),
+        "precursor_errors": (
+            f"have a precursor over {settings.ppm:g} ppm from the one recomputed from structure and adduct. "
+            "Check their adducts before you train on them."
+        ),
+        "wrong_error_column": (
+            "have a right precursor but a large precursor_error_ppm. Do not filter on that column."
+        ),
+        "dimers": (
+            "are of dimers or larger clusters, which are never queries. Leave them out of training, or "
+            "weight them down."
+        ),
         "merged": "merge several collision energies. Read the standardised MRR, which corrects for that mix.",
         "unknown_energy": "have no collision energy. Standardisation leaves those as they are.",
-        "unknown_adduct": "have no adduct that can be read or inferred, so they are never queries. Add their adducts.",
+        "unknown_adduct": (
+            "have no adduct that can be read or inferred, so they are never queries. Add their adducts."
+        ),
     }
     for name, text in advice.items():
         if counts[name]:
@@ -195,11 +213,23 @@ def _findings(
             f"{way}: {', '.join(names[:3])}{' ...' * (len(names) > 3)}"
             for way, names in libraries.groupby("intensities").library
         )
-        yield f"Libraries scale intensities differently ({ways}). Rescale them before training; scorers here get a base peak of 1."
+        yield (
+            f"Libraries scale intensities differently ({ways}). Rescale them before training; scorers here "
+            "get a base peak of 1."
+        )
     if "in_database" in counts:
-        yield f"{of('in_database', 'structures', 'structures')} are in the database. The others can be found only if the pool holds library structures."
+        yield (
+            f"{of('in_database', 'structures', 'structures')} are in the database. The others can be found "
+            "only if the pool holds library structures."
+        )
     if counts.get("both_instruments"):
-        yield f"{counts['both_instruments']:,} structures were measured both on {instrument} and elsewhere. `casmi transfer` measures the instrument effect on them."
+        yield (
+            f"{counts['both_instruments']:,} structures were measured both on {instrument} and elsewhere. "
+            "`casmi transfer` measures the instrument effect on them."
+        )
     if counts["dropped"]:
         reasons = ", ".join(f"{reason} {count:,}" for reason, count in counts["dropped"].items())
-        yield f"{counts['spectra'] - counts['usable_spectra']:,} records are unusable and never used ({reasons}). Correct them in the file to bring them in."
+        yield (
+            f"{counts['spectra'] - counts['usable_spectra']:,} records are unusable and never used "
+            f"({reasons}). Correct them in the file to bring them in."
+        )

@@ -115,7 +115,7 @@ def _leaderboard(
     settings: LadderSettings,
     bootstrap: BootstrapSettings,
 ) -> dict[str, float]:
-    """Molecules with public spectra score as on the first rung, those only in a database as on the last, others 0."""
+    """Molecules with spectra score as on the first rung, database-only ones as on the last, others 0."""
     public, listed, _ = shares / shares.sum()
     first = next(iter(tables.values()))
     known, rr = first.in_training.to_numpy(float), first.rr.to_numpy()
@@ -144,19 +144,24 @@ def _findings(numbers: dict[str, Any]) -> Iterator[str]:
     rungs = numbers["rungs"]
     first, full = next(iter(rungs)), rungs["full"]
     yield (
-        f"Cleaned {CLEANED[first]}, the scorer shows an MRR of {rungs[first]['mrr']:.3f}; after the full purge, "
-        f"{full['mrr']:.3f}, with chance at {full['chance']:.3f}. Expect the second on new chemistry, and tune on it."
+        f"Cleaned {CLEANED[first]}, the scorer shows an MRR of {rungs[first]['mrr']:.3f}; after the full "
+        f"purge, {full['mrr']:.3f}, with chance at {full['chance']:.3f}. Expect the second on new "
+        "chemistry, and tune on it."
     )
     leaks = {"key": "the molecules' own spectra", "tanimoto": "Tanimoto analogs", "full": "MCES analogs"}
     for upper, lower in pairwise(rungs):
         drop = numbers["drops"][f"{upper}_to_{lower}"]
         noise = "" if drop["low"] > 0 or drop["high"] < 0 else ", which is within noise"
-        yield f"Removing {leaks[lower]} changes the MRR by {-drop['drop']:+.3f} ({-drop['high']:+.3f} to {-drop['low']:+.3f}){noise}."
+        yield (
+            f"Removing {leaks[lower]} changes the MRR by {-drop['drop']:+.3f} ({-drop['high']:+.3f} to "
+            f"{-drop['low']:+.3f}){noise}."
+        )
     if board := numbers.get("leaderboard"):
         yield (
-            f"With your shares, expect a leaderboard score of {board['mrr']:.3f} (s.e. {board['se']:.3f}), or "
-            f"{board['mrr_with_analogs']:.3f} if database molecules keep their analogs. The test's own sampling error is "
-            f"{board['test_se']:.3f}. This holds only if your pool is as dense as the real one."
+            f"With your shares, expect a leaderboard score of {board['mrr']:.3f} (s.e. {board['se']:.3f}), "
+            f"or {board['mrr_with_analogs']:.3f} if database molecules keep their analogs. The test's own "
+            f"sampling error is {board['test_se']:.3f}. This holds only if your pool is as dense as the "
+            "real one."
         )
     else:
         yield "For a leaderboard estimate, add ladder.shares=[WITH_SPECTRA,IN_DATABASE,IN_NEITHER]."

@@ -1,6 +1,7 @@
 """Why each miss happened, and how far a scorer could get: ceiling, formula accuracy and confidence."""
 
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -69,9 +70,7 @@ def risk_coverage(margin: np.ndarray, correct: np.ndarray) -> np.ndarray:
 def diagnose(evaluation: Evaluation, settings: DiagnosticSettings) -> Diagnosis:
     molecules = evaluation.molecules
     edges = [0.0, *sorted(set(settings.mass_bands)), np.inf]
-    names = [f"{low:g}-{high:g}" for low, high in zip(edges[:-2], edges[1:-1], strict=True)] + [
-        f"{edges[-2]:g}-up"
-    ]
+    names = [f"{low:g}-{high:g}" for low, high in pairwise(edges[:-1])] + [f"{edges[-2]:g}-up"]
     banded = molecules.groupby(
         ["stratum", pd.cut(molecules.mass, edges, labels=names).rename("band")], observed=True
     )

@@ -1,4 +1,4 @@
-"""Instrument transfer: the same purged molecules, queried with the target instrument's spectra and with others."""
+"""Instrument transfer: the same purged molecules, queried on the target instrument and on others."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -72,8 +72,9 @@ def paired_split(
     matched = np.intersect1d(*labels.values())
     if not len(matched):
         raise CasmiError(
-            f"Stratum p_inst is empty: no structure has usable spectra of one adduct both on {settings.target!r} and on "
-            "another instrument. Change transfer.target or transfer.other; `casmi audit` lists the instruments."
+            "Stratum p_inst is empty: no structure has usable spectra of one adduct both on "
+            f"{settings.target!r} and on another instrument. Change transfer.target or transfer.other; "
+            "`casmi audit` lists the instruments."
         )
     for name, funnel in funnels.items():
         funnel.keep("no_counterpart", np.isin(labels[name], matched))
@@ -112,9 +113,11 @@ def instrument_effect(evaluation: Evaluation, settings: TransferSettings) -> Tra
         else f"not over {settings.advice_points:g} points, the level at which we advise fine-tuning."
     )
     findings = [
-        f"On {len(both):,} molecules, recall@25 is {recall['target']:.3f} on {settings.target} and {recall['other']:.3f} elsewhere. "
-        f"The drop of {100 * recall['drop']:.1f} points ({100 * recall['low']:.1f} to {100 * recall['high']:.1f}) is {advice}",
-        f"The MRR is {mrr['target']:.3f} against {mrr['other']:.3f}, a drop of {mrr['drop']:.3f} ({mrr['low']:.3f} to {mrr['high']:.3f}): "
+        f"On {len(both):,} molecules, recall@25 is {recall['target']:.3f} on {settings.target} and "
+        f"{recall['other']:.3f} elsewhere. The drop of {100 * recall['drop']:.1f} points "
+        f"({100 * recall['low']:.1f} to {100 * recall['high']:.1f}) is {advice}",
+        f"The MRR is {mrr['target']:.3f} against {mrr['other']:.3f}, a drop of {mrr['drop']:.3f} "
+        f"({mrr['low']:.3f} to {mrr['high']:.3f}): "
         + (
             "an instrument effect."
             if mrr["low"] > 0
@@ -125,6 +128,7 @@ def instrument_effect(evaluation: Evaluation, settings: TransferSettings) -> Tra
     ]
     if (easy := (both.candidates_target <= SLOTS).mean()) > 0.5:
         findings.append(
-            f"{easy:.0%} of the molecules have at most {SLOTS} candidates, so their recall cannot drop. Go by the MRR, or use a denser pool."
+            f"{easy:.0%} of the molecules have at most {SLOTS} candidates, so their recall cannot drop. Go "
+            "by the MRR, or use a denser pool."
         )
     return Transfer(numbers, both, findings)

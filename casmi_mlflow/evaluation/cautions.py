@@ -41,18 +41,25 @@ def _of_run(info: dict[str, Any]) -> Iterator[str]:
         )
         yield f"Contaminated: the model's training structures leak ({leaks}). The run cannot be accepted."
     elif training["status"] == UNVERIFIED and training.get("unreadable"):
-        yield f"Unverified: {training['unreadable']} declared training structures cannot be read. Correct them."
+        yield (
+            f"Unverified: {training['unreadable']} declared training structures cannot be read. Correct them."
+        )
     elif training["status"] == UNVERIFIED:
-        yield "Unverified: the model was trained elsewhere. List its training structures with trained_on=FILE."
+        yield (
+            "Unverified: the model was trained elsewhere. List its training structures with trained_on=FILE."
+        )
     if info["unreadable_candidates"]:
-        yield f"{info['unreadable_candidates']:,} structures in the pool files cannot be read and were left out."
+        yield (
+            f"{info['unreadable_candidates']:,} structures in the pool files cannot be read and were left "
+            "out."
+        )
 
 
 def _of_numbers(numbers: dict[str, Any], checks: CheckSettings, production_median: float) -> Iterator[str]:
     if (median := numbers["candidates"]["p50"]) < production_median / 2:
         yield (
-            f"the pool is thin, a median of {median:g} candidates against {production_median:g} in production. "
-            "Scores and gains will shrink there."
+            f"the pool is thin, a median of {median:g} candidates against {production_median:g} in "
+            "production. Scores and gains will shrink there."
         )
     if numbers["molecules"] < checks.few_molecules:
         yield f"only {numbers['molecules']} molecules, too few for the intervals to be trusted."

@@ -19,7 +19,7 @@ FILES = (MANIFEST, *(f"{name}.parquet" for name in TABLES))
 
 @dataclass(frozen=True)
 class Evaluation:
-    """``molecules`` has a row per molecule, ``shares`` per molecule and cell, ``scores`` per candidate and fit."""
+    """``shares`` has a row per molecule and cell, and ``scores`` one per candidate and fit."""
 
     molecules: pd.DataFrame
     shares: pd.DataFrame

@@ -17,15 +17,22 @@ from casmi_mlflow.stats.rule import DECIDING, ZERO
 _CAUSES = {
     "no_change": "the rankings are identical. The feature is probably switched off, or never reached.",
     "regression": "a stratum is worse by more than noise.",
-    "pool_fitting": "a baseline that never sees the spectrum gains too, so the gain comes from the pool or a prior.",
+    "pool_fitting": (
+        "a baseline that never sees the spectrum gains too, so the gain comes from the pool or a prior."
+    ),
     "instrument_fitting": "the only gain is on the right instrument with the wrong chemistry (s_tims).",
     "chemistry_fitting": "the only gain is on the right chemistry with the wrong instrument (s_np).",
     "guard_inconclusive": f"{DECIDING} gains, but a guard stratum is down, within noise.",
     "noise": "the difference cannot be told from noise.",
     "concentrated": "the gain sits in one cell, and rule.bias.gate is on.",
-    "contaminated": "the candidate was trained on held-out structures or their analogs. Retrain it on `casmi export`.",
+    "contaminated": (
+        "the candidate was trained on held-out structures or their analogs. Retrain it on `casmi export`."
+    ),
     "batch_dependent": "the candidate's scores change with its batch or the order of candidates.",
-    "unverified": "what the candidate was trained on is unknown. Evaluate it with trained_on=FILE, or add --allow-unverified.",
+    "unverified": (
+        "what the candidate was trained on is unknown. Evaluate it with trained_on=FILE, or add "
+        "--allow-unverified."
+    ),
     "swapped_not_checked": "answer test_swapped.parquet in both runs, or add --allow-unverified.",
 }
 _MOVERS = 4
@@ -45,13 +52,19 @@ def comparison_page(verdict: Verdict, entry: Mapping[str, Any], cells: pd.DataFr
         )
     page.table(
         (
-            {"stratum": name, "baseline": n["baseline_mrr"], "candidate": n["candidate_mrr"],
-             "D (interval)": with_interval(n["delta"], n["low"], n["high"], "+"), "s.e.": n["se"],
-             "standardised D": f"{n['standardised']['delta']:+.3f}", "wins/ties/losses": "{wins}/{ties}/{losses}".format(**n)}
+            {
+                "stratum": name,
+                "baseline": n["baseline_mrr"],
+                "candidate": n["candidate_mrr"],
+                "D (interval)": with_interval(n["delta"], n["low"], n["high"], "+"),
+                "s.e.": n["se"],
+                "standardised D": f"{n['standardised']['delta']:+.3f}",
+                "wins/ties/losses": "{wins}/{ties}/{losses}".format(**n),
+            }
             for name, n in strata.items()
         ),
         brief=True,
-    )  # fmt: skip
+    )
     if cells is not None:
         panels = {
             name: [
@@ -102,20 +115,27 @@ def ranking_page(entries: Sequence[Mapping[str, Any]]) -> Page:
     )
     page.table(
         (
-            {"rank": rank, "candidate": e["candidate"]["name"],
-             **{f"D {name}": f"{n['delta']:+.3f} ({n['se']:.3f})" for name, n in e["strata"].items()},
-             "verdict": e["verdict"], "causes": ", ".join(e["reasons"])}
+            {
+                "rank": rank,
+                "candidate": e["candidate"]["name"],
+                **{f"D {name}": f"{n['delta']:+.3f} ({n['se']:.3f})" for name, n in e["strata"].items()},
+                "verdict": e["verdict"],
+                "causes": ", ".join(e["reasons"]),
+            }
             for rank, e in enumerate(entries, 1)
         ),
         brief=True,
-    )  # fmt: skip
+    )
     return page
 
 
 def _bias(bias: Bias) -> str:
     if bias.verdict == "no_gain":
         return "Spectrum bias: there is no gain to check."
-    spread = f"Of {bias.cells} cells, those that moved hold {bias.moved_share:.0%} of the target weight, and {bias.positive_share:.0%} of that gained"
+    spread = (
+        f"Of {bias.cells} cells, those that moved hold {bias.moved_share:.0%} of the target weight, and "
+        f"{bias.positive_share:.0%} of that gained"
+    )
     test = "" if bias.p_value is None else f" (permutation p = {bias.p_value:.3f})"
     return f"Spectrum bias: {bias.verdict}{f' in {bias.cell}' if bias.cell else ''}. {spread}{test}."
 
@@ -123,14 +143,15 @@ def _bias(bias: Bias) -> str:
 def _standing(entry: Mapping[str, Any]) -> list[str]:
     looks = entry["looks"]
     sentences = [
-        f"This split has had {looks} look{'s' * (looks > 1)}. Were every change useless, the chance of at least one "
-        f"false acceptance by now would be up to {entry['false_acceptance']:.1%}."
+        f"This split has had {looks} look{'s' * (looks > 1)}. Were every change useless, the chance of at "
+        f"least one false acceptance by now would be up to {entry['false_acceptance']:.1%}."
     ]
     if entry["promoted"]:
         sentences.append(f"{entry['candidate']['name']} is the new champion of this split.")
     elif entry["verdict"] == "accept" and entry["champion"] != entry["candidate"]["run_id"]:
         sentences.append(
-            "The title does not move, as the baseline is not the champion. Compare against `champion` for that."
+            "The title does not move, as the baseline is not the champion. Compare against `champion` for "
+            "that."
         )
     return sentences
 

@@ -63,12 +63,17 @@ def ladder_page(ladder: Ladder, scorer: str, simulated: bool) -> Page:
     )
     page.table(
         (
-            {"rung": rung, "training cleaned": CLEANED[rung], "MRR@25 (interval)": with_interval(n["mrr"], n["low"], n["high"]),
-             "training structures": n["train_structures"], "held-out ones among them": n["held_out_in_training"]}
+            {
+                "rung": rung,
+                "training cleaned": CLEANED[rung],
+                "MRR@25 (interval)": with_interval(n["mrr"], n["low"], n["high"]),
+                "training structures": n["train_structures"],
+                "held-out ones among them": n["held_out_in_training"],
+            }
             for rung, n in rungs.items()
         ),
         brief=True,
-    )  # fmt: skip
+    )
     page.items(ladder.findings, brief=True)
     with figures.canvas(2, 3.3, simulated, sharey=True) as drawing:
         steps, similar = drawing.axes
@@ -106,11 +111,16 @@ def transfer_page(transfer: Transfer, scorer: str, simulated: bool) -> Page:
     metrics = {"recall@25": numbers["recall"], "MRR@25": numbers["mrr"]}
     page.table(
         (
-            {"metric": name, "other instruments": n["other"], "target instrument": n["target"], "paired drop (interval)": with_interval(n["drop"], n["low"], n["high"], "+")}
+            {
+                "metric": name,
+                "other instruments": n["other"],
+                "target instrument": n["target"],
+                "paired drop (interval)": with_interval(n["drop"], n["low"], n["high"], "+"),
+            }
             for name, n in metrics.items()
         ),
         brief=True,
-    )  # fmt: skip
+    )
     page.items(transfer.findings, brief=True)
     with figures.canvas(2, 2.6, simulated) as drawing:
         drops, molecules = drawing.axes

@@ -42,7 +42,8 @@ def add_removals(page: Page, info: dict[str, Any], brief: bool = False) -> None:
     filters, purge = removed(info, "filters"), removed(info, "purge")
     page.heading("What the selectors and filters left")
     page.text(
-        "Rows that each step dropped, and the molecules left after it. Each stratum's rows add up to the input.",
+        "Rows that each step dropped, and the molecules left after it. Each stratum's rows add up to the "
+        "input.",
         tone="quiet",
     )
     page.table(filters.rename(columns={"reason": "step", "molecules_left": "molecules left"}), brief)
@@ -118,17 +119,29 @@ def add_details(page: Page, evaluation: Evaluation, summary: Summary, diagnosis:
     )
     page.table(numbers.rename_axis("").reset_index())
     page.heading("Cells")
-    caption = f"MRR@25 by adduct, energies and mass tercile, with molecules in brackets. * marks a cell under {evaluation.bootstrap.small_cell:g}."
+    caption = (
+        "MRR@25 by adduct, energies and mass tercile, with molecules in brackets. * marks a cell under "
+        f"{evaluation.bootstrap.small_cell:g}."
+    )
     page.figure("cells", figures.heat_map(summary.cells, "mrr", page.simulated), caption)
     margins = summary.cells[summary.cells.level.isin(AXES)]
     page.table(
         (
-            {"stratum": c["stratum"], "axis": c["level"], "level": c[c["level"]] + "*" * c["small"], "molecules": f"{c['weight']:.1f}",
-             "MRR": c["mrr"], "low": c["mrr_low"], "high": c["mrr_high"], "recall": c["recall"], "chance": c["chance_mrr"]}
+            {
+                "stratum": c["stratum"],
+                "axis": c["level"],
+                "level": c[c["level"]] + "*" * c["small"],
+                "molecules": f"{c['weight']:.1f}",
+                "MRR": c["mrr"],
+                "low": c["mrr_low"],
+                "high": c["mrr_high"],
+                "recall": c["recall"],
+                "chance": c["chance_mrr"],
+            }
             for c in margins.to_dict("records")
         ),
         folded="Every margin (all cells are in cells.csv)",
-    )  # fmt: skip
+    )
     page.heading("Bootstrap")
     caption = f"{evaluation.bootstrap.resamples:,} resamples of molecules."
     page.figure(
@@ -145,14 +158,21 @@ def add_details(page: Page, evaluation: Evaluation, summary: Summary, diagnosis:
 def _add_diagnosis(page: Page, diagnosis: Diagnosis) -> None:
     page.heading("Why it misses")
     page.text(
-        "A miss is a molecule whose truth is not ranked first alone. The isomer ceiling is the MRR of a perfect fingerprint scorer.",
+        "A miss is a molecule whose truth is not ranked first alone. The isomer ceiling is the MRR of a "
+        "perfect fingerprint scorer.",
         tone="quiet",
     )
     page.table(
-        {"stratum": name, "misses": n["misses"], **{_MISS[cause]: n["miss"][cause] for cause in CAUSES},
-         "isomer ceiling": n["isomer_ceiling"], "formula accuracy": n["formula_accuracy"], "risk-coverage area": n.get("risk_coverage_area")}
+        {
+            "stratum": name,
+            "misses": n["misses"],
+            **{_MISS[cause]: n["miss"][cause] for cause in CAUSES},
+            "isomer ceiling": n["isomer_ceiling"],
+            "formula accuracy": n["formula_accuracy"],
+            "risk-coverage area": n.get("risk_coverage_area"),
+        }
         for name, n in diagnosis.strata.items()
-    )  # fmt: skip
+    )
     names = {
         "ceiling": "isomer ceiling",
         "identical_share": "share of fingerprint-identical decoys",
@@ -184,5 +204,8 @@ def _add_diagnosis(page: Page, diagnosis: Diagnosis) -> None:
             ylim=(0, 1),
         )
         formula.legend()
-    caption = "Larger points hold more molecules. Confidence is the margin between the top two scores: a score, not a probability."
+    caption = (
+        "Larger points hold more molecules. Confidence is the margin between the top two scores: a score, "
+        "not a probability."
+    )
     page.figure("diagnostics", drawing.png, caption)

@@ -16,10 +16,16 @@ def champions(entries: Sequence[Entry]) -> list[dict[str, Any]]:
     """The holders of one split's title, in order."""
     reigns = [(entries[0], "baseline"), *((entry, "candidate") for entry in entries if entry["promoted"])]
     return [
-        {"entry": entry["index"], "time": entry["time"], "run_id": entry[role]["run_id"], "name": entry[role]["name"],
-         "mrr": entry["strata"][DECIDING][f"{role}_mrr"], "note": entry["note"] if role == "candidate" else "the first baseline"}
+        {
+            "entry": entry["index"],
+            "time": entry["time"],
+            "run_id": entry[role]["run_id"],
+            "name": entry[role]["name"],
+            "mrr": entry["strata"][DECIDING][f"{role}_mrr"],
+            "note": entry["note"] if role == "candidate" else "the first baseline",
+        }
         for entry, role in reigns
-    ]  # fmt: skip
+    ]
 
 
 def ledger_page(by_split: dict[str, list[Entry]], plots: bool) -> Page:
@@ -30,8 +36,9 @@ def ledger_page(by_split: dict[str, list[Entry]], plots: bool) -> Page:
         last, holders = entries[-1], champions(entries)
         page.heading(f"Split {split[:12]}")
         page.text(
-            f"Split {split[:12]}{' (SIMULATED DATA)' * last['simulated']}: the champion is {holders[-1]['name']}. Looks: {last['looks']}; "
-            f"the chance of a false acceptance by now is up to {last['false_acceptance']:.1%}.",
+            f"Split {split[:12]}{' (SIMULATED DATA)' * last['simulated']}: the champion is "
+            f"{holders[-1]['name']}. Looks: {last['looks']}; the chance of a false acceptance by now is up "
+            f"to {last['false_acceptance']:.1%}.",
             brief=True,
         )
         page.table(
@@ -55,13 +62,21 @@ def ledger_page(by_split: dict[str, list[Entry]], plots: bool) -> Page:
             )
         page.table(
             (
-                {"entry": e["index"], "user": e["user"], "baseline": e["baseline"]["name"], "candidate": e["candidate"]["name"],
-                 "D": f"{e['strata'][DECIDING]['delta']:+.3f}", "verdict": e["verdict"], "causes": ", ".join(e["reasons"]),
-                 "flags": " ".join(name for name, given in e["flags"].items() if given), "note": e["note"]}
+                {
+                    "entry": e["index"],
+                    "user": e["user"],
+                    "baseline": e["baseline"]["name"],
+                    "candidate": e["candidate"]["name"],
+                    "D": f"{e['strata'][DECIDING]['delta']:+.3f}",
+                    "verdict": e["verdict"],
+                    "causes": ", ".join(e["reasons"]),
+                    "flags": " ".join(name for name, given in e["flags"].items() if given),
+                    "note": e["note"],
+                }
                 for e in entries
             ),
             brief=True,
-        )  # fmt: skip
+        )
     return page
 
 

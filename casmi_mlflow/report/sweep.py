@@ -13,20 +13,31 @@ from casmi_mlflow.stats.rule import DECIDING
 def add_sweep(page: Page, numbers: Mapping[str, Any], trials: pd.DataFrame) -> None:
     page.heading("The sweep")
     page.text(
-        f"Out of fold, the MRR in {DECIDING} is {numbers['mrr_out_of_fold']:.3f}; that is the result. The best trial showed "
-        f"{numbers['mrr_best_trial']:.3f} on the molecules it was chosen on, an optimism of {numbers['optimism']:+.3f}.",
+        f"Out of fold, the MRR in {DECIDING} is {numbers['mrr_out_of_fold']:.3f}; that is the result. The "
+        f"best trial showed {numbers['mrr_best_trial']:.3f} on the molecules it was chosen on, an optimism "
+        f"of {numbers['optimism']:+.3f}.",
         brief=True,
     )
     page.table(
         (
-            {"study": part, "molecules": n["molecules"], "failed": n["failed"], "best MRR": n["mrr"], "swapped": n["swapped"],
-             **{name.removeprefix("scorer."): f"{v:.4g}" if isinstance(v, float) else str(v) for name, v in n["params"].items()}}
+            {
+                "study": part,
+                "molecules": n["molecules"],
+                "failed": n["failed"],
+                "best MRR": n["mrr"],
+                "swapped": n["swapped"],
+                **{
+                    name.removeprefix("scorer."): f"{v:.4g}" if isinstance(v, float) else str(v)
+                    for name, v in n["params"].items()
+                },
+            }
             for part, n in numbers["studies"].items()
         ),
         brief=True,
-    )  # fmt: skip
+    )
     page.text(
-        "The winner of `all` is in best.yaml, ready for scorer=best.yaml. To build on it here, use from_sweep=RUN.",
+        "The winner of `all` is in best.yaml, ready for scorer=best.yaml. To build on it here, use "
+        "from_sweep=RUN.",
         brief=True,
         tone="quiet",
     )

@@ -22,7 +22,8 @@ def warn(message: str) -> None:
 @contextmanager
 def progress(description: str, total: int) -> Iterator[Callable[[int], None]]:
     """Yield ``advance(n)``: a bar on a terminal, an occasional line in a log."""
-    console = Console(stderr=True)
+    stream = sys.stderr  # the work may silence a library by redirecting it
+    console = Console(file=stream)
     if console.is_terminal:
         label = TextColumn("{task.description}", markup=False)
         columns = (label, BarColumn(), MofNCompleteColumn(), TimeRemainingColumn())
@@ -37,6 +38,6 @@ def progress(description: str, total: int) -> Iterator[Callable[[int], None]]:
         done += n
         if time.monotonic() - last > _LOG_EVERY_SECONDS:
             last = time.monotonic()
-            say(f"{description}: {done:,}/{total:,}")
+            print(f"{description}: {done:,}" + f"/{total:,}" * bool(total), file=stream, flush=True)
 
     yield advance

@@ -18,7 +18,7 @@ class Workshop:
     def remembered(
         self, name: str, work: Callable[[str], Any], texts: Sequence[str], description: str, chunk: int
     ) -> list[Any]:
-        """``work`` of each text, computed in parallel and saved chunk by chunk, so that a kill loses little."""
+        """``work`` of each text, computed in parallel and saved chunk by chunk, so a kill loses little."""
         store = Store(self.cache_dir / f"{name}.sqlite")
         known = store.get(texts)
         new = sorted(set(texts) - known.keys())

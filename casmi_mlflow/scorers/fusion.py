@@ -9,7 +9,7 @@ from casmi_mlflow.scorers.composite import Composite
 
 
 class Fusion(Composite):
-    """``scores`` adds them as they are, ``zscores`` standardises each per molecule, ``ranks`` adds mean ranks."""
+    """Adds ``scores`` as they are, ``zscores`` standardised per molecule, or mean ``ranks``."""
 
     @validate_call
     def __init__(

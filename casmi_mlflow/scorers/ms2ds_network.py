@@ -97,17 +97,17 @@ def train_on(training: TrainingView, rows: np.ndarray, network: NetworkSettings)
     batches = TrainingBatchGenerator(SpectrumPairGenerator(pairs, spectra, True, training.seed), settings)
     torch.manual_seed(training.seed)
     model = SiameseSpectralModel(settings)
-    with progress("Training MS2DeepScore", network.epochs * len(batches)) as advance:
-        with tempfile.TemporaryDirectory() as folder, _quiet():
-            best = str(Path(folder, "model.pt"))
-            validation = ValidationLossCalculator(
-                training_spectra(training, rows[np.isin(owner, held)]), settings
-            )
-            train(
-                model, _Counted(batches, advance), network.epochs, network.learning_rate, validation,
-                patience=network.patience, checkpoint_filename=best, progress_bar=False, log_dir=folder,
-            )  # fmt: skip
-            return load_model(best)
+    bar = progress("Training MS2DeepScore", network.epochs * len(batches))
+    with bar as advance, tempfile.TemporaryDirectory() as folder, _quiet():
+        best = str(Path(folder, "model.pt"))
+        validation = ValidationLossCalculator(
+            training_spectra(training, rows[np.isin(owner, held)]), settings
+        )
+        train(
+            model, _Counted(batches, advance), network.epochs, network.learning_rate, validation,
+            patience=network.patience, checkpoint_filename=best, progress_bar=False, log_dir=folder,
+        )  # fmt: skip
+        return load_model(best)
 
 
 def _pairs(

@@ -24,7 +24,8 @@ def check_answers(ids: Collection[str], training: TrainingView, path: Path | str
         )
     if missing:
         warn(
-            f"{path} lacks {len(missing)} of the {len(training.molecule_ids)} molecules of {training.stratum}."
+            f"{path} lacks {len(missing)} of the {len(training.molecule_ids)} molecules of "
+            f"{training.stratum}."
         )
 
 
@@ -34,8 +35,8 @@ def answers_swaps(ids: Collection[str], training: TrainingView, path: Path | str
     missing = [name for name in wanted if name not in ids]
     if 0 < len(missing) < len(wanted):
         raise CasmiError(
-            f"{path} lacks {len(missing)} of the {len(wanted)} swapped queries of {training.stratum}, such as "
-            f"{missing[0]}. Run the method on all of test_swapped.parquet."
+            f"{path} lacks {len(missing)} of the {len(wanted)} swapped queries of {training.stratum}, such "
+            f"as {missing[0]}. Run the method on all of test_swapped.parquet."
         )
     return not missing
 

@@ -182,7 +182,8 @@ def _floor(values: np.ndarray, keep: int) -> float:
     for value in values:
         if value > heap[0]:
             slot = 0
-            while (child := 2 * slot + 1) < keep:
+            while 2 * slot + 1 < keep:
+                child = 2 * slot + 1
                 if child + 1 < keep and heap[child + 1] < heap[child]:
                     child += 1
                 if heap[child] >= value:

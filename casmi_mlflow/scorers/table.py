@@ -27,7 +27,8 @@ class Table(FromTable):
         rows = rows.assign(key=rows.candidate.str[:14].where(is_key, rows.candidate.map(keys)))
         if len(unread := rows.candidate[rows.key == ""]):
             warn(
-                f"{self.path}: {len(unread)} candidates are neither SMILES nor keys, such as {unread.iloc[0]!r}."
+                f"{self.path}: {len(unread)} candidates are neither SMILES nor keys, such as "
+                f"{unread.iloc[0]!r}."
             )
         # Stereoisomers and tautomers share a key; the best of them stands, as in a submission.
         self._scores = rows.groupby(["molecule_id", "key"]).score.max().to_dict()

@@ -50,7 +50,8 @@ def objectives(bench: Bench, make: Maker, seeds: Sequence[int]) -> dict[str, Obj
     fold = bench.split.of(DECIDING).fold.to_numpy()
     if len(set(fold)) < 2:
         raise CasmiError(
-            f"{DECIDING} cannot be cut into two folds: its molecules are all analogs of one another. Enlarge it."
+            f"{DECIDING} cannot be cut into two folds: its molecules are all analogs of one another. "
+            "Enlarge it."
         )
     return {
         part: Objective(bench, np.flatnonzero(fold != unseen), partial(make, unseen), seeds)

@@ -56,7 +56,7 @@ def open_storage(name: str, url: str | None) -> Any:
 
 @dataclass
 class Study:
-    """A trial that is pruned never ran: it was asked for past the limit, or its worker died while sampling."""
+    """A pruned trial never ran: it was asked for past the limit, or its worker died while sampling."""
 
     sweep: str
     part: str

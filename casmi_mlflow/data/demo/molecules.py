@@ -36,7 +36,8 @@ NATURAL_GROUPS = (
 SYNTHETIC_CORES = (
     "c1c({0})cc({1})cc1({2})", "n1c({0})cc({1})nc1({2})", "Cn1nc({0})c({1})c1({2})", "s1c({0})nc({1})c1({2})",
     "c1c({0})c({1})c2nc({2})sc2c1", "c1cc({0})c2nc({1})cc({2})c2c1", "O=C(c1ccc({0})cc1)N1CC({1})C({2})C1",
-    "O=S(=O)(c1cc({0})cc({1})c1)N1CCC({2})CC1", "o1c({0})nnc1-c1cc({1})cc({2})c1", "c1c({0})n2cc({1})ccc2nc1=C({2})",
+    "O=S(=O)(c1cc({0})cc({1})c1)N1CCC({2})CC1", "o1c({0})nnc1-c1cc({1})cc({2})c1",
+    "c1c({0})n2cc({1})ccc2nc1=C({2})",
 )  # fmt: skip
 SYNTHETIC_GROUPS = (
     "F", "Cl", "C(F)(F)F", "C#N", "OC", "C7CC7", "N7CCOCC7", "N7CCN(C)CC7", "S(C)(=O)=O", "C(=O)N(C)C",

@@ -1,0 +1,138 @@
+"""`python -m benchmarks`: measure, and print the tables of docs/performance.md."""
+
+import subprocess
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import click
+
+from benchmarks.steps import Steps
+from casmi_mlflow.runtime.files import read_json, write_json
+from casmi_mlflow.runtime.progress import say
+
+STEPS = (
+    "pipeline",
+    "other_commands",
+    "ms2ds",
+    "mces",
+    "vectors",
+    "tanimoto",
+    "keying",
+    "search",
+    "bootstrap",
+    "sweep",
+    "start",
+)
+
+
+@click.command()
+@click.argument("steps", nargs=-1, type=click.Choice(STEPS))
+@click.option(
+    "--data",
+    envvar="CASMI_TEST_DATA",
+    required=True,
+    type=click.Path(exists=True, path_type=Path),
+    help="The folder of real data that the tests use.",
+)
+@click.option(
+    "--folder",
+    default="runs/benchmarks",
+    show_default=True,
+    type=click.Path(path_type=Path),
+    help="Needs 30 GB at full size.",
+)
+@click.option(
+    "--scale",
+    default=1.0,
+    show_default=True,
+    type=click.FloatRange(0.01, 1),
+    help="Of the competition's size.",
+)
+def main(steps: tuple[str, ...], data: Path, folder: Path, scale: float) -> None:
+    """Run the named steps, or all. The tables also show the steps that an earlier call measured."""
+    folder, path = folder.resolve(), folder / f"results-{scale:g}.json"
+    if not (wheel := folder / "molsets-0.3.1-py3-none-any.whl").is_file():
+        subprocess.run(
+            [sys.executable, "-m", "pip", "download", "-q", "--no-deps", "molsets==0.3.1", "-d", folder],
+            check=True,
+        )
+    work = Steps(folder, data.resolve(), wheel, scale)
+    for step in steps or STEPS:
+        say(f"== {step}")
+        found = getattr(work, step)()
+        write_json(path, (read_json(path) if path.is_file() else {}) | {step: found})
+    results = read_json(path)
+    print("| Work | Against | Measured | Target | Met |\n|---|---|---|---|---|")
+    for *cells, met in _targets(results):
+        print(f"| {' | '.join(cells)} | {'yes' if met else '**no**'} |")
+    print("\n| Command | Seconds | Peak GB | Seconds at a tenth |\n|---|---|---|---|")
+    tenth = results.get("pipeline", {}).get("tenth", {}).get("commands", {})
+    for name, cost in _commands(results).items():
+        small = f"{tenth[name]['seconds']:.0f}" if name in tenth else ""
+        print(f"| {name.replace('_', ' ')} | {cost['seconds']:,.0f} | {cost['gigabytes']:.1f} | {small} |")
+
+
+def _commands(results: dict[str, Any]) -> dict[str, Any]:
+    parts = (
+        results.get("pipeline", {}).get("full", {}),
+        results.get("other_commands", {}),
+        results.get("ms2ds", {}),
+    )
+    return {name: cost for part in parts for name, cost in part.get("commands", {}).items()}
+
+
+def _targets(results: dict[str, Any]) -> Iterator[tuple[str, str, str, str, bool]]:
+    ratios = (
+        ("MCES purge, pairs per CPU second", "myopic-mces", "mces", "speedup", 30_000),
+        ("900 close reference pairs", "myopic-mces", "vectors", "speedup", 100),
+        ("Tanimoto purge", "RDKit `BulkTanimotoSimilarity`", "tanimoto", "speedup_rdkit", 10),
+        ("Tanimoto purge", "FPSim2", "tanimoto", "speedup_fpsim2", 1),
+        ("Keying, cold", "a plain RDKit loop", "keying", "speedup", 1.8),
+        ("Library search", "`ms_entropy` Flash", "search", "library_speedup", 1),
+        ("Analog search", "`ms_entropy` Flash", "search", "analog_speedup", 1),
+        ("All cells, 10,000 resamples", "`scipy.stats.bootstrap`", "bootstrap", "speedup", 50),
+    )
+    for work, peer, step, name, target in ratios:
+        if found := results.get(step, {}).get(name):
+            yield work, peer, f"{found:,.{2 * (found < 10)}f}x", f"{target:,}x", found >= target
+    limits = []
+    if keying := results.get("keying"):
+        limits.append(("Keying, warm", "", keying["warm_seconds"], " s", 10.0))
+    if pipeline := results.get("pipeline"):
+        full, tenth = (pipeline[size]["commands"] for size in ("full", "tenth"))
+        total = sum(cost["seconds"] for cost in full.values()) / sum(
+            cost["seconds"] for cost in tenth.values()
+        )
+        limits += [
+            ("The whole split, purge included", "", full["split"]["seconds"] / 60, " min", 20),
+            (
+                "Structures removed only as undecided",
+                "",
+                100 * pipeline["full"]["undecided_share"],
+                " %",
+                0.2,
+            ),
+            ("`analog` on a built split", "", full["analog"]["seconds"] / 60, " min", 3),
+            (
+                "Peak memory, any command",
+                "",
+                max(cost["gigabytes"] for cost in _commands(results).values()),
+                " GB",
+                6,
+            ),
+            ("Tenfold library, file to score", "a tenth, same queries", total, "x", 12),
+        ]
+    if sweep := results.get("sweep"):
+        limits.append(("50-trial sweep on MassBank", "one evaluation", sweep["ratio"], "x", 5))
+    if start := results.get("start"):
+        limits.append(
+            ("`casmi --help`", f"`import mlflow`, {start['peer_seconds']:.1f} s", start["seconds"], " s", 0.5)
+        )
+    for work, peer, found, unit, limit in limits:
+        yield work, peer, f"{found:.3g}{unit}", f"at most {limit:g}{unit}", found <= limit
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,181 @@
+"""Each measurement of the table, on the workload in one folder."""
+
+import shutil
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from benchmarks import kernel_peers, purge_peers
+from benchmarks.commands import measured, start_up
+from benchmarks.workload import write_subset, write_workload
+from casmi_mlflow.config import configure
+from casmi_mlflow.data.library import open_library
+from casmi_mlflow.evaluation.value import Evaluation
+from casmi_mlflow.runtime.files import built_once
+from casmi_mlflow.runtime.workshop import Workshop
+from casmi_mlflow.splits.split import Split, open_split
+
+Figures = dict[str, Any]
+_HELD_OUT = {"s_tims": 2000, "s_np": 1000}
+
+
+@dataclass
+class Steps:
+    """Keys and other per-structure values stay cached between runs; all else that is timed is redone."""
+
+    folder: Path
+    data: Path
+    molsets: Path
+    scale: float
+
+    @cached_property
+    def full(self) -> Path:
+        pool = self.data / "pool" / "natural_products.csv.zip"
+        return built_once(
+            self.folder / f"workload-{self.scale:g}",
+            lambda new: write_workload(new, self.molsets, pool, self.scale),
+        )
+
+    @cached_property
+    def tenth(self) -> Path:
+        """The same held-out molecules with their spectra, in a tenth of the structures."""
+
+        def build(new: Path) -> None:
+            split = self._split(self.full)
+            keys, held = split.library.structures.key, split.molecules.key
+            others = keys[~keys.isin(held)].sample(max(len(keys) // 10 - len(held), 1), random_state=0)
+            written = split.library.written()
+            write_subset(
+                self.full / "train.parquet",
+                new / "train.parquet",
+                written.written[written.key.isin([*held, *others])],
+            )
+
+        return built_once(self.folder / f"workload-{self.scale:g}-tenth", build)
+
+    @cached_property
+    def shop(self) -> Workshop:
+        return Workshop(self.folder / "cache")
+
+    def _settings(self, workload: Path) -> list[str]:
+        sizes = [f"strata.{name}.size={round(size * self.scale)}" for name, size in _HELD_OUT.items()]
+        files = [
+            f"data.path={workload / 'train.parquet'}",
+            f"pool.path={self.full / 'pool.csv'}",
+            f"cache_dir={self.shop.cache_dir}",
+        ]
+        # The workload has the target's adduct mix already, and thinning to it would differ between sizes.
+        return ["data=casmi", *files, *sizes, "strata.s_tims.adduct_mix=null"]
+
+    def _split(self, workload: Path) -> Split:
+        config = configure(self._settings(workload)).config
+        library = open_library([workload / "train.parquet"], config.data.infer_adduct_ppm, self.shop)
+        return open_split(library, self.full / "pool.csv", config.split_settings, self.shop)
+
+    def _forget(self, *names: str) -> None:
+        for path in (self.shop.cache_dir / name for name in names):
+            shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
+
+    def _run(self, workload: Path, command: str, *more: str) -> Figures:
+        return measured(self.folder / "runs", [command, *self._settings(workload), *more])
+
+    def _pipeline(self, workload: Path) -> Figures:
+        """From the file to a score. `audit` comes first, so it is the one that indexes the library."""
+        self._forget("fits")
+        found = {"index_and_audit": self._run(workload, "audit"), "split": self._run(workload, "split")}
+        found["pool_and_chance"] = self._run(workload, "evaluate", "scorer=chance")
+        found["analog"] = self._run(workload, "evaluate", "scorer=analog")
+        counts, strata = found["index_and_audit"]["result"], found["split"]["result"]["strata"]
+        facts = {name: counts[name] for name in ("spectra", "structures")}
+        facts["molecules"] = sum(stratum["molecules"] for stratum in strata.values())
+        facts["undecided_share"] = (
+            max(stratum["undecided"] for stratum in strata.values()) / facts["structures"]
+        )
+        facts["median_candidates"] = {
+            name: n["candidates"]["p50"] for name, n in found["analog"]["result"]["strata"].items()
+        }
+        return facts | {"run_id": found["analog"]["result"]["run_id"], "commands": _costs(found)}
+
+    def pipeline(self) -> Figures:
+        self._forget("libraries", "splits", "pools", "purge.sqlite")
+        full, tenth = self._pipeline(self.full), self._pipeline(self.tenth)
+        asked = [
+            split.library.spectra["hash"][split.queries.spectrum]
+            for split in map(self._split, (self.full, self.tenth))
+        ]
+        return {"full": full, "tenth": tenth, "same_queries": set(asked[0]) == set(asked[1])}
+
+    def other_commands(self) -> Figures:
+        out = self.folder / "export"
+        found = {"library": self._run(self.full, "evaluate", "scorer=library")}
+        found["sweep"] = self._run(
+            self.full, "sweep", "scorer=analog", f"sweep.seed={pd.Timestamp.now().value % 10**9}"
+        )
+        runs = [found[name]["result"]["run_id"] for name in ("library", "sweep")]
+        found["compare"] = measured(self.folder / "runs", ["compare", *runs])
+        found["ladder"] = self._run(self.full, "ladder", "scorer=analog")
+        found["transfer"] = self._run(self.full, "transfer", "scorer=analog", "transfer.size=250")
+        found["export"] = self._run(self.full, "export", f"out={out}")
+        shutil.rmtree(out)
+        return {"commands": _costs(found)}
+
+    def ms2ds(self) -> Figures:
+        self._forget("fits")
+        return {"commands": _costs({"ms2ds": self._run(self.full, "evaluate", "scorer=ms2ds")})}
+
+    def mces(self) -> Figures:
+        split = self._split(self.full)
+        groups = [split.of(stratum).smiles.tolist() for stratum in split.strata]
+        return purge_peers.mces_rate(
+            groups, split.library.structures.smiles.tolist(), 0, structures=4000, peer_pairs=1000
+        )
+
+    def vectors(self) -> Figures:
+        return purge_peers.mces_vectors(self.data / "vectors" / "mces_pairs.tsv")
+
+    def tanimoto(self) -> Figures:
+        split = self._split(self.full)
+        return purge_peers.tanimoto_rate(
+            split.molecules.smiles.tolist(), split.library.structures.smiles.tolist()
+        )
+
+    def keying(self) -> Figures:
+        return kernel_peers.keying(self._split(self.full).library.written().written.tolist(), self.shop)
+
+    def search(self) -> Figures:
+        return kernel_peers.search(self._split(self.tenth).library)
+
+    def bootstrap(self) -> Figures:
+        run = self._run(self.tenth, "evaluate", "scorer=analog")["result"]["run_id"]
+        evaluation = Evaluation.load(self.folder / "runs" / "runs" / "artifacts" / run / "artifacts")
+        each = [kernel_peers.bootstrap(evaluation, stratum) for stratum in evaluation.strata]
+        total = {name: sum(found[name] for found in each) for name in ("cells", "seconds", "peer_seconds")}
+        return total | {"speedup": total["peer_seconds"] / total["seconds"], "strata": each}
+
+    def sweep(self) -> Figures:
+        """On MassBank. Each side starts from a built split and pool, with no fit or search cached."""
+        files = [
+            f"data.path={self.data / 'massbank' / 'train.parquet'}",
+            f"pool.path={self.data / 'pool' / 'natural_products.csv.zip'}",
+        ]
+        settings, folder = (
+            ["data=massbank", *files, f"cache_dir={self.shop.cache_dir}"],
+            self.folder / "sweep",
+        )
+        shutil.rmtree(folder, ignore_errors=True)
+        measured(folder, ["evaluate", *settings, "scorer=analog"])
+        seconds = []
+        for command in (["evaluate"], ["sweep", "sweep.trials=50"]):
+            self._forget("fits")
+            seconds.append(measured(folder, [*command, *settings, "scorer=analog"])["seconds"])
+        return {"peer_seconds": seconds[0], "seconds": seconds[1], "ratio": seconds[1] / seconds[0]}
+
+    def start(self) -> Figures:
+        return start_up()
+
+
+def _costs(found: Figures) -> Figures:
+    return {name: {key: run[key] for key in ("seconds", "gigabytes")} for name, run in found.items()}
