@@ -105,7 +105,7 @@ def _each(work: Any, asked: np.ndarray) -> tuple[np.ndarray, float]:
 
 
 def bootstrap(evaluation: Evaluation, stratum: str, sampled_cells: int = 25) -> dict[str, float]:
-    """Every cell of a stratum, for the scorer and each baseline. The peer's time is scaled from a sample of cells."""
+    """Every cell, for the scorer and each baseline. The peer's time is scaled from a sample of cells."""
     molecules, membership = evaluation.of(stratum), evaluation.membership(stratum)
     values = molecules.filter(regex="^(rr|recall|blind_.*)$")
     settings = evaluation.bootstrap.model_copy(update={"seed": 1})  # resamples that no cache holds yet

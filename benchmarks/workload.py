@@ -1,4 +1,4 @@
-"""A competition-sized library: real structures, simulated spectra, and the published sizes and peak counts."""
+"""A competition-sized library: real structures and simulated spectra, with the published counts."""
 
 import zipfile
 from collections.abc import Collection

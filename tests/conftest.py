@@ -1,9 +1,15 @@
 import os
+import shutil
+import sys
 from pathlib import Path
 
 import pytest
 
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
+for name in ("MLFLOW_TRACKING_URI", "MLFLOW_EXPERIMENT_NAME", "MLFLOW_EXPERIMENT_ID", "CASMI_DEBUG"):
+    os.environ.pop(name, None)
+for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):  # the test workers already fill the cores
+    os.environ.setdefault(name, "1")
 
 
 @pytest.fixture(scope="session")
@@ -11,3 +17,57 @@ def real_data():
     if not os.environ.get("CASMI_TEST_DATA"):
         pytest.skip("set CASMI_TEST_DATA to the folder of real data")
     return Path(os.environ["CASMI_TEST_DATA"]).resolve()
+
+
+@pytest.fixture(scope="session")
+def shared(tmp_path_factory):
+    """A folder that all test workers have in common."""
+    base = tmp_path_factory.getbasetemp()
+    return base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+
+
+@pytest.fixture(scope="session")
+def demo(shared):
+    from tests.support import Lab
+
+    sizes = ["strata.s_tims.size=40", "strata.s_np.size=40"]
+    return Lab(shared / "cache", ["data.demo.scale=0.6", *sizes, "bootstrap.resamples=1000"])
+
+
+@pytest.fixture(scope="session")
+def massbank(shared, real_data):
+    """A reduced split of the real spectra."""
+    from tests.support import Lab
+
+    files = [
+        f"data.path={real_data}/massbank/train.parquet",
+        f"pool.path={real_data}/pool/natural_products.csv.zip",
+    ]
+    sizes = [
+        "strata.s_tims.size=40",
+        "strata.s_np.size=40",
+        "strata.s_np_tims.size=150",
+        "query.mass_range=[150,400]",
+    ]
+    return Lab(shared / "cache", ["data=massbank", *files, *sizes, "bootstrap.resamples=1000"])
+
+
+@pytest.fixture(scope="session")
+def empty_store(shared):
+    import mlflow
+
+    from casmi_mlflow.runtime.files import built_once
+
+    def create(folder):
+        mlflow.MlflowClient(f"sqlite:///{folder.as_posix()}/mlflow.db").search_experiments()
+
+    return built_once(shared / "store", create) / "mlflow.db"
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch, empty_store):
+    """An empty working folder. Its store is a copy, as creating one takes seconds."""
+    shutil.copyfile(empty_store, tmp_path / "mlflow.db")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    return tmp_path

@@ -195,7 +195,7 @@ def _log(
         "casmi.reasons": ",".join(values["reasons"]),
         "casmi.baseline": baseline.run_id,
     }
-    recorder.name(None, "simulated-" * values["simulated"] + f"{candidate.name[:80]} vs {baseline.name[:80]}")
+    recorder.name(f"{candidate.name[:100]} vs {baseline.name[:100]}", "")
     linked = {
         "casmi.candidate": candidate.run_id,
         "casmi.split": values["split"],

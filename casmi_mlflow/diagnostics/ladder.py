@@ -71,7 +71,12 @@ def climb(
     for upper, lower in [*pairwise(tables), (next(iter(tables)), "full")]:
         drop = mean_estimate((tables[upper].rr - tables[lower].rr).to_numpy(), stratum, bootstrap)
         drops[f"{upper}_to_{lower}"] = {"drop": drop.value, "se": drop.se, "low": drop.low, "high": drop.high}
-    numbers = {"stratum": stratum, "molecules": len(tables["full"]), "rungs": rungs, "drops": drops}
+    numbers: dict[str, Any] = {
+        "stratum": stratum,
+        "molecules": len(tables["full"]),
+        "rungs": rungs,
+        "drops": drops,
+    }
     if settings.shares:
         numbers["leaderboard"] = _leaderboard(tables, np.array(settings.shares), settings, bootstrap)
     molecules = pd.concat(tables, names=["rung"]).reset_index(0)

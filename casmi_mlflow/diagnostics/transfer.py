@@ -53,7 +53,7 @@ def paired_split(
     if not settings.target:
         raise CasmiError("Name the target instrument with transfer.target=PATTERN.")
     anything, seed = dict.fromkeys(Selector.model_fields), split.draws.seed
-    patterns = {
+    patterns: dict[str, dict[str, Any]] = {
         TARGET: {"instrument": settings.target},
         OTHER: {"instrument": settings.other, "not_instrument": settings.target},
     }

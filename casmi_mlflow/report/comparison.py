@@ -11,6 +11,7 @@ from casmi_mlflow.comparison import Verdict
 from casmi_mlflow.report import figures
 from casmi_mlflow.report.evaluation import with_interval
 from casmi_mlflow.report.page import Page
+from casmi_mlflow.scorers.parameters import TARGET
 from casmi_mlflow.stats.bias import Bias
 from casmi_mlflow.stats.rule import DECIDING, ZERO
 
@@ -90,14 +91,7 @@ def comparison_page(verdict: Verdict, entry: Mapping[str, Any], cells: pd.DataFr
     )
     page.items([_bias(verdict.bias), *[detectable] * (main["se"] > 0), *_standing(entry)], brief=True)
     page.items([*verdict.notes, *_overrides(entry)], brief=True, tone="warning")
-    page.heading("What differs")
-    differences = [
-        {name: "" if value is None else str(value) for name, value in row.items()}
-        for row in entry["config_difference"]
-    ]
-    page.table(differences, brief=True)
-    if not differences:
-        page.text("The two configs are the same.", brief=True)
+    _add_differences(page, entry["config_difference"])
     if entry["note"]:
         page.text(f"Note: {entry['note']}", brief=True)
     if cells is not None:
@@ -127,6 +121,23 @@ def ranking_page(entries: Sequence[Mapping[str, Any]]) -> Page:
         brief=True,
     )
     return page
+
+
+def _add_differences(page: Page, differences: list[dict[str, Any]]) -> None:
+    page.heading("What differs")
+    rows = [{name: "" if value is None else str(value) for name, value in row.items()} for row in differences]
+    # Where a scorer was replaced, that says it all; its own parameters go behind a fold.
+    replaced = [row["key"].removesuffix(TARGET) for row in rows if row["key"].endswith(TARGET)]
+    main = [
+        row
+        for row in rows
+        if not any(row["key"].startswith(p) and row["key"] != p + TARGET for p in replaced)
+    ]
+    page.table(main, brief=True)
+    if len(main) < len(rows):
+        page.table(rows, folded="Every key")
+    if not rows:
+        page.text("The two configs are the same.", brief=True)
 
 
 def _bias(bias: Bias) -> str:

@@ -3,6 +3,7 @@
 import copy
 import functools
 import inspect
+import json
 import pkgutil
 from collections.abc import Mapping
 from pathlib import Path
@@ -65,7 +66,7 @@ def describe(scorer: Any) -> dict[str, Any]:
         if name.startswith("_"):
             continue
         if isinstance(value, _PLAIN):
-            tree[name] = value.item() if hasattr(value, "item") else value  # numpy's floats are floats too
+            tree[name] = json.loads(json.dumps(value))  # numpy's floats and str enums become plain
         elif named is not scorer and isinstance(value, BaseModel):
             tree[name] = value.model_dump(mode="json")
         elif (

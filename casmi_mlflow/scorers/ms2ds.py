@@ -49,7 +49,11 @@ class MS2DS(Propagation):
 
     def fit(self, training: TrainingView) -> None:
         source = file_digest(self._weights) if self._weights else self.network.model_dump()
-        shape = {"source": source, "spectra": self.spectra_per_structure, "seeded": not self.pretrained}
+        shape: dict[str, Any] = {
+            "source": source,
+            "spectra": self.spectra_per_structure,
+            "seeded": not self.pretrained,
+        }
 
         def build() -> tuple[Any, dict[bool, tuple[np.ndarray, np.ndarray]]]:
             from casmi_mlflow.scorers import ms2ds_network

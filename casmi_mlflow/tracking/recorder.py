@@ -17,6 +17,7 @@ from mlflow.entities import Dataset, DatasetInput, InputTag, Metric, Param, RunT
 from casmi_mlflow.runtime.trees import flatten
 from casmi_mlflow.tracking import provenance
 from casmi_mlflow.tracking.names import legal
+from casmi_mlflow.tracking.runner import UNNAMED
 from casmi_mlflow.tracking.store import TrackingStore
 
 FORMAT = 1
@@ -26,12 +27,13 @@ _LONGEST = 5000  # of a tag or a parameter
 
 @dataclass
 class Recorder:
-    """``inherited`` says that `mlflow run` made the run."""
+    """``inherited`` says that `mlflow run` made the run, and ``named`` that its --run-name was given."""
 
     store: TrackingStore
     run_id: str
     experiment_id: str
     inherited: bool = False
+    named: bool = False
 
     @classmethod
     def start(cls, store: TrackingStore, kind: str) -> "Recorder":
@@ -41,7 +43,8 @@ class Recorder:
         tags |= {"casmi.git.changes": code["changes"]}
         tags |= {f"casmi.version.{name}": version for name, version in provenance.versions().items()}
         if given := os.environ.pop("MLFLOW_RUN_ID", None):
-            recorder = cls(store, given, store.client.get_run(given).info.experiment_id, inherited=True)
+            info = store.client.get_run(given).info
+            recorder = cls(store, given, info.experiment_id, inherited=True, named=info.run_name != UNNAMED)
             recorder.tags(tags)
             return recorder
         tags |= {"mlflow.source.name": f"casmi {kind}", "mlflow.source.type": "LOCAL"}
@@ -57,7 +60,7 @@ class Recorder:
         return self.store.client.get_run(self.run_id)
 
     def name(self, chosen: str | None, label: str) -> None:
-        if chosen or not self.inherited:  # `mlflow run --run-name` may have named it
+        if chosen or not self.named:
             self.store.client.update_run(self.run_id, name=chosen or f"{label}-{self.run_id[:6]}")
 
     def tags(self, tags: Mapping[str, Any]) -> None:

@@ -12,6 +12,7 @@ from typing import Any
 _LOADER = "mlflow.projects.backend.loader"
 _LEGAL_PARAM = re.compile(r"[\w./ -]+")
 PACKED = "override_"
+UNNAMED = "casmi"
 
 
 def is_our_project(uri: str) -> bool:
@@ -36,7 +37,12 @@ class _AfterImport:
         sys.meta_path.remove(self)
         spec: Any = PathFinder.find_spec(name, path)
         execute = spec.loader.exec_module
-        spec.loader.exec_module = lambda module: (execute(module), _swap(module))
+
+        def execute_and_swap(module: ModuleType) -> None:
+            execute(module)
+            _swap(module)
+
+        spec.loader.exec_module = execute_and_swap
         return spec
 
 
@@ -45,14 +51,16 @@ def _swap(loader: ModuleType) -> None:
 
     class ActiveEnvironment(local):
         def run(self, uri: str, entry_point: str, params: Any, version: Any, config: Any, *rest: Any) -> Any:
-            if is_our_project(uri):
-                params = _packed(params or {})
-                if config.get("ENV_MANAGER") is None:
-                    config = {**config, "ENV_MANAGER": "local"}
-                    os.environ["PATH"] = os.pathsep.join(
-                        [str(Path(sys.executable).parent), os.environ["PATH"]]
-                    )
-            return super().run(uri, entry_point, params, version, config, *rest)
+            if not is_our_project(uri):
+                return super().run(uri, entry_point, params, version, config, *rest)
+            from mlflow import MlflowClient
+
+            if config.get("ENV_MANAGER") is None:
+                config = {**config, "ENV_MANAGER": "local"}
+                os.environ["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+            started = super().run(uri, entry_point, _packed(params or {}), version, config, *rest)
+            MlflowClient().update_run(started.run_id, name=UNNAMED)  # --run-name is applied after this
+            return started
 
     loader.MLFLOW_BACKENDS["local"] = ActiveEnvironment
 

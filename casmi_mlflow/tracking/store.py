@@ -15,6 +15,7 @@ from typing import Any
 import mlflow
 from mlflow.entities import ViewType
 from mlflow.exceptions import MlflowException
+from sqlalchemy import make_url
 
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.files import RUNS, locked, replacing
@@ -85,7 +86,7 @@ def open_store() -> TrackingStore:
     uri = mlflow.get_tracking_uri()
     try:
         with locked(RUNS / "store"):  # processes that create the store or the experiment at once would crash
-            if uri.startswith(_SQLITE) and not (path := Path(uri.removeprefix(_SQLITE))).exists():
+            if uri.startswith(_SQLITE) and not (path := Path(make_url(uri).database or "")).exists():
                 _create(path)
             store = TrackingStore(mlflow.MlflowClient(uri), uri, "")
             return TrackingStore(store.client, uri, _experiment(store))

@@ -64,7 +64,7 @@ def run_studies(
     goals: Mapping[str, Objective],
     space: Mapping[str, Dimension],
     settings: SweepSettings,
-    report: Callable[[Any, Any], None],
+    report: Callable[[Any, Any], object],
 ) -> dict[str, Any]:
     """Work on each study until all are finished, by whichever worker. ``report`` gets each trial run here."""
     from casmi_mlflow.tuning.studies import Study, open_storage

@@ -3,7 +3,7 @@ neighbours: 200        # references that the search keeps
 top_k: 100             # structures that vote
 power: 3.0             # on spectral similarity
 tanimoto_power: 1.0
-combine: max           # or sum
+combine: sum           # or max
 shift_weight: 1.0      # of peaks that match only after the precursor shift
 search:
   similarity: entropy   # or cosine

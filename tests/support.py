@@ -1,0 +1,201 @@
+"""Helpers that the tests share."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+import time
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from unittest.mock import Mock
+
+import numpy as np
+import pandas as pd
+
+import casmi_mlflow
+from casmi_mlflow.api.evaluating import Method
+from casmi_mlflow.api.job import Job
+from casmi_mlflow.comparison import judge_change
+from casmi_mlflow.config import configure
+from casmi_mlflow.runtime.digests import seed_from
+from casmi_mlflow.stats.rule import STRATA
+
+ROOT = Path(__file__).parent.parent
+DECIDING = "s_np_tims"
+
+
+@dataclass
+class Lab:
+    """One data set. `evaluation` skips MLflow, which is most of the time that a small run takes."""
+
+    cache: Path
+    base: list
+
+    @property
+    def settings(self):
+        return [*self.base, f"cache_dir={self.cache}"]
+
+    def job(self, *overrides, **settings):
+        return Job(Mock(), configure([*self.settings, *overrides], settings))
+
+    @cached_property
+    def bench(self):
+        return self.job().bench()
+
+    @cached_property
+    def folder(self):
+        return self.job().demo
+
+    @cached_property
+    def traps(self):
+        return json.loads((self.folder / "traps.json").read_text(encoding="utf-8"))
+
+    @cached_property
+    def truths(self):
+        return dict(zip(self.bench.split.molecules.molecule_id, self.bench.split.molecules.key, strict=True))
+
+    def evaluation(self, *overrides, **settings):
+        job = self.job(*overrides, **settings)
+        method, bench = Method.of(job), job.bench()
+        return method.evaluated(bench, method.training(bench))
+
+    def run(self, *overrides, **settings):
+        return casmi_mlflow.evaluate(self.settings, overrides, **settings)
+
+    def planted(self, skill=1.0, **options):
+        return Planted(self.truths, *(skill if isinstance(skill, tuple) else [skill] * 3), **options)
+
+    def files(self, train=None, pool=None):
+        """Overrides that read the demo as ordinary files, either of which may be replaced."""
+        paths = [
+            f"data.path={train or self.folder / 'train.parquet'}",
+            f"pool.path={pool or self.folder / 'pool.csv'}",
+        ]
+        return ["data.demo=null", *paths]
+
+    def thinned_pool(self, folder):
+        """Overrides for a pool that has lost most of its decoys, on the same split."""
+        pool = pd.read_csv(self.folder / "pool.csv")
+        pool[pool.index % 48 < 10].to_csv(folder / "thin.csv", index=False)
+        return [f"pool.path={folder / 'thin.csv'}", f"pool.reference={self.folder / 'pool.csv'}"]
+
+
+@dataclass
+class Planted:
+    """Noise, plus a known lift for the truth. ``popularity`` lifts it whatever the peaks; skill needs its own."""
+
+    truths: dict
+    s_tims: float
+    s_np: float
+    s_np_tims: float
+    popularity: float = 0.0
+    seed: int = 0
+    coarse: bool = False
+    only: frozenset | None = field(default=None, repr=False)
+    deterministic = True
+
+    def fit(self, training):
+        self._skill = getattr(self, training.stratum)
+
+    def score(self, query, candidates):
+        noise = np.random.default_rng(seed_from(query.molecule_id, self.seed)).normal(size=len(candidates))
+        noise = noise[np.argsort(np.argsort(candidates.keys))]
+        skill = self._skill if self.only is None or query.molecule_id in self.only else 1.0
+        lift = self.popularity + skill * (query.query_id == query.molecule_id)
+        scores = noise + lift * (candidates.keys == self.truths[query.molecule_id])
+        return np.floor(scores / 2) if self.coarse else scores
+
+
+def verdict(baseline, candidate, *overrides, allow_unverified=False):
+    return judge_change(baseline, candidate, configure(overrides).config.rule, allow_unverified)
+
+
+def mrr(evaluation, stratum=DECIDING):
+    return evaluation.of(stratum).rr.mean()
+
+
+def client():
+    from casmi_mlflow.tracking.store import open_store
+
+    return open_store().client
+
+
+def all_runs():
+    from casmi_mlflow.tracking.store import open_store
+
+    return list(open_store().search(""))
+
+
+def artifacts(run_id):
+    return Path("runs", "artifacts", run_id, "artifacts")
+
+
+def start(*arguments, **options):
+    command = [sys.executable, "-m", "casmi_mlflow", *map(str, arguments)]
+    return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, **options)
+
+
+def casmi(*arguments, code=0):
+    """Run the command in a new process, and return its stdout and stderr."""
+    process = start(*arguments)
+    out, err = process.communicate(timeout=600)
+    assert process.returncode == code, err
+    assert "Traceback" not in err
+    return out, err
+
+
+def wait_for(condition, process=None, seconds=180):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert process is None or process.poll() is None, process.communicate()
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+def free_port():
+    with socket.socket() as listener:
+        listener.bind(("127.0.0.1", 0))
+        return listener.getsockname()[1]
+
+
+def listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+def kill_tree(process):
+    import psutil
+
+    for each in [*psutil.Process(process.pid).children(recursive=True), process]:
+        try:
+            each.kill()
+        except psutil.NoSuchProcess:
+            continue
+    process.wait()
+
+
+def write_scorer(source, **parameters):
+    """A user's scorer in the working folder, under a module name that no other test has imported."""
+    module = f"mine_{os.urandom(4).hex()}"
+    Path(f"{module}.py").write_text(source, encoding="utf-8")
+    Path("mine.yaml").write_text(json.dumps({"_target_": f"{module}.score", **parameters}), encoding="utf-8")
+    return "scorer=mine.yaml"
+
+
+def write_submissions(lab, folder, guesses, swapped=False):
+    """``guesses`` gives the text of a molecule's row."""
+    for stratum in STRATA:
+        molecules = lab.bench.split.of(stratum)
+        table = pd.DataFrame(
+            {"molecule_id": molecules.molecule_id, "smiles": list(map(guesses, molecules.itertuples()))}
+        )
+        (folder / stratum).mkdir(parents=True, exist_ok=True)
+        table.to_csv(folder / stratum / "submission.csv", index=False)
+        if swapped:
+            ids = [f"{name}_s{swap}" for name in table.molecule_id for swap in range(1, 6)]
+            pd.DataFrame({"molecule_id": ids, "smiles": "C"}).to_csv(
+                folder / stratum / "submission_swapped.csv"
+            )
+    return ["scorer=submission", f"scorer.path={folder}"]

@@ -1,0 +1,112 @@
+import numpy as np
+import pytest
+import scipy.stats
+
+from casmi_mlflow import CasmiError
+from casmi_mlflow.scorers.tie_break import TieBreak
+from casmi_mlflow.stats.bias import merged_cells
+from tests.support import DECIDING, mrr, verdict
+
+
+@pytest.fixture(scope="module")
+def baseline(demo):
+    return demo.evaluation(scorer=demo.planted(1))
+
+
+@pytest.mark.parametrize(
+    ("skill", "reasons"),
+    [
+        ((2, 2, 2), []),
+        ((1, 1, 1.02), ["noise"]),
+        ((2, 1, 1), ["instrument_fitting"]),
+        ((1, 2, 1), ["chemistry_fitting"]),
+        ((2, 0, 2), ["regression"]),
+        ((2, 0.97, 2), ["guard_inconclusive"]),
+        ((1, 1, 1), ["no_change"]),
+    ],
+)
+def test_planted_changes_get_their_cause(demo, baseline, skill, reasons):
+    assert verdict(baseline, demo.evaluation(scorer=demo.planted(skill))).reasons == reasons
+
+
+def test_a_thinned_pool_is_pool_fitting(demo, baseline, tmp_path):
+    found = verdict(baseline, demo.evaluation(*demo.thinned_pool(tmp_path), scorer=demo.planted(1)))
+    assert found.reasons == ["pool_fitting"] and "The pools differ" in found.notes[0]
+
+
+def test_a_popularity_prior_is_pool_fitting(demo, baseline):
+    assert verdict(baseline, demo.evaluation(scorer=demo.planted(1, popularity=2))).reasons == [
+        "pool_fitting"
+    ]
+
+
+def test_a_prior_that_only_breaks_ties_is_not_pool_fitting(demo):
+    base, prior = demo.planted(1.5, coarse=True), demo.planted(0, popularity=5, seed=1)
+    found = verdict(demo.evaluation(scorer=base), demo.evaluation(scorer=TieBreak(base, prior)))
+    assert found.accepted and any("waived" in condition.text for condition in found.conditions)
+    # Over a baseline that is itself blind, everything is a tie, and the waiver would let any prior in.
+    blind = demo.evaluation(scorer="chance")
+    assert verdict(blind, demo.evaluation(scorer=prior)).reasons == ["pool_fitting"]
+
+
+class Lucky:
+    """One seed happens to be far better."""
+
+    def __init__(self, planted, seed):
+        self._planted, self.seed = planted, seed
+
+    def fit(self, training):
+        self._planted._skill = 1 + 2 * (self.seed + training.seed == 1)
+
+    def score(self, query, candidates):
+        return self._planted.score(query, candidates)
+
+
+@pytest.mark.parametrize("change", ["scorer.seed=1", "seeds=[1]"])
+def test_a_new_seed_alone_is_never_accepted(demo, change):
+    scorer = Lucky(demo.planted(), 0)
+    found = verdict(demo.evaluation(scorer=scorer), demo.evaluation(change, scorer=scorer))
+    assert all(condition.holds for condition in found.conditions)
+    assert (
+        found.reasons == ["noise"] and "seed alone" in found.notes[0] and "Not replicated" in found.notes[1]
+    )
+
+
+def test_a_gain_in_one_cell_is_named_and_gates_only_if_asked(demo, baseline):
+    cells = baseline.membership(DECIDING)
+    names = merged_cells(cells, 10)
+    chosen = cells.share.groupby(names).sum().idxmin()
+    only = frozenset(cells.molecule_id[(names == chosen) & (cells.share > 0.5)])
+    candidate = demo.evaluation(scorer=demo.planted(9, only=only))
+    found = verdict(baseline, candidate, "rule.bias.positive_share=1", "rule.bias.moved_share=1.0")
+    assert found.accepted and (found.bias.verdict, found.bias.cell) == ("concentrated", chosen)
+    assert verdict(baseline, candidate, "rule.bias.moved_share=1.0", "rule.bias.gate=true").reasons == [
+        "concentrated"
+    ]
+
+
+def test_the_numbers_are_those_of_the_paired_differences(demo, baseline):
+    candidate = demo.evaluation(scorer=demo.planted(2, seed=1))
+    numbers = verdict(baseline, candidate).numbers()["strata"][DECIDING]
+    delta = (candidate.of(DECIDING).rr - baseline.of(DECIDING).rr).to_numpy()
+    assert numbers["delta"] == pytest.approx(mrr(candidate) - mrr(baseline))
+    assert numbers["se"] == pytest.approx(
+        scipy.stats.bootstrap((delta,), np.mean, rng=0).standard_error, rel=0.07
+    )
+    assert [numbers[name] for name in ("wins", "ties", "losses")] == [
+        (delta > 0).sum(),
+        (delta == 0).sum(),
+        (delta < 0).sum(),
+    ]
+
+
+def test_different_splits_are_refused_with_what_differs(demo, baseline):
+    with pytest.raises(CasmiError, match=r"different splits.*purge\.scope: stratum against joint"):
+        verdict(baseline, demo.evaluation("purge.scope=joint", scorer="chance"))
+
+
+@pytest.mark.parametrize("weaker", ["purge.mces=null", "purge.rung=library"])
+def test_a_split_weaker_than_the_protocol_is_refused(demo, weaker):
+    found = demo.evaluation(weaker, scorer="chance")
+    with pytest.raises(CasmiError, match="weaker than the protocol"):
+        verdict(found, found)
