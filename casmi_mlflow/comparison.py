@@ -247,6 +247,9 @@ def _notes(
 ) -> Iterator[str]:
     if evidence.seed_alone and not evidence.identical:
         yield "Only a seed differs, and a change of seed alone is never accepted."
+    gain, moved = evidence.strata[DECIDING], evidence.blind.get(SWAPPED)
+    if moved and not evidence.tie_break and moved.value > gain.value / 2 > gain.se:
+        yield "Over half of the gain remains with another molecule's peaks, so much of it is a prior."
     if unchecked["swapped_not_checked"]:
         yield "The swapped check was not made: a run has no answers for test_swapped.parquet."
     if unchecked["unverified"]:

@@ -26,9 +26,7 @@ def explained(smiles: str) -> set[int]:
     mol, masses = Chem.MolFromSmiles(smiles), set()
     for bond in mol.GetBonds():
         if not bond.IsInRing():
-            pieces = Chem.GetMolFrags(
-                Chem.FragmentOnBonds(mol, [bond.GetIdx()]), asMols=True
-            )
+            pieces = Chem.GetMolFrags(Chem.FragmentOnBonds(mol, [bond.GetIdx()]), asMols=True)
             masses |= {
                 round(CalcExactMolWt(piece)) + hydrogens for piece in pieces for hydrogens in (-2, 0, 2)
             }

@@ -84,7 +84,7 @@ class Lab:
 
 @dataclass
 class Planted:
-    """Noise, plus a known lift for the truth. ``popularity`` lifts it whatever the peaks; skill needs its own."""
+    """Noise, plus a known lift for the truth. Skill needs its own peaks; ``popularity`` does not."""
 
     truths: dict
     s_tims: float

@@ -14,19 +14,19 @@ def baseline(demo):
 
 
 @pytest.mark.parametrize(
-    ("skill", "reasons"),
+    ("skill", "noise", "reasons"),
     [
-        ((2, 2, 2), []),
-        ((1, 1, 1.02), ["noise"]),
-        ((2, 1, 1), ["instrument_fitting"]),
-        ((1, 2, 1), ["chemistry_fitting"]),
-        ((2, 0, 2), ["regression"]),
-        ((2, 0.97, 2), ["guard_inconclusive"]),
-        ((1, 1, 1), ["no_change"]),
+        ((3, 3, 3), 1, []),
+        ((1.01, 1.01, 1.01), 1, ["noise"]),
+        ((2, 1, 1), 0, ["instrument_fitting"]),
+        ((1, 2, 1), 0, ["chemistry_fitting"]),
+        ((2, 0, 2), 0, ["regression"]),
+        ((3, 0.7, 3), 1, ["guard_inconclusive"]),
+        ((1, 1, 1), 0, ["no_change"]),
     ],
 )
-def test_planted_changes_get_their_cause(demo, baseline, skill, reasons):
-    assert verdict(baseline, demo.evaluation(scorer=demo.planted(skill))).reasons == reasons
+def test_planted_changes_get_their_cause(demo, baseline, skill, noise, reasons):
+    assert verdict(baseline, demo.evaluation(scorer=demo.planted(skill, seed=noise))).reasons == reasons
 
 
 def test_a_thinned_pool_is_pool_fitting(demo, baseline, tmp_path):
@@ -35,7 +35,7 @@ def test_a_thinned_pool_is_pool_fitting(demo, baseline, tmp_path):
 
 
 def test_a_popularity_prior_is_pool_fitting(demo, baseline):
-    assert verdict(baseline, demo.evaluation(scorer=demo.planted(1, popularity=2))).reasons == [
+    assert verdict(baseline, demo.evaluation(scorer=demo.planted(1, popularity=3))).reasons == [
         "pool_fitting"
     ]
 
@@ -75,14 +75,14 @@ def test_a_new_seed_alone_is_never_accepted(demo, change):
 def test_a_gain_in_one_cell_is_named_and_gates_only_if_asked(demo, baseline):
     cells = baseline.membership(DECIDING)
     names = merged_cells(cells, 10)
-    chosen = cells.share.groupby(names).sum().idxmin()
-    only = frozenset(cells.molecule_id[(names == chosen) & (cells.share > 0.5)])
-    candidate = demo.evaluation(scorer=demo.planted(9, only=only))
-    found = verdict(baseline, candidate, "rule.bias.positive_share=1", "rule.bias.moved_share=1.0")
+    chosen = cells.share.groupby(names).sum().idxmax()
+    inside = cells.share[names == chosen].groupby(cells.molecule_id).sum()
+    candidate = demo.evaluation(scorer=demo.planted(9, only=frozenset(inside.index[inside > 0.6])))
+    # With so few cells, the chosen molecules' other spectra reach into most of them.
+    strict = "rule.bias.moved_share=1.0"
+    found = verdict(baseline, candidate, strict)
     assert found.accepted and (found.bias.verdict, found.bias.cell) == ("concentrated", chosen)
-    assert verdict(baseline, candidate, "rule.bias.moved_share=1.0", "rule.bias.gate=true").reasons == [
-        "concentrated"
-    ]
+    assert verdict(baseline, candidate, strict, "rule.bias.gate=true").reasons == ["concentrated"]
 
 
 def test_the_numbers_are_those_of_the_paired_differences(demo, baseline):

@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from mlflow.utils.file_utils import local_file_uri_to_path
 from pydantic import ValidationError
 
 from casmi_mlflow.api.result import Result
@@ -21,7 +20,7 @@ from casmi_mlflow.data.demo.generator import demo_folder
 from casmi_mlflow.data.hidden_test import case_mix, open_test_file
 from casmi_mlflow.data.library import Library, open_library
 from casmi_mlflow.evaluation.bench import Bench
-from casmi_mlflow.report.page import Page, write_csv
+from casmi_mlflow.report.page import Page, printable, write_csv
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.files import existing_file, write_json
 from casmi_mlflow.runtime.progress import warn
@@ -202,13 +201,8 @@ def finish(
 
 
 def links(recorder: Recorder) -> str:
-    info = recorder.run.info
-    lines = [f"Run: {info.run_name} ({recorder.run_id})"]
-    if (
-        not recorder.store.remote
-        and (report := Path(local_file_uri_to_path(info.artifact_uri), "report.html")).is_file()
-    ):
-        lines.append(f"Report: {report.resolve().as_uri()}")
-    return "\n".join(
-        [*lines, f"MLflow{'' if recorder.store.remote else ' (start `casmi ui`)'}: {recorder.url}"]
-    )
+    lines = [f"Run: {printable(recorder.run.info.run_name)} ({recorder.run_id})"]
+    if report := recorder.local_artifact("report.html"):
+        lines.append(f"Report: {report.as_uri()}")
+    hint = "" if recorder.store.remote else " (start `casmi ui`)"
+    return "\n".join([*lines, f"MLflow{hint}: {recorder.url}"])

@@ -1,5 +1,7 @@
 """The pieces that a structure falls into when one or two of its bonds break."""
 
+from typing import Any
+
 import numpy as np
 from numba import njit
 from rdkit import Chem
@@ -8,6 +10,14 @@ from casmi_mlflow.chem.keys import largest_fragment, parse
 
 HYDROGEN = 1.00782503207
 _TABLE = Chem.GetPeriodicTable()
+
+
+def atom_masses(mol: Any) -> np.ndarray:
+    """Each heavy atom with its hydrogens."""
+    atoms = map(mol.GetAtomWithIdx, range(mol.GetNumAtoms()))
+    return np.array(
+        [_TABLE.GetMostCommonIsotopeMass(a.GetAtomicNum()) + HYDROGEN * a.GetTotalNumHs() for a in atoms]
+    )
 
 
 def fragments(smiles: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -22,13 +32,11 @@ def fragments(smiles: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     if mol is None:
         return np.zeros(0), np.zeros(0, np.int64), np.zeros(0, np.int64)
     mol = largest_fragment(mol)
-    atoms = [mol.GetAtomWithIdx(i) for i in range(mol.GetNumAtoms())]
-    element = np.array([atom.GetAtomicNum() for atom in atoms])
-    mass = [_TABLE.GetMostCommonIsotopeMass(a.GetAtomicNum()) + HYDROGEN * a.GetTotalNumHs() for a in atoms]
+    element = np.array([mol.GetAtomWithIdx(i).GetAtomicNum() for i in range(mol.GetNumAtoms())])
     orders = np.triu(Chem.GetAdjacencyMatrix(mol, useBO=True))
     bonds = np.ascontiguousarray(np.argwhere(orders))
     weak = np.flatnonzero(orders[bonds[:, 0], bonds[:, 1]] == 1)
-    return _pieces(np.array(mass), bonds, weak, (element[bonds] == 6).all(axis=1))
+    return _pieces(atom_masses(mol), bonds, weak, (element[bonds] == 6).all(axis=1))
 
 
 @njit(cache=True, nogil=True)

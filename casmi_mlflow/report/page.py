@@ -76,7 +76,12 @@ class Page:
                 parts.append(_aligned([block["header"], *block["rows"]], block["right"]))
             elif block["brief"]:
                 parts.append(block.get("text") or "\n".join(f"- {line}" for line in block["lines"]))
-        return _CONTROL.sub(" ", "\n\n".join(parts))
+        return printable("\n\n".join(parts))
+
+
+def printable(text: str) -> str:
+    """Without the characters that would steer a terminal."""
+    return _CONTROL.sub(" ", text)
 
 
 def write_csv(frame: pd.DataFrame, path: Path) -> None:

@@ -13,6 +13,7 @@ from typing import Any
 from mlflow.data.meta_dataset import MetaDataset
 from mlflow.data.sources import LocalArtifactDatasetSource
 from mlflow.entities import Dataset, DatasetInput, InputTag, Metric, Param, RunTag
+from mlflow.utils.file_utils import local_file_uri_to_path
 
 from casmi_mlflow.runtime.trees import flatten
 from casmi_mlflow.tracking import provenance
@@ -101,6 +102,12 @@ class Recorder:
 
     def artifacts(self, folder: Path) -> None:
         self.store.client.log_artifacts(self.run_id, str(folder))
+
+    def local_artifact(self, name: str) -> Path | None:
+        if self.store.remote:
+            return None
+        path = Path(local_file_uri_to_path(self.run.info.artifact_uri), name)
+        return path.resolve() if path.is_file() else None
 
     def finish(self, seal: str = "true") -> None:
         self.tags({COMPLETE: seal})

@@ -1,9 +1,9 @@
 _target_: casmi_mlflow.scorers.ms2ds.MS2DS
 neighbours: 200        # references that the search keeps
-top_k: 100             # structures that vote
-power: 3.0             # on spectral similarity
+top_k: 20              # structures that vote
+power: 8.0             # on the similarity of embeddings, which is flatter than that of spectra
 tanimoto_power: 1.0
-combine: max           # or sum
+combine: sum           # or max
 weights: null          # a pretrained model, in place of training
 allow_legacy: false    # unpickles old weights, which can run any code
 spectra_per_structure: 8

@@ -17,7 +17,7 @@ from casmi_mlflow.runtime.workshop import Workshop
 def test_every_reference_key_matches(real_data):
     table = pd.read_csv(real_data / "vectors" / "metric_keys.tsv", sep="\t", keep_default_na=False)
     assert len(table) == 200
-    assert [metric_key(smiles) or "" for smiles in table.smiles] == table.metric_key.tolist()
+    assert [metric_key(smiles) or "" for smiles in table.smiles] == table.key.tolist()
 
 
 @pytest.mark.parametrize("text", ["", "C1CC(", "*CC", None, "C" * 5000, "C" * 501])
@@ -84,8 +84,8 @@ def test_two_processes_can_share_the_cache(tmp_path):
     ("text", "mz"),
     [
         ("[M+H]+", 301.007276), ("M+H", 301.007276), ("[M-H]-", 298.992724), ("[M+HCOO]-", 344.998203),
-        ("[2M+Na-2H]-", 620.974668), ("[M+2H]2+", 151.007276), ("[M]+", 299.999451), ("[M+H-H2O]+", 282.996712),
-        ("[4M+Ca]2+", 619.980747), ("[M+HNa]2+", 161.998249),
+        ("[2M+Na-2H]-", 620.974668), ("[M+2H]2+", 151.007276), ("[M]+", 299.999451),
+        ("[M+H-H2O]+", 282.996712), ("[4M+Ca]2+", 619.980747), ("[M+HNa]2+", 161.998249),
     ],
 )  # fmt: skip
 def test_adduct_masses_match_the_published_ones(text, mz):

@@ -39,7 +39,7 @@ def test_a_ring_needs_two_breaks():
 
 def test_a_formula_prior_reorders_and_never_filters(demo, tmp_path):
     molecules = demo.bench.split.molecules
-    wide = ["scorer=formula_prior", f"scorer.path={tmp_path}/f.csv", "scorer.kind=prior", "pool.ppm=1000"]
+    wide = ["scorer=formula_prior", f"scorer.path={tmp_path}/f.csv", "scorer.kind=prior", "pool.ppm=100"]
     molecules[["molecule_id", "formula"]].to_csv(tmp_path / "f.csv", index=False)
     right = demo.evaluation(*wide).of(DECIDING)
     assert (right.formula_first == 1).all() and right.rr.mean() > right.blind_rr_chance.mean()

@@ -1,4 +1,4 @@
-"""All that touches Hydra's composition: compose, then validate into each package's own settings."""
+"""Composing the config from conf/, the user's files and the overrides."""
 
 import re
 import sys
@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import yaml
 from hydra import compose, initialize_config_dir
@@ -17,102 +17,22 @@ from hydra.errors import HydraException
 from hydra.initialize import get_gh_backup, restore_gh_from_backup
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, ValidationError, model_validator
+from pydantic import ValidationError
 
-from casmi_mlflow.data.demo.generator import DemoSettings
-from casmi_mlflow.diagnostics.audit import AuditSettings
-from casmi_mlflow.diagnostics.ladder import LadderSettings
-from casmi_mlflow.diagnostics.misses import DiagnosticSettings
-from casmi_mlflow.diagnostics.transfer import TransferSettings
-from casmi_mlflow.evaluation.checks import CheckSettings
-from casmi_mlflow.overrides import literal, quoted
-from casmi_mlflow.runtime.compute import Compute
+from casmi_mlflow.config.overrides import literal, quoted
+from casmi_mlflow.config.schema import Config
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.files import existing_file
-from casmi_mlflow.runtime.settings import Settings, explained
+from casmi_mlflow.runtime.settings import explained
 from casmi_mlflow.runtime.trees import flatten, with_values
 from casmi_mlflow.scorers.building import describe
-from casmi_mlflow.scorers.training import TrainingSettings
-from casmi_mlflow.splits.export import ExportSettings
-from casmi_mlflow.splits.pool import PoolSettings
-from casmi_mlflow.splits.purge import PurgeSettings
-from casmi_mlflow.splits.split import Draws, SplitSettings
-from casmi_mlflow.splits.strata import QuerySettings, Selector
-from casmi_mlflow.stats.bootstrap import BootstrapSettings
-from casmi_mlflow.stats.rule import STRATA, RuleSettings
-from casmi_mlflow.tuning.space import SweepSettings
 
-_PACKAGE = Path(__file__).parent
+_PACKAGE = Path(__file__).parent.parent
 CONF = (
     _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
 )  # a wheel, or a checkout
 _GROUP = re.compile(r"\+?(data|strata|pool|scorer|casemix|compute|sweep|sweep/space)(@[\w.]+)?")
 _FROM_FILE = "file__"  # so that a user's analog.yaml cannot be taken for ours
-
-
-class DataSettings(Settings):
-    path: str | list[str] | None
-    demo: DemoSettings | None
-    infer_adduct_ppm: PositiveFloat
-
-    @model_validator(mode="after")
-    def _one_source(self) -> Self:
-        if self.demo and self.path:
-            raise ValueError(
-                "data.path is set, but the data is the demo. Add data=casmi, data=massbank or data=library"
-            )
-        if not self.demo and not self.path:
-            raise ValueError("data.path names no file")
-        return self
-
-
-class CaseMixSettings(Settings):
-    path: str | None = None
-    adducts: dict[str, NonNegativeFloat] = Field(default_factory=dict)
-    energies: dict[str, NonNegativeFloat] = Field(default_factory=dict)
-    classes: dict[str, NonNegativeFloat] | None
-    rare: NonNegativeFloat
-
-
-class Config(Settings):
-    run_name: str | None = Field(max_length=200)
-    cache_dir: str
-    seeds: list[NonNegativeInt] = Field(min_length=1)
-    from_sweep: str | None
-    trained_on: str | None
-    pretrained: bool
-    out: str | None
-    data: DataSettings
-    strata: dict[str, Selector]
-    query: QuerySettings
-    purge: PurgeSettings
-    split: Draws
-    pool: PoolSettings
-    scorer: dict[str, Any]
-    training: TrainingSettings
-    casemix: CaseMixSettings
-    bootstrap: BootstrapSettings
-    checks: CheckSettings
-    diagnostics: DiagnosticSettings
-    rule: RuleSettings
-    compute: Compute
-    sweep: SweepSettings
-    export: ExportSettings
-    audit: AuditSettings
-    ladder: LadderSettings
-    transfer: TransferSettings
-
-    @model_validator(mode="after")
-    def _consistent(self) -> Self:
-        if set(self.strata) != set(STRATA):
-            raise ValueError(f"the strata are {', '.join(STRATA)}, not {', '.join(self.strata)}")
-        if len(set(self.seeds)) < len(self.seeds):
-            raise ValueError("seeds repeats a seed, which would hide the spread between fits")
-        return self
-
-    @property
-    def split_settings(self) -> SplitSettings:
-        return SplitSettings(strata=self.strata, query=self.query, purge=self.purge, draws=self.split)
 
 
 @dataclass(frozen=True)

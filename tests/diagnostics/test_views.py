@@ -1,0 +1,100 @@
+import numpy as np
+import pytest
+
+from casmi_mlflow import CasmiError, Scorer, compare, ladder, transfer
+from casmi_mlflow.chem.tanimoto import tanimoto
+from casmi_mlflow.diagnostics.misses import CAUSES, diagnose
+from tests.support import DECIDING, all_runs, mrr, verdict
+
+
+def test_the_ladder_falls_and_its_leaky_rungs_cannot_be_compared(demo, project):
+    result = ladder(demo.settings, "ladder.shares=[1,2,1]")
+    rungs, molecules = result["rungs"], result.tables["molecules"]
+    assert list(rungs) == ["library", "key", "tanimoto", "full"]
+    assert rungs["library"]["mrr"] > rungs["key"]["mrr"] > rungs["full"]["mrr"] == mrr(demo.evaluation())
+    assert result["drops"]["library_to_full"]["low"] > 0
+    highest = molecules.groupby("rung").nearest.max()
+    assert highest["library"] == 1 and highest["key"] >= 0.7 > highest["tanimoto"]
+
+    first, last = (molecules.rr[molecules.rung == rung].to_numpy() for rung in ("library", "full"))
+    hidden = (
+        np.random.default_rng(0)
+        .choice(np.concatenate([first, last, last, 0 * last]), (4000, 400))
+        .mean(axis=1)
+    )
+    assert result["leaderboard"]["mrr"] == pytest.approx(hidden.mean(), abs=0.002)
+    assert result["leaderboard"]["test_se"] == pytest.approx(hidden.std(), rel=0.05)
+    (leaky,) = (run.info.run_id for run in all_runs() if run.info.run_name == "rung-key")
+    with pytest.raises(CasmiError, match="leaky"):
+        compare(leaky, leaky)
+
+
+def test_transfer_recovers_a_planted_effect_and_invents_none(demo, project):
+    none, planted = (transfer(demo.settings, f"data.demo.instrument_effect={size}") for size in (0, 1))
+    assert none["mrr"]["low"] < 0 < none["mrr"]["high"] and not none["fine_tune"]
+    assert (
+        planted["mrr"]["low"] > 0
+        and planted["fine_tune"]
+        and "fine-tune on timsTOF" in planted["findings"][0]
+    )
+    pairs = planted.tables["molecules"]
+    assert pairs.spectra_target.equals(pairs.spectra_other) and len(pairs) > 100
+
+
+def test_transfer_says_when_no_molecule_was_measured_on_both(demo, project):
+    with pytest.raises(CasmiError, match="p_inst is empty"):
+        transfer(demo.settings, "transfer.other=abacus")
+
+
+def test_miss_causes_add_up_to_the_misses(demo):
+    seen = set()
+    for settings in (
+        ["pool.ppm=2"],
+        ["pool.ppm=100", "scorer=fragments"],
+        ["pool.tiers=[database]", "scorer=chance"],
+    ):
+        found = demo.evaluation(*settings)
+        for stratum, numbers in diagnose(found, demo.job().config.diagnostics).strata.items():
+            assert sum(numbers["miss"].values()) == numbers["misses"] == (found.of(stratum).rr < 1).sum()
+        seen |= set(found.molecules.miss)
+    assert seen >= set(CAUSES) - {"identical_isomer"}
+
+
+def test_the_isomer_ceiling_is_what_a_perfect_fingerprint_scores(massbank):
+    prints = dict(zip(massbank.bench.candidates.keys, massbank.bench.candidates.fingerprints, strict=True))
+
+    def perfect(query, candidates, demote=0):
+        key = massbank.truths[query.molecule_id]
+        own = prints.get(key, candidates.fingerprints[0])
+        return tanimoto(candidates.fingerprints, own[None])[:, 0] - demote * (candidates.keys == key)
+
+    molecules = massbank.evaluation(scorer=perfect).molecules
+    assert molecules.rr.equals(molecules.ceiling) and molecules.twins.any()
+    beaten = massbank.evaluation("scorer.demote=1e-6", scorer=perfect).molecules
+    assert ((beaten.miss == "identical_isomer") == (beaten.twins > 0)).all()
+
+
+class BatchNormalised(Scorer):
+    def __init__(self, planted):
+        self._planted = planted
+
+    def fit(self, training):
+        self._planted.fit(training)
+
+    def score_batch(self, queries, candidates):
+        scores = list(map(self._planted.score, queries, candidates))
+        return [own / np.concatenate(scores).max() for own in scores]
+
+
+def test_a_scorer_that_normalises_across_its_batch_is_caught_and_blocked(demo):
+    found = demo.evaluation(scorer=BatchNormalised(demo.planted(3)))
+    assert "other molecules in its batch" in found.info["batch_check"]["detail"]
+    assert verdict(demo.evaluation(scorer="chance"), found, allow_unverified=True).reasons == [
+        "batch_dependent"
+    ]
+    assert mrr(found, DECIDING) > 0.5
+
+
+def test_a_scorer_that_reads_the_order_of_candidates_is_caught(demo):
+    found = demo.evaluation(scorer=lambda query, candidates: np.arange(len(candidates)))
+    assert "order of its candidates" in found.info["batch_check"]["detail"]

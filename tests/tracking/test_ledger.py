@@ -1,0 +1,169 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+import casmi_mlflow
+from casmi_mlflow import CasmiError, compare, ledger, verify_ledger
+from casmi_mlflow.report.page import write_csv
+from casmi_mlflow.tracking.ledger import PATH, Ledger, entry_hash
+from tests.support import DECIDING, all_runs, artifacts, casmi, client, start, wait_for
+
+
+def run_id(name):
+    return next(run.info.run_id for run in all_runs() if run.info.run_name == name)
+
+
+def rewrite(entries, rehash=False):
+    for before, entry in zip([{"hash": None}, *entries], entries, strict=False) if rehash else ():
+        entry["previous"] = before["hash"]
+        entry["hash"] = entry_hash(entry)
+    PATH.write_text("".join(json.dumps(entry) + "\n" for entry in entries), encoding="utf-8")
+
+
+def test_only_an_acceptance_against_the_champion_moves_the_title(runs):
+    with pytest.raises(CasmiError, match="no champion yet"):
+        compare("champion", "best")
+    first, second = compare("good", "weak"), compare("weak", "latest")
+    assert (first["reasons"], second["verdict"]) == (["regression"], "accept")
+    assert first["champion"] == second["champion"] == run_id("good")
+    third = compare("champion", run_id("best")[:8], note="more skill")
+    assert (third["champion"], third["looks"]) == (run_id("best"), 3)
+    assert third["false_acceptance"] == pytest.approx(1 - (1 - 0.02275) ** 3, abs=1e-5)
+    assert {"key": "scorer.s_np", "baseline": 2, "candidate": 4} in third["config_difference"]
+    assert [holder["name"] for holder in ledger()["champions"][third["split"]]] == ["good", "best"]
+    assert verify_ledger() == {"ok": True, "entries": 3, "problems": []}
+
+    tagged, comparison = (client().get_run(each).data for each in (run_id("best"), third.run_id))
+    assert (tagged.tags["casmi.verdict"], tagged.tags["casmi.comparison"]) == ("accept", third.run_id)
+    assert tagged.metrics[f"vs/{DECIDING}/delta"] == third["strata"][DECIDING]["delta"]
+    assert (comparison.tags["casmi.baseline"], comparison.tags["casmi.candidate"]) == (
+        run_id("good"),
+        run_id("best"),
+    )
+    assert len(pd.read_parquet(artifacts(third.run_id) / "bootstrap.parquet")) == 3000
+    assert "image/svg+xml" in (artifacts(third.run_id) / "report.html").read_text(encoding="utf-8")
+
+
+def test_a_repeat_is_no_second_look_and_several_candidates_are_ranked(runs):
+    both = compare("weak", "good", "best")
+    assert [each["candidate"]["name"] for each in both["candidates"]] == ["best", "good"]
+    assert both["champion"] == run_id("best")
+    again = compare("weak", "good")
+    assert (again["repeated"], again["looks"], len(ledger()["entries"])) == (True, 2, 2)
+    stricter = compare("weak", "good", overrides=["rule.sigmas=9"])
+    assert (stricter["verdict"], stricter["looks"], ledger()["entries"][2]["rule"]["sigmas"]) == (
+        "reject",
+        2,
+        9,
+    )
+
+
+def test_check_turns_a_rejection_into_an_exit_code(runs):
+    assert "REJECT. regression" in casmi("compare", "good", "weak")[0]
+    assert json.loads(casmi("compare", "good", "weak", "--check", "--json", code=1)[0])["verdict"] == "reject"
+    PATH.write_bytes(b"")
+    assert json.loads(casmi("ledger", "verify", "--json", code=1)[0])["ok"] is False
+
+
+def test_unclear_names_and_other_kinds_of_run_are_refused(runs):
+    client().update_run(run_id("good"), name="best")
+    with pytest.raises(CasmiError, match="fits 2 runs"):
+        compare("weak", "best")
+    with pytest.raises(CasmiError, match=r"No run has .* weak \("):
+        compare("weak", "%' or name != '")
+    with pytest.raises(CasmiError, match="comparison run, not an evaluation"):
+        compare("weak", compare("weak", "latest"))
+
+
+def test_verify_reports_each_kind_of_tampering(runs):
+    compare("good", "weak")
+    compare("weak", "best")
+    original = PATH.read_bytes()
+
+    def problems(change, rehash=False):
+        PATH.write_bytes(original)
+        rewrite(change(Ledger.read().entries), rehash)
+        return " ".join(verify_ledger()["problems"])
+
+    def accepted(entries):
+        return [entries[0] | {"verdict": "accept", "reasons": []}, entries[1]]
+
+    assert "Entry 1 (line 1) was edited" in problems(accepted)
+    with pytest.raises(CasmiError, match="damaged"):
+        compare("weak", "good")
+    forged = problems(accepted, rehash=True)
+    assert "not the one that MLflow recorded" in forged and "another result for verdict" in forged
+    assert "tail is cut off" in problems(lambda entries: entries[:1])
+    assert "does not follow" in problems(lambda entries: entries[1:])
+    PATH.write_bytes(original.replace(b"\n", b"\r\n"))
+    assert verify_ledger()["ok"]
+
+    client().log_metric(run_id("best"), f"{DECIDING}/mrr", 0.999)
+    assert "has changed since: its metrics" in verify_ledger()["problems"][0]
+    path = artifacts(run_id("best")) / "molecules.parquet"
+    pd.read_parquet(path).assign(rr=1.0).to_parquet(path)
+    client().delete_run(run_id("good"))
+    deleted, edited = verify_ledger()["problems"]
+    assert "was deleted" in deleted and "were edited" in edited
+
+
+def test_eight_processes_at_once_leave_a_valid_ledger(runs):
+    pairs = [(a, b) for a in ("weak", "good", "best") for b in ("weak", "good", "best")][1:]
+    processes = [start("compare", *pair, "--json") for pair in pairs]
+    outputs = [process.communicate() for process in processes]
+    assert [process.returncode for process in processes] == [0] * 8, outputs
+    assert {json.loads(out)["hash"] for out, _ in outputs} == {entry["hash"] for entry in ledger()["entries"]}
+    assert [entry["looks"] for entry in ledger()["entries"]] == list(range(1, 9))
+    assert verify_ledger()["ok"]
+
+
+WRITER = """
+from casmi_mlflow.tracking.ledger import writing
+content = dict.fromkeys(["split", "baseline", "candidate", "verdict", "champion"], "x" * 20_000)
+while True:
+    with writing() as book:
+        print(book.append(content)["hash"], flush=True)
+"""
+
+
+def test_a_kill_during_a_write_loses_no_finished_entry(project):
+    finished = []
+    for _ in range(4):
+        process = subprocess.Popen([sys.executable, "-c", WRITER], stdout=subprocess.PIPE, text=True)
+        finished.append(process.stdout.readline().strip())
+        stale = set(Path("runs").glob(".*.partial*"))
+        wait_for(lambda stale=stale: set(Path("runs").glob(".*.partial*")) - stale, process)
+        process.kill()
+        finished += process.communicate()[0].split()
+        book = Ledger.read()
+        assert not book.problems and set(finished) <= {entry["hash"] for entry in book.entries}
+
+
+def test_half_a_line_at_the_end_is_no_entry(runs):
+    compare("weak", "good")
+    PATH.write_bytes(PATH.read_bytes() + b'{"format": 1, "ind')
+    assert compare("good", "best")["index"] == 2 and verify_ledger()["ok"]
+
+
+def test_a_ledger_from_a_later_release_asks_for_an_upgrade(project):
+    PATH.parent.mkdir()
+    PATH.write_text('{"format": 2}\n', encoding="utf-8")
+    with pytest.raises(CasmiError, match="Upgrade casmi-mlflow"):
+        ledger()
+
+
+def test_names_and_notes_stay_text(demo, runs):
+    name, note = "<script>alert('$\\x{')</script>${oc.env:HOME}", '=HYPERLINK("x")<img src=x>\x1b[2J'
+    demo.run(f"run_name={name}", scorer=demo.planted(3))
+    result = compare("weak", name, note=note)
+    assert (result["candidate"]["name"], ledger()["entries"][0]["note"]) == (name, note)
+    assert "\x1b" not in str(result) + str(casmi_mlflow.ledger("ledger.html"))
+    for path in (artifacts(result.run_id) / "report.html", Path("ledger.html")):
+        page = path.read_text(encoding="utf-8")
+        assert "&lt;script&gt;" in page and "<script" not in page and "<img src=x" not in page
+    write_csv(pd.DataFrame({"text": [note, "[M+H]+"], "number": [-1.5, 2]}), Path("t.csv"))
+    assert pd.read_csv("t.csv").to_dict("list") == {"text": [f"'{note}", "[M+H]+"], "number": [-1.5, 2]}

@@ -1,0 +1,239 @@
+import json
+import os
+from collections import Counter
+from pathlib import Path
+from typing import ClassVar
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from casmi_mlflow import CasmiError, Scorer, compare, ledger, sweep, verify_ledger
+from casmi_mlflow.api.evaluating import Method
+from casmi_mlflow.evaluation.run import mean_rr
+from casmi_mlflow.evaluation.scoring import Fitted
+from casmi_mlflow.scorers import analog
+from casmi_mlflow.stats.bootstrap import mean_estimate
+from casmi_mlflow.tuning.crossfit import WINNER_FOR, objectives, run_studies
+from casmi_mlflow.tuning.space import read_space
+from tests.support import DECIDING, all_runs, artifacts, casmi, client, start, wait_for, write_scorer
+
+X = "+sweep.space.scorer.x={type:float,low:0,high:1}"
+
+
+def children(parent):
+    return [run for run in all_runs() if run.data.tags.get("mlflow.parentRunId") == parent]
+
+
+class Peaked:
+    """Best at x = 0.7."""
+
+    deterministic = True
+
+    def __init__(self, planted, x=0.0, y=0):
+        self._planted, self.x, self.y = planted, x, y
+
+    def score(self, query, candidates):
+        self._planted._skill = 3 - 8 * (self.x - 0.7) ** 2 + self.y
+        return self._planted.score(query, candidates)
+
+
+def test_a_planted_optimum_is_found_and_accepted_and_the_back_door_is_shut(demo, project):
+    scorer = Peaked(demo.planted())
+    demo.run(scorer=scorer, run_name="base")
+    demo.run("scorer.x=0.3", scorer=scorer, run_name="before")
+    result = sweep(demo.settings, X, "sweep.trials=10", scorer=scorer)
+    assert result["best_params"]["scorer.x"] == pytest.approx(0.7, abs=0.12)
+    assert result["mrr_out_of_fold"] == result["strata"][DECIDING]["mrr"]
+    assert compare("base", result)["verdict"] == "accept"
+    trials = children(result.run_id)
+    assert len(trials) == 30 and sum("swapped" in run.data.metrics for run in trials) == 3
+    assert {"best.yaml", "history.png", "importance.png"} <= set(os.listdir(artifacts(result.run_id)))
+
+    demo.run("scorer.x=0.7", scorer=scorer, run_name="copy")
+    with pytest.raises(CasmiError, match=f"scorer.x from 0.0 to 0.7.*from_sweep={result.run_id}"):
+        compare("base", "copy")
+    assert compare("base", "before")["tuned_on_deciding"] == []
+    compare("base", "copy", allow_swept=True)
+    entry = ledger()["entries"][-1]
+    assert entry["flags"]["allow_swept"] and entry["tuned_on_deciding"][0]["key"] == "scorer.x"
+
+    same = demo.run(f"from_sweep={result.run_id}", scorer=scorer)
+    assert compare(result, same)["reasons"] == ["no_change"]
+    assert compare("champion", demo.run(f"from_sweep={result.run_id}", "scorer.y=2", scorer=scorer))[
+        "promoted"
+    ]
+    for overrides, message in (
+        (["scorer.x=1"], "set by from_sweep"),
+        (["purge.scope=joint"], "another split"),
+    ):
+        with pytest.raises(CasmiError, match=message):
+            demo.run(f"from_sweep={result.run_id}", *overrides, scorer=scorer)
+    assert verify_ledger()["ok"]
+    client().delete_run(result.run_id)
+    with pytest.raises(CasmiError, match="from_sweep"):
+        compare("before", "copy")
+
+
+def test_a_noise_seed_fools_the_best_trial_and_not_the_out_of_fold_result(demo, project):
+    """Real studies, on each seed's reciprocal ranks scored once beforehand."""
+    bench, job = (
+        demo.bench,
+        demo.job("+sweep.space.scorer.seed={type:int,low:0,high:399}", scorer=demo.planted(1.5)),
+    )
+    method, fold = Method.of(job), bench.split.of(DECIDING).fold.to_numpy()
+    fits = (Fitted.fit(bench, DECIDING, 0, method.make(-1, {"scorer.seed": seed})) for seed in range(400))
+    rr = np.array([mean_rr(fit.answers(np.arange(len(fold)), [0])) for fit in fits])
+    rows = {part: goal.rows for part, goal in objectives(bench, method.make, [0]).items()}
+    goals = {
+        part: lambda params, own=own: rr[params["scorer.seed"], own].mean() for part, own in rows.items()
+    }
+    space, passed, sweeps = read_space(job.config.sweep.space, job.config.scorer), Counter(), 40
+    for repeat in range(sweeps):
+        settings = job.config.sweep.model_copy(update={"trials": 20, "seed": repeat})
+        studies = run_studies(f"noise-{repeat}", goals, space, settings, lambda *_: None)
+        seed = {WINNER_FOR[part]: study.best().params["scorer.seed"] for part, study in studies.items()}
+        for name, result in (
+            ("best", rr[seed[-1]]),
+            ("out_of_fold", np.where(fold == 0, rr[seed[0]], rr[seed[1]])),
+        ):
+            gain = mean_estimate(result - rr[repeat], DECIDING, job.config.bootstrap)
+            passed[name] += gain.value > 2 * gain.se
+    assert passed["best"] >= 0.2 * sweeps and passed["out_of_fold"] <= 0.05 * sweeps, passed
+
+
+class Recording(Scorer):
+    calls: ClassVar[list] = []
+
+    def __init__(self, x=0.0):
+        self.x = x
+
+    def score(self, query, candidates):
+        self.calls.append((self.x, query.molecule_id))
+        return np.sin(self.x * 99 * candidates.columns["np_likeness"])
+
+
+def test_each_molecule_is_scored_by_a_winner_that_never_saw_it(demo, project):
+    result = sweep(demo.settings, X, "sweep.trials=3", scorer=Recording)
+    molecules, calls = (
+        demo.bench.split.molecules.set_index("molecule_id"),
+        pd.DataFrame(Recording.calls, columns=["x", "id"]),
+    )
+    folds = calls.id.map(molecules.fold).groupby(calls.x).agg(set)  # the other strata are fold -1
+    winners = {study["params"]["scorer.x"] for study in result["studies"].values()}
+    for _, trial in result.tables["trials"].iterrows():
+        if trial["scorer.x"] not in winners:
+            assert folds[trial["scorer.x"]] == {"fold_0": {0}, "fold_1": {1}, "all": {0, 1}}[trial.study]
+    for part, fold in WINNER_FOR.items():
+        plain = demo.evaluation(
+            f"scorer.x={result['studies'][part]['params']['scorer.x']}", scorer=Recording
+        ).molecules
+        assert result.tables["molecules"].rr[plain.fold == fold].equals(plain.rr[plain.fold == fold])
+
+
+@pytest.mark.parametrize(
+    ("override", "message"),
+    [
+        ("purge.mces=8", "weaker than the protocol"),
+        ("purge.tanimoto=null", "weaker than the protocol"),
+        ("purge.rung=key", "leaky ladder rung"),
+        *(
+            (f"+sweep.space.{key}={{type:int,low:1,high:9}}", "only keys under scorer")
+            for key in ("data.demo.seed", "strata.s_np_tims.size", "pool.ppm", "casemix.rare")
+        ),
+        ("+sweep.space.scorer._target_={type:categorical,choices:[a]}", "which the scorer lacks"),
+        ("+sweep.objective=s_np", "Unknown config key sweep.objective"),
+        ("sweep.space.scorer.power.low=99", "low at most high"),
+        ("scorer=chance", "no search space"),
+        ("trained_on=seen.smi", "contaminated model cannot be swept"),
+        ("sweep.storage=sqlite:///mlflow.db", "cannot share"),
+    ],
+)
+def test_refusals_come_before_any_trial(demo, project, override, message):
+    Path("seen.smi").write_text(demo.bench.split.of(DECIDING).smiles[0], encoding="utf-8")
+    with pytest.raises(CasmiError, match=message):
+        sweep(demo.settings, override)
+    assert [run.info.status for run in all_runs()] == ["FAILED"]
+
+
+def test_a_failed_trial_is_recorded_and_only_all_failing_is_fatal(demo, project):
+    scorer = write_scorer(
+        "def score(query, candidates, x):\n    assert x < 0.5, 'too big'\n    return candidates.masses", x=0.1
+    )
+    result = sweep(demo.settings, scorer, X, "sweep.trials=5")
+    failed = [run for run in children(result.run_id) if run.info.status == "FAILED"]
+    assert len(failed) == (result.tables["trials"]["scorer.x"] >= 0.5).sum() > 0
+    assert "too big" in failed[0].data.tags["casmi.error"]
+    with pytest.raises(CasmiError, match=r"All 2 trials failed.*too big"):
+        sweep(demo.settings, scorer, X, "sweep.space.scorer.x.low=0.6", "sweep.trials=2")
+
+
+def test_trials_repeat_no_search_and_the_best_config_is_ready_to_use(demo, project, monkeypatch):
+    searched, search = Counter(), analog.query_references
+    monkeypatch.setattr(
+        analog, "query_references", lambda q, settings: searched.update([q.query_id]) or search(q, settings)
+    )
+    result = sweep(demo.settings, "sweep.trials=3", "scorer.search.noise=0.011", "checks.batch_sample=1")
+    assert len(searched) == 140 * 6 and sum(count > 1 for count in searched.values()) == 4  # the batch checks
+    shipped = demo.evaluation(f"scorer={artifacts(result.run_id) / 'best.yaml'}")
+    assert shipped.of(DECIDING).rr.mean() == pytest.approx(result["mrr_best_trial"])
+
+
+# Notes each trial as it starts, and waits while a file tells it to.
+WATCHED = """
+import os, pathlib, time
+import numpy as np
+class score:
+    def __init__(self, x):
+        self.x = x
+    def fit(self, training):
+        with open("started", "a") as file:
+            print(os.getpid(), self.x, file=file)
+        while WAIT:
+            time.sleep(0.05)
+    def score(self, query, candidates):
+        return np.sin(self.x * 99 * candidates.columns["np_likeness"])
+"""
+
+
+def started():
+    return (
+        [line.split() for line in Path("started").read_text(encoding="utf-8").splitlines()]
+        if Path("started").exists()
+        else []
+    )
+
+
+def test_a_killed_sweep_resumes_with_no_lost_or_repeated_trial(demo, project):
+    hang = "os.path.exists('hang') and len(pathlib.Path('started').read_text().splitlines()) == 6"
+    settings = [*demo.settings, write_scorer(WATCHED.replace("WAIT", hang), x=0.0), X, "sweep.trials=4"]
+    Path("hang").touch()
+    process = start("sweep", *settings)
+    wait_for(lambda: len(started()) == 6, process)
+    process.kill()
+    process.communicate()
+    Path("hang").unlink()
+    (parent,) = (run.info.run_id for run in all_runs() if "casmi.sweep" in run.data.tags)
+    result = json.loads(casmi("sweep", *settings, "--json")[0])
+    tried = [float(x) for _, x in started()[:13]]
+    assert result["run_id"] == parent and tried[5] == tried[6]
+    recorded = pd.read_csv(artifacts(parent) / "trials.csv")["scorer.x"].tolist()
+    assert (
+        recorded == pytest.approx(tried[:6] + tried[7:]) and len(set(recorded)) == len(children(parent)) == 12
+    )
+    assert sweep(settings).run_id == parent and len(all_runs()) == 13
+
+
+@pytest.mark.parametrize(
+    "storage", ["null", "sqlite:///studies.db", *filter(None, [os.environ.get("CASMI_TEST_STORAGE")])]
+)
+def test_two_workers_share_one_study(demo, project, storage):
+    alone = "len({line.split()[0] for line in open('started')}) < 2"
+    settings = [*demo.settings, write_scorer(WATCHED.replace("WAIT", alone), x=0.0), X, "sweep.trials=6"]
+    workers = [start("sweep", *settings, f"sweep.storage={storage}", "--json") for _ in range(2)]
+    outputs = [worker.communicate(timeout=600) for worker in workers]
+    assert [worker.returncode for worker in workers] == [0, 0], outputs
+    first, second = (json.loads(out) for out, _ in outputs)
+    assert first == second and len(children(first["run_id"])) == 18 and len(all_runs()) == 19
+    trials = started()[:18]
+    assert len({pid for pid, _ in trials}) == 2 and len({x for _, x in trials}) == 18
