@@ -249,7 +249,10 @@ def _notes(
         yield "Only a seed differs, and a change of seed alone is never accepted."
     gain, moved = evidence.strata[DECIDING], evidence.blind.get(SWAPPED)
     if moved and not evidence.tie_break and moved.value > gain.value / 2 > gain.se:
-        yield "Over half of the gain remains with another molecule's peaks, so much of it is a prior."
+        yield (
+            "Over half of the gain remains with another molecule's peaks: it owes much to a prior or the "
+            "pool."
+        )
     if unchecked["swapped_not_checked"]:
         yield "The swapped check was not made: a run has no answers for test_swapped.parquet."
     if unchecked["unverified"]:

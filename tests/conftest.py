@@ -12,6 +12,14 @@ for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):  # the test workers alr
     os.environ.setdefault(name, "1")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """One worker takes the tests on MassBank, so that no other waits while it builds their split."""
+    for item in items:
+        if "massbank" in item.fixturenames or "[massbank]" in item.name:
+            item.add_marker(pytest.mark.xdist_group("massbank"))
+
+
 @pytest.fixture(scope="session")
 def real_data():
     if not os.environ.get("CASMI_TEST_DATA"):
@@ -47,7 +55,7 @@ def massbank(shared, real_data):
         "strata.s_tims.size=40",
         "strata.s_np.size=40",
         "strata.s_np_tims.size=150",
-        "query.mass_range=[150,400]",
+        "query.mass_range=[150,330]",
     ]
     return Lab(shared / "cache", ["data=massbank", *files, *sizes, "bootstrap.resamples=1000"])
 

@@ -31,7 +31,7 @@ def test_planted_changes_get_their_cause(demo, baseline, skill, noise, reasons):
 
 def test_a_thinned_pool_is_pool_fitting(demo, baseline, tmp_path):
     found = verdict(baseline, demo.evaluation(*demo.thinned_pool(tmp_path), scorer=demo.planted(1)))
-    assert found.reasons == ["pool_fitting"] and "The pools differ" in found.notes[0]
+    assert found.reasons == ["pool_fitting"] and "The pools differ" in found.notes[-1]
 
 
 def test_a_popularity_prior_is_pool_fitting(demo, baseline):

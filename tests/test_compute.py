@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 
 from casmi_mlflow import CasmiError
+from casmi_mlflow.api.evaluating import Method
 from casmi_mlflow.chem import analogs
 from casmi_mlflow.runtime.compute import Compute
 from tests.support import Lab, free_port, kill_tree, listening, wait_for, write_scorer
@@ -71,10 +72,14 @@ def test_a_missing_scheduler_is_named():
         list(Compute(backend="dask", address=f"tcp://127.0.0.1:{free_port()}").map(max, 1, [2], "Work"))
 
 
-def test_local_processes_give_the_same_scores_as_one(demo, monkeypatch):
+def test_threads_and_processes_give_the_same_scores_as_one(demo, monkeypatch):
     monkeypatch.setattr("casmi_mlflow.evaluation.scoring._WORTH_PROCESSES", 0)
-    one, two = (demo.evaluation("scorer=library", f"compute.workers={n}") for n in (1, 2))
-    pd.testing.assert_frame_equal(one.scores, two.scores)
+    monkeypatch.setattr("casmi_mlflow.runtime.compute._MAPPED_BYTES", 10_000)
+    alone, threads = (demo.evaluation("scorer=library", f"compute.workers={n}") for n in (1, 2))
+    monkeypatch.setattr("casmi_mlflow.scorers.library.LibrarySearch.threads", False)
+    processes = Method.of(demo.job("scorer=library")).run(demo.job("compute.workers=2").bench(), ["s_tims"])
+    assert alone.scores.equals(threads.scores)
+    assert alone.scores.head(len(processes.scores)).equals(processes.scores)
 
 
 def test_an_interrupted_split_resumes_near_where_it_stopped(demo, monkeypatch):

@@ -35,7 +35,7 @@ class DataSettings(Settings):
                 "data.path is set, but the data is the demo. Add data=casmi, data=massbank or data=library"
             )
         if not self.demo and not self.path:
-            raise ValueError("data.path names no file")
+            raise ValueError("this data needs data.path=FILE")
         return self
 
 

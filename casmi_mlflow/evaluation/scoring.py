@@ -84,8 +84,9 @@ class Fitted:
         tasks = [([queries[i] for i in batch], [members[i] for i in batch]) for batch in batches]
         compute = compute if self.scorer.parallel else _HERE
         results = [np.zeros(0)] * len(queries)
-        shared, small = (self.scorer, self.bench.candidates), len(tasks) < _WORTH_PROCESSES
-        for i, found in compute.map(score_batch, shared, tasks, f"Scoring {self.stratum}", small):
+        shared, threads = (self.scorer, self.bench.candidates), self.scorer.threads
+        small = len(tasks) < _WORTH_PROCESSES and not threads
+        for i, found in compute.map(score_batch, shared, tasks, f"Scoring {self.stratum}", small, threads):
             for slot, scores in zip(batches[i], found, strict=True):
                 results[slot] = scores
         return results

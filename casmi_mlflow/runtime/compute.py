@@ -1,7 +1,9 @@
 """The one seam for parallel work: local processes, or a Dask cluster."""
 
+import pickle
 import tempfile
 import uuid
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
 from pathlib import Path
@@ -9,6 +11,8 @@ from typing import Any, Literal, TypeVar
 
 import cloudpickle
 import joblib
+import numpy as np
+from joblib.externals.loky import get_reusable_executor
 from pydantic import PositiveInt
 
 from casmi_mlflow.runtime.errors import CasmiError, missing_extra
@@ -17,6 +21,7 @@ from casmi_mlflow.runtime.settings import Settings
 
 T = TypeVar("T")
 R = TypeVar("R")
+_MAPPED_BYTES = 50_000_000
 
 
 class Compute(Settings):
@@ -31,11 +36,13 @@ class Compute(Settings):
         tasks: Sequence[T],
         description: str,
         small: bool = False,
+        threads: bool = False,
     ) -> Iterator[tuple[int, R]]:
         """Yield ``(i, work(shared, tasks[i]))`` in any order.
 
         ``work`` is a module-level function whose result depends on its arguments alone. ``shared`` reaches
-        each worker once. ``small`` says that starting local workers would take longer than the work.
+        each worker once. ``small`` says that starting local workers would take longer than the work, and
+        ``threads`` that the work runs outside the GIL.
         """
         if not tasks:
             return
@@ -45,7 +52,7 @@ class Compute(Settings):
         elif small or workers == 1 or len(tasks) == 1:
             results = ((i, work(shared, task)) for i, task in enumerate(tasks))
         else:
-            results = _on_processes(work, shared, tasks, workers)
+            results = (_on_threads if threads else _on_processes)(work, shared, tasks, workers)
         with progress(description, len(tasks)) as advance:
             for result in results:
                 advance(1)
@@ -78,21 +85,42 @@ def _run_held(task: tuple[int, T], work: Callable[[Any, T], R], shared: Any) -> 
     return task[0], work(shared, task[1])
 
 
+def _on_threads(
+    work: Callable[[Any, T], R], shared: Any, tasks: Sequence[T], workers: int
+) -> Iterator[tuple[int, R]]:
+    pool = joblib.Parallel(workers, prefer="threads", return_as="generator_unordered")
+    return pool(joblib.delayed(_run_held)(task, work, shared) for task in enumerate(tasks))
+
+
 def _on_processes(
     work: Callable[[Any, T], R], shared: Any, tasks: Sequence[T], workers: int
 ) -> Iterator[tuple[int, R]]:
-    with tempfile.TemporaryDirectory(prefix="casmi-") as folder:
+    """Large arrays go in files that the workers map, so that memory does not grow with the cores."""
+    mapped: list[Path] = []
+
+    def inline(buffer: pickle.PickleBuffer) -> bool:
+        if buffer.raw().nbytes < _MAPPED_BYTES:
+            return True
+        mapped.append(Path(folder, f"{len(mapped)}.bin"))
+        mapped[-1].write_bytes(buffer.raw())
+        return False
+
+    warnings.filterwarnings("ignore", "A worker stopped while")  # loky takes mapped pages for a leak
+    with tempfile.TemporaryDirectory(prefix="casmi-", ignore_cleanup_errors=True) as folder:
         path = Path(folder, "shared.pickle")
         with path.open("wb") as file:
-            cloudpickle.dump(shared, file, protocol=5)
+            cloudpickle.dump(shared, file, protocol=5, buffer_callback=inline)
         pool = joblib.Parallel(workers, return_as="generator_unordered", batch_size=1, max_nbytes=None)
         yield from pool(joblib.delayed(_run_stored)(work, path, i, task) for i, task in enumerate(tasks))
+        if mapped:
+            get_reusable_executor(reuse=True).shutdown()  # idle workers would hold on to the files
 
 
 @lru_cache(maxsize=1)
 def _stored(path: Path) -> Any:
+    files = sorted(path.parent.glob("*.bin"), key=lambda file: int(file.stem))
     with path.open("rb") as file:
-        return cloudpickle.load(file)
+        return pickle.load(file, buffers=[np.memmap(each, mode="c").data for each in files])
 
 
 def _run_stored(work: Callable[[Any, T], R], path: Path, index: int, task: T) -> tuple[int, R]:

@@ -17,7 +17,7 @@ from casmi_mlflow.scorers.training import TrainingView
 class Analog(Propagation):
     shift_weight: Annotated[float, Field(ge=0, le=1)]
     search: SearchSettings
-    deterministic = parallel = True
+    deterministic = parallel = threads = True
 
     def fit(self, training: TrainingView) -> None:
         def build() -> dict[bool, Index]:

@@ -29,7 +29,7 @@ def blind_scores(structures: pd.DataFrame, trained_keys: pd.Series) -> dict[str,
 @validated
 class Blind(Scorer):
     name: Literal["chance", "pool_order", "np_likeness", "chiral_count", "provenance"]
-    deterministic = True
+    deterministic = parallel = threads = True
 
     def score(self, query: Query, candidates: Candidates) -> np.ndarray:
         if self.name == "chance":

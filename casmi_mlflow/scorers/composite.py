@@ -23,6 +23,7 @@ class Composite(Scorer, ABC):
         self.pretrained = any(part.pretrained for part in self.parts)
         self.deterministic = all(part.deterministic for part in self.parts)
         self.parallel = all(part.parallel for part in self.parts)
+        self.threads = all(part.threads for part in self.parts)
 
     def fit(self, training: TrainingView) -> None:
         for part in self.parts:

@@ -72,6 +72,8 @@ class Scorer:
     pretrained = False
     #: Whether the fitted scorer can be pickled and is worth sending to other processes.
     parallel = False
+    #: Whether a parallel scorer works outside the GIL, so that threads can share one copy of it.
+    threads = False
     #: Whether it can answer queries with swapped peaks. Read after `fit`.
     swappable = True
 
@@ -93,7 +95,7 @@ class _Borrowed(Scorer):
         if not has_methods and not callable(target):
             raise CasmiError(f"{type(target).__name__} is no scorer: give it score(query, candidates).")
         self.target = target
-        for name in ("fit", "score", "score_batch", "deterministic", "pretrained", "parallel"):
+        for name in ("fit", "score", "score_batch", "deterministic", "pretrained", "parallel", "threads"):
             if hasattr(target, name):
                 setattr(self, name, getattr(target, name))
 

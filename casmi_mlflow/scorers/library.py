@@ -13,7 +13,7 @@ from casmi_mlflow.scorers.training import TrainingView
 @dataclass
 class LibrarySearch(Scorer):
     search: SearchSettings
-    deterministic = parallel = True
+    deterministic = parallel = threads = True
 
     def fit(self, training: TrainingView) -> None:
         shape = self.search.model_dump()

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Literal
+from typing import Any, Literal
 
 import joblib
 import numpy as np
@@ -72,16 +72,16 @@ def training_references(training: TrainingView, settings: SearchSettings) -> Ref
     precursors = spectra.precursor_mz.to_numpy()[order]
     cuts = np.unique(np.append(np.searchsorted(edges, np.arange(0, len(order), _CHUNK)), len(edges) - 1))
 
-    def condensed(first: int, last: int) -> Peaks:
+    def task(first: int, last: int) -> Any:
+        # The peaks are read here, by one thread at a time: small reads in several fight over the GIL.
         span = slice(edges[first], edges[last])
-        return settings.condense(
-            training.peaks(order[span]), precursors[span], edges[first : last + 1] - span.start
-        )
+        groups = edges[first : last + 1] - span.start
+        return joblib.delayed(settings.condense)(training.peaks(order[span]), precursors[span], groups)
 
     parts = []
     with progress("Condensing training spectra", len(cuts) - 1) as advance:
         threads = joblib.Parallel(min(joblib.cpu_count(), 4), prefer="threads", return_as="generator")
-        for part in threads(joblib.delayed(condensed)(*pair) for pair in pairwise(cuts)):
+        for part in threads(task(*pair) for pair in pairwise(cuts)):
             parts.append(part)
             advance(1)
     offsets = np.concatenate([[0], np.cumsum(np.concatenate([part.sizes for part in parts]))])

@@ -24,6 +24,7 @@ from casmi_mlflow.stats.casemix import Target, standardiser
 from casmi_mlflow.stats.cells import UNCLASSIFIED
 
 T = TypeVar("T")
+_HELD_BYTES = 1_000_000_000
 
 
 class TrainingSettings(Settings):
@@ -83,6 +84,7 @@ class TrainingView:
         self._structure, self._target = structure, target
         self._identity = digest(self._column("hash"), target.adducts, target.energies, __version__)
         self._held: dict[str, Any] = {}
+        self._sizes: dict[str, int] = {}
 
     def __len__(self) -> int:
         return len(self._structure)
@@ -127,6 +129,9 @@ class TrainingView:
         if name not in self._held and not lasting:
             self._held[name] = build()
         elif name not in self._held:
+            while sum(self._sizes.values()) > _HELD_BYTES:  # a sweep may ask for many large fits
+                oldest = next(iter(self._sizes))
+                del self._sizes[oldest], self._held[oldest]
             with locked(path := self._file(f"{name}.pickle")):
                 if path.is_file():
                     with path.open("rb") as file:
@@ -135,6 +140,7 @@ class TrainingView:
                     self._held[name] = build()
                     with replacing(path) as scratch, scratch.open("wb") as file:
                         cloudpickle.dump(self._held[name], file, protocol=5)
+                self._sizes[name] = path.stat().st_size
         return self._held[name]
 
     def memo(self, search: Callable[..., Any], *, seeded: bool = True, **shape: Any) -> Memo:

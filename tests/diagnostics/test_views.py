@@ -50,7 +50,7 @@ def test_miss_causes_add_up_to_the_misses(demo):
     seen = set()
     for settings in (
         ["pool.ppm=2"],
-        ["pool.ppm=100", "scorer=fragments"],
+        ["pool.ppm=100", "scorer=np_likeness"],
         ["pool.tiers=[database]", "scorer=chance"],
     ):
         found = demo.evaluation(*settings)

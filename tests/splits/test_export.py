@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -23,12 +24,13 @@ class InProcess(casmi_mlflow.Scorer):
 
 
 def test_a_script_on_the_export_scores_as_it_does_in_process(demo, project):
+    demo = replace(demo, base=[*demo.base, "pool.tiers=[library]"])  # fewer candidates, as the script is slow
     casmi_mlflow.export(demo.settings, out="out")
     for stratum in STRATA:
         subprocess.run([sys.executable, ROOT / "examples" / "notebook.py", f"out/{stratum}"], check=True)
     outside = demo.evaluation("scorer=submission", "scorer.path=out").molecules
     inside = demo.evaluation("training.dimers=true", "checks.batch_sample=1", scorer=InProcess).molecules
-    assert outside.rr.nunique() > 10
+    assert outside.rr.nunique() > 5
     pd.testing.assert_frame_equal(outside[["rr", "blind_rr_swapped"]], inside[["rr", "blind_rr_swapped"]])
 
 

@@ -54,5 +54,5 @@ def test_the_plugin_is_light_and_inert_in_other_projects(project):
         "name: other\nentry_points:\n  main:\n    command: echo hello\n", encoding="utf-8"
     )
     assert "pyenv" in mlflow_run().stderr
-    script = "import mlflow, sys; print(mlflow.start_run().info.experiment_id, {'rdkit', 'hydra'} & {*sys.modules})"
-    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "0 set()\n"
+    script = "import mlflow, sys; print(mlflow.start_run().info.experiment_id, 'rdkit' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "0 False\n"

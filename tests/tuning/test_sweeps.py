@@ -7,6 +7,7 @@ from typing import ClassVar
 import numpy as np
 import pandas as pd
 import pytest
+from optuna.storages import InMemoryStorage
 
 from casmi_mlflow import CasmiError, Scorer, compare, ledger, sweep, verify_ledger
 from casmi_mlflow.api.evaluating import Method
@@ -75,8 +76,9 @@ def test_a_planted_optimum_is_found_and_accepted_and_the_back_door_is_shut(demo,
         compare("before", "copy")
 
 
-def test_a_noise_seed_fools_the_best_trial_and_not_the_out_of_fold_result(demo, project):
+def test_a_noise_seed_fools_the_best_trial_and_not_the_out_of_fold_result(demo, project, monkeypatch):
     """Real studies, on each seed's reciprocal ranks scored once beforehand."""
+    monkeypatch.setattr("casmi_mlflow.tuning.studies.open_storage", lambda *_: InMemoryStorage())
     bench, job = (
         demo.bench,
         demo.job("+sweep.space.scorer.seed={type:int,low:0,high:399}", scorer=demo.planted(1.5)),
@@ -90,7 +92,7 @@ def test_a_noise_seed_fools_the_best_trial_and_not_the_out_of_fold_result(demo, 
     }
     space, passed, sweeps = read_space(job.config.sweep.space, job.config.scorer), Counter(), 40
     for repeat in range(sweeps):
-        settings = job.config.sweep.model_copy(update={"trials": 20, "seed": repeat})
+        settings = job.config.sweep.model_copy(update={"trials": 50, "seed": repeat})
         studies = run_studies(f"noise-{repeat}", goals, space, settings, lambda *_: None)
         seed = {WINNER_FOR[part]: study.best().params["scorer.seed"] for part, study in studies.items()}
         for name, result in (
