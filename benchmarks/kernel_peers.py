@@ -28,7 +28,7 @@ def _wall(work: Callable[[], T]) -> tuple[T, float]:
     return work(), time.perf_counter() - start
 
 
-def keying(smiles: Sequence[str], shop: Workshop, sample: int = 30_000) -> dict[str, float]:
+def keying(smiles: Sequence[str], shop: Workshop, sample: int = 15_000) -> dict[str, float]:
     """Cold on a sample, worker start-up included; warm on all of ``smiles`` from the cache of ``shop``."""
     cold = pd.Series(smiles).sample(min(sample, len(smiles)), random_state=0).tolist()
     enumerator = rdMolStandardize.TautomerEnumerator()
@@ -61,7 +61,8 @@ def search(library: Library, queries: int = 500, keep: int = 200) -> dict[str, f
     rows = np.flatnonzero(library.spectra.polarity > 0)
     rows = rows[np.argsort(library.spectra.precursor_mz.to_numpy()[rows], kind="stable")]
     precursor = library.spectra.precursor_mz.to_numpy()[rows]
-    peaks = settings.condense(library.peaks(rows), precursor, np.arange(len(rows) + 1))
+    wider = settings.model_copy(update={"tolerance": 0.0105})  # Flash refuses gaps that round to its limit
+    peaks = wider.condense(library.peaks(rows), precursor, np.arange(len(rows) + 1))
     index = Index(
         References(peaks, precursor, np.ones(len(rows), bool), np.arange(len(rows))), True, settings
     )

@@ -25,30 +25,32 @@ def cell_table(
     membership: pd.DataFrame, values: pd.DataFrame, counts: np.ndarray, confidence: float, small: float
 ) -> pd.DataFrame:
     """One row per cell of every level: its weight, and each column of ``values`` with its interval."""
-    numbers = values.to_numpy(float)
     molecule, share = membership.molecule.to_numpy(), membership.share.to_numpy()
+    weighted = np.column_stack([share, values.to_numpy(float)[molecule] * share[:, None]])
+    # Sums add up, so only the full cells are resampled; each is then added to the cells above it.
+    rows_of: dict[tuple[str, ...], list[int]] = {}
+    sums: dict[tuple[str, ...], np.ndarray] = {}
+    for name, rows in sorted(membership.groupby(list(AXES)).indices.items()):
+        own = weighted[rows].T.astype(np.float32) @ counts[molecule[rows]].astype(np.float32)
+        for level, axes in LEVELS.items():
+            cell = (level, *(part if axis in axes else ALL for axis, part in zip(AXES, name, strict=True)))
+            rows_of.setdefault(cell, []).extend(rows)
+            sums[cell] = sums[cell] + own if cell in sums else own
     labels, found = [], []
-    for level, axes in LEVELS.items():
-        groups = membership.groupby(list(axes)).indices if axes else {(): np.arange(len(membership))}
-        for name, rows in sorted(groups.items()):
-            members, position = np.unique(molecule[rows], return_inverse=True)
-            weights = np.bincount(position, share[rows])
-            named = dict(zip(axes, name if isinstance(name, tuple) else (name,), strict=True))
-            labels.append((level, *(named.get(axis, ALL) for axis in AXES), weights.sum(), len(members)))
-            found.append(_cell(weights, numbers[members], counts[members], confidence))
+    for cell in sorted(sums, key=lambda cell: (list(LEVELS).index(cell[0]), cell)):
+        total, members = weighted[rows_of[cell]].sum(axis=0), len(set(molecule[rows_of[cell]]))
+        labels.append((*cell, total[0], members))
+        # One molecule resamples to itself, which is no interval.
+        limits = _limits(sums[cell], confidence) if members > 1 else np.full(2 * values.shape[1], np.nan)
+        found.append(np.concatenate([total[1:] / total[0], limits]))
     table = pd.DataFrame(labels, columns=["level", *AXES, "weight", "molecules"])
     table["small"] = table.weight < small - 1e-9
     names = [f"{column}{end}" for end in ("", "_low", "_high") for column in values.columns]
     return pd.concat([table, pd.DataFrame(found, columns=names)], axis=1)
 
 
-def _cell(weights: np.ndarray, numbers: np.ndarray, counts: np.ndarray, confidence: float) -> np.ndarray:
-    value = weights @ numbers / weights.sum()
-    if len(weights) == 1:  # one molecule resamples to itself, which is no interval
-        return np.concatenate([value, np.full(2 * len(value), np.nan)])
-    weighted = np.vstack([weights, numbers.T * weights]).astype(np.float32)
-    sums = weighted @ counts.astype(np.float32)
+def _limits(sums: np.ndarray, confidence: float) -> np.ndarray:
+    """``sums`` has the cell's weight in each resample, and below it each column's weighted sum."""
     if not sums[0].all():
         sums = sums.compress(sums[0] > 0, axis=1)
-    sums[1:] /= sums[0]
-    return np.concatenate([value, *interval(sums[1:], confidence)])
+    return np.concatenate(interval(sums[1:] / sums[0], confidence))
