@@ -179,6 +179,9 @@ def _expected(error: Exception) -> bool:
 
 def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the run is marked KILLED
+    # Only our own result may reach stdout, whatever a scorer's workers or compiled code print.
+    sys.stdout = open(os.dup(1), "w", encoding=sys.stdout.encoding, errors="replace")  # noqa: SIM115
+    os.dup2(2, 1)
     try:
         casmi.main(prog_name="casmi", standalone_mode=False)
     except click.ClickException as error:

@@ -24,7 +24,7 @@ from casmi_mlflow.scorers.blind import Swapped
 from casmi_mlflow.scorers.building import build, sources_digest
 from casmi_mlflow.scorers.contract import as_scorer
 from casmi_mlflow.tracking.loading import EVALUATION, find_run, load_run
-from casmi_mlflow.tracking.names import cell_metrics
+from casmi_mlflow.tracking.names import cell_metrics, class_metrics
 from casmi_mlflow.tuning.crossfit import SHIPPED, inherited, values_for
 
 
@@ -140,6 +140,7 @@ def log_evaluation(
         purge = {row["reason"]: row["structures"] for row in info["purge"][name] if row["structures"]}
         metrics[name] = numbers | {"blind": blind, "purge": purge}
     work.recorder.metrics(metrics | cell_metrics(summary.cells))
+    work.recorder.metrics(class_metrics(diagnosis.by_class))
     checks = {"training": info["training_check"]["status"], "batch_check": info["batch_check"]["status"]}
     work.recorder.tags(
         {f"casmi.{name}": value for name, value in (checks | {"warnings": len(warnings)}).items()}

@@ -24,7 +24,7 @@ from casmi_mlflow.runtime.progress import say, warn
 from casmi_mlflow.scorers.building import sources_digest
 from casmi_mlflow.stats.rule import DECIDING
 from casmi_mlflow.tracking.loading import EVALUATION, SWEEP, SWEPT, load_json
-from casmi_mlflow.tracking.recorder import COMPLETE, PARENT, Recorder
+from casmi_mlflow.tracking.recorder import COMPLETE, ERROR, PARENT, Recorder
 from casmi_mlflow.tuning.crossfit import WINNER_FOR, Objective, objectives, run_studies, swept
 from casmi_mlflow.tuning.space import read_space
 
@@ -102,7 +102,7 @@ def _log_trial(recorder: Recorder, study: Any, trial: Any) -> str:
     if error := study.error(trial):
         warn(f"Trial {trial.number} of {study.part} failed: {error}")
     name = f"{study.part}-{trial.number}"
-    tags = {_TRIAL: name, "casmi.study": study.part, "casmi.error": error}
+    tags = {_TRIAL: name, "casmi.study": study.part, ERROR: error}
     return recorder.child(
         "trial", name, tags, trial.params, {"objective": trial.value}, failed=error is not None
     )

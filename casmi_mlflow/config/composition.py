@@ -58,7 +58,7 @@ def configure(
     """``settings`` are overrides given as Python values. The ``unused`` groups may lack required keys."""
     settings, given = dict(settings or {}), None
     with tempfile.TemporaryDirectory() as scratch:
-        if not isinstance(settings.get("scorer", ""), str | Path):
+        if not isinstance(settings.get("scorer", ""), str | Path | Mapping):
             given = settings.pop("scorer")
             path = Path(scratch, f"{getattr(given, '__name__', type(given).__name__).strip('<>')}.yaml")
             path.write_text(yaml.safe_dump(describe(given)), encoding="utf-8")

@@ -38,7 +38,7 @@ def blaming(step: str) -> Iterator[None]:
         yield
     except CasmiError:
         raise
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         frame = traceback.extract_tb(error.__traceback__)[-1]
         where = f"{Path(frame.filename).name}, line {frame.lineno}"
         raise CasmiError(f"The scorer raised {type(error).__name__} {step}: {error} ({where})") from error

@@ -5,6 +5,7 @@ import tempfile
 import uuid
 import warnings
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures.process import BrokenProcessPool
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, Literal, TypeVar
@@ -16,7 +17,7 @@ from joblib.externals.loky import get_reusable_executor
 from pydantic import PositiveInt
 
 from casmi_mlflow.runtime.errors import CasmiError, missing_extra
-from casmi_mlflow.runtime.progress import progress
+from casmi_mlflow.runtime.progress import progress, say
 from casmi_mlflow.runtime.settings import Settings
 
 T = TypeVar("T")
@@ -62,7 +63,7 @@ class Compute(Settings):
         self, work: Callable[[Any, T], R], shared: Any, tasks: Sequence[T]
     ) -> Iterator[tuple[int, R]]:
         try:
-            from distributed import Client, as_completed
+            from distributed import Client, KilledWorker, as_completed
         except ImportError as error:
             raise missing_extra("compute=dask", "dask") from error
         if not self.address:
@@ -72,13 +73,28 @@ class Compute(Settings):
         except OSError as error:
             raise CasmiError(f"No Dask scheduler answers at {self.address}: {error}") from error
         with client:
+            if not client.nthreads():
+                say(f"Waiting for a Dask worker to join {self.address}")
             # A task, not scattered data: the scheduler can then rebuild it when a worker dies.
-            held = client.submit(cloudpickle.loads, cloudpickle.dumps(shared), key=f"shared-{uuid.uuid4()}")
+            held = client.submit(cloudpickle.loads, _pickled(shared), key=f"shared-{uuid.uuid4()}")
             packed = list(enumerate(tasks))
             futures = client.map(_run_held, packed, work=work, shared=held, pure=False)
             for future in as_completed(futures, loop=client.loop):
+                if isinstance(lost := future.exception(), KilledWorker):
+                    raise CasmiError(
+                        f"One task killed several Dask workers in turn. Check their memory: {lost}"
+                    )
                 yield future.result()
                 future.release()
+
+
+def _pickled(shared: Any, inline: Callable[[pickle.PickleBuffer], bool] | None = None) -> bytes:
+    try:
+        return cloudpickle.dumps(shared, protocol=5, buffer_callback=inline)
+    except (TypeError, pickle.PicklingError) as error:
+        raise CasmiError(
+            f"The scorer cannot be sent to workers ({error}). Set its `parallel` to False."
+        ) from error
 
 
 def _run_held(task: tuple[int, T], work: Callable[[Any, T], R], shared: Any) -> tuple[int, R]:
@@ -108,10 +124,15 @@ def _on_processes(
     warnings.filterwarnings("ignore", "A worker stopped while")  # loky takes mapped pages for a leak
     with tempfile.TemporaryDirectory(prefix="casmi-", ignore_cleanup_errors=True) as folder:
         path = Path(folder, "shared.pickle")
-        with path.open("wb") as file:
-            cloudpickle.dump(shared, file, protocol=5, buffer_callback=inline)
+        path.write_bytes(_pickled(shared, inline))
         pool = joblib.Parallel(workers, return_as="generator_unordered", batch_size=1, max_nbytes=None)
-        yield from pool(joblib.delayed(_run_stored)(work, path, i, task) for i, task in enumerate(tasks))
+        try:
+            yield from pool(joblib.delayed(_run_stored)(work, path, i, task) for i, task in enumerate(tasks))
+        except BrokenProcessPool as error:
+            raise CasmiError(
+                "A worker process died, most often for lack of memory. Lower compute.workers; finished "
+                "work is cached."
+            ) from error
         if mapped:
             get_reusable_executor(reuse=True).shutdown()  # idle workers would hold on to the files
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
 _LOG_EVERY_SECONDS = 15
 
@@ -21,14 +21,19 @@ def warn(message: str) -> None:
 
 @contextmanager
 def progress(description: str, total: int) -> Iterator[Callable[[int], None]]:
-    """Yield ``advance(n)``: a bar on a terminal, an occasional line in a log."""
+    """Yield ``advance(n)``: a bar on a terminal, an occasional line in a log. A total of 0 is unknown."""
     stream = sys.stderr  # the work may silence a library by redirecting it
     console = Console(file=stream)
     if console.is_terminal:
         label = TextColumn("{task.description}", markup=False)
-        columns = (label, BarColumn(), MofNCompleteColumn(), TimeRemainingColumn())
+        columns = (
+            label,
+            BarColumn(),
+            TaskProgressColumn(text_format_no_percentage="{task.completed:,}"),
+            TimeRemainingColumn(),
+        )
         with Progress(*columns, console=console, transient=True, redirect_stdout=False) as bar:
-            task = bar.add_task(description, total=total)
+            task = bar.add_task(description, total=total or None)
             yield lambda n: bar.advance(task, n)
         return
     done, last = 0, time.monotonic()
@@ -38,6 +43,10 @@ def progress(description: str, total: int) -> Iterator[Callable[[int], None]]:
         done += n
         if time.monotonic() - last > _LOG_EVERY_SECONDS:
             last = time.monotonic()
-            print(f"{description}: {done:,}" + f"/{total:,}" * bool(total), file=stream, flush=True)
+            print(
+                f"{description}: {done / total:.0%}" if total else f"{description}: {done:,}",
+                file=stream,
+                flush=True,
+            )
 
     yield advance

@@ -49,7 +49,7 @@ def build(tree: Mapping[str, Any], given: Any = None, where: str = "scorer") -> 
         raise
     except ValidationError as error:
         raise CasmiError(explained(error, where)) from error
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         raise CasmiError(
             f"Cannot create {where} ({tree[TARGET]}): {type(error).__name__}: {error}"
         ) from error
@@ -65,7 +65,7 @@ def describe(scorer: Any) -> dict[str, Any]:
     for name, value in values.items():
         if name.startswith("_"):
             continue
-        if isinstance(value, _PLAIN):
+        if all(isinstance(item, _PLAIN) for item in (value if isinstance(value, list) else [value])):
             tree[name] = json.loads(json.dumps(value))  # numpy's floats and str enums become plain
         elif named is not scorer and isinstance(value, BaseModel):
             tree[name] = value.model_dump(mode="json")
@@ -105,7 +105,7 @@ def _adjusted(instance: Any, settings: Mapping[str, Any]) -> Any:
     """A copy, so that nothing learnt from one stratum's training set can reach another."""
     own, fresh = describe(instance), copy.deepcopy(instance)
     for name, value in settings.items():
-        if name not in own or (value != own[name] and not isinstance(value, _PLAIN)):
+        if name not in own or (value != own[name] and isinstance(value, dict)):
             raise CasmiError(f"scorer.{name} is not a plain attribute of {own[TARGET]}, so it cannot be set.")
         if value != own[name]:
             setattr(fresh, name, value)

@@ -13,7 +13,7 @@ from casmi_mlflow.evaluation.value import FILES, Evaluation
 from casmi_mlflow.runtime.digests import digest, file_digest
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.files import read_json, require_format
-from casmi_mlflow.tracking.recorder import COMPLETE, FORMAT, KIND
+from casmi_mlflow.tracking.recorder import COMPLETE, ERROR, FORMAT, KIND
 from casmi_mlflow.tracking.store import TrackingStore
 
 EVALUATION = "evaluation"
@@ -67,7 +67,7 @@ def load_run(store: TrackingStore, run: Any) -> LoadedRun:
         leaky = " Its training set is leaky on purpose." if tags.get("casmi.leaky") == "true" else ""
         raise CasmiError(f"{label} is a {kind} run, not an evaluation or a sweep.{leaky}")
     if run.info.status != "FINISHED" or COMPLETE not in tags:
-        cause = f" ({tags['casmi.error']})" if "casmi.error" in tags else ""
+        cause = f" ({tags[ERROR]})" if ERROR in tags else ""
         raise CasmiError(f"{label} is not finished: its status is {run.info.status}{cause}. Run it again.")
     require_format(int(tags["casmi.format"]), FORMAT, label)
     with tempfile.TemporaryDirectory() as scratch:

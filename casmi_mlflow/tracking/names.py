@@ -38,3 +38,13 @@ def cell_metrics(cells: pd.DataFrame) -> dict[str, dict[str, Any]]:
         group = "cell" if cell["level"] == "core" else cell["level"]
         found[f"{cell['stratum']}/{group}/{name}"] = {column: cell[column] for column in _CELL_COLUMNS}
     return found
+
+
+def class_metrics(classes: pd.DataFrame) -> dict[str, dict[str, float]]:
+    return {
+        f"{row.stratum}/superclass/{level_name('superclass', row.superclass)}": {
+            "isomer_ceiling": row.ceiling,
+            "identical_share": row.identical_share,
+        }
+        for row in classes.itertuples()
+    }

@@ -22,7 +22,7 @@ from casmi_mlflow.tracking.runner import UNNAMED
 from casmi_mlflow.tracking.store import TrackingStore
 
 FORMAT = 1
-KIND, COMPLETE, PARENT = "casmi.kind", "casmi.complete", "mlflow.parentRunId"
+KIND, COMPLETE, ERROR, PARENT = "casmi.kind", "casmi.complete", "casmi.error", "mlflow.parentRunId"
 _LONGEST = 5000  # of a tag or a parameter
 
 
@@ -122,6 +122,8 @@ class Recorder:
         self.run_id, self.experiment_id = other.info.run_id, other.info.experiment_id
         if COMPLETE not in other.data.tags:
             self.store.client.update_run(self.run_id, status="RUNNING")
+            if ERROR in other.data.tags:
+                self.store.client.delete_tag(self.run_id, ERROR)
 
 
 @contextmanager
@@ -132,7 +134,7 @@ def recording(store: TrackingStore, kind: str) -> Iterator[Recorder]:
         yield recorder
     except BaseException as error:
         if COMPLETE not in recorder.run.data.tags:  # another worker may have finished it
-            recorder.tags({"casmi.error": str(error) or type(error).__name__})
+            recorder.tags({ERROR: str(error) or type(error).__name__})
             store.client.set_terminated(
                 recorder.run_id, "FAILED" if isinstance(error, Exception) else "KILLED"
             )

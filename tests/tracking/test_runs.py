@@ -22,7 +22,8 @@ METRICS = (
 
 def test_an_evaluation_logs_all_that_is_promised(demo, project):
     printing = write_scorer(
-        "def score(query, candidates):\n    print('noise')\n    return candidates.masses * 0"
+        "def score(query, candidates):\n    __import__('os').write(1, b'noise')\n    print('noise')\n    "
+        "return candidates.masses * 0"
     )
     result = json.loads(casmi("evaluate", *demo.settings, printing, "--json")[0])
     run, folder = client().get_run(result["run_id"]), artifacts(result["run_id"])
