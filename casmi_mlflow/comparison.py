@@ -127,7 +127,10 @@ def judge_change(
         "contaminated": training == CONTAMINATED,
         "batch_dependent": candidate.info["batch_check"]["status"] == FAILED,
     }
-    unchecked = {"unverified": training == UNVERIFIED, "swapped_not_checked": SWAPPED not in main.blind}
+    unchecked = {
+        "unverified": training == UNVERIFIED,
+        "swapped_not_checked": SWAPPED not in main.blind or _stale_swaps(baseline, candidate),
+    }
     if not evidence.identical:
         reasons += [name for name, applies in barred.items() if applies]
     if not reasons:
@@ -207,7 +210,10 @@ def _change(baseline: Evaluation, candidate: Evaluation, stratum: str) -> Change
     found = {
         name: estimate(mean, replicates[name].to_numpy(), settings.confidence) for name, mean in means.items()
     }
-    seeds = seed_variance(baseline.fits(stratum)) + seed_variance(candidate.fits(stratum))
+    if baseline.info["seeds"] == candidate.info["seeds"]:  # they may share fits, whose luck then cancels
+        seeds = seed_variance(candidate.fits(stratum) - baseline.fits(stratum))
+    else:
+        seeds = seed_variance(baseline.fits(stratum)) + seed_variance(candidate.fits(stratum))
     found |= {name: widened(found[name], seeds) for name in found if name not in blind}
     return Change(
         delta=delta,
@@ -236,6 +242,12 @@ def _only_breaks_ties(baseline: Evaluation, candidate: Evaluation) -> bool:
     return all(keeps_strict_order(before[rows], after[rows]) for rows in groups)
 
 
+def _stale_swaps(baseline: Evaluation, candidate: Evaluation) -> bool:
+    """Whether new answers came with the baseline's swapped ones, as when only one file was written again."""
+    before = baseline.info["answers_read"]
+    return any(before.get(swapped, real) != real for swapped, real in candidate.info["answers_read"].items())
+
+
 def _only_the_seed(baseline: Evaluation, candidate: Evaluation) -> bool:
     keys = [d["key"] for d in config_difference(baseline, candidate) if not _NO_RANKING.match(d["key"])]
     same = all(baseline.info[name] == candidate.info[name] for name in ("pool", "scorer_sources"))
@@ -253,7 +265,9 @@ def _notes(
             "Over half of the gain remains with another molecule's peaks: it owes much to a prior or the "
             "pool."
         )
-    if unchecked["swapped_not_checked"]:
+    if _stale_swaps(baseline, candidate):
+        yield "The swapped check was not made: the answers changed, but the swapped ones are the baseline's."
+    elif unchecked["swapped_not_checked"]:
         yield "The swapped check was not made: a run has no answers for test_swapped.parquet."
     if unchecked["unverified"]:
         yield "The candidate is unverified: it was trained elsewhere, on structures that are not declared."

@@ -110,3 +110,10 @@ def test_a_split_weaker_than_the_protocol_is_refused(demo, weaker):
     found = demo.evaluation(weaker, scorer="chance")
     with pytest.raises(CasmiError, match="weaker than the protocol"):
         verdict(found, found)
+
+
+def test_the_luck_of_shared_fits_cancels(demo):
+    scorer = Lucky(demo.planted(), 0)
+    same, other = (demo.evaluation(f"seeds={seeds}", scorer=scorer) for seeds in ([0, 1], [1, 2]))
+    assert verdict(same, same).changes[DECIDING].mrr.se == 0
+    assert verdict(same, other).changes[DECIDING].mrr.se > 0.1

@@ -111,7 +111,7 @@ def _load(store: TrackingStore, names: list[str]) -> list[LoadedRun]:
 
 
 def _back_door(store: TrackingStore, candidate: LoadedRun, allowed: bool) -> list[dict[str, Any]]:
-    sweeps = sweeps_before(store, candidate.evaluation.info["split"], candidate.started)
+    sweeps = sweeps_before(store, candidate)
     moved = tuned_on_deciding(candidate.evaluation, sweeps)
     if moved and not allowed:
         what = ", ".join(f"{row['key']} from {row['before']} to {row['value']}" for row in moved)

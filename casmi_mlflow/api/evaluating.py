@@ -14,15 +14,16 @@ from casmi_mlflow.evaluation.cautions import cautions
 from casmi_mlflow.evaluation.checks import training_check
 from casmi_mlflow.evaluation.run import evaluate_on
 from casmi_mlflow.evaluation.summary import summarise
-from casmi_mlflow.evaluation.value import Evaluation
+from casmi_mlflow.evaluation.value import Evaluation, deciding_digest
 from casmi_mlflow.report.evaluation import add_details, add_headline, removed
 from casmi_mlflow.report.page import Page, write_csv
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.progress import warn
 from casmi_mlflow.runtime.trees import with_values
 from casmi_mlflow.scorers.blind import Swapped
-from casmi_mlflow.scorers.building import build, sources_digest
+from casmi_mlflow.scorers.building import build, scorer_sources
 from casmi_mlflow.scorers.contract import as_scorer
+from casmi_mlflow.stats.rule import DECIDING
 from casmi_mlflow.tracking.loading import EVALUATION, find_run, load_run
 from casmi_mlflow.tracking.names import cell_metrics, class_metrics
 from casmi_mlflow.tuning.crossfit import SHIPPED, inherited, values_for
@@ -69,10 +70,13 @@ class Method:
         typed = {override.partition("=")[0].lstrip("+") for override in work.request.overrides}
         if clash := [entry["path"] for entry in found if entry["path"] in typed]:
             raise CasmiError(f"{clash[0]} is set by from_sweep, per fold. To change it, sweep it again.")
-        if earlier["split"] != work.split.digest:
+        if (
+            len({deciding_digest(each.molecules, ("key", "fold")) for each in (sweep.evaluation, work.split)})
+            > 1
+        ):
             raise CasmiError(
-                f"{sweep.name} swept another split, so its folds mean nothing here. Use its best.yaml as "
-                "the scorer."
+                f"{sweep.name} swept another split, with other molecules or folds in {DECIDING}. Sweep this "
+                "one."
             )
         work.recorder.tags({"casmi.from_sweep": sweep.run_id})
         return cls(work, found)
@@ -102,7 +106,7 @@ class Method:
         info = {
             "config": tree,
             "simulated": work.request.simulated,
-            "scorer_sources": sources_digest(tree["scorer"], work.request.scorer),
+            "scorer_sources": scorer_sources(tree["scorer"]).digest,
             "cross_fitted": list(self.cross_fitted),
             "training_check": training,
             "unreadable_candidates": bench.pool.unreadable,

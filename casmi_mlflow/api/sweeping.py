@@ -15,20 +15,22 @@ from casmi_mlflow.api.result import Result
 from casmi_mlflow.config import as_yaml
 from casmi_mlflow.evaluation.bench import Bench
 from casmi_mlflow.evaluation.checks import CONTAMINATED
+from casmi_mlflow.evaluation.value import deciding_digest
 from casmi_mlflow.report.page import write_csv
 from casmi_mlflow.report.sweep import add_sweep
 from casmi_mlflow.runtime.digests import digest
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.files import RUNS, locked
 from casmi_mlflow.runtime.progress import say, warn
-from casmi_mlflow.scorers.building import sources_digest
+from casmi_mlflow.scorers.building import scorer_sources
 from casmi_mlflow.stats.rule import DECIDING
-from casmi_mlflow.tracking.loading import EVALUATION, SWEEP, SWEPT, load_json
+from casmi_mlflow.tracking.loading import EVALUATION, SWEEP, SWEPT, SWEPT_ON, load_json
 from casmi_mlflow.tracking.recorder import COMPLETE, ERROR, PARENT, Recorder
 from casmi_mlflow.tuning.crossfit import WINNER_FOR, Objective, objectives, run_studies, swept
 from casmi_mlflow.tuning.space import read_space
 
 _TRIAL = "casmi.trial"
+_PROCESS = uuid.uuid4().hex  # stands for code that exists only in this process
 
 
 def sweep(*overrides: Overrides, **settings: Any) -> Result:
@@ -72,7 +74,8 @@ def _study_name(method: Method, bench: Bench) -> str:
         state = cloudpickle.dumps(given)  # two closures can share a name and a source file
     except (TypeError, ValueError, AttributeError):
         state = uuid.uuid4().bytes
-    scorer = (config.scorer, sources_digest(config.scorer, given), state, method.cross_fitted, config.seeds)
+    code = scorer_sources(config.scorer)
+    scorer = (config.scorer, code.digest, code.settled or _PROCESS, state, method.cross_fitted, config.seeds)
     data = (
         bench.split.digest,
         bench.pool.digest,
@@ -95,7 +98,8 @@ def _join(work: Job, name: str, searched: list[dict[str, Any]]) -> None:
         if earlier := list(recorder.store.search(f"tags.`{SWEEP}` = '{key}'")):
             recorder.continue_in(earlier[-1])
         else:
-            recorder.tags({SWEPT: searched, SWEEP: key})  # before any trial, as a killed sweep has looked too
+            # Before any trial, as a killed sweep has looked too.
+            recorder.tags({SWEPT: searched, SWEPT_ON: deciding_digest(work.split.molecules), SWEEP: key})
 
 
 def _log_trial(recorder: Recorder, study: Any, trial: Any) -> str:

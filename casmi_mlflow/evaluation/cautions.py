@@ -73,6 +73,15 @@ def _of_ranks(evaluation: Evaluation, stratum: str, checks: CheckSettings) -> It
     molecules, blind = evaluation.of(stratum), evaluation.blind(stratum)
     if molecules.unscored.sum() > _UNSCORED * molecules.candidates.sum():
         yield f"{molecules.unscored.sum() / molecules.candidates.sum():.0%} of the candidates are unscored."
+    if (
+        SWAPPED in blind
+        and not np.allclose(molecules.rr, blind["chance"])
+        and np.allclose(molecules.rr, blind[SWAPPED])
+    ):
+        yield (
+            "swapping the peaks changes nothing. The scorer is a prior, or caches by molecule_id and not "
+            "query_id."
+        )
     if stratum == "s_tims":
         yield (
             "the absolute MRR is optimistic. Its truths are in the pool only as library structures without "

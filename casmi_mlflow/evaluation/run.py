@@ -31,6 +31,7 @@ def evaluate_on(
     strata: Sequence[str] | None = None,
 ) -> Evaluation:
     tables, scores, reports, deterministic = [], [], [], True
+    answers_read: dict[str, str] = {}
     strata = strata or bench.split.strata
     for stratum in strata:
         molecules = bench.split.of(stratum)
@@ -49,6 +50,7 @@ def evaluate_on(
                 swapped += [answers[swap] for swap in swaps if swap]
                 reports.append(batch_check(fitted, rows, [answer.scores for answer in own[-1][0]], checks))
                 deterministic &= fitted.scorer.deterministic
+                answers_read |= fitted.scorer.answers_read
                 scores.append(_score_rows(bench, molecules.molecule_id[rows], own[-1][0], seed))
                 del fitted  # its index may be large
             parts.append(
@@ -64,6 +66,7 @@ def evaluate_on(
         "bootstrap": bootstrap.model_dump(),
         "seeds": list(seeds),
         "deterministic": deterministic,
+        "answers_read": answers_read,
         "batch_check": min(reports, key=lambda report: (FAILED, PASSED, NOT_RUN).index(report["status"])),
         "purge": split.info["purge"],
         "filters": split.info["filters"],
@@ -98,15 +101,13 @@ def _outcomes(
     passes = [answers for own in by_seed.values() for answers in own]
     ids, members = molecules.molecule_id, [bench.pool.members[name] for name in molecules.molecule_id]
     first = passes[0]
-    if any(map(len, members)) and not any(
-        a.guesses is not None or np.isfinite(a.scores).any() for a in first
-    ):
+    if any(map(len, members)) and not any(a.guesses is not None or np.isfinite(a.raw).any() for a in first):
         raise CasmiError(
             f"The scorer left every candidate of {stratum} unscored, so there is nothing to rank."
         )
     columns: dict[str, Any] = {
         "candidates": [len(rows) for rows in members],
-        "unscored": [int(np.isneginf(a.scores).sum()) * (a.guesses is None) for a in first],
+        "unscored": [int(np.isneginf(a.raw).sum()) * (a.guesses is None) for a in first],
         "in_pool": [bench.truth[name] >= 0 for name in ids],
         "rr": mean_rr(passes),
         "recall": _mean_hit(passes, ranks.SLOTS),
@@ -155,8 +156,8 @@ def _top(bench: Bench, molecule: Any, answer: Answer, marked: np.ndarray) -> tup
     if not len(members):
         return "", 0.0, -np.inf, auc
     rival = bench.candidates.smiles[members[decoy][scores[decoy].argmax()]] if decoy.any() else ""
-    best, second = np.sort(np.append(scores, -np.inf))[[-1, -2]]
-    share = (bench.candidates.formulas[members[scores == best]] == molecule.formula).mean()
+    best, second = np.append(answer.raw[np.argsort(-scores)], -np.inf)[:2]
+    share = (bench.candidates.formulas[members[scores == scores.max()]] == molecule.formula).mean()
     return rival, share, 0.0 if best == second else best - second, auc
 
 

@@ -24,9 +24,13 @@ _HERE = Compute(workers=1)
 
 
 class Answer(NamedTuple):
-    """One query's scores in the pool's order, and the truth's place. A submission has guesses too."""
+    """One query's scores in the pool's order, and the truth's place. A submission has guesses too.
+
+    ``scores`` give the final order; ``raw`` are the scorer's own, before fill-only tiers were moved back.
+    """
 
     scores: np.ndarray
+    raw: np.ndarray
     place: Place
     guesses: list[str] | None = None
 
@@ -60,6 +64,12 @@ class Fitted:
         scorer, view = as_scorer(target.base if swapped else target), bench.view(stratum, seed)
         with blaming(f"while fitting on {stratum}"):
             scorer.fit(view)
+        if isinstance(scorer, Submission) and scorer.exported_pool not in (None, bench.pool.digest):
+            raise CasmiError(
+                f"{scorer.folder} was exported with another pool, which the blind baselines would not see. "
+                "Give the pool settings of that export; if your method uses this pool, export again to the "
+                "same folder."
+            )
         return cls(bench, stratum, seed, scorer, range(1, bench.split.swaps + 1) if swapped else [0])
 
     def answers(self, rows: np.ndarray, swaps: Sequence[int], compute: Compute = _HERE) -> list[list[Answer]]:
@@ -100,16 +110,17 @@ class Fitted:
         slot = {key: -float(i) for i, key in reversed(list(enumerate(keys)))}
         listed = bench.candidates.keys[bench.pool.members[query.molecule_id]]
         scores = np.array([slot.get(key, -np.inf) for key in listed])
-        return Answer(scores, Place(min(ranks) - 1, 1) if ranks else ABSENT, guesses)
+        return Answer(scores, scores, Place(min(ranks) - 1, 1) if ranks else ABSENT, guesses)
 
 
-def ranked(bench: Bench, molecule: str, scores: np.ndarray) -> Answer:
+def ranked(bench: Bench, molecule: str, raw: np.ndarray) -> Answer:
     """Place the truth, after moving the candidates of fill-only tiers behind the others."""
+    scores = raw
     if bench.pool.levels is not None:
         level = bench.pool.levels[bench.pool.members[molecule]]
         if len(set(level)) > 1:
             scores = dense_ranks(scores) - level * float(len(scores))
-    return Answer(scores, place(scores, bench.truth[molecule]))
+    return Answer(scores, raw, place(scores, bench.truth[molecule]))
 
 
 def score_batch(

@@ -1,5 +1,6 @@
 """The result of an evaluation: all that is needed to compare runs without the data."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -7,14 +8,25 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from casmi_mlflow.runtime.digests import digest
 from casmi_mlflow.runtime.files import read_json, require_format, write_json
 from casmi_mlflow.stats.bootstrap import BootstrapSettings
 from casmi_mlflow.stats.casemix import Target
+from casmi_mlflow.stats.rule import DECIDING
 
 FORMAT = 1
 MANIFEST = "evaluation.json"
 TABLES = ("molecules", "shares", "scores")
 FILES = (MANIFEST, *(f"{name}.parquet" for name in TABLES))
+
+
+def deciding_digest(molecules: pd.DataFrame, columns: Sequence[str] = ("key",)) -> str:
+    """Of the molecules that decide. Splits that differ in other ways can share them."""
+    return digest(
+        molecules[molecules.stratum == DECIDING]
+        .sort_values("key")[list(columns)]
+        .to_csv(index=False, lineterminator=";")
+    )
 
 
 @dataclass(frozen=True)

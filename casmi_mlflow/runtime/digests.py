@@ -22,11 +22,15 @@ def digest(*parts: Any) -> str:
         elif isinstance(part, bytes):
             data = part
         else:
-            value = part.tolist() if isinstance(part, np.ndarray) else part
-            data = json.dumps(value, sort_keys=True, default=str).encode()
+            data = json.dumps(part, sort_keys=True, default=_in_full).encode()
         state.update(len(data).to_bytes(8, "little"))
         state.update(data)
     return state.hexdigest()[:32]
+
+
+def _in_full(value: Any) -> Any:
+    """The text of a long array leaves out its middle."""
+    return np.asarray(value).tolist() if np.ndim(value) else str(value)
 
 
 def file_digest(path: Path) -> str:

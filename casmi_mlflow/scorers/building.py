@@ -5,6 +5,7 @@ import functools
 import inspect
 import json
 import pkgutil
+import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -17,9 +18,10 @@ from casmi_mlflow.runtime.settings import explained
 from casmi_mlflow.runtime.trees import flatten
 from casmi_mlflow.scorers.contract import Scorer
 from casmi_mlflow.scorers.parameters import TARGET
-from casmi_mlflow.scorers.training import source_digest
+from casmi_mlflow.scorers.sources import Sources, sources
 
 _PLAIN = (str, int, float, bool, type(None))
+_LONGEST = 1000  # characters of an attribute; a longer one is described by its digest
 
 
 def build(tree: Mapping[str, Any], given: Any = None, where: str = "scorer") -> Any:
@@ -29,7 +31,7 @@ def build(tree: Mapping[str, Any], given: Any = None, where: str = "scorer") -> 
     settings = {name: value for name, value in tree.items() if name not in (TARGET, "_partial_")}
     try:
         target = _resolve(tree[TARGET], where) if given is None else given
-        if not inspect.isclass(target) and not inspect.isroutine(target):
+        if not _takes_arguments(target):
             return _adjusted(target, settings)
         arguments = {name: _argument(value, f"{where}.{name}") for name, value in settings.items()}
         signature = inspect.signature(target)
@@ -57,38 +59,50 @@ def build(tree: Mapping[str, Any], given: Any = None, where: str = "scorer") -> 
 
 def describe(scorer: Any) -> dict[str, Any]:
     """The config of a class, a function or an instance: its name, and its plain attributes or defaults."""
-    if inspect.isclass(scorer) or inspect.isroutine(scorer):
-        named, values = scorer, {p.name: p.default for p in inspect.signature(scorer).parameters.values()}
+    if _takes_arguments(scorer):
+        named = getattr(scorer, "func", scorer)
+        defaults = {p.name: p.default for p in inspect.signature(scorer).parameters.values()}
+        values = {name: value for name, value in defaults.items() if isinstance(value, _PLAIN)}
     else:
         named, values = type(scorer), getattr(scorer, "__dict__", {})
-    tree: dict[str, Any] = {TARGET: f"{named.__module__}.{named.__qualname__}"}
-    for name, value in values.items():
-        if name.startswith("_"):
-            continue
-        if all(isinstance(item, _PLAIN) for item in (value if isinstance(value, list) else [value])):
-            tree[name] = json.loads(json.dumps(value))  # numpy's floats and str enums become plain
-        elif named is not scorer and isinstance(value, BaseModel):
-            tree[name] = value.model_dump(mode="json")
-        elif (
-            named is not scorer
-            and isinstance(value, list)
-            and value
-            and all(isinstance(v, Scorer) for v in value)
-        ):
-            tree[name] = {f"part_{i}": describe(part) for i, part in enumerate(value)}
-    return tree
+    shown = {name: _described(value) for name, value in values.items() if not name.startswith("_")}
+    return {TARGET: f"{named.__module__}.{named.__qualname__}"} | {
+        k: v for k, v in shown.items() if v is not ...
+    }
 
 
-def sources_digest(tree: Mapping[str, Any], given: Any = None) -> str:
+def _described(value: Any) -> Any:
+    """Ellipsis for what has no place in a config."""
+    if isinstance(value, BaseModel):
+        return value.model_dump(mode="json")
+    if isinstance(value, Scorer):
+        return describe(value)
+    if isinstance(value, list | tuple) and value and all(isinstance(part, Scorer) for part in value):
+        return {f"part_{i}": describe(part) for i, part in enumerate(value)}
+    try:
+        text = json.dumps(value)
+    except (TypeError, ValueError):
+        return ...
+    return json.loads(text) if len(text) <= _LONGEST else digest(text)
+
+
+def scorer_sources(tree: Mapping[str, Any]) -> Sources:
     """Changes with the scorer's source files and with the files that its config names."""
-    found = []
+    modules, files = [], []
     for path, value in flatten(tree).items():
         if path.endswith(TARGET):
-            target = _resolve(value, "scorer") if given is None else given
-            found.append(source_digest(getattr(target, "__module__", "")))
+            while value and value not in sys.modules:
+                value = value.rpartition(".")[0]
+            modules.append(value)
         elif isinstance(value, str) and len(value) < 250 and Path(value).is_file():
-            found.append(file_digest(Path(value)))
-    return digest(found)
+            files.append(file_digest(Path(value)))
+    code = sources(modules)
+    return code._replace(digest=digest(code.digest, files))
+
+
+def _takes_arguments(scorer: Any) -> bool:
+    """Whether its parameters are passed to it, and not set as attributes."""
+    return isinstance(scorer, functools.partial) or inspect.isclass(scorer) or inspect.isroutine(scorer)
 
 
 def _argument(value: Any, where: str) -> Any:

@@ -29,6 +29,7 @@ class Composite(Scorer, ABC):
         for part in self.parts:
             part.fit(training)
         self.swappable = all(part.swappable for part in self.parts)
+        self.answers_read = {name: real for part in self.parts for name, real in part.answers_read.items()}
 
     def score_batch(self, queries: Sequence[Query], candidates: Sequence[Candidates]) -> list[np.ndarray]:
         per_part = [checked_scores(part, queries, candidates) for part in self.parts]

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -76,6 +77,8 @@ class Scorer:
     threads = False
     #: Whether it can answer queries with swapped peaks. Read after `fit`.
     swappable = True
+    #: For answers read from files: a digest of the swapped ones, mapped to one of the real ones.
+    answers_read: Mapping[str, str] = MappingProxyType({})
 
     def fit(self, training: TrainingView) -> None:
         """Learn from the purged spectra. The default learns nothing."""

@@ -58,7 +58,14 @@ class FromTable(Scorer):
         if self.swapped_path and not self.swappable:
             raise CasmiError(f"{self.swapped_path} has no id from {training.stratum}/test_swapped.parquet.")
         asked = {name for molecule, swaps in training.swapped_ids.items() for name in (molecule, *swaps)}
-        return self.table[self.table.molecule_id.isin(asked)]
+        rows = self.table[self.table.molecule_id.isin(asked)]
+        if self.kind == "spectrum" and self.swappable:
+            hashes, real = (
+                pd.util.hash_pandas_object(rows, index=False),
+                rows.molecule_id.isin(training.molecule_ids),
+            )
+            self.answers_read = {str(hashes[~real].sum()): str(hashes[real].sum())}
+        return rows
 
     def id_of(self, query: Query) -> str:
         return query.molecule_id if self.kind == "prior" else query.query_id

@@ -5,12 +5,14 @@ from pathlib import Path
 from pydantic import validate_call
 
 from casmi_mlflow.data.submissions import read_submission
+from casmi_mlflow.runtime.digests import digest
 from casmi_mlflow.runtime.errors import CasmiError
-from casmi_mlflow.runtime.files import existing_file
+from casmi_mlflow.runtime.files import existing_file, read_json
 from casmi_mlflow.runtime.progress import warn
 from casmi_mlflow.scorers.contract import Candidates, Query, Scorer
 from casmi_mlflow.scorers.outside import answers_swaps, check_answers
 from casmi_mlflow.scorers.training import TrainingView
+from casmi_mlflow.splits.export import MANIFEST
 
 
 class Submission(Scorer):
@@ -21,6 +23,8 @@ class Submission(Scorer):
         self.folder = Path(path).expanduser()
         if not self.folder.is_dir():
             raise CasmiError(f"scorer.path={path} must be a folder that holds <stratum>/submission.csv.")
+        manifest = self.folder / MANIFEST
+        self.exported_pool = read_json(manifest).get("pool") if manifest.is_file() else None
 
     def fit(self, training: TrainingView) -> None:
         path = existing_file(self.folder / training.stratum / "submission.csv", "submission")
@@ -31,7 +35,8 @@ class Submission(Scorer):
         swapped = path.with_name("submission_swapped.csv")
         self.swappable = swapped.is_file()
         if self.swappable:
-            self.guesses = read_submission(swapped) | self.guesses
+            others = read_submission(swapped)
+            self.answers_read, self.guesses = {digest(others): digest(self.guesses)}, others | self.guesses
             if not answers_swaps(self.guesses, training, swapped):
                 raise CasmiError(f"{swapped} has no id from {training.stratum}/test_swapped.parquet.")
 

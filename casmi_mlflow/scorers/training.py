@@ -1,11 +1,11 @@
 """The training view: a stratum's permitted spectra, and caches for what is computed from them."""
 
+import inspect
 import pickle
-import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import cache, cached_property
+from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -16,10 +16,11 @@ import pandas as pd
 from casmi_mlflow import __version__
 from casmi_mlflow.data.library import Library
 from casmi_mlflow.data.spectra import Peaks, energy_kind
-from casmi_mlflow.runtime.digests import digest, file_digest
+from casmi_mlflow.runtime.digests import digest
 from casmi_mlflow.runtime.files import locked, replacing
 from casmi_mlflow.runtime.settings import Settings
 from casmi_mlflow.runtime.store import Store
+from casmi_mlflow.scorers.sources import sources
 from casmi_mlflow.stats.casemix import Target, standardiser
 from casmi_mlflow.stats.cells import UNCLASSIFIED
 
@@ -123,7 +124,7 @@ class TrainingView:
     def cached(self, build: Callable[[], T], *, seeded: bool = True, **shape: Any) -> T:
         """The result of ``build()``, computed once per training set, seed and value of ``shape``.
 
-        Name in ``shape`` every parameter that ``build`` uses. Editing its source file starts afresh.
+        Name in ``shape`` every parameter that ``build`` uses. Editing its source files starts afresh.
         """
         name, lasting = self._name(build, seeded, shape)
         if name not in self._held and not lasting:
@@ -162,18 +163,10 @@ class TrainingView:
                 memo._store = store
 
     def _name(self, work: Callable[..., Any], seeded: bool, shape: dict[str, Any]) -> tuple[str, bool]:
-        source, line = source_digest(work.__module__), work.__code__.co_firstlineno
-        seed = self.seed if seeded else None
-        return digest(self._identity, work.__qualname__, line, source, seed, shape), bool(source)
-
-
-@cache
-def source_digest(module: str) -> str:
-    """A digest of a module's source; empty for code with no file, as in a notebook.
-
-    Our own scorers share kernels, so for them it covers the whole scorers package.
-    """
-    if module.startswith(f"{__package__}."):
-        return digest([file_digest(path) for path in sorted(Path(__file__).parent.glob("*.py"))])
-    file = getattr(sys.modules.get(module), "__file__", None)
-    return file_digest(Path(file)) if file and Path(file).is_file() else ""
+        """The name of a result, and whether the code is known well enough for it to be kept on disk."""
+        # Subclasses share an inherited method, so the class of the scorer that it works for counts too.
+        near = [getattr(work, "__self__", None), *inspect.getclosurevars(work).nonlocals.values()]
+        classes = [base for each in near if hasattr(each, "fit") for base in type(each).__mro__[:-1]]
+        code = sources([work.__module__, *(base.__module__ for base in classes)])
+        names = [work.__qualname__, work.__code__.co_firstlineno, *(base.__qualname__ for base in classes)]
+        return digest(self._identity, names, code.digest, self.seed if seeded else None, shape), code.settled

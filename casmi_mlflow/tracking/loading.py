@@ -9,15 +9,15 @@ from typing import Any
 
 from mlflow.exceptions import MlflowException
 
-from casmi_mlflow.evaluation.value import FILES, Evaluation
+from casmi_mlflow.evaluation.value import FILES, Evaluation, deciding_digest
 from casmi_mlflow.runtime.digests import digest, file_digest
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.files import read_json, require_format
-from casmi_mlflow.tracking.recorder import COMPLETE, ERROR, FORMAT, KIND
+from casmi_mlflow.tracking.recorder import ASKED, COMPLETE, ERROR, FORMAT, KIND
 from casmi_mlflow.tracking.store import TrackingStore
 
 EVALUATION = "evaluation"
-SPLIT, SWEPT, SWEEP = "casmi.split", "casmi.swept", "casmi.sweep"
+SPLIT, SWEEP, SWEPT, SWEPT_ON = "casmi.split", "casmi.sweep", "casmi.swept", "casmi.swept_on"
 VERSUS = "vs"  # the metrics that a comparison adds to its candidate
 _EVALUATIONS = f"tags.`{KIND}` = '{EVALUATION}'"
 
@@ -40,7 +40,7 @@ def find_run(store: TrackingStore, text: str) -> Any:
         return run
     if text == "latest":
         # Whatever its state: falling back to an older run would judge the wrong change.
-        if run := next(store.search(_EVALUATIONS, page=1), None):
+        if run := next(store.search(_EVALUATIONS, page=1, order=f"tags.`{ASKED}` DESC"), None):
             return run
         raise CasmiError("There is no evaluation yet. Run `casmi evaluate` first.")
     pattern = re.sub(r"[^A-Za-z0-9 .-]", "_", text) or "_"  # wildcards keep the user's text out of the query
@@ -48,7 +48,9 @@ def find_run(store: TrackingStore, text: str) -> Any:
         run for run in store.search(f"attributes.run_name LIKE '{pattern}'") if run.info.run_name == text
     ]
     found = [run for run in found if run.data.tags.get(KIND) == EVALUATION] or found
-    found = [run for run in found if COMPLETE in run.data.tags] or found
+    if found and COMPLETE not in found[0].data.tags:
+        return found[0]  # the newest of that name did not finish; an older one is not what is meant
+    found = [run for run in found if COMPLETE in run.data.tags]
     if not found and re.fullmatch(r"[0-9a-f]{4,31}", text):
         found = list(store.search(f"attributes.run_id LIKE '{text}%'"))
     if len(found) == 1:
@@ -104,10 +106,12 @@ def seal(folder: Path) -> str:
     return digest([file_digest(path) for name in FILES if (path := folder / name).is_file()])
 
 
-def sweeps_before(store: TrackingStore, split: str, started: int) -> list[tuple[str, list[dict[str, Any]]]]:
-    """Each earlier sweep of a split with what it tuned, oldest first. Deleting one does not unsee it."""
-    runs = store.search(f"tags.`{SPLIT}` = '{split}' and tags.`{SWEEP}` LIKE '%'", deleted_too=True)
-    found = [run for run in runs if run.info.start_time < started]
+def sweeps_before(store: TrackingStore, later: LoadedRun) -> list[tuple[str, list[dict[str, Any]]]]:
+    """Each earlier sweep on the same deciding molecules with what it tuned, oldest first, deleted or not."""
+    runs = store.search(
+        f"tags.`{SWEPT_ON}` = '{deciding_digest(later.evaluation.molecules)}'", deleted_too=True
+    )
+    found = [run for run in runs if run.info.start_time < later.started]
     return [(run.info.run_id, json.loads(run.data.tags[SWEPT])) for run in reversed(found)]
 
 

@@ -23,6 +23,7 @@ from casmi_mlflow.tracking.store import TrackingStore
 
 FORMAT = 1
 KIND, COMPLETE, ERROR, PARENT = "casmi.kind", "casmi.complete", "casmi.error", "mlflow.parentRunId"
+ASKED = "casmi.asked"  # when the run was last started or resumed
 _LONGEST = 5000  # of a tag or a parameter
 
 
@@ -39,7 +40,7 @@ class Recorder:
     @classmethod
     def start(cls, store: TrackingStore, kind: str) -> "Recorder":
         code = provenance.code_state()
-        tags = {KIND: kind, "casmi.format": FORMAT, "mlflow.user": provenance.user()}
+        tags = {KIND: kind, ASKED: time.time_ns(), "casmi.format": FORMAT, "mlflow.user": provenance.user()}
         tags |= {"mlflow.source.git.commit": code["commit"], "casmi.git.dirty": code["dirty"]}
         tags |= {"casmi.git.changes": code["changes"]}
         tags |= {f"casmi.version.{name}": version for name, version in provenance.versions().items()}
@@ -120,6 +121,7 @@ class Recorder:
         else:
             self.store.client.delete_run(self.run_id)
         self.run_id, self.experiment_id = other.info.run_id, other.info.experiment_id
+        self.tags({ASKED: time.time_ns()})
         if COMPLETE not in other.data.tags:
             self.store.client.update_run(self.run_id, status="RUNNING")
             if ERROR in other.data.tags:

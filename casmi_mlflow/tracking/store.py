@@ -47,13 +47,15 @@ class TrackingStore:
         if subprocess.call([sys.executable, "-m", "mlflow", "ui", *options]):
             raise CasmiError(f"MLflow's UI stopped. If port {port} is taken, give another with --port.")
 
-    def search(self, where: str, deleted_too: bool = False, page: int = 200) -> Iterator[Any]:
+    def search(
+        self, where: str, deleted_too: bool = False, page: int = 200, order: str = "start_time DESC"
+    ) -> Iterator[Any]:
         """Runs of every experiment, newest first. ``where`` never holds a user's text."""
         view = ViewType.ALL if deleted_too else ViewType.ACTIVE_ONLY
         experiments = [experiment.experiment_id for experiment in self.client.search_experiments(view)]
         token = None
         while True:
-            runs = self.client.search_runs(experiments, where, view, page, page_token=token)
+            runs = self.client.search_runs(experiments, where, view, page, [order], token)
             yield from runs
             if not (token := runs.token):
                 return

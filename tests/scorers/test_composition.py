@@ -28,7 +28,17 @@ def test_fusion_is_a_weighted_sum(mode, scaled):
 
 
 def test_a_tie_break_orders_only_ties():
-    assert np.argsort(-TieBreak(*PARTS.values()).combine(SCORES)).tolist() == [0, 1, 2, 3]
+    random = np.random.default_rng(0)
+    for _ in range(100):
+        base, prior = random.choice([-np.inf, 0, 1, 1 + 1e-15, 7], 12), random.integers(0, 3, 12)
+        broken, pairs = (
+            TieBreak(*PARTS.values()).combine(np.array([base, prior])),
+            list(zip(base, prior, strict=True)),
+        )
+        assert scipy.stats.rankdata(broken, "dense").tolist() == [
+            sorted(set(pairs)).index(p) + 1 for p in pairs
+        ]
+        assert broken[base >= 0] == pytest.approx(base[base >= 0], abs=1e-7)
 
 
 def test_a_ring_needs_two_breaks():

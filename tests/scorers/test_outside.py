@@ -86,3 +86,21 @@ def test_declared_training_structures_mark_the_run(demo, tmp_path):
         assert found.info["training_check"]["status"] == status
         assert verdict(chance, found).reasons == reasons
         assert verdict(chance, found, allow_unverified=True).accepted == (status != "contaminated")
+
+
+def test_new_answers_beside_the_old_swapped_ones_are_not_checked(demo, tmp_path):
+    before = demo.evaluation(*write_submissions(demo, tmp_path, lambda m: f"C;{m.smiles}", swapped=True))
+    found = verdict(before, demo.evaluation(*write_submissions(demo, tmp_path, lambda m: m.smiles)))
+    assert found.reasons == ["swapped_not_checked"] and "swapped ones are the baseline's" in found.notes[0]
+
+
+def test_a_table_with_swapped_rows_gives_the_swapped_baseline(demo, in_process, tmp_path):
+    blind = demo.evaluation(scorer=demo.planted(0)).scores
+    in_process.scores.to_parquet(tmp_path / "t.parquet")
+    pd.concat(blind.assign(molecule_id=blind.molecule_id + f"_s{i}") for i in range(1, 6)).to_parquet(
+        tmp_path / "s.parquet"
+    )
+    found = demo.evaluation(
+        "scorer=table", f"scorer.path={tmp_path}/t.parquet", f"scorer.swapped_path={tmp_path}/s.parquet"
+    )
+    assert found.molecules.blind_rr_swapped.equals(in_process.molecules.blind_rr_swapped)

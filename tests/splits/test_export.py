@@ -11,7 +11,7 @@ from casmi_mlflow import CasmiError
 from casmi_mlflow.chem.key_cache import identify_all
 from casmi_mlflow.stats.rule import STRATA
 from examples import notebook
-from tests.support import ROOT
+from tests.support import ROOT, write_submissions
 
 
 class InProcess(casmi_mlflow.Scorer):
@@ -66,10 +66,13 @@ def test_an_exported_folder_reveals_no_truth(demo, project):
 
 def test_the_light_joint_form_has_one_list_of_rows_and_no_spectra(demo, project):
     casmi_mlflow.export(demo.settings, "export.light=true", "purge.scope=joint", out="out")
+    demo = replace(demo, base=[*demo.base, "purge.scope=joint"])
     assert not list(project.glob("out/*/train.parquet"))
     assert len({(project / "out" / stratum / "train_rows.parquet").read_bytes() for stratum in STRATA}) == 1
+    with pytest.raises(CasmiError, match="exported with another pool"):
+        demo.evaluation(*write_submissions(demo, project / "out", lambda m: "C"), "pool.ppm=1")
     with pytest.raises(CasmiError, match="export of another split"):
-        casmi_mlflow.export(demo.settings, out="out")
+        casmi_mlflow.export(demo.settings, "purge.scope=stratum", out="out")
 
 
 def test_an_export_overwrites_nothing_else(demo, project):

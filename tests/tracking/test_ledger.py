@@ -167,3 +167,10 @@ def test_names_and_notes_stay_text(demo, runs):
         assert "&lt;script&gt;" in page and "<script" not in page and "<img src=x" not in page
     write_csv(pd.DataFrame({"text": [note, "[M+H]+"], "number": [-1.5, 2]}), Path("t.csv"))
     assert pd.read_csv("t.csv").to_dict("list") == {"text": [f"'{note}", "[M+H]+"], "number": [-1.5, 2]}
+
+
+def test_a_failed_rerun_is_not_replaced_by_an_older_run_of_its_name(demo, runs):
+    with pytest.raises(CasmiError):
+        demo.run("run_name=good", "scorer.power=-1")
+    with pytest.raises(CasmiError, match="its status is FAILED"):
+        compare("weak", "good")

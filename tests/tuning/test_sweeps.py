@@ -66,11 +66,14 @@ def test_a_planted_optimum_is_found_and_accepted_and_the_back_door_is_shut(demo,
     ]
     for overrides, message in (
         (["scorer.x=1"], "set by from_sweep"),
-        (["purge.scope=joint"], "another split"),
+        (["strata.s_np_tims.size=50"], "another split"),
     ):
         with pytest.raises(CasmiError, match=message):
             demo.run(f"from_sweep={result.run_id}", *overrides, scorer=scorer)
     assert verify_ledger()["ok"]
+    joint = demo.run("purge.scope=joint", "scorer.x=0.7", scorer=scorer)  # another split, the same molecules
+    with pytest.raises(CasmiError, match="from_sweep"):
+        compare(joint, joint)
     client().delete_run(result.run_id)
     with pytest.raises(CasmiError, match="from_sweep"):
         compare("before", "copy")
@@ -223,7 +226,7 @@ def test_a_killed_sweep_resumes_with_no_lost_or_repeated_trial(demo, project):
     assert (
         recorded == pytest.approx(tried[:6] + tried[7:]) and len(set(recorded)) == len(children(parent)) == 12
     )
-    assert sweep(settings).run_id == parent and len(all_runs()) == 13
+    assert json.loads(casmi("sweep", *settings, "--json")[0]) == result and len(all_runs()) == 13
 
 
 @pytest.mark.parametrize(

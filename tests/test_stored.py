@@ -1,0 +1,45 @@
+"""What earlier releases stored must open whole. The files under stored/ are never changed."""
+
+import json
+import shutil
+
+import pytest
+
+from casmi_mlflow import ledger
+from casmi_mlflow.comparison import judge_change
+from casmi_mlflow.config import configure
+from casmi_mlflow.evaluation.value import Evaluation
+from casmi_mlflow.runtime.trees import flatten
+from casmi_mlflow.stats.rule import RuleSettings
+from casmi_mlflow.tracking.loading import seal
+from casmi_mlflow.tuning.studies import Study, open_storage
+from tests.support import ROOT
+
+pytestmark = pytest.mark.parametrize(
+    "stored", sorted((ROOT / "tests" / "stored").iterdir()), ids=lambda path: path.name
+)
+
+
+@pytest.fixture
+def expected(stored, tmp_path, monkeypatch):
+    shutil.copytree(stored, tmp_path / "runs")
+    monkeypatch.chdir(tmp_path)
+    return json.loads((stored / "expected.json").read_text(encoding="utf-8"))
+
+
+def test_stored_runs_give_the_verdict_in_the_stored_ledger(stored, expected):
+    (entry,) = ledger()["entries"]
+    assert {role: seal(stored / role) for role in ("baseline", "candidate")} == expected["seals"]
+    baseline, candidate = (Evaluation.load(stored / role) for role in ("baseline", "candidate"))
+    found, recorded = (
+        flatten(judge_change(baseline, candidate, RuleSettings(**entry["rule"]), False).numbers()),
+        flatten(entry),
+    )
+    assert found.pop("reasons") == entry["reasons"]
+    assert found == pytest.approx({name: recorded[name] for name in found})
+
+
+def test_a_stored_study_opens_with_its_trials(stored, expected):
+    (name,) = (path.name for path in (stored / "studies").iterdir())
+    study = Study(name, "all", open_storage(name, None), {}, configure([]).config.sweep)
+    assert (study.done(), study.best().params) == (2, expected["best_params"])
