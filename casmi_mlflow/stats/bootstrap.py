@@ -10,6 +10,7 @@ from casmi_mlflow.runtime.digests import seed_from
 from casmi_mlflow.runtime.settings import Settings
 
 _BLOCK = 500
+_DRAWS = 64_000  # at a time, to stay in the processor's cache
 
 
 class BootstrapSettings(Settings):
@@ -35,8 +36,9 @@ def _counts(molecules: int, resamples: int, seed: int) -> np.ndarray:
     # Raw bits, because NumPy keeps only those stable between releases and old verdicts are recomputed.
     bits = np.random.PCG64(seed)
     counts = np.empty((molecules, resamples), np.uint8)
-    for start in range(0, resamples, _BLOCK):
-        size = min(_BLOCK, resamples - start)
+    step = max(_DRAWS // molecules, 1)
+    for start in range(0, resamples, step):
+        size = min(step, resamples - start)
         drawn = ((bits.random_raw((size, molecules)) >> 32) * molecules >> 32).astype(np.int64)
         drawn += np.arange(size)[:, None] * molecules
         block = np.bincount(drawn.ravel(), minlength=size * molecules)

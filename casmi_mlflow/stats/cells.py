@@ -4,6 +4,11 @@ A *membership* frame has one row per molecule and cell: ``molecule`` (its positi
 ``pathway``, the four `AXES`, and ``share``.
 """
 
+import operator
+from functools import reduce
+from itertools import product
+from typing import Any
+
 import numpy as np
 import pandas as pd
 
@@ -13,6 +18,7 @@ AXES = ("superclass", "adduct", "energies", "tercile")
 TERCILES = ("light", "middle", "heavy")
 UNCLASSIFIED = "unclassified"
 ALL = "all"
+_BLOCK = 32  # molecules at a time, so that their resamples stay in the processor's cache
 LEVELS: dict[str, tuple[str, ...]] = {
     "stratum": (),
     **{axis: (axis,) for axis in AXES},
@@ -27,30 +33,39 @@ def cell_table(
     """One row per cell of every level: its weight, and each column of ``values`` with its interval."""
     molecule, share = membership.molecule.to_numpy(), membership.share.to_numpy()
     weighted = np.column_stack([share, values.to_numpy(float)[molecule] * share[:, None]])
-    # Sums add up, so only the full cells are resampled; each is then added to the cells above it.
-    rows_of: dict[tuple[str, ...], list[int]] = {}
-    sums: dict[tuple[str, ...], np.ndarray] = {}
-    for name, rows in sorted(membership.groupby(list(AXES)).indices.items()):
-        own = weighted[rows].T.astype(np.float32) @ counts[molecule[rows]].astype(np.float32)
-        for level, axes in LEVELS.items():
-            cell = (level, *(part if axis in axes else ALL for axis, part in zip(AXES, name, strict=True)))
-            rows_of.setdefault(cell, []).extend(rows)
-            sums[cell] = sums[cell] + own if cell in sums else own
+    full = membership.groupby(list(AXES)).indices
+    parts: dict[tuple[str, ...], list[Any]] = {}
+    for (level, axes), name in product(LEVELS.items(), sorted(full)):
+        cell = (level, *(part if axis in axes else ALL for axis, part in zip(AXES, name, strict=True)))
+        parts.setdefault(cell, []).append(name)
     labels, found = [], []
-    for cell in sorted(sums, key=lambda cell: (list(LEVELS).index(cell[0]), cell)):
-        total, members = weighted[rows_of[cell]].sum(axis=0), len(set(molecule[rows_of[cell]]))
-        labels.append((*cell, total[0], members))
-        # One molecule resamples to itself, which is no interval.
-        limits = _limits(sums[cell], confidence) if members > 1 else np.full(2 * values.shape[1], np.nan)
-        found.append(np.concatenate([total[1:] / total[0], limits]))
+    limits = {}  # cells of several levels often hold the same rows
+    for cell in sorted(parts, key=lambda cell: (list(LEVELS).index(cell[0]), cell)):
+        rows = np.concatenate([full[name] for name in parts[cell]])
+        members, position = np.unique(molecule[rows], return_inverse=True)
+        own = np.zeros((len(members), weighted.shape[1]))
+        np.add.at(own, position, weighted[rows])
+        if (same := tuple(parts[cell])) not in limits:
+            limits[same] = _limits(own, counts, members, confidence)
+        total = own.sum(axis=0)
+        labels.append((*cell, total[0], len(members)))
+        found.append(np.concatenate([total[1:] / total[0], limits[same]]))
     table = pd.DataFrame(labels, columns=["level", *AXES, "weight", "molecules"])
     table["small"] = table.weight < small - 1e-9
     names = [f"{column}{end}" for end in ("", "_low", "_high") for column in values.columns]
     return pd.concat([table, pd.DataFrame(found, columns=names)], axis=1)
 
 
-def _limits(sums: np.ndarray, confidence: float) -> np.ndarray:
-    """``sums`` has the cell's weight in each resample, and below it each column's weighted sum."""
+def _limits(weighted: np.ndarray, counts: np.ndarray, members: np.ndarray, confidence: float) -> np.ndarray:
+    """``weighted`` has a row per member: its weight in the cell, then each value times that weight."""
+    if len(members) == 1:  # one molecule resamples to itself, which is no interval
+        return np.full(2 * (weighted.shape[1] - 1), np.nan)
+    columns = weighted.T.astype(np.float32)
+    blocks = (slice(start, start + _BLOCK) for start in range(0, len(members), _BLOCK))
+    sums = reduce(
+        operator.iadd, (columns[:, rows] @ counts[members[rows]].astype(np.float32) for rows in blocks)
+    )
     if not sums[0].all():
         sums = sums.compress(sums[0] > 0, axis=1)
-    return np.concatenate(interval(sums[1:] / sums[0], confidence))
+    sums[1:] /= sums[0]
+    return np.concatenate(interval(sums[1:], confidence))
