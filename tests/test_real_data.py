@@ -1,4 +1,8 @@
+import pytest
+
 from casmi_mlflow import compare
+from casmi_mlflow.data.library import open_library
+from casmi_mlflow.runtime.workshop import Workshop
 from tests.support import DECIDING
 
 
@@ -10,3 +14,19 @@ def test_on_massbank_analog_beats_every_blind_baseline_and_library_does_not_beat
     assert library["strata"][DECIDING]["mrr"] <= found["blind"]["chance"]
     assert any("the pool is thin" in warning for warning in analog["warnings"])
     assert compare(library, analog)["verdict"] == "accept"
+
+
+@pytest.mark.parametrize(
+    ("name", "records", "dropped"),
+    [
+        ("pesticides.mgf", 76, 0), ("testdata.mgf", 30, 0), ("gnps_spectra.json", 5, 1), ("mzmine.mgf", 3, 0),
+        ("mzmine.msp", 4, 2), ("massbank_five_spectra.msp", 5, 0), ("riken_style_five_spectra.msp", 5, 0),
+        ("massbank_nist_for_tests.msp", 2, 0), ("example_5_spectra.mgf", 5, 0),
+    ],
+)  # fmt: skip
+def test_real_exports_lose_only_their_records_without_a_structure(
+    real_data, tmp_path, name, records, dropped
+):
+    library = open_library([real_data / "formats" / name], 20, Workshop(tmp_path))
+    assert (library.rows, len(library.spectra)) == (records, records - dropped)
+    assert library.dropped == ({"no_structure": dropped} if dropped else {})

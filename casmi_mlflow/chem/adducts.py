@@ -54,7 +54,7 @@ def parse_adduct(text: str, positive: bool | None = None) -> Adduct | None:
     251.0073
     """
     text = re.sub(r"\s", "", text).replace("\N{MINUS SIGN}", "-").replace("\N{EN DASH}", "-")
-    parts = _parts(text)
+    parts = _parts(re.sub(r"\+FA(?=\]\d?-$)", "+HCOO", text))  # mzmine's name for the formate ion
     if parts is None:
         return None
     multimer, terms, change, charge = parts

@@ -1,5 +1,6 @@
 """Composing the config from conf/, the user's files and the overrides."""
 
+import os
 import re
 import sys
 import tempfile
@@ -121,7 +122,7 @@ def _compose(
             OmegaConf.create(with_values(raw, dict.fromkeys(missing))), resolve=True
         )
     except (HydraException, OmegaConfBaseException, yaml.YAMLError, ValueError, OSError) as error:
-        raise CasmiError(_explained(error)) from error
+        raise CasmiError(_explained(error).replace(f"{scratch}{os.sep}", "")) from error
     _refuse_shadowed(choices, folders)
     sys.path += [place for place in dict.fromkeys(map(str, modules)) if place not in sys.path]
     return tree, {group: name.removeprefix(_FROM_FILE) for group, name in choices.items()}

@@ -115,6 +115,9 @@ def clean_peaks(mz: pa.Array, intensity: pa.Array) -> tuple[Peaks, np.ndarray]:
 def _stage(batch: pa.RecordBatch, first: int, file: BinaryIO, dropped: Counter[str]) -> pa.Table:
     peaks, problem = clean_peaks(batch["ms2_mzs"], batch["ms2_normalized_intensities"])
     precursor = batch["precursor_mz"].to_numpy(zero_copy_only=False)
+    problem[pc.equal(batch["normalized_smiles"].fill_null(""), "").to_numpy(zero_copy_only=False)] = (
+        "no_structure"
+    )
     problem[(problem == "") & ~((precursor > 0) & (precursor < MAX_MZ))] = "bad_precursor"
     dropped.update(problem[problem != ""])
     kept = np.flatnonzero(problem == "")

@@ -8,8 +8,10 @@ from rdkit.Chem import rdFingerprintGenerator
 from casmi_mlflow import CasmiError
 from casmi_mlflow.chem.keys import largest_fragment
 from casmi_mlflow.chem.tanimoto import tanimoto
+from casmi_mlflow.data.library import open_library
 from casmi_mlflow.evaluation.summary import summarise
 from casmi_mlflow.runtime.files import built_once
+from casmi_mlflow.runtime.workshop import Workshop
 from casmi_mlflow.stats.rule import STRATA
 from tests.support import DECIDING
 
@@ -138,3 +140,21 @@ def test_an_interrupted_build_is_never_taken_for_complete(tmp_path):
         built_once(tmp_path / "split", interrupted)
     folder = built_once(tmp_path / "split", lambda new: (new / "whole").touch())
     assert [path.name for path in built_once(folder, interrupted).iterdir()] == ["whole"]
+
+
+def test_records_past_a_limit_are_dropped_and_counted(demo, tmp_path):
+    good = pd.read_parquet(demo.folder / "train.parquet").iloc[0].to_dict()
+    many = np.linspace(1, 100, 200_001)
+    bad = {
+        "too_many_peaks": {"ms2_mzs": many, "ms2_normalized_intensities": many},
+        "too_many_atoms": {"normalized_smiles": "C" * 501},
+        "smiles_too_long": {"normalized_smiles": "[CH2]" * 900},
+        "bad_precursor": {"precursor_mz": None},
+        "bad_peak_values": {"ms2_mzs": -good["ms2_mzs"]},
+    }
+    pd.DataFrame([good | change for change in bad.values()]).to_parquet(tmp_path / "bad.parquet")
+    pd.DataFrame([good]).to_parquet(tmp_path / "good.parquet")
+    library = open_library([tmp_path / "good.parquet", tmp_path / "bad.parquet"], 20, Workshop(tmp_path))
+    assert (len(library.spectra), library.dropped) == (1, dict.fromkeys(bad, 1))
+    with pytest.raises(CasmiError, match="yields no usable spectra"):
+        open_library([tmp_path / "bad.parquet"], 20, Workshop(tmp_path))
