@@ -130,7 +130,7 @@ class Steps:
         split = self._split(self.full)
         groups = [split.of(stratum).smiles.tolist() for stratum in split.strata]
         return purge_peers.mces_rate(
-            groups, split.library.structures.smiles.tolist(), 0, structures=4000, peer_pairs=1000
+            groups, split.library.structures.smiles.tolist(), 0, structures=20_000, peer_pairs=1000
         )
 
     def vectors(self) -> Figures:
