@@ -135,7 +135,7 @@ def log_evaluation(
         warn(warning)
     strata = {name: numbers | diagnosis.strata[name] for name, numbers in summary.strata.items()}
     whole = summary.cells[summary.cells.level == "stratum"].set_index("stratum").to_dict("index")
-    metrics = {}
+    metrics = {DECIDING: {"mrr": strata[DECIDING]["mrr"]}}  # MLflow's comparison opens on the first one
     for name, numbers in strata.items():
         blind = {
             b: {m: whole[name][f"{b}_{m}"] for m in ("mrr", "mrr_low", "mrr_high", "recall")}

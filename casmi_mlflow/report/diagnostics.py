@@ -20,7 +20,9 @@ def audit_page(audit: Audit, name: str, simulated: bool) -> Page:
     page.items(audit.findings, brief=True)
     page.heading("Libraries")
     libraries = tables["libraries"].assign(median_peaks=lambda table: table.median_peaks.round().astype(int))
-    page.table(libraries.rename(columns=lambda column: column.replace("_", " ")))
+    shown = libraries.rename(columns=lambda column: column.replace("_", " "))
+    page.table(shown.head(_SHOWN))
+    page.table(shown[_SHOWN:], folded="Smaller libraries")
     largest = libraries.library.head(_SHOWN).tolist()
     shared = tables["shared_structures"].set_index("library").loc[largest, largest].to_numpy()
     with figures.canvas(1, 2.4 + 0.28 * len(largest), simulated) as overlap:
