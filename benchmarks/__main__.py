@@ -13,6 +13,7 @@ from casmi_mlflow.runtime.files import read_json, write_json
 from casmi_mlflow.runtime.progress import say
 
 STEPS = (
+    "first_use",
     "pipeline",
     "other_commands",
     "ms2ds",
@@ -24,6 +25,12 @@ STEPS = (
     "bootstrap",
     "sweep",
     "start",
+    "large_pool",
+)
+_ONCE = (
+    ("Keying", "first_use", "keying_seconds"),
+    ("Describing a candidate", "first_use", "describing_seconds"),
+    ("Indexing a pool file", "large_pool", "seconds"),
 )
 
 
@@ -72,6 +79,11 @@ def main(steps: tuple[str, ...], data: Path, folder: Path, scale: float) -> None
     for name, cost in _commands(results).items():
         small = f"{tenth[name]['seconds']:.0f}" if name in tenth else ""
         print(f"| {name.replace('_', ' ')} | {cost['seconds']:,.0f} | {cost['gigabytes']:.1f} | {small} |")
+    print("\n| Once for each structure | Structures | Seconds |\n|---|---|---|")
+    for work, step, name in _ONCE:
+        if found := results.get(step):
+            print(f"| {work} | {found['structures']:,} | {found[name]:,.0f} |")
+    print(f"\nEvery figure is in {path}")
 
 
 def _commands(results: dict[str, Any]) -> dict[str, Any]:

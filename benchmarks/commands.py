@@ -1,26 +1,30 @@
-"""Running a `casmi` command as a user would, and watching its time and memory."""
+"""Watching the time and memory of a call, or of a `casmi` command run as a user would."""
 
 import json
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import psutil
 
+T = TypeVar("T")
+
 
 def measured(folder: Path, arguments: Sequence[str]) -> dict[str, Any]:
-    """``gigabytes`` is the peak of the summed resident memory of the command and its workers."""
+    return watched(folder, ["-m", "casmi_mlflow", *arguments, "--json"])
+
+
+def watched(folder: Path, arguments: Sequence[str]) -> dict[str, Any]:
+    """Run Python, which must print JSON. ``gigabytes`` is its peak resident memory, its workers' added."""
     folder.mkdir(parents=True, exist_ok=True)
     start, peak = time.perf_counter(), 0
     with tempfile.TemporaryFile() as output:
-        process = psutil.Popen(
-            [sys.executable, "-m", "casmi_mlflow", *arguments, "--json"], cwd=folder, stdout=output
-        )
+        process = psutil.Popen([sys.executable, *arguments], cwd=folder, stdout=output)
         while process.poll() is None:
             with suppress(psutil.Error):
                 peak = max(
@@ -31,6 +35,11 @@ def measured(folder: Path, arguments: Sequence[str]) -> dict[str, Any]:
             raise subprocess.CalledProcessError(process.returncode, arguments)
         output.seek(0)
         return {"seconds": time.perf_counter() - start, "gigabytes": peak / 1e9, "result": json.load(output)}
+
+
+def wall(work: Callable[[], T]) -> tuple[T, float]:
+    start = time.perf_counter()
+    return work(), time.perf_counter() - start
 
 
 def start_up() -> dict[str, float]:

@@ -2,9 +2,9 @@
 
 import tempfile
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,6 +12,7 @@ import scipy.stats
 from rdkit import Chem, rdBase
 from rdkit.Chem.MolStandardize import rdMolStandardize
 
+from benchmarks.commands import wall
 from casmi_mlflow.chem.key_cache import identify_all
 from casmi_mlflow.data.library import Library
 from casmi_mlflow.evaluation.value import Evaluation
@@ -19,13 +20,6 @@ from casmi_mlflow.runtime.workshop import Workshop
 from casmi_mlflow.scorers.search import Index, References, SearchSettings
 from casmi_mlflow.scorers.search_kernels import pair_similarities
 from casmi_mlflow.stats.cells import LEVELS, cell_table
-
-T = TypeVar("T")
-
-
-def _wall(work: Callable[[], T]) -> tuple[T, float]:
-    start = time.perf_counter()
-    return work(), time.perf_counter() - start
 
 
 def keying(smiles: Sequence[str], shop: Workshop, sample: int = 15_000) -> dict[str, float]:
@@ -39,9 +33,9 @@ def keying(smiles: Sequence[str], shop: Workshop, sample: int = 15_000) -> dict[
         return Chem.MolToInchiKey(enumerator.Canonicalize(mol))[:14]
 
     with tempfile.TemporaryDirectory() as empty:
-        ours, seconds = _wall(lambda: identify_all(cold, Workshop(Path(empty))).key[cold].tolist())
+        ours, seconds = wall(lambda: identify_all(cold, Workshop(Path(empty))).key[cold].tolist())
     with rdBase.BlockLogs():
-        theirs, peer = _wall(lambda: [plain(text) for text in cold])
+        theirs, peer = wall(lambda: [plain(text) for text in cold])
     return {
         "structures": len(cold),
         "seconds": seconds,
@@ -49,7 +43,7 @@ def keying(smiles: Sequence[str], shop: Workshop, sample: int = 15_000) -> dict[
         "speedup": peer / seconds,
         "disagreements": sum(a != b for a, b in zip(ours, theirs, strict=True)),
         "warm_structures": len(smiles),
-        "warm_seconds": _wall(lambda: identify_all(smiles, shop))[1],
+        "warm_seconds": wall(lambda: identify_all(smiles, shop))[1],
     }
 
 
@@ -102,7 +96,7 @@ def search(library: Library, queries: int = 500, keep: int = 200) -> dict[str, f
 
 def _each(work: Any, asked: np.ndarray) -> tuple[np.ndarray, float]:
     work(asked[0])  # compilation stays off the clock
-    return _wall(lambda: np.array([work(i) for i in asked]))
+    return wall(lambda: np.array([work(i) for i in asked]))
 
 
 def bootstrap(evaluation: Evaluation, stratum: str, sampled_cells: int = 25) -> dict[str, float]:
@@ -110,7 +104,7 @@ def bootstrap(evaluation: Evaluation, stratum: str, sampled_cells: int = 25) -> 
     molecules, membership = evaluation.of(stratum), evaluation.membership(stratum)
     values = molecules.filter(regex="^(rr|recall|blind_.*)$")
     settings = evaluation.bootstrap.model_copy(update={"seed": 1})  # resamples that no cache holds yet
-    table, seconds = _wall(
+    table, seconds = wall(
         lambda: cell_table(
             membership, values, settings.counts(stratum, len(molecules)), settings.confidence, 10
         )

@@ -9,8 +9,10 @@ from typing import Any
 import pandas as pd
 
 from benchmarks import kernel_peers, purge_peers
-from benchmarks.commands import measured, start_up
-from benchmarks.workload import write_subset, write_workload
+from benchmarks.commands import measured, start_up, wall, watched
+from benchmarks.workload import drug_like, write_subset, write_workload
+from casmi_mlflow.chem.descriptors import describe
+from casmi_mlflow.chem.key_cache import TAG, identify_all
 from casmi_mlflow.config import configure
 from casmi_mlflow.data.library import open_library
 from casmi_mlflow.evaluation.value import Evaluation
@@ -20,6 +22,12 @@ from casmi_mlflow.splits.split import Split, open_split
 
 Figures = dict[str, Any]
 _HELD_OUT = {"s_tims": 2000, "s_np": 1000}
+_INDEX_POOL = """
+from pathlib import Path
+from casmi_mlflow.data.database import open_database
+from casmi_mlflow.runtime.workshop import Workshop
+print(len(open_database("pool.csv", Workshop(Path("cache"))).table))
+"""
 
 
 @dataclass
@@ -99,7 +107,32 @@ class Steps:
         }
         return facts | {"run_id": found["analog"]["result"]["run_id"], "commands": _costs(found)}
 
+    def _per_structure(self) -> Figures:
+        column = "normalized_smiles"
+        written = pd.read_parquet(self.full / "train.parquet", columns=[column])[column].unique()
+        found, keying = wall(lambda: identify_all(written, self.shop))
+        _, describing = wall(lambda: describe(found.smiles.tolist(), self.shop))
+        return {"structures": len(written), "keying_seconds": keying, "describing_seconds": describing}
+
+    def first_use(self) -> Figures:
+        """What is computed once for each structure, and then kept for every library and pool."""
+        self._forget(f"keys-{TAG}.sqlite", f"descriptors-{TAG}.sqlite")
+        return self._per_structure()
+
+    def large_pool(self) -> Figures:
+        """Indexing a pool file at two sizes, so that the difference is the cost of a structure."""
+        folder, smiles, found = self.folder / "large-pool", drug_like(self.molsets), []
+        for size in (round(len(smiles) * self.scale * share) for share in (0.1, 1)):
+            shutil.rmtree(folder, ignore_errors=True)
+            folder.mkdir()
+            smiles[:size].to_csv(folder / "pool.csv", index=False)
+            found.append(watched(folder, ["-c", _INDEX_POOL]))
+        shutil.rmtree(folder)
+        extra = {name: found[1][name] - found[0][name] for name in found[0]}
+        return {"structures": extra.pop("result"), **extra}
+
     def pipeline(self) -> Figures:
+        self._per_structure()  # or the first of the two sizes would pay for both
         self._forget("libraries", "splits", "pools", "purge.sqlite")
         full, tenth = self._pipeline(self.full), self._pipeline(self.tenth)
         asked = [

@@ -44,10 +44,14 @@ _SPREAD = 1.19  # of the logarithm of the peak count; it gives the real file's 3
 _CHUNK = 1000  # structures
 
 
+def drug_like(molsets_wheel: Path) -> pd.Series:
+    with zipfile.ZipFile(molsets_wheel) as wheel, wheel.open("moses/dataset/data/train.csv.gz") as file:
+        return pd.read_csv(file, compression="gzip").SMILES
+
+
 def write_workload(folder: Path, molsets_wheel: Path, pool: Path, scale: float) -> None:
     """train.parquet, and pool.csv with the library's natural products."""
-    with zipfile.ZipFile(molsets_wheel) as wheel, wheel.open("moses/dataset/data/train.csv.gz") as file:
-        drugs = pd.read_csv(file, compression="gzip").SMILES.sample(DRUG_LIKE, random_state=0)
+    drugs = drug_like(molsets_wheel).sample(DRUG_LIKE, random_state=0)
     natural = pd.read_csv(pool)
     natural = natural[natural.exact_molecular_weight.between(157, 700) & (natural.formal_charge == 0)]
     natural = natural.sample(NATURAL, random_state=0).head(round(NATURAL * scale))

@@ -22,9 +22,8 @@ class FingerprintModel(Scorer):
             random = np.random.default_rng(training.seed)
             rows = random.choice(len(training), self.samples, p=training.weights)
             spectra, peaks = training.spectra.iloc[rows], training.peaks(rows)
-            x = sparse.csr_array(
-                np.array([features(*peaks[i], mz) for i, mz in enumerate(spectra.precursor_mz)])
-            )
+            vectors = [features(peaks[i][0], peaks[i][1], mz) for i, mz in enumerate(spectra.precursor_mz)]
+            x = sparse.csr_array(np.array(vectors))
             y = unpack(training.fingerprints[spectra.structure]).astype(np.float32)
             mean = y.mean(axis=0)
             gram = (x.T @ x).toarray() + self.ridge * np.eye(2 * BINS)

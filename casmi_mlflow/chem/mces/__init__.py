@@ -1,1 +1,1 @@
-"""Whether two structures lie within a myopic MCES distance, decided exactly. See docs/mces.md."""
+"""Whether two structures lie within a myopic MCES distance, decided exactly. See docs/protocol.md."""
