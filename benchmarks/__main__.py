@@ -80,9 +80,9 @@ def main(steps: tuple[str, ...], data: Path, folder: Path, scale: float) -> None
         small = f"{tenth[name]['seconds']:.0f}" if name in tenth else ""
         print(f"| {name.replace('_', ' ')} | {cost['seconds']:,.0f} | {cost['gigabytes']:.1f} | {small} |")
     print("\n| Once for each structure | Structures | Seconds |\n|---|---|---|")
-    for work, step, name in _ONCE:
+    for label, step, name in _ONCE:
         if found := results.get(step):
-            print(f"| {work} | {found['structures']:,} | {found[name]:,.0f} |")
+            print(f"| {label} | {found['structures']:,} | {found[name]:,.0f} |")
     print(f"\nEvery figure is in {path}")
 
 
