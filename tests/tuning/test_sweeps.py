@@ -17,7 +17,7 @@ from casmi_mlflow.scorers import analog
 from casmi_mlflow.stats.bootstrap import mean_estimate
 from casmi_mlflow.tuning.crossfit import WINNER_FOR, objectives, run_studies
 from casmi_mlflow.tuning.space import read_space
-from tests.support import DECIDING, all_runs, artifacts, casmi, client, start, wait_for, write_scorer
+from tests.support import DECIDING, Lab, all_runs, artifacts, casmi, client, start, wait_for, write_scorer
 
 X = "+sweep.space.scorer.x={type:float,low:0,high:1}"
 
@@ -71,7 +71,8 @@ def test_a_planted_optimum_is_found_and_accepted_and_the_back_door_is_shut(demo,
         with pytest.raises(CasmiError, match=message):
             demo.run(f"from_sweep={result.run_id}", *overrides, scorer=scorer)
     assert verify_ledger()["ok"]
-    joint = demo.run("purge.scope=joint", "scorer.x=0.7", scorer=scorer)  # another split, the same molecules
+    lab = Lab(demo.cache, [*demo.base, "purge.scope=joint"])  # another split, the same molecules
+    joint = lab.run("scorer.x=0.7", scorer=Peaked(lab.planted()))
     with pytest.raises(CasmiError, match="from_sweep"):
         compare(joint, joint)
     client().delete_run(result.run_id)
