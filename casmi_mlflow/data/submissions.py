@@ -20,8 +20,7 @@ from casmi_mlflow.data.readers.tables import (
 )
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.progress import warn
-
-MAX_GUESSES = 25
+from casmi_mlflow.stats.ranks import SLOTS
 
 _SUBMISSION = ("smiles", "guesses", "predictions", "prediction", "predicted_smiles", *SMILES)
 # Keys are last, and listed only so that the message can say what is wrong with them.
@@ -33,10 +32,10 @@ def read_submission(path: Path) -> dict[str, list[str]]:
     what, submission = "submission", {}
     for line, molecule, text in _read(path, what, _SUBMISSION).itertuples():
         guesses = _pieces(text, ";")
-        if not 0 < len(guesses) <= MAX_GUESSES:
+        if not 0 < len(guesses) <= SLOTS:
             raise CasmiError(
                 f"{place(path, what, line)}: molecule {molecule} has {len(guesses) or 'no'} guesses. "
-                f"Give 1 to {MAX_GUESSES} SMILES joined by ';': Kaggle rejects the file otherwise."
+                f"Give 1 to {SLOTS} SMILES joined by ';': Kaggle rejects the file otherwise."
             )
         submission[molecule] = guesses
     every = [guess for guesses in submission.values() for guess in guesses]

@@ -11,7 +11,6 @@ from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.scorers.contract import Candidates, Query, Scorer
 
 FROM_POOL = ("chance", "pool_order", "np_likeness", "chiral_count", "provenance")
-BLIND = (*FROM_POOL, "swapped")
 
 
 def blind_scores(structures: pd.DataFrame, trained_keys: pd.Series) -> dict[str, np.ndarray]:

@@ -3,14 +3,12 @@
 from pydantic import validate_call
 
 from casmi_mlflow.data.readers.scores import read_scores
+from casmi_mlflow.data.readers.tables import is_inchikey
 from casmi_mlflow.runtime.files import existing_file
 from casmi_mlflow.runtime.progress import warn
 from casmi_mlflow.scorers.contract import Candidates, Query
 from casmi_mlflow.scorers.outside import FromTable, Kind
 from casmi_mlflow.scorers.training import TrainingView
-
-_KEY = r"[A-Z]{14}(?:-[A-Z]{10}-[A-Z])?"
-_CHAIN = r"[BCNOPSFI]+"  # a SMILES of 14 such atoms looks like a key
 
 
 class Table(FromTable):
@@ -22,9 +20,9 @@ class Table(FromTable):
 
     def fit(self, training: TrainingView) -> None:
         rows = self.rows_for(training)
-        is_key = rows.candidate.str.fullmatch(_KEY) & ~rows.candidate.str.fullmatch(_CHAIN)
+        is_key = rows.candidate.map(is_inchikey)
         keys = training.metric_keys(rows.candidate[~is_key].unique().tolist())
-        rows = rows.assign(key=rows.candidate.str[:14].where(is_key, rows.candidate.map(keys)))
+        rows = rows.assign(key=rows.candidate.where(is_key, rows.candidate.map(keys)))
         if len(unread := rows.candidate[rows.key == ""]):
             warn(
                 f"{self.path}: {len(unread)} candidates are neither SMILES nor keys, such as "

@@ -9,7 +9,7 @@ import pytest
 import casmi_mlflow
 from casmi_mlflow import CasmiError
 from casmi_mlflow.chem.adducts import _USUAL
-from casmi_mlflow.scorers.blind import BLIND
+from casmi_mlflow.scorers.blind import FROM_POOL
 from casmi_mlflow.stats.rule import STRATA
 from casmi_mlflow.tracking.names import level_name
 from tests.support import DECIDING, all_runs, artifacts, casmi, client, start, wait_for, write_scorer
@@ -35,7 +35,7 @@ def test_an_evaluation_logs_all_that_is_promised(demo, project):
         numbers, own = result["strata"][stratum], molecules[molecules.stratum == stratum]
         assert numbers["mrr"] == pytest.approx(own.rr.mean()) == metrics[f"{stratum}/mrr"]
         assert numbers["blind"] == {
-            name: pytest.approx(metrics[f"{stratum}/blind/{name}/mrr"]) for name in BLIND
+            name: pytest.approx(metrics[f"{stratum}/blind/{name}/mrr"]) for name in (*FROM_POOL, "swapped")
         }
         weights = [
             value for name, value in metrics.items() if re.fullmatch(rf"{stratum}/cell/.*/weight", name)
