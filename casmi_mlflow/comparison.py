@@ -17,8 +17,17 @@ from casmi_mlflow.stats.bias import Bias, judge_bias
 from casmi_mlflow.stats.bootstrap import Estimate, estimate, resampled_means, seed_variance, widened
 from casmi_mlflow.stats.casemix import standardiser
 from casmi_mlflow.stats.cells import cell_table
-from casmi_mlflow.stats.ranks import keeps_strict_order
-from casmi_mlflow.stats.rule import DECIDING, STRATA, SWAPPED, ZERO, Condition, Evidence, RuleSettings, decide
+from casmi_mlflow.stats.ranks import ZERO, keeps_strict_order
+from casmi_mlflow.stats.rule import (
+    DECIDING,
+    GUARDS,
+    STRATA,
+    SWAPPED,
+    Condition,
+    Evidence,
+    RuleSettings,
+    decide,
+)
 
 _POWER_80 = 0.8416  # the normal quantile
 _NO_EFFECT = re.compile(r"(run_name|cache_dir|out|compute|sweep|rule|export|audit|ladder|transfer)(\.|$)")
@@ -274,8 +283,21 @@ def _notes(
     if (status := baseline.info["training_check"]["status"]) in (CONTAMINATED, UNVERIFIED):
         yield f"The baseline is {status}, so its score may be inflated."
     for role, evaluation in (("baseline", baseline), ("candidate", candidate)):
-        if not evaluation.info["deterministic"] and len(evaluation.info["seeds"]) == 1:
-            yield f"Not replicated: the {role} was fitted with one seed. If it is random, use seeds=[0,1,2]."
+        # By the ranks, since more seeds do nothing for a scorer that ignores them.
+        varied = any(np.ptp(evaluation.fits(stratum), axis=1).any() for stratum in STRATA)
+        if not evaluation.info["deterministic"] and not varied:
+            yield (
+                f"Not replicated: the {role} has one fit, or the same one for every seed. If it is random, "
+                "make it follow training.seed and give seeds=[0,1,2]. A submission is always one fit."
+            )
+    for stratum in GUARDS:
+        if all(
+            e.of(stratum).rr.mean() < e.blind(stratum)["chance"].mean() / 2 for e in (baseline, candidate)
+        ):
+            yield (
+                f"{stratum} guards little: both runs score under half of chance there. A notebook must "
+                "guess among that stratum's candidates.parquet."
+            )
     if baseline.info["pool"] != candidate.info["pool"]:
         medians = (f"{e.of(DECIDING).candidates.median():g}" for e in (baseline, candidate))
         yield f"The pools differ: a median of {next(medians)} candidates became {next(medians)}."

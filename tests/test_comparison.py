@@ -72,6 +72,12 @@ def test_a_new_seed_alone_is_never_accepted(demo, change):
     )
 
 
+def test_only_seeds_that_change_the_fit_replicate_it(demo):
+    varied, alike = (demo.evaluation("seeds=[0,1]", scorer=Lucky(demo.planted(), seed)) for seed in (0, 5))
+    (note,) = (note for note in verdict(varied, alike).notes if "Not replicated" in note)
+    assert "the candidate" in note
+
+
 def test_a_gain_in_one_cell_is_named_and_gates_only_if_asked(demo, baseline):
     cells = baseline.membership(DECIDING)
     names = merged_cells(cells, 10)

@@ -111,7 +111,7 @@ def _load(store: TrackingStore, names: list[str]) -> list[LoadedRun]:
 
 
 def _back_door(store: TrackingStore, candidate: LoadedRun, allowed: bool) -> list[dict[str, Any]]:
-    sweeps = sweeps_before(store, candidate)
+    sweeps = sweeps_before(store, candidate.evaluation, candidate.started)
     moved = tuned_on_deciding(candidate.evaluation, sweeps)
     if moved and not allowed:
         what = ", ".join(f"{row['key']} from {row['before']} to {row['value']}" for row in moved)
@@ -142,7 +142,8 @@ def _record(
     with ExitStack() as stack:
         with writing() as book:
             standing = book.standing(info["split"], baseline.run_id, candidate.run_id, verdict.accepted)
-            standing["false_acceptance"] = false_acceptance(standing["looks"], verdict.rule.sigmas)
+            loosest = min(each["rule"]["sigmas"] for each in (content, *book.of(info["split"])))
+            standing["false_acceptance"] = false_acceptance(standing["looks"], loosest)
             entry = None if standing["promoted"] else _repeated(book, content)
             if entry and (run := store.get(entry["run_id"])):
                 recorder = Recorder(store, run.info.run_id, run.info.experiment_id)

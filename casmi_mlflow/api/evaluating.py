@@ -8,6 +8,7 @@ from typing import Any
 
 from casmi_mlflow.api.job import Job, Overrides, finish, job
 from casmi_mlflow.api.result import Result
+from casmi_mlflow.comparison import tuned_on_deciding
 from casmi_mlflow.diagnostics.misses import diagnose, explained
 from casmi_mlflow.evaluation.bench import Bench
 from casmi_mlflow.evaluation.cautions import cautions
@@ -24,7 +25,7 @@ from casmi_mlflow.scorers.blind import Swapped
 from casmi_mlflow.scorers.building import build, scorer_sources
 from casmi_mlflow.scorers.contract import as_scorer
 from casmi_mlflow.stats.rule import DECIDING
-from casmi_mlflow.tracking.loading import EVALUATION, find_run, load_run
+from casmi_mlflow.tracking.loading import EVALUATION, find_run, load_run, sweeps_before
 from casmi_mlflow.tracking.names import cell_metrics, class_metrics
 from casmi_mlflow.tuning.crossfit import SHIPPED, inherited, values_for
 
@@ -131,6 +132,12 @@ def log_evaluation(
     config, info = work.config, evaluation.info
     summary, diagnosis = summarise(evaluation), diagnose(evaluation, config.diagnostics)
     warnings = cautions(evaluation, summary.strata, config.checks, config.pool.production_median)
+    sweeps = sweeps_before(work.recorder.store, evaluation, work.recorder.run.info.start_time)
+    if moved := tuned_on_deciding(evaluation, sweeps):
+        warnings.append(
+            f"{DECIDING}: a sweep searched {', '.join(row['key'] for row in moved)} on these molecules, so "
+            f"this score may be inflated. For an honest one, give from_sweep={moved[0]['sweep']} instead."
+        )
     for warning in warnings:
         warn(warning)
     strata = {name: numbers | diagnosis.strata[name] for name, numbers in summary.strata.items()}

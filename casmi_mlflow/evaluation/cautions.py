@@ -8,7 +8,8 @@ import numpy as np
 from casmi_mlflow.chem.keys import PINNED_RDKIT, RDKIT_VERSION
 from casmi_mlflow.evaluation.checks import CONTAMINATED, FAILED, UNVERIFIED, CheckSettings
 from casmi_mlflow.evaluation.value import Evaluation
-from casmi_mlflow.stats.rule import SWAPPED, ZERO
+from casmi_mlflow.stats.ranks import ZERO
+from casmi_mlflow.stats.rule import SWAPPED
 
 _RAKING_GAP = 0.01
 _UNSCORED = 0.5

@@ -13,7 +13,8 @@ from casmi_mlflow.report.evaluation import with_interval
 from casmi_mlflow.report.page import Page
 from casmi_mlflow.scorers.parameters import TARGET
 from casmi_mlflow.stats.bias import Bias
-from casmi_mlflow.stats.rule import DECIDING, ZERO
+from casmi_mlflow.stats.ranks import ZERO
+from casmi_mlflow.stats.rule import DECIDING
 
 _CAUSES = {
     "no_change": "the rankings are identical. The feature is probably switched off, or never reached.",
@@ -43,7 +44,10 @@ def comparison_page(verdict: Verdict, entry: Mapping[str, Any], cells: pd.DataFr
     """``entry`` is the comparison's ledger entry. Without ``cells``, the page has its brief parts only."""
     baseline, candidate, strata = entry["baseline"]["name"], entry["candidate"]["name"], entry["strata"]
     page = Page(f"{candidate} against {baseline}", entry["simulated"])
-    if verdict.accepted:
+    if verdict.accepted and (looser := verdict.rule.shortfalls()):
+        text = f"ACCEPT, by a rule looser than the protocol's: {'; '.join(looser)}."
+        page.text(text, brief=True, tone="warning")
+    elif verdict.accepted:
         page.text("ACCEPT: every condition of the rule holds.", brief=True, tone="good")
     else:
         page.text(

@@ -7,7 +7,7 @@ from matplotlib.ticker import MaxNLocator
 
 from casmi_mlflow.report import figures
 from casmi_mlflow.report.page import Page
-from casmi_mlflow.stats.rule import DECIDING
+from casmi_mlflow.stats.rule import DECIDING, RuleSettings
 
 Entry = dict[str, Any]
 
@@ -70,7 +70,7 @@ def ledger_page(by_split: dict[str, list[Entry]], plots: bool) -> Page:
                     "D": f"{e['strata'][DECIDING]['delta']:+.3f}",
                     "verdict": e["verdict"],
                     "causes": ", ".join(e["reasons"]),
-                    "flags": " ".join(name for name, given in e["flags"].items() if given),
+                    "flags": _flags(e),
                     "note": e["note"],
                 }
                 for e in entries
@@ -78,6 +78,11 @@ def ledger_page(by_split: dict[str, list[Entry]], plots: bool) -> Page:
             brief=True,
         )
     return page
+
+
+def _flags(entry: Entry) -> str:
+    flags = entry["flags"] | {"looser_rule": RuleSettings(**entry["rule"]).shortfalls()}
+    return " ".join(name for name, given in flags.items() if given)
 
 
 def _history(entries: Sequence[Entry], holders: list[dict[str, Any]]) -> bytes:

@@ -29,7 +29,7 @@ class Page:
         self._add("heading", text=text)
 
     def text(self, text: str, brief: bool = False, tone: str = "") -> None:
-        """``tone`` is good, bad or quiet."""
+        """``tone`` is good, bad, warning or quiet."""
         self._add("text", brief, text=text, tone=tone)
 
     def items(self, items: Iterable[str], brief: bool = False, tone: str = "") -> None:

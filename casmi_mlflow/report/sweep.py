@@ -36,8 +36,8 @@ def add_sweep(page: Page, numbers: Mapping[str, Any], trials: pd.DataFrame) -> N
         brief=True,
     )
     page.text(
-        "The winner of `all` is in best.yaml, ready for scorer=best.yaml. To build on it here, use "
-        "from_sweep=RUN.",
+        "To ship: the winner of `all`, in this run's artifact best.yaml. To build on it with these "
+        "molecules: from_sweep=RUN.",
         brief=True,
         tone="quiet",
     )

@@ -8,8 +8,7 @@ from pydantic import Field
 
 from casmi_mlflow.runtime.settings import Settings
 from casmi_mlflow.stats.cells import AXES
-
-_ZERO = 1e-12
+from casmi_mlflow.stats.ranks import ZERO
 
 
 class BiasSettings(Settings):
@@ -59,9 +58,9 @@ def judge_bias(
     np.add.at(shares, (membership.molecule.to_numpy(), cell), membership.share.to_numpy())
     size, target = shares.sum(axis=0), np.bincount(cell, weights)
     change = delta @ shares / size
-    moved = float(target[np.abs(change) > _ZERO].sum())
-    positive = float(target[change > _ZERO].sum() / moved) if moved else 0.0
-    if delta.mean() <= _ZERO:
+    moved = float(target[np.abs(change) > ZERO].sum())
+    positive = float(target[change > ZERO].sum() / moved) if moved else 0.0
+    if delta.mean() <= ZERO:
         return Bias("no_gain", len(names), moved, positive)
     # Without the second test a gain in one cell alone would pass: it is positive in all that moved.
     if positive >= settings.positive_share and moved >= settings.moved_share:
@@ -70,7 +69,7 @@ def judge_bias(
     order = np.argsort(np.random.PCG64(seed).random_raw((settings.permutations, len(delta))), axis=1)
     scale = np.sqrt((shares**2).sum(axis=0))
     excess = centred @ shares / scale
-    as_large = (centred[order] @ shares / scale).max(axis=1) >= excess.max() - _ZERO
+    as_large = (centred[order] @ shares / scale).max(axis=1) >= excess.max() - ZERO
     p_value = float((1 + as_large.sum()) / (1 + settings.permutations))
     if p_value < settings.alpha:
         return Bias("concentrated", len(names), moved, positive, p_value, str(names[excess.argmax()]))

@@ -9,18 +9,27 @@ from pydantic import Field
 from casmi_mlflow.runtime.settings import Settings
 from casmi_mlflow.stats.bias import BiasSettings
 from casmi_mlflow.stats.bootstrap import Estimate
+from casmi_mlflow.stats.ranks import ZERO
 
 DECIDING = "s_np_tims"
 GUARDS = {"s_tims": "instrument_fitting", "s_np": "chemistry_fitting"}
 STRATA = ("s_tims", "s_np", DECIDING)
 SWAPPED = "swapped"
-ZERO = 1e-12  # differences of equal sums come out as rounding error, not as 0
+_SIGMAS, _BLIND_SHARE = 2, 0.2  # the protocol's
 
 
 class RuleSettings(Settings):
     sigmas: float = Field(gt=0)
     blind_share: float = Field(gt=0)
     bias: BiasSettings
+
+    def shortfalls(self) -> list[str]:
+        """Where this rule accepts more than the protocol's."""
+        looser = {
+            f"rule.sigmas={self.sigmas:g} is under {_SIGMAS}": self.sigmas < _SIGMAS,
+            f"rule.blind_share={self.blind_share:g} is over {_BLIND_SHARE}": self.blind_share > _BLIND_SHARE,
+        }
+        return [text for text, applies in looser.items() if applies]
 
 
 @dataclass(frozen=True)

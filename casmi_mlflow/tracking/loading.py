@@ -56,7 +56,7 @@ def find_run(store: TrackingStore, text: str) -> Any:
     if len(found) == 1:
         return found[0]
     if found:
-        raise CasmiError(f"{text!r} fits {len(found)} runs: {_listed(found)}. Give a run's id.")
+        raise CasmiError(f"{text!r} fits {len(found)} runs, newest first: {_listed(found)}. Give a run's id.")
     recent = [run for run, _ in zip(store.search(_EVALUATIONS, page=5), range(5), strict=False)]
     hint = f"The latest evaluations are {_listed(recent)}." if recent else "The store holds no evaluation."
     raise CasmiError(f"No run has the id, id prefix or name {text!r}. {hint}")
@@ -106,12 +106,12 @@ def seal(folder: Path) -> str:
     return digest([file_digest(path) for name in FILES if (path := folder / name).is_file()])
 
 
-def sweeps_before(store: TrackingStore, later: LoadedRun) -> list[tuple[str, list[dict[str, Any]]]]:
+def sweeps_before(
+    store: TrackingStore, later: Evaluation, started: int
+) -> list[tuple[str, list[dict[str, Any]]]]:
     """Each earlier sweep on the same deciding molecules with what it tuned, oldest first, deleted or not."""
-    runs = store.search(
-        f"tags.`{SWEPT_ON}` = '{deciding_digest(later.evaluation.molecules)}'", deleted_too=True
-    )
-    found = [run for run in runs if run.info.start_time < later.started]
+    runs = store.search(f"tags.`{SWEPT_ON}` = '{deciding_digest(later.molecules)}'", deleted_too=True)
+    found = [run for run in runs if run.info.start_time < started]
     return [(run.info.run_id, json.loads(run.data.tags[SWEPT])) for run in reversed(found)]
 
 

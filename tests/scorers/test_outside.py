@@ -64,6 +64,15 @@ def test_acceptance_needs_the_swapped_answers_or_the_flag(demo, tmp_path):
         demo.evaluation(*settings)
 
 
+def test_a_guard_that_both_runs_miss_is_pointed_out(demo, tmp_path):
+    """A notebook with its own natural-product database has no truth of s_tims in it."""
+    own = demo.evaluation(
+        *write_submissions(demo, tmp_path, lambda m: "C" if m.stratum == "s_tims" else m.smiles)
+    )
+    assert [note[:6] for note in verdict(own, own).notes if "guards little" in note] == ["s_tims"]
+    assert not any("guards little" in note for note in verdict(own, demo.evaluation(scorer="chance")).notes)
+
+
 def test_declared_training_structures_mark_the_run(demo, tmp_path):
     split, chance, path = (
         demo.job("purge.scope=joint").split,

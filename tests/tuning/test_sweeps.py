@@ -51,7 +51,8 @@ def test_a_planted_optimum_is_found_and_accepted_and_the_back_door_is_shut(demo,
     assert len(trials) == 30 and sum("swapped" in run.data.metrics for run in trials) == 3
     assert {"best.yaml", "history.png", "importance.png"} <= set(os.listdir(artifacts(result.run_id)))
 
-    demo.run("scorer.x=0.7", scorer=scorer, run_name="copy")
+    inflated = f"from_sweep={result.run_id} instead"
+    assert inflated in demo.run("scorer.x=0.7", scorer=scorer, run_name="copy")["warnings"][-1]
     with pytest.raises(CasmiError, match=f"scorer.x from 0.0 to 0.7.*from_sweep={result.run_id}"):
         compare("base", "copy")
     assert compare("base", "before")["tuned_on_deciding"] == []
@@ -61,6 +62,7 @@ def test_a_planted_optimum_is_found_and_accepted_and_the_back_door_is_shut(demo,
 
     same = demo.run(f"from_sweep={result.run_id}", scorer=scorer)
     assert compare(result, same)["reasons"] == ["no_change"]
+    assert inflated not in " ".join([*result["warnings"], *same["warnings"]])
     assert compare("champion", demo.run(f"from_sweep={result.run_id}", "scorer.y=2", scorer=scorer))[
         "promoted"
     ]
