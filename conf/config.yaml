@@ -20,6 +20,7 @@ out: null           # the folder that `casmi export` writes
 data:
   path: null             # one library file, or a list
   demo: null
+  example: false
   infer_adduct_ppm: 20   # a missing adduct is inferred if exactly one fits this closely
 
 # The strata group fills these in. Null does not restrict.

@@ -16,6 +16,7 @@ from casmi_mlflow.api.result import Result
 from casmi_mlflow.chem.adducts import parse_adduct
 from casmi_mlflow.chem.keys import PINNED_RDKIT, RDKIT_VERSION
 from casmi_mlflow.config import Config, Request, as_yaml, configure
+from casmi_mlflow.data import example
 from casmi_mlflow.data.demo.generator import demo_folder
 from casmi_mlflow.data.hidden_test import case_mix, open_test_file
 from casmi_mlflow.data.library import Library, open_library
@@ -75,17 +76,25 @@ class Job:
         return demo_folder(settings, self.shop.cache_dir) if settings else None
 
     @cached_property
+    def built_in_files(self) -> tuple[Path, Path] | None:
+        """The library and the pool of the demo or the example."""
+        if self.demo:
+            return self.demo / "train.parquet", self.demo / "pool.csv"
+        if self.config.data.example:
+            example.cache_shipped_keys(self.shop)
+            return example.SPECTRA, example.POOL
+        return None
+
+    @cached_property
     def pool_settings(self) -> PoolSettings:
         pool = self.config.pool
-        return (
-            pool.model_copy(update={"path": str(self.demo / "pool.csv")})
-            if self.demo and not pool.path
-            else pool
-        )
+        if self.built_in_files and not pool.path:
+            return pool.model_copy(update={"path": str(self.built_in_files[1])})
+        return pool
 
     @cached_property
     def library(self) -> Library:
-        given = str(self.demo / "train.parquet") if self.demo else self.config.data.path or []
+        given = str(self.built_in_files[0]) if self.built_in_files else self.config.data.path or []
         library = open_library(
             [given] if isinstance(given, str) else given, self.config.data.infer_adduct_ppm, self.shop
         )
@@ -93,7 +102,11 @@ class Job:
         return library
 
     def data_name(self, library: Library) -> str:
-        return "simulated demo" if self.demo else ", ".join(path.name for path in library.paths)[:200]
+        if self.demo:
+            return "simulated demo"
+        if self.config.data.example:
+            return "the MassBank example"
+        return ", ".join(path.name for path in library.paths)[:200]
 
     @cached_property
     def split(self) -> Split:

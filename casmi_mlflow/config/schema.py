@@ -26,15 +26,20 @@ from casmi_mlflow.tuning.space import SweepSettings
 class DataSettings(Settings):
     path: str | list[str] | None
     demo: DemoSettings | None
+    example: bool = False
     infer_adduct_ppm: PositiveFloat
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:
-        if self.demo and self.path:
+        built_in = "demo" if self.demo else "example" if self.example else None
+        if self.demo and self.example:
+            raise ValueError("the data cannot be both the demo and the example. Give data=example")
+        if built_in and self.path:
             raise ValueError(
-                "data.path is set, but the data is the demo. Add data=casmi, data=massbank or data=library"
+                f"data.path is set, but the data is the {built_in}. Add data=casmi, data=massbank or "
+                "data=library"
             )
-        if not self.demo and not self.path:
+        if not built_in and not self.path:
             raise ValueError("this data needs data.path=FILE")
         return self
 

@@ -119,6 +119,8 @@ def _stage(batch: pa.RecordBatch, first: int, file: BinaryIO, dropped: Counter[s
         "no_structure"
     )
     problem[(problem == "") & ~((precursor > 0) & (precursor < MAX_MZ))] = "bad_precursor"
+    stated = batch["unusable"].fill_null("").to_numpy(zero_copy_only=False)
+    problem = np.where(stated == "", problem, stated)
     dropped.update(problem[problem != ""])
     kept = np.flatnonzero(problem == "")
     if len(kept) < len(batch):

@@ -59,7 +59,8 @@ class Library:
 
 
 def open_library(files: Sequence[str | Path], infer_adduct_ppm: float, shop: Workshop) -> Library:
-    paths = tuple(existing_file(file, "library") for file in files)
+    given = [Path(file).expanduser() for file in files]
+    paths = tuple(path if path.is_dir() else existing_file(path, "library") for path in given)
     # The name counts, because a file with no library column is named after itself.
     contents = [(path.name, shop.content_digest(path)) for path in paths]
     folder = shop.cache_dir / "libraries" / digest(FORMAT, TAG, contents, infer_adduct_ppm)

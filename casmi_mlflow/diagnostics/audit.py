@@ -231,5 +231,5 @@ def _findings(
         reasons = ", ".join(f"{reason} {count:,}" for reason, count in counts["dropped"].items())
         yield (
             f"{counts['spectra'] - counts['usable_spectra']:,} records are unusable and never used "
-            f"({reasons}). Correct them in the file to bring them in."
+            f"({reasons})."
         )

@@ -11,7 +11,10 @@ from typing import Any
 import jinja2
 import pandas as pd
 
-SIMULATED = "SIMULATED DATA: these numbers show how the tool works, and say nothing about real spectra."
+SIMULATED = (
+    "SIMULATED DATA: these numbers show how the tool works, and say nothing about real spectra. "
+    "For real spectra, with no download, add data=example."
+)
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 

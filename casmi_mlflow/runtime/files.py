@@ -25,6 +25,15 @@ def existing_file(path: str | Path, what: str) -> Path:
     return found
 
 
+def files_in(folder: Path) -> list[Path]:
+    """Every file below a folder, in order of name, less those in hidden folders such as .git."""
+    found: list[Path] = []
+    for parent, folders, names in os.walk(folder):
+        folders[:] = [name for name in folders if not name.startswith(".")]
+        found += [Path(parent, name) for name in names]
+    return sorted(found, key=Path.as_posix)
+
+
 @contextmanager
 def locked(path: Path) -> Iterator[None]:
     """Hold ``path`` against other processes. The system frees the lock when its holder dies."""

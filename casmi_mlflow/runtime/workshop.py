@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from casmi_mlflow.runtime.compute import Compute
-from casmi_mlflow.runtime.digests import file_digest
+from casmi_mlflow.runtime.digests import digest, file_digest
+from casmi_mlflow.runtime.files import files_in
 from casmi_mlflow.runtime.store import Store
 
 
@@ -15,11 +16,14 @@ class Workshop:
     cache_dir: Path
     compute: Compute = field(default_factory=Compute)
 
+    def store(self, name: str) -> Store:
+        return Store(self.cache_dir / f"{name}.sqlite")
+
     def remembered(
         self, name: str, work: Callable[[str], Any], texts: Sequence[str], description: str, chunk: int
     ) -> list[Any]:
         """``work`` of each text, computed in parallel and saved chunk by chunk, so a kill loses little."""
-        store = Store(self.cache_dir / f"{name}.sqlite")
+        store = self.store(name)
         known = store.get(texts)
         new = sorted(set(texts) - known.keys())
         # Strided, because neighbours in sorted order are alike, and so all slow or all quick.
@@ -32,14 +36,20 @@ class Workshop:
         return [known[text] for text in texts]
 
     def content_digest(self, path: Path) -> str:
-        """The digest of a file's bytes, read again only when the file has been touched."""
-        status = path.stat()
-        stamp = f"{path.resolve()}|{status.st_size}|{status.st_mtime_ns}|{status.st_ctime_ns}"
-        store = Store(self.cache_dir / "files.sqlite")
+        """The digest of a file's bytes, or of a folder's files, read again only when one has been touched."""
+        files = files_in(path) if path.is_dir() else [path]
+        stamp = digest(str(path.resolve()), [_last_touched(file) for file in files])
+        store = self.store("files")
         if not (known := store.get([stamp])):
-            known[stamp] = file_digest(path)
+            contents = [file_digest(file) for file in files]
+            known[stamp] = digest(contents) if path.is_dir() else contents[0]
             store.put(known.items())
         return known[stamp]
+
+
+def _last_touched(file: Path) -> str:
+    status = file.stat()
+    return f"{file.name}|{status.st_size}|{status.st_mtime_ns}|{status.st_ctime_ns}"
 
 
 def _each(work: Callable[[str], Any], chunk: list[str]) -> list[Any]:

@@ -122,4 +122,4 @@ def _write_training(split: Split, out: Path) -> None:
                 batch = batch.set_column(SCHEMA.get_field_index(name), name, filled)
             for stratum, writer in writers.items():
                 if (keep := (rows >= 0) & (split.reasons[stratum][rows] == 0)).any():
-                    writer.write_batch(batch.filter(keep))
+                    writer.write_batch(batch.select(SCHEMA.names).filter(keep))

@@ -3,5 +3,4 @@
 data:
   path: ???
 query:
-  max_energies: 3
   mass_range: [157, 1159]

@@ -1,2 +1,2 @@
-# MassBank in the columns of the competition's train.parquet.
+# MassBank's own records (a folder, a file or the zip), or MassBank in the competition's columns.
 path: ???

@@ -1,4 +1,4 @@
-path: null                   # the natural-product database; the demo brings its own
+path: null                   # the natural-product database; the demo and the example bring their own
 reference: null              # defines membership and classes if path should not; it is part of the split
 tiers: [database, library]   # in order; any other entry is a file of structures
 extra: []                    # more files, after the tiers

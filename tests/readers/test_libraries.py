@@ -7,7 +7,7 @@ import pytest
 
 from casmi_mlflow.data.readers import gnps_json, libraries
 from casmi_mlflow.data.readers.energies import parse_energy
-from casmi_mlflow.data.readers.libraries import SCHEMA, library_batches, library_size, read_test_file
+from casmi_mlflow.data.readers.libraries import READ_SCHEMA, library_batches, library_size, read_test_file
 from casmi_mlflow.runtime.errors import CasmiError
 
 MGF = """IONMODE=Positive
@@ -47,7 +47,7 @@ SPECTRA = {
 
 def rows_of(path):
     batches = list(library_batches(path))
-    assert all(batch.schema == SCHEMA for batch in batches)
+    assert all(batch.schema == READ_SCHEMA for batch in batches)
     return pa.Table.from_batches(batches).to_pylist()
 
 

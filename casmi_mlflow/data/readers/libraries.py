@@ -2,16 +2,17 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import islice
-from pathlib import Path
+from pathlib import Path, PurePath
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
 from casmi_mlflow.data.readers.gnps_json import json_records
+from casmi_mlflow.data.readers.massbank import is_massbank, massbank_records
 from casmi_mlflow.data.readers.massspecgym import table_records
 from casmi_mlflow.data.readers.peak_lists import mgf_records, msp_records
-from casmi_mlflow.data.readers.records import library_row
+from casmi_mlflow.data.readers.records import Record, library_row
 from casmi_mlflow.data.readers.sources import PARQUET, extension, open_parquet, plain_name
 from casmi_mlflow.data.readers.tables import SMILES, find_columns, place
 from casmi_mlflow.runtime.errors import CasmiError
@@ -39,6 +40,8 @@ SCHEMA = pa.schema(
         "collision_energy_orig_units": _TEXT,
     }
 )
+#: What the readers yield: those columns, and the reason to drop a record where its file gives one.
+READ_SCHEMA = SCHEMA.append(pa.field("unusable", _TEXT))
 BATCH_ROWS = 8192
 
 _TEXT_FORMATS = {
@@ -53,12 +56,16 @@ _TEST_SCHEMA = pa.schema([("molecule_id", _TEXT), *map(SCHEMA.field, (*_SPECTRUM
 
 
 def library_batches(path: Path) -> Iterator[pa.RecordBatch]:
-    """One row per record, in file order and in ``SCHEMA``. No record is dropped or judged here."""
-    name = plain_name(path, "library")
-    if name.suffix.lower() in PARQUET:
-        batches = _parquet_batches(path, "library", SCHEMA, ("normalized_smiles", *_SPECTRUM))
+    """One row per record, in file order and in ``READ_SCHEMA``. No record is dropped here."""
+    if is_massbank(path):
+        name, batches = PurePath(path.name), _record_batches(massbank_records(path))
+    elif (name := plain_name(path, "library")).suffix.lower() in PARQUET:
+        batches = (
+            batch.append_column(READ_SCHEMA.field("unusable"), pa.nulls(len(batch), _TEXT))
+            for batch in _parquet_batches(path, "library", SCHEMA, ("normalized_smiles", *_SPECTRUM))
+        )
     else:
-        batches = _text_batches(path, name.suffix.lower())
+        batches = _record_batches(_text_records(path, name.suffix.lower()))
     rows = 0
     for batch in batches:
         rows += len(batch)
@@ -66,12 +73,18 @@ def library_batches(path: Path) -> Iterator[pa.RecordBatch]:
             batch = batch.set_column(0, SCHEMA.field(0), pa.repeat(name.stem, len(batch)))
         yield batch
     if not rows:
-        raise CasmiError(f"The library {path} holds no spectra. Check that its extension matches its format.")
+        raise CasmiError(f"The library {path} holds no spectra. {_hint(path)}")
+
+
+def _hint(path: Path) -> str:
+    if is_massbank(path):
+        return "A folder or a .txt file is read as MassBank records; name other files one by one."
+    return "Check that its extension matches its format."
 
 
 def library_size(path: Path) -> int | None:
     """The number of records, where the file states it."""
-    if extension(path, "library") not in PARQUET:
+    if is_massbank(path) or extension(path, "library") not in PARQUET:
         return None
     with open_parquet(path, "library") as file:
         return file.metadata.num_rows
@@ -134,12 +147,16 @@ def _cast(array: pa.Array, field: pa.Field, path: Path, what: str) -> pa.Array:
         ) from error
 
 
-def _text_batches(path: Path, kind: str) -> Iterator[pa.RecordBatch]:
+def _text_records(path: Path, kind: str) -> Iterator[Record]:
     if kind not in _TEXT_FORMATS:
         raise CasmiError(
             f"The library {path} has an unknown extension. Name it for its format: "
-            f".parquet, {', '.join(_TEXT_FORMATS)}."
+            f".parquet, {', '.join(_TEXT_FORMATS)}, or .txt for MassBank records."
         )
-    rows = map(library_row, _TEXT_FORMATS[kind](path))
+    return _TEXT_FORMATS[kind](path)
+
+
+def _record_batches(records: Iterator[Record]) -> Iterator[pa.RecordBatch]:
+    rows = map(library_row, records)
     while batch := list(islice(rows, BATCH_ROWS)):
-        yield pa.RecordBatch.from_pylist(batch, SCHEMA)
+        yield pa.RecordBatch.from_pylist(batch, READ_SCHEMA)

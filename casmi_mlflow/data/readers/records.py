@@ -23,25 +23,32 @@ _MODES = {
 
 @dataclass
 class Record:
-    """``fields`` are named as matchms names them. ``fault`` is a message about peaks that cannot be read."""
+    """``fields`` are named as matchms names them. ``fault`` is a message about peaks that cannot be read.
+
+    ``unusable`` is the reason to drop the record, where its file gives one.
+    """
 
     fields: dict[str, str] = field(default_factory=dict)
     mzs: list[float] = field(default_factory=list)
     intensities: list[float] = field(default_factory=list)
     fault: str = ""
+    library: str | None = None
+    unusable: str | None = None
 
     def first(self, *names: str) -> str:
         return next((text for name in names if not is_missing(text := self.fields.get(name, ""))), "")
 
 
 def library_row(record: Record) -> dict[str, Any]:
+    if record.unusable:
+        return {"ingest_lib": record.library, "unusable": record.unusable}
     smiles = _structure(record.first("smiles", "computed_smiles"), record.first("inchi"))
     if record.fault:
         if smiles:
             raise CasmiError(f"{record.fault} Correct it or remove the record.")
         # Nothing is lost with this record, so it need not stop the run.
         warn(f"{record.fault} The record has no structure, so its peaks are left out.")
-        record = Record(record.fields)
+        record = Record(record.fields, library=record.library)
     precursor = _precursor(record.first("precursor_mz", "pepmass"))
     key = INCHIKEY.fullmatch(record.first("inchikey", "inchi_aux"))
     energy = record.first("collision_energy", "ce")
@@ -49,6 +56,7 @@ def library_row(record: Record) -> dict[str, Any]:
         energy = f"{nce} NCE"
     energies, unit = parse_energy(energy, precursor)
     return {
+        "ingest_lib": record.library,
         "normalized_smiles": smiles or None,
         "inchikey": key and key[0],
         "inchikey14": key and key[1],

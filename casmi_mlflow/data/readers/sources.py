@@ -27,7 +27,7 @@ def plain_name(path: Path, what: str) -> PurePath:
     """The file's name without its compression: ``pool.csv`` for ``pool.csv.gz`` or for a zip of it."""
     path = existing_file(path, what)
     if path.suffix.lower() == ".zip":
-        with _explained(path, what), zipfile.ZipFile(path) as archive:
+        with naming_damage(path, what), zipfile.ZipFile(path) as archive:
             return PurePath(_only_member(archive, what).filename)
     return PurePath(path.stem if path.suffix.lower() in _OPENERS else path.name)
 
@@ -39,7 +39,7 @@ def extension(path: Path, what: str) -> str:
 @contextmanager
 def open_bytes(path: Path, what: str) -> Iterator[IO[bytes]]:
     path = existing_file(path, what)
-    with _explained(path, what), ExitStack() as stack:
+    with naming_damage(path, what), ExitStack() as stack:
         if path.suffix.lower() == ".zip":
             archive = stack.enter_context(zipfile.ZipFile(path))
             yield stack.enter_context(archive.open(_only_member(archive, what)))
@@ -75,7 +75,7 @@ def _only_member(archive: zipfile.ZipFile, what: str) -> zipfile.ZipInfo:
 
 
 @contextmanager
-def _explained(path: Path, what: str) -> Iterator[None]:
+def naming_damage(path: Path, what: str) -> Iterator[None]:
     try:
         yield
     except UnicodeDecodeError as error:

@@ -1,0 +1,130 @@
+"""MassBank's own records: one text file, a folder of them, or the zip of its repository."""
+
+import io
+import re
+import zipfile
+from collections.abc import Iterable, Iterator
+from pathlib import Path, PurePosixPath
+
+from casmi_mlflow.data.readers.records import Record
+from casmi_mlflow.data.readers.sources import extension, naming_damage, open_text
+from casmi_mlflow.data.readers.tables import shown
+from casmi_mlflow.runtime.files import files_in
+
+#: A record's tags, and the names that `library_row` knows them by.
+_FIELDS = {
+    "ACCESSION": "accession",
+    "DEPRECATED": "deprecated",
+    "AUTHORS": "authors",
+    "LICENSE": "licence",
+    "COPYRIGHT": "copyright",
+    "CH$FORMULA": "formula",
+    "CH$SMILES": "smiles",
+    "CH$IUPAC": "inchi",
+    "CH$LINK INCHIKEY": "inchikey",
+    "AC$INSTRUMENT": "instrument",
+    "AC$INSTRUMENT_TYPE": "instrument_type",
+    "AC$MASS_SPECTROMETRY MS_TYPE": "ms_level",
+    "AC$MASS_SPECTROMETRY ION_MODE": "ionmode",
+    "AC$MASS_SPECTROMETRY COLLISION_ENERGY": "collision_energy",
+    "MS$FOCUSED_ION PRECURSOR_M/Z": "precursor_mz",
+    "MS$FOCUSED_ION PRECURSOR_TYPE": "adduct",
+    "PK$NUM_PEAK": "num_peaks",
+}
+_WITH_SUBTAG = {name.split()[0] for name in _FIELDS if " " in name}
+_PEAKS = "PK$PEAK"
+_ACCESSION = re.compile(r"MSBNK-(\w+)-\w+")
+
+
+def is_massbank(path: Path) -> bool:
+    if path.is_dir():
+        return True
+    if path.suffix.lower() == ".zip" and zipfile.is_zipfile(path):
+        with naming_damage(path, "library"), zipfile.ZipFile(path) as archive:
+            if any(_is_record_file(name) and "MSBNK-" in name for name in archive.namelist()):
+                return True
+    return extension(path, "library") == ".txt"
+
+
+def massbank_records(path: Path) -> Iterator[Record]:
+    """In order of file name. Text that is no record, such as a README, is passed over."""
+    if path.is_dir():
+        for file in files_in(path):
+            if _is_record_file(file.name):
+                yield from massbank_records(file)
+    elif path.suffix.lower() == ".zip":
+        with naming_damage(path, "library"), zipfile.ZipFile(path) as archive:
+            for name in sorted(filter(_is_record_file, archive.namelist())):
+                with io.TextIOWrapper(archive.open(name), encoding="utf-8-sig") as lines:
+                    yield from _records(lines, f"{path}/{name}")
+    else:
+        with open_text(path, "library") as lines:
+            yield from _records(lines, str(path))
+
+
+def _is_record_file(name: str) -> bool:
+    file = PurePosixPath(name)
+    return file.suffix.lower() == ".txt" and not file.name.startswith(".")
+
+
+def _records(lines: Iterable[str], file: str) -> Iterator[Record]:
+    record: Record | None = None
+    tag = ""
+    for number, text in enumerate(lines, 1):
+        line = text.lstrip("\ufeff").strip()  # joined files keep each part's byte-order mark
+        if line.upper().startswith("ACCESSION:"):
+            if record is not None:
+                yield _finished(record, file)
+            record = Record()
+        if record is None or not line:
+            continue
+        if line == "//":
+            yield _finished(record, file)
+            record = None
+        elif ":" in line and not line[0].isdigit():
+            tag = _add_field(record, line)
+        elif tag == _PEAKS:
+            _add_peak(record, line, f"The library {file}, line {number}")
+    if record is not None:
+        yield _finished(record, file)
+
+
+def _add_field(record: Record, line: str) -> str:
+    """Keep the line's value if its tag is one that we use, and return the tag."""
+    tag, _, value = line.partition(":")
+    tag = tag.strip().upper()
+    if tag in _WITH_SUBTAG and len(words := value.split(None, 1)) == 2:
+        tag, value = f"{tag} {words[0].upper()}", words[1]
+    if tag in _FIELDS:
+        record.fields.setdefault(_FIELDS[tag], value.strip())
+    return tag
+
+
+def _add_peak(record: Record, line: str, where: str) -> None:
+    try:
+        mz, intensity, _relative = map(float, line.split())
+    except ValueError:
+        fault = f"{where}: {shown(line)} is not a peak (m/z, intensity and relative intensity)."
+        record.fault = record.fault or fault
+    else:
+        record.mzs.append(mz)
+        record.intensities.append(intensity)
+
+
+def _finished(record: Record, file: str) -> Record:
+    fields, stated = record.fields, record.first("num_peaks")
+    if not record.fault and not (stated.isdecimal() and int(stated) == len(record.mzs)):
+        record.fault = (
+            f"The library {file}: record {fields['accession']} says PK$NUM_PEAK: {stated or 'nothing'} "
+            f"but lists {len(record.mzs)} peaks."
+        )
+    contributor = _ACCESSION.fullmatch(fields["accession"])
+    record.library = contributor[1].lower() if contributor else "massbank"
+    # The type alone does not tell one maker's QTOF from another's.
+    kind_and_model = (record.first("instrument_type"), record.first("instrument"))
+    fields["instrument_type"] = "; ".join(filter(None, kind_and_model))
+    if "deprecated" in fields:
+        record.unusable = "deprecated"
+    elif record.first("ms_level").upper() not in ("", "MS2"):
+        record.unusable = "not_ms2"
+    return record

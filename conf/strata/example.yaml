@@ -1,0 +1,1 @@
+defaults: [massbank, _self_]
