@@ -1,12 +1,14 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# The oldest and the newest that pyproject.toml allows. Some tests run on each.
+OTHER_MLFLOWS := .venv/mlflows/3.1.0 .venv/mlflows/3.19.0
 
 .PHONY: run test lint
 
 run: .venv/installed
-	$(BIN)/mlflow run . -P scorer=ms2ds
+	$(BIN)/mlflow run . -P data=example -P scorer=ms2ds
 
-test: .venv/installed
+test: .venv/installed $(OTHER_MLFLOWS)
 	$(BIN)/pytest -n auto
 
 lint: .venv/installed
@@ -18,3 +20,6 @@ lint: .venv/installed
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install -c constraints.txt -e ".[ms2ds,dask,dev]"
 	touch $@
+
+.venv/mlflows/%: | .venv/installed
+	$(BIN)/python -m pip install -q --no-deps --no-compile --target $@ mlflow==$* mlflow-skinny==$*

@@ -11,6 +11,7 @@ import click
 from benchmarks.steps import Steps
 from casmi_mlflow.runtime.files import read_json, write_json
 from casmi_mlflow.runtime.progress import say
+from casmi_mlflow.runtime.trees import flatten
 
 STEPS = (
     "first_use",
@@ -27,6 +28,9 @@ STEPS = (
     "start",
     "large_pool",
 )
+_MET = {True: "yes", False: "**no**", None: "**unknown**"}
+_MEMORY_GB = 6
+_COMMAND_STEPS = ("pipeline", "other_commands", "ms2ds")
 _ONCE = (
     ("Keying", "first_use", "keying_seconds"),
     ("Describing a candidate", "first_use", "describing_seconds"),
@@ -73,7 +77,7 @@ def main(steps: tuple[str, ...], data: Path, folder: Path, scale: float) -> None
     results = read_json(path)
     print("| Work | Against | Measured | Target | Met |\n|---|---|---|---|---|")
     for *cells, met in _targets(results):
-        print(f"| {' | '.join(cells)} | {'yes' if met else '**no**'} |")
+        print(f"| {' | '.join(cells)} | {_MET[met]} |")
     print("\n| Command | Seconds | Peak GB | Seconds at a tenth |\n|---|---|---|---|")
     tenth = results.get("pipeline", {}).get("tenth", {}).get("commands", {})
     for name, cost in _commands(results).items():
@@ -95,7 +99,8 @@ def _commands(results: dict[str, Any]) -> dict[str, Any]:
     return {name: cost for part in parts for name, cost in part.get("commands", {}).items()}
 
 
-def _targets(results: dict[str, Any]) -> Iterator[tuple[str, str, str, str, bool]]:
+def _targets(results: dict[str, Any]) -> Iterator[tuple[str, str, str, str, bool | None]]:
+    """Each target with what was measured, and whether it is met: None where that is not known."""
     ratios = (
         ("MCES purge, pairs per CPU second", "myopic-mces", "mces", "speedup", 30_000),
         ("900 close reference pairs", "myopic-mces", "vectors", "speedup", 100),
@@ -108,42 +113,48 @@ def _targets(results: dict[str, Any]) -> Iterator[tuple[str, str, str, str, bool
     )
     for work, peer, step, name, target in ratios:
         if found := results.get(step, {}).get(name):
-            yield work, peer, f"{found:,.{2 * (found < 10)}f}x", f"{target:,}x", found >= target
-    limits = []
-    if keying := results.get("keying"):
-        limits.append(("Keying, warm", "", keying["warm_seconds"], " s", 10.0))
+            yield work, peer, f"{found:,.{2 if found < 10 else 0}f}x", f"{target:,}x", found >= target
+        else:
+            yield work, peer, "unknown", f"{target:,}x", None
+    for work, peer, value, unit, limit in _limits(results):
+        measured = "unknown" if value is None else f"{value:.3g}{unit}"
+        yield work, peer, measured, f"at most {limit:g}{unit}", None if value is None else value <= limit
+    yield _memory(results)
+
+
+def _limits(results: dict[str, Any]) -> list[tuple[str, str, float | None, str, float]]:
+    figures = flatten(results)
+
+    def figure(path: str, scale: float = 1) -> float | None:
+        return figures[path] * scale if path in figures else None
+
+    growth = None
     if pipeline := results.get("pipeline"):
-        full, tenth = (pipeline[size]["commands"] for size in ("full", "tenth"))
-        total = sum(cost["seconds"] for cost in full.values()) / sum(
-            cost["seconds"] for cost in tenth.values()
+        full, tenth = (
+            sum(cost["seconds"] for cost in pipeline[size]["commands"].values()) for size in ("full", "tenth")
         )
-        limits += [
-            ("The whole split, purge included", "", full["split"]["seconds"] / 60, " min", 20),
-            (
-                "Structures removed only as undecided",
-                "",
-                100 * pipeline["full"]["undecided_share"],
-                " %",
-                0.2,
-            ),
-            ("`analog` on a built split", "", full["analog"]["seconds"] / 60, " min", 3),
-            (
-                "Peak memory, any command",
-                "",
-                max(cost["gigabytes"] for cost in _commands(results).values()),
-                " GB",
-                6,
-            ),
-            ("Tenfold library, file to score", "a tenth, same queries", total, "x", 12),
-        ]
-    if sweep := results.get("sweep"):
-        limits.append(("50-trial sweep on MassBank", "one evaluation", sweep["ratio"], "x", 5))
-    if start := results.get("start"):
-        limits.append(
-            ("`casmi --help`", f"`import mlflow`, {start['peer_seconds']:.1f} s", start["seconds"], " s", 0.5)
-        )
-    for work, peer, found, unit, limit in limits:
-        yield work, peer, f"{found:.3g}{unit}", f"at most {limit:g}{unit}", found <= limit
+        growth = full / tenth
+    split, analog = (figure(f"pipeline.full.commands.{name}.seconds", 1 / 60) for name in ("split", "analog"))
+    return [
+        ("Keying, warm", "", figure("keying.warm_seconds"), " s", 10),
+        ("The whole split, purge included", "", split, " min", 20),
+        ("Structures removed only as undecided", "", figure("pipeline.full.undecided_share", 100), " %", 0.2),
+        ("`analog` on a built split", "", analog, " min", 3),
+        ("Tenfold library, file to score", "a tenth, same queries", growth, "x", 12),
+        ("50-trial sweep on MassBank", "one evaluation", figure("sweep.ratio"), "x", 5),
+        ("`casmi --help`", "", figure("start.seconds"), " s", 0.5),
+    ]
+
+
+def _memory(results: dict[str, Any]) -> tuple[str, str, str, str, bool | None]:
+    """One command can miss this target, but it takes all of them to meet it."""
+    peak = max((cost["gigabytes"] for cost in _commands(results).values()), default=0)
+    lacking = [step for step in _COMMAND_STEPS if step not in results]
+    measured = f"{peak:.3g} GB" if peak else "unknown"
+    if peak and lacking:
+        measured += f" without {', '.join(lacking)}"
+    met = False if peak > _MEMORY_GB else None if lacking else True
+    return "Peak memory, any command", "", measured, f"at most {_MEMORY_GB} GB", met
 
 
 if __name__ == "__main__":

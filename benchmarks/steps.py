@@ -156,6 +156,7 @@ class Steps:
         return {"commands": _costs(found)}
 
     def ms2ds(self) -> Figures:
+        self._run(self.full, "evaluate", "scorer=chance")  # builds the split and the pool
         self._forget("fits")
         return {"commands": _costs({"ms2ds": self._run(self.full, "evaluate", "scorer=ms2ds")})}
 

@@ -1,4 +1,20 @@
-from casmi_mlflow.cli import main
+"""`python -m casmi_mlflow`, which is also how `mlflow run` starts a command."""
+
+import os
+import sys
+from importlib.util import find_spec
+
+from casmi_mlflow.tracking.runner import CALLERS_FOLDER
 
 if __name__ == "__main__":
+    if not all(map(find_spec, ("click", "hydra", "rdkit"))):
+        sys.exit(
+            f"Error: casmi-mlflow's dependencies are not installed for {sys.executable}. Install the project "
+            "(`pip install URL_OR_FOLDER`) and run that environment's `mlflow run`. If it is installed "
+            "already, add --env-manager local."
+        )
+    from casmi_mlflow.cli import main
+
+    if folder := os.environ.pop(CALLERS_FOLDER, None):
+        os.chdir(folder)
     main()

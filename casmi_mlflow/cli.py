@@ -18,7 +18,7 @@ _HELP = {
     "evaluate": """Evaluate a scorer on the three strata, and log the run.
 
     \b
-    casmi evaluate scorer=analog
+    casmi evaluate data=example scorer=analog
     casmi evaluate scorer=ms2ds data=casmi data.path=train.parquet pool.path=coconut.zip
     casmi evaluate scorer=submission scorer.path=DIR
     casmi evaluate scorer=my_scorer.yaml seeds=[0,1,2] run_name=first""",
@@ -58,8 +58,8 @@ _HELP = {
 def casmi() -> None:
     """Tell whether a change to an MS/MS spectrum-to-structure method is real.
 
-    Settings are Hydra overrides, KEY=VALUE. With none, commands run on a simulated demo.
-    Set CASMI_DEBUG=1 for tracebacks.
+    Settings are Hydra overrides, KEY=VALUE. With none, commands run on a simulated demo;
+    data=example gives real spectra, with no download. Set CASMI_DEBUG=1 for tracebacks.
     """
 
 
@@ -103,7 +103,7 @@ def compare(baseline: str, candidates: Sequence[str], check: bool, as_json: bool
     result = casmi_mlflow.compare(baseline, *names, overrides=overrides, **options)
     _print(result, as_json)
     if check and any(one["verdict"] != "accept" for one in result.get("candidates", [result])):
-        sys.exit(1)
+        raise click.exceptions.Exit(1)
 
 
 @casmi.command()
@@ -118,7 +118,7 @@ def ledger(action: str | None, html: str | None, as_json: bool) -> None:
     result = casmi_mlflow.verify_ledger() if action else casmi_mlflow.ledger(html)
     _print(result, as_json)
     if not result.get("ok", True):
-        sys.exit(1)
+        raise click.exceptions.Exit(1)
 
 
 @casmi.command()
@@ -158,6 +158,12 @@ def _overrides(arguments: Sequence[str]) -> list[str]:
     """`mlflow run` passes an undeclared -P KEY=VALUE as --KEY VALUE."""
     overrides, rest = [], iter(arguments)
     for argument in rest:
+        if argument in ("-m", "--multirun") or argument.startswith("hydra.mode="):
+            raise click.UsageError(
+                "Hydra's multirun is not supported: the best of several runs on the same molecules looks "
+                "better than it is. To tune a scorer, use `casmi sweep`, which corrects for that. To try a "
+                "few scorers, evaluate each and give them all to `casmi compare`."
+            )
         if argument.startswith("--") and "=" not in argument:
             if (value := next(rest, None)) is None:
                 raise click.UsageError(f"No such option: {argument}. Settings are written KEY=VALUE.")
@@ -182,16 +188,21 @@ def main() -> None:
     # Only our own result may reach stdout, whatever a scorer's workers or compiled code print.
     sys.stdout = open(os.dup(1), "w", encoding=sys.stdout.encoding, errors="replace")  # noqa: SIM115
     os.dup2(2, 1)
+    sys.exit(run(sys.argv[1:]))
+
+
+def run(arguments: Sequence[str]) -> int:
+    """Run one command, and return its exit code."""
     try:
-        casmi.main(prog_name="casmi", standalone_mode=False)
+        return casmi.main(arguments, prog_name="casmi", standalone_mode=False) or 0
     except click.ClickException as error:
         error.show()
-        sys.exit(error.exit_code)
+        return error.exit_code
     except (click.Abort, KeyboardInterrupt):
         click.echo("Interrupted. Finished work is cached: the same command goes on from there.", err=True)
-        sys.exit(130)
+        return 130
     except Exception as error:
         if os.environ.get("CASMI_DEBUG") or not _expected(error):
             raise
         click.echo(f"Error: {error}", err=True)
-        sys.exit(2)
+        return 2

@@ -6,7 +6,8 @@ python scripts/build_example.py MassBank-data POOL_FILE
 
 import shutil
 import tempfile
-from contextlib import chdir
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -16,23 +17,27 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-import casmi_mlflow
-from casmi_mlflow.chem.key_cache import identify_all, load_keys, save_keys
+from casmi_mlflow.chem.key_cache import KEYS, identify_all, load_keys, save_keys
+from casmi_mlflow.config import configure
 from casmi_mlflow.data import example
+from casmi_mlflow.data.library import open_library
 from casmi_mlflow.data.readers.massbank import massbank_records
 from casmi_mlflow.data.readers.records import Record, library_row
 from casmi_mlflow.data.readers.structures import read_structures
 from casmi_mlflow.runtime.digests import text_hashes
 from casmi_mlflow.runtime.progress import progress, say
 from casmi_mlflow.runtime.workshop import Workshop
+from casmi_mlflow.splits.pool import open_pool
+from casmi_mlflow.splits.split import open_split
 
 OPEN_LICENCES = ("CC0", "CC BY", "CC BY-SA", "dl-de/by-2-0")
 SPECTRA_PER_GROUP = 4
 PEAKS_PER_SPECTRUM = 64
 _CREDITS = ["ingest_lib", "licence", "authors", "copyright"]
 _COLUMNS = [
-    "accession", "licence", "ingest_lib", "normalized_smiles", "ionization_mode", "instrument_type", "adduct",
-    "precursor_mz", "collision_energy_ev", "ms2_mzs", "ms2_normalized_intensities",
+    "accession", "licence", "ingest_lib", "normalized_smiles", "inchikey14", "ionization_mode",
+    "instrument_type", "adduct", "precursor_mz", "collision_energy_ev", "ms2_mzs",
+    "ms2_normalized_intensities",
 ]  # fmt: skip
 
 
@@ -48,7 +53,7 @@ _COLUMNS = [
 @click.option(
     "--keys",
     type=click.Path(exists=True, dir_okay=False, path_type=Path),
-    help="A keys.parquet to start from. It saves a quarter of an hour, and all its keys are kept.",
+    help="A keys.parquet to start from. It saves most of the time.",
 )
 def main(massbank: Path, pool: Path, out: Path, keys: Path | None) -> None:
     """Build the example from MassBank's records (a checkout or its zip) and a file of natural products."""
@@ -61,19 +66,34 @@ def main(massbank: Path, pool: Path, out: Path, keys: Path | None) -> None:
         write_spectra(spectra, Path(scratch, example.SPECTRA.name))
         write_credits(spectra, Path(scratch, "credits.csv"))
         write_pool(pool, Path(scratch, example.POOL.name))
-        with chdir(scratch):  # an evaluation keys just what the default split and its pool need
-            casmi_mlflow.evaluate(
-                "data=massbank",
-                "strata=example",
-                "scorer=chance",
-                data={"path": example.SPECTRA.name},
-                pool={"path": example.POOL.name},
-                cache_dir=shop.cache_dir,
-            )
-        save_keys(Path(scratch, example.KEYS.name), shop)
+        needed = needed_structures(Path(scratch), shop)
+        save_keys(Path(scratch, example.KEYS.name), shop, needed)
         for name in (example.SPECTRA.name, "credits.csv", example.POOL.name, example.KEYS.name):
             shutil.copyfile(Path(scratch, name), out / name)
             say(f"{out / name}: {(out / name).stat().st_size / 1e6:.2f} MB")
+
+
+@dataclass(frozen=True)
+class _Watched(Workshop):
+    """Notes every structure whose key is asked for."""
+
+    keyed: set[str] = field(default_factory=set)
+
+    def remembered(
+        self, name: str, work: Callable[[str], Any], texts: Sequence[str], description: str, chunk: int
+    ) -> list[Any]:
+        if name == KEYS:
+            self.keyed.update(texts)
+        return super().remembered(name, work, texts, description, chunk)
+
+
+def needed_structures(folder: Path, shop: Workshop) -> set[str]:
+    """Build the default split and its pool from the files in ``folder``, to see what that keys."""
+    watched, config = _Watched(shop.cache_dir), configure(["data=example"]).config
+    pool = config.pool.model_copy(update={"path": str(folder / example.POOL.name)})
+    library = open_library([folder / example.SPECTRA.name], config.data.infer_adduct_ppm, watched)
+    open_pool(open_split(library, pool.reference_path, config.split_settings, watched), pool, watched)
+    return watched.keyed
 
 
 def open_spectra(massbank: Path) -> pd.DataFrame:

@@ -14,10 +14,18 @@ for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):  # the test workers alr
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """One worker takes the tests on MassBank, so that no other waits while it builds their split."""
+    """One worker takes the tests on the example, so that no other waits while it builds their split."""
     for item in items:
-        if "massbank" in item.fixturenames or "[massbank]" in item.name:
-            item.add_marker(pytest.mark.xdist_group("massbank"))
+        grouped = item.get_closest_marker("xdist_group")
+        if ("example" in item.fixturenames or "[example]" in item.name) and not grouped:
+            item.add_marker(pytest.mark.xdist_group("example"))
+
+
+@pytest.fixture(autouse=True)
+def unrendered_figures(request, monkeypatch):
+    """Rendering is a third of a small run. Figures are still drawn, and rendered in tests marked `renders`."""
+    if not request.node.get_closest_marker("renders"):
+        monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *_, **__: None)
 
 
 @pytest.fixture(scope="session")
@@ -43,21 +51,11 @@ def demo(shared):
 
 
 @pytest.fixture(scope="session")
-def massbank(shared, real_data):
-    """A reduced split of the real spectra."""
+def example(shared):
+    """The real spectra that come with the package, in their default split."""
     from tests.support import Lab
 
-    files = [
-        f"data.path={real_data}/massbank/train.parquet",
-        f"pool.path={real_data}/pool/natural_products.csv.zip",
-    ]
-    sizes = [
-        "strata.s_tims.size=40",
-        "strata.s_np.size=40",
-        "strata.s_np_tims.size=150",
-        "query.mass_range=[150,330]",
-    ]
-    return Lab(shared / "cache", ["data=massbank", *files, *sizes, "bootstrap.resamples=1000"])
+    return Lab(shared / "cache", ["data=example", "bootstrap.resamples=1000"])
 
 
 @pytest.fixture(scope="session")

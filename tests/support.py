@@ -1,11 +1,13 @@
 """Helpers that the tests share."""
 
+import io
 import json
 import os
 import socket
 import subprocess
 import sys
 import time
+from contextlib import redirect_stderr, redirect_stdout
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -15,10 +17,12 @@ import numpy as np
 import pandas as pd
 
 import casmi_mlflow
+from casmi_mlflow import cli
 from casmi_mlflow.api.evaluating import Method
 from casmi_mlflow.api.job import Job
 from casmi_mlflow.comparison import judge_change
 from casmi_mlflow.config import configure
+from casmi_mlflow.data.database import open_database
 from casmi_mlflow.runtime.digests import seed_from
 from casmi_mlflow.stats.rule import STRATA
 
@@ -32,6 +36,7 @@ class Lab:
 
     cache: Path
     base: list
+    _shared: dict = field(default_factory=dict, init=False)
 
     @property
     def settings(self):
@@ -43,6 +48,10 @@ class Lab:
     @cached_property
     def bench(self):
         return self.job().bench()
+
+    @cached_property
+    def database(self):
+        return open_database(self.job().pool_settings.path, self.bench.shop)
 
     @cached_property
     def folder(self):
@@ -57,6 +66,18 @@ class Lab:
         return dict(zip(self.bench.split.molecules.molecule_id, self.bench.split.molecules.key, strict=True))
 
     def evaluation(self, *overrides, **settings):
+        """Those of a built-in scorer with its defaults are shared between tests."""
+        if (
+            overrides
+            or set(settings) - {"scorer"}
+            or not isinstance(name := settings.get("scorer", "analog"), str)
+        ):
+            return self._evaluate(overrides, settings)
+        if name not in self._shared:
+            self._shared[name] = self._evaluate(overrides, settings)
+        return self._shared[name]
+
+    def _evaluate(self, overrides, settings):
         job = self.job(*overrides, **settings)
         method, bench = Method.of(job), job.bench()
         return method.evaluated(bench, method.training(bench))
@@ -138,7 +159,15 @@ def start(*arguments, **options):
 
 
 def casmi(*arguments, code=0):
-    """Run the command in a new process, and return its stdout and stderr."""
+    """Run the command in this process, and return its stdout and stderr."""
+    with redirect_stdout(io.StringIO()) as out, redirect_stderr(io.StringIO()) as err:
+        returned = cli.run(list(map(str, arguments)))
+    assert returned == code, err.getvalue()
+    return out.getvalue(), err.getvalue()
+
+
+def casmi_process(*arguments, code=0):
+    """The same in a new process, which takes seconds to start."""
     process = start(*arguments)
     out, err = process.communicate(timeout=600)
     assert process.returncode == code, err

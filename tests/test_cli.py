@@ -39,6 +39,12 @@ def test_bad_input_exits_with_a_message_and_nothing_on_stdout(project):
     assert "No such option" in casmi("evaluate", "--jsno", code=2)[1]
 
 
+@pytest.mark.parametrize("option", ["-m", "--multirun", "hydra.mode=MULTIRUN"])
+def test_hydras_multirun_points_to_sweep(option):
+    result = CliRunner().invoke(cli.casmi, ["evaluate", option, "scorer.power=1,2"])
+    assert result.exit_code == 2 and "casmi sweep" in result.output
+
+
 def test_a_users_own_library_gets_the_same_split_as_the_parquet(demo, project):
     """Two MGF files with other spellings and some adducts left out, and strata from a YAML file."""
     table = pd.read_parquet(demo.folder / "train.parquet")

@@ -8,6 +8,7 @@ import pytest
 from casmi_mlflow import CasmiError
 from casmi_mlflow.api.evaluating import Method
 from casmi_mlflow.chem import analogs
+from casmi_mlflow.chem.key_cache import load_keys, save_keys
 from casmi_mlflow.runtime.compute import Compute
 from tests.support import Lab, free_port, kill_tree, listening, wait_for, write_scorer
 
@@ -53,6 +54,13 @@ def test_dask_gives_the_same_digests_and_metrics_even_when_a_worker_is_killed(de
     settings, workers = cluster
     local = demo.evaluation()
     fresh = Lab(project / "cache", [*demo.base, *demo.files(), *settings])
+    # All but some keys are handed over, which leaves the workers enough to do.
+    written = [
+        *pd.read_csv(demo.folder / "pool.csv").canonical_smiles,
+        *demo.bench.split.library.written().written,
+    ]
+    save_keys(project / "keys.parquet", demo.bench.shop, sorted(written)[400:])
+    load_keys(project / "keys.parquet", fresh.job().shop)
     remote = fresh.evaluation()
     assert (remote.info["split"], remote.info["pool"]) == (local.info["split"], local.info["pool"])
     pd.testing.assert_frame_equal(remote.molecules, local.molecules)

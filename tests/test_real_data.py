@@ -6,8 +6,8 @@ from casmi_mlflow.runtime.workshop import Workshop
 from tests.support import DECIDING
 
 
-def test_on_massbank_analog_beats_every_blind_baseline_and_library_does_not_beat_chance(massbank, project):
-    library, analog = (massbank.run(scorer=name) for name in ("library", "analog"))
+def test_on_massbank_analog_beats_every_blind_baseline_and_library_does_not_beat_chance(example, project):
+    library, analog = (example.run(scorer=name) for name in ("library", "analog"))
     found = analog["strata"][DECIDING]
     assert not analog["simulated"] and found["pool_recall"] > 0.95
     assert found["mrr_low"] > max(found["blind"].values())

@@ -14,24 +14,25 @@ from casmi_mlflow.runtime.workshop import Workshop
 
 FORMAT = 1
 TAG = f"v{FORMAT}-rdkit-{RDKIT_VERSION}"  # in the name of every cache that depends on RDKit
-_KEYS = f"keys-{TAG}"
+KEYS = f"keys-{TAG}"
 _MADE_BY = b"casmi.keys"
 
 
 def identify_all(smiles: Iterable[str], shop: Workshop) -> pd.DataFrame:
     """The fields of `Identity` for each distinct SMILES, indexed by the SMILES as written."""
     wanted = sorted(set(smiles))
-    return _table(wanted, shop.remembered(_KEYS, _identity_text, wanted, "Keying structures", chunk=100))
+    identities = shop.remembered(KEYS, _identity_text, wanted, "Keying structures", chunk=100)
+    rows = json.loads("[" + ",".join(identities) + "]")
+    table = pd.DataFrame(rows, index=pd.Index(wanted, dtype=object), columns=Identity._fields)
+    return table.astype({"mass": float, "labelled": bool})
 
 
-def save_keys(path: Path, shop: Workshop) -> int:
-    """Write every cached key to one parquet file, and return their number."""
-    known = dict(sorted(shop.store(_KEYS).items()))
-    keys = _table(list(known), list(known.values())).rename_axis("written").reset_index()
+def save_keys(path: Path, shop: Workshop, smiles: Iterable[str]) -> None:
+    """Write the keys of these SMILES to one parquet file."""
+    keys = identify_all(smiles, shop).rename_axis("written").reset_index()
     table = pa.Table.from_pandas(keys).replace_schema_metadata({_MADE_BY: TAG})
     with replacing(path) as scratch:
         pq.write_table(table, scratch, compression="zstd", compression_level=19, use_dictionary=False)
-    return len(table)
 
 
 def load_keys(path: Path, shop: Workshop) -> bool:
@@ -40,7 +41,7 @@ def load_keys(path: Path, shop: Workshop) -> bool:
     if (table.schema.metadata or {}).get(_MADE_BY) != TAG.encode():
         return False
     rows = zip(*(table[name].to_pylist() for name in ("written", *Identity._fields)), strict=True)
-    shop.store(_KEYS).put((written, json.dumps(identity)) for written, *identity in rows)
+    shop.store(KEYS).put((written, json.dumps(identity)) for written, *identity in rows)
     return True
 
 
@@ -48,12 +49,6 @@ def one_per_key(identities: pd.DataFrame) -> pd.DataFrame:
     """One working form per key, sorted by key: the first SMILES in sort order, wherever it came from."""
     keyed = identities[identities.key != ""].sort_values(["key", "smiles"])
     return keyed.drop_duplicates("key")[["key", "smiles", "mass", "formula"]].reset_index(drop=True)
-
-
-def _table(written: list[str], identities: list[str]) -> pd.DataFrame:
-    rows = json.loads("[" + ",".join(identities) + "]")
-    table = pd.DataFrame(rows, index=pd.Index(written, dtype=object), columns=Identity._fields)
-    return table.astype({"mass": float, "labelled": bool})
 
 
 def _identity_text(smiles: str) -> str:

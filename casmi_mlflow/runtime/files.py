@@ -21,7 +21,8 @@ def existing_file(path: str | Path, what: str) -> Path:
     found = Path(path).expanduser()
     if not found.is_file():
         problem = "is a folder, not a file" if found.is_dir() else "does not exist"
-        raise CasmiError(f"The {what} {found} {problem}. Check the path.")
+        where = "" if found.is_absolute() else f", which is read from {Path.cwd()}"
+        raise CasmiError(f"The {what} {found} {problem}. Check the path{where}.")
     return found
 
 

@@ -31,10 +31,6 @@ class Store:
                 found.update(db.execute(f"SELECT name, value FROM items WHERE name IN ({marks})", batch))
         return found
 
-    def items(self) -> list[tuple[str, Any]]:
-        with self._open() as db:
-            return db.execute("SELECT name, value FROM items").fetchall()
-
     def put(self, items: Iterable[tuple[str, str | bytes]]) -> None:
         with self._open() as db:
             db.executemany("INSERT OR REPLACE INTO items VALUES (?, ?)", items)

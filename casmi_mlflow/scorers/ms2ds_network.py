@@ -1,147 +1,191 @@
-"""All that touches the ms2deepscore package."""
+"""Training MS2DeepScore's network, so that the cosine of two embeddings is their structures' Tanimoto.
 
-import io
-import tempfile
+The network is the package's. The batches are ours: its choice of pairs stops when a band of similarity is
+short of them, as the high ones are after the purge, and it learns from one pair per two spectra.
+"""
+
+import copy
 from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stderr, redirect_stdout
-from pathlib import Path
+from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
-from matchms import Spectrum
 from ms2deepscore import SettingsMS2Deepscore
-from ms2deepscore.fingerprint_utils import derive_fingerprint_from_smiles_or_inchi
-from ms2deepscore.models import load_model
-from ms2deepscore.models.SiameseSpectralModel import SiameseSpectralModel, train
-from ms2deepscore.train_new_model import SpectrumPairGenerator, TrainingBatchGenerator
-from ms2deepscore.validation_loss_calculation.ValidationLossCalculator import ValidationLossCalculator
+from ms2deepscore.models.SiameseSpectralModel import SpectralEncoder
+from scipy import sparse
 
-from casmi_mlflow.chem.fingerprints import BITS
 from casmi_mlflow.chem.tanimoto import tanimoto
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.progress import progress, say
-from casmi_mlflow.scorers.ms2ds import NetworkSettings
+from casmi_mlflow.scorers.ms2ds_encoder import METADATA_INPUTS, NetworkSettings, Spectra, TrainedEncoder
 from casmi_mlflow.scorers.training import TrainingView
 
 _BANDS = 10
-_MAX_VALIDATION = 300
-_METADATA = [
-    ("StandardScaler", {"metadata_field": "precursor_mz", "mean": 0.0, "standard_deviation": 1000.0}),
-    (
-        "CategoricalToBinary",
-        {
-            "metadata_field": "ionmode",
-            "entries_becoming_one": "positive",
-            "entries_becoming_zero": "negative",
-        },
-    ),
-]
+_MAX_VALIDATION = 300  # structures
+_MIN_STRUCTURES = 20
+_CHUNK = 2000  # spectra
+_PEAK_DROPOUT = 0.2
+_HEIGHT_JITTER = 0.2
+_BALANCE = 0.25  # 0 weighs all pairs alike, and 1 all bands alike
 
 
-def as_matchms(mz: np.ndarray, intensity: np.ndarray, precursor: float, positive: bool, **labels: str) -> Any:
-    metadata = {"precursor_mz": float(precursor), "ionmode": "positive" if positive else "negative", **labels}
-    return Spectrum(mz, intensity, metadata, metadata_harmonization=False)
+@dataclass(frozen=True)
+class _Examples:
+    """Binned spectra in order of structure. Structure ``i`` has the rows ``first[i]:first[i + 1]``."""
+
+    peaks: sparse.csr_array
+    metadata: np.ndarray
+    first: np.ndarray
+    fingerprints: np.ndarray
+
+    def draw(self, structures: np.ndarray, random: np.random.Generator) -> np.ndarray:
+        """One row for each structure."""
+        return random.integers(self.first[structures], self.first[structures + 1])
 
 
-def training_spectra(training: TrainingView, rows: np.ndarray) -> list[Any]:
-    spectra, peaks = training.spectra.iloc[rows], training.peaks(rows)
-    structures = training.structures.iloc[spectra.structure]
-    fields = zip(spectra.precursor_mz, spectra.positive, structures.key, structures.smiles, strict=True)
-    return [
-        as_matchms(*peaks[i], precursor, positive, inchikey=key, smiles=smiles)
-        for i, (precursor, positive, key, smiles) in enumerate(fields)
-    ]
-
-
-def embed(model: Any, spectra: list[Any]) -> np.ndarray:
-    return model.compute_embedding_array(spectra, progress_bar=False)
-
-
-def load(path: Path, allow_legacy: bool) -> Any:
-    try:
-        return load_model(path, allow_legacy=allow_legacy)
-    except RuntimeError as error:
-        raise CasmiError(
-            f"{path} is not an MS2DeepScore model in the safe format. If it is an older, pickled model and "
-            "you trust its source, add scorer.allow_legacy=true: unpickling can run any code."
-        ) from error
-
-
-def train_on(training: TrainingView, rows: np.ndarray, network: NetworkSettings) -> Any:
+def train_on(training: TrainingView, rows: np.ndarray, network: NetworkSettings) -> TrainedEncoder:
     """Train on these rows, stopping early on structures that are set aside from the same rows."""
     random = np.random.default_rng(training.seed)
     owner = training.spectra.structure.to_numpy()[rows]
     structures = random.permutation(np.unique(owner))[: network.max_structures]
-    aside = min(max(round(len(structures) * network.validation_share), 2), _MAX_VALIDATION)
-    held, learnt = structures[:aside], np.sort(structures[aside:])
-    if len(learnt) < network.batch_size:
+    if len(structures) < _MIN_STRUCTURES:
         raise CasmiError(
-            f"ms2ds needs {network.batch_size + aside} training structures, and {training.stratum} has "
-            f"{len(structures)}. Use a larger library or lower scorer.network.batch_size."
+            f"ms2ds needs {_MIN_STRUCTURES} training structures, and {training.stratum} has "
+            f"{len(structures)}. Use a larger library, or raise scorer.network.max_structures."
         )
-    say(f"Training MS2DeepScore on {len(learnt):,} structures of {training.stratum} (once; it is cached)")
-    settings = SettingsMS2Deepscore(
-        base_dims=(network.hidden,),
-        embedding_dim=network.dimensions,
-        mz_bin_width=network.bin_width,
-        ionisation_mode="both",
-        additional_metadata=_METADATA,
-        batch_size=network.batch_size,
-        average_inchikey_sampling_count=network.pairs_per_structure,
-        fingerprint_nbits=BITS,
-        random_seed=training.seed % 2**32,
+    aside = min(max(round(len(structures) * network.validation_share), 2), _MAX_VALIDATION)
+    say(f"Training MS2DeepScore on {len(structures):,} structures of {training.stratum} (once; it is cached)")
+    learnt_rows, aside_rows = (
+        rows[np.isin(owner, part)] for part in (structures[aside:], structures[:aside])
     )
-    pairs = _pairs(training, learnt, network.pairs_per_structure, random)
-    spectra = training_spectra(training, rows[np.isin(owner, learnt)])
-    batches = TrainingBatchGenerator(SpectrumPairGenerator(pairs, spectra, True, training.seed), settings)
-    torch.manual_seed(training.seed)
-    model = SiameseSpectralModel(settings)
-    bar = progress("Training MS2DeepScore", network.epochs * len(batches))
-    with bar as advance, tempfile.TemporaryDirectory() as folder, _quiet():
-        best = str(Path(folder, "model.pt"))
-        validation = ValidationLossCalculator(
-            training_spectra(training, rows[np.isin(owner, held)]), settings
-        )
-        train(
-            model, _Counted(batches, advance), network.epochs, network.learning_rate, validation,
-            patience=network.patience, checkpoint_filename=best, progress_bar=False, log_dir=folder,
-        )  # fmt: skip
-        return load_model(best)
+    filled = [np.unique(part.binned(network.bin_width)[1]) for part in _chunks(training, learnt_rows)]
+    bins = np.unique(np.concatenate(filled))
+    learnt = _examples(training, learnt_rows, network.bin_width, bins)
+    validation = _examples(training, aside_rows, network.bin_width, bins)
+    with _repeatable(training.seed):
+        model = new_network(len(bins), network).to(_device())
+        _fit(model, learnt, validation, network, random)
+    return as_arrays(model, network.bin_width, bins)
 
 
-def _pairs(
-    training: TrainingView, structures: np.ndarray, per_structure: int, random: np.random.Generator
-) -> list[tuple[str, str, float]]:
-    """Partners spread evenly over the bands of Tanimoto similarity that each structure has any in.
-
-    The package's own selection stops when a band is short of pairs, and the purge empties the high ones.
-    """
-    chosen = training.structures.iloc[structures]
-    bits = derive_fingerprint_from_smiles_or_inchi(chosen.smiles.tolist(), nbits=BITS, policy_invalid="keep")
-    keys, fingerprints = chosen.key.to_numpy(), np.packbits(np.asarray(bits) > 0, axis=1).view(np.uint64)
-    pairs = []
-    for i, key in enumerate(keys):
-        similarity = tanimoto(fingerprints[i : i + 1], fingerprints)[0]
-        band = np.minimum((similarity * _BANDS).astype(int), _BANDS - 1)
-        chance = 1 / np.bincount(band)[band]
-        partners = random.choice(len(keys), -(-per_structure // 2), p=chance / chance.sum())
-        pairs += [(key, keys[j], float(similarity[j])) for j in partners]
-    return pairs
+def new_network(bins: int, network: NetworkSettings) -> Any:
+    settings = SettingsMS2Deepscore(base_dims=(network.hidden,), embedding_dim=network.dimensions)
+    return SpectralEncoder(settings, peak_inputs=bins, additional_inputs=METADATA_INPUTS)
 
 
-class _Counted:
-    def __init__(self, batches: Any, advance: Any) -> None:
-        self.batches, self.advance = batches, advance
+def as_arrays(model: Any, bin_width: float, bins: np.ndarray) -> TrainedEncoder:
+    layers = model.dense_layers[0][0], model.embedding_layer[0]
+    tensors = [tensor for layer in layers for tensor in (layer.weight.T, layer.bias)]
+    return TrainedEncoder(bin_width, bins, *(tensor.detach().cpu().numpy().copy() for tensor in tensors))
 
-    def __iter__(self) -> Iterator[Any]:
-        for batch in self.batches:
-            yield batch
-            self.advance(1)
+
+def _device() -> Any:
+    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
 
 
 @contextmanager
-def _quiet() -> Iterator[None]:
-    """The package prints several lines and bars in each epoch, with no switch for them."""
-    with redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
-        yield
+def _repeatable(seed: int) -> Iterator[None]:
+    """One thread, since the order of float sums would otherwise depend on the machine's cores."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    # oneMKL picks these two kernels at their first call, and that choice can race (pytorch issue 188792).
+    torch.ones(1).tanh().sqrt()
+    try:
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(seed)
+            yield
+    finally:
+        torch.set_num_threads(threads)
+
+
+def _chunks(training: TrainingView, rows: np.ndarray) -> Iterator[Spectra]:
+    for start in range(0, len(rows), _CHUNK):
+        yield Spectra.of_training(training, rows[start : start + _CHUNK])
+
+
+def _examples(training: TrainingView, rows: np.ndarray, bin_width: float, bins: np.ndarray) -> _Examples:
+    structures, first = np.unique(training.spectra.structure.to_numpy()[rows], return_index=True)
+    parts = [(part.matrix(bin_width, bins), part.metadata()) for part in _chunks(training, rows)]
+    return _Examples(
+        peaks=sparse.vstack([peaks for peaks, _ in parts], format="csr"),
+        metadata=np.concatenate([metadata for _, metadata in parts]),
+        first=np.append(first, len(rows)),
+        fingerprints=training.fingerprints[structures],
+    )
+
+
+def _fit(
+    model: Any,
+    learnt: _Examples,
+    validation: _Examples,
+    network: NetworkSettings,
+    random: np.random.Generator,
+) -> None:
+    """An epoch has one pair for each structure. The weights of the best epoch are kept."""
+    partners = _partners(learnt.fingerprints, network.pairs_per_structure, random)
+    judged = np.repeat(np.arange(len(validation.fingerprints)), 4)
+    judged_rows = validation.draw(judged, random)
+    optimiser = torch.optim.Adam(model.parameters(), network.learning_rate, fused=True)
+    best_loss, best_epoch, best_weights = np.inf, 0, copy.deepcopy(model.state_dict())
+    with progress("Training MS2DeepScore", network.epochs) as advance:
+        for epoch in range(network.epochs):
+            order = random.permutation(len(partners))
+            for start in range(0, len(order), network.batch_size):
+                anchors = order[start : start + network.batch_size]
+                structures = np.append(anchors, partners[anchors, epoch % partners.shape[1]])
+                optimiser.zero_grad()
+                _loss(model, learnt, structures, learnt.draw(structures, random), random).backward()
+                optimiser.step()
+            with torch.no_grad():
+                loss = float(_loss(model, validation, judged, judged_rows, None))
+            if loss < best_loss:
+                best_loss, best_epoch, best_weights = loss, epoch, copy.deepcopy(model.state_dict())
+            elif epoch - best_epoch >= network.patience:
+                break
+            advance(1)
+    model.load_state_dict(best_weights)
+
+
+def _partners(fingerprints: np.ndarray, count: int, random: np.random.Generator) -> np.ndarray:
+    """For each structure, partners spread evenly over the bands of similarity that it has any in."""
+    partners = np.empty((len(fingerprints), count), np.int64)
+    for i in range(len(fingerprints)):
+        band = _band(tanimoto(fingerprints[i : i + 1], fingerprints)[0])
+        chance = 1 / np.bincount(band)[band]
+        partners[i] = random.choice(len(fingerprints), count, p=chance / chance.sum())
+    return partners
+
+
+def _band(similarity: np.ndarray) -> np.ndarray:
+    return np.minimum((similarity * _BANDS).astype(int), _BANDS - 1)
+
+
+def _loss(
+    model: Any,
+    examples: _Examples,
+    structures: np.ndarray,
+    rows: np.ndarray,
+    random: np.random.Generator | None,
+) -> Any:
+    """The squared error over every pair of the batch. Given ``random``, the peaks are disturbed first."""
+    peaks = examples.peaks[rows]
+    if random is not None:
+        kept = random.random(peaks.nnz) >= _PEAK_DROPOUT
+        peaks.data *= kept * random.uniform(1 - _HEIGHT_JITTER, 1 + _HEIGHT_JITTER, peaks.nnz)
+    fingerprints = examples.fingerprints[structures]
+    similarity = tanimoto(fingerprints, fingerprints)
+    band = _band(similarity)
+    np.fill_diagonal(band, _BANDS)  # a spectrum with itself teaches nothing
+    # Most pairs are unrelated, so each weighs less the fuller its band is.
+    weight = np.where(band < _BANDS, np.bincount(band.ravel())[band] ** -_BALANCE, 0)
+
+    def tensor(array: np.ndarray) -> Any:
+        return torch.from_numpy(array.astype(np.float32, copy=False)).to(_device())
+
+    embeddings = torch.nn.functional.normalize(
+        model(tensor(peaks.toarray()), tensor(examples.metadata[rows]))
+    )
+    errors = (embeddings @ embeddings.T - tensor(similarity)) ** 2
+    return (errors * tensor(weight / weight.sum())).sum()

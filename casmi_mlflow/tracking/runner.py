@@ -1,18 +1,31 @@
-"""Makes a bare `mlflow run .` use the active environment. This is the one use of an MLflow internal."""
+"""Makes a bare `mlflow run` of this project use the active environment and the caller's folder.
 
+This is the one use of MLflow's internals. Where they are not as expected nothing is replaced, and
+`mlflow run . --env-manager local` still works.
+"""
+
+import inspect
 import os
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-_LOADER = "mlflow.projects.backend.loader"
-_LEGAL_PARAM = re.compile(r"[\w./ -]+")
 PACKED = "override_"
 UNNAMED = "casmi"
+#: MLflow starts a command in the project's folder. This variable tells it where `mlflow run` was typed.
+CALLERS_FOLDER = "CASMI_CALLERS_FOLDER"
+_LOADER = "mlflow.projects.backend.loader"
+_RUN_ARGUMENTS = [
+    "self", "project_uri", "entry_point", "params", "version", "backend_config", "tracking_uri",
+    "experiment_id",
+]  # fmt: skip
+_DEFAULT_EXPERIMENT = "0"
+_LEGAL_PARAM = re.compile(r"[\w./ -]+")
 
 
 def is_our_project(uri: str) -> bool:
@@ -36,6 +49,8 @@ class _AfterImport:
             return None
         sys.meta_path.remove(self)
         spec: Any = PathFinder.find_spec(name, path)
+        if spec is None:
+            return None
         execute = spec.loader.exec_module
 
         def execute_and_swap(module: ModuleType) -> None:
@@ -47,22 +62,72 @@ class _AfterImport:
 
 
 def _swap(loader: ModuleType) -> None:
-    local: Any = loader.MLFLOW_BACKENDS["local"]
+    with suppress(AttributeError, KeyError, TypeError):
+        local = loader.MLFLOW_BACKENDS["local"]
+        if list(inspect.signature(local.run).parameters) == _RUN_ARGUMENTS:
+            loader.MLFLOW_BACKENDS["local"] = _in_active_environment(local)
 
+
+def _in_active_environment(local: Any) -> type:
     class ActiveEnvironment(local):
-        def run(self, uri: str, entry_point: str, params: Any, version: Any, config: Any, *rest: Any) -> Any:
-            if not is_our_project(uri):
-                return super().run(uri, entry_point, params, version, config, *rest)
-            from mlflow import MlflowClient
+        def run(
+            self,
+            uri: str,
+            entry_point: str,
+            params: dict[str, Any] | None,
+            version: str | None,
+            config: dict[str, Any],
+            tracking_uri: str,
+            experiment_id: str,
+        ) -> Any:
+            if not _leads_to_our_project(uri, version):
+                return super().run(uri, entry_point, params, version, config, tracking_uri, experiment_id)
+            import mlflow
 
+            from casmi_mlflow.tracking.store import open_store
+
+            store = open_store()
+            if store.uri != tracking_uri:  # an early MLflow 3, which would use ./mlruns
+                mlflow.set_tracking_uri(store.uri)
+            if experiment_id == _DEFAULT_EXPERIMENT:
+                experiment_id = store.experiment_id
+            variables = {CALLERS_FOLDER: os.getcwd()}
             if config.get("ENV_MANAGER") is None:
                 config = {**config, "ENV_MANAGER": "local"}
-                os.environ["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
-            started = super().run(uri, entry_point, _packed(params or {}), version, config, *rest)
-            MlflowClient().update_run(started.run_id, name=UNNAMED)  # --run-name is applied after this
+                variables["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+            with _environment(variables):
+                packed = _packed(params or {})
+                started = super().run(uri, entry_point, packed, version, config, store.uri, experiment_id)
+            store.client.update_run(started.run_id, name=UNNAMED)  # --run-name is applied after this
             return started
 
-    loader.MLFLOW_BACKENDS["local"] = ActiveEnvironment
+    return ActiveEnvironment
+
+
+def _leads_to_our_project(uri: str, version: str | None) -> bool:
+    """A git URL or a zip has to be fetched to tell."""
+    if Path(uri, "MLproject").is_file():
+        return is_our_project(uri)
+    try:
+        from mlflow.projects.utils import fetch_and_validate_project
+
+        return is_our_project(fetch_and_validate_project(uri, version, "main", None))
+    except Exception:  # MLflow's own fetch comes next, and reports the cause
+        return False
+
+
+@contextmanager
+def _environment(variables: dict[str, str]) -> Iterator[None]:
+    before = {name: os.environ.get(name) for name in variables}
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                del os.environ[name]
+            else:
+                os.environ[name] = value
 
 
 def _packed(params: dict[str, Any]) -> dict[str, Any]:

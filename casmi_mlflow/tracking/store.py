@@ -3,10 +3,8 @@
 import logging
 import os
 import re
-import shutil
 import subprocess
 import sys
-import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,15 +13,16 @@ from typing import Any
 import mlflow
 from mlflow.entities import ViewType
 from mlflow.exceptions import MlflowException
+from packaging.version import Version
 from sqlalchemy import make_url
 
 from casmi_mlflow.runtime.errors import CasmiError
-from casmi_mlflow.runtime.files import RUNS, locked, replacing
-from casmi_mlflow.runtime.progress import say
+from casmi_mlflow.runtime.files import RUNS, locked
+from casmi_mlflow.tracking.embedded import SQLITE, prepare
 
 EXPERIMENT = "casmi"
 UI_PORT = 5000
-_SQLITE = "sqlite:///"
+_SQLITE_BY_DEFAULT = Version("3.7")  # earlier MLflows keep runs in ./mlruns
 
 
 @dataclass(frozen=True)
@@ -85,11 +84,11 @@ def open_store() -> TrackingStore:
     os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
     os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
     os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "3")  # the default waits minutes for a typo
-    uri = mlflow.get_tracking_uri()
+    uri = _tracking_uri()
     try:
         with locked(RUNS / "store"):  # processes that create the store or the experiment at once would crash
-            if uri.startswith(_SQLITE) and not (path := Path(make_url(uri).database or "")).exists():
-                _create(path)
+            if uri.startswith(SQLITE):
+                prepare(Path(make_url(uri).database or ""))
             store = TrackingStore(mlflow.MlflowClient(uri), uri, "")
             return TrackingStore(store.client, uri, _experiment(store))
     except MlflowException as error:
@@ -99,13 +98,11 @@ def open_store() -> TrackingStore:
         ) from error
 
 
-def _create(path: Path) -> None:
-    """Aside, because a store that is killed between two of its migrations never opens again."""
-    say(f"Creating the MLflow store {path.name} (once)")
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder, replacing(path) as scratch:
-        made = Path(folder, "mlflow.db")
-        mlflow.MlflowClient(_SQLITE + made.as_posix()).search_experiments()
-        shutil.copyfile(made, scratch)
+def _tracking_uri() -> str:
+    uri = mlflow.get_tracking_uri()
+    if not mlflow.is_tracking_uri_set() and Version(mlflow.__version__) < _SQLITE_BY_DEFAULT:
+        return SQLITE + Path("mlflow.db").resolve().as_posix()
+    return uri
 
 
 def _experiment(store: TrackingStore) -> str:

@@ -6,9 +6,11 @@ from rdkit.Chem import rdFingerprintGenerator
 
 from casmi_mlflow import audit
 from casmi_mlflow.chem.key_cache import identify_all
+from casmi_mlflow.data.example import SPECTRA
 from tests.support import artifacts
 
 
+@pytest.mark.renders
 def test_each_planted_trap_is_found_with_its_count(demo, project):
     result, traps = audit(demo.settings), demo.traps
     counts, libraries = result["counts"], result.tables["libraries"].set_index("library")
@@ -44,15 +46,15 @@ def test_the_test_files_case_mix_is_a_config_ready_to_use(demo, project):
     assert demo.job("casemix=test_file", f"casemix.path={demo.folder}/test.parquet").bench().target == target
 
 
-def test_massbank_counts_agree_with_pandas(massbank, real_data, project):
-    result = audit(massbank.settings[:2], cache_dir=massbank.cache)
-    table = pd.read_parquet(real_data / "massbank" / "train.parquet")
-    table["key"] = table.normalized_smiles.map(identify_all(table.normalized_smiles, massbank.job().shop).key)
+def test_massbank_counts_agree_with_pandas(example, project):
+    result = audit(example.settings)
+    table = pd.read_parquet(SPECTRA)
+    table["key"] = table.normalized_smiles.map(identify_all(table.normalized_smiles, example.job().shop).key)
     counts, libraries = result["counts"], result.tables["libraries"].set_index("library")
     assert (result["spectra"], result["structures"], counts["shipped_keys"]) == (
         len(table),
         table.key.nunique(),
-        6154,
+        table.inchikey14.nunique(),
     )
     assert libraries.spectra.to_dict() == table.ingest_lib.value_counts().to_dict()
     assert libraries.structures.to_dict() == table.groupby("ingest_lib").key.nunique().to_dict()
@@ -66,8 +68,8 @@ def test_massbank_counts_agree_with_pandas(massbank, real_data, project):
         == (table.collision_energy_ev.map(lambda values: 0 if values is None else len(values)) > 1).sum()
     )
     assert counts["dimers"] == table.adduct.str.match(r"\[[2-9]M").sum()
-    assert counts["other_shipped_key"] == table.key[table.key != table.inchikey14].nunique()
-    bruker = table.instrument_type == "Bruker QTOF"
+    assert counts["other_shipped_key"] == table.key[table.key != table.inchikey14.fillna(table.key)].nunique()
+    bruker = table.instrument_type.str.contains("ESI-QTOF") & table.instrument_type.str.contains("Bruker")
     assert counts["both_instruments"] == len(set(table.key[bruker]) & set(table.key[~bruker]))
     held = np.random.default_rng(0).random(len(table)) < 0.1
     assert counts["random_split_leak"] == pytest.approx(

@@ -7,6 +7,7 @@ from casmi_mlflow.diagnostics.misses import CAUSES, diagnose
 from tests.support import DECIDING, all_runs, mrr, verdict
 
 
+@pytest.mark.renders
 def test_the_ladder_falls_and_its_leaky_rungs_cannot_be_compared(demo, project):
     result = ladder(demo.settings, "ladder.shares=[1,2,1]")
     rungs, molecules = result["rungs"], result.tables["molecules"]
@@ -29,6 +30,7 @@ def test_the_ladder_falls_and_its_leaky_rungs_cannot_be_compared(demo, project):
         compare(leaky, leaky)
 
 
+@pytest.mark.renders
 def test_transfer_recovers_a_planted_effect_and_invents_none(demo, project):
     none, planted = (transfer(demo.settings, f"data.demo.instrument_effect={size}") for size in (0, 1))
     assert none["mrr"]["low"] < 0 < none["mrr"]["high"] and not none["fine_tune"]
@@ -60,17 +62,17 @@ def test_miss_causes_add_up_to_the_misses(demo):
     assert seen >= set(CAUSES) - {"identical_isomer"}
 
 
-def test_the_isomer_ceiling_is_what_a_perfect_fingerprint_scores(massbank):
-    prints = dict(zip(massbank.bench.candidates.keys, massbank.bench.candidates.fingerprints, strict=True))
+def test_the_isomer_ceiling_is_what_a_perfect_fingerprint_scores(example):
+    prints = dict(zip(example.bench.candidates.keys, example.bench.candidates.fingerprints, strict=True))
 
     def perfect(query, candidates, demote=0):
-        key = massbank.truths[query.molecule_id]
+        key = example.truths[query.molecule_id]
         own = prints.get(key, candidates.fingerprints[0])
         return tanimoto(candidates.fingerprints, own[None])[:, 0] - demote * (candidates.keys == key)
 
-    molecules = massbank.evaluation(scorer=perfect).molecules
+    molecules = example.evaluation(scorer=perfect).molecules
     assert molecules.rr.equals(molecules.ceiling) and molecules.twins.any()
-    beaten = massbank.evaluation("scorer.demote=1e-6", scorer=perfect).molecules
+    beaten = example.evaluation("scorer.demote=1e-6", scorer=perfect).molecules
     assert ((beaten.miss == "identical_isomer") == (beaten.twins > 0)).all()
 
 

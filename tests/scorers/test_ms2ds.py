@@ -1,10 +1,34 @@
+import pickle
+import subprocess
 import sys
 
+import numpy as np
 import pytest
 
 from casmi_mlflow import CasmiError
 from casmi_mlflow.api.evaluating import Method
+from casmi_mlflow.data.spectra import Peaks
+from casmi_mlflow.scorers.ms2ds_encoder import NetworkSettings, Spectra
 from tests.support import DECIDING, mrr
+
+# One worker takes them all, as torch is slow to import; some need the example.
+pytestmark = pytest.mark.xdist_group("example")
+
+SMALL = ["scorer=ms2ds", "scorer.network.bin_width=1", "scorer.network.epochs=12"]
+TINY = NetworkSettings(
+    hidden=16, dimensions=8, bin_width=1, epochs=2, patience=2, pairs_per_structure=2, batch_size=16,
+    learning_rate=0.01, validation_share=0.1, max_structures=60,
+)  # fmt: skip
+
+
+@pytest.fixture(scope="module")
+def network():
+    return pytest.importorskip("casmi_mlflow.scorers.ms2ds_network")
+
+
+def one_spectrum(mz, precursor):
+    peaks = Peaks.of([np.array(mz, float)], [np.ones(len(mz))])
+    return Spectra(peaks, np.array([precursor], float), np.array([True]))
 
 
 def test_without_the_extra_it_stops_at_once_with_the_install_command(demo, monkeypatch):
@@ -13,36 +37,95 @@ def test_without_the_extra_it_stops_at_once_with_the_install_command(demo, monke
         Method.of(demo.job("scorer=ms2ds"))
 
 
-def test_it_trains_and_validates_on_purged_spectra_only_and_once(demo, monkeypatch):
-    network = pytest.importorskip("casmi_mlflow.scorers.ms2ds_network")
-    seen, convert = [], network.training_spectra
+def test_it_trains_and_validates_on_purged_spectra_only_and_once(demo, network, monkeypatch):
+    seen, read = [], Spectra.of_training
 
     def watched(training, rows):
-        seen.extend(spectra := convert(training, rows))
-        return spectra
+        seen.extend(training.structures.key[training.spectra.structure[rows]])
+        return read(training, rows)
 
-    monkeypatch.setattr(network, "training_spectra", watched)
-    small = ["scorer=ms2ds", "scorer.network.bin_width=1", "scorer.network.epochs=12"]
-    found = Method.of(demo.job(*small)).run(demo.bench, [DECIDING])
+    monkeypatch.setattr(Spectra, "of_training", watched)
+    found = Method.of(demo.job(*SMALL)).run(demo.bench, [DECIDING])
     assert mrr(found) > found.blind(DECIDING)["chance"].mean()
     assert found.info["batch_check"]["status"] == "passed" and not found.info["deterministic"]
-    assert seen and {spectrum.get("inchikey") for spectrum in seen} <= set(demo.bench.trained_keys(DECIDING))
+    assert seen and set(seen) <= set(demo.bench.trained_keys(DECIDING))
     seen.clear()
-    assert mrr(Method.of(demo.job(*small, "scorer.power=9")).run(demo.job().bench(), [DECIDING])) != mrr(
-        found
-    )
+    other = Method.of(demo.job(*SMALL, "scorer.power=9")).run(demo.job().bench(), [DECIDING])
+    assert mrr(other) != mrr(found)
     assert not seen
 
 
-def test_pretrained_weights_load_and_leave_the_run_unverified(demo, real_data):
-    pytest.importorskip("ms2deepscore")
-    method = Method.of(demo.job("scorer=ms2ds", f"scorer.weights={real_data}/ms2deepscore/testmodel_v1.pt"))
-    assert method.training(demo.bench)["status"] == "unverified"
-    assert method.run(demo.bench, [DECIDING]).scores.score.nunique() > 100
+def test_training_spectra_are_cut_like_queries(example):
+    training = example.bench.view(DECIDING, 0)
+    rows = np.arange(3000)
+    whole, cut = training.peaks(rows), Spectra.of_training(training, rows)
+    above = whole.mz > np.repeat(cut.precursor + 2, whole.sizes)
+    assert above.any() and np.array_equal(cut.peaks.mz, whole.mz[~above])
+    assert set(cut.peaks.reduce(np.maximum)) <= {0, 1}
 
 
-def test_a_pickled_model_needs_the_users_consent(demo, tmp_path):
-    torch = pytest.importorskip("torch")
-    torch.save(torch.nn.Linear(1, 1), tmp_path / "old.pt")
-    with pytest.raises(CasmiError, match="allow_legacy=true"):
-        demo.evaluation("scorer=ms2ds", f"scorer.weights={tmp_path}/old.pt")
+def test_peaks_over_1000_are_learnt_and_read(example, network):
+    training = example.bench.view(DECIDING, 0)
+    heavy = np.flatnonzero(training.spectra.precursor_mz > 900)
+    encoder = network.train_on(training, heavy, TINY)
+    assert encoder.bins[-1] > 1000
+    low, high = (one_spectrum(mz, 2000) for mz in ([100], [100, encoder.bins[-1] + 0.5]))
+    assert not np.allclose(encoder.embed(low), encoder.embed(high))
+
+
+def test_one_seed_gives_one_fit_whatever_the_threads_and_it_loads_without_torch(demo, network, tmp_path):
+    import torch
+
+    def fit(seed, threads):
+        torch.set_num_threads(threads)
+        training = demo.bench.view(DECIDING, seed)
+        return pickle.dumps(network.train_on(training, np.arange(len(training)), TINY))
+
+    assert fit(0, 2) == fit(0, 1) != fit(1, 1)
+    (tmp_path / "fit").write_bytes(fit(0, 1))
+    script = "import pickle, sys; sys.modules['torch'] = None; pickle.load(open(sys.argv[1], 'rb')).bins"
+    subprocess.run([sys.executable, "-c", script, tmp_path / "fit"], check=True)
+
+
+def test_the_arrays_embed_as_the_packages_network_does(demo, network):
+    import torch
+    from ms2deepscore.tensorize_spectra import vectorize_spectrum
+
+    spectra = Spectra.of_training(demo.bench.view(DECIDING, 0), np.arange(20))
+    model = network.new_network(2000, TINY)
+    theirs = np.array([vectorize_spectrum.py_func(*spectra.peaks[i], 0, 1000, 0.5, 0.5) for i in range(20)])
+    expected = model(torch.tensor(theirs).float(), torch.tensor(spectra.metadata())).detach().numpy()
+    assert network.as_arrays(model, 0.5, np.arange(2000)).embed(spectra) == pytest.approx(expected, abs=1e-5)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_pretrained_weights_load_as_pt_or_onnx_and_leave_the_run_unverified(demo, network, tmp_path):
+    from ms2deepscore import SettingsMS2Deepscore
+    from ms2deepscore.models import SiameseSpectralModel
+
+    settings = SettingsMS2Deepscore(base_dims=(16,), embedding_dim=8, mz_bin_width=1.0)
+    model = SiameseSpectralModel(settings)
+    model.save(tmp_path / "model.pt")
+    model.export_to_onnx(tmp_path, "model")
+    scores = []
+    for name in ("model.pt", "model.onnx"):
+        method = Method.of(demo.job("scorer=ms2ds", f"scorer.weights={tmp_path / name}", "scorer.top_k=200"))
+        assert method.training(demo.bench)["status"] == "unverified"
+        scores.append(method.run(demo.bench, [DECIDING]).scores.score)
+    assert scores[0].nunique() > 100 and np.isclose(*scores, rtol=1e-3).mean() > 0.95
+
+
+def test_the_packages_own_test_model_loads(real_data, network):
+    from casmi_mlflow.scorers.ms2ds_weights import load_weights
+
+    encoder = load_weights(real_data / "ms2deepscore" / "testmodel_v1.pt", allow_legacy=False)
+    assert not np.allclose(encoder.embed(one_spectrum([50], 180)), encoder.embed(one_spectrum([90], 180)))
+
+
+@pytest.mark.parametrize(("name", "message"), [("old.pt", "allow_legacy=true"), ("a.onnx", "not an .* ONNX")])
+def test_a_pickled_model_needs_the_users_consent(demo, network, tmp_path, name, message):
+    import torch
+
+    torch.save(torch.nn.Linear(1, 1), tmp_path / name)
+    with pytest.raises(CasmiError, match=message):
+        demo.evaluation("scorer=ms2ds", f"scorer.weights={tmp_path / name}")

@@ -13,7 +13,7 @@ from casmi_mlflow.evaluation.summary import summarise
 from casmi_mlflow.runtime.files import built_once
 from casmi_mlflow.runtime.workshop import Workshop
 from casmi_mlflow.stats.rule import STRATA
-from tests.support import DECIDING
+from tests.support import DECIDING, Lab
 
 
 def nearest_survivors(split, stratum):
@@ -33,7 +33,7 @@ def nearest_survivors(split, stratum):
     return sorted(pairs, reverse=True)
 
 
-@pytest.mark.parametrize("data", ["demo", "massbank"])
+@pytest.mark.parametrize("data", ["demo", "example"])
 def test_the_nearest_surviving_pairs_are_no_analogs_by_myopic_mces(data, request):
     pairs = nearest_survivors(request.getfixturevalue(data).bench.split, DECIDING)
     assert 0.4 < pairs[0][0] < 0.7
@@ -71,6 +71,17 @@ def test_queries_are_monomers_with_right_precursors_and_no_high_peaks(demo):
         spectra, peaks = demo.bench.split.query_spectra(stratum)
         assert (spectra.multimer == 1).all() and (spectra.ppm.abs() <= 20).all()
         assert (peaks.reduce(np.maximum, peaks.mz) <= spectra.precursor_mz + 2).all()
+
+
+def test_a_deciding_molecule_with_many_merged_energies_is_kept(demo, tmp_path):
+    table = pd.read_parquet(demo.folder / "train.parquet")
+    table["collision_energy_ev"] = [[20.0, 30.0, 40.0, 50.0]] * len(table)
+    table.to_parquet(tmp_path / "train.parquet")
+    settings = ["data=casmi", *(text for text in demo.settings if "demo" not in text)]
+    settings += demo.files(tmp_path / "train.parquet")
+    assert len(Lab(demo.cache, settings).job().split.of(DECIDING)) == 60
+    with pytest.raises(CasmiError, match="too_many_energies left 0"):
+        Lab(demo.cache, settings).job("query.max_energies=3").bench()
 
 
 def test_a_copy_of_a_query_under_another_label_is_purged(demo, tmp_path):

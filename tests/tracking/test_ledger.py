@@ -10,7 +10,7 @@ import casmi_mlflow
 from casmi_mlflow import CasmiError, compare, ledger, verify_ledger
 from casmi_mlflow.report.page import write_csv
 from casmi_mlflow.tracking.ledger import PATH, Ledger, entry_hash
-from tests.support import DECIDING, all_runs, artifacts, casmi, client, start, wait_for
+from tests.support import DECIDING, all_runs, artifacts, casmi, client, wait_for
 
 
 def run_id(name):
@@ -120,12 +120,26 @@ def test_verify_reports_each_kind_of_tampering(runs):
     assert "was deleted" in deleted and "were edited" in edited
 
 
+# Forked after the imports, which would otherwise be paid for eight times.
+EIGHT = """
+import itertools, multiprocessing
+from matplotlib.figure import Figure
+from casmi_mlflow import compare
+Figure.savefig = lambda *_, **__: None
+def entry_hash(pair):
+    together.wait()
+    return compare(*pair)["hash"]
+context = multiprocessing.get_context("fork")
+together = context.Barrier(8)
+with context.Pool(8) as pool:
+    print(*pool.map(entry_hash, list(itertools.product(["weak", "good", "best"], repeat=2))[1:], 1))
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="forks")
 def test_eight_processes_at_once_leave_a_valid_ledger(runs):
-    pairs = [(a, b) for a in ("weak", "good", "best") for b in ("weak", "good", "best")][1:]
-    processes = [start("compare", *pair, "--json") for pair in pairs]
-    outputs = [process.communicate() for process in processes]
-    assert [process.returncode for process in processes] == [0] * 8, outputs
-    assert {json.loads(out)["hash"] for out, _ in outputs} == {entry["hash"] for entry in ledger()["entries"]}
+    hashes = subprocess.check_output([sys.executable, "-c", EIGHT], text=True).split()
+    assert sorted(hashes) == sorted(entry["hash"] for entry in ledger()["entries"])
     assert [entry["looks"] for entry in ledger()["entries"]] == list(range(1, 9))
     assert verify_ledger()["ok"]
 
@@ -165,6 +179,7 @@ def test_a_ledger_from_a_later_release_asks_for_an_upgrade(project):
         ledger()
 
 
+@pytest.mark.renders
 def test_names_and_notes_stay_text(demo, runs):
     name, note = "<script>alert('$\\x{')</script>${oc.env:HOME}", '=HYPERLINK("x")<img src=x>\x1b[2J'
     demo.run(f"run_name={name}", scorer=demo.planted(3))

@@ -3,15 +3,19 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
+import pytest
+
+from casmi_mlflow.tracking import runner
 from tests.support import ROOT, all_runs, client
 
 MLFLOW = shutil.which("mlflow", path=Path(sys.executable).parent)
 
 
-def mlflow_run(*arguments):
+def mlflow_run(*arguments, uri="."):
     """With no pyenv, and not even this environment, on the PATH."""
-    command = [MLFLOW, "run", ".", *arguments]
+    command = [MLFLOW, "run", uri, *arguments]
     return subprocess.run(command, env=os.environ | {"PATH": os.defpath}, capture_output=True, text=True)
 
 
@@ -34,14 +38,44 @@ def test_a_bare_mlflow_run_works_and_passes_any_override(demo, tmp_path, monkeyp
     assert Path("runs", "artifacts", run.info.run_id, "artifacts", "report.html").is_file()
 
 
-def test_a_named_experiment_and_run_are_respected(demo, project):
-    shutil.copy(ROOT / "MLproject", ".")
-    done = mlflow_run(
-        "-e", "split", "--experiment-name", "mine", "--run-name", "first", *parameters(demo.settings)
-    )
+@pytest.mark.parametrize(
+    ("source", "options", "experiment"),
+    [("folder", ["--experiment-name", "mine"], "mine"), ("git_url", [], "casmi")],
+)
+def test_from_elsewhere_paths_are_the_callers_and_names_are_respected(
+    demo, project, tmp_path_factory, source, options, experiment
+):
+    clone = tmp_path_factory.mktemp("clone") / "project.git"
+    clone.mkdir()
+    shutil.copy(ROOT / "MLproject", clone)
+    for command in ("init -b main", "add .", "-c user.name=a -c user.email=a@example.org commit -m a"):
+        subprocess.run(["git", *command.split()], cwd=clone, check=True, capture_output=True)
+    shutil.copy(demo.folder / "pool.csv", ".")
+    settings = parameters([*demo.settings, "pool.path=pool.csv"])
+    uri = clone.as_uri() if source == "git_url" else str(clone)
+    done = mlflow_run("-e", "split", "--run-name", "first", *options, *settings, uri=uri)
     assert done.returncode == 0, done.stderr
     (run,) = all_runs()
-    assert (client().get_experiment(run.info.experiment_id).name, run.info.run_name) == ("mine", "first")
+    assert (client().get_experiment(run.info.experiment_id).name, run.info.run_name) == (experiment, "first")
+    assert sorted(path.name for path in clone.iterdir()) == [".git", "MLproject"]
+
+
+def test_a_backend_that_has_moved_is_left_alone():
+    class Changed:
+        def run(self, project_uri):
+            return project_uri
+
+    for table in ({}, {"local": Changed}, {"local": object}):
+        runner._swap(loader := SimpleNamespace(MLFLOW_BACKENDS=dict(table)))
+        assert table == loader.MLFLOW_BACKENDS
+    runner._swap(SimpleNamespace())
+
+
+def test_an_empty_environment_is_named():
+    done = subprocess.run(
+        [sys.executable, "-S", "-m", "casmi_mlflow"], cwd=ROOT, capture_output=True, text=True
+    )
+    assert done.returncode == 1 and "dependencies are not installed" in done.stderr
 
 
 def test_an_explicit_environment_manager_wins(project):

@@ -12,7 +12,7 @@ from casmi_mlflow.chem.adducts import _USUAL
 from casmi_mlflow.scorers.blind import FROM_POOL
 from casmi_mlflow.stats.rule import STRATA
 from casmi_mlflow.tracking.names import level_name
-from tests.support import DECIDING, all_runs, artifacts, casmi, client, start, wait_for, write_scorer
+from tests.support import DECIDING, all_runs, artifacts, casmi_process, client, start, wait_for, write_scorer
 
 METRICS = (
     "se", "mrr_low", "recall", "hit_5", "pool_recall", "mrr_standardised", "isomer_ceiling", "miss/tied",
@@ -25,7 +25,7 @@ def test_an_evaluation_logs_all_that_is_promised(demo, project):
         "def score(query, candidates):\n    __import__('os').write(1, b'noise')\n    print('noise')\n    "
         "return candidates.masses * 0"
     )
-    result = json.loads(casmi("evaluate", *demo.settings, printing, "--json")[0])
+    result = json.loads(casmi_process("evaluate", *demo.settings, printing, "--json")[0])
     run, folder = client().get_run(result["run_id"]), artifacts(result["run_id"])
     metrics, tags, molecules = run.data.metrics, run.data.tags, pd.read_parquet(folder / "molecules.parquet")
     assert run.info.status == "FINISHED" and tags["casmi.split"] == result["split"] == demo.bench.split.digest

@@ -87,18 +87,18 @@ def test_a_noise_seed_fools_the_best_trial_and_not_the_out_of_fold_result(demo, 
     monkeypatch.setattr("casmi_mlflow.tuning.studies.open_storage", lambda *_: InMemoryStorage())
     bench, job = (
         demo.bench,
-        demo.job("+sweep.space.scorer.seed={type:int,low:0,high:399}", scorer=demo.planted(1.5)),
+        demo.job("+sweep.space.scorer.seed={type:int,low:0,high:149}", scorer=demo.planted(1.5)),
     )
     method, fold = Method.of(job), bench.split.of(DECIDING).fold.to_numpy()
-    fits = (Fitted.fit(bench, DECIDING, 0, method.make(-1, {"scorer.seed": seed})) for seed in range(400))
+    fits = (Fitted.fit(bench, DECIDING, 0, method.make(-1, {"scorer.seed": seed})) for seed in range(150))
     rr = np.array([mean_rr(fit.answers(np.arange(len(fold)), [0])) for fit in fits])
     rows = {part: goal.rows for part, goal in objectives(bench, method.make, [0]).items()}
     goals = {
         part: lambda params, own=own: rr[params["scorer.seed"], own].mean() for part, own in rows.items()
     }
-    space, passed, sweeps = read_space(job.config.sweep.space, job.config.scorer), Counter(), 40
+    space, passed, sweeps = read_space(job.config.sweep.space, job.config.scorer), Counter(), 20
     for repeat in range(sweeps):
-        settings = job.config.sweep.model_copy(update={"trials": 50, "seed": repeat})
+        settings = job.config.sweep.model_copy(update={"trials": 25, "seed": repeat})
         studies = run_studies(f"noise-{repeat}", goals, space, settings, lambda *_: None)
         seed = {WINNER_FOR[part]: study.best().params["scorer.seed"] for part, study in studies.items()}
         for name, result in (

@@ -1,0 +1,70 @@
+"""The embedded store, mlflow.db: creating it, and bringing it up to the installed MLflow.
+
+Both are done on a copy, because a store that is killed between two of its migrations never opens again.
+"""
+
+import shutil
+import sqlite3
+import subprocess
+import sys
+import tempfile
+from contextlib import closing
+from pathlib import Path
+
+import mlflow
+from mlflow.exceptions import MlflowException
+
+from casmi_mlflow.runtime.errors import CasmiError
+from casmi_mlflow.runtime.files import replacing
+from casmi_mlflow.runtime.progress import say
+
+SQLITE = "sqlite:///"
+
+
+def prepare(path: Path) -> None:
+    """Leave a store at ``path`` that the installed MLflow opens."""
+    if not path.exists():
+        _create(path)
+    try:
+        mlflow.MlflowClient(SQLITE + path.resolve().as_posix())
+    except MlflowException as error:
+        if "out-of-date database schema" not in error.message:
+            raise
+        _upgrade(path)
+
+
+def _create(path: Path) -> None:
+    say(f"Creating the MLflow store {path.name} (once)")
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder, replacing(path) as scratch:
+        made = Path(folder, "mlflow.db")
+        mlflow.MlflowClient(SQLITE + made.as_posix()).search_experiments()
+        shutil.copyfile(made, scratch)
+
+
+def _upgrade(path: Path) -> None:
+    """The old file is kept, since the MLflow that made it cannot open the new one."""
+    kept = path.with_name(f"{path.name}.before-{mlflow.__version__}")
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        copy = Path(folder, "mlflow.db")
+        _copy(path, copy)
+        command = [sys.executable, "-m", "mlflow", "db", "upgrade", SQLITE + copy.as_posix()]
+        done = subprocess.run(command, capture_output=True, text=True, cwd=folder)
+        if "Can't locate revision" in done.stderr:
+            raise CasmiError(
+                f"{path} was made by a later MLflow than the installed {mlflow.__version__}. "
+                "Run `pip install --upgrade mlflow`."
+            )
+        if done.returncode:
+            cause = done.stderr.strip().rpartition("\n")[2]
+            raise CasmiError(
+                f"MLflow {mlflow.__version__} cannot upgrade {path}, which is unchanged: {cause}"
+            )
+        _copy(path, kept)
+        _copy(copy, path)
+    say(f"Upgraded {path.name} to MLflow {mlflow.__version__}. The earlier file is kept as {kept.name}.")
+
+
+def _copy(source: Path, target: Path) -> None:
+    """In one transaction, which connections that are already open see too."""
+    with closing(sqlite3.connect(source)) as old, closing(sqlite3.connect(target)) as new:
+        old.backup(new)
