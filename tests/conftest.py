@@ -23,7 +23,7 @@ def pytest_collection_modifyitems(items):
 
 @pytest.fixture(autouse=True)
 def unrendered_figures(request, monkeypatch):
-    """Rendering is a third of a small run. Figures are still drawn, and rendered in tests marked `renders`."""
+    """Rendering is a third of a small run. Figures are drawn, but rendered only under the mark `renders`."""
     if not request.node.get_closest_marker("renders"):
         monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *_, **__: None)
 
