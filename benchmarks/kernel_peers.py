@@ -14,16 +14,16 @@ from rdkit.Chem.MolStandardize import rdMolStandardize
 
 from benchmarks.commands import wall
 from casmi_mlflow.chem.key_cache import identify_all
-from casmi_mlflow.data.library import Library
+from casmi_mlflow.data.spectral_library import Library
 from casmi_mlflow.evaluation.value import Evaluation
-from casmi_mlflow.runtime.workshop import Workshop
+from casmi_mlflow.runtime.resources import Resources
 from casmi_mlflow.scorers.search import Index, References, SearchSettings
 from casmi_mlflow.scorers.search_kernels import pair_similarities
 from casmi_mlflow.stats.cells import LEVELS, cell_table
 
 
-def keying(smiles: Sequence[str], shop: Workshop, sample: int = 15_000) -> dict[str, float]:
-    """Cold on a sample, worker start-up included; warm on all of ``smiles`` from the cache of ``shop``."""
+def keying(smiles: Sequence[str], resources: Resources, sample: int = 15_000) -> dict[str, float]:
+    """Cold on a sample, worker start-up included; warm on all of ``smiles`` from the cache of ``resources``."""
     cold = pd.Series(smiles).sample(min(sample, len(smiles)), random_state=0).tolist()
     enumerator = rdMolStandardize.TautomerEnumerator()
 
@@ -33,7 +33,7 @@ def keying(smiles: Sequence[str], shop: Workshop, sample: int = 15_000) -> dict[
         return Chem.MolToInchiKey(enumerator.Canonicalize(mol))[:14]
 
     with tempfile.TemporaryDirectory() as empty:
-        ours, seconds = wall(lambda: identify_all(cold, Workshop(Path(empty))).key[cold].tolist())
+        ours, seconds = wall(lambda: identify_all(cold, Resources(Path(empty))).key[cold].tolist())
     with rdBase.BlockLogs():
         theirs, peer = wall(lambda: [plain(text) for text in cold])
     return {
@@ -43,7 +43,7 @@ def keying(smiles: Sequence[str], shop: Workshop, sample: int = 15_000) -> dict[
         "speedup": peer / seconds,
         "disagreements": sum(a != b for a, b in zip(ours, theirs, strict=True)),
         "warm_structures": len(smiles),
-        "warm_seconds": wall(lambda: identify_all(smiles, shop))[1],
+        "warm_seconds": wall(lambda: identify_all(smiles, resources))[1],
     }
 
 

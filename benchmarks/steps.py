@@ -11,13 +11,13 @@ import pandas as pd
 from benchmarks import kernel_peers, purge_peers
 from benchmarks.commands import measured, start_up, wall, watched
 from benchmarks.workload import drug_like, write_subset, write_workload
-from casmi_mlflow.chem.descriptors import describe
+from casmi_mlflow.chem.descriptors import descriptors_of
 from casmi_mlflow.chem.key_cache import TAG, identify_all
 from casmi_mlflow.config import configure
-from casmi_mlflow.data.library import open_library
+from casmi_mlflow.data.spectral_library import open_library
 from casmi_mlflow.evaluation.value import Evaluation
 from casmi_mlflow.runtime.files import built_once
-from casmi_mlflow.runtime.workshop import Workshop
+from casmi_mlflow.runtime.resources import Resources
 from casmi_mlflow.splits.split import Split, open_split
 
 Figures = dict[str, Any]
@@ -25,8 +25,8 @@ _HELD_OUT = {"s_tims": 2000, "s_np": 1000}
 _INDEX_POOL = """
 from pathlib import Path
 from casmi_mlflow.data.database import open_database
-from casmi_mlflow.runtime.workshop import Workshop
-print(len(open_database("pool.csv", Workshop(Path("cache"))).table))
+from casmi_mlflow.runtime.resources import Resources
+print(len(open_database("pool.csv", Resources(Path("cache"))).table))
 """
 
 
@@ -65,26 +65,26 @@ class Steps:
         return built_once(self.folder / f"workload-{self.scale:g}-tenth", build)
 
     @cached_property
-    def shop(self) -> Workshop:
-        return Workshop(self.folder / "cache")
+    def resources(self) -> Resources:
+        return Resources(self.folder / "cache")
 
     def _settings(self, workload: Path) -> list[str]:
         sizes = [f"strata.{name}.size={round(size * self.scale)}" for name, size in _HELD_OUT.items()]
         files = [
             f"data.path={workload / 'train.parquet'}",
             f"pool.path={self.full / 'pool.csv'}",
-            f"cache_dir={self.shop.cache_dir}",
+            f"cache_dir={self.resources.cache_dir}",
         ]
         # The workload has the target's adduct mix already, and thinning to it would differ between sizes.
         return ["data=casmi", *files, *sizes, "strata.s_tims.adduct_mix=null"]
 
     def _split(self, workload: Path) -> Split:
         config = configure(self._settings(workload)).config
-        library = open_library([workload / "train.parquet"], config.data.infer_adduct_ppm, self.shop)
-        return open_split(library, self.full / "pool.csv", config.split_settings, self.shop)
+        library = open_library([workload / "train.parquet"], config.data.infer_adduct_ppm, self.resources)
+        return open_split(library, self.full / "pool.csv", config.split_settings, self.resources)
 
     def _forget(self, *names: str) -> None:
-        for path in (self.shop.cache_dir / name for name in names):
+        for path in (self.resources.cache_dir / name for name in names):
             shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
 
     def _run(self, workload: Path, command: str, *more: str) -> Figures:
@@ -110,8 +110,8 @@ class Steps:
     def _per_structure(self) -> Figures:
         column = "normalized_smiles"
         written = pd.read_parquet(self.full / "train.parquet", columns=[column])[column].unique()
-        found, keying = wall(lambda: identify_all(written, self.shop))
-        _, describing = wall(lambda: describe(found.smiles.tolist(), self.shop))
+        found, keying = wall(lambda: identify_all(written, self.resources))
+        _, describing = wall(lambda: descriptors_of(found.smiles.tolist(), self.resources))
         return {"structures": len(written), "keying_seconds": keying, "describing_seconds": describing}
 
     def first_use(self) -> Figures:
@@ -177,7 +177,7 @@ class Steps:
         )
 
     def keying(self) -> Figures:
-        return kernel_peers.keying(self._split(self.full).library.written().written.tolist(), self.shop)
+        return kernel_peers.keying(self._split(self.full).library.written().written.tolist(), self.resources)
 
     def search(self) -> Figures:
         return kernel_peers.search(self._split(self.tenth).library)
@@ -196,7 +196,7 @@ class Steps:
             f"pool.path={self.data / 'pool' / 'natural_products.csv.zip'}",
         ]
         settings, folder = (
-            ["data=massbank", *files, f"cache_dir={self.shop.cache_dir}"],
+            ["data=massbank", *files, f"cache_dir={self.resources.cache_dir}"],
             self.folder / "sweep",
         )
         shutil.rmtree(folder, ignore_errors=True)

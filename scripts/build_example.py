@@ -20,13 +20,13 @@ import pyarrow.parquet as pq
 from casmi_mlflow.chem.key_cache import KEYS, identify_all, load_keys, save_keys
 from casmi_mlflow.config import configure
 from casmi_mlflow.data import example
-from casmi_mlflow.data.library import open_library
 from casmi_mlflow.data.readers.massbank import massbank_records
 from casmi_mlflow.data.readers.records import Record, library_row
 from casmi_mlflow.data.readers.structures import read_structures
+from casmi_mlflow.data.spectral_library import open_library
 from casmi_mlflow.runtime.digests import text_hashes
 from casmi_mlflow.runtime.progress import progress, say
-from casmi_mlflow.runtime.workshop import Workshop
+from casmi_mlflow.runtime.resources import Resources
 from casmi_mlflow.splits.pool import open_pool
 from casmi_mlflow.splits.split import open_split
 
@@ -59,22 +59,22 @@ def main(massbank: Path, pool: Path, out: Path, keys: Path | None) -> None:
     """Build the example from MassBank's records (a checkout or its zip) and a file of natural products."""
     out.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
-        shop = Workshop(Path(scratch, "cache"))
+        resources = Resources(Path(scratch, "cache"))
         if keys:
-            load_keys(keys, shop)
-        spectra = sample_spectra(open_spectra(massbank), shop)
+            load_keys(keys, resources)
+        spectra = sample_spectra(open_spectra(massbank), resources)
         write_spectra(spectra, Path(scratch, example.SPECTRA.name))
         write_credits(spectra, Path(scratch, "credits.csv"))
         write_pool(pool, Path(scratch, example.POOL.name))
-        needed = needed_structures(Path(scratch), shop)
-        save_keys(Path(scratch, example.KEYS.name), shop, needed)
+        needed = needed_structures(Path(scratch), resources)
+        save_keys(Path(scratch, example.KEYS.name), resources, needed)
         for name in (example.SPECTRA.name, "credits.csv", example.POOL.name, example.KEYS.name):
             shutil.copyfile(Path(scratch, name), out / name)
             say(f"{out / name}: {(out / name).stat().st_size / 1e6:.2f} MB")
 
 
 @dataclass(frozen=True)
-class _Watched(Workshop):
+class _Watched(Resources):
     """Notes every structure whose key is asked for."""
 
     keyed: set[str] = field(default_factory=set)
@@ -87,9 +87,9 @@ class _Watched(Workshop):
         return super().remembered(name, work, texts, description, chunk)
 
 
-def needed_structures(folder: Path, shop: Workshop) -> set[str]:
+def needed_structures(folder: Path, resources: Resources) -> set[str]:
     """Build the default split and its pool from the files in ``folder``, to see what that keys."""
-    watched, config = _Watched(shop.cache_dir), configure(["data=example"]).config
+    watched, config = _Watched(resources.cache_dir), configure(["data=example"]).config
     pool = config.pool.model_copy(update={"path": str(folder / example.POOL.name)})
     library = open_library([folder / example.SPECTRA.name], config.data.infer_adduct_ppm, watched)
     open_pool(open_split(library, pool.reference_path, config.split_settings, watched), pool, watched)
@@ -118,9 +118,9 @@ def _row(record: Record) -> dict[str, Any]:
     return row | {name: record.first(name) for name in ("accession", "licence", "authors", "copyright")}
 
 
-def sample_spectra(spectra: pd.DataFrame, shop: Workshop) -> pd.DataFrame:
+def sample_spectra(spectra: pd.DataFrame, resources: Resources) -> pd.DataFrame:
     """A few spectra for each structure, contributor and polarity, drawn by their accessions."""
-    keys = identify_all(spectra.normalized_smiles, shop).key
+    keys = identify_all(spectra.normalized_smiles, resources).key
     spectra = spectra.assign(
         key=spectra.normalized_smiles.map(keys), ticket=text_hashes(spectra.accession)
     ).query("key != ''")

@@ -20,7 +20,7 @@ import casmi_mlflow
 from casmi_mlflow import cli
 from casmi_mlflow.api.evaluating import Method
 from casmi_mlflow.api.job import Job
-from casmi_mlflow.comparison import judge_change
+from casmi_mlflow.comparison.verdict import judge_change
 from casmi_mlflow.config import configure
 from casmi_mlflow.data.database import open_database
 from casmi_mlflow.runtime.digests import seed_from
@@ -46,12 +46,12 @@ class Lab:
         return Job(Mock(), configure([*self.settings, *overrides], settings))
 
     @cached_property
-    def bench(self):
-        return self.job().bench()
+    def prepared(self):
+        return self.job().prepared()
 
     @cached_property
     def database(self):
-        return open_database(self.job().pool_settings.path, self.bench.shop)
+        return open_database(self.job().pool_settings.path, self.prepared.resources)
 
     @cached_property
     def folder(self):
@@ -63,7 +63,9 @@ class Lab:
 
     @cached_property
     def truths(self):
-        return dict(zip(self.bench.split.molecules.molecule_id, self.bench.split.molecules.key, strict=True))
+        return dict(
+            zip(self.prepared.split.molecules.molecule_id, self.prepared.split.molecules.key, strict=True)
+        )
 
     def evaluation(self, *overrides, **settings):
         """Those of a built-in scorer with its defaults are shared between tests."""
@@ -79,8 +81,8 @@ class Lab:
 
     def _evaluate(self, overrides, settings):
         job = self.job(*overrides, **settings)
-        method, bench = Method.of(job), job.bench()
-        return method.evaluated(bench, method.training(bench))
+        method, prepared = Method.of(job), job.prepared()
+        return method.evaluated(prepared, method.training(prepared))
 
     def run(self, *overrides, **settings):
         return casmi_mlflow.evaluate(self.settings, overrides, **settings)
@@ -216,7 +218,7 @@ def write_scorer(source, **parameters):
 def write_submissions(lab, folder, guesses, swapped=False):
     """``guesses`` gives the text of a molecule's row."""
     for stratum in STRATA:
-        molecules = lab.bench.split.of(stratum)
+        molecules = lab.prepared.split.of(stratum)
         table = pd.DataFrame(
             {"molecule_id": molecules.molecule_id, "smiles": list(map(guesses, molecules.itertuples()))}
         )

@@ -57,10 +57,10 @@ def test_dask_gives_the_same_digests_and_metrics_even_when_a_worker_is_killed(de
     # All but some keys are handed over, which leaves the workers enough to do.
     written = [
         *pd.read_csv(demo.folder / "pool.csv").canonical_smiles,
-        *demo.bench.split.library.written().written,
+        *demo.prepared.split.library.written().written,
     ]
-    save_keys(project / "keys.parquet", demo.bench.shop, sorted(written)[400:])
-    load_keys(project / "keys.parquet", fresh.job().shop)
+    save_keys(project / "keys.parquet", demo.prepared.resources, sorted(written)[400:])
+    load_keys(project / "keys.parquet", fresh.job().resources)
     remote = fresh.evaluation()
     assert (remote.info["split"], remote.info["pool"]) == (local.info["split"], local.info["pool"])
     pd.testing.assert_frame_equal(remote.molecules, local.molecules)
@@ -85,7 +85,9 @@ def test_threads_and_processes_give_the_same_scores_as_one(demo, monkeypatch):
     monkeypatch.setattr("casmi_mlflow.runtime.compute._MAPPED_BYTES", 10_000)
     alone, threads = (demo.evaluation("scorer=library", f"compute.workers={n}") for n in (1, 2))
     monkeypatch.setattr("casmi_mlflow.scorers.library.LibrarySearch.threads", False)
-    processes = Method.of(demo.job("scorer=library")).run(demo.job("compute.workers=2").bench(), ["s_tims"])
+    processes = Method.of(demo.job("scorer=library")).run(
+        demo.job("compute.workers=2").prepared(), ["s_tims"]
+    )
     assert alone.scores.equals(threads.scores)
     assert alone.scores.head(len(processes.scores)).equals(processes.scores)
 
@@ -102,6 +104,6 @@ def test_an_interrupted_split_resumes_near_where_it_stopped(demo, monkeypatch):
     monkeypatch.setattr(analogs, "_judge_chunk", interrupted)
     settings = ["purge.max_nodes=100001", "compute.workers=1"]  # a split that no other test has cached
     with pytest.raises(KeyboardInterrupt):
-        demo.job(*settings).bench()
-    assert demo.job(*settings).split.digest == demo.bench.split.digest
+        demo.job(*settings).prepared()
+    assert demo.job(*settings).split.digest == demo.prepared.split.digest
     assert len(calls) == len(set(calls)) + 1 > 3

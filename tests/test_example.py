@@ -6,7 +6,7 @@ import pytest
 from casmi_mlflow.chem import key_cache
 from casmi_mlflow.chem.keys import Identity, identify
 from casmi_mlflow.data import example as shipped
-from casmi_mlflow.runtime.workshop import Workshop
+from casmi_mlflow.runtime.resources import Resources
 from scripts.build_example import OPEN_LICENCES, open_spectra, sample_spectra
 from tests.readers.test_massbank import RECORD
 
@@ -26,18 +26,18 @@ def test_a_sample_of_the_shipped_keys_is_what_rdkit_gives():
 
 
 def test_the_default_split_needs_no_other_key(example):
-    bench, ready = example.bench, set(pd.read_parquet(shipped.KEYS).written)
-    masses = bench.split.molecules.query_mass.to_numpy()
+    prepared, ready = example.prepared, set(pd.read_parquet(shipped.KEYS).written)
+    masses = prepared.split.molecules.query_mass.to_numpy()
     in_windows = example.database.within(masses * (1 - 1e-5), masses * (1 + 1e-5)).smiles
-    assert set(in_windows) | set(bench.split.library.written().written) <= ready
+    assert set(in_windows) | set(prepared.split.library.written().written) <= ready
 
 
 @pytest.mark.parametrize(("tag", "used"), [(key_cache.TAG, True), ("v1-rdkit-2099.01.1", False)])
 def test_shipped_keys_count_only_under_the_rdkit_that_made_them(tmp_path, monkeypatch, tag, used):
     monkeypatch.setattr(key_cache, "TAG", tag)
-    shop = Workshop(tmp_path)
-    shipped.cache_shipped_keys(shop)
-    assert bool(shop.store(key_cache.KEYS).get([pd.read_parquet(shipped.KEYS).written[0]])) == used
+    resources = Resources(tmp_path)
+    shipped.cache_shipped_keys(resources)
+    assert bool(resources.store(key_cache.KEYS).get([pd.read_parquet(shipped.KEYS).written[0]])) == used
 
 
 def test_the_script_keeps_four_open_spectra_of_a_structure_contributor_and_polarity(tmp_path):
@@ -49,5 +49,5 @@ def test_the_script_keeps_four_open_spectra_of_a_structure_contributor_and_polar
     ]
     records = [kind.replace("XX000001", f"XX{i}{j}") for i, kind in enumerate(kinds) for j in range(3)]
     (tmp_path / "all.txt").write_text("".join(records), encoding="utf-8")
-    kept = sample_spectra(open_spectra(tmp_path / "all.txt"), Workshop(tmp_path))
+    kept = sample_spectra(open_spectra(tmp_path / "all.txt"), Resources(tmp_path))
     assert kept.ingest_lib.value_counts().to_dict() == {"some_lab": 4, "other": 3}

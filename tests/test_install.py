@@ -35,4 +35,4 @@ def test_the_wheel_runs_in_an_empty_folder_without_the_extras(demo, project, tmp
     command = [sys.executable, "-c", RUN, site, "evaluate", *demo.settings, "scorer=np_likeness", "--json"]
     done = subprocess.run(command, env=os.environ | {"PYTHONPATH": str(site)}, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
-    assert json.loads(done.stdout)["split"] == demo.bench.split.digest
+    assert json.loads(done.stdout)["split"] == demo.prepared.split.digest

@@ -110,7 +110,7 @@ def test_11_a_candidates_source_is_hidden_and_has_a_baseline(demo):
     found = demo.evaluation(scorer="provenance")
     assert mrr(found, "s_tims") > 1.3 * found.blind("s_tims")["chance"].mean()
     assert "ranks decoys of that kind above other decoys" in warnings(demo, found)
-    assert not {"tier", "in_database", "level"} & set(demo.bench.candidates.columns)
+    assert not {"tier", "in_database", "level"} & set(demo.prepared.candidates.columns)
 
 
 def test_12_the_best_trial_is_not_the_reported_result(demo, project):
@@ -120,12 +120,12 @@ def test_12_the_best_trial_is_not_the_reported_result(demo, project):
 
 
 def test_13_spectra_per_molecule_match_the_test(demo):
-    funnel = Funnel.start(demo.bench.split.library)
+    funnel = Funnel.start(demo.prepared.split.library)
     caps = (
         pd.Series(spectra_caps(funnel, demo.job().config.query, 0)).groupby(funnel.spectra.structure).first()
     )
     assert caps.median() == 3 and caps.mean() == pytest.approx(3.7, abs=0.25) and caps.between(1, 16).all()
-    assert demo.bench.split.of(DECIDING).spectra.mean() < 3.7  # though each has five in the library
+    assert demo.prepared.split.of(DECIDING).spectra.mean() < 3.7  # though each has five in the library
 
 
 def test_14_truths_lost_from_the_pool_stay_in_the_denominator(demo):

@@ -1,8 +1,8 @@
 import pytest
 
 from casmi_mlflow import compare
-from casmi_mlflow.data.library import open_library
-from casmi_mlflow.runtime.workshop import Workshop
+from casmi_mlflow.data.spectral_library import open_library
+from casmi_mlflow.runtime.resources import Resources
 from tests.support import DECIDING
 
 
@@ -27,6 +27,6 @@ def test_on_massbank_analog_beats_every_blind_baseline_and_library_does_not_beat
 def test_real_exports_lose_only_their_records_without_a_structure(
     real_data, tmp_path, name, records, dropped
 ):
-    library = open_library([real_data / "formats" / name], 20, Workshop(tmp_path))
+    library = open_library([real_data / "formats" / name], 20, Resources(tmp_path))
     assert (library.rows, len(library.spectra)) == (records, records - dropped)
     assert library.dropped == ({"no_structure": dropped} if dropped else {})

@@ -9,7 +9,7 @@ from typing import Any
 
 from casmi_mlflow.api.job import finish, links
 from casmi_mlflow.api.result import Result
-from casmi_mlflow.comparison import Verdict, config_difference, judge_change, tuned_on_deciding
+from casmi_mlflow.comparison.verdict import Verdict, config_difference, judge_change, tuned_on_deciding
 from casmi_mlflow.config import configure
 from casmi_mlflow.report.comparison import comparison_page, ranking_page
 from casmi_mlflow.report.ledger import champions, ledger_page

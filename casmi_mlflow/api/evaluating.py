@@ -6,13 +6,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from casmi_mlflow.api.job import Job, Overrides, finish, job
+from casmi_mlflow.api.job import Job, Overrides, finish, open_job
 from casmi_mlflow.api.result import Result
-from casmi_mlflow.comparison import tuned_on_deciding
-from casmi_mlflow.diagnostics.misses import diagnose, explained
-from casmi_mlflow.evaluation.bench import Bench
+from casmi_mlflow.comparison.verdict import tuned_on_deciding
+from casmi_mlflow.diagnostics.misses import diagnose, with_miss_causes
 from casmi_mlflow.evaluation.cautions import cautions
 from casmi_mlflow.evaluation.checks import training_check
+from casmi_mlflow.evaluation.prepared import PreparedSplit
 from casmi_mlflow.evaluation.run import evaluate_on
 from casmi_mlflow.evaluation.summary import summarise
 from casmi_mlflow.evaluation.value import Evaluation, deciding_digest
@@ -22,8 +22,8 @@ from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.progress import warn
 from casmi_mlflow.runtime.trees import with_values
 from casmi_mlflow.scorers.blind import Swapped
-from casmi_mlflow.scorers.building import build, scorer_sources
-from casmi_mlflow.scorers.contract import as_scorer
+from casmi_mlflow.scorers.framework.building import build, scorer_sources
+from casmi_mlflow.scorers.framework.contract import as_scorer
 from casmi_mlflow.stats.rule import DECIDING
 from casmi_mlflow.tracking.loading import EVALUATION, find_run, load_run, sweeps_before
 from casmi_mlflow.tracking.names import cell_metrics, class_metrics
@@ -37,80 +37,80 @@ def evaluate(*overrides: Overrides, **settings: Any) -> Result:
 
         evaluate("data=massbank", "data.path=train.parquet", "pool.path=pool.csv", scorer=my_function)
     """
-    with job(EVALUATION, overrides, settings) as work:
-        method = Method.of(work)
-        work.log_config(method.tree())
-        bench = work.bench()
-        evaluation = method.evaluated(bench, method.training(bench))
-        with work.artifacts(method.tree()) as folder:
-            return log_evaluation(work, evaluation, folder, f"Evaluation of {work.label}")
+    with open_job(EVALUATION, overrides, settings) as job:
+        method = Method.of(job)
+        job.log_config(method.tree())
+        prepared = job.prepared()
+        evaluation = method.evaluated(prepared, method.training(prepared))
+        with job.artifacts(method.tree()) as folder:
+            return log_evaluation(job, evaluation, folder, f"Evaluation of {job.label}")
 
 
 @dataclass(frozen=True)
 class Method:
     """The configured scorer. ``cross_fitted`` lists the parameters that differ by fold, with their values."""
 
-    work: Job
+    job: Job
     cross_fitted: Sequence[Mapping[str, Any]] = ()
 
     @classmethod
-    def of(cls, work: Job) -> "Method":
+    def of(cls, job: Job) -> "Method":
         """Made before the split, so that a scorer that cannot be created stops the run at once."""
-        cls(work).make(SHIPPED)
-        if work.config.from_sweep is None:
-            return cls(work)
-        sweep = load_run(work.recorder.store, find_run(work.recorder.store, work.config.from_sweep))
+        cls(job).make(SHIPPED)
+        if job.config.from_sweep is None:
+            return cls(job)
+        sweep = load_run(job.recorder.store, find_run(job.recorder.store, job.config.from_sweep))
         earlier = sweep.evaluation.info
         if not earlier["cross_fitted"]:
             raise CasmiError(f"from_sweep names {sweep.name}, which is not a sweep.")
-        if not (found := inherited(work.config.scorer, earlier["cross_fitted"])):
+        if not (found := inherited(job.config.scorer, earlier["cross_fitted"])):
             raise CasmiError(
                 f"{sweep.name} tuned {earlier['cross_fitted'][0]['owner']}, which this scorer does not "
                 "contain."
             )
-        typed = {override.partition("=")[0].lstrip("+") for override in work.request.overrides}
+        typed = {override.partition("=")[0].lstrip("+") for override in job.request.overrides}
         if clash := [entry["path"] for entry in found if entry["path"] in typed]:
             raise CasmiError(f"{clash[0]} is set by from_sweep, per fold. To change it, sweep it again.")
         if (
-            len({deciding_digest(each.molecules, ("key", "fold")) for each in (sweep.evaluation, work.split)})
+            len({deciding_digest(each.molecules, ("key", "fold")) for each in (sweep.evaluation, job.split)})
             > 1
         ):
             raise CasmiError(
                 f"{sweep.name} swept another split, with other molecules or folds in {DECIDING}. Sweep this "
                 "one."
             )
-        work.recorder.tags({"casmi.from_sweep": sweep.run_id})
-        return cls(work, found)
+        job.recorder.tags({"casmi.from_sweep": sweep.run_id})
+        return cls(job, found)
 
     def tree(self, fold: int = SHIPPED) -> dict[str, Any]:
-        return with_values(self.work.tree(), values_for(self.cross_fitted, fold))
+        return with_values(self.job.tree(), values_for(self.cross_fitted, fold))
 
     def make(self, fold: int, changes: Mapping[str, Any] | None = None) -> Any:
         values = values_for(self.cross_fitted, fold) | dict(changes or {})
         return build(
-            with_values({"scorer": self.work.config.scorer}, values)["scorer"], self.work.request.scorer
+            with_values({"scorer": self.job.config.scorer}, values)["scorer"], self.job.request.scorer
         )
 
-    def training(self, bench: Bench) -> dict[str, Any]:
-        config, scorers = self.work.config, [maker() for maker in self._makers().values()]
+    def training(self, prepared: PreparedSplit) -> dict[str, Any]:
+        config, scorers = self.job.config, [maker() for maker in self._makers().values()]
         pretrained = any(as_scorer(s.base if isinstance(s, Swapped) else s).pretrained for s in scorers)
-        return training_check(bench, config.trained_on, config.pretrained or pretrained)
+        return training_check(prepared, config.trained_on, config.pretrained or pretrained)
 
-    def run(self, bench: Bench, strata: Sequence[str] | None = None) -> Evaluation:
-        config = self.work.config
-        return evaluate_on(bench, self._makers(), config.seeds, config.bootstrap, config.checks, strata)
+    def run(self, prepared: PreparedSplit, strata: Sequence[str] | None = None) -> Evaluation:
+        config = self.job.config
+        return evaluate_on(prepared, self._makers(), config.seeds, config.bootstrap, config.checks, strata)
 
-    def evaluated(self, bench: Bench, training: dict[str, Any]) -> Evaluation:
+    def evaluated(self, prepared: PreparedSplit, training: dict[str, Any]) -> Evaluation:
         """A full evaluation, with all that a comparison needs to know about it."""
-        work, tree = self.work, self.tree()
-        evaluation = explained(self.run(bench), bench, work.config.pool.ppm)
+        job, tree = self.job, self.tree()
+        evaluation = with_miss_causes(self.run(prepared), prepared, job.config.pool.ppm)
         info = {
             "config": tree,
-            "simulated": work.request.simulated,
+            "simulated": job.request.simulated,
             "scorer_sources": scorer_sources(tree["scorer"]).digest,
             "cross_fitted": list(self.cross_fitted),
             "training_check": training,
-            "unreadable_candidates": bench.pool.unreadable,
+            "unreadable_candidates": prepared.pool.unreadable,
         }
         return replace(evaluation, info=evaluation.info | info)
 
@@ -121,7 +121,7 @@ class Method:
 
 
 def log_evaluation(
-    work: Job,
+    job: Job,
     evaluation: Evaluation,
     folder: Path,
     title: str,
@@ -129,10 +129,10 @@ def log_evaluation(
     extend: Callable[[Page], None] | None = None,
 ) -> Result:
     """``more`` joins the result, and ``extend`` adds to the page below its headline."""
-    config, info = work.config, evaluation.info
+    config, info = job.config, evaluation.info
     summary, diagnosis = summarise(evaluation), diagnose(evaluation, config.diagnostics)
     warnings = cautions(evaluation, summary.strata, config.checks, config.pool.production_median)
-    sweeps = sweeps_before(work.recorder.store, evaluation, work.recorder.run.info.start_time)
+    sweeps = sweeps_before(job.recorder.store, evaluation, job.recorder.run.info.start_time)
     if moved := tuned_on_deciding(evaluation, sweeps):
         warnings.append(
             f"{DECIDING}: a sweep searched {', '.join(row['key'] for row in moved)} on these molecules, so "
@@ -150,14 +150,14 @@ def log_evaluation(
         }
         purge = {row["reason"]: row["structures"] for row in info["purge"][name] if row["structures"]}
         metrics[name] = numbers | {"blind": blind, "purge": purge}
-    work.recorder.metrics(metrics | cell_metrics(summary.cells))
-    work.recorder.metrics(class_metrics(diagnosis.by_class))
+    job.recorder.metrics(metrics | cell_metrics(summary.cells))
+    job.recorder.metrics(class_metrics(diagnosis.by_class))
     checks = {"training": info["training_check"]["status"], "batch_check": info["batch_check"]["status"]}
-    work.recorder.tags(
+    job.recorder.tags(
         {f"casmi.{name}": value for name, value in (checks | {"warnings": len(warnings)}).items()}
     )
 
-    page = Page(title, work.request.simulated)
+    page = Page(title, job.request.simulated)
     add_headline(page, evaluation, summary, warnings)
     if extend:
         extend(page)
@@ -179,4 +179,4 @@ def log_evaluation(
         "warnings": warnings,
         **(more or {}),
     }
-    return finish(work.recorder, folder, values, page, tables)
+    return finish(job.recorder, folder, values, page, tables)

@@ -19,14 +19,14 @@ from casmi_mlflow.config import Config, Request, as_yaml, configure
 from casmi_mlflow.data import example
 from casmi_mlflow.data.demo.generator import demo_folder
 from casmi_mlflow.data.hidden_test import case_mix, open_test_file
-from casmi_mlflow.data.library import Library, open_library
-from casmi_mlflow.evaluation.bench import Bench
+from casmi_mlflow.data.spectral_library import Library, open_library
+from casmi_mlflow.evaluation.prepared import PreparedSplit
 from casmi_mlflow.report.page import Page, printable, write_csv
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.files import existing_file, write_json
 from casmi_mlflow.runtime.progress import warn
-from casmi_mlflow.runtime.settings import explained
-from casmi_mlflow.runtime.workshop import Workshop
+from casmi_mlflow.runtime.resources import Resources
+from casmi_mlflow.runtime.settings import validation_message
 from casmi_mlflow.splits.pool import PoolSettings, open_pool
 from casmi_mlflow.splits.split import Split, open_split
 from casmi_mlflow.stats.casemix import OTHER, Target
@@ -67,13 +67,13 @@ class Job:
         return self.request.choices["scorer"]
 
     @cached_property
-    def shop(self) -> Workshop:
-        return Workshop(Path(self.config.cache_dir).expanduser().resolve(), self.config.compute)
+    def resources(self) -> Resources:
+        return Resources(Path(self.config.cache_dir).expanduser().resolve(), self.config.compute)
 
     @cached_property
     def demo(self) -> Path | None:
         settings = self.config.data.demo
-        return demo_folder(settings, self.shop.cache_dir) if settings else None
+        return demo_folder(settings, self.resources.cache_dir) if settings else None
 
     @cached_property
     def built_in_files(self) -> tuple[Path, Path] | None:
@@ -81,7 +81,7 @@ class Job:
         if self.demo:
             return self.demo / "train.parquet", self.demo / "pool.csv"
         if self.config.data.example:
-            example.cache_shipped_keys(self.shop)
+            example.cache_shipped_keys(self.resources)
             return example.SPECTRA, example.POOL
         return None
 
@@ -96,7 +96,7 @@ class Job:
     def library(self) -> Library:
         given = str(self.built_in_files[0]) if self.built_in_files else self.config.data.path or []
         library = open_library(
-            [given] if isinstance(given, str) else given, self.config.data.infer_adduct_ppm, self.shop
+            [given] if isinstance(given, str) else given, self.config.data.infer_adduct_ppm, self.resources
         )
         self.recorder.dataset(self.data_name(library), library.digest, str(library.paths[0]), "library")
         return library
@@ -111,12 +111,12 @@ class Job:
     @cached_property
     def split(self) -> Split:
         reference = existing_file(self.pool_settings.reference_path, "pool file")  # before the slow part
-        split = open_split(self.library, reference, self.config.split_settings, self.shop)
+        split = open_split(self.library, reference, self.config.split_settings, self.resources)
         self.recorder.tags({SPLIT: split.digest, "casmi.leaky": bool(split.info["shortfalls"])})
         self.recorder.dataset(f"split {split.digest[:8]}", split.digest, str(self.library.paths[0]), "split")
         return split
 
-    def bench(self, split: Split | None = None) -> Bench:
+    def prepared(self, split: Split | None = None) -> PreparedSplit:
         margins = self._margins()
         split = split or self.split
         classes = self.config.casemix.classes
@@ -127,13 +127,13 @@ class Job:
                 rare=self.config.casemix.rare,
             )
         except ValidationError as error:
-            raise CasmiError(explained(error, "casemix")) from error
-        pool = open_pool(split, self.pool_settings, self.shop)
+            raise CasmiError(validation_message(error, "casemix")) from error
+        pool = open_pool(split, self.pool_settings, self.resources)
         self.recorder.tags({"casmi.pool": pool.digest})
         self.recorder.dataset(
             f"pool {pool.digest[:8]}", pool.digest, self.pool_settings.reference_path, "pool"
         )
-        return Bench(split, pool, target, self.config.training, self.shop)
+        return PreparedSplit(split, pool, target, self.config.training, self.resources)
 
     def _margins(self) -> dict[str, dict[str, float]]:
         mix = self.config.casemix
@@ -168,7 +168,7 @@ class Job:
 
 
 @contextmanager
-def job(
+def open_job(
     kind: str, overrides: Sequence[Overrides], settings: Mapping[str, Any], unused: Collection[str] = ()
 ) -> Iterator[Job]:
     """The run opens first, so that bad input of any kind leaves a FAILED run."""

@@ -10,11 +10,11 @@ import cloudpickle
 import pandas as pd
 
 from casmi_mlflow.api.evaluating import Method, log_evaluation
-from casmi_mlflow.api.job import RESULT, Job, Overrides, job, links
+from casmi_mlflow.api.job import RESULT, Job, Overrides, links, open_job
 from casmi_mlflow.api.result import Result
 from casmi_mlflow.config import as_yaml
-from casmi_mlflow.evaluation.bench import Bench
 from casmi_mlflow.evaluation.checks import CONTAMINATED
+from casmi_mlflow.evaluation.prepared import PreparedSplit
 from casmi_mlflow.evaluation.value import deciding_digest
 from casmi_mlflow.report.page import write_csv
 from casmi_mlflow.report.sweep import add_sweep
@@ -22,7 +22,7 @@ from casmi_mlflow.runtime.digests import digest
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.files import RUNS, locked
 from casmi_mlflow.runtime.progress import say, warn
-from casmi_mlflow.scorers.building import scorer_sources
+from casmi_mlflow.scorers.framework.building import scorer_sources
 from casmi_mlflow.stats.rule import DECIDING
 from casmi_mlflow.tracking.loading import EVALUATION, SWEEP, SWEPT, SWEPT_ON, load_json
 from casmi_mlflow.tracking.recorder import COMPLETE, ERROR, PARENT, Recorder
@@ -35,23 +35,23 @@ _PROCESS = uuid.uuid4().hex  # stands for code that exists only in this process
 
 def sweep(*overrides: Overrides, **settings: Any) -> Result:
     """Tune the scorer on ``s_np_tims`` by cross-fitting. The same call resumes a sweep, or joins one."""
-    with job(EVALUATION, overrides, settings) as work:
-        config, recorder = work.config, work.recorder
-        recorder.name(config.run_name, "simulated-" * work.request.simulated + f"sweep-{work.label}")
+    with open_job(EVALUATION, overrides, settings) as job:
+        config, recorder = job.config, job.recorder
+        recorder.name(config.run_name, "simulated-" * job.request.simulated + f"sweep-{job.label}")
         if shortfalls := config.purge.shortfalls():
             raise CasmiError(
                 f"A sweep needs the protocol's purge, or it would tune on a leak: {'; '.join(shortfalls)}."
             )
         space = read_space(config.sweep.space, config.scorer)
-        method, bench = Method.of(work), work.bench()
-        if method.training(bench)["status"] == CONTAMINATED:
+        method, prepared = Method.of(job), job.prepared()
+        if method.training(prepared)["status"] == CONTAMINATED:
             raise CasmiError(
                 f"A contaminated model cannot be swept: {config.trained_on} holds held-out structures or "
                 "their analogs."
             )
-        goals, name = objectives(bench, method.make, config.seeds), _study_name(method, bench)
+        goals, name = objectives(prepared, method.make, config.seeds), _study_name(method, prepared)
         searched = swept(config.scorer, space)
-        _join(work, name, searched)
+        _join(job, name, searched)
         studies = run_studies(name, goals, space, config.sweep, partial(_log_trial, recorder))
         with locked(RUNS / "studies" / name / "result"):
             if COMPLETE in (run := recorder.run).data.tags:
@@ -64,12 +64,12 @@ def sweep(*overrides: Overrides, **settings: Any) -> Result:
                 for entry in searched
             ]
             kept = [entry for entry in method.cross_fitted if entry["path"] not in space]
-            return _conclude(replace(method, cross_fitted=[*kept, *fitted]), bench, studies, goals)
+            return _conclude(replace(method, cross_fitted=[*kept, *fitted]), prepared, studies, goals)
 
 
-def _study_name(method: Method, bench: Bench) -> str:
+def _study_name(method: Method, prepared: PreparedSplit) -> str:
     """A digest of all that a trial's value depends on, so that only the same sweep is resumed."""
-    config, given = method.work.config, method.work.request.scorer
+    config, given = method.job.config, method.job.request.scorer
     try:
         state = cloudpickle.dumps(given)  # two closures can share a name and a source file
     except (TypeError, ValueError, AttributeError):
@@ -77,29 +77,29 @@ def _study_name(method: Method, bench: Bench) -> str:
     code = scorer_sources(config.scorer)
     scorer = (config.scorer, code.digest, code.settled or _PROCESS, state, method.cross_fitted, config.seeds)
     data = (
-        bench.split.digest,
-        bench.pool.digest,
-        bench.target.adducts,
-        bench.target.energies,
+        prepared.split.digest,
+        prepared.pool.digest,
+        prepared.target.adducts,
+        prepared.target.energies,
         config.training.model_dump(),
     )
     return digest(*scorer, *data, config.pool.seed, config.sweep.space, config.sweep.seed)[:16]
 
 
-def _join(work: Job, name: str, searched: list[dict[str, Any]]) -> None:
+def _join(job: Job, name: str, searched: list[dict[str, Any]]) -> None:
     """Every worker and every resumption of a sweep writes to one parent run."""
-    tree, recorder = work.tree(), work.recorder
+    tree, recorder = job.tree(), job.recorder
     shown = {
         key: tree[key]
         for key in ("run_name", "trained_on", "pretrained", "bootstrap", "casemix", "checks", "diagnostics")
     }
-    key = f"{name}-{digest(shown, work.config.sweep.trials)[:8]}"
+    key = f"{name}-{digest(shown, job.config.sweep.trials)[:8]}"
     with locked(RUNS / "studies" / name / "parent"):
         if earlier := list(recorder.store.search(f"tags.`{SWEEP}` = '{key}'")):
             recorder.continue_in(earlier[-1])
         else:
             # Before any trial, as a killed sweep has looked too.
-            recorder.tags({SWEPT: searched, SWEPT_ON: deciding_digest(work.split.molecules), SWEEP: key})
+            recorder.tags({SWEPT: searched, SWEPT_ON: deciding_digest(job.split.molecules), SWEEP: key})
 
 
 def _log_trial(recorder: Recorder, study: Any, trial: Any) -> str:
@@ -129,12 +129,12 @@ def _children(recorder: Recorder, studies: Mapping[str, Any]) -> dict[str, str]:
 
 
 def _conclude(
-    method: Method, bench: Bench, studies: Mapping[str, Any], goals: Mapping[str, Objective]
+    method: Method, prepared: PreparedSplit, studies: Mapping[str, Any], goals: Mapping[str, Objective]
 ) -> Result:
-    work, tree, found, rows = method.work, method.tree(), {}, []
+    job, tree, found, rows = method.job, method.tree(), {}, []
     swapped = {part: goals[part].swapped(study.best().params) for part, study in studies.items()}
-    evaluation = method.evaluated(bench, method.training(bench))
-    children = _children(work.recorder, studies)
+    evaluation = method.evaluated(prepared, method.training(prepared))
+    children = _children(job.recorder, studies)
     for part, study in studies.items():
         best, trials = study.best(), study.trials()
         failed = sum(trial.value is None for trial in trials)
@@ -150,7 +150,7 @@ def _conclude(
             {"study": part, "trial": t.number, "mrr": t.value, **t.params, "error": study.error(t)}
             for t in trials
         ]
-        winner = replace(work.recorder, run_id=children[f"{part}-{best.number}"])
+        winner = replace(job.recorder, run_id=children[f"{part}-{best.number}"])
         winner.tags({"casmi.winner": True})
         winner.metrics({"swapped": swapped[part]})
     out_of_fold, shipped = float(evaluation.of(DECIDING).rr.mean()), found["all"]
@@ -165,17 +165,17 @@ def _conclude(
         "studies": found,
         "importance": studies["all"].importance(),
     }
-    work.log_config(tree, "sweep")
-    work.recorder.metrics({"sweep": headline})
+    job.log_config(tree, "sweep")
+    job.recorder.metrics({"sweep": headline})
     table = pd.DataFrame(rows).astype({"mrr": float})
-    with work.artifacts(tree) as folder:
+    with job.artifacts(tree) as folder:
         (folder / "best.yaml").write_text(as_yaml(tree["scorer"]), encoding="utf-8")
         write_csv(table, folder / "trials.csv")
         result = log_evaluation(
-            work,
+            job,
             evaluation,
             folder,
-            f"Sweep of {work.label}",
+            f"Sweep of {job.label}",
             numbers,
             partial(add_sweep, numbers=numbers, trials=table),
         )

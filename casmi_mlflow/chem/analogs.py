@@ -10,15 +10,15 @@ from pydantic import Field, PositiveFloat, PositiveInt, ValidationError
 
 from casmi_mlflow.chem.fingerprints import WORDS, fingerprint
 from casmi_mlflow.chem.keys import MAX_HEAVY_ATOMS, RDKIT_VERSION, largest_fragment, parse
+from casmi_mlflow.chem.mces.branch_and_bound import NEAR, OPEN
 from casmi_mlflow.chem.mces.decision import Batch, decide
 from casmi_mlflow.chem.mces.graphs import Graph, graph
-from casmi_mlflow.chem.mces.search import NEAR, OPEN
 from casmi_mlflow.chem.tanimoto import within
 from casmi_mlflow.runtime.compute import Compute
 from casmi_mlflow.runtime.digests import digest
 from casmi_mlflow.runtime.errors import CasmiError
+from casmi_mlflow.runtime.key_value import KeyValueStore
 from casmi_mlflow.runtime.settings import Settings
-from casmi_mlflow.runtime.store import Store
 
 KEPT, TANIMOTO, MCES, UNDECIDED = np.int8(0), np.int8(1), np.int8(2), np.int8(3)
 
@@ -86,7 +86,7 @@ def judge(
     chunks = [texts[i : i + _CHUNK] for i in range(0, len(texts), _CHUNK)]
     question = digest(KERNEL_VERSION, RDKIT_VERSION, held_out, settings.model_dump())
     names = [digest(question, chunk) for chunk in chunks]
-    store = Store(checkpoints) if checkpoints else None
+    store = KeyValueStore(checkpoints) if checkpoints else None
     done = store.get(names) if store else {}
     todo = [i for i, name in enumerate(names) if name not in done]
 

@@ -13,15 +13,15 @@ from rdkit.Contrib.NP_Score.npscorer import scoreMol
 from casmi_mlflow.chem.fingerprints import WORDS, fingerprint
 from casmi_mlflow.chem.key_cache import TAG
 from casmi_mlflow.chem.keys import largest_fragment, parse
-from casmi_mlflow.runtime.workshop import Workshop
+from casmi_mlflow.runtime.resources import Resources
 
 PRIORS = ("np_likeness", "chiral_count")
 _RECORD = np.dtype([*((name, "<f8") for name in PRIORS), ("fingerprint", "<u8", WORDS)])
 
 
-def describe(smiles: Sequence[str], shop: Workshop) -> np.ndarray:
+def descriptors_of(smiles: Sequence[str], resources: Resources) -> np.ndarray:
     """A record array with the `PRIORS` and ``fingerprint``."""
-    found = shop.remembered(f"descriptors-{TAG}", _record, smiles, "Describing candidates", chunk=1000)
+    found = resources.remembered(f"descriptors-{TAG}", _record, smiles, "Describing candidates", chunk=1000)
     return np.frombuffer(b"".join(found), _RECORD)
 
 

@@ -24,9 +24,9 @@ from casmi_mlflow.config.overrides import literal, quoted
 from casmi_mlflow.config.schema import Config
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.files import existing_file
-from casmi_mlflow.runtime.settings import explained
+from casmi_mlflow.runtime.settings import validation_message
 from casmi_mlflow.runtime.trees import flatten, with_values
-from casmi_mlflow.scorers.building import describe
+from casmi_mlflow.scorers.framework.building import describe
 
 _PACKAGE = Path(__file__).parent.parent
 CONF = (
@@ -72,7 +72,7 @@ def configure(
     try:
         return Request(Config(**tree), choices, typed, given)
     except ValidationError as error:
-        raise CasmiError(explained(error)) from error
+        raise CasmiError(validation_message(error)) from error
 
 
 def as_yaml(tree: Mapping[str, Any]) -> str:

@@ -12,7 +12,7 @@ from casmi_mlflow.diagnostics.transfer import TransferSettings
 from casmi_mlflow.evaluation.checks import CheckSettings
 from casmi_mlflow.runtime.compute import Compute
 from casmi_mlflow.runtime.settings import Settings
-from casmi_mlflow.scorers.training import TrainingSettings
+from casmi_mlflow.scorers.framework.training import TrainingSettings
 from casmi_mlflow.splits.export import ExportSettings
 from casmi_mlflow.splits.pool import PoolSettings
 from casmi_mlflow.splits.purge import PurgeSettings

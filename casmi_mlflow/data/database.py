@@ -12,7 +12,7 @@ from casmi_mlflow.data.readers.structures import read_structures
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.files import built_once, existing_file
 from casmi_mlflow.runtime.progress import say
-from casmi_mlflow.runtime.workshop import Workshop
+from casmi_mlflow.runtime.resources import Resources
 
 FORMAT = 1
 _PROTON = 1.007276
@@ -25,7 +25,7 @@ class Database:
 
     table: pd.DataFrame
     unreadable: int
-    shop: Workshop
+    resources: Resources
 
     def within(self, low: np.ndarray, high: np.ndarray) -> pd.DataFrame:
         """The rows whose mass lies in any of the windows."""
@@ -38,7 +38,7 @@ class Database:
         near = self.within(masses - _SAME_MASS, masses + _SAME_MASS)
         wanted = set(self._skeletons(structures.smiles))
         alike = near[np.array([found in wanted for found in self._skeletons(near.smiles)], bool)]
-        keyed = alike.assign(key=identify_all(alike.smiles, self.shop).key[alike.smiles].to_numpy())
+        keyed = alike.assign(key=identify_all(alike.smiles, self.resources).key[alike.smiles].to_numpy())
         members = keyed[keyed.key.isin(structures.key)]
         # Descending, so that a labelled row wins over an empty one whatever their order in the file.
         members = members.sort_values(["superclass", "pathway"], ascending=False).drop_duplicates("key")
@@ -50,7 +50,7 @@ class Database:
         return {name: float(share) for name, share in shares.sort_index().items()}
 
     def _skeletons(self, smiles: pd.Series) -> list[str]:
-        return self.shop.remembered(
+        return self.resources.remembered(
             f"skeletons-{TAG}", skeleton, smiles.tolist(), "Matching structures", 2000
         )
 
@@ -59,20 +59,20 @@ def in_windows(masses: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndar
     return np.searchsorted(np.sort(low), masses, "right") > np.searchsorted(np.sort(high), masses, "left")
 
 
-def open_database(file: str | Path, shop: Workshop) -> Database:
+def open_database(file: str | Path, resources: Resources) -> Database:
     path = existing_file(file, "pool file")
 
     def build(folder: Path) -> None:
         say(f"Reading {path.name} (once; the index is cached)")
         table = read_structures(path)
         texts = table.smiles.tolist()
-        masses = shop.remembered(f"masses-{TAG}", working_mass, texts, "Weighing structures", chunk=5000)
+        masses = resources.remembered(f"masses-{TAG}", working_mass, texts, "Weighing structures", chunk=5000)
         table["mass"] = np.array(masses, float)
         if table.mass.isna().all():
             raise CasmiError(f"No structure in {path} can be read as SMILES; the first is {texts[0][:60]!r}.")
         table["pathway"] = table.pathway.str.replace("/", "-")
         table.to_parquet(folder / "structures.parquet")
 
-    folder = shop.cache_dir / "databases" / f"{shop.content_digest(path)}-{FORMAT}-{TAG}"
+    folder = resources.cache_dir / "databases" / f"{resources.content_digest(path)}-{FORMAT}-{TAG}"
     table = pd.read_parquet(built_once(folder, build) / "structures.parquet")
-    return Database(table[table.mass.notna()], int(table.mass.isna().sum()), shop)
+    return Database(table[table.mass.notna()], int(table.mass.isna().sum()), resources)

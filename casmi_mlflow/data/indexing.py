@@ -20,7 +20,7 @@ from casmi_mlflow.runtime.digests import mix, text_hashes
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.files import write_json
 from casmi_mlflow.runtime.progress import progress, say
-from casmi_mlflow.runtime.workshop import Workshop
+from casmi_mlflow.runtime.resources import Resources
 
 MAX_PEAKS = 200_000
 MAX_MZ = 1e7
@@ -50,7 +50,7 @@ def numbered_batches(paths: Sequence[Path], description: str) -> Iterator[tuple[
                 advance(len(batch))
 
 
-def build_index(paths: Sequence[Path], infer_adduct_ppm: float, folder: Path, shop: Workshop) -> None:
+def build_index(paths: Sequence[Path], infer_adduct_ppm: float, folder: Path, resources: Resources) -> None:
     names = ", ".join(path.name for path in paths)
     say(f"Reading {names} (once; the index is cached)")
     dropped: Counter[str] = Counter()
@@ -62,7 +62,7 @@ def build_index(paths: Sequence[Path], infer_adduct_ppm: float, folder: Path, sh
     table = pa.concat_tables(parts).to_pandas()
     parts.clear()
 
-    identities = identify_all(table.written.cat.categories, shop)
+    identities = identify_all(table.written.cat.categories, resources)
     per_row = identities.loc[table.written.cat.categories]
     code = table.written.cat.codes.to_numpy()
     table["mass"], table["labelled"] = per_row.mass.to_numpy()[code], per_row.labelled.to_numpy()[code]
@@ -85,7 +85,7 @@ def build_index(paths: Sequence[Path], infer_adduct_ppm: float, folder: Path, sh
     table = table.sort_values(["structure", "hash"], ignore_index=True)
     for name, frame in {"spectra": table, "structures": structures, "written": written}.items():
         frame.to_parquet(folder / f"{name}.parquet")
-    np.save(folder / "fingerprints.npy", fingerprints(structures.smiles.tolist(), shop.compute))
+    np.save(folder / "fingerprints.npy", fingerprints(structures.smiles.tolist(), resources.compute))
     write_json(folder / "counts.json", {"rows": rows, "dropped": dict(sorted((+dropped).items()))})
 
 

@@ -13,7 +13,7 @@ from casmi_mlflow.data.readers.tables import (
     SMILES,
     is_inchikey,
     is_missing,
-    place,
+    location,
     read_table,
     require_filled,
     shown,
@@ -34,7 +34,7 @@ def read_submission(path: Path) -> dict[str, list[str]]:
         guesses = _pieces(text, ";")
         if not 0 < len(guesses) <= SLOTS:
             raise CasmiError(
-                f"{place(path, what, line)}: molecule {molecule} has {len(guesses) or 'no'} guesses. "
+                f"{location(path, what, line)}: molecule {molecule} has {len(guesses) or 'no'} guesses. "
                 f"Give 1 to {SLOTS} SMILES joined by ';': Kaggle rejects the file otherwise."
             )
         submission[molecule] = guesses
@@ -56,12 +56,12 @@ def read_truth(path: Path) -> dict[str, list[str]]:
         for smiles in truth[molecule] or [""]:
             if is_inchikey(smiles):
                 raise CasmiError(
-                    f"{place(path, what, line)}: molecule {molecule} has the InChIKey {shown(smiles)} "
+                    f"{location(path, what, line)}: molecule {molecule} has the InChIKey {shown(smiles)} "
                     "where a SMILES is expected. Give SMILES: the metric makes its own keys."
                 )
             if parse(smiles) is None:
                 raise CasmiError(
-                    f"{place(path, what, line)}: molecule {molecule} has {shown(smiles)}, which is not a "
+                    f"{location(path, what, line)}: molecule {molecule} has {shown(smiles)}, which is not a "
                     "readable SMILES. Give one SMILES, or several joined by commas."
                 )
     return truth
@@ -111,7 +111,7 @@ def _read(path: Path, what: str, aliases: Sequence[str]) -> pd.DataFrame:
     require_filled(ids, path, what)
     if len(repeated := ids[ids.duplicated()]):
         raise CasmiError(
-            f"{place(path, what, repeated.index[0])}: molecule {repeated.iloc[0]} is repeated. "
+            f"{location(path, what, repeated.index[0])}: molecule {repeated.iloc[0]} is repeated. "
             "Give each molecule one row."
         )
     return table

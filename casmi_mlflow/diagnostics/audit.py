@@ -11,8 +11,8 @@ from pydantic import Field, PositiveFloat, PositiveInt
 from casmi_mlflow.chem.adducts import UNKNOWN
 from casmi_mlflow.chem.tanimoto import tanimoto
 from casmi_mlflow.data.database import Database
-from casmi_mlflow.data.library import Library
 from casmi_mlflow.data.spectra import energy_kind
+from casmi_mlflow.data.spectral_library import Library
 from casmi_mlflow.runtime.digests import lottery, text_hashes
 from casmi_mlflow.runtime.settings import Settings
 from casmi_mlflow.splits.purge import PROTOCOL_TANIMOTO

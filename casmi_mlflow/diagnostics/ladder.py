@@ -10,7 +10,7 @@ import pandas as pd
 from pydantic import Field, NonNegativeFloat, PositiveInt
 
 from casmi_mlflow.chem.tanimoto import nearest
-from casmi_mlflow.evaluation.bench import Bench
+from casmi_mlflow.evaluation.prepared import PreparedSplit
 from casmi_mlflow.evaluation.value import Evaluation
 from casmi_mlflow.runtime.digests import digest
 from casmi_mlflow.runtime.errors import CasmiError
@@ -46,18 +46,18 @@ class Ladder:
 
 
 def climb(
-    bench: Bench,
-    evaluate: Callable[[Bench, list[str]], Evaluation],
+    prepared: PreparedSplit,
+    evaluate: Callable[[PreparedSplit, list[str]], Evaluation],
     settings: LadderSettings,
     bootstrap: BootstrapSettings,
 ) -> Ladder:
     if settings.shares and not sum(settings.shares):
         raise CasmiError("ladder.shares are all 0. Give three shares, such as ladder.shares=[0.2,0.5,0.3].")
     stratum, tables, rungs = settings.stratum, {}, {}
-    for rung, step in _benches(bench, stratum):
+    for rung, step in _benches(prepared, stratum):
         say(f"Rung {rung}: training cleaned {CLEANED[rung]}")
-        evaluation, library = evaluate(step, [stratum]), bench.split.library
-        trained, held = step.trained_keys(stratum), bench.split.of(stratum)
+        evaluation, library = evaluate(step, [stratum]), prepared.split.library
+        trained, held = step.trained_keys(stratum), prepared.split.of(stratum)
         similarity = nearest(library.fingerprints[held.structure], library.fingerprints[trained.index])[0]
         table = evaluation.of(stratum)[["molecule_id", "key", "smiles", "rr"]]
         tables[rung] = table.assign(nearest=similarity, in_training=table.key.isin(trained))
@@ -90,8 +90,8 @@ def climb(
     return Ladder(numbers, molecules, by_similarity, list(_findings(numbers)))
 
 
-def _benches(bench: Bench, stratum: str) -> Iterator[tuple[str, Bench]]:
-    split = bench.split
+def _benches(prepared: PreparedSplit, stratum: str) -> Iterator[tuple[str, PreparedSplit]]:
+    split = prepared.split
     full = PurgeSettings(**split.info["settings"]["purge"])
     if shortfalls := full.shortfalls():
         raise CasmiError(
@@ -101,7 +101,7 @@ def _benches(bench: Bench, stratum: str) -> Iterator[tuple[str, Bench]]:
         settings = full.model_copy(update={"rung": rung})
         names = split.strata if full.scope == "joint" and rung != "library" else [stratum]
         queries = {name: split.queries.spectrum[split.queries.stratum == name].to_numpy() for name in names}
-        reasons = purge(split.library, queries, settings, bench.shop)[stratum]
+        reasons = purge(split.library, queries, settings, prepared.resources)[stratum]
         if reasons.all():
             say(f"Rung {rung} is left out: the queries come from every library, so no training set is left.")
             continue
@@ -110,8 +110,11 @@ def _benches(bench: Bench, stratum: str) -> Iterator[tuple[str, Bench]]:
             "shortfalls": settings.shortfalls(),
             "purge": {stratum: account(split.library, reasons)},
         }
-        yield rung, replace(bench, split=replace(split, reasons={stratum: reasons}, info=split.info | info))
-    yield "full", bench
+        yield (
+            rung,
+            replace(prepared, split=replace(split, reasons={stratum: reasons}, info=split.info | info)),
+        )
+    yield "full", prepared
 
 
 def _leaderboard(

@@ -11,7 +11,7 @@ from rdkit.Chem.rdMolDescriptors import CalcMolFormula
 
 from casmi_mlflow.chem.fingerprints import fingerprints
 from casmi_mlflow.chem.keys import parse
-from casmi_mlflow.evaluation.bench import Bench
+from casmi_mlflow.evaluation.prepared import PreparedSplit
 from casmi_mlflow.evaluation.value import Evaluation
 from casmi_mlflow.runtime.settings import Settings
 from casmi_mlflow.stats.ranks import reciprocal_rank
@@ -33,12 +33,12 @@ class Diagnosis:
     risk: pd.DataFrame
 
 
-def explained(evaluation: Evaluation, bench: Bench, ppm: float) -> Evaluation:
+def with_miss_causes(evaluation: Evaluation, prepared: PreparedSplit, ppm: float) -> Evaluation:
     """Add ``miss`` (a cause, or "" for a truth ranked first alone), ``twins`` and ``ceiling``."""
-    molecules, pool = evaluation.molecules, bench.pool
+    molecules, pool = evaluation.molecules, prepared.pool
     twins, causes = [], []
     for row, rival in zip(molecules.itertuples(), fingerprints(molecules.rival.tolist()), strict=True):
-        members, truth = pool.members[row.molecule_id], bench.truth[row.molecule_id]
+        members, truth = pool.members[row.molecule_id], prepared.truth[row.molecule_id]
         own = pool.fingerprints[members[truth]] if truth >= 0 else None
         twins.append(0 if own is None else int((pool.fingerprints[members] == own).all(axis=1).sum()) - 1)
         causes.append(_cause(row, ppm, own is not None and bool((rival == own).all())))

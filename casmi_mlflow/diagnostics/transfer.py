@@ -9,12 +9,12 @@ from pydantic import PositiveFloat, PositiveInt, field_validator
 
 from casmi_mlflow.chem.adducts import UNKNOWN
 from casmi_mlflow.data.database import Database
-from casmi_mlflow.data.library import Library
+from casmi_mlflow.data.spectral_library import Library
 from casmi_mlflow.evaluation.value import Evaluation
 from casmi_mlflow.runtime.digests import lottery, mix, text_hashes
 from casmi_mlflow.runtime.errors import CasmiError
+from casmi_mlflow.runtime.resources import Resources
 from casmi_mlflow.runtime.settings import Settings
-from casmi_mlflow.runtime.workshop import Workshop
 from casmi_mlflow.splits.split import Split, SplitSettings, assemble
 from casmi_mlflow.splits.strata import (
     Selector,
@@ -47,7 +47,11 @@ class Transfer:
 
 
 def paired_split(
-    library: Library, database: Database, split: SplitSettings, settings: TransferSettings, shop: Workshop
+    library: Library,
+    database: Database,
+    split: SplitSettings,
+    settings: TransferSettings,
+    resources: Resources,
 ) -> Split:
     """Two strata of the same molecules, matched in adduct and count, with one training set."""
     if not settings.target:
@@ -83,7 +87,7 @@ def paired_split(
         turn = tickets.groupby(funnel.spectra.structure.to_numpy()).rank().to_numpy() - 1
         funnel.keep("over_spectra_cap", turn < spectra_caps(funnel, split.query, seed))
     joint = split.model_copy(update={"purge": split.purge.model_copy(update={"scope": "joint"})})
-    return assemble(funnels, database, joint, shop)
+    return assemble(funnels, database, joint, resources)
 
 
 def instrument_effect(evaluation: Evaluation, settings: TransferSettings) -> Transfer:

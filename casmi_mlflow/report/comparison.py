@@ -7,11 +7,11 @@ import pandas as pd
 from rdkit.Chem.Draw import rdMolDraw2D
 
 from casmi_mlflow.chem.keys import parse
-from casmi_mlflow.comparison import Verdict
+from casmi_mlflow.comparison.verdict import Verdict
 from casmi_mlflow.report import figures
 from casmi_mlflow.report.evaluation import with_interval
 from casmi_mlflow.report.page import Page
-from casmi_mlflow.scorers.parameters import TARGET
+from casmi_mlflow.scorers.framework.parameters import TARGET
 from casmi_mlflow.stats.bias import Bias
 from casmi_mlflow.stats.ranks import ZERO
 from casmi_mlflow.stats.rule import DECIDING

@@ -7,7 +7,7 @@ class Settings(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
 
 
-def explained(error: ValidationError, *prefix: str) -> str:
+def validation_message(error: ValidationError, *prefix: str) -> str:
     """A validation error in terms of config keys."""
     sentences = []
     for problem in error.errors()[:3]:

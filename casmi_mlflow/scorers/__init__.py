@@ -1,1 +1,1 @@
-"""The scorer contract, and one file per scorer."""
+"""The built-in scorers, one to a file. Stored configs name these modules, so they keep their paths."""

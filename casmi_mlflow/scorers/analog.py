@@ -7,10 +7,10 @@ import numpy as np
 from pydantic import Field
 from pydantic.dataclasses import dataclass
 
-from casmi_mlflow.scorers.contract import Candidates, Query
+from casmi_mlflow.scorers.framework.contract import Candidates, Query
+from casmi_mlflow.scorers.framework.training import TrainingView
 from casmi_mlflow.scorers.propagation import Propagation
 from casmi_mlflow.scorers.search import Index, SearchSettings, query_references, training_references
-from casmi_mlflow.scorers.training import TrainingView
 
 
 @dataclass

@@ -8,7 +8,7 @@ import pandas as pd
 from pydantic.dataclasses import dataclass as validated
 
 from casmi_mlflow.runtime.errors import CasmiError
-from casmi_mlflow.scorers.contract import Candidates, Query, Scorer
+from casmi_mlflow.scorers.framework.contract import Candidates, Query, Scorer
 
 FROM_POOL = ("chance", "pool_order", "np_likeness", "chiral_count", "provenance")
 

@@ -11,9 +11,9 @@ from pydantic import Field, PositiveInt, validate_call
 from casmi_mlflow.data.readers.scores import read_formulas
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.files import existing_file
-from casmi_mlflow.scorers.contract import Candidates, Query
-from casmi_mlflow.scorers.outside import FromTable, Kind
-from casmi_mlflow.scorers.training import TrainingView
+from casmi_mlflow.scorers.framework.contract import Candidates, Query
+from casmi_mlflow.scorers.framework.outside import FromTable, Kind
+from casmi_mlflow.scorers.framework.training import TrainingView
 
 
 class FormulaPrior(FromTable):

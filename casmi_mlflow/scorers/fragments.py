@@ -9,7 +9,7 @@ from pydantic.dataclasses import dataclass
 
 from casmi_mlflow.chem.adducts import ELECTRON, parse_adduct
 from casmi_mlflow.chem.cleavage import HYDROGEN, fragments
-from casmi_mlflow.scorers.contract import Candidates, Query, Scorer, Spectrum
+from casmi_mlflow.scorers.framework.contract import Candidates, Query, Scorer, Spectrum
 
 _KEEP_METAL = ("[M+Na]+", "[M+K]+")
 

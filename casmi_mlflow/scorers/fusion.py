@@ -5,7 +5,7 @@ from typing import Any, Literal
 import numpy as np
 from pydantic import NonNegativeFloat, validate_call
 
-from casmi_mlflow.scorers.composite import Composite
+from casmi_mlflow.scorers.framework.composite import Composite
 
 
 class Fusion(Composite):

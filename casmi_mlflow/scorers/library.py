@@ -4,10 +4,10 @@ import numpy as np
 from pydantic.dataclasses import dataclass
 
 from casmi_mlflow.data.spectra import spans
-from casmi_mlflow.scorers.contract import Candidates, Query, Scorer
+from casmi_mlflow.scorers.framework.contract import Candidates, Query, Scorer
+from casmi_mlflow.scorers.framework.training import TrainingView
 from casmi_mlflow.scorers.search import SearchSettings, query_references, training_references
 from casmi_mlflow.scorers.search_kernels import pair_similarities
-from casmi_mlflow.scorers.training import TrainingView
 
 
 @dataclass

@@ -10,8 +10,8 @@ from scipy import sparse
 from casmi_mlflow.data.indexing import ABOVE_PRECURSOR
 from casmi_mlflow.data.spectra import Peaks
 from casmi_mlflow.runtime.settings import Settings
-from casmi_mlflow.scorers.contract import Query
-from casmi_mlflow.scorers.training import TrainingView
+from casmi_mlflow.scorers.framework.contract import Query
+from casmi_mlflow.scorers.framework.training import TrainingView
 
 METADATA_INPUTS = 2  # the precursor and the polarity
 _PRECURSOR_SCALE = 1000.0

@@ -19,8 +19,8 @@ from scipy import sparse
 from casmi_mlflow.chem.tanimoto import tanimoto
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.progress import progress, say
+from casmi_mlflow.scorers.framework.training import TrainingView
 from casmi_mlflow.scorers.ms2ds_encoder import METADATA_INPUTS, NetworkSettings, Spectra, TrainedEncoder
-from casmi_mlflow.scorers.training import TrainingView
 
 _BANDS = 10
 _MAX_VALIDATION = 300  # structures

@@ -9,9 +9,9 @@ from casmi_mlflow.runtime.digests import digest
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.files import existing_file, read_json
 from casmi_mlflow.runtime.progress import warn
-from casmi_mlflow.scorers.contract import Candidates, Query, Scorer
-from casmi_mlflow.scorers.outside import answers_swaps, check_answers
-from casmi_mlflow.scorers.training import TrainingView
+from casmi_mlflow.scorers.framework.contract import Candidates, Query, Scorer
+from casmi_mlflow.scorers.framework.outside import answers_swaps, check_answers
+from casmi_mlflow.scorers.framework.training import TrainingView
 from casmi_mlflow.splits.export import MANIFEST
 
 

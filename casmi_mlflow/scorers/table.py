@@ -6,9 +6,9 @@ from casmi_mlflow.data.readers.scores import read_scores
 from casmi_mlflow.data.readers.tables import is_inchikey
 from casmi_mlflow.runtime.files import existing_file
 from casmi_mlflow.runtime.progress import warn
-from casmi_mlflow.scorers.contract import Candidates, Query
-from casmi_mlflow.scorers.outside import FromTable, Kind
-from casmi_mlflow.scorers.training import TrainingView
+from casmi_mlflow.scorers.framework.contract import Candidates, Query
+from casmi_mlflow.scorers.framework.outside import FromTable, Kind
+from casmi_mlflow.scorers.framework.training import TrainingView
 
 
 class Table(FromTable):

@@ -9,15 +9,15 @@ import numpy as np
 import pandas as pd
 from pydantic import Field, NonNegativeFloat, model_validator
 
-from casmi_mlflow.chem.descriptors import PRIORS, describe
+from casmi_mlflow.chem.descriptors import PRIORS, descriptors_of
 from casmi_mlflow.chem.key_cache import identify_all
 from casmi_mlflow.data.database import in_windows, open_database
 from casmi_mlflow.runtime.digests import digest, lottery, text_hashes
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.files import built_once, existing_file, read_json, write_json
 from casmi_mlflow.runtime.progress import say
+from casmi_mlflow.runtime.resources import Resources
 from casmi_mlflow.runtime.settings import Settings
-from casmi_mlflow.runtime.workshop import Workshop
 from casmi_mlflow.splits.split import Split
 
 FORMAT = 1
@@ -75,13 +75,17 @@ class Pool:
         return self.structures.level.to_numpy() if self.structures.level.any() else None
 
 
-def open_pool(split: Split, settings: PoolSettings, shop: Workshop) -> Pool:
+def open_pool(split: Split, settings: PoolSettings, resources: Resources) -> Pool:
     files = [
         settings.database_path if tier == DATABASE else tier for tier in settings.all_tiers if tier != LIBRARY
     ]
-    contents = [shop.content_digest(existing_file(f, "pool file")) for f in [*files, settings.reference_path]]
+    contents = [
+        resources.content_digest(existing_file(f, "pool file")) for f in [*files, settings.reference_path]
+    ]
     name = digest(FORMAT, split.digest, split.library.digest, contents, settings.model_dump())
-    folder = built_once(shop.cache_dir / "pools" / name, lambda new: _build(split, settings, new, shop))
+    folder = built_once(
+        resources.cache_dir / "pools" / name, lambda new: _build(split, settings, new, resources)
+    )
     info, stored = read_json(folder / "pool.json"), np.load(folder / "pool.npz")
     members = np.split(stored["members"], np.cumsum(stored["sizes"])[:-1])
     return Pool(
@@ -93,14 +97,14 @@ def open_pool(split: Split, settings: PoolSettings, shop: Workshop) -> Pool:
     )
 
 
-def _build(split: Split, settings: PoolSettings, folder: Path, shop: Workshop) -> None:
+def _build(split: Split, settings: PoolSettings, folder: Path, resources: Resources) -> None:
     say("Building the candidate pool (once; it is cached)")
     centre = split.molecules.query_mass.to_numpy()
     low, high = centre * (1 - settings.ppm * 1e-6), centre * (1 + settings.ppm * 1e-6)
 
     def keyed(file: str) -> tuple[pd.DataFrame, int]:
-        database = open_database(file, shop)
-        found = identify_all(database.within(low - 1e-4, high + 1e-4).smiles, shop)
+        database = open_database(file, resources)
+        found = identify_all(database.within(low - 1e-4, high + 1e-4).smiles, resources)
         return found[found.key != ""], database.unreadable + int((found.key == "").sum())
 
     tiers, unreadable, level = [], 0, 0
@@ -121,7 +125,7 @@ def _build(split: Split, settings: PoolSettings, folder: Path, shop: Workshop) -
     )
     table = table.sort_values(["mass", "key"], ignore_index=True)
     table["in_database"] = table.key.isin(keyed(settings.reference_path)[0].key)
-    described = describe(table.smiles.tolist(), shop)
+    described = descriptors_of(table.smiles.tolist(), resources)
     for name in PRIORS:
         table[name] = described[name]
 

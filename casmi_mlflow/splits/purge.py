@@ -6,8 +6,8 @@ from typing import Literal
 import numpy as np
 
 from casmi_mlflow.chem import analogs
-from casmi_mlflow.data.library import Library
-from casmi_mlflow.runtime.workshop import Workshop
+from casmi_mlflow.data.spectral_library import Library
+from casmi_mlflow.runtime.resources import Resources
 
 # The floor under comparisons and sweeps. Settings may go further, so these cannot be settings.
 PROTOCOL_MCES = 10
@@ -42,26 +42,30 @@ class PurgeSettings(analogs.AnalogSettings):
         return found
 
 
-def judge(
-    held_out: list[list[str]], smiles: list[str], settings: PurgeSettings, shop: Workshop
+def analog_status(
+    held_out: list[list[str]], smiles: list[str], settings: PurgeSettings, resources: Resources
 ) -> np.ndarray:
     """The status of each structure against each group of held-out ones, resumed from the cache."""
     criteria = settings.criteria()
     if criteria.mces is None and criteria.tanimoto is None:
         return np.full((len(held_out), len(smiles)), analogs.KEPT, np.int8)
     distinct = [group for i, group in enumerate(held_out) if group not in held_out[:i]]
-    status = analogs.judge(distinct, smiles, criteria, shop.compute, shop.cache_dir / "purge.sqlite")
+    status = analogs.judge(
+        distinct, smiles, criteria, resources.compute, resources.cache_dir / "purge.sqlite"
+    )
     return status[[distinct.index(group) for group in held_out]]
 
 
 def purge(
-    library: Library, queries: Mapping[str, np.ndarray], settings: PurgeSettings, shop: Workshop
+    library: Library, queries: Mapping[str, np.ndarray], settings: PurgeSettings, resources: Resources
 ) -> dict[str, np.ndarray]:
     """For each stratum, given its query spectra, the position in `REASONS` of every library spectrum."""
     spectra, smiles = library.spectra, library.structures.smiles
     structure = spectra.structure.to_numpy()
     held_out = [np.unique(structure[rows]) for rows in queries.values()]
-    statuses = judge([smiles.iloc[held].tolist() for held in held_out], smiles.tolist(), settings, shop)
+    statuses = analog_status(
+        [smiles.iloc[held].tolist() for held in held_out], smiles.tolist(), settings, resources
+    )
     found = {}
     for (name, rows), held, status in zip(queries.items(), held_out, statuses, strict=True):
         asked = spectra.iloc[rows]

@@ -13,14 +13,14 @@ from casmi_mlflow.chem.adducts import parse_adduct
 from casmi_mlflow.chem.keys import RDKIT_VERSION
 from casmi_mlflow.data.database import Database, open_database
 from casmi_mlflow.data.indexing import ABOVE_PRECURSOR
-from casmi_mlflow.data.library import Library
 from casmi_mlflow.data.spectra import Peaks, energy_kind
+from casmi_mlflow.data.spectral_library import Library
 from casmi_mlflow.runtime.digests import digest
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.files import built_once, existing_file, read_json, require_format, write_json
 from casmi_mlflow.runtime.progress import say
+from casmi_mlflow.runtime.resources import Resources
 from casmi_mlflow.runtime.settings import Settings
-from casmi_mlflow.runtime.workshop import Workshop
 from casmi_mlflow.splits.assignments import donors, folds
 from casmi_mlflow.splits.purge import PurgeSettings, account, purge
 from casmi_mlflow.splits.strata import Funnel, QuerySettings, Selector, eligible, sample
@@ -94,13 +94,15 @@ class Split:
         return shares
 
 
-def open_split(library: Library, reference: str | Path, settings: SplitSettings, shop: Workshop) -> Split:
+def open_split(
+    library: Library, reference: str | Path, settings: SplitSettings, resources: Resources
+) -> Split:
     """The three deciding strata, from the cache if they have been built before."""
     path = existing_file(reference, "pool file")
 
     def build(folder: Path) -> None:
         say("Building the split (once; it is cached)")
-        database = open_database(path, shop)
+        database = open_database(path, resources)
         funnels: dict[str, Funnel] = {}
         for name in sorted(STRATA, key=lambda stratum: stratum != DECIDING):
             funnel = eligible(library, settings.strata[name], settings.query, database)
@@ -109,19 +111,19 @@ def open_split(library: Library, reference: str | Path, settings: SplitSettings,
             sample(funnel, settings.strata[name], settings.query, settings.draws.seed)
             funnel.require_some(name)
             funnels[name] = funnel
-        _save(assemble({name: funnels[name] for name in STRATA}, database, settings, shop), folder)
+        _save(assemble({name: funnels[name] for name in STRATA}, database, settings, resources), folder)
 
-    name = digest(FORMAT, library.digest, shop.content_digest(path), settings.model_dump())
-    return _load(built_once(shop.cache_dir / "splits" / name, build), library)
+    name = digest(FORMAT, library.digest, resources.content_digest(path), settings.model_dump())
+    return _load(built_once(resources.cache_dir / "splits" / name, build), library)
 
 
 def assemble(
-    funnels: Mapping[str, Funnel], database: Database, settings: SplitSettings, shop: Workshop
+    funnels: Mapping[str, Funnel], database: Database, settings: SplitSettings, resources: Resources
 ) -> Split:
     """Purge around the chosen query spectra, and fix ids, labels, folds and swaps."""
     library, draws = next(iter(funnels.values())).library, settings.draws
     reasons = purge(
-        library, {n: f.spectra.index.to_numpy() for n, f in funnels.items()}, settings.purge, shop
+        library, {n: f.spectra.index.to_numpy() for n, f in funnels.items()}, settings.purge, resources
     )
     purged = {name: account(library, codes) for name, codes in reasons.items()}
     for name, codes in reasons.items():

@@ -10,7 +10,7 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, field_
 from casmi_mlflow.chem.adducts import parse_adduct
 from casmi_mlflow.data.database import Database
 from casmi_mlflow.data.indexing import ABOVE_PRECURSOR
-from casmi_mlflow.data.library import Library
+from casmi_mlflow.data.spectral_library import Library
 from casmi_mlflow.runtime.digests import lottery, text_hashes
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.settings import Settings

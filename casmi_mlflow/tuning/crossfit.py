@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from casmi_mlflow.evaluation.bench import Bench
+from casmi_mlflow.evaluation.prepared import PreparedSplit
 from casmi_mlflow.evaluation.run import mean_rr
 from casmi_mlflow.evaluation.scoring import Fitted
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.progress import progress, say
-from casmi_mlflow.scorers.parameters import parameters
+from casmi_mlflow.scorers.framework.parameters import parameters
 from casmi_mlflow.stats.rule import DECIDING
 from casmi_mlflow.tuning.space import Dimension, SweepSettings
 
@@ -29,7 +29,7 @@ Maker = Callable[[int, Mapping[str, Any]], Any]
 class Objective:
     """MRR@25 on some molecules of the deciding stratum. Nothing else can be scored through it."""
 
-    bench: Bench
+    prepared: PreparedSplit
     rows: np.ndarray
     make: Callable[[Mapping[str, Any]], Any]
     seeds: Sequence[int]
@@ -38,23 +38,23 @@ class Objective:
         return float(np.mean([mean_rr(fit.answers(self.rows, fit.own_swaps)) for fit in self._fits(params)]))
 
     def swapped(self, params: Mapping[str, Any]) -> float | None:
-        swaps = range(1, self.bench.split.swaps + 1)
+        swaps = range(1, self.prepared.split.swaps + 1)
         found = [mean_rr(fit.answers(self.rows, swaps)) for fit in self._fits(params) if fit.scorer.swappable]
         return float(np.mean(found)) if found else None
 
     def _fits(self, params: Mapping[str, Any]) -> Any:
-        return (Fitted.fit(self.bench, DECIDING, seed, self.make(params)) for seed in self.seeds)
+        return (Fitted.fit(self.prepared, DECIDING, seed, self.make(params)) for seed in self.seeds)
 
 
-def objectives(bench: Bench, make: Maker, seeds: Sequence[int]) -> dict[str, Objective]:
-    fold = bench.split.of(DECIDING).fold.to_numpy()
+def objectives(prepared: PreparedSplit, make: Maker, seeds: Sequence[int]) -> dict[str, Objective]:
+    fold = prepared.split.of(DECIDING).fold.to_numpy()
     if len(set(fold)) < 2:
         raise CasmiError(
             f"{DECIDING} cannot be cut into two folds: its molecules are all analogs of one another. "
             "Enlarge it."
         )
     return {
-        part: Objective(bench, np.flatnonzero(fold != unseen), partial(make, unseen), seeds)
+        part: Objective(prepared, np.flatnonzero(fold != unseen), partial(make, unseen), seeds)
         for part, unseen in WINNER_FOR.items()
     }
 

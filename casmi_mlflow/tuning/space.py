@@ -6,8 +6,8 @@ from typing import Any, Literal, Self
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, ValidationError, model_validator
 
 from casmi_mlflow.runtime.errors import CasmiError
-from casmi_mlflow.runtime.settings import Settings, explained
-from casmi_mlflow.scorers.parameters import parameters
+from casmi_mlflow.runtime.settings import Settings, validation_message
+from casmi_mlflow.scorers.framework.parameters import parameters
 
 
 class SweepSettings(Settings):
@@ -66,7 +66,7 @@ def read_space(space: Mapping[str, Any], scorer: Mapping[str, Any]) -> dict[str,
         try:
             found[path] = Dimension.model_validate(spec)
         except ValidationError as error:
-            raise CasmiError(explained(error, "sweep.space", path)) from error
+            raise CasmiError(validation_message(error, "sweep.space", path)) from error
     if not found:
         raise CasmiError(
             "This scorer has no search space. Give sweep/space=FILE.yaml, or one such as "

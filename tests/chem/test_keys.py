@@ -11,7 +11,7 @@ from casmi_mlflow.chem import key_cache
 from casmi_mlflow.chem.adducts import infer_adduct, parse_adduct
 from casmi_mlflow.chem.keys import identify, working_mass
 from casmi_mlflow.runtime.compute import Compute
-from casmi_mlflow.runtime.workshop import Workshop
+from casmi_mlflow.runtime.resources import Resources
 
 
 def test_every_reference_key_matches(real_data):
@@ -44,10 +44,10 @@ def test_the_working_form_hides_how_a_structure_was_written():
 
 
 def test_cached_keys_are_not_computed_again(tmp_path, monkeypatch):
-    shop = Workshop(tmp_path, Compute(workers=1))
-    first = key_cache.identify_all(["CCO", "bad("], shop)
+    resources = Resources(tmp_path, Compute(workers=1))
+    first = key_cache.identify_all(["CCO", "bad("], resources)
     monkeypatch.setattr(key_cache, "identify", None)
-    pd.testing.assert_frame_equal(key_cache.identify_all(["bad(", "CCO"], shop), first)
+    pd.testing.assert_frame_equal(key_cache.identify_all(["bad(", "CCO"], resources), first)
     assert first.problem.tolist() == ["", "bad_smiles"]
 
 
@@ -61,10 +61,10 @@ def test_keying_resumes_after_an_interruption(tmp_path, monkeypatch):
         return identify(text)
 
     monkeypatch.setattr(key_cache, "identify", counting)
-    shop = Workshop(tmp_path, Compute(workers=1))
+    resources = Resources(tmp_path, Compute(workers=1))
     with pytest.raises(KeyboardInterrupt):
-        key_cache.identify_all(smiles, shop)
-    assert key_cache.identify_all(smiles, shop).key.nunique() == 300
+        key_cache.identify_all(smiles, resources)
+    assert key_cache.identify_all(smiles, resources).key.nunique() == 300
     assert len(seen) == 250 + 100
 
 
@@ -72,7 +72,7 @@ def test_two_processes_can_share_the_cache(tmp_path):
     script = (
         "import sys, pathlib; from casmi_mlflow.chem.key_cache import *;"
         "smiles = [f\"{'C' * a}O{'C' * b}N\" for a in range(1, 21) for b in range(1, 16)];"
-        "print(identify_all(smiles, Workshop(pathlib.Path(sys.argv[1]))).key.nunique())"
+        "print(identify_all(smiles, Resources(pathlib.Path(sys.argv[1]))).key.nunique())"
     )
     both = [
         subprocess.Popen([sys.executable, "-c", script, tmp_path], stdout=subprocess.PIPE) for _ in range(2)

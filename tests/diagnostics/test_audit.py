@@ -29,7 +29,7 @@ def test_each_planted_trap_is_found_with_its_count(demo, project):
 
     generator = rdFingerprintGenerator.GetMorganGenerator(radius=2, fpSize=2048)
     prints = [
-        generator.GetFingerprint(Chem.MolFromSmiles(s)) for s in demo.bench.split.library.structures.smiles
+        generator.GetFingerprint(Chem.MolFromSmiles(s)) for s in demo.prepared.split.library.structures.smiles
     ]
     in_series = sum(sorted(DataStructs.BulkTanimotoSimilarity(one, prints))[-2] >= 0.7 for one in prints)
     assert counts["with_analog"] == in_series >= traps["analog_series"] > 0
@@ -39,17 +39,21 @@ def test_each_planted_trap_is_found_with_its_count(demo, project):
 def test_the_test_files_case_mix_is_a_config_ready_to_use(demo, project):
     written = artifacts(audit(demo.settings).run_id) / "casemix.yaml"
     test = pd.read_parquet(demo.folder / "test.parquet")
-    target = demo.job(f"casemix={written}").bench().target
+    target = demo.job(f"casemix={written}").prepared().target
     assert target.adducts["[M+H]+"] == pytest.approx(
         100 * (test.adduct == "[M+H]+").groupby(test.molecule_id).mean().mean(), abs=1e-3
     )
-    assert demo.job("casemix=test_file", f"casemix.path={demo.folder}/test.parquet").bench().target == target
+    assert (
+        demo.job("casemix=test_file", f"casemix.path={demo.folder}/test.parquet").prepared().target == target
+    )
 
 
 def test_massbank_counts_agree_with_pandas(example, project):
     result = audit(example.settings)
     table = pd.read_parquet(SPECTRA)
-    table["key"] = table.normalized_smiles.map(identify_all(table.normalized_smiles, example.job().shop).key)
+    table["key"] = table.normalized_smiles.map(
+        identify_all(table.normalized_smiles, example.job().resources).key
+    )
     counts, libraries = result["counts"], result.tables["libraries"].set_index("library")
     assert (result["spectra"], result["structures"], counts["shipped_keys"]) == (
         len(table),

@@ -63,7 +63,9 @@ def test_miss_causes_add_up_to_the_misses(demo):
 
 
 def test_the_isomer_ceiling_is_what_a_perfect_fingerprint_scores(example):
-    prints = dict(zip(example.bench.candidates.keys, example.bench.candidates.fingerprints, strict=True))
+    prints = dict(
+        zip(example.prepared.candidates.keys, example.prepared.candidates.fingerprints, strict=True)
+    )
 
     def perfect(query, candidates, demote=0):
         key = example.truths[query.molecule_id]

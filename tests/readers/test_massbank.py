@@ -3,8 +3,8 @@ import zipfile
 import pytest
 
 from casmi_mlflow import CasmiError
-from casmi_mlflow.data.library import open_library
-from casmi_mlflow.runtime.workshop import Workshop
+from casmi_mlflow.data.spectral_library import open_library
+from casmi_mlflow.runtime.resources import Resources
 from tests.readers.test_libraries import rows_of
 
 RECORD = """ACCESSION: MSBNK-Some_Lab-XX000001
@@ -72,15 +72,15 @@ def test_a_folder_its_zip_and_joined_records_read_alike(checkout, tmp_path):
             archive.writestr(f"MassBank-data-main/{name}", text)
     (tmp_path / "all.txt").write_bytes("".join(FILES.values()).encode())
     assert rows_of(checkout) == rows_of(tmp_path / "data.zip") == rows_of(tmp_path / "all.txt")
-    library = open_library([checkout], 20, Workshop(tmp_path))
+    library = open_library([checkout], 20, Resources(tmp_path))
     assert (library.rows, library.dropped) == (5, {"deprecated": 1, "not_ms2": 2})
     assert sorted(library.spectra.library) == ["some_lab", "z"]
 
 
 def test_a_folder_is_indexed_afresh_when_a_record_changes(checkout, tmp_path):
-    before = open_library([checkout], 20, Workshop(tmp_path))
+    before = open_library([checkout], 20, Resources(tmp_path))
     (checkout / "Z" / "MSBNK-Z-XX000005.txt").write_text(RECORD.replace("CCO", "COC"), encoding="utf-8")
-    assert (len(before.structures), len(open_library([checkout], 20, Workshop(tmp_path)).structures)) == (
+    assert (len(before.structures), len(open_library([checkout], 20, Resources(tmp_path)).structures)) == (
         1,
         2,
     )

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from casmi_mlflow.runtime.digests import digest
-from casmi_mlflow.scorers.building import build, describe, scorer_sources
+from casmi_mlflow.scorers.framework.building import build, describe, scorer_sources
 from casmi_mlflow.scorers.fusion import Fusion
 from tests.support import DECIDING
 
@@ -31,7 +31,7 @@ def saved_earlier(name, text):
 def test_a_fit_is_reused_only_for_the_same_class_and_code(demo, project, monkeypatch):
     def fitted(name):
         scorer = getattr(model, name)()
-        scorer.fit(demo.job().bench().view(DECIDING, 0))
+        scorer.fit(demo.job().prepared().view(DECIDING, 0))
         return scorer.fitted[:2]
 
     monkeypatch.syspath_prepend(project)

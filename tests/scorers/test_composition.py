@@ -5,7 +5,7 @@ import scipy.stats
 
 from casmi_mlflow import CasmiError
 from casmi_mlflow.chem.cleavage import fragments
-from casmi_mlflow.scorers.contract import Scorer
+from casmi_mlflow.scorers.framework.contract import Scorer
 from casmi_mlflow.scorers.fusion import Fusion
 from casmi_mlflow.scorers.tie_break import TieBreak
 from tests.support import DECIDING
@@ -48,7 +48,7 @@ def test_a_ring_needs_two_breaks():
 
 
 def test_a_formula_prior_reorders_and_never_filters(demo, tmp_path):
-    molecules = demo.bench.split.molecules
+    molecules = demo.prepared.split.molecules
     wide = ["scorer=formula_prior", f"scorer.path={tmp_path}/f.csv", "scorer.kind=prior", "pool.ppm=100"]
     molecules[["molecule_id", "formula"]].to_csv(tmp_path / "f.csv", index=False)
     right = demo.evaluation(*wide).of(DECIDING)

@@ -46,7 +46,7 @@ class Spy(Scorer):
 
 def test_nothing_a_scorer_receives_identifies_the_truth(demo):
     demo.evaluation(scorer=Spy)
-    truths = demo.bench.split.molecules.set_index("molecule_id")
+    truths = demo.prepared.split.molecules.set_index("molecule_id")
     training, query, candidates = Spy.seen[0]
     assert {f.name for f in dataclasses.fields(query)} == {
         "molecule_id",
@@ -75,7 +75,7 @@ def test_nothing_a_scorer_receives_identifies_the_truth(demo):
 
 
 def test_the_training_view_weights_toward_the_target_and_has_no_dimers(demo):
-    view = demo.bench.view(DECIDING, 0)
+    view = demo.prepared.view(DECIDING, 0)
     spectra = view.spectra.assign(weight=view.weights)
     assert not spectra.adduct.str.contains("2M").any()
     assert spectra.groupby("adduct").weight.sum()[["[M+H]+", "[M-H]-"]].tolist() == pytest.approx(

@@ -45,18 +45,18 @@ def test_it_trains_and_validates_on_purged_spectra_only_and_once(demo, network, 
         return read(training, rows)
 
     monkeypatch.setattr(Spectra, "of_training", watched)
-    found = Method.of(demo.job(*SMALL)).run(demo.bench, [DECIDING])
+    found = Method.of(demo.job(*SMALL)).run(demo.prepared, [DECIDING])
     assert mrr(found) > found.blind(DECIDING)["chance"].mean()
     assert found.info["batch_check"]["status"] == "passed" and not found.info["deterministic"]
-    assert seen and set(seen) <= set(demo.bench.trained_keys(DECIDING))
+    assert seen and set(seen) <= set(demo.prepared.trained_keys(DECIDING))
     seen.clear()
-    other = Method.of(demo.job(*SMALL, "scorer.power=9")).run(demo.job().bench(), [DECIDING])
+    other = Method.of(demo.job(*SMALL, "scorer.power=9")).run(demo.job().prepared(), [DECIDING])
     assert mrr(other) != mrr(found)
     assert not seen
 
 
 def test_training_spectra_are_cut_like_queries(example):
-    training = example.bench.view(DECIDING, 0)
+    training = example.prepared.view(DECIDING, 0)
     rows = np.arange(3000)
     whole, cut = training.peaks(rows), Spectra.of_training(training, rows)
     above = whole.mz > np.repeat(cut.precursor + 2, whole.sizes)
@@ -65,7 +65,7 @@ def test_training_spectra_are_cut_like_queries(example):
 
 
 def test_peaks_over_1000_are_learnt_and_read(example, network):
-    training = example.bench.view(DECIDING, 0)
+    training = example.prepared.view(DECIDING, 0)
     heavy = np.flatnonzero(training.spectra.precursor_mz > 900)
     encoder = network.train_on(training, heavy, TINY)
     assert encoder.bins[-1] > 1000
@@ -78,7 +78,7 @@ def test_one_seed_gives_one_fit_whatever_the_threads_and_it_loads_without_torch(
 
     def fit(seed, threads):
         torch.set_num_threads(threads)
-        training = demo.bench.view(DECIDING, seed)
+        training = demo.prepared.view(DECIDING, seed)
         return pickle.dumps(network.train_on(training, np.arange(len(training)), TINY))
 
     assert fit(0, 2) == fit(0, 1) != fit(1, 1)
@@ -91,7 +91,7 @@ def test_the_arrays_embed_as_the_packages_network_does(demo, network):
     import torch
     from ms2deepscore.tensorize_spectra import vectorize_spectrum
 
-    spectra = Spectra.of_training(demo.bench.view(DECIDING, 0), np.arange(20))
+    spectra = Spectra.of_training(demo.prepared.view(DECIDING, 0), np.arange(20))
     model = network.new_network(2000, TINY)
     theirs = np.array([vectorize_spectrum.py_func(*spectra.peaks[i], 0, 1000, 0.5, 0.5) for i in range(20)])
     expected = model(torch.tensor(theirs).float(), torch.tensor(spectra.metadata())).detach().numpy()
@@ -110,8 +110,8 @@ def test_pretrained_weights_load_as_pt_or_onnx_and_leave_the_run_unverified(demo
     scores = []
     for name in ("model.pt", "model.onnx"):
         method = Method.of(demo.job("scorer=ms2ds", f"scorer.weights={tmp_path / name}", "scorer.top_k=200"))
-        assert method.training(demo.bench)["status"] == "unverified"
-        scores.append(method.run(demo.bench, [DECIDING]).scores.score)
+        assert method.training(demo.prepared)["status"] == "unverified"
+        scores.append(method.run(demo.prepared, [DECIDING]).scores.score)
     assert scores[0].nunique() > 100 and np.isclose(*scores, rtol=1e-3).mean() > 0.95
 
 

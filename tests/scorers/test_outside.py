@@ -13,7 +13,7 @@ def in_process(demo):
 def test_a_table_scores_as_the_scorer_that_wrote_it(demo, in_process, tmp_path):
     scores, smiles = (
         in_process.scores,
-        dict(zip(demo.bench.candidates.keys, demo.bench.candidates.smiles, strict=True)),
+        dict(zip(demo.prepared.candidates.keys, demo.prepared.candidates.smiles, strict=True)),
     )
     table = pd.DataFrame(
         {"Molecule": scores.molecule_id, "Candidate": scores.key.map(smiles), "Score": -scores.score}
@@ -82,7 +82,7 @@ def test_declared_training_structures_mark_the_run(demo, tmp_path):
     kept = split.library.structures.smiles[
         split.library.spectra.structure[split.training(DECIDING)].unique()
     ].tolist()
-    analog = demo.bench.split.of(DECIDING).smiles[0].replace("C", "CC", 1)
+    analog = demo.prepared.split.of(DECIDING).smiles[0].replace("C", "CC", 1)
     for listed, status, reasons in (
         (kept, "clean", []),
         ([*kept[:9], analog], "contaminated", ["contaminated"]),

@@ -36,14 +36,14 @@ def test_a_script_on_the_export_scores_as_it_does_in_process(demo, project):
 
 def test_an_exported_folder_reveals_no_truth(demo, project):
     casmi_mlflow.export(demo.settings, out="out")
-    source, split = pd.read_parquet(demo.folder / "train.parquet"), demo.bench.split
+    source, split = pd.read_parquet(demo.folder / "train.parquet"), demo.prepared.split
     for stratum in STRATA:
         train, test, candidates, rows = (
             pd.read_parquet(f"out/{stratum}/{name}.parquet")
             for name in ("train", "test", "candidates", "train_rows")
         )
         pd.testing.assert_frame_equal(train, source.iloc[rows.row].reset_index(drop=True))
-        assert not set(identify_all(train.normalized_smiles, demo.bench.shop).key) & set(
+        assert not set(identify_all(train.normalized_smiles, demo.prepared.resources).key) & set(
             split.of(stratum).key
         )
         assert set(test) == set(pd.read_parquet(demo.folder / "test.parquet"))

@@ -7,19 +7,21 @@ from tests.support import DECIDING, mrr
 
 
 def test_candidates_are_all_that_lies_in_the_window(demo):
-    bench = demo.bench
+    prepared = demo.prepared
     written = pd.read_csv(demo.folder / "pool.csv").canonical_smiles
-    known = pd.concat([identify_all(written, bench.shop), bench.split.library.structures])
-    for molecule in bench.split.molecules.itertuples():
+    known = pd.concat([identify_all(written, prepared.resources), prepared.split.library.structures])
+    for molecule in prepared.split.molecules.itertuples():
         expected = set(known.key[(known.mass / molecule.query_mass - 1).abs() <= 10e-6])
-        assert sorted(bench.candidates.keys[bench.pool.members[molecule.molecule_id]]) == sorted(expected)
+        assert sorted(prepared.candidates.keys[prepared.pool.members[molecule.molecule_id]]) == sorted(
+            expected
+        )
 
 
 def test_pool_settings_leave_the_split_as_it_is(demo, tmp_path):
     for overrides in (["pool.ppm=1"], ["pool.tiers=[database]"], demo.thinned_pool(tmp_path)):
-        bench = demo.job(*overrides).bench()
-        assert bench.split.digest == demo.bench.split.digest
-        assert bench.pool.digest != demo.bench.pool.digest
+        prepared = demo.job(*overrides).prepared()
+        assert prepared.split.digest == demo.prepared.split.digest
+        assert prepared.pool.digest != demo.prepared.pool.digest
 
 
 def test_the_truth_is_never_inserted(demo):
@@ -40,6 +42,6 @@ def test_a_fill_only_tier_takes_only_leftover_slots(demo, tmp_path):
 
 
 def test_the_truths_position_is_uniform(demo):
-    bench = demo.bench
-    relative = [(at + 0.5) / len(bench.pool.members[name]) for name, at in bench.truth.items()]
+    prepared = demo.prepared
+    relative = [(at + 0.5) / len(prepared.pool.members[name]) for name, at in prepared.truth.items()]
     assert abs(np.mean(relative) - 0.5) < 3 * np.sqrt(1 / 12 / len(relative))

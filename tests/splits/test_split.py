@@ -8,10 +8,10 @@ from rdkit.Chem import rdFingerprintGenerator
 from casmi_mlflow import CasmiError
 from casmi_mlflow.chem.keys import largest_fragment
 from casmi_mlflow.chem.tanimoto import tanimoto
-from casmi_mlflow.data.library import open_library
+from casmi_mlflow.data.spectral_library import open_library
 from casmi_mlflow.evaluation.summary import summarise
 from casmi_mlflow.runtime.files import built_once
-from casmi_mlflow.runtime.workshop import Workshop
+from casmi_mlflow.runtime.resources import Resources
 from casmi_mlflow.stats.rule import STRATA
 from tests.support import DECIDING, Lab
 
@@ -35,7 +35,7 @@ def nearest_survivors(split, stratum):
 
 @pytest.mark.parametrize("data", ["demo", "example"])
 def test_the_nearest_surviving_pairs_are_no_analogs_by_myopic_mces(data, request):
-    pairs = nearest_survivors(request.getfixturevalue(data).bench.split, DECIDING)
+    pairs = nearest_survivors(request.getfixturevalue(data).prepared.split, DECIDING)
     assert 0.4 < pairs[0][0] < 0.7
     for _, held, trained in pairs[:12]:
         distance = MCES(held, trained, threshold=10, solver="PULP_CBC_CMD", solver_options={"msg": False})[1]
@@ -43,7 +43,7 @@ def test_the_nearest_surviving_pairs_are_no_analogs_by_myopic_mces(data, request
 
 
 def test_strata_share_no_key_and_follow_their_selectors(demo):
-    split = demo.bench.split
+    split = demo.prepared.split
     assert split.molecules.key.is_unique
     assert split.molecules.stratum.value_counts().to_dict() == {"s_tims": 40, "s_np": 40, DECIDING: 60}
     libraries = {name: set(split.query_spectra(name)[0].library) for name in STRATA}
@@ -56,19 +56,19 @@ def test_strata_share_no_key_and_follow_their_selectors(demo):
 
 def test_every_row_is_counted_under_one_reason(demo):
     info, rows = (
-        demo.bench.split.info,
+        demo.prepared.split.info,
         len(pd.read_parquet(demo.folder / "train.parquet", columns=["adduct"])),
     )
     for stratum in STRATA:
         assert sum(step["rows"] for step in info["filters"][stratum]) == rows
         assert sum(step["spectra"] for step in info["purge"][stratum]) == rows
-    dropped = demo.bench.split.library.dropped
+    dropped = demo.prepared.split.library.dropped
     assert dropped == {name: demo.traps[name] for name in ("bad_smiles", "no_peaks")}
 
 
 def test_queries_are_monomers_with_right_precursors_and_no_high_peaks(demo):
     for stratum in STRATA:
-        spectra, peaks = demo.bench.split.query_spectra(stratum)
+        spectra, peaks = demo.prepared.split.query_spectra(stratum)
         assert (spectra.multimer == 1).all() and (spectra.ppm.abs() <= 20).all()
         assert (peaks.reduce(np.maximum, peaks.mz) <= spectra.precursor_mz + 2).all()
 
@@ -81,11 +81,11 @@ def test_a_deciding_molecule_with_many_merged_energies_is_kept(demo, tmp_path):
     settings += demo.files(tmp_path / "train.parquet")
     assert len(Lab(demo.cache, settings).job().split.of(DECIDING)) == 60
     with pytest.raises(CasmiError, match="too_many_energies left 0"):
-        Lab(demo.cache, settings).job("query.max_energies=3").bench()
+        Lab(demo.cache, settings).job("query.max_energies=3").prepared()
 
 
 def test_a_copy_of_a_query_under_another_label_is_purged(demo, tmp_path):
-    table, split = pd.read_parquet(demo.folder / "train.parquet"), demo.bench.split
+    table, split = pd.read_parquet(demo.folder / "train.parquet"), demo.prepared.split
     copy = table.iloc[split.query_spectra(DECIDING)[0].row[:1]].assign(
         normalized_smiles="ClC(Cl)(Cl)Br", ingest_lib="other"
     )
@@ -110,20 +110,20 @@ def test_shuffling_the_rows_changes_no_digest_or_metric(demo, tmp_path):
 
 
 def test_the_joint_scope_is_clean_for_all_three(demo):
-    apart, joint = demo.bench.split, demo.job("purge.scope=joint").split
+    apart, joint = demo.prepared.split, demo.job("purge.scope=joint").split
     common = set.intersection(*(set(apart.training(name)) for name in STRATA))
     assert all(set(joint.training(name)) == common for name in STRATA)
 
 
 def test_folds_are_balanced_and_hold_no_similar_pair_between_them(demo):
-    split = demo.bench.split
+    split = demo.prepared.split
     molecules = split.of(DECIDING)
     a, b = (split.library.fingerprints[molecules.structure[molecules.fold == fold]] for fold in (0, 1))
     assert abs(len(a) - len(b)) <= 1 and tanimoto(a, b).max() < 0.7
 
 
 def test_swapped_peaks_come_from_another_formula_of_the_same_polarity(demo):
-    split = demo.bench.split
+    split = demo.prepared.split
     spectra, formula = split.library.spectra, split.library.structures.formula.to_numpy()
     own = spectra.iloc[split.queries.spectrum]
     for swap in range(1, 6):
@@ -134,12 +134,12 @@ def test_swapped_peaks_come_from_another_formula_of_the_same_polarity(demo):
 
 def test_an_empty_stratum_says_which_step_emptied_it(demo):
     with pytest.raises(CasmiError, match=r"s_np is empty.*other_instrument left 0.*timsTOF"):
-        demo.job("strata.s_np.instrument=abacus").bench()
+        demo.job("strata.s_np.instrument=abacus").prepared()
 
 
 def test_an_empty_training_set_is_an_error(demo):
     with pytest.raises(CasmiError, match="training set of s_tims is empty"):
-        demo.job("purge.tanimoto=0.001").bench()
+        demo.job("purge.tanimoto=0.001").prepared()
 
 
 def test_an_interrupted_build_is_never_taken_for_complete(tmp_path):
@@ -165,7 +165,7 @@ def test_records_past_a_limit_are_dropped_and_counted(demo, tmp_path):
     }
     pd.DataFrame([good | change for change in bad.values()]).to_parquet(tmp_path / "bad.parquet")
     pd.DataFrame([good]).to_parquet(tmp_path / "good.parquet")
-    library = open_library([tmp_path / "good.parquet", tmp_path / "bad.parquet"], 20, Workshop(tmp_path))
+    library = open_library([tmp_path / "good.parquet", tmp_path / "bad.parquet"], 20, Resources(tmp_path))
     assert (len(library.spectra), library.dropped) == (1, dict.fromkeys(bad, 1))
     with pytest.raises(CasmiError, match="yields no usable spectra"):
-        open_library([tmp_path / "bad.parquet"], 20, Workshop(tmp_path))
+        open_library([tmp_path / "bad.parquet"], 20, Resources(tmp_path))

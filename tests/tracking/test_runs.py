@@ -28,7 +28,9 @@ def test_an_evaluation_logs_all_that_is_promised(demo, project):
     result = json.loads(casmi_process("evaluate", *demo.settings, printing, "--json")[0])
     run, folder = client().get_run(result["run_id"]), artifacts(result["run_id"])
     metrics, tags, molecules = run.data.metrics, run.data.tags, pd.read_parquet(folder / "molecules.parquet")
-    assert run.info.status == "FINISHED" and tags["casmi.split"] == result["split"] == demo.bench.split.digest
+    assert (
+        run.info.status == "FINISHED" and tags["casmi.split"] == result["split"] == demo.prepared.split.digest
+    )
     assert tags["casmi.version.rdkit"] == "2026.3.3" and run.data.params["purge.mces"] == "10.0"
     assert len(run.inputs.dataset_inputs) == 3
     for stratum in STRATA:

@@ -85,14 +85,14 @@ def test_a_planted_optimum_is_found_and_accepted_and_the_back_door_is_shut(demo,
 def test_a_noise_seed_fools_the_best_trial_and_not_the_out_of_fold_result(demo, project, monkeypatch):
     """Real studies, on each seed's reciprocal ranks scored once beforehand."""
     monkeypatch.setattr("casmi_mlflow.tuning.studies.open_storage", lambda *_: InMemoryStorage())
-    bench, job = (
-        demo.bench,
+    prepared, job = (
+        demo.prepared,
         demo.job("+sweep.space.scorer.seed={type:int,low:0,high:149}", scorer=demo.planted(1.5)),
     )
-    method, fold = Method.of(job), bench.split.of(DECIDING).fold.to_numpy()
-    fits = (Fitted.fit(bench, DECIDING, 0, method.make(-1, {"scorer.seed": seed})) for seed in range(150))
+    method, fold = Method.of(job), prepared.split.of(DECIDING).fold.to_numpy()
+    fits = (Fitted.fit(prepared, DECIDING, 0, method.make(-1, {"scorer.seed": seed})) for seed in range(150))
     rr = np.array([mean_rr(fit.answers(np.arange(len(fold)), [0])) for fit in fits])
-    rows = {part: goal.rows for part, goal in objectives(bench, method.make, [0]).items()}
+    rows = {part: goal.rows for part, goal in objectives(prepared, method.make, [0]).items()}
     goals = {
         part: lambda params, own=own: rr[params["scorer.seed"], own].mean() for part, own in rows.items()
     }
@@ -124,7 +124,7 @@ class Recording(Scorer):
 def test_each_molecule_is_scored_by_a_winner_that_never_saw_it(demo, project):
     result = sweep(demo.settings, X, "sweep.trials=3", scorer=Recording)
     molecules, calls = (
-        demo.bench.split.molecules.set_index("molecule_id"),
+        demo.prepared.split.molecules.set_index("molecule_id"),
         pd.DataFrame(Recording.calls, columns=["x", "id"]),
     )
     folds = calls.id.map(molecules.fold).groupby(calls.x).agg(set)  # the other strata are fold -1
@@ -158,7 +158,7 @@ def test_each_molecule_is_scored_by_a_winner_that_never_saw_it(demo, project):
     ],
 )
 def test_refusals_come_before_any_trial(demo, project, override, message):
-    Path("seen.smi").write_text(demo.bench.split.of(DECIDING).smiles[0], encoding="utf-8")
+    Path("seen.smi").write_text(demo.prepared.split.of(DECIDING).smiles[0], encoding="utf-8")
     with pytest.raises(CasmiError, match=message):
         sweep(demo.settings, override)
     assert [run.info.status for run in all_runs()] == ["FAILED"]

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from casmi_mlflow.chem.mces.branch_and_bound import FAR, NEAR, OPEN, search, workspace
 from casmi_mlflow.chem.mces.graphs import Graph, Graphs, limit_below, stack
 from casmi_mlflow.chem.mces.histograms import candidates, histograms
-from casmi_mlflow.chem.mces.search import FAR, NEAR, OPEN, search, workspace
 
 _FIRST_BUDGET = 64
 _GROWTH = 8

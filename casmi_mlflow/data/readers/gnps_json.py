@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from casmi_mlflow.data.readers.metadata import harmonised
+from casmi_mlflow.data.readers.opening import open_text
 from casmi_mlflow.data.readers.records import Record
-from casmi_mlflow.data.readers.sources import open_text
-from casmi_mlflow.data.readers.tables import is_missing, place, shown
+from casmi_mlflow.data.readers.tables import is_missing, location, shown
 from casmi_mlflow.runtime.errors import CasmiError
 
 _BETWEEN = re.compile(r"[\s,\[\]]*")
@@ -20,7 +20,7 @@ def json_records(path: Path) -> Iterator[Record]:
     for count, (line, item) in enumerate(_items(path), 1):
         if not isinstance(item, dict) or (count == 1 and "peaks_json" not in item):
             raise CasmiError(
-                f"{place(path, 'library', line)}: record {count} has no peaks_json. "
+                f"{location(path, 'library', line)}: record {count} has no peaks_json. "
                 "Give a GNPS export, which is a list of records with that field."
             )
         peaks = item.pop("peaks_json", None) or []
@@ -33,7 +33,7 @@ def json_records(path: Path) -> Iterator[Record]:
                 record.intensities.append(float(intensity))
         except (ValueError, TypeError):
             record.fault = (
-                f"{place(path, 'library', line)}: peaks_json of record {count} is not a list of "
+                f"{location(path, 'library', line)}: peaks_json of record {count} is not a list of "
                 f"[m/z, intensity]: {shown(str(peaks))}."
             )
         yield record
@@ -56,7 +56,7 @@ def _items(path: Path) -> Iterator[tuple[int, Any]]:
                     return
                 line += text.count("\n", at, error.pos)
                 raise CasmiError(
-                    f"{place(path, 'library', line)} is not valid JSON ({error.msg}). "
+                    f"{location(path, 'library', line)} is not valid JSON ({error.msg}). "
                     "Correct it, or check that the file is complete."
                 ) from error
             yield line, item

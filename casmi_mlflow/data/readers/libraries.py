@@ -11,10 +11,10 @@ import pyarrow as pa
 from casmi_mlflow.data.readers.gnps_json import json_records
 from casmi_mlflow.data.readers.massbank import is_massbank, massbank_records
 from casmi_mlflow.data.readers.massspecgym import table_records
+from casmi_mlflow.data.readers.opening import PARQUET, extension, open_parquet, plain_name
 from casmi_mlflow.data.readers.peak_lists import mgf_records, msp_records
 from casmi_mlflow.data.readers.records import Record, library_row
-from casmi_mlflow.data.readers.sources import PARQUET, extension, open_parquet, plain_name
-from casmi_mlflow.data.readers.tables import SMILES, find_columns, place
+from casmi_mlflow.data.readers.tables import SMILES, find_columns, location
 from casmi_mlflow.runtime.errors import CasmiError
 
 _TEXT, _NUMBER, _NUMBERS = pa.string(), pa.float64(), pa.list_(pa.float64())
@@ -102,12 +102,12 @@ def read_test_file(path: Path) -> pd.DataFrame:
     for name in ("molecule_id", *_SPECTRUM):
         if len(empty := table.index[table[name].isna()]):
             raise CasmiError(
-                f"{place(path, what, empty[0] + 1)}: {name} is null. Fill it in or remove the row."
+                f"{location(path, what, empty[0] + 1)}: {name} is null. Fill it in or remove the row."
             )
     uneven = table.index[table["ms2_mzs"].map(len) != table["ms2_normalized_intensities"].map(len)]
     if len(uneven):
         raise CasmiError(
-            f"{place(path, what, uneven[0] + 1)}: ms2_mzs and ms2_normalized_intensities differ in length. "
+            f"{location(path, what, uneven[0] + 1)}: ms2_mzs and ms2_normalized_intensities differ in length. "
             "Give one intensity per m/z."
         )
     return table

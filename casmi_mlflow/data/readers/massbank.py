@@ -6,8 +6,8 @@ import zipfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path, PurePosixPath
 
+from casmi_mlflow.data.readers.opening import extension, naming_damage, open_text
 from casmi_mlflow.data.readers.records import Record
-from casmi_mlflow.data.readers.sources import extension, naming_damage, open_text
 from casmi_mlflow.data.readers.tables import shown
 from casmi_mlflow.runtime.files import files_in
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from casmi_mlflow.data.readers.inchi import INCHI
 from casmi_mlflow.data.readers.records import Record
-from casmi_mlflow.data.readers.tables import SMILES, is_missing, numbers, place, shown, table_chunks
+from casmi_mlflow.data.readers.tables import SMILES, is_missing, location, numbers, shown, table_chunks
 
 _COLUMNS = {
     "smiles": SMILES,
@@ -41,7 +41,7 @@ def table_records(path: Path) -> Iterator[Record]:
                     raise ValueError(f"{len(record.mzs)} against {len(record.intensities)} values")
             except ValueError as error:
                 record.fault = (
-                    f"{place(path, 'library', line)}: mzs and intensities are not two lists of numbers "
+                    f"{location(path, 'library', line)}: mzs and intensities are not two lists of numbers "
                     f"of one length: {shown(str(error))}."
                 )
             yield record

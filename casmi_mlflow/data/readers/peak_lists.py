@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from casmi_mlflow.data.readers.metadata import harmonised, msp_fields
+from casmi_mlflow.data.readers.opening import open_text
 from casmi_mlflow.data.readers.records import Record
-from casmi_mlflow.data.readers.sources import open_text
-from casmi_mlflow.data.readers.tables import place, plain, shown
+from casmi_mlflow.data.readers.tables import location, plain, shown
 from casmi_mlflow.runtime.errors import CasmiError
 
 _PEAK_START = frozenset("0123456789.+-(")
@@ -35,10 +35,12 @@ def mgf_records(path: Path) -> Iterator[Record]:
         elif record is not None:
             _add_peak(record, line, path, number)
         elif line.upper() == "END IONS":
-            raise CasmiError(f"{place(path, 'library', number)}: END IONS has no BEGIN IONS. Add that line.")
+            raise CasmiError(
+                f"{location(path, 'library', number)}: END IONS has no BEGIN IONS. Add that line."
+            )
     if record is not None:
         raise CasmiError(
-            f"{place(path, 'library', begun)}: BEGIN IONS has no END IONS. "
+            f"{location(path, 'library', begun)}: BEGIN IONS has no END IONS. "
             "Add that line, or check that the file is complete."
         )
 
@@ -76,7 +78,7 @@ def _add_peak(record: Record, line: str, path: Path, number: int) -> None:
         mz, intensity = map(float, line.split(None, 2)[:2])  # a charge or an annotation may follow
     except ValueError:
         record.fault = record.fault or (
-            f"{place(path, 'library', number)}: {shown(line)} is not a peak "
+            f"{location(path, 'library', number)}: {shown(line)} is not a peak "
             "(m/z, a space and intensity, with decimal points)."
         )
     else:
@@ -102,7 +104,7 @@ def _finished(record: Record, header: list[str], path: Path, begun: int) -> Reco
     stated = record.first("num_peaks")
     if not record.fault and stated.isdecimal() and int(stated) != len(record.mzs):
         record.fault = (
-            f"{place(path, 'library', begun)}: the record that starts here says Num Peaks: {stated} "
+            f"{location(path, 'library', begun)}: the record that starts here says Num Peaks: {stated} "
             f"but lists {len(record.mzs)}."
         )
     return record

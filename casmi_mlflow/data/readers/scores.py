@@ -9,8 +9,8 @@ from casmi_mlflow.data.readers.tables import (
     INCHIKEY,
     MOLECULE_ID,
     SMILES,
+    location,
     numbers,
-    place,
     read_table,
     require_filled,
     shown,
@@ -50,7 +50,7 @@ def _read(path: Path, what: str, name: str, aliases: tuple[str, ...], score_requ
         if len(bad := table.index[~np.isfinite(scores)]):
             row = table.loc[bad[0]]
             raise CasmiError(
-                f"{place(path, what, bad[0])}: molecule {row['molecule_id']} has the score "
+                f"{location(path, what, bad[0])}: molecule {row['molecule_id']} has the score "
                 f"{shown(row['score'])}. Give every row a finite number."
             )
     elif "rank" in table:

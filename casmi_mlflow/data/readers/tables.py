@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from casmi_mlflow.data.readers.sources import PARQUET, extension, open_parquet, open_text
+from casmi_mlflow.data.readers.opening import PARQUET, extension, open_parquet, open_text
 from casmi_mlflow.runtime.errors import CasmiError
 
 Columns = Mapping[str, Sequence[str]]
@@ -90,7 +90,7 @@ def numbers(column: pd.Series, path: Path, what: str) -> np.ndarray:
         point, comma = (by_point & ~by_comma).any(), (by_comma & ~by_point).any()
         if point == comma:
             raise CasmiError(
-                f"{place(path, what, commas.index[0])}: the comma in {column.name} {shown(commas.iloc[0])} "
+                f"{location(path, what, commas.index[0])}: the comma in {column.name} {shown(commas.iloc[0])} "
                 "could mark decimals or thousands. Write decimal points and no thousands separators."
             )
         texts = column.str.translate(_SWAP_MARKS) if comma else column
@@ -102,7 +102,7 @@ def numbers(column: pd.Series, path: Path, what: str) -> np.ndarray:
         except ValueError:
             if not is_missing(text):
                 raise CasmiError(
-                    f"{place(path, what, column.index[i])}: {column.name} {shown(column.iloc[i])} "
+                    f"{location(path, what, column.index[i])}: {column.name} {shown(column.iloc[i])} "
                     "is not a number. Write a plain number, such as 0.25."
                 ) from None
     return values
@@ -111,7 +111,7 @@ def numbers(column: pd.Series, path: Path, what: str) -> np.ndarray:
 def require_filled(column: pd.Series, path: Path, what: str) -> None:
     if len(empty := column.index[column == ""]):
         raise CasmiError(
-            f"{place(path, what, empty[0])}: {column.name} is empty. Fill it in or remove the row."
+            f"{location(path, what, empty[0])}: {column.name} is empty. Fill it in or remove the row."
         )
 
 
@@ -129,7 +129,7 @@ def is_inchikey(text: str) -> bool:
     return bool(INCHIKEY.fullmatch(text)) and not set(text) <= set("BCNOPSFI")
 
 
-def place(path: Path, what: str, line: int) -> str:
+def location(path: Path, what: str, line: int) -> str:
     return f"The {what} {path}, {'row' if extension(path, what) in PARQUET else 'line'} {line}"
 
 
@@ -197,7 +197,7 @@ def _text_chunks(
                     continue
                 if len(cells) < needed or any(map(str.strip, cells[width:])):
                     raise CasmiError(
-                        f"{place(path, what, line)} has {len(cells)} fields where the header has {width}: "
+                        f"{location(path, what, line)} has {len(cells)} fields where the header has {width}: "
                         f"{shown(delimiter.join(cells))}. Put double quotes round values that hold "
                         f"{delimiter!r}, and remove lines that are not data."
                     )
@@ -208,7 +208,7 @@ def _text_chunks(
                     rows = {}
         except csv.Error as error:
             raise CasmiError(
-                f"{place(path, what, following)} has a misplaced or unclosed double quote ({error}). "
+                f"{location(path, what, following)} has a misplaced or unclosed double quote ({error}). "
                 "Quote whole values, and double any quote inside them."
             ) from error
         if rows:

@@ -8,8 +8,8 @@ import pandas as pd
 
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.progress import warn
-from casmi_mlflow.scorers.contract import Query, Scorer
-from casmi_mlflow.scorers.training import TrainingView
+from casmi_mlflow.scorers.framework.contract import Query, Scorer
+from casmi_mlflow.scorers.framework.training import TrainingView
 
 Kind = Literal["spectrum", "prior"]
 

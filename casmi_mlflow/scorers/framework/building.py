@@ -14,11 +14,11 @@ from pydantic import BaseModel, ValidationError
 
 from casmi_mlflow.runtime.digests import digest, file_digest
 from casmi_mlflow.runtime.errors import CasmiError
-from casmi_mlflow.runtime.settings import explained
+from casmi_mlflow.runtime.settings import validation_message
 from casmi_mlflow.runtime.trees import flatten
-from casmi_mlflow.scorers.contract import Scorer
-from casmi_mlflow.scorers.parameters import TARGET
-from casmi_mlflow.scorers.sources import Sources, sources
+from casmi_mlflow.scorers.framework.code_digests import Sources, sources
+from casmi_mlflow.scorers.framework.contract import Scorer
+from casmi_mlflow.scorers.framework.parameters import TARGET
 
 _PLAIN = (str, int, float, bool, type(None))
 _LONGEST = 1000  # characters of an attribute; a longer one is described by its digest
@@ -50,7 +50,7 @@ def build(tree: Mapping[str, Any], given: Any = None, where: str = "scorer") -> 
     except CasmiError:
         raise
     except ValidationError as error:
-        raise CasmiError(explained(error, where)) from error
+        raise CasmiError(validation_message(error, where)) from error
     except (Exception, SystemExit) as error:
         raise CasmiError(
             f"Cannot create {where} ({tree[TARGET]}): {type(error).__name__}: {error}"

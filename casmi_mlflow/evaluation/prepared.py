@@ -10,21 +10,21 @@ import pandas as pd
 from casmi_mlflow.chem.descriptors import PRIORS
 from casmi_mlflow.chem.key_cache import identify_all
 from casmi_mlflow.runtime.errors import CasmiError
-from casmi_mlflow.runtime.workshop import Workshop
-from casmi_mlflow.scorers.contract import Candidates, Query, Spectrum
-from casmi_mlflow.scorers.training import TrainingSettings, TrainingView
+from casmi_mlflow.runtime.resources import Resources
+from casmi_mlflow.scorers.framework.contract import Candidates, Query, Spectrum
+from casmi_mlflow.scorers.framework.training import TrainingSettings, TrainingView
 from casmi_mlflow.splits.pool import Pool
 from casmi_mlflow.splits.split import Split, query_id
 from casmi_mlflow.stats.casemix import Target
 
 
 @dataclass
-class Bench:
+class PreparedSplit:
     split: Split
     pool: Pool
     target: Target
     training: TrainingSettings
-    shop: Workshop
+    resources: Resources
     _queries: dict[tuple[str, int], list[Query]] = field(default_factory=dict, init=False)
     _views: dict[tuple[str, int], TrainingView] = field(default_factory=dict, init=False)
 
@@ -54,7 +54,7 @@ class Bench:
 
     def metric_keys(self, smiles: Sequence[str]) -> dict[str, str]:
         others = identify_all(
-            [text for text in smiles if text not in self.known_keys], self.shop
+            [text for text in smiles if text not in self.known_keys], self.resources
         ).key.to_dict()
         return {text: self.known_keys.get(text) or others[text] for text in smiles}
 
@@ -105,7 +105,7 @@ class Bench:
                 self.split.library,
                 self.training_rows(stratum),
                 self.target,
-                self.shop.cache_dir,
+                self.resources.cache_dir,
                 stratum=stratum,
                 seed=seed,
                 swapped_ids=ids,

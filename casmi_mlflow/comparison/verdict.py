@@ -12,7 +12,7 @@ from casmi_mlflow.evaluation.checks import CONTAMINATED, FAILED, UNVERIFIED
 from casmi_mlflow.evaluation.value import Evaluation
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.trees import flatten
-from casmi_mlflow.scorers.parameters import parameters
+from casmi_mlflow.scorers.framework.parameters import parameters
 from casmi_mlflow.stats.bias import Bias, judge_bias
 from casmi_mlflow.stats.bootstrap import Estimate, estimate, resampled_means, seed_variance, widened
 from casmi_mlflow.stats.casemix import standardiser

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from casmi_mlflow.scorers.contract import (
+from casmi_mlflow.scorers.framework.contract import (
     Candidates,
     Query,
     Scorer,
@@ -14,7 +14,7 @@ from casmi_mlflow.scorers.contract import (
     checked_scores,
     unscored_as_masked,
 )
-from casmi_mlflow.scorers.training import TrainingView
+from casmi_mlflow.scorers.framework.training import TrainingView
 
 
 class Composite(Scorer, ABC):

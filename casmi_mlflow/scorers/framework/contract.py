@@ -10,7 +10,7 @@ import numpy as np
 
 from casmi_mlflow.runtime.digests import digest
 from casmi_mlflow.runtime.errors import CasmiError
-from casmi_mlflow.scorers.training import TrainingView
+from casmi_mlflow.scorers.framework.training import TrainingView
 
 
 @dataclass(frozen=True)

@@ -8,16 +8,16 @@ from typing import Any
 from casmi_mlflow.runtime.compute import Compute
 from casmi_mlflow.runtime.digests import digest, file_digest
 from casmi_mlflow.runtime.files import files_in
-from casmi_mlflow.runtime.store import Store
+from casmi_mlflow.runtime.key_value import KeyValueStore
 
 
 @dataclass(frozen=True)
-class Workshop:
+class Resources:
     cache_dir: Path
     compute: Compute = field(default_factory=Compute)
 
-    def store(self, name: str) -> Store:
-        return Store(self.cache_dir / f"{name}.sqlite")
+    def store(self, name: str) -> KeyValueStore:
+        return KeyValueStore(self.cache_dir / f"{name}.sqlite")
 
     def remembered(
         self, name: str, work: Callable[[str], Any], texts: Sequence[str], description: str, chunk: int

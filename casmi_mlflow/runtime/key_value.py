@@ -11,7 +11,7 @@ _BATCH = 900  # under SQLite's oldest limit on bound parameters
 
 
 @dataclass(frozen=True)
-class Store:
+class KeyValueStore:
     path: Path
 
     @contextmanager

@@ -13,7 +13,7 @@ from casmi_mlflow.data.indexing import PEAK_BYTES, build_index
 from casmi_mlflow.data.spectra import Peaks
 from casmi_mlflow.runtime.digests import digest
 from casmi_mlflow.runtime.files import built_once, existing_file, read_json
-from casmi_mlflow.runtime.workshop import Workshop
+from casmi_mlflow.runtime.resources import Resources
 
 FORMAT = 1
 
@@ -58,13 +58,13 @@ class Library:
         return Peaks(pairs[:, 0].copy(), pairs[:, 1].copy(), offsets)
 
 
-def open_library(files: Sequence[str | Path], infer_adduct_ppm: float, shop: Workshop) -> Library:
+def open_library(files: Sequence[str | Path], infer_adduct_ppm: float, resources: Resources) -> Library:
     given = [Path(file).expanduser() for file in files]
     paths = tuple(path if path.is_dir() else existing_file(path, "library") for path in given)
     # The name counts, because a file with no library column is named after itself.
-    contents = [(path.name, shop.content_digest(path)) for path in paths]
-    folder = shop.cache_dir / "libraries" / digest(FORMAT, TAG, contents, infer_adduct_ppm)
-    built_once(folder, lambda scratch: build_index(paths, infer_adduct_ppm, scratch, shop))
+    contents = [(path.name, resources.content_digest(path)) for path in paths]
+    folder = resources.cache_dir / "libraries" / digest(FORMAT, TAG, contents, infer_adduct_ppm)
+    built_once(folder, lambda scratch: build_index(paths, infer_adduct_ppm, scratch, resources))
     counts = read_json(folder / "counts.json")
     spectra, structures = (pd.read_parquet(folder / f"{name}.parquet") for name in ("spectra", "structures"))
     return Library(paths, folder, spectra, structures, counts["rows"], counts["dropped"])

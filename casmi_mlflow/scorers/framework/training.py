@@ -14,13 +14,13 @@ import numpy as np
 import pandas as pd
 
 from casmi_mlflow import __version__
-from casmi_mlflow.data.library import Library
 from casmi_mlflow.data.spectra import Peaks, energy_kind
+from casmi_mlflow.data.spectral_library import Library
 from casmi_mlflow.runtime.digests import digest
 from casmi_mlflow.runtime.files import locked, replacing
+from casmi_mlflow.runtime.key_value import KeyValueStore
 from casmi_mlflow.runtime.settings import Settings
-from casmi_mlflow.runtime.store import Store
-from casmi_mlflow.scorers.sources import sources
+from casmi_mlflow.scorers.framework.code_digests import sources
 from casmi_mlflow.stats.casemix import Target, standardiser
 from casmi_mlflow.stats.cells import UNCLASSIFIED
 
@@ -36,7 +36,7 @@ class TrainingSettings(Settings):
 class Memo:
     """Per-query results, kept in memory and on disk, so that no search runs twice."""
 
-    _store: Store | None
+    _store: KeyValueStore | None
     _known: dict[str, Any] = field(default_factory=dict)
 
     def fetch(self, queries: Sequence[Any], search: Callable[[list[Any]], Sequence[T]]) -> list[T]:
@@ -147,7 +147,7 @@ class TrainingView:
     def memo(self, search: Callable[..., Any], *, seeded: bool = True, **shape: Any) -> Memo:
         """A `Memo` for ``search``, kept apart by the same things as `cached`."""
         name, lasting = self._name(search, seeded, shape)
-        store = Store(self._file(f"{name}.sqlite")) if lasting else None
+        store = KeyValueStore(self._file(f"{name}.sqlite")) if lasting else None
         return self._held.setdefault(name, Memo(store))
 
     @contextmanager

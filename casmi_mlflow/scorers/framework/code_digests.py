@@ -60,4 +60,4 @@ def _file(module: str) -> Path | None:
 @cache
 def _own_scorers() -> str:
     """All of them, since they share kernels."""
-    return digest([file_digest(path) for path in sorted(Path(__file__).parent.glob("*.py"))])
+    return digest([file_digest(path) for path in sorted(Path(__file__).parent.parent.glob("*.py"))])

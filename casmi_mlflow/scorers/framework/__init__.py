@@ -1,0 +1,1 @@
+"""What every scorer stands on: the contract, the training view, building from a config, and caching."""
