@@ -1,16 +1,21 @@
-"""The spectrum-blind baselines as scorers. Every evaluation runs all six anyway."""
+"""The spectrum-blind baselines as methods. Every evaluation runs all six anyway."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
 from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
-from pydantic.dataclasses import dataclass as validated
+from pydantic.dataclasses import dataclass
 
+from casmi_mlflow.runtime.compute import Compute
 from casmi_mlflow.runtime.errors import CasmiError
+from casmi_mlflow.scorers.framework.answering import IN_PROCESS, Answerer, RankedList
+from casmi_mlflow.scorers.framework.by_scores import as_answerer
 from casmi_mlflow.scorers.framework.contract import Candidates, Query, Scorer
+from casmi_mlflow.scorers.framework.task import Task
 
-FROM_POOL = ("chance", "pool_order", "np_likeness", "chiral_count", "provenance")
+BlindName = Literal["chance", "pool_order", "np_likeness", "chiral_count", "provenance"]
+FROM_POOL: tuple[BlindName, ...] = ("chance", "pool_order", "np_likeness", "chiral_count", "provenance")
 
 
 def blind_scores(structures: pd.DataFrame, trained_keys: pd.Series) -> dict[str, np.ndarray]:
@@ -25,10 +30,17 @@ def blind_scores(structures: pd.DataFrame, trained_keys: pd.Series) -> dict[str,
     }
 
 
-@validated
-class Blind(Scorer):
-    name: Literal["chance", "pool_order", "np_likeness", "chiral_count", "provenance"]
+@dataclass
+class Blind(Scorer, Answerer):
+    """On its own it answers from the pool's table. As a part of another scorer, it sees what scorers see."""
+
+    name: BlindName
     deterministic = parallel = threads = True
+
+    def answer(self, task: Task, queries: Sequence[Query], compute: Compute = IN_PROCESS) -> list[RankedList]:
+        column = blind_scores(task.pool.structures, task.training.keys)[self.name]
+        ids = [query.molecule_id for query in queries]
+        return [RankedList.from_scores(task, name, column[task.pool.members[name]]) for name in ids]
 
     def score(self, query: Query, candidates: Candidates) -> np.ndarray:
         if self.name == "chance":
@@ -38,11 +50,22 @@ class Blind(Scorer):
         return candidates.columns[self.name]
 
 
-@dataclass
-class Swapped(Scorer):
-    """``base``, shown another molecule's peaks. The evaluation does the swapping."""
+class Swapped(Answerer):
+    """``base``, whose result is how it answers when shown another molecule's peaks."""
 
-    base: Any
+    def __init__(self, base: Any) -> None:
+        self.base = base
+        self._base = as_answerer(base)
+        self.pretrained, self.computes = self._base.pretrained, self._base.computes
 
-    def score(self, query: Query, candidates: Candidates) -> np.ndarray:
-        raise CasmiError("swapped needs the split's donors, so it can only run on its own.")
+    def prepare(self, task: Task, seed: int) -> None:
+        self._base.prepare(task, seed)
+        self.deterministic = self._base.deterministic
+        self.swappable = self._base.swappable
+        self.answers_read = self._base.answers_read
+
+    def answer(self, task: Task, queries: Sequence[Query], compute: Compute = IN_PROCESS) -> list[RankedList]:
+        return self._base.answer(task, queries, compute)
+
+    def own_swaps(self, task: Task) -> Sequence[int]:
+        return task.swaps

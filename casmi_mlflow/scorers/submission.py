@@ -1,22 +1,25 @@
 """Ranked guesses in the competition's format, one file per stratum of an export."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from pydantic import validate_call
 
 from casmi_mlflow.data.submissions import read_submission
+from casmi_mlflow.runtime.compute import Compute
 from casmi_mlflow.runtime.digests import digest
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.files import existing_file, read_json
 from casmi_mlflow.runtime.progress import warn
-from casmi_mlflow.scorers.framework.contract import Candidates, Query, Scorer
+from casmi_mlflow.scorers.framework.answering import IN_PROCESS, Answerer, RankedList
+from casmi_mlflow.scorers.framework.contract import Query
 from casmi_mlflow.scorers.framework.outside import answers_swaps, check_answers
-from casmi_mlflow.scorers.framework.training import TrainingView
+from casmi_mlflow.scorers.framework.task import Task
 from casmi_mlflow.splits.export import MANIFEST
 
 
-class Submission(Scorer):
-    """The evaluation reads ``guesses`` itself, since by the official rules they need not be candidates."""
+class Submission(Answerer):
+    """By the official rules, a guess need not be a candidate."""
 
     @validate_call
     def __init__(self, path: str) -> None:
@@ -26,19 +29,30 @@ class Submission(Scorer):
         manifest = self.folder / MANIFEST
         self.exported_pool = read_json(manifest).get("pool") if manifest.is_file() else None
 
-    def fit(self, training: TrainingView) -> None:
-        path = existing_file(self.folder / training.stratum / "submission.csv", "submission")
+    def prepare(self, task: Task, seed: int) -> None:
+        training = task.view(seed)
+        path = existing_file(self.folder / task.name / "submission.csv", "submission")
         self.guesses = read_submission(path)
         check_answers(self.guesses, training, path)
         if unknown := sorted(self.guesses.keys() - set(training.molecule_ids)):
             warn(f"{path} has {len(unknown)} unknown ids, which are ignored, such as {unknown[0]}.")
-        swapped = path.with_name("submission_swapped.csv")
-        self.swappable = swapped.is_file()
+        swapped_path = path.with_name("submission_swapped.csv")
+        self.swappable = swapped_path.is_file()
         if self.swappable:
-            others = read_submission(swapped)
-            self.answers_read, self.guesses = {digest(others): digest(self.guesses)}, others | self.guesses
-            if not answers_swaps(self.guesses, training, swapped):
-                raise CasmiError(f"{swapped} has no id from {training.stratum}/test_swapped.parquet.")
+            swapped = read_submission(swapped_path)
+            self.answers_read = {digest(swapped): digest(self.guesses)}
+            self.guesses = swapped | self.guesses
+            if not answers_swaps(self.guesses, training, swapped_path):
+                raise CasmiError(f"{swapped_path} has no id from {task.name}/test_swapped.parquet.")
+        if self.exported_pool not in (None, task.pool.digest):
+            raise CasmiError(
+                f"{self.folder} was exported with another pool, which the blind baselines would not see. "
+                "Give the pool settings of that export; if your method uses this pool, export again to the "
+                "same folder."
+            )
 
-    def score(self, query: Query, candidates: Candidates) -> None:
-        raise CasmiError("A submission is scored by the official rules, so it can only run on its own.")
+    def answer(self, task: Task, queries: Sequence[Query], compute: Compute = IN_PROCESS) -> list[RankedList]:
+        return [
+            RankedList.from_guesses(task, query.molecule_id, self.guesses.get(query.query_id, []))
+            for query in queries
+        ]

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Self
+from typing import Annotated, Self
 
 import numpy as np
 import pandas as pd
@@ -13,6 +13,8 @@ from casmi_mlflow.chem.descriptors import PRIORS, descriptors_of
 from casmi_mlflow.chem.key_cache import identify_all
 from casmi_mlflow.data.database import in_windows, open_database
 from casmi_mlflow.runtime.digests import digest, lottery, text_hashes
+from casmi_mlflow.data.spectral_library import Library
+from casmi_mlflow.runtime.effects import Effect
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.files import built_once, existing_file, read_json, write_json
 from casmi_mlflow.runtime.progress import say
@@ -25,14 +27,14 @@ DATABASE, LIBRARY = "database", "library"
 
 
 class PoolSettings(Settings):
-    path: str | None
-    reference: str | None
+    path: Annotated[str | None, Effect.SPLIT]
+    reference: Annotated[str | None, Effect.SPLIT]
     tiers: list[str] = Field(min_length=1)
     extra: list[str]
     fill_only: list[str]
     ppm: float = Field(gt=0, le=1000)
     seed: int
-    production_median: NonNegativeFloat
+    production_median: Annotated[NonNegativeFloat, Effect.REPORT]
 
     @model_validator(mode="after")
     def _fills_are_tiers(self) -> Self:
@@ -56,6 +58,12 @@ class PoolSettings(Settings):
     def reference_path(self) -> str:
         return self.reference or self.database_path
 
+    def file_of(self, tier: str) -> str:
+        return self.database_path if tier == DATABASE else tier
+
+    def window(self, masses: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return masses * (1 - self.ppm * 1e-6), masses * (1 + self.ppm * 1e-6)
+
 
 @dataclass(frozen=True)
 class Pool:
@@ -76,67 +84,86 @@ class Pool:
 
 
 def open_pool(split: Split, settings: PoolSettings, resources: Resources) -> Pool:
-    files = [
-        settings.database_path if tier == DATABASE else tier for tier in settings.all_tiers if tier != LIBRARY
-    ]
+    masses = split.molecules.set_index("molecule_id").query_mass
+    return pool_for(masses, split.digest, split.library, settings, resources)
+
+
+def pool_for(
+    masses: pd.Series, identity: str, library: Library, settings: PoolSettings, resources: Resources
+) -> Pool:
+    """``masses`` are those that the queries imply, by molecule id. ``identity`` stands for them in the cache."""
+    files = [settings.file_of(tier) for tier in settings.all_tiers if tier != LIBRARY]
     contents = [
-        resources.content_digest(existing_file(f, "pool file")) for f in [*files, settings.reference_path]
+        resources.content_digest(existing_file(file, "pool file")) for file in [*files, settings.reference_path]
     ]
-    name = digest(FORMAT, split.digest, split.library.digest, contents, settings.model_dump())
+    name = digest(FORMAT, identity, library.digest, contents, settings.model_dump())
     folder = built_once(
-        resources.cache_dir / "pools" / name, lambda new: _build(split, settings, new, resources)
+        resources.cache_dir / "pools" / name, lambda new: _build(masses, library, settings, new, resources)
     )
-    info, stored = read_json(folder / "pool.json"), np.load(folder / "pool.npz")
-    members = np.split(stored["members"], np.cumsum(stored["sizes"])[:-1])
+    info = read_json(folder / "pool.json")
+    with np.load(folder / "pool.npz") as stored:
+        members = np.split(stored["members"], np.cumsum(stored["sizes"])[:-1])
+        fingerprints = stored["fingerprints"]
     return Pool(
         digest=info["digest"],
         structures=pd.read_parquet(folder / "structures.parquet"),
-        fingerprints=stored["fingerprints"],
-        members=dict(zip(split.molecules.molecule_id, members, strict=True)),
+        fingerprints=fingerprints,
+        members=dict(zip(masses.index, members, strict=True)),
         unreadable=info["unreadable"],
     )
 
 
-def _build(split: Split, settings: PoolSettings, folder: Path, resources: Resources) -> None:
+def _build(masses: pd.Series, library: Library, settings: PoolSettings, folder: Path, resources: Resources) -> None:
     say("Building the candidate pool (once; it is cached)")
-    centre = split.molecules.query_mass.to_numpy()
-    low, high = centre * (1 - settings.ppm * 1e-6), centre * (1 + settings.ppm * 1e-6)
-
-    def keyed(file: str) -> tuple[pd.DataFrame, int]:
-        database = open_database(file, resources)
-        found = identify_all(database.within(low - 1e-4, high + 1e-4).smiles, resources)
-        return found[found.key != ""], database.unreadable + int((found.key == "").sum())
-
-    tiers, unreadable, level = [], 0, 0
-    for position, tier in enumerate(settings.all_tiers):
-        if tier == LIBRARY:
-            found = split.library.structures
-        else:
-            found, lost = keyed(settings.database_path if tier == DATABASE else tier)
-            unreadable += lost
-        level += tier in settings.fill_only
-        found = found[in_windows(found.mass.to_numpy(), low, high)]
-        fields = found[["key", "smiles", "mass", "formula"]]
-        tiers.append(fields.assign(tier=position, level=level * (tier in settings.fill_only)))
-    rows = pd.concat([tier for tier in tiers if len(tier)] or tiers, ignore_index=True).sort_values("smiles")
-    # By formula too: a cation and its neutral base share a key, but never a mass window.
-    table = rows.groupby(["key", "formula"], as_index=False).agg(
-        smiles=("smiles", "first"), mass=("mass", "first"), tier=("tier", "min"), level=("level", "min")
-    )
-    table = table.sort_values(["mass", "key"], ignore_index=True)
-    table["in_database"] = table.key.isin(keyed(settings.reference_path)[0].key)
+    low, high = settings.window(masses.to_numpy())
+    table, unreadable = _structures(low, high, library, settings, resources)
     described = descriptors_of(table.smiles.tolist(), resources)
     for name in PRIORS:
         table[name] = described[name]
 
     hashes, members = text_hashes(table.key), []
     starts, stops = np.searchsorted(table.mass, low), np.searchsorted(table.mass, high, "right")
-    for molecule, start, stop in zip(split.molecules.molecule_id, starts, stops, strict=True):
+    for molecule, start, stop in zip(masses.index, starts, stops, strict=True):
         near = start + np.unique(hashes[start:stop], return_index=True)[1]
         members.append(near[np.argsort(lottery(hashes[near], settings.seed, molecule))])
-    flat, sizes = np.concatenate(members), np.array([len(near) for near in members])
+    sizes = np.array([len(near) for near in members], np.int64)
     table.to_parquet(folder / "structures.parquet")
-    np.savez(folder / "pool.npz", members=flat, sizes=sizes, fingerprints=described["fingerprint"])
+    np.savez(
+        folder / "pool.npz", members=np.concatenate(members), sizes=sizes, fingerprints=described["fingerprint"]
+    )
     ordered = np.concatenate([np.sort(near) for near in members])
-    identity = digest(hashes[ordered], table.level.to_numpy(np.int64)[ordered], sizes.astype(np.int64))
+    identity = digest(hashes[ordered], table.level.to_numpy(np.int64)[ordered], sizes)
     write_json(folder / "pool.json", {"digest": identity, "unreadable": unreadable})
+
+
+def _structures(
+    low: np.ndarray, high: np.ndarray, library: Library, settings: PoolSettings, resources: Resources
+) -> tuple[pd.DataFrame, int]:
+    """All that the tiers hold in these windows, in order of mass, and how many could not be read."""
+    tiers, unreadable, level = [], 0, 0
+    for position, tier in enumerate(settings.all_tiers):
+        if tier == LIBRARY:
+            held = library.structures
+        else:
+            held, lost = _keyed(settings.file_of(tier), low, high, resources)
+            unreadable += lost
+        fills = tier in settings.fill_only
+        if fills:
+            level += 1
+        near = held.loc[in_windows(held.mass.to_numpy(), low, high), ["key", "smiles", "mass", "formula"]]
+        tiers.append(near.assign(tier=position, level=level if fills else 0))
+    rows = pd.concat([tier for tier in tiers if len(tier)] or tiers, ignore_index=True).sort_values("smiles")
+    # By formula too: a cation and its neutral base share a key, but never a mass window.
+    table = rows.groupby(["key", "formula"], as_index=False).agg(
+        smiles=("smiles", "first"), mass=("mass", "first"), tier=("tier", "min"), level=("level", "min")
+    )
+    table = table.sort_values(["mass", "key"], ignore_index=True)
+    table["in_database"] = table.key.isin(_keyed(settings.reference_path, low, high, resources)[0].key)
+    return table, unreadable
+
+
+def _keyed(file: str, low: np.ndarray, high: np.ndarray, resources: Resources) -> tuple[pd.DataFrame, int]:
+    database = open_database(file, resources)
+    identities = identify_all(database.within(low - 1e-4, high + 1e-4).smiles, resources)
+    keyless = identities.key == ""
+    return identities[~keyless], database.unreadable + int(keyless.sum())

@@ -25,7 +25,7 @@ from casmi_mlflow.splits.assignments import donors, folds
 from casmi_mlflow.splits.purge import PurgeSettings, account, purge
 from casmi_mlflow.splits.strata import Funnel, QuerySettings, Selector, eligible, sample
 from casmi_mlflow.stats.cells import TERCILES, UNCLASSIFIED
-from casmi_mlflow.stats.rule import DECIDING, STRATA
+from casmi_mlflow.stats.protocol import PROTOCOL, Protocol
 
 FORMAT = 1
 
@@ -68,6 +68,10 @@ class Split:
     def strata(self) -> list[str]:
         return list(self.reasons)
 
+    @property
+    def protocol(self) -> Protocol:
+        return PROTOCOL.only(self.strata)
+
     def of(self, stratum: str) -> pd.DataFrame:
         return self.molecules[self.molecules.stratum == stratum].reset_index(drop=True)
 
@@ -97,21 +101,22 @@ class Split:
 def open_split(
     library: Library, reference: str | Path, settings: SplitSettings, resources: Resources
 ) -> Split:
-    """The three deciding strata, from the cache if they have been built before."""
+    """The protocol's strata, from the cache if they have been built before."""
     path = existing_file(reference, "pool file")
 
     def build(folder: Path) -> None:
         say("Building the split (once; it is cached)")
         database = open_database(path, resources)
         funnels: dict[str, Funnel] = {}
-        for name in sorted(STRATA, key=lambda stratum: stratum != DECIDING):
+        protocol = PROTOCOL.only(settings.strata)
+        for name in (protocol.deciding, *(guard.name for guard in protocol.guards)):
             funnel = eligible(library, settings.strata[name], settings.query, database)
             taken = [structure for other in funnels.values() for structure in other.spectra.structure]
             funnel.keep("in_another_stratum", ~funnel.spectra.structure.isin(taken))
             sample(funnel, settings.strata[name], settings.query, settings.draws.seed)
             funnel.require_some(name)
             funnels[name] = funnel
-        _save(assemble({name: funnels[name] for name in STRATA}, database, settings, resources), folder)
+        _save(assemble({name: funnels[name] for name in protocol.names}, database, settings, resources), folder)
 
     name = digest(FORMAT, library.digest, resources.content_digest(path), settings.model_dump())
     return _load(built_once(resources.cache_dir / "splits" / name, build), library)
@@ -121,7 +126,8 @@ def assemble(
     funnels: Mapping[str, Funnel], database: Database, settings: SplitSettings, resources: Resources
 ) -> Split:
     """Purge around the chosen query spectra, and fix ids, labels, folds and swaps."""
-    library, draws = next(iter(funnels.values())).library, settings.draws
+    library = next(iter(funnels.values())).library
+    draws = settings.draws
     reasons = purge(
         library, {n: f.spectra.index.to_numpy() for n, f in funnels.items()}, settings.purge, resources
     )
@@ -136,10 +142,10 @@ def assemble(
     lent = {
         n: donors(f.spectra, f.per_structure("formula"), draws.swaps, draws.seed) for n, f in funnels.items()
     }
-    hashes, criteria = library.spectra["hash"].to_numpy(), settings.purge.model_dump()
+    hashes = library.spectra["hash"].to_numpy()
     training = {name: digest(hashes[codes == 0]) for name, codes in reasons.items()}
     asked = [digest(hashes[f.spectra.index], hashes[lent[n]]) for n, f in funnels.items()]
-    criteria = {name: criteria[name] for name in ("mces", "tanimoto", "scope", "rung")}
+    criteria = settings.purge.model_dump(include={"mces", "tanimoto", "scope", "rung"})
     identity = digest(asked, training, criteria, draws.fold_tanimoto, RDKIT_VERSION)
 
     molecules, queries = [], []
@@ -165,8 +171,9 @@ def assemble(
             for (name, f), table in zip(funnels.items(), molecules, strict=True)
         },
     }
-    frames = (pd.concat(parts, ignore_index=True) for parts in (molecules, queries))
-    return Split(library, next(frames), next(frames), reasons, info)
+    return Split(
+        library, pd.concat(molecules, ignore_index=True), pd.concat(queries, ignore_index=True), reasons, info
+    )
 
 
 def _molecules(name: str, funnel: Funnel, split: str, database: Database, draws: Draws) -> pd.DataFrame:
@@ -180,6 +187,7 @@ def _molecules(name: str, funnel: Funnel, split: str, database: Database, draws:
     structure = grouped.size().index.to_numpy()
     table = funnel.library.structures.iloc[structure].reset_index(drop=True)
     labels = database.lookup(table).reindex(table.key).fillna("")
+    fingerprints = funnel.library.fingerprints[structure]
     edges = table.mass.quantile([1 / 3, 2 / 3]).to_numpy()
     return table.assign(
         stratum=name,
@@ -191,7 +199,7 @@ def _molecules(name: str, funnel: Funnel, split: str, database: Database, draws:
         pathway=labels.pathway.to_numpy(),
         superclass=labels.superclass.replace("", UNCLASSIFIED).to_numpy(),
         tercile=np.array(TERCILES)[np.searchsorted(edges, table.mass)],
-        fold=folds(funnel.library.fingerprints[structure], draws.fold_tanimoto) if name == DECIDING else -1,
+        fold=folds(fingerprints, draws.fold_tanimoto) if name == PROTOCOL.deciding else -1,
     )
 
 

@@ -18,9 +18,9 @@ from casmi_mlflow.stats.casemix import OTHER
 
 
 def usual_spelling(adduct: str) -> str:
-    if (found := parse_adduct(adduct)) is None:
+    if (parsed := parse_adduct(adduct)) is None:
         raise ValueError(f"{adduct!r} is not an adduct; write it like [M+H]+")
-    return found.name
+    return parsed.name
 
 
 def regular_expression(pattern: str | None) -> str | None:
@@ -96,18 +96,18 @@ class Funnel:
             return
         steps = "; ".join(f"{s['reason']} left {s['molecules_left']:,}" for s in self.steps)
         spectra = self.library.spectra
-        held = (
-            ", ".join(spectra[c].value_counts().index[:12].astype(str)) for c in ("library", "instrument")
+        libraries, instruments = (
+            ", ".join(spectra[column].value_counts().index[:12].astype(str)) for column in ("library", "instrument")
         )
         raise CasmiError(
             f"Stratum {name} is empty. Molecules after each step: {steps}. Change strata.{name} or query. "
-            f"The commonest libraries are {next(held)}; instruments: {next(held)}."
+            f"The commonest libraries are {libraries}; instruments: {instruments}."
         )
 
 
 def matches(column: pd.Series, pattern: str) -> np.ndarray:
-    found = np.array([bool(re.search(pattern, text, re.IGNORECASE)) for text in column.cat.categories])
-    return found[column.cat.codes]
+    matching = np.array([bool(re.search(pattern, text, re.IGNORECASE)) for text in column.cat.categories])
+    return matching[column.cat.codes]
 
 
 def eligible(library: Library, selector: Selector, query: QuerySettings, database: Database) -> Funnel:
@@ -124,7 +124,7 @@ def eligible(library: Library, selector: Selector, query: QuerySettings, databas
     funnel.keep("isotope_labelled", ~funnel.spectra.labelled)
     allowed = set(query.adducts)
     if selector.adducts is not None:
-        allowed &= {found.name for text in selector.adducts if (found := parse_adduct(text))}
+        allowed &= {adduct.name for text in selector.adducts if (adduct := parse_adduct(text))}
     funnel.keep("other_adduct", funnel.spectra.adduct.isin(allowed))
     funnel.keep("precursor_error", funnel.spectra.ppm.abs() <= query.ppm)
     if query.max_energies is not None:
@@ -174,7 +174,7 @@ def spectra_caps(funnel: Funnel, query: QuerySettings, seed: int) -> np.ndarray:
 
 def _thinning(adducts: pd.Series, mix: dict[str, float]) -> np.ndarray:
     """The chance of keeping each spectrum, so that no adduct exceeds its share of the mix."""
-    mix = {found.name if (found := parse_adduct(name)) else name: share for name, share in mix.items()}
+    mix = {adduct.name if (adduct := parse_adduct(name)) else name: share for name, share in mix.items()}
     level = adducts.where(adducts.isin(list(mix)), OTHER)
     wanted = pd.Series({name: mix.get(name, 0.0) for name in sorted(level.unique())})
     ratio = wanted / level.value_counts()[wanted.index]

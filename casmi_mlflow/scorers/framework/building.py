@@ -34,19 +34,7 @@ def build(tree: Mapping[str, Any], given: Any = None, where: str = "scorer") -> 
         if not _takes_arguments(target):
             return _adjusted(target, settings)
         arguments = {name: _argument(value, f"{where}.{name}") for name, value in settings.items()}
-        signature = inspect.signature(target)
-        takes = list(signature.parameters.values())
-        known = [p.name for p in takes if p.kind != p.VAR_POSITIONAL]
-        if (unknown := arguments.keys() - known) and all(p.kind != p.VAR_KEYWORD for p in takes):
-            raise CasmiError(
-                f"Unknown config key {where}.{min(unknown)}. {tree[TARGET]} takes: {', '.join(known)}."
-            )
-        unfilled = [
-            p for p in takes if p.name not in arguments and p.default is p.empty and p.kind != p.VAR_KEYWORD
-        ]
-        if inspect.isclass(target) or not unfilled:  # a function with nothing left to take is a factory
-            return target(**arguments)
-        return functools.update_wrapper(functools.partial(target, **arguments), target)
+        return _called(target, arguments, tree[TARGET], where)
     except CasmiError:
         raise
     except ValidationError as error:
@@ -57,6 +45,19 @@ def build(tree: Mapping[str, Any], given: Any = None, where: str = "scorer") -> 
         ) from error
 
 
+def _called(target: Any, arguments: dict[str, Any], name: str, where: str) -> Any:
+    """A class's instance, a factory's product, or a scoring function with its parameters filled in."""
+    takes = list(inspect.signature(target).parameters.values())
+    known = [p.name for p in takes if p.kind != p.VAR_POSITIONAL]
+    takes_any = any(p.kind == p.VAR_KEYWORD for p in takes)
+    if (unknown := arguments.keys() - known) and not takes_any:
+        raise CasmiError(f"Unknown config key {where}.{min(unknown)}. {name} takes: {', '.join(known)}.")
+    unfilled = [p for p in takes if p.name not in arguments and p.default is p.empty and p.kind != p.VAR_KEYWORD]
+    if inspect.isclass(target) or not unfilled:  # a function with nothing left to take is a factory
+        return target(**arguments)
+    return functools.update_wrapper(functools.partial(target, **arguments), target)
+
+
 def describe(scorer: Any) -> dict[str, Any]:
     """The config of a class, a function or an instance: its name, and its plain attributes or defaults."""
     if _takes_arguments(scorer):
@@ -64,40 +65,45 @@ def describe(scorer: Any) -> dict[str, Any]:
         defaults = {p.name: p.default for p in inspect.signature(scorer).parameters.values()}
         values = {name: value for name, value in defaults.items() if isinstance(value, _PLAIN)}
     else:
-        named, values = type(scorer), getattr(scorer, "__dict__", {})
+        named = type(scorer)
+        values = getattr(scorer, "__dict__", {})
     shown = {name: _described(value) for name, value in values.items() if not name.startswith("_")}
-    return {TARGET: f"{named.__module__}.{named.__qualname__}"} | {
-        k: v for k, v in shown.items() if v is not ...
-    }
+    kept = {name: value for name, value in shown.items() if value is not ...}
+    return {TARGET: f"{named.__module__}.{named.__qualname__}", **kept}
+
+
+def _is_scorer(value: Any) -> bool:
+    """Also one that has the methods without inheriting them."""
+    return not inspect.isclass(value) and (hasattr(type(value), "score_batch") or _has_own_score(value))
+
+
+def _has_own_score(value: Any) -> bool:
+    """A scikit-learn model has a `score` too, and is no scorer."""
+    return hasattr(type(value), "score") and not hasattr(value, "get_params")
+
+
+def _holds_scorer(value: Any) -> bool:
+    if isinstance(value, Mapping):
+        return any(map(_holds_scorer, value.values()))
+    if isinstance(value, list | tuple):
+        return any(map(_holds_scorer, value))
+    return _is_scorer(value)
 
 
 def _described(value: Any) -> Any:
     """Ellipsis for what has no place in a config."""
     if isinstance(value, BaseModel):
         return value.model_dump(mode="json")
-    if isinstance(value, Scorer):
+    if _is_scorer(value):
         return describe(value)
-    if isinstance(value, list | tuple) and value and all(isinstance(part, Scorer) for part in value):
-        return {f"part_{i}": describe(part) for i, part in enumerate(value)}
+    if _holds_scorer(value):
+        named = value if isinstance(value, Mapping) else {f"part_{i}": part for i, part in enumerate(value)}
+        return {str(name): shown for name, part in named.items() if (shown := _described(part)) is not ...}
     try:
         text = json.dumps(value)
     except (TypeError, ValueError):
         return ...
     return json.loads(text) if len(text) <= _LONGEST else digest(text)
-
-
-def scorer_sources(tree: Mapping[str, Any]) -> Sources:
-    """Changes with the scorer's source files and with the files that its config names."""
-    modules, files = [], []
-    for path, value in flatten(tree).items():
-        if path.endswith(TARGET):
-            while value and value not in sys.modules:
-                value = value.rpartition(".")[0]
-            modules.append(value)
-        elif isinstance(value, str) and len(value) < 250 and Path(value).is_file():
-            files.append(file_digest(Path(value)))
-    code = sources(modules)
-    return code._replace(digest=digest(code.digest, files))
 
 
 def _takes_arguments(scorer: Any) -> bool:

@@ -1,63 +1,120 @@
-"""Which code a cached result came from."""
+"""Which source files a result came from: a module's own, and those that it imports, however indirectly.
 
-import inspect
+Imports are followed through this package and through the user's own code, and not into installed libraries.
+"""
+
+import ast
 import sys
 import sysconfig
-from collections.abc import Iterable
-from functools import cache
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+from importlib.machinery import PathFinder
+from importlib.util import resolve_name
 from pathlib import Path
 from typing import NamedTuple
 
 import psutil
 
-from casmi_mlflow.runtime.digests import digest, file_digest
+from casmi_mlflow.runtime.digests import digest
 
 _INSTALLED = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
+_PACKAGE = "casmi_mlflow"
 
 
 class Sources(NamedTuple):
-    """``settled`` is false for code with no file, or with one edited since this process began."""
+    """``parts`` has a digest for each module. ``settled`` says that the files are the code that is running.
 
-    digest: str
+    It is false for code with no file, or with one that was edited since this process began.
+    """
+
+    parts: dict[str, str]
     settled: bool
+
+    @property
+    def digest(self) -> str:
+        return digest(self.parts)
 
 
 def sources(modules: Iterable[str]) -> Sources:
-    """These modules, and those of the user's own that they import at their top."""
-    found: dict[str, str] = {}
-    queue, settled, began = list(modules), True, psutil.Process().create_time() + 1  # it is that coarse
+    parts: dict[str, str] = {}
+    queue, settled = list(modules), True
+    began = psutil.Process().create_time() + 1  # it is that coarse
     while queue:
-        if (name := queue.pop()) in found:
+        name = queue.pop()
+        if name in parts:
             continue
-        if _ours(name):
-            found[name] = _own_scorers()
-        elif (path := _file(name)) is None:
-            found[name], settled = "", False
-        else:
-            found[name], settled = file_digest(path), settled and path.stat().st_mtime < began
-            used = {
-                getattr(inspect.getmodule(value), "__name__", "")
-                for value in vars(sys.modules[name]).values()
-                if inspect.ismodule(value) or inspect.isclass(value) or inspect.isfunction(value)
-            }
-            queue += [
-                other
-                for other in used
-                if (file := _file(other)) and not _ours(other) and not str(file).startswith(_INSTALLED)
-            ]
-    return Sources(digest(sorted(set(found.values()))), settled)
+        if (path := source_file(name)) is None:
+            parts[name], settled = "", False
+            continue
+        modified = path.stat().st_mtime
+        parts[name], imported = _read(name, path, modified)
+        settled = settled and (is_ours(name) or modified < began)
+        queue += [other for other in imported if _is_followed(other, name)]
+    return Sources(parts, settled)
 
 
-def _ours(module: str) -> bool:
-    return module.partition(".")[0] == "casmi_mlflow"
+def is_ours(module: str) -> bool:
+    return module.partition(".")[0] == _PACKAGE
 
 
-def _file(module: str) -> Path | None:
-    file = getattr(sys.modules.get(module), "__file__", None)
+def is_users(module: str) -> bool:
+    """Whether it is neither ours nor an installed library. A notebook's module has no file."""
+    if is_ours(module) or module.partition(".")[0] in sys.stdlib_module_names:
+        return False
+    return not str(source_file(module)).startswith(_INSTALLED)
+
+
+def source_file(module: str) -> Path | None:
+    """Found without importing it."""
+    if module in sys.modules:
+        file = getattr(sys.modules[module], "__file__", None)
+    else:
+        file = _find(module)
     return Path(file) if file and Path(file).is_file() else None
 
 
-@cache
-def _own_scorers() -> str:
-    """All of them, since they share kernels."""
-    return digest([file_digest(path) for path in sorted(Path(__file__).parent.parent.glob("*.py"))])
+def _find(module: str) -> str | None:
+    top, *rest = module.split(".")
+    spec = getattr(sys.modules.get(top), "__spec__", None) or PathFinder.find_spec(top)
+    folders = spec and spec.submodule_search_locations
+    if not rest:
+        return spec.origin if spec else None
+    places = (Path(folder, *rest) for folder in folders or ())
+    files = (file for place in places for file in (place / "__init__.py", place.with_suffix(".py")))
+    return next((str(file) for file in files if file.is_file()), None)
+
+
+def _is_followed(module: str, importer: str) -> bool:
+    """A scorer that is itself installed is followed within its own package."""
+    top = module.partition(".")[0]
+    if top == _PACKAGE or top == importer.partition(".")[0]:
+        return source_file(module) is not None
+    return not is_ours(importer) and is_users(top) and source_file(module) is not None
+
+
+@lru_cache(maxsize=1024)
+def _read(module: str, path: Path, _modified: float) -> tuple[str, tuple[str, ...]]:
+    """The file's digest, whatever its line ends, and every name that its imports could mean as a module."""
+    data = path.read_bytes().replace(b"\r\n", b"\n")
+    package = module if path.stem == "__init__" else module.rpartition(".")[0]
+    try:
+        imported = tuple(_imports(ast.parse(data), package))
+    except (SyntaxError, ValueError, ImportError):  # a compiled module, or a file that is being edited
+        imported = ()
+    return digest(data), imported
+
+
+def _imports(node: ast.AST, package: str) -> Iterator[str]:
+    for child in ast.iter_child_nodes(node):
+        if isinstance(child, ast.Import):
+            yield from (alias.name for alias in child.names)
+        elif isinstance(child, ast.ImportFrom):
+            parent = resolve_name("." * child.level + (child.module or ""), package)
+            yield parent
+            yield from (f"{parent}.{alias.name}" for alias in child.names)
+        elif not isinstance(child, ast.expr) and not _only_for_types(child):
+            yield from _imports(child, package)
+
+
+def _only_for_types(node: ast.AST) -> bool:
+    return isinstance(node, ast.If) and ast.unparse(node.test).endswith("TYPE_CHECKING")

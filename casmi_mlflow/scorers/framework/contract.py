@@ -15,6 +15,11 @@ from casmi_mlflow.scorers.framework.training import TrainingView
 
 @dataclass(frozen=True)
 class Spectrum:
+    """One query spectrum. ``mz`` ascends and ends at the precursor + 2; ``intensity`` has a base peak of 1.
+
+    ``energies_ev`` is empty where the energy is unknown, and has several values for a merged spectrum.
+    """
+
     mz: np.ndarray
     intensity: np.ndarray
     precursor_mz: float
@@ -36,7 +41,9 @@ class Query:
     @cached_property
     def digest(self) -> str:
         """Equal for queries with the same spectra."""
-        return digest(self.query_id, *(array for s in self.spectra for array in (s.mz, s.intensity)))
+        labels = [(s.precursor_mz, s.adduct, s.energies_ev, s.instrument) for s in self.spectra]
+        peaks = (array for s in self.spectra for array in (s.mz, s.intensity))
+        return digest(self.query_id, self.neutral_mass, labels, *peaks)
 
 
 @dataclass(frozen=True)
@@ -95,6 +102,8 @@ class _Borrowed(Scorer):
 
     def __init__(self, target: Any) -> None:
         has_methods = hasattr(target, "score") or hasattr(target, "score_batch")
+        if not has_methods and hasattr(target, "answer"):
+            raise CasmiError(f"{type(target).__name__} gives no scores to combine, so it can only run on its own.")
         if not has_methods and not callable(target):
             raise CasmiError(f"{type(target).__name__} is no scorer: give it score(query, candidates).")
         self.target = target

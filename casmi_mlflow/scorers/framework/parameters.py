@@ -1,7 +1,9 @@
-"""A scorer's config as parameters, each known by the class that takes it however deeply that is nested."""
+"""A scorer's config as parameters, each known by the class that takes it, wherever that is nested."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
+
+from casmi_mlflow.runtime.trees import as_section
 
 TARGET = "_target_"
 
@@ -25,7 +27,7 @@ def parameters(
     if TARGET in tree:
         owner, name = tree[TARGET], ""
     for key, value in tree.items():
-        if isinstance(value, Mapping):
-            yield from parameters(value, owner, f"{name}{key}.", f"{path}{key}.")
+        if (section := as_section(value)) is not None:
+            yield from parameters(section, owner, f"{name}{key}.", f"{path}{key}.")
         elif key != TARGET:
             yield Parameter(owner, f"{name}{key}", f"{path}{key}", value)

@@ -47,9 +47,9 @@ class Memo:
         if absent := [name for name in names if name not in self._known]:
             self._known.update((name, pickle.loads(blob)) for name, blob in self._store.get(absent).items())
         if new := {name: q for name, q in zip(names, queries, strict=True) if name not in self._known}:
-            found = dict(zip(new, search(list(new.values())), strict=True))
-            self._store.put((name, pickle.dumps(value)) for name, value in found.items())
-            self._known.update(found)
+            searched = dict(zip(new, search(list(new.values())), strict=True))
+            self._store.put((name, pickle.dumps(value)) for name, value in searched.items())
+            self._known.update(searched)
         return [self._known[name] for name in names]
 
 
@@ -83,7 +83,7 @@ class TrainingView:
         self._fingerprints = lambda: library.fingerprints[kept]
         self._file = lambda name: cache_dir / "fits" / name
         self._structure, self._target = structure, target
-        self._identity = digest(self._column("hash"), target.adducts, target.energies, __version__)
+        self._identity = digest(self._column("hash"), target.model_dump(exclude={"classes"}), __version__)
         self._held: dict[str, Any] = {}
         self._sizes: dict[str, int] = {}
 

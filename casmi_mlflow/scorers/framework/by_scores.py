@@ -1,0 +1,90 @@
+"""Answering with a scorer: fitting it, and putting the queries to it in batches."""
+
+import traceback
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from casmi_mlflow.runtime.compute import Compute
+from casmi_mlflow.runtime.errors import CasmiError
+from casmi_mlflow.scorers.framework.answering import IN_PROCESS, Answerer, RankedList
+from casmi_mlflow.scorers.framework.contract import Candidates, Query, Scorer, as_scorer, checked_scores
+from casmi_mlflow.scorers.framework.task import Task
+
+BATCH = 64
+_WORTH_PROCESSES = 64  # batches
+
+
+def as_answerer(target: Any) -> Answerer:
+    """``target`` is whatever a scorer's config builds."""
+    return target if isinstance(target, Answerer) else ByScores(as_scorer(target))
+
+
+class ByScores(Answerer):
+    computes = True
+
+    def __init__(self, scorer: Scorer) -> None:
+        self.scorer = scorer
+        self.pretrained = scorer.pretrained
+
+    def prepare(self, task: Task, seed: int) -> None:
+        training = task.view(seed)
+        with blaming(f"while fitting on {task.name}"):
+            self.scorer.fit(training)
+        self.deterministic = self.scorer.deterministic
+        self.swappable = self.scorer.swappable
+        self.answers_read = self.scorer.answers_read
+
+    def answer(self, task: Task, queries: Sequence[Query], compute: Compute = IN_PROCESS) -> list[RankedList]:
+        members = [task.pool.members[query.molecule_id] for query in queries]
+        batches = _batches(queries, [slot for slot, rows in enumerate(members) if len(rows)])
+        work = [([queries[slot] for slot in batch], [members[slot] for slot in batch]) for batch in batches]
+        finished = (compute if self.scorer.parallel else IN_PROCESS).map(
+            _score_batch,
+            (self.scorer, task.candidates),
+            work,
+            f"Scoring {task.name}",
+            small=len(work) < _WORTH_PROCESSES and not self.scorer.threads,
+            threads=self.scorer.threads,
+        )
+        scores = [np.zeros(0)] * len(queries)
+        for number, batch_scores in finished:
+            for slot, row in zip(batches[number], batch_scores, strict=True):
+                scores[slot] = row
+        pairs = zip(queries, scores, strict=True)
+        return [RankedList.from_scores(task, query.molecule_id, row) for query, row in pairs]
+
+
+@contextmanager
+def blaming(step: str) -> Iterator[None]:
+    """Report a scorer's own exception as a message that says where it came from."""
+    try:
+        yield
+    except CasmiError:
+        raise
+    except (Exception, SystemExit) as error:
+        frame = traceback.extract_tb(error.__traceback__)[-1]
+        where = f"{Path(frame.filename).name}, line {frame.lineno}"
+        raise CasmiError(f"The scorer raised {type(error).__name__} {step}: {error} ({where})") from error
+
+
+def _score_batch(
+    shared: tuple[Scorer, Candidates], batch: tuple[list[Query], list[np.ndarray]]
+) -> list[np.ndarray]:
+    scorer, pool = shared
+    queries, members = batch
+    with blaming(f"while scoring the batch that starts with molecule {queries[0].molecule_id}"):
+        return checked_scores(scorer, queries, [pool.take(rows) for rows in members])
+
+
+def _batches(queries: Sequence[Query], slots: list[int]) -> list[list[int]]:
+    """Batches of one swap each, ordered so that the same candidates come up in a row and stay cached."""
+    by_swap: dict[str, list[int]] = {}
+    for slot in slots:
+        suffix = queries[slot].query_id.removeprefix(queries[slot].molecule_id)
+        by_swap.setdefault(suffix, []).append(slot)
+    longest = max(map(len, by_swap.values()), default=0)
+    return [swap[start : start + BATCH] for start in range(0, longest, BATCH) for swap in by_swap.values()]

@@ -1,0 +1,138 @@
+"""What a method is asked: queries, their candidates and a training set, from a split or from files."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from casmi_mlflow.chem.descriptors import PRIORS
+from casmi_mlflow.chem.key_cache import identify_all
+from casmi_mlflow.data.spectra import Peaks
+from casmi_mlflow.data.spectral_library import Library
+from casmi_mlflow.runtime.errors import CasmiError
+from casmi_mlflow.runtime.resources import Resources
+from casmi_mlflow.scorers.framework.contract import Candidates, Query, Spectrum
+from casmi_mlflow.scorers.framework.training import TrainingSettings, TrainingView
+from casmi_mlflow.splits.pool import Pool
+from casmi_mlflow.splits.split import query_id
+from casmi_mlflow.stats.casemix import Target
+
+
+@dataclass(frozen=True)
+class QuerySet:
+    """``masses`` is the neutral mass that each molecule's precursors imply, indexed by its id.
+
+    ``spectra(swap)`` gives a table of query spectra, as `Split.query_spectra` does, and their peaks. From
+    swap 1 to ``swaps``, the peaks are another molecule's.
+    """
+
+    masses: pd.Series
+    spectra: Callable[[int], tuple[pd.DataFrame, Peaks]]
+    swaps: int = 0
+
+    def queries(self, swap: int) -> list[Query]:
+        table, peaks = self.spectra(swap)
+        peaks.mz.flags.writeable = peaks.intensity.flags.writeable = False  # they outlive one scorer
+        spectra: dict[str, list[Spectrum]] = {}
+        for i, row in enumerate(table.itertuples()):
+            energies = tuple(float(text) for text in row.energies_ev.split(",") if text)
+            spectrum = Spectrum(*peaks[i], row.precursor_mz, row.adduct, row.polarity > 0, energies, row.instrument)
+            spectra.setdefault(row.molecule_id, []).append(spectrum)
+        return [
+            Query(name, query_id(name, swap), mass, tuple(spectra[name])) for name, mass in self.masses.items()
+        ]
+
+
+@dataclass(frozen=True)
+class TrainingSet:
+    """The ``permitted`` spectra of a library, as positions in it, and the case mix to weight them toward."""
+
+    library: Library
+    permitted: np.ndarray
+    target: Target
+    settings: TrainingSettings
+
+    @cached_property
+    def rows(self) -> np.ndarray:
+        if self.settings.dimers:
+            return self.permitted
+        return self.permitted[self.library.spectra.multimer.to_numpy()[self.permitted] == 1]
+
+    @cached_property
+    def keys(self) -> pd.Series:
+        """Indexed by the structure's position in the library."""
+        structures = np.unique(self.library.spectra.structure.to_numpy()[self.rows])
+        return self.library.structures.key.iloc[structures]
+
+
+@dataclass
+class Task:
+    """It holds no truth. ``name`` is that of the stratum, or whatever else is being answered."""
+
+    name: str
+    asked: QuerySet
+    pool: Pool
+    training: TrainingSet
+    resources: Resources
+    _queries: dict[int, list[Query]] = field(default_factory=dict, init=False)
+    _views: dict[int, TrainingView] = field(default_factory=dict, init=False)
+
+    @property
+    def swaps(self) -> range:
+        return range(1, self.asked.swaps + 1)
+
+    @cached_property
+    def candidates(self) -> Candidates:
+        """Every structure of the pool, with only the columns that scorers may see."""
+        table = self.pool.structures
+        return Candidates(
+            keys=table.key.to_numpy(),
+            smiles=table.smiles.to_numpy(),
+            formulas=table.formula.to_numpy(),
+            masses=table.mass.to_numpy(),
+            fingerprints=self.pool.fingerprints,
+            columns={name: table[name].to_numpy() for name in PRIORS},
+        )
+
+    @cached_property
+    def known_keys(self) -> dict[str, str]:
+        """A candidate's SMILES keeps its key: canonicalising twice does not always give the same tautomer."""
+        return dict(zip(self.candidates.smiles, self.candidates.keys, strict=True))
+
+    def metric_keys(self, smiles: Sequence[str]) -> dict[str, str]:
+        unknown = [text for text in smiles if text not in self.known_keys]
+        computed = identify_all(unknown, self.resources).key.to_dict()
+        return {text: self.known_keys.get(text) or computed[text] for text in smiles}
+
+    def queries(self, swap: int = 0) -> list[Query]:
+        if swap not in self._queries:
+            self._queries[swap] = self.asked.queries(swap)
+        return self._queries[swap]
+
+    def view(self, seed: int) -> TrainingView:
+        if not len(self.training.rows):
+            raise CasmiError(f"The training set of {self.name} is empty but for dimers. Set training.dimers=true.")
+        if seed not in self._views:
+            self._views[seed] = TrainingView(
+                self.training.library,
+                self.training.rows,
+                self.training.target,
+                self.resources.cache_dir,
+                stratum=self.name,
+                seed=seed,
+                swapped_ids={name: [query_id(name, s) for s in self.swaps] for name in self.asked.masses.index},
+                metric_keys=lambda smiles: self.metric_keys(smiles),  # a bound method would lead to the task
+            )
+        return self._views[seed]
+
+    def forget_fits(self) -> None:
+        """Free what scorers have left in the views, which can be a gigabyte."""
+        self._views.clear()
+
+    def with_candidates(self, members: dict[str, np.ndarray]) -> "Task":
+        """The same task with other lists of candidates. It shares this one's queries and fits."""
+        changed = replace(self, pool=replace(self.pool, members=members))
+        changed._queries, changed._views = self._queries, self._views
+        return changed

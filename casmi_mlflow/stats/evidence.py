@@ -1,0 +1,51 @@
+"""What a decision rule reads, and the pieces that every rule is made of."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+from casmi_mlflow.stats.bootstrap import Estimate
+from casmi_mlflow.stats.protocol import PROTOCOL, Protocol
+
+SWAPPED = "swapped"
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """Candidate minus baseline: per stratum, and for each blind baseline in the deciding stratum.
+
+    ``beyond_swapped`` is the model's difference minus that of ``swapped``, if ``swapped`` was run.
+    """
+
+    strata: Mapping[str, Estimate]
+    blind: Mapping[str, Estimate]
+    beyond_swapped: Estimate | None
+    identical: bool = False
+    tie_break: bool = False
+    seed_alone: bool = False
+    protocol: Protocol = PROTOCOL
+
+    @property
+    def deciding(self) -> Estimate:
+        return self.strata[self.protocol.deciding]
+
+    @property
+    def guards(self) -> dict[str, Estimate]:
+        return {guard.name: self.strata[guard.name] for guard in self.protocol.guards}
+
+
+@dataclass(frozen=True)
+class Condition:
+    number: int
+    holds: bool
+    text: str
+
+
+@dataclass(frozen=True)
+class Cause(Generic[T]):
+    """A reason to reject a change: its name in the ledger, what it tells the user, and when it applies."""
+
+    name: str
+    text: str
+    applies: Callable[[T], bool]
