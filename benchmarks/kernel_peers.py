@@ -63,15 +63,19 @@ def search(library: Library, queries: int = 500, keep: int = 200) -> dict[str, f
     flash = FlashEntropySearch(max_ms2_tolerance_in_da=settings.tolerance, intensity_weight=None)
     lists = [np.column_stack([mz, 2 * weight]) for mz, weight in map(peaks.__getitem__, range(len(peaks)))]
     flash.build_index(
-        [{"precursor_mz": p, "peaks": own} for p, own in zip(precursor, lists, strict=True) if len(own)],
+        [
+            {"precursor_mz": p, "peaks": pairs}
+            for p, pairs in zip(precursor, lists, strict=True)
+            if len(pairs)
+        ],
         min_ms2_difference_in_da=2 * settings.tolerance,
         clean_spectra=False,
     )
     asked = np.random.default_rng(0).choice(np.flatnonzero(peaks.sizes), queries, replace=False)
 
     def flash_analogs(i: int) -> float:
-        found = flash.hybrid_search(precursor[i], lists[i], settings.tolerance)
-        return found[np.argpartition(-found, keep)[:keep]].sum()
+        similarities = flash.hybrid_search(precursor[i], lists[i], settings.tolerance)
+        return similarities[np.argpartition(-similarities, keep)[:keep]].sum()
 
     def our_analogs(i: int) -> float:
         _, direct, shifted = index.search(*peaks[i], precursor[i], keep)
@@ -86,15 +90,19 @@ def search(library: Library, queries: int = 500, keep: int = 200) -> dict[str, f
     def flash_library(i: int) -> float:
         return flash.identity_search(precursor[i], lists[i], 0.01, settings.tolerance).sum()
 
-    found: dict[str, float] = {"references": len(rows), "queries": queries}
+    figures: dict[str, float] = {"references": len(rows), "queries": queries}
     for name, *sides in (("analog", our_analogs, flash_analogs), ("library", our_library, flash_library)):
-        (ours, seconds), (theirs, peer) = (_each(side, asked) for side in sides)
-        found |= {f"{name}_seconds": seconds, f"{name}_peer_seconds": peer, f"{name}_speedup": peer / seconds}
-        found[f"{name}_median_difference"] = float(np.median(np.abs(ours / theirs - 1)))
-    return found
+        (ours, seconds), (theirs, peer) = (_timed_queries(side, asked) for side in sides)
+        figures |= {
+            f"{name}_seconds": seconds,
+            f"{name}_peer_seconds": peer,
+            f"{name}_speedup": peer / seconds,
+        }
+        figures[f"{name}_median_difference"] = float(np.median(np.abs(ours / theirs - 1)))
+    return figures
 
 
-def _each(work: Any, asked: np.ndarray) -> tuple[np.ndarray, float]:
+def _timed_queries(work: Any, asked: np.ndarray) -> tuple[np.ndarray, float]:
     work(asked[0])  # compilation stays off the clock
     return wall(lambda: np.array([work(i) for i in asked]))
 
@@ -139,9 +147,9 @@ def bootstrap(evaluation: Evaluation, stratum: str, sampled_cells: int = 25) -> 
 def _scipy_interval(weight: np.ndarray, values: np.ndarray, resamples: int) -> tuple[float, float]:
     """Over the cell's own molecules only, which is the least work that scipy can be given."""
     inside = weight > 0
-    found = scipy.stats.bootstrap(
+    result = scipy.stats.bootstrap(
         (weight[inside] * values[inside], weight[inside]),
         lambda top, bottom, axis: top.sum(axis) / bottom.sum(axis),
         paired=True, vectorized=True, n_resamples=resamples, batch=1000, method="percentile", rng=0,
     )  # fmt: skip
-    return found.confidence_interval
+    return result.confidence_interval

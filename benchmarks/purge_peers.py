@@ -98,25 +98,25 @@ def tanimoto_rate(held_out: Sequence[str], library: Sequence[str]) -> dict[str, 
         return np.array([max(bulk(vector, vectors_held)) >= SIMILARITY for vector in vectors])
 
     def by_fpsim2() -> np.ndarray:
-        found = np.zeros(len(library), bool)
+        hits = np.zeros(len(library), bool)
         for vector in vectors_held:
-            found[engine.similarity(vector, SIMILARITY, n_workers=1)["mol_id"]] = True
-        return found
+            hits[engine.similarity(vector, SIMILARITY, n_workers=1)["mol_id"]] = True
+        return hits
 
     within(packed[:1], packed_held[:1], SIMILARITY)
-    found, ours = _timed(lambda: within(packed, packed_held, SIMILARITY))
-    rdkit_found, rdkit = _timed(by_rdkit)
-    fpsim2_found, fpsim2 = _timed(by_fpsim2)
+    our_hits, ours = _timed(lambda: within(packed, packed_held, SIMILARITY))
+    rdkit_hits, rdkit = _timed(by_rdkit)
+    fpsim2_hits, fpsim2 = _timed(by_fpsim2)
     return {
         "pairs": len(held_out) * len(library),
-        "analogs": int(found.sum()),
+        "analogs": int(our_hits.sum()),
         "seconds": ours,
         "rdkit_seconds": rdkit,
         "fpsim2_seconds": fpsim2,
         "speedup_rdkit": rdkit / ours,
         "speedup_fpsim2": fpsim2 / ours,
-        "disagreements_rdkit": int((found != rdkit_found).sum()),
-        "disagreements_fpsim2": int((found != fpsim2_found).sum()),
+        "disagreements_rdkit": int((our_hits != rdkit_hits).sum()),
+        "disagreements_fpsim2": int((our_hits != fpsim2_hits).sum()),
     }
 
 

@@ -93,25 +93,26 @@ class Steps:
     def _pipeline(self, workload: Path) -> Figures:
         """From the file to a score. `audit` comes first, so it is the one that indexes the library."""
         self._forget("fits")
-        found = {"index_and_audit": self._run(workload, "audit"), "split": self._run(workload, "split")}
-        found["pool_and_chance"] = self._run(workload, "evaluate", "scorer=chance")
-        found["analog"] = self._run(workload, "evaluate", "scorer=analog")
-        counts, strata = found["index_and_audit"]["result"], found["split"]["result"]["strata"]
+        commands = {"index_and_audit": self._run(workload, "audit"), "split": self._run(workload, "split")}
+        commands["pool_and_chance"] = self._run(workload, "evaluate", "scorer=chance")
+        commands["analog"] = self._run(workload, "evaluate", "scorer=analog")
+        counts, strata = commands["index_and_audit"]["result"], commands["split"]["result"]["strata"]
         facts = {name: counts[name] for name in ("spectra", "structures")}
         facts["molecules"] = sum(stratum["molecules"] for stratum in strata.values())
         facts["undecided_share"] = (
             max(stratum["undecided"] for stratum in strata.values()) / facts["structures"]
         )
         facts["median_candidates"] = {
-            name: n["candidates"]["p50"] for name, n in found["analog"]["result"]["strata"].items()
+            name: numbers["candidates"]["p50"]
+            for name, numbers in commands["analog"]["result"]["strata"].items()
         }
-        return facts | {"run_id": found["analog"]["result"]["run_id"], "commands": _costs(found)}
+        return facts | {"run_id": commands["analog"]["result"]["run_id"], "commands": _costs(commands)}
 
     def _per_structure(self) -> Figures:
         column = "normalized_smiles"
         written = pd.read_parquet(self.full / "train.parquet", columns=[column])[column].unique()
-        found, keying = wall(lambda: identify_all(written, self.resources))
-        _, describing = wall(lambda: descriptors_of(found.smiles.tolist(), self.resources))
+        identities, keying = wall(lambda: identify_all(written, self.resources))
+        _, describing = wall(lambda: descriptors_of(identities.smiles.tolist(), self.resources))
         return {"structures": len(written), "keying_seconds": keying, "describing_seconds": describing}
 
     def first_use(self) -> Figures:
@@ -121,14 +122,14 @@ class Steps:
 
     def large_pool(self) -> Figures:
         """Indexing a pool file at two sizes, so that the difference is the cost of a structure."""
-        folder, smiles, found = self.folder / "large-pool", drug_like(self.molsets), []
+        folder, smiles, costs = self.folder / "large-pool", drug_like(self.molsets), []
         for size in (round(len(smiles) * self.scale * share) for share in (0.1, 1)):
             shutil.rmtree(folder, ignore_errors=True)
             folder.mkdir()
             smiles[:size].to_csv(folder / "pool.csv", index=False)
-            found.append(watched(folder, ["-c", _INDEX_POOL]))
+            costs.append(watched(folder, ["-c", _INDEX_POOL]))
         shutil.rmtree(folder)
-        extra = {name: found[1][name] - found[0][name] for name in found[0]}
+        extra = {name: costs[1][name] - costs[0][name] for name in costs[0]}
         return {"structures": extra.pop("result"), **extra}
 
     def pipeline(self) -> Figures:
@@ -143,17 +144,17 @@ class Steps:
 
     def other_commands(self) -> Figures:
         out = self.folder / "export"
-        found = {"library": self._run(self.full, "evaluate", "scorer=library")}
-        found["sweep"] = self._run(
+        commands = {"library": self._run(self.full, "evaluate", "scorer=library")}
+        commands["sweep"] = self._run(
             self.full, "sweep", "scorer=analog", f"sweep.seed={pd.Timestamp.now().value % 10**9}"
         )
-        runs = [found[name]["result"]["run_id"] for name in ("library", "sweep")]
-        found["compare"] = measured(self.folder / "runs", ["compare", *runs])
-        found["ladder"] = self._run(self.full, "ladder", "scorer=analog")
-        found["transfer"] = self._run(self.full, "transfer", "scorer=analog", "transfer.size=250")
-        found["export"] = self._run(self.full, "export", f"out={out}")
+        runs = [commands[name]["result"]["run_id"] for name in ("library", "sweep")]
+        commands["compare"] = measured(self.folder / "runs", ["compare", *runs])
+        commands["ladder"] = self._run(self.full, "ladder", "scorer=analog")
+        commands["transfer"] = self._run(self.full, "transfer", "scorer=analog", "transfer.size=250")
+        commands["export"] = self._run(self.full, "export", f"out={out}")
         shutil.rmtree(out)
-        return {"commands": _costs(found)}
+        return {"commands": _costs(commands)}
 
     def ms2ds(self) -> Figures:
         self._run(self.full, "evaluate", "scorer=chance")  # builds the split and the pool
@@ -185,9 +186,12 @@ class Steps:
     def bootstrap(self) -> Figures:
         run = self._run(self.tenth, "evaluate", "scorer=analog")["result"]["run_id"]
         evaluation = Evaluation.load(self.folder / "runs" / "runs" / "artifacts" / run / "artifacts")
-        each = [kernel_peers.bootstrap(evaluation, stratum) for stratum in evaluation.strata]
-        total = {name: sum(found[name] for found in each) for name in ("cells", "seconds", "peer_seconds")}
-        return total | {"speedup": total["peer_seconds"] / total["seconds"], "strata": each}
+        per_stratum = [kernel_peers.bootstrap(evaluation, stratum) for stratum in evaluation.strata]
+        total = {
+            name: sum(figures[name] for figures in per_stratum)
+            for name in ("cells", "seconds", "peer_seconds")
+        }
+        return total | {"speedup": total["peer_seconds"] / total["seconds"], "strata": per_stratum}
 
     def sweep(self) -> Figures:
         """On MassBank. Each side starts from a built split and pool, with no fit or search cached."""
@@ -211,5 +215,5 @@ class Steps:
         return start_up()
 
 
-def _costs(found: Figures) -> Figures:
-    return {name: {key: run[key] for key in ("seconds", "gigabytes")} for name, run in found.items()}
+def _costs(commands: Figures) -> Figures:
+    return {name: {key: run[key] for key in ("seconds", "gigabytes")} for name, run in commands.items()}

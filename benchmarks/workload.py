@@ -121,10 +121,13 @@ def _spectra(seed: int, library: str, smiles: list[str], counts: np.ndarray) -> 
     mz = common[(random.random(len(owner)) ** 2 * np.searchsorted(common, precursor)[owner]).astype(int)]
     height = random.lognormal(-5.5, 1.5, len(owner))
     for row, start in enumerate(offsets[:-1]):
-        own, ease = (
+        fragment_mz, ease = (
             values[: sizes[row] // 2] for values in ions(smiles[structure[row]], bool(positive[row]))
         )
-        mz[start : start + len(own)], height[start : start + len(own)] = own, np.sqrt(ease)
+        mz[start : start + len(fragment_mz)], height[start : start + len(fragment_mz)] = (
+            fragment_mz,
+            np.sqrt(ease),
+        )
     mz *= 1 + random.normal(0, 4e-6, len(mz))
     order = np.argsort(owner * 4096.0 + mz)
     peaks = Peaks(mz[order].round(4), (height * random.lognormal(0, 0.7, len(mz)))[order], offsets).below(

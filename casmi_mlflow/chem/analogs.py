@@ -95,15 +95,17 @@ def judge(
     small = len(todo) <= _SMALL_JOB_CHUNKS
     if not small:
         _compile(settings)
-    for i, found in compute.map(_judge_chunk, job, [chunks[i] for i in todo], "Finding analogs", small=small):
-        done[names[todo[i]]] = found
+    for i, chunk_status in compute.map(
+        _judge_chunk, job, [chunks[i] for i in todo], "Finding analogs", small=small
+    ):
+        done[names[todo[i]]] = chunk_status
         if store:
-            store.put([(names[todo[i]], found)])
+            store.put([(names[todo[i]], chunk_status)])
 
     status = np.empty((len(groups), len(texts)), np.int8)
     for i, (name, chunk) in enumerate(zip(names, chunks, strict=True)):
-        found_rows = np.frombuffer(done[name], np.int8).reshape(len(groups), len(chunk))
-        status[:, i * _CHUNK : (i + 1) * _CHUNK] = found_rows
+        rows = np.frombuffer(done[name], np.int8).reshape(len(groups), len(chunk))
+        status[:, i * _CHUNK : (i + 1) * _CHUNK] = rows
     return status
 
 
@@ -117,9 +119,11 @@ def _judge_chunk(job: _Job, chunk: list[str]) -> bytes:
         if settings.mces is not None:
             left = np.flatnonzero(row == KEPT)
             batch = Batch.of([graphs[i] for i in left])
-            found = decide(batch, held_graphs, settings.mces, settings.max_nodes, settings.resolve_undecided)
-            row[left[found == NEAR]] = MCES
-            row[left[found == OPEN]] = UNDECIDED
+            decisions = decide(
+                batch, held_graphs, settings.mces, settings.max_nodes, settings.resolve_undecided
+            )
+            row[left[decisions == NEAR]] = MCES
+            row[left[decisions == OPEN]] = UNDECIDED
     return status.tobytes()
 
 

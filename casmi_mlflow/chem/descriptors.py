@@ -21,15 +21,15 @@ _RECORD = np.dtype([*((name, "<f8") for name in PRIORS), ("fingerprint", "<u8", 
 
 def descriptors_of(smiles: Sequence[str], resources: Resources) -> np.ndarray:
     """A record array with the `PRIORS` and ``fingerprint``."""
-    found = resources.remembered(f"descriptors-{TAG}", _record, smiles, "Describing candidates", chunk=1000)
-    return np.frombuffer(b"".join(found), _RECORD)
+    records = resources.remembered(f"descriptors-{TAG}", _record, smiles, "Describing candidates", chunk=1000)
+    return np.frombuffer(b"".join(records), _RECORD)
 
 
 def _record(smiles: str) -> bytes:
     record = np.zeros(1, _RECORD)
     if (mol := parse(smiles)) is not None:
         centres = sum(
-            found.type == Chem.StereoType.Atom_Tetrahedral for found in Chem.FindPotentialStereo(mol)
+            stereo.type == Chem.StereoType.Atom_Tetrahedral for stereo in Chem.FindPotentialStereo(mol)
         )
         record[0] = round(scoreMol(mol, _np_model()), 9), centres, fingerprint(largest_fragment(mol))
     return record.tobytes()

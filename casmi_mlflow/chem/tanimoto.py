@@ -68,11 +68,11 @@ def _similarity(a: np.ndarray, i: int, b: np.ndarray, j: int, sizes: int) -> flo
 @njit(cache=True, nogil=True, error_model="numpy")
 def _matrix(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     size_a, size_b = _sizes(a), _sizes(b)
-    found = np.empty((len(a), len(b)))
+    similarities = np.empty((len(a), len(b)))
     for i in range(len(a)):
         for j in range(len(b)):
-            found[i, j] = _similarity(a, i, b, j, size_a[i] + size_b[j])
-    return found
+            similarities[i, j] = _similarity(a, i, b, j, size_a[i] + size_b[j])
+    return similarities
 
 
 @njit(cache=True, nogil=True, error_model="numpy")
@@ -103,7 +103,7 @@ def _sketches(rows: np.ndarray) -> np.ndarray:
 def _within(a: np.ndarray, b: np.ndarray, threshold: float) -> np.ndarray:
     size_a, size_b = _sizes(a), _sizes(b)
     sketch_a, sketch_b = _sketches(a), _sketches(b)
-    found = np.zeros(len(a), np.bool_)
+    is_near = np.zeros(len(a), np.bool_)
     for i in range(len(a)):
         # The union holds at most size / threshold bits, and a share 1 - threshold of it may differ.
         # One more bit is allowed so that rounding never drops a pair.
@@ -113,6 +113,6 @@ def _within(a: np.ndarray, b: np.ndarray, threshold: float) -> np.ndarray:
             for word in range(_SKETCH_WORDS):
                 differing += popcount(sketch_a[i, word] ^ sketch_b[j, word])
             if differing <= allowed and _similarity(a, i, b, j, size_a[i] + size_b[j]) >= threshold:
-                found[i] = True
+                is_near[i] = True
                 break
-    return found
+    return is_near

@@ -37,7 +37,7 @@ class Database:
         masses = np.add.outer(structures.mass.to_numpy(), _PROTON * np.arange(-2, 3)).ravel()
         near = self.within(masses - _SAME_MASS, masses + _SAME_MASS)
         wanted = set(self._skeletons(structures.smiles))
-        alike = near[np.array([found in wanted for found in self._skeletons(near.smiles)], bool)]
+        alike = near[np.array([shape in wanted for shape in self._skeletons(near.smiles)], bool)]
         keyed = alike.assign(key=identify_all(alike.smiles, self.resources).key[alike.smiles].to_numpy())
         members = keyed[keyed.key.isin(structures.key)]
         # Descending, so that a labelled row wins over an empty one whatever their order in the file.

@@ -23,10 +23,10 @@ def open_test_file(file: str | Path) -> pd.DataFrame:
     )
     peaks, _ = clean_peaks(*lists)
     counts = np.array(
-        [0 if found is None else np.isfinite(found).sum() for found in table.collision_energy_ev]
+        [0 if energies is None else np.isfinite(energies).sum() for energies in table.collision_energy_ev]
     )
     return table[["molecule_id"]].assign(
-        adduct=[found.name if (found := parse_adduct(text)) else OTHER for text in table.adduct],
+        adduct=[adduct.name if (adduct := parse_adduct(text)) else OTHER for text in table.adduct],
         energies=energy_kind(counts),
         cut_hash=peak_hashes(peaks, table.precursor_mz.to_numpy() + ABOVE_PRECURSOR),
     )

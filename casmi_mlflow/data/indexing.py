@@ -163,16 +163,16 @@ def _read_adducts(table: pd.DataFrame, infer_ppm: float) -> None:
         polarity[rows] = {True: 1, False: -1, None: 0}[positive]
         if text.lower() in _NOT_GIVEN:
             for row in rows:
-                if found := infer_adduct(precursor[row], mass[row], positive, infer_ppm):
-                    names[row] = found.name
-        elif found := parse_adduct(text, positive):
-            names[rows] = found.name
+                if adduct := infer_adduct(precursor[row], mass[row], positive, infer_ppm):
+                    names[row] = adduct.name
+        elif adduct := parse_adduct(text, positive):
+            names[rows] = adduct.name
     table["adduct"] = pd.Categorical(names)
     multimer, ppm = np.ones(len(table), np.int8), np.full(len(table), np.nan)
     for name, rows in table.groupby("adduct", observed=True).indices.items():
-        if found := parse_adduct(name):
-            polarity[rows], multimer[rows] = np.sign(found.charge), found.multimer
-            expected = np.where(mass[rows] > 0, found.precursor(mass[rows]), np.nan)
+        if adduct := parse_adduct(name):
+            polarity[rows], multimer[rows] = np.sign(adduct.charge), adduct.multimer
+            expected = np.where(mass[rows] > 0, adduct.precursor(mass[rows]), np.nan)
             ppm[rows] = (precursor[rows] / expected - 1) * 1e6
     table["polarity"], table["multimer"], table["ppm"] = polarity, multimer, ppm
     instruments = table.instrument.cat.categories

@@ -68,11 +68,11 @@ def ladder_page(ladder: Ladder, scorer: str, simulated: bool) -> Page:
             {
                 "rung": rung,
                 "training cleaned": CLEANED[rung],
-                "MRR@25 (interval)": with_interval(n["mrr"], n["low"], n["high"]),
-                "training structures": n["train_structures"],
-                "held-out ones among them": n["held_out_in_training"],
+                "MRR@25 (interval)": with_interval(result["mrr"], result["low"], result["high"]),
+                "training structures": result["train_structures"],
+                "held-out ones among them": result["held_out_in_training"],
             }
-            for rung, n in rungs.items()
+            for rung, result in rungs.items()
         ),
         brief=True,
     )
@@ -80,17 +80,19 @@ def ladder_page(ladder: Ladder, scorer: str, simulated: bool) -> Page:
     with figures.canvas(2, 3.3, simulated, sharey=True) as drawing:
         steps, similar = drawing.axes
         bands = list(ladder.by_similarity.similarity.cat.categories)
-        for x, ((rung, n), colour) in enumerate(zip(rungs.items(), figures.SERIES, strict=False)):
+        for x, ((rung, result), colour) in enumerate(zip(rungs.items(), figures.SERIES, strict=False)):
             steps.bar(
                 x,
-                n["mrr"],
+                result["mrr"],
                 color=colour,
-                yerr=[[max(n["mrr"] - n["low"], 0)], [max(n["high"] - n["mrr"], 0)]],
+                yerr=[[max(result["mrr"] - result["low"], 0)], [max(result["high"] - result["mrr"], 0)]],
                 width=0.6,
             )
-            own = ladder.by_similarity[ladder.by_similarity.rung == rung]
-            at = np.array([bands.index(band) for band in own.similarity]) + 0.12 * (x - 1.5)
-            similar.errorbar(at, own.mrr, own.se.fillna(0), fmt="o", color=colour, markersize=4, linewidth=1)
+            rung_rows = ladder.by_similarity[ladder.by_similarity.rung == rung]
+            at = np.array([bands.index(band) for band in rung_rows.similarity]) + 0.12 * (x - 1.5)
+            similar.errorbar(
+                at, rung_rows.mrr, rung_rows.se.fillna(0), fmt="o", color=colour, markersize=4, linewidth=1
+            )
         steps.axhline(rungs["full"]["chance"], color="black", linestyle=":", label="chance")
         steps.set(
             xticks=range(len(rungs)), xticklabels=list(rungs), ylabel="MRR@25", xlabel="rung", ylim=(0, 1.05)
@@ -115,20 +117,20 @@ def transfer_page(transfer: Transfer, scorer: str, simulated: bool) -> Page:
         (
             {
                 "metric": name,
-                "other instruments": n["other"],
-                "target instrument": n["target"],
-                "paired drop (interval)": with_interval(n["drop"], n["low"], n["high"], "+"),
+                "other instruments": result["other"],
+                "target instrument": result["target"],
+                "paired drop (interval)": with_interval(result["drop"], result["low"], result["high"], "+"),
             }
-            for name, n in metrics.items()
+            for name, result in metrics.items()
         ),
         brief=True,
     )
     page.items(transfer.findings, brief=True)
     with figures.canvas(2, 2.6, simulated) as drawing:
         drops, molecules = drawing.axes
-        for y, n in enumerate(metrics.values()):
-            drops.plot([n["low"], n["high"]], [y, y], color=figures.MODEL, linewidth=2)
-            drops.plot(n["drop"], y, "o", color=figures.MODEL)
+        for y, result in enumerate(metrics.values()):
+            drops.plot([result["low"], result["high"]], [y, y], color=figures.MODEL, linewidth=2)
+            drops.plot(result["drop"], y, "o", color=figures.MODEL)
         drops.axvline(0, color="black", linewidth=0.6, linestyle=":")
         drops.set(
             yticks=[0, 1], yticklabels=list(metrics), ylim=(1.6, -0.6), xlabel="drop on the target instrument"

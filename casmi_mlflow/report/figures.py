@@ -80,9 +80,11 @@ def heat_map(cells: pd.DataFrame, column: str, simulated: bool, signed: bool = F
         else {"cmap": "YlGnBu", "vmin": 0, "vmax": 1.4}
     )
     with canvas(core.stratum.nunique(), 1.1 + 0.27 * len(names), simulated, sharey=True) as drawing:
-        for axis, (stratum, own) in zip(drawing.axes, core.groupby("stratum", sort=False), strict=True):
+        for axis, (stratum, stratum_cells) in zip(
+            drawing.axes, core.groupby("stratum", sort=False), strict=True
+        ):
             values, alpha = np.full((len(names), 3), np.nan), np.ones((len(names), 3))
-            for cell in own.to_dict("records"):
+            for cell in stratum_cells.to_dict("records"):
                 y, x = names.index(cell["name"]), TERCILES.index(cell["tercile"])
                 values[y, x], alpha[y, x] = cell[column], 0.2 if cell["small"] else 1
                 weight = f"{cell['weight']:.0f}" if cell["weight"] >= 1 else "<1"
@@ -110,8 +112,10 @@ def heat_map(cells: pd.DataFrame, column: str, simulated: bool, signed: bool = F
 def distributions(replicates: pd.DataFrame, columns: Mapping[str, str], label: str, simulated: bool) -> bytes:
     """Histograms of the bootstrap replicates; ``columns`` maps a column to its name in the legend."""
     with canvas(replicates.stratum.nunique(), 2.7, simulated) as drawing:
-        for axis, (stratum, own) in zip(drawing.axes, replicates.groupby("stratum", sort=False), strict=True):
-            shown = own[[column for column in columns if column in own]].dropna(axis=1, how="all")
+        for axis, (stratum, draws) in zip(
+            drawing.axes, replicates.groupby("stratum", sort=False), strict=True
+        ):
+            shown = draws[[column for column in columns if column in draws]].dropna(axis=1, how="all")
             edges = np.linspace(shown.min().min() - 1e-3, shown.max().max() + 1e-3, 70)
             for column, colour in zip(shown, SERIES, strict=False):
                 counts = np.histogram(shown[column].dropna(), edges)[0]

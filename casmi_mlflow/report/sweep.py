@@ -22,16 +22,16 @@ def add_sweep(page: Page, numbers: Mapping[str, Any], trials: pd.DataFrame) -> N
         (
             {
                 "study": part,
-                "molecules": n["molecules"],
-                "failed": n["failed"],
-                "best MRR": n["mrr"],
-                "swapped": n["swapped"],
+                "molecules": study["molecules"],
+                "failed": study["failed"],
+                "best MRR": study["mrr"],
+                "swapped": study["swapped"],
                 **{
-                    name.removeprefix("scorer."): f"{v:.4g}" if isinstance(v, float) else str(v)
-                    for name, v in n["params"].items()
+                    name.removeprefix("scorer."): f"{value:.4g}" if isinstance(value, float) else str(value)
+                    for name, value in study["params"].items()
                 },
             }
-            for part, n in numbers["studies"].items()
+            for part, study in numbers["studies"].items()
         ),
         brief=True,
     )
@@ -42,10 +42,14 @@ def add_sweep(page: Page, numbers: Mapping[str, Any], trials: pd.DataFrame) -> N
         tone="quiet",
     )
     with figures.canvas(3, 2.8, page.simulated, sharey=True) as history:
-        for axis, (part, own) in zip(history.axes, trials.groupby("study", sort=False), strict=True):
-            axis.plot(own.trial, own.mrr, ".", color=figures.BLIND, label="trial")
+        for axis, (part, study_trials) in zip(history.axes, trials.groupby("study", sort=False), strict=True):
+            axis.plot(study_trials.trial, study_trials.mrr, ".", color=figures.BLIND, label="trial")
             axis.step(
-                own.trial, own.mrr.cummax().ffill(), where="post", color=figures.MODEL, label="best so far"
+                study_trials.trial,
+                study_trials.mrr.cummax().ffill(),
+                where="post",
+                color=figures.MODEL,
+                label="best so far",
             )
             axis.set(title=part, xlabel="trial")
         axis.axhline(numbers["mrr_out_of_fold"], color=figures.BAD, linestyle="--", label="out of fold")

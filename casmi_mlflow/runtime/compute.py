@@ -139,9 +139,9 @@ def _on_processes(
 
 @lru_cache(maxsize=1)
 def _stored(path: Path) -> Any:
-    files = sorted(path.parent.glob("*.bin"), key=lambda file: int(file.stem))
+    buffer_paths = sorted(path.parent.glob("*.bin"), key=lambda file: int(file.stem))
     with path.open("rb") as file:
-        return pickle.load(file, buffers=[np.memmap(each, mode="c").data for each in files])
+        return pickle.load(file, buffers=[np.memmap(buffer, mode="c").data for buffer in buffer_paths])
 
 
 def _run_stored(work: Callable[[Any, T], R], path: Path, index: int, task: T) -> tuple[int, R]:

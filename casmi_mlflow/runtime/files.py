@@ -18,21 +18,21 @@ RUNS = Path("runs")  # all state but mlflow.db, under the working folder
 
 
 def existing_file(path: str | Path, what: str) -> Path:
-    found = Path(path).expanduser()
-    if not found.is_file():
-        problem = "is a folder, not a file" if found.is_dir() else "does not exist"
-        where = "" if found.is_absolute() else f", which is read from {Path.cwd()}"
-        raise CasmiError(f"The {what} {found} {problem}. Check the path{where}.")
-    return found
+    file = Path(path).expanduser()
+    if not file.is_file():
+        problem = "is a folder, not a file" if file.is_dir() else "does not exist"
+        where = "" if file.is_absolute() else f", which is read from {Path.cwd()}"
+        raise CasmiError(f"The {what} {file} {problem}. Check the path{where}.")
+    return file
 
 
 def files_in(folder: Path) -> list[Path]:
     """Every file below a folder, in order of name, less those in hidden folders such as .git."""
-    found: list[Path] = []
+    files: list[Path] = []
     for parent, folders, names in os.walk(folder):
         folders[:] = [name for name in folders if not name.startswith(".")]
-        found += [Path(parent, name) for name in names]
-    return sorted(found, key=Path.as_posix)
+        files += [Path(parent, name) for name in names]
+    return sorted(files, key=Path.as_posix)
 
 
 @contextmanager

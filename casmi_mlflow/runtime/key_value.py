@@ -23,13 +23,13 @@ class KeyValueStore:
 
     def get(self, names: Sequence[str]) -> dict[str, Any]:
         """The values of those names that are present."""
-        found: dict[str, Any] = {}
+        values: dict[str, Any] = {}
         with self._open() as db:
             for start in range(0, len(names), _BATCH):
                 batch = names[start : start + _BATCH]
                 marks = ",".join("?" * len(batch))
-                found.update(db.execute(f"SELECT name, value FROM items WHERE name IN ({marks})", batch))
-        return found
+                values.update(db.execute(f"SELECT name, value FROM items WHERE name IN ({marks})", batch))
+        return values
 
     def put(self, items: Iterable[tuple[str, str | bytes]]) -> None:
         with self._open() as db:

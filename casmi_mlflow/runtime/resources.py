@@ -29,8 +29,8 @@ class Resources:
         # Strided, because neighbours in sorted order are alike, and so all slow or all quick.
         count = -(-len(new) // chunk)
         chunks = [new[i::count] for i in range(count)]
-        for i, found in self.compute.map(_each, work, chunks, description, small=count < 4):
-            items = list(zip(chunks[i], found, strict=True))
+        for i, results in self.compute.map(_each, work, chunks, description, small=count < 4):
+            items = list(zip(chunks[i], results, strict=True))
             store.put(items)
             known.update(items)
         return [known[text] for text in texts]

@@ -30,10 +30,10 @@ class Analog(Propagation):
         self._fingerprints = training.fingerprints
 
     def score_batch(self, queries: Sequence[Query], candidates: Sequence[Candidates]) -> list[np.ndarray]:
-        found = self._memo.fetch(queries, self._search)
+        hits = self._memo.fetch(queries, self._search)
         return [
             self.propagate(structure, direct + self.shift_weight * shifted, self._fingerprints, options)
-            for (structure, direct, shifted), options in zip(found, candidates, strict=True)
+            for (structure, direct, shifted), options in zip(hits, candidates, strict=True)
         ]
 
     def _search(self, queries: list[Query]) -> list[tuple[np.ndarray, ...]]:

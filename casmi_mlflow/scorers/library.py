@@ -31,9 +31,9 @@ class LibrarySearch(Scorer):
         scores = np.zeros(len(candidates))
         for i, positive in enumerate(asked.positive):
             same = known.positive[rows] == positive
-            found = pair_similarities(
+            similarities = pair_similarities(
                 *asked.peaks[i], known.peaks.mz, known.peaks.intensity, known.peaks.offsets,
                 rows[same], self.search.tolerance, self.search.entropy,
             )  # fmt: skip
-            np.maximum.at(scores, owner[same], found)
+            np.maximum.at(scores, owner[same], similarities)
         return scores

@@ -111,19 +111,19 @@ def pair_similarities(
     entropy: bool,
 ) -> np.ndarray:
     """The unshifted similarity of one query to each of a few references."""
-    found = np.zeros(len(references))
+    similarities = np.zeros(len(references))
     for slot, reference in enumerate(references):
         i, j = 0, offsets[reference]
         while i < len(query_mz) and j < offsets[reference + 1]:
             difference = query_mz[i] - mz[j]
             if abs(difference) <= tolerance:
                 a, b = query_weight[i], weight[j]
-                found[slot] += _term(a, a * np.log2(a), b, b * np.log2(b), entropy)
+                similarities[slot] += _term(a, a * np.log2(a), b, b * np.log2(b), entropy)
             if difference <= 0:
                 i += 1
             else:
                 j += 1
-    return found
+    return similarities
 
 
 @njit(cache=True, nogil=True)

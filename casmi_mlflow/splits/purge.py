@@ -34,12 +34,14 @@ class PurgeSettings(analogs.AnalogSettings):
 
     def shortfalls(self) -> list[str]:
         """How this is weaker than the protocol; empty if it is not."""
-        found = [] if self.rung == "full" else [f"purge.rung={self.rung} is a leaky ladder rung"]
+        weaknesses = [] if self.rung == "full" else [f"purge.rung={self.rung} is a leaky ladder rung"]
         if self.mces is None or self.mces < PROTOCOL_MCES:
-            found.append(f"purge.mces={self.mces} is weaker than the protocol's {PROTOCOL_MCES}")
+            weaknesses.append(f"purge.mces={self.mces} is weaker than the protocol's {PROTOCOL_MCES}")
         if self.tanimoto is None or self.tanimoto > PROTOCOL_TANIMOTO:
-            found.append(f"purge.tanimoto={self.tanimoto} is weaker than the protocol's {PROTOCOL_TANIMOTO}")
-        return found
+            weaknesses.append(
+                f"purge.tanimoto={self.tanimoto} is weaker than the protocol's {PROTOCOL_TANIMOTO}"
+            )
+        return weaknesses
 
 
 def analog_status(
@@ -66,11 +68,11 @@ def purge(
     statuses = analog_status(
         [smiles.iloc[held].tolist() for held in held_out], smiles.tolist(), settings, resources
     )
-    found = {}
+    reasons_by_stratum = {}
     for (name, rows), held, status in zip(queries.items(), held_out, statuses, strict=True):
         asked = spectra.iloc[rows]
         if settings.rung == "library":
-            found[name] = spectra.library.isin(asked.library).to_numpy() * _CODE["same_library"]
+            reasons_by_stratum[name] = spectra.library.isin(asked.library).to_numpy() * _CODE["same_library"]
             continue
         reason = np.zeros(len(smiles), np.int8)
         for value, label in _FROM_STATUS.items():
@@ -80,12 +82,12 @@ def purge(
         lists = np.concatenate([asked.peaks_hash, asked.cut_hash])
         repeats = np.isin(spectra.peaks_hash, lists) | np.isin(spectra.cut_hash, lists)
         reason[repeats & (reason == 0)] = _CODE["repeated_peaks"]
-        found[name] = reason
+        reasons_by_stratum[name] = reason
     if settings.scope == "joint":
-        stacked = np.stack(list(found.values()))
+        stacked = np.stack(list(reasons_by_stratum.values()))
         first = np.where(stacked == 0, len(REASONS), stacked).min(axis=0) % len(REASONS)
-        return dict.fromkeys(found, first.astype(np.int8))
-    return found
+        return dict.fromkeys(reasons_by_stratum, first.astype(np.int8))
+    return reasons_by_stratum
 
 
 def account(library: Library, reasons: np.ndarray) -> list[dict[str, str | int]]:

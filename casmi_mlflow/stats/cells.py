@@ -38,22 +38,22 @@ def cell_table(
     for (level, axes), name in product(LEVELS.items(), sorted(full)):
         cell = (level, *(part if axis in axes else ALL for axis, part in zip(AXES, name, strict=True)))
         parts.setdefault(cell, []).append(name)
-    labels, found = [], []
+    labels, estimates = [], []
     limits = {}  # cells of several levels often hold the same rows
     for cell in sorted(parts, key=lambda cell: (list(LEVELS).index(cell[0]), cell)):
         rows = np.concatenate([full[name] for name in parts[cell]])
         members, position = np.unique(molecule[rows], return_inverse=True)
-        own = np.zeros((len(members), weighted.shape[1]))
-        np.add.at(own, position, weighted[rows])
+        per_member = np.zeros((len(members), weighted.shape[1]))
+        np.add.at(per_member, position, weighted[rows])
         if (same := tuple(parts[cell])) not in limits:
-            limits[same] = _limits(own, counts, members, confidence)
-        total = own.sum(axis=0)
+            limits[same] = _limits(per_member, counts, members, confidence)
+        total = per_member.sum(axis=0)
         labels.append((*cell, total[0], len(members)))
-        found.append(np.concatenate([total[1:] / total[0], limits[same]]))
+        estimates.append(np.concatenate([total[1:] / total[0], limits[same]]))
     table = pd.DataFrame(labels, columns=["level", *AXES, "weight", "molecules"])
     table["small"] = table.weight < small - 1e-9
     names = [f"{column}{end}" for end in ("", "_low", "_high") for column in values.columns]
-    return pd.concat([table, pd.DataFrame(found, columns=names)], axis=1)
+    return pd.concat([table, pd.DataFrame(estimates, columns=names)], axis=1)
 
 
 def _limits(weighted: np.ndarray, counts: np.ndarray, members: np.ndarray, confidence: float) -> np.ndarray:

@@ -32,12 +32,12 @@ def level_name(axis: str, level: str) -> str:
 
 def cell_metrics(cells: pd.DataFrame) -> dict[str, dict[str, Any]]:
     """The margins and the adduct x energies x tercile cells of a cell table."""
-    found = {}
+    metrics = {}
     for cell in cells[cells.level.isin([*AXES, "core"])].to_dict("records"):
         name = ".".join(level_name(axis, cell[axis]) for axis in LEVELS[cell["level"]])
         group = "cell" if cell["level"] == "core" else cell["level"]
-        found[f"{cell['stratum']}/{group}/{name}"] = {column: cell[column] for column in _CELL_COLUMNS}
-    return found
+        metrics[f"{cell['stratum']}/{group}/{name}"] = {column: cell[column] for column in _CELL_COLUMNS}
+    return metrics
 
 
 def class_metrics(classes: pd.DataFrame) -> dict[str, dict[str, float]]:

@@ -15,11 +15,11 @@ _CODE = ("--", ":/", ":!runs", ":!mlflow.db*", ":!mlruns")  # all but what our o
 
 
 def versions() -> dict[str, str]:
-    found = {"casmi-mlflow": __version__, "python": platform.python_version()}
+    installed = {"casmi-mlflow": __version__, "python": platform.python_version()}
     for name in (*_PACKAGES, *_EXTRAS):
         for package in metadata.distributions(name=name):
-            found.setdefault(name, package.version)
-    return found
+            installed.setdefault(name, package.version)
+    return installed
 
 
 def user() -> str:

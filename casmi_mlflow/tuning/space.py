@@ -52,7 +52,7 @@ class Dimension(Settings):
 
 def read_space(space: Mapping[str, Any], scorer: Mapping[str, Any]) -> dict[str, Dimension]:
     """The dimensions by config key, such as ``scorer.power``."""
-    known, found = [parameter.path for parameter in parameters(scorer)], {}
+    known, dimensions = [parameter.path for parameter in parameters(scorer)], {}
     for path, spec in _leaves(space, ""):
         if not path.startswith("scorer."):
             raise CasmiError(
@@ -64,15 +64,15 @@ def read_space(space: Mapping[str, Any], scorer: Mapping[str, Any]) -> dict[str,
                 f"The search space names {path}, which the scorer lacks. It has: {', '.join(known)}."
             )
         try:
-            found[path] = Dimension.model_validate(spec)
+            dimensions[path] = Dimension.model_validate(spec)
         except ValidationError as error:
             raise CasmiError(validation_message(error, "sweep.space", path)) from error
-    if not found:
+    if not dimensions:
         raise CasmiError(
             "This scorer has no search space. Give sweep/space=FILE.yaml, or one such as "
             "'+sweep.space.scorer.NAME={type:float,low:0,high:1}'."
         )
-    return found
+    return dimensions
 
 
 def _leaves(tree: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:

@@ -74,11 +74,11 @@ def isomer_families(
     ]
     families = []
     for bucket in random.permutation(len(buckets))[:count]:
-        found: dict[str, Design] = {}
+        isomers: dict[str, Design] = {}
         for core, *picked in combos[random.permutation(buckets[bucket])]:
             design = Design(cores[core], tuple(groups[i] for i in picked))
-            found.setdefault(design.smiles, design)
-            if len(found) == size:
+            isomers.setdefault(design.smiles, design)
+            if len(isomers) == size:
                 break
-        families.append(list(found.values()))
+        families.append(list(isomers.values()))
     return families

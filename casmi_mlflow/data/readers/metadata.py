@@ -26,9 +26,9 @@ def msp_fields(lines: list[str]) -> dict[str, str]:
     pairs: list[tuple[str, object]] = []
     # MoNA packs fields into the comments; a line of its own goes before those.
     for line in sorted(lines, key=lambda line: line.lower().startswith("comment")):
-        found: dict[str, object] = {}
-        parse_metadata(line, found)
-        pairs += found.items()
+        line_fields: dict[str, object] = {}
+        parse_metadata(line, line_fields)
+        pairs += line_fields.items()
     return harmonised(pairs)
 
 

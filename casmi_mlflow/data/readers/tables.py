@@ -62,8 +62,8 @@ def find_columns(
     header: Sequence[str], path: Path, what: str, columns: Columns, required: Sequence[str]
 ) -> dict[str, int]:
     """The position in ``header`` of each of ``columns`` that is there."""
-    found = _positions(header, columns)
-    if lacking := _lacking(found, required):
+    positions = _positions(header, columns)
+    if lacking := _lacking(positions, required):
         wanted = " and no ".join(f"{need.replace('|', ' or ')} column" for need in lacking)
         accepted = ", ".join(alias for need in lacking for name in need.split("|") for alias in columns[name])
         raise CasmiError(
@@ -71,10 +71,10 @@ def find_columns(
             f"Add or rename columns; these names are understood: {accepted}."
         )
     names = [plain(name) for name in header]
-    for position in found.values():
+    for position in positions.values():
         if names.count(names[position]) > 1:
             raise CasmiError(f"The {what} {path} has two columns named {header[position]!r}. Remove one.")
-    return found
+    return positions
 
 
 def numbers(column: pd.Series, path: Path, what: str) -> np.ndarray:
@@ -147,8 +147,8 @@ def _positions(header: Sequence[str], columns: Columns) -> dict[str, int]:
     return {ours: names.index(aliases[0]) for ours, aliases in present.items() if aliases}
 
 
-def _lacking(found: Mapping[str, int], required: Sequence[str]) -> list[str]:
-    return [need for need in required if not any(name in found for name in need.split("|"))]
+def _lacking(positions: Mapping[str, int], required: Sequence[str]) -> list[str]:
+    return [need for need in required if not any(name in positions for name in need.split("|"))]
 
 
 def _parquet_chunks(
@@ -181,10 +181,15 @@ def _text_chunks(
         if "\0" in top[0]:
             raise CasmiError(f"The {what} {path} is not UTF-8 text. Save it as CSV in UTF-8.")
         start, delimiter, header = _find_header(top, columns, required)
-        found = find_columns(header, path, what, columns, required)
-        positions = list(found.values())
+        position_of = find_columns(header, path, what, columns, required)
+        positions = list(position_of.values())
         width = max(i for i, name in enumerate(header) if name.strip()) + 1
-        needed = max(min(found[name] for name in need.split("|") if name in found) for need in required) + 1
+        needed = (
+            max(
+                min(position_of[name] for name in need.split("|") if name in position_of) for need in required
+            )
+            + 1
+        )
         reader = csv.reader(
             chain(top[start + 1 :], file), delimiter=delimiter, skipinitialspace=True, strict=True
         )
@@ -204,7 +209,7 @@ def _text_chunks(
                 cells += [""] * (width - len(cells))
                 rows[line] = [cells[i].strip() for i in positions]
                 if len(rows) == size:
-                    yield pd.DataFrame(list(rows.values()), list(rows), list(found))
+                    yield pd.DataFrame(list(rows.values()), list(rows), list(position_of))
                     rows = {}
         except csv.Error as error:
             raise CasmiError(
@@ -212,7 +217,7 @@ def _text_chunks(
                 "Quote whole values, and double any quote inside them."
             ) from error
         if rows:
-            yield pd.DataFrame(list(rows.values()), list(rows), list(found))
+            yield pd.DataFrame(list(rows.values()), list(rows), list(position_of))
 
 
 def _find_header(top: list[str], columns: Columns, required: Sequence[str]) -> tuple[int, str, list[str]]:
@@ -221,8 +226,8 @@ def _find_header(top: list[str], columns: Columns, required: Sequence[str]) -> t
     """
 
     def merit(option: tuple[int, str, list[str]]) -> tuple[int, int, int]:
-        found = _positions(option[2], columns)
-        return -len(_lacking(found, required)), len(found), len(option[2]) if found else 0
+        positions = _positions(option[2], columns)
+        return -len(_lacking(positions, required)), len(positions), len(option[2]) if positions else 0
 
     options = [
         (number, delimiter, next(csv.reader([line], delimiter=delimiter, skipinitialspace=True)))
