@@ -91,8 +91,10 @@ def search(library: Library, queries: int = 500, keep: int = 200) -> dict[str, f
         return flash.identity_search(precursor[i], lists[i], 0.01, settings.tolerance).sum()
 
     figures: dict[str, float] = {"references": len(rows), "queries": queries}
-    for name, *sides in (("analog", our_analogs, flash_analogs), ("library", our_library, flash_library)):
-        (ours, seconds), (theirs, peer) = (_timed_queries(side, asked) for side in sides)
+    contests = (("analog", our_analogs, flash_analogs), ("library", our_library, flash_library))
+    for name, our_search, flash_search in contests:
+        ours, seconds = _timed_queries(our_search, asked)
+        theirs, peer = _timed_queries(flash_search, asked)
         figures |= {
             f"{name}_seconds": seconds,
             f"{name}_peer_seconds": peer,
@@ -109,7 +111,8 @@ def _timed_queries(work: Any, asked: np.ndarray) -> tuple[np.ndarray, float]:
 
 def bootstrap(evaluation: Evaluation, stratum: str, sampled_cells: int = 25) -> dict[str, float]:
     """Every cell, for the scorer and each baseline. The peer's time is scaled from a sample of cells."""
-    molecules, membership = evaluation.of(stratum), evaluation.membership(stratum)
+    molecules = evaluation.of(stratum)
+    membership = evaluation.membership(stratum)
     values = molecules.filter(regex="^(rr|recall|blind_.*)$")
     settings = evaluation.bootstrap.model_copy(update={"seed": 1})  # resamples that no cache holds yet
     table, seconds = wall(
@@ -118,13 +121,12 @@ def bootstrap(evaluation: Evaluation, stratum: str, sampled_cells: int = 25) -> 
         )
     )
     cells = table[table.molecules > 1]
-    sample, peer, gaps = cells.sample(min(sampled_cells, len(cells)), random_state=0), 0.0, []
+    sample = cells.sample(min(sampled_cells, len(cells)), random_state=0)
+    peer = 0.0
+    gaps = []
     for cell in sample.to_dict("records"):
-        rows = membership[
-            (membership[list(LEVELS[cell["level"]])] == pd.Series(cell)[list(LEVELS[cell["level"]])]).all(
-                axis=1
-            )
-        ]
+        axes = list(LEVELS[cell["level"]])
+        rows = membership[(membership[axes] == pd.Series(cell)[axes]).all(axis=1)]
         weight = np.bincount(rows.molecule, rows.share, len(molecules))
         start = time.perf_counter()
         limits = {

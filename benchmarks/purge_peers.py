@@ -82,7 +82,8 @@ def tanimoto_rate(held_out: Sequence[str], library: Sequence[str]) -> dict[str, 
     from FPSim2 import FPSim2Engine
     from FPSim2.io import create_db_file
 
-    packed_held, packed = fingerprints(held_out), fingerprints(library)
+    packed_held = fingerprints(held_out)
+    packed = fingerprints(library)
     vectors_held, vectors = (
         [DataStructs.CreateFromBinaryText(row.tobytes()) for row in rows] for rows in (packed_held, packed)
     )

@@ -53,7 +53,8 @@ class Steps:
 
         def build(new: Path) -> None:
             split = self._split(self.full)
-            keys, held = split.library.structures.key, split.molecules.key
+            keys = split.library.structures.key
+            held = split.molecules.key
             others = keys[~keys.isin(held)].sample(max(len(keys) // 10 - len(held), 1), random_state=0)
             written = split.library.written()
             write_subset(
@@ -96,7 +97,8 @@ class Steps:
         commands = {"index_and_audit": self._run(workload, "audit"), "split": self._run(workload, "split")}
         commands["pool_and_chance"] = self._run(workload, "evaluate", "scorer=chance")
         commands["analog"] = self._run(workload, "evaluate", "scorer=analog")
-        counts, strata = commands["index_and_audit"]["result"], commands["split"]["result"]["strata"]
+        counts = commands["index_and_audit"]["result"]
+        strata = commands["split"]["result"]["strata"]
         facts = {name: counts[name] for name in ("spectra", "structures")}
         facts["molecules"] = sum(stratum["molecules"] for stratum in strata.values())
         facts["undecided_share"] = (
@@ -122,7 +124,9 @@ class Steps:
 
     def large_pool(self) -> Figures:
         """Indexing a pool file at two sizes, so that the difference is the cost of a structure."""
-        folder, smiles, costs = self.folder / "large-pool", drug_like(self.molsets), []
+        folder = self.folder / "large-pool"
+        smiles = drug_like(self.molsets)
+        costs = []
         for size in (round(len(smiles) * self.scale * share) for share in (0.1, 1)):
             shutil.rmtree(folder, ignore_errors=True)
             folder.mkdir()
@@ -199,10 +203,8 @@ class Steps:
             f"data.path={self.data / 'massbank' / 'train.parquet'}",
             f"pool.path={self.data / 'pool' / 'natural_products.csv.zip'}",
         ]
-        settings, folder = (
-            ["data=massbank", *files, f"cache_dir={self.resources.cache_dir}"],
-            self.folder / "sweep",
-        )
+        settings = ["data=massbank", *files, f"cache_dir={self.resources.cache_dir}"]
+        folder = self.folder / "sweep"
         shutil.rmtree(folder, ignore_errors=True)
         measured(folder, ["evaluate", *settings, "scorer=analog"])
         seconds = []

@@ -56,16 +56,14 @@ def write_workload(folder: Path, molsets_wheel: Path, pool: Path, scale: float) 
     natural = natural[natural.exact_molecular_weight.between(157, 700) & (natural.formal_charge == 0)]
     natural = natural.sample(NATURAL, random_state=0).head(round(NATURAL * scale))
     natural.to_csv(folder / "pool.csv", index=False)
-    sources, taken = (
-        (natural.canonical_smiles.to_numpy(), drugs.to_numpy()[: round(DRUG_LIKE * scale)]),
-        [0, 0],
-    )
-    random, tasks = np.random.default_rng(0), []
+    sources = (natural.canonical_smiles.to_numpy(), drugs.to_numpy()[: round(DRUG_LIKE * scale)])
+    taken = [0, 0]
+    random = np.random.default_rng(0)
+    tasks = []
     for library, (spectra, structures, _, share, _) in LIBRARIES.items():
         smiles: list[str] = []
-        for side, part in enumerate(
-            (share, 1 - share)
-        ):  # in turn, so that all are used and libraries overlap
+        # Structures are taken in turn, so that all are used and libraries overlap.
+        for side, part in enumerate((share, 1 - share)):
             count = round(structures * scale * part)
             smiles += sources[side].take(np.arange(taken[side], taken[side] + count), mode="wrap").tolist()
             taken[side] += count
@@ -93,7 +91,8 @@ def write_workload(folder: Path, molsets_wheel: Path, pool: Path, scale: float) 
 
 
 def write_subset(source: Path, target: Path, smiles: Collection[str]) -> None:
-    file, wanted = pq.ParquetFile(source), pa.array(list(smiles))
+    file = pq.ParquetFile(source)
+    wanted = pa.array(list(smiles))
     with replacing(target) as scratch, _writer(scratch) as writer:
         for group in map(file.read_row_group, range(file.num_row_groups)):
             writer.write_table(group.filter(pc.is_in(group["normalized_smiles"], wanted)))
@@ -107,16 +106,19 @@ def _writer(path: Path) -> Any:
 
 def _spectra(seed: int, library: str, smiles: list[str], counts: np.ndarray) -> pa.Table:
     """Half of a short list is the structure's own fragments; the rest are ions that many structures share."""
-    random, (_, _, median, _, instrument) = np.random.default_rng(seed), LIBRARIES[library]
+    random = np.random.default_rng(seed)
+    (_, _, median, _, instrument) = LIBRARIES[library]
     structure = np.repeat(np.arange(len(smiles)), counts)
     names = random.choice(list(_ADDUCTS), len(structure), p=list(_ADDUCTS.values())).astype(object)
-    names[random.random(len(names)) < _DIMERS * (library == "enveda-180")] = "[2M+H]+"
+    dimer_share = _DIMERS if library == "enveda-180" else 0.0
+    names[random.random(len(names)) < dimer_share] = "[2M+H]+"
     adducts: list[Any] = [parse_adduct(name) for name in names]
     mass = [working_mass(text) for text in smiles]
     precursor = np.array([adduct.precursor(mass[i]) for adduct, i in zip(adducts, structure, strict=True)])
     positive = np.array([adduct.charge > 0 for adduct in adducts])
     sizes = np.clip(random.lognormal(np.log(median), _SPREAD, len(names)).round(), 2, 73_318).astype(int)
-    offsets, owner = np.concatenate([[0], np.cumsum(sizes)]), np.repeat(np.arange(len(sizes)), sizes)
+    offsets = np.concatenate([[0], np.cumsum(sizes)])
+    owner = np.repeat(np.arange(len(sizes)), sizes)
     common = _common_ions()
     mz = common[(random.random(len(owner)) ** 2 * np.searchsorted(common, precursor)[owner]).astype(int)]
     height = random.lognormal(-5.5, 1.5, len(owner))
@@ -124,10 +126,8 @@ def _spectra(seed: int, library: str, smiles: list[str], counts: np.ndarray) -> 
         fragment_mz, ease = (
             values[: sizes[row] // 2] for values in ions(smiles[structure[row]], bool(positive[row]))
         )
-        mz[start : start + len(fragment_mz)], height[start : start + len(fragment_mz)] = (
-            fragment_mz,
-            np.sqrt(ease),
-        )
+        mz[start : start + len(fragment_mz)] = fragment_mz
+        height[start : start + len(fragment_mz)] = np.sqrt(ease)
     mz *= 1 + random.normal(0, 4e-6, len(mz))
     order = np.argsort(owner * 4096.0 + mz)
     peaks = Peaks(mz[order].round(4), (height * random.lognormal(0, 0.7, len(mz)))[order], offsets).below(

@@ -137,7 +137,8 @@ def _compile(settings: AnalogSettings) -> None:
 
 def _read(smiles: Sequence[str], settings: AnalogSettings) -> tuple[np.ndarray, list[Graph]]:
     """Fingerprints and graphs, each only if its criterion is on."""
-    prints, graphs = np.zeros((len(smiles), WORDS), np.uint64), []
+    prints = np.zeros((len(smiles), WORDS), np.uint64)
+    graphs = []
     for row, text in zip(prints, smiles, strict=True):
         if (mol := parse(text)) is None:
             raise _unreadable(text)

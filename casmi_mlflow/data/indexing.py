@@ -54,7 +54,8 @@ def build_index(paths: Sequence[Path], infer_adduct_ppm: float, folder: Path, re
     names = ", ".join(path.name for path in paths)
     say(f"Reading {names} (once; the index is cached)")
     dropped: Counter[str] = Counter()
-    rows, parts = 0, []
+    rows = 0
+    parts = []
     with (folder / "peaks.bin").open("wb") as file:
         for first, batch in numbered_batches(paths, "Reading spectra"):
             parts.append(_stage(batch, first, file, dropped))
@@ -65,7 +66,8 @@ def build_index(paths: Sequence[Path], infer_adduct_ppm: float, folder: Path, re
     identities = identify_all(table.written.cat.categories, resources)
     per_row = identities.loc[table.written.cat.categories]
     code = table.written.cat.codes.to_numpy()
-    table["mass"], table["labelled"] = per_row.mass.to_numpy()[code], per_row.labelled.to_numpy()[code]
+    table["mass"] = per_row.mass.to_numpy()[code]
+    table["labelled"] = per_row.labelled.to_numpy()[code]
     _read_adducts(table, infer_adduct_ppm)
     problem = per_row.problem.to_numpy()[code]
     problem[(problem == "") & (table.polarity == 0)] = "no_adduct_or_polarity"
@@ -97,9 +99,13 @@ def clean_peaks(mz: pa.Array, intensity: pa.Array) -> tuple[Peaks, np.ndarray]:
     ).astype(object)
     usable = problem == ""
     if not usable.all():
-        mz, intensity, sizes = mz.filter(usable), intensity.filter(usable), sizes * usable
-    flat = (column.flatten().to_numpy(zero_copy_only=False) for column in (mz, intensity))
-    peaks = Peaks(next(flat), next(flat), np.concatenate([[0], np.cumsum(sizes, dtype=np.int64)]))
+        mz = mz.filter(usable)
+        intensity = intensity.filter(usable)
+        sizes = np.where(usable, sizes, 0)
+    flat_mz = mz.flatten().to_numpy(zero_copy_only=False)
+    flat_intensity = intensity.flatten().to_numpy(zero_copy_only=False)
+    offsets = np.concatenate([[0], np.cumsum(sizes, dtype=np.int64)])
+    peaks = Peaks(flat_mz, flat_intensity, offsets)
     sound = (peaks.mz > 0) & (peaks.mz < MAX_MZ) & (peaks.intensity >= 0) & np.isfinite(peaks.intensity)
     broken = peaks.reduce(np.logical_or, ~sound)
     problem[broken] = "bad_peak_values"
@@ -115,17 +121,18 @@ def clean_peaks(mz: pa.Array, intensity: pa.Array) -> tuple[Peaks, np.ndarray]:
 def _stage(batch: pa.RecordBatch, first: int, file: BinaryIO, dropped: Counter[str]) -> pa.Table:
     peaks, problem = clean_peaks(batch["ms2_mzs"], batch["ms2_normalized_intensities"])
     precursor = batch["precursor_mz"].to_numpy(zero_copy_only=False)
-    problem[pc.equal(batch["normalized_smiles"].fill_null(""), "").to_numpy(zero_copy_only=False)] = (
-        "no_structure"
-    )
+    no_smiles = pc.equal(batch["normalized_smiles"].fill_null(""), "").to_numpy(zero_copy_only=False)
+    problem[no_smiles] = "no_structure"
     problem[(problem == "") & ~((precursor > 0) & (precursor < MAX_MZ))] = "bad_precursor"
     stated = batch["unusable"].fill_null("").to_numpy(zero_copy_only=False)
     problem = np.where(stated == "", problem, stated)
     dropped.update(problem[problem != ""])
     kept = np.flatnonzero(problem == "")
     if len(kept) < len(batch):
-        peaks, precursor = peaks.take(kept), precursor[kept]
-    top, start = peaks.reduce(np.maximum), file.tell() // PEAK_BYTES
+        peaks = peaks.take(kept)
+        precursor = precursor[kept]
+    top = peaks.reduce(np.maximum)
+    start = file.tell() // PEAK_BYTES
     file.write(np.column_stack([peaks.mz, peaks.intensity / np.repeat(top, peaks.sizes)]).data)
     energies = [
         ",".join(f"{value:g}" for value in values or () if value is not None and np.isfinite(value))
@@ -139,7 +146,7 @@ def _stage(batch: pa.RecordBatch, first: int, file: BinaryIO, dropped: Counter[s
             "row": first + kept,
             "precursor_mz": precursor,
             "shipped_ppm": batch["precursor_error_ppm"].take(kept).cast(pa.float32(), safe=False),
-            "energies": np.array([text.count(",") + bool(text) for text in energies], np.int16),
+            "energies": np.array([text.count(",") + 1 if text else 0 for text in energies], np.int16),
             "start": start + peaks.offsets[:-1],
             "size": peaks.sizes.astype(np.int32),
             "lowest_mz": peaks.mz[peaks.offsets[:-1]].astype(np.float32),
@@ -156,7 +163,8 @@ def _read_adducts(table: pd.DataFrame, infer_ppm: float) -> None:
     """Rewrite ``adduct`` in its usual spelling, and add ``polarity``, ``multimer`` and ``ppm``."""
     names = np.full(len(table), UNKNOWN, object)
     polarity = np.zeros(len(table), np.int8)
-    precursor, mass = table.precursor_mz.to_numpy(), table.mass.to_numpy()
+    precursor = table.precursor_mz.to_numpy()
+    mass = table.mass.to_numpy()
     for (text, mode), rows in table.groupby(["adduct", "mode"], observed=True).indices.items():
         positive = {"p": True, "+": True, "n": False, "-": False}.get(mode[:1].lower())
         positive = None if mode.lower() in _NOT_GIVEN else positive
@@ -168,13 +176,17 @@ def _read_adducts(table: pd.DataFrame, infer_ppm: float) -> None:
         elif adduct := parse_adduct(text, positive):
             names[rows] = adduct.name
     table["adduct"] = pd.Categorical(names)
-    multimer, ppm = np.ones(len(table), np.int8), np.full(len(table), np.nan)
+    multimer = np.ones(len(table), np.int8)
+    ppm = np.full(len(table), np.nan)
     for name, rows in table.groupby("adduct", observed=True).indices.items():
         if adduct := parse_adduct(name):
-            polarity[rows], multimer[rows] = np.sign(adduct.charge), adduct.multimer
+            polarity[rows] = np.sign(adduct.charge)
+            multimer[rows] = adduct.multimer
             expected = np.where(mass[rows] > 0, adduct.precursor(mass[rows]), np.nan)
             ppm[rows] = (precursor[rows] / expected - 1) * 1e6
-    table["polarity"], table["multimer"], table["ppm"] = polarity, multimer, ppm
+    table["polarity"] = polarity
+    table["multimer"] = multimer
+    table["ppm"] = ppm
     instruments = table.instrument.cat.categories
     spelt = np.where(instruments.str.lower().isin(_NOT_GIVEN), UNKNOWN, instruments)
     table["instrument"] = pd.Categorical(spelt[table.instrument.cat.codes])

@@ -64,7 +64,8 @@ class Peaks:
     def reduce(self, how: np.ufunc, values: np.ndarray | None = None) -> np.ndarray:
         """One number per list, from the intensities or other per-peak values; 0 for an empty list."""
         values = self.intensity if values is None else values
-        result, filled = np.zeros(len(self), values.dtype), self.sizes > 0
+        result = np.zeros(len(self), values.dtype)
+        filled = self.sizes > 0
         result[filled] = how.reduceat(values, self.offsets[:-1][filled])
         return result
 

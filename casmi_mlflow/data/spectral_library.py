@@ -49,7 +49,8 @@ class Library:
         sizes = self.spectra["size"].to_numpy()[positions]
         offsets = np.concatenate([[0], np.cumsum(sizes, dtype=np.int64)])
         pairs = np.empty((offsets[-1], 2))
-        view, ends = pairs.reshape(-1).view(np.uint8).data, (offsets * PEAK_BYTES).tolist()
+        view = pairs.reshape(-1).view(np.uint8).data
+        ends = (offsets * PEAK_BYTES).tolist()
         # Plain reads, since a memory map would keep every page it touched resident.
         with (self.folder / "peaks.bin").open("rb", buffering=0) as file:
             for i, start in enumerate(self.spectra.start.to_numpy()[positions].tolist()):

@@ -29,7 +29,8 @@ _TRUTH = ("smiles", "truth", "true_smiles", *SMILES, "inchikey", "inchikey14", "
 
 def read_submission(path: Path) -> dict[str, list[str]]:
     """Each molecule's guesses, best first. A file that Kaggle would reject for its rows is an error."""
-    what, submission = "submission", {}
+    what = "submission"
+    submission = {}
     for line, molecule, text in _read(path, what, _SUBMISSION).itertuples():
         guesses = _pieces(text, ";")
         if not 0 < len(guesses) <= SLOTS:
@@ -52,7 +53,8 @@ def read_submission(path: Path) -> dict[str, list[str]]:
 
 def read_truth(path: Path) -> dict[str, list[str]]:
     """Each molecule's true SMILES. Any one of them counts as a match."""
-    what, truth = "truth file", {}
+    what = "truth file"
+    truth = {}
     for line, molecule, text in _read(path, what, _TRUTH).itertuples():
         truth[molecule] = _pieces(text, ",")
         for smiles in truth[molecule] or [""]:
@@ -88,7 +90,8 @@ def first_match(
 
 def score_files(truth: Path, submission: Path) -> dict[str, Any]:
     """The official score. A molecule that the submission lacks scores 0; unknown ids are ignored."""
-    answers, guesses = read_truth(truth), read_submission(submission)
+    answers = read_truth(truth)
+    guesses = read_submission(submission)
     total = 0.0
     for molecule, structures in answers.items():
         keys = {smiles: metric_key(smiles) or "" for smiles in structures}

@@ -44,7 +44,8 @@ def audit_library(
     settings: AuditSettings,
 ) -> Audit:
     """``instrument`` is the pattern of the target instrument."""
-    spectra, structures = library.spectra, library.structures
+    spectra = library.spectra
+    structures = library.structures
     members = None if database is None else structures.key.isin(database.lookup(structures).index).to_numpy()
     sizes = np.bincount(spectra.structure)
     labels = spectra.groupby("peaks_hash").structure.transform("nunique")
@@ -122,7 +123,8 @@ def _tally(column: pd.Series, name: str) -> pd.DataFrame:
 
 
 def _libraries(spectra: pd.DataFrame, held: pd.DataFrame, members: np.ndarray | None) -> pd.DataFrame:
-    top, total = spectra.top_intensity.to_numpy(), spectra.total_intensity.to_numpy()
+    top = spectra.top_intensity.to_numpy()
+    total = spectra.total_intensity.to_numpy()
     tests = [np.isclose(top, value, rtol=1e-3) for value in _BASE_PEAKS] + [np.isclose(total, 1, rtol=1e-3)]
     scale = np.select(tests, range(len(tests)), len(tests))
     scales = [*(f"base peak {value}" for value in _BASE_PEAKS), "sum 1", "raw"]
@@ -210,7 +212,7 @@ def _findings(
             yield f"{of(name, 'usable_spectra', 'spectra')} {text}"
     if libraries.intensities.nunique() > 1:
         ways = "; ".join(
-            f"{way}: {', '.join(names[:3])}{' ...' * (len(names) > 3)}"
+            f"{way}: {', '.join(names[:3])}{' ...' if len(names) > 3 else ''}"
             for way, names in libraries.groupby("intensities").library
         )
         yield (

@@ -13,7 +13,8 @@ _SHOWN = 12
 
 
 def audit_page(audit: Audit, name: str, simulated: bool) -> Page:
-    counts, tables = audit.counts, audit.tables
+    counts = audit.counts
+    tables = audit.tables
     page = Page(
         f"Audit of {name}: {counts['spectra']:,} spectra of {counts['structures']:,} structures", simulated
     )
@@ -59,7 +60,8 @@ def audit_page(audit: Audit, name: str, simulated: bool) -> Page:
 
 
 def ladder_page(ladder: Ladder, scorer: str, simulated: bool) -> Page:
-    numbers, rungs = ladder.numbers, ladder.numbers["rungs"]
+    numbers = ladder.numbers
+    rungs = ladder.numbers["rungs"]
     page = Page(
         f"Leakage ladder of {scorer} on {numbers['molecules']:,} molecules of {numbers['stratum']}", simulated
     )
@@ -111,7 +113,8 @@ def ladder_page(ladder: Ladder, scorer: str, simulated: bool) -> Page:
 
 
 def transfer_page(transfer: Transfer, scorer: str, simulated: bool) -> Page:
-    page, numbers = Page(f"Instrument transfer of {scorer}", simulated), transfer.numbers
+    page = Page(f"Instrument transfer of {scorer}", simulated)
+    numbers = transfer.numbers
     metrics = {"recall@25": numbers["recall"], "MRR@25": numbers["mrr"]}
     page.table(
         (

@@ -83,12 +83,15 @@ def heat_map(cells: pd.DataFrame, column: str, simulated: bool, signed: bool = F
         for axis, (stratum, stratum_cells) in zip(
             drawing.axes, core.groupby("stratum", sort=False), strict=True
         ):
-            values, alpha = np.full((len(names), 3), np.nan), np.ones((len(names), 3))
+            values = np.full((len(names), 3), np.nan)
+            alpha = np.ones((len(names), 3))
             for cell in stratum_cells.to_dict("records"):
                 y, x = names.index(cell["name"]), TERCILES.index(cell["tercile"])
-                values[y, x], alpha[y, x] = cell[column], 0.2 if cell["small"] else 1
+                values[y, x] = cell[column]
+                alpha[y, x] = 0.2 if cell["small"] else 1
                 weight = f"{cell['weight']:.0f}" if cell["weight"] >= 1 else "<1"
-                text = f"{cell[column]:{'+' if signed else ''}.2f} ({weight}){'*' * cell['small']}"
+                star = "*" if cell["small"] else ""
+                text = f"{cell[column]:{'+' if signed else ''}.2f} ({weight}){star}"
                 axis.text(
                     x,
                     y,

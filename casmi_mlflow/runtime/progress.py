@@ -36,7 +36,8 @@ def progress(description: str, total: int) -> Iterator[Callable[[int], None]]:
             task = bar.add_task(description, total=total or None)
             yield lambda n: bar.advance(task, n)
         return
-    done, last = 0, time.monotonic()
+    done = 0
+    last = time.monotonic()
 
     def advance(n: int) -> None:
         nonlocal done, last

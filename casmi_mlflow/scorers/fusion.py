@@ -22,7 +22,8 @@ class Fusion(Composite):
             raise ValueError(f"weights needs one number for each of {', '.join(parts)}, not all 0")
         used = [name for name in parts if weights[name]]
         super().__init__([parts[name] for name in used])
-        self.weights, self.mode = [weights[name] for name in used], mode
+        self.weights = [weights[name] for name in used]
+        self.mode = mode
 
     def combine(self, scores: np.ndarray) -> np.ndarray:
         total = sum(weight * self._scaled(row) for weight, row in zip(self.weights, scores, strict=True))

@@ -24,10 +24,12 @@ class LibrarySearch(Scorer):
         self._first = np.searchsorted(self._references.structure, np.arange(len(self._number) + 2))
 
     def score(self, query: Query, candidates: Candidates) -> np.ndarray:
-        known, asked = self._references, query_references(query, self.search)
+        known = self._references
+        asked = query_references(query, self.search)
         number = np.array([self._number.get(key, len(self._number)) for key in candidates.keys])
         sizes = self._first[number + 1] - self._first[number]
-        rows, owner = spans(self._first[number], sizes)[0], np.repeat(np.arange(len(number)), sizes)
+        rows = spans(self._first[number], sizes)[0]
+        owner = np.repeat(np.arange(len(number)), sizes)
         scores = np.zeros(len(candidates))
         for i, positive in enumerate(asked.positive):
             same = known.positive[rows] == positive

@@ -99,9 +99,12 @@ class Index:
     def __init__(self, references: References, positive: bool, settings: SearchSettings) -> None:
         chosen = np.flatnonzero(references.positive == positive)
         peaks = references.peaks.take(chosen)
-        self.settings, self.structure = settings, references.structure[chosen]
+        self.settings = settings
+        self.structure = references.structure[chosen]
         entries = np.empty(len(peaks.mz), _ENTRY)
-        entries["reference"], entries["mz"], entries["weight"] = peaks.owner, peaks.mz, peaks.intensity
+        entries["reference"] = peaks.owner
+        entries["mz"] = peaks.mz
+        entries["weight"] = peaks.intensity
         entries["weight_log"] = peaks.intensity * np.log2(peaks.intensity)
         loss = references.precursor[chosen].astype(np.float32)[entries["reference"]] - peaks.mz
         self.peak_values, self.peaks = _sorted_by(peaks.mz, entries)
@@ -124,9 +127,8 @@ class Index:
 
 def _sorted_by(values: np.ndarray, entries: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     # Positive floats sort like their bits, and sorting plain integers is several times faster than argsort.
-    packed = values.view(np.uint32).astype(np.uint64) << np.uint64(32) | np.arange(
-        len(values), dtype=np.uint64
-    )
+    packed = values.view(np.uint32).astype(np.uint64) << np.uint64(32)
+    packed |= np.arange(len(values), dtype=np.uint64)
     packed.sort()
     order = packed.astype(np.uint32)
     return values[order], entries.view("V16").take(order).view(_ENTRY)

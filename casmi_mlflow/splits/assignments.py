@@ -13,9 +13,11 @@ def folds(fingerprints: np.ndarray, threshold: float) -> np.ndarray:
     """0 or 1 per molecule: connected groups of similar ones, largest first, into the smaller fold."""
     _, group = connected_components(tanimoto(fingerprints, fingerprints) >= threshold, directed=False)
     sizes = np.bincount(group)
-    fold, filled = np.zeros(len(sizes), int), [0, 0]
+    fold = np.zeros(len(sizes), int)
+    filled = [0, 0]
     for member in np.argsort(-sizes, kind="stable"):
-        fold[member] = side = int(filled[1] < filled[0])
+        side = 1 if filled[1] < filled[0] else 0
+        fold[member] = side
         filled[side] += sizes[member]
     return fold[group]
 
@@ -26,11 +28,14 @@ def donors(spectra: pd.DataFrame, formula: np.ndarray, swaps: int, seed: int) ->
     The donor molecule has the same polarity and another formula. -1 where the stratum has none.
     """
     lent = np.full((len(spectra), swaps), -1)
-    positions, hashes = spectra.index.to_numpy(), spectra["hash"].to_numpy()
-    lowest, limit = spectra.lowest_mz.to_numpy(), spectra.precursor_mz.to_numpy() + ABOVE_PRECURSOR
+    positions = spectra.index.to_numpy()
+    hashes = spectra["hash"].to_numpy()
+    lowest = spectra.lowest_mz.to_numpy()
+    limit = spectra.precursor_mz.to_numpy() + ABOVE_PRECURSOR
     groups = list(spectra.groupby(["structure", "polarity"]).indices.values())
     first = np.array([rows[0] for rows in groups])
-    polarity, formulas = spectra.polarity.to_numpy()[first], pd.factorize(formula[first])[0]
+    polarity = spectra.polarity.to_numpy()[first]
+    formulas = pd.factorize(formula[first])[0]
     floor = np.array([lowest[rows].max() for rows in groups])
     for i, rows in enumerate(groups):
         fit = (polarity == polarity[i]) & (formulas != formulas[i])

@@ -62,7 +62,8 @@ def purge(
     library: Library, queries: Mapping[str, np.ndarray], settings: PurgeSettings, resources: Resources
 ) -> dict[str, np.ndarray]:
     """For each stratum, given its query spectra, the position in `REASONS` of every library spectrum."""
-    spectra, smiles = library.spectra, library.structures.smiles
+    spectra = library.spectra
+    smiles = library.structures.smiles
     structure = spectra.structure.to_numpy()
     held_out = [np.unique(structure[rows]) for rows in queries.values()]
     statuses = analog_status(
@@ -72,7 +73,8 @@ def purge(
     for (name, rows), held, status in zip(queries.items(), held_out, statuses, strict=True):
         asked = spectra.iloc[rows]
         if settings.rung == "library":
-            reasons_by_stratum[name] = spectra.library.isin(asked.library).to_numpy() * _CODE["same_library"]
+            same_library = spectra.library.isin(asked.library).to_numpy()
+            reasons_by_stratum[name] = np.where(same_library, _CODE["same_library"], _CODE["kept"])
             continue
         reason = np.zeros(len(smiles), np.int8)
         for value, label in _FROM_STATUS.items():

@@ -56,7 +56,8 @@ def judge_bias(
     cell, names = pd.factorize(merged_cells(membership, settings.min_cell), sort=True)
     shares = np.zeros((len(delta), len(names)))
     np.add.at(shares, (membership.molecule.to_numpy(), cell), membership.share.to_numpy())
-    size, target = shares.sum(axis=0), np.bincount(cell, weights)
+    size = shares.sum(axis=0)
+    target = np.bincount(cell, weights)
     change = delta @ shares / size
     moved = float(target[np.abs(change) > ZERO].sum())
     positive = float(target[change > ZERO].sum() / moved) if moved else 0.0

@@ -69,7 +69,8 @@ class Standardiser:
 
 
 def standardiser(membership: pd.DataFrame, target: Target) -> Standardiser:
-    share, molecule = membership.share.to_numpy(), membership.molecule.to_numpy()
+    share = membership.share.to_numpy()
+    molecule = membership.molecule.to_numpy()
     named = membership.adduct.where(membership.adduct.isin([*target.adducts, UNKNOWN]), OTHER)
     margins = {
         "adduct": _flat_margin(named, share, target.adducts, target.rare),
@@ -125,7 +126,8 @@ def _margin(level: pd.Series, share: np.ndarray, parts: list[tuple[str | None, f
     """``level`` is null where unknown; ``parts`` sends each piece of the target to a level, or to None."""
     codes, names = pd.factorize(level, sort=True)
     shares = np.array([sum(part for to, part in parts if to == name) for name in names], float)
-    total, known = sum(part for _, part in parts), share[codes >= 0].sum() / share.sum()
+    total = sum(part for _, part in parts)
+    known = share[codes >= 0].sum() / share.sum()
     uncovered = known * (1 - shares.sum() / total) if total else 0.0
     if not shares.sum():
         return Margin(np.zeros(len(codes), int), np.array([np.nan]), uncovered)
@@ -138,7 +140,8 @@ def _rake(totals: np.ndarray, margins: list[Margin]) -> tuple[np.ndarray, float]
     steps = []
     for margin in margins:
         member = np.eye(len(margin.shares))[margin.level]
-        seen, free = start @ member, np.isnan(margin.shares)
+        seen = start @ member
+        free = np.isnan(margin.shares)
         wanted = np.where(free | (seen == 0), 0, margin.shares)
         goal = _ratio(wanted, wanted.sum(axis=1, keepdims=True)) * (1 - seen[:, free].sum(axis=1))[:, None]
         steps.append((member, np.where(free, seen, goal)))
@@ -148,12 +151,14 @@ def _rake(totals: np.ndarray, margins: list[Margin]) -> tuple[np.ndarray, float]
         active = np.flatnonzero(gaps > _TOLERANCE)
         if not len(active):
             break
-        moving, gap = weights[active], np.zeros(len(active))
+        moving = weights[active]
+        gap = np.zeros(len(active))
         for member, goal in steps:
             now = moving @ member
             gap = np.maximum(gap, np.abs(now - goal[active]).max(axis=1))
             moving *= _ratio(goal[active], now) @ member.T
-        weights[active], gaps[active] = moving, gap
+        weights[active] = moving
+        gaps[active] = gap
     # Margins can contradict one another so far that nothing is left; such a row stays unadjusted.
     total = weights.sum(axis=1, keepdims=True)
     return np.where(total > 0, _ratio(weights, total), start), float(gaps.max())

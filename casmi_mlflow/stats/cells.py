@@ -31,14 +31,16 @@ def cell_table(
     membership: pd.DataFrame, values: pd.DataFrame, counts: np.ndarray, confidence: float, small: float
 ) -> pd.DataFrame:
     """One row per cell of every level: its weight, and each column of ``values`` with its interval."""
-    molecule, share = membership.molecule.to_numpy(), membership.share.to_numpy()
+    molecule = membership.molecule.to_numpy()
+    share = membership.share.to_numpy()
     weighted = np.column_stack([share, values.to_numpy(float)[molecule] * share[:, None]])
     full = membership.groupby(list(AXES)).indices
     parts: dict[tuple[str, ...], list[Any]] = {}
     for (level, axes), name in product(LEVELS.items(), sorted(full)):
         cell = (level, *(part if axis in axes else ALL for axis, part in zip(AXES, name, strict=True)))
         parts.setdefault(cell, []).append(name)
-    labels, estimates = [], []
+    labels = []
+    estimates = []
     limits = {}  # cells of several levels often hold the same rows
     for cell in sorted(parts, key=lambda cell: (list(LEVELS).index(cell[0]), cell)):
         rows = np.concatenate([full[name] for name in parts[cell]])

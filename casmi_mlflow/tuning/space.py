@@ -52,7 +52,8 @@ class Dimension(Settings):
 
 def read_space(space: Mapping[str, Any], scorer: Mapping[str, Any]) -> dict[str, Dimension]:
     """The dimensions by config key, such as ``scorer.power``."""
-    known, dimensions = [parameter.path for parameter in parameters(scorer)], {}
+    known = [parameter.path for parameter in parameters(scorer)]
+    dimensions = {}
     for path, spec in _leaves(space, ""):
         if not path.startswith("scorer."):
             raise CasmiError(

@@ -48,7 +48,8 @@ def demo_folder(settings: DemoSettings, cache_dir: Path) -> Path:
 
 class _Generator:
     def __init__(self, settings: DemoSettings) -> None:
-        self.settings, self.random = settings, np.random.default_rng(settings.seed)
+        self.settings = settings
+        self.random = np.random.default_rng(settings.seed)
         self.rows: list[Row] = []
 
     def write(self, folder: Path) -> None:
@@ -104,7 +105,8 @@ class _Generator:
     def _measure(
         self, smiles: str, library: str, instrument: str, spectra: int, only: str | None = None
     ) -> None:
-        mol, random = Chem.MolFromSmiles(smiles), self.random
+        mol = Chem.MolFromSmiles(smiles)
+        random = self.random
         key = Chem.MolToInchiKey(mol)
         label = {"normalized_smiles": smiles, "inchikey": key, "inchikey14": key[:14]}
         label |= {
@@ -112,16 +114,16 @@ class _Generator:
             "ingest_lib": library,
             "instrument_type": instrument,
         }
-        for name in (
-            [only] * spectra if only else random.choice(list(_ADDUCTS), spectra, p=list(_ADDUCTS.values()))
-        ):
+        shares = list(_ADDUCTS.values())
+        adduct_names = [only] * spectra if only else random.choice(list(_ADDUCTS), spectra, p=shares)
+        for name in adduct_names:
             adduct = parse_adduct(str(name))
             assert adduct is not None
             error = float(random.normal(0, 1.5))
             precursor = round(adduct.precursor(CalcExactMolWt(mol)) * (1 + error * 1e-6), 5)
             energies = [20.0, 40.0, 60.0] if random.random() < 0.3 else [float(random.choice([20, 40, 60]))]
             energies = [] if library == "msdial" else energies
-            distortion = self.settings.instrument_effect * (instrument == TIMS)
+            distortion = self.settings.instrument_effect if instrument == TIMS else 0.0
             mz, intensity = simulate(smiles, precursor, adduct.charge > 0, energies, distortion, random)
             self.rows.append(
                 label
@@ -159,9 +161,8 @@ class _Generator:
             self.rows.append(row | {"normalized_smiles": "C1CC("})
             self.rows.append(row | {"ms2_mzs": [], "ms2_normalized_intensities": [], "num_peaks": 0})
         merged = sum(len(row["collision_energy_ev"]) > 1 for row in self.rows[: -2 * count])
-        return dict.fromkeys(["relabelled", "wrong_precursors", "bad_smiles", "no_peaks"], count) | {
-            "merged": merged
-        }
+        planted = dict.fromkeys(["relabelled", "wrong_precursors", "bad_smiles", "no_peaks"], count)
+        return planted | {"merged": merged}
 
     def _test_file(self, path: Path) -> int:
         """Like the competition's visible test, copied verbatim from training."""

@@ -41,11 +41,17 @@ def json_records(path: Path) -> Iterator[Record]:
 
 def _items(path: Path) -> Iterator[tuple[int, Any]]:
     """Each element and the line it starts on, holding little more than one in memory."""
-    decoder, text, at, line, depth = json.JSONDecoder(), "", 0, 1, 0
+    decoder = json.JSONDecoder()
+    text = ""
+    at = 0
+    line = 1
+    depth = 0
     with open_text(path, "library") as file:
         while True:
             gap = _BETWEEN.match(text, at)[0]  # type: ignore[index]
-            at, line, depth = at + len(gap), line + gap.count("\n"), depth + gap.count("[") - gap.count("]")
+            at = at + len(gap)
+            line = line + gap.count("\n")
+            depth = depth + gap.count("[") - gap.count("]")
             try:
                 item, end = decoder.raw_decode(text, at)
             except json.JSONDecodeError as error:

@@ -58,7 +58,8 @@ _TEST_SCHEMA = pa.schema([("molecule_id", _TEXT), *map(SCHEMA.field, (*_SPECTRUM
 def library_batches(path: Path) -> Iterator[pa.RecordBatch]:
     """One row per record, in file order and in ``READ_SCHEMA``. No record is dropped here."""
     if is_massbank(path):
-        name, batches = PurePath(path.name), _record_batches(massbank_records(path))
+        name = PurePath(path.name)
+        batches = _record_batches(massbank_records(path))
     elif (name := plain_name(path, "library")).suffix.lower() in PARQUET:
         batches = (
             batch.append_column(READ_SCHEMA.field("unusable"), pa.nulls(len(batch), _TEXT))

@@ -112,7 +112,8 @@ def _add_peak(record: Record, line: str, where: str) -> None:
 
 
 def _finished(record: Record, file: str) -> Record:
-    fields, stated = record.fields, record.first("num_peaks")
+    fields = record.fields
+    stated = record.first("num_peaks")
     if not record.fault and not (stated.isdecimal() and int(stated) == len(record.mzs)):
         record.fault = (
             f"The library {file}: record {fields['accession']} says PK$NUM_PEAK: {stated or 'nothing'} "

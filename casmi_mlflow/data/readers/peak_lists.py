@@ -17,14 +17,17 @@ _ONCE_A_RECORD = frozenset(("name", "smiles", "precursormz", "numpeaks"))
 def mgf_records(path: Path) -> Iterator[Record]:
     record: Record | None = None
     defaults: list[tuple[str, str]] = []  # fields above the first record apply to every record
-    pairs, begun = defaults, 0
+    pairs = defaults
+    begun = 0
     for number, line in _lines(path, "#;!/"):
         if record is not None and line[0] in _PEAK_START:
             _add_peak(record, line, path, number)
         elif line.upper() == "BEGIN IONS":
             if record is not None:
                 break
-            record, pairs, begun = Record(), [], number
+            record = Record()
+            pairs = []
+            begun = number
         elif record is not None and line.upper() == "END IONS":
             record.fields = harmonised(pairs + defaults)
             yield record
@@ -46,7 +49,8 @@ def mgf_records(path: Path) -> Iterator[Record]:
 
 
 def msp_records(path: Path) -> Iterator[Record]:
-    record, begun = Record(), 0
+    record = Record()
+    begun = 0
     header: list[str] = []
     seen: set[str] = set()
     for number, line in _lines(path, "#"):

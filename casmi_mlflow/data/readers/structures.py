@@ -50,7 +50,8 @@ def _label(text: str) -> str:
 
 def _smi_records(path: Path, what: str) -> Iterator[str]:
     """A SMILES, then anything; a header line may put the SMILES in another place."""
-    names, position = {plain(name) for name in SMILES}, None
+    names = {plain(name) for name in SMILES}
+    position = None
     with open_text(path, what) as file:
         for line in map(str.strip, file):
             if not line or line.startswith("#"):
