@@ -15,6 +15,7 @@ from casmi_mlflow.chem.fingerprints import fingerprints
 from casmi_mlflow.chem.key_cache import identify_all, one_per_key
 from casmi_mlflow.data.peak_hash import peak_hashes
 from casmi_mlflow.data.readers.libraries import library_batches, library_size
+from casmi_mlflow.data.readers.values import is_missing, parse_polarity
 from casmi_mlflow.data.spectra import Peaks
 from casmi_mlflow.runtime.digests import mix, text_hashes
 from casmi_mlflow.runtime.errors import CasmiError
@@ -36,7 +37,6 @@ _TEXTS = {
     "written": "normalized_smiles",
     "shipped_key": "inchikey14",
 }
-_NOT_GIVEN = {"", "nan", "n/a", "na", "none", "null", "unknown"}
 
 
 def numbered_batches(paths: Sequence[Path], description: str) -> Iterator[tuple[int, pa.RecordBatch]]:
@@ -166,10 +166,9 @@ def _read_adducts(table: pd.DataFrame, infer_ppm: float) -> None:
     precursor = table.precursor_mz.to_numpy()
     mass = table.mass.to_numpy()
     for (text, mode), rows in table.groupby(["adduct", "mode"], observed=True).indices.items():
-        positive = {"p": True, "+": True, "n": False, "-": False}.get(mode[:1].lower())
-        positive = None if mode.lower() in _NOT_GIVEN else positive
+        positive = parse_polarity(mode)
         polarity[rows] = {True: 1, False: -1, None: 0}[positive]
-        if text.lower() in _NOT_GIVEN:
+        if is_missing(text):
             for row in rows:
                 if adduct := infer_adduct(precursor[row], mass[row], positive, infer_ppm):
                     names[row] = adduct.name
@@ -188,7 +187,7 @@ def _read_adducts(table: pd.DataFrame, infer_ppm: float) -> None:
     table["multimer"] = multimer
     table["ppm"] = ppm
     instruments = table.instrument.cat.categories
-    spelt = np.where(instruments.str.lower().isin(_NOT_GIVEN), UNKNOWN, instruments)
+    spelt = np.where([is_missing(name) for name in instruments], UNKNOWN, instruments)
     table["instrument"] = pd.Categorical(spelt[table.instrument.cat.codes])
 
 

@@ -12,12 +12,12 @@ from casmi_mlflow.data.readers.tables import (
     MOLECULE_ID,
     SMILES,
     is_inchikey,
-    is_missing,
     location,
     read_table,
     require_filled,
     shown,
 )
+from casmi_mlflow.data.readers.values import is_missing
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.progress import warn
 from casmi_mlflow.stats.ranks import SLOTS

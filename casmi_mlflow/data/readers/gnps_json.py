@@ -9,7 +9,8 @@ from typing import Any
 from casmi_mlflow.data.readers.metadata import harmonised
 from casmi_mlflow.data.readers.opening import open_text
 from casmi_mlflow.data.readers.records import Record
-from casmi_mlflow.data.readers.tables import is_missing, location, shown
+from casmi_mlflow.data.readers.tables import location, shown
+from casmi_mlflow.data.readers.values import is_missing
 from casmi_mlflow.runtime.errors import CasmiError
 
 _BETWEEN = re.compile(r"[\s,\[\]]*")

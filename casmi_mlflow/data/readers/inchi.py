@@ -6,7 +6,7 @@ from functools import lru_cache
 from rdkit import Chem, rdBase
 
 from casmi_mlflow.chem.keys import MAX_HEAVY_ATOMS, MAX_SMILES_LENGTH, parse
-from casmi_mlflow.data.readers.tables import is_missing
+from casmi_mlflow.data.readers.values import is_missing
 
 INCHI = ("inchi", "standard_inchi", "compound_inchi", "structure_inchi", "inchi_string", "inchi_code")
 

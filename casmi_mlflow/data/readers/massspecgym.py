@@ -6,7 +6,8 @@ from pathlib import Path
 
 from casmi_mlflow.data.readers.inchi import INCHI
 from casmi_mlflow.data.readers.records import Record
-from casmi_mlflow.data.readers.tables import SMILES, is_missing, location, numbers, shown, table_chunks
+from casmi_mlflow.data.readers.tables import SMILES, location, numbers, shown, table_chunks
+from casmi_mlflow.data.readers.values import is_missing
 
 _COLUMNS = {
     "smiles": SMILES,

@@ -7,7 +7,7 @@ record to the next when its peak count is 0 or wrong.
 from collections.abc import Iterable
 from functools import lru_cache
 
-from casmi_mlflow.data.readers.tables import is_missing
+from casmi_mlflow.data.readers.values import is_missing
 
 
 def harmonised(pairs: Iterable[tuple[str, object]]) -> dict[str, str]:

@@ -11,14 +11,12 @@ from casmi_mlflow.chem.adducts import parse_adduct
 from casmi_mlflow.chem.keys import parse
 from casmi_mlflow.data.readers.energies import parse_energy
 from casmi_mlflow.data.readers.inchi import smiles_or_inchi
-from casmi_mlflow.data.readers.tables import INCHIKEY, is_missing
+from casmi_mlflow.data.readers.tables import INCHIKEY
+from casmi_mlflow.data.readers.values import is_missing, parse_polarity
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.progress import warn
 
-_MODES = {
-    **dict.fromkeys(("positive", "pos", "p", "+", "+1", "1+"), "positive"),
-    **dict.fromkeys(("negative", "neg", "n", "-", "-1", "1-"), "negative"),
-}
+_MODE_NAMES = {True: "positive", False: "negative", None: None}
 
 
 @dataclass
@@ -88,18 +86,26 @@ def _precursor(text: str) -> float | None:
         return None
 
 
+def _polarity(record: Record) -> bool | None:
+    # Not `record.first`, which takes a lone "-" for a missing value.
+    for name in ("ionmode", "ionization_mode", "polarity"):
+        if (positive := parse_polarity(record.fields.get(name, ""))) is not None:
+            return positive
+    if re.fullmatch(r"-[1-9]|[1-9]-", record.first("charge")):
+        return False  # only a minus tells: GNPS writes CHARGE=1 in both modes
+    return None
+
+
 def _ion(record: Record) -> dict[str, str | None]:
-    stated = record.fields.get("ionmode") or record.first("ionization_mode", "polarity")
-    mode = _MODES.get(stated.lower().removeprefix("esi").removesuffix("mode").strip())
-    if mode is None and re.fullmatch(r"-[1-9]|[1-9]-", record.first("charge")):
-        mode = "negative"  # only a minus tells: GNPS writes CHARGE=1 in both modes
+    positive = _polarity(record)
     ending = record.first("compound_name", "title").rpartition(" ")[2]
     written = record.first("adduct", "precursor_ion_type", "ion_type")
     for text in (written, ending if re.search(r"M\]?[+-]", ending) else ""):
-        if adduct := parse_adduct(text, None if mode is None else mode == "positive"):
-            mode = mode or ("positive" if adduct.charge > 0 else "negative")
-            return {"ionization_mode": mode, "adduct": text, "adduct_orig": written or text}
-    return {"ionization_mode": mode, "adduct": None, "adduct_orig": written or None}
+        if adduct := parse_adduct(text, positive):
+            if positive is None:
+                positive = adduct.charge > 0
+            return {"ionization_mode": _MODE_NAMES[positive], "adduct": text, "adduct_orig": written or text}
+    return {"ionization_mode": _MODE_NAMES[positive], "adduct": None, "adduct_orig": written or None}
 
 
 def _peaks(record: Record) -> dict[str, Any]:

@@ -10,7 +10,8 @@ from rdkit import Chem, rdBase
 from casmi_mlflow.chem.keys import MAX_HEAVY_ATOMS
 from casmi_mlflow.data.readers.inchi import INCHI, smiles_or_inchi
 from casmi_mlflow.data.readers.opening import extension, open_text
-from casmi_mlflow.data.readers.tables import SMILES, is_inchikey, is_missing, plain, read_table, shown
+from casmi_mlflow.data.readers.tables import SMILES, is_inchikey, plain, read_table, shown
+from casmi_mlflow.data.readers.values import is_missing
 from casmi_mlflow.runtime.errors import CasmiError
 
 _LEVELS = ("pathway", "superclass")

@@ -15,6 +15,7 @@ import pandas as pd
 import pyarrow as pa
 
 from casmi_mlflow.data.readers.opening import PARQUET, extension, open_parquet, open_text
+from casmi_mlflow.data.readers.values import is_missing
 from casmi_mlflow.runtime.errors import CasmiError
 
 Columns = Mapping[str, Sequence[str]]
@@ -26,7 +27,6 @@ SMILES = (
 )  # fmt: skip
 INCHIKEY = re.compile(r"(?:InChIKey=)?([A-Z]{14})(?:-[A-Z]{10}(?:-[A-Z])?)?")
 
-_MISSING = {"", "nan", "na", "n/a", "#n/a", "<na>", "null", "none", "-"}
 _DELIMITERS = ",\t;|"
 _HEADER_WITHIN = 50
 _POINT = re.compile(r"[+-]?(?:[1-9]\d{0,2}(?:,\d{3})+|\d*)(?:\.\d*)?(?:[eE][+-]?\d+)?")
@@ -113,11 +113,6 @@ def require_filled(column: pd.Series, path: Path, what: str) -> None:
         raise CasmiError(
             f"{location(path, what, empty[0])}: {column.name} is empty. Fill it in or remove the row."
         )
-
-
-def is_missing(text: str) -> bool:
-    """Whether this is how some program writes "no value". Not for ids, where NA is a name."""
-    return text.lower() in _MISSING
 
 
 def is_inchikey(text: str) -> bool:
