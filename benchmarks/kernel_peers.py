@@ -23,7 +23,7 @@ from casmi_mlflow.stats.cells import LEVELS, cell_table
 
 
 def keying(smiles: Sequence[str], resources: Resources, sample: int = 15_000) -> dict[str, float]:
-    """Cold on a sample, worker start-up included; warm on all of ``smiles`` from the cache of ``resources``."""
+    """Cold on a sample, worker start-up included; warm on all of ``smiles`` from the given cache."""
     cold = pd.Series(smiles).sample(min(sample, len(smiles)), random_state=0).tolist()
     enumerator = rdMolStandardize.TautomerEnumerator()
 

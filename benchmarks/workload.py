@@ -107,7 +107,7 @@ def _writer(path: Path) -> Any:
 def _spectra(seed: int, library: str, smiles: list[str], counts: np.ndarray) -> pa.Table:
     """Half of a short list is the structure's own fragments; the rest are ions that many structures share."""
     random = np.random.default_rng(seed)
-    (_, _, median, _, instrument) = LIBRARIES[library]
+    _, _, median, _, instrument = LIBRARIES[library]
     structure = np.repeat(np.arange(len(smiles)), counts)
     names = random.choice(list(_ADDUCTS), len(structure), p=list(_ADDUCTS.values())).astype(object)
     dimer_share = _DIMERS if library == "enveda-180" else 0.0

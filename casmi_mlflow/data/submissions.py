@@ -42,11 +42,13 @@ def read_submission(path: Path) -> dict[str, list[str]]:
     all_guesses = [guess for guesses in submission.values() for guess in guesses]
     if all(map(is_inchikey, all_guesses)):
         raise CasmiError(
-            f"The {what} {path} holds InChIKeys, such as {shown(all_guesses[0])}, which never match. Give SMILES."
+            f"The {what} {path} holds InChIKeys, such as {shown(all_guesses[0])}, which never match. "
+            "Give SMILES."
         )
     if not any(map(parse, all_guesses)):
         warn(
-            f"No guess in {path} is a readable SMILES; the first is {shown(all_guesses[0])}. Join SMILES by ';'."
+            f"No guess in {path} is a readable SMILES; the first is {shown(all_guesses[0])}. "
+            "Join SMILES by ';'."
         )
     return submission
 

@@ -50,9 +50,9 @@ def _items(path: Path) -> Iterator[tuple[int, Any]]:
     with open_text(path, "library") as file:
         while True:
             gap = _BETWEEN.match(text, at)[0]  # type: ignore[index]
-            at = at + len(gap)
-            line = line + gap.count("\n")
-            depth = depth + gap.count("[") - gap.count("]")
+            at += len(gap)
+            line += gap.count("\n")
+            depth += gap.count("[") - gap.count("]")
             try:
                 item, end = decoder.raw_decode(text, at)
             except json.JSONDecodeError as error:
@@ -67,4 +67,5 @@ def _items(path: Path) -> Iterator[tuple[int, Any]]:
                     "Correct it, or check that the file is complete."
                 ) from error
             yield line, item
-            at, line = end, line + text.count("\n", at, end)
+            line += text.count("\n", at, end)
+            at = end

@@ -108,8 +108,8 @@ def read_test_file(path: Path) -> pd.DataFrame:
     uneven = table.index[table["ms2_mzs"].map(len) != table["ms2_normalized_intensities"].map(len)]
     if len(uneven):
         raise CasmiError(
-            f"{location(path, what, uneven[0] + 1)}: ms2_mzs and ms2_normalized_intensities differ in length. "
-            "Give one intensity per m/z."
+            f"{location(path, what, uneven[0] + 1)}: ms2_mzs and ms2_normalized_intensities differ in "
+            "length. Give one intensity per m/z."
         )
     return table
 

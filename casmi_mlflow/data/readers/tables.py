@@ -90,8 +90,9 @@ def numbers(column: pd.Series, path: Path, what: str) -> np.ndarray:
         point, comma = (by_point & ~by_comma).any(), (by_comma & ~by_point).any()
         if point == comma:
             raise CasmiError(
-                f"{location(path, what, commas.index[0])}: the comma in {column.name} {shown(commas.iloc[0])} "
-                "could mark decimals or thousands. Write decimal points and no thousands separators."
+                f"{location(path, what, commas.index[0])}: the comma in {column.name} "
+                f"{shown(commas.iloc[0])} could mark decimals or thousands. "
+                "Write decimal points and no thousands separators."
             )
         texts = column.str.translate(_SWAP_MARKS) if comma else column
         texts = texts.mask(by_point | by_comma, texts.str.replace(",", ""))
