@@ -23,7 +23,7 @@ from casmi_mlflow.stats.cells import LEVELS, cell_table
 
 
 def keying(smiles: Sequence[str], resources: Resources, sample: int = 15_000) -> dict[str, float]:
-    """Cold on a sample, worker start-up included; warm on all of ``smiles`` from the cache of ``resources``."""
+    """Cold on a sample, worker start-up included; warm on all of ``smiles`` from the given cache."""
     cold = pd.Series(smiles).sample(min(sample, len(smiles)), random_state=0).tolist()
     enumerator = rdMolStandardize.TautomerEnumerator()
 
@@ -63,15 +63,19 @@ def search(library: Library, queries: int = 500, keep: int = 200) -> dict[str, f
     flash = FlashEntropySearch(max_ms2_tolerance_in_da=settings.tolerance, intensity_weight=None)
     lists = [np.column_stack([mz, 2 * weight]) for mz, weight in map(peaks.__getitem__, range(len(peaks)))]
     flash.build_index(
-        [{"precursor_mz": p, "peaks": own} for p, own in zip(precursor, lists, strict=True) if len(own)],
+        [
+            {"precursor_mz": p, "peaks": pairs}
+            for p, pairs in zip(precursor, lists, strict=True)
+            if len(pairs)
+        ],
         min_ms2_difference_in_da=2 * settings.tolerance,
         clean_spectra=False,
     )
     asked = np.random.default_rng(0).choice(np.flatnonzero(peaks.sizes), queries, replace=False)
 
     def flash_analogs(i: int) -> float:
-        found = flash.hybrid_search(precursor[i], lists[i], settings.tolerance)
-        return found[np.argpartition(-found, keep)[:keep]].sum()
+        similarities = flash.hybrid_search(precursor[i], lists[i], settings.tolerance)
+        return similarities[np.argpartition(-similarities, keep)[:keep]].sum()
 
     def our_analogs(i: int) -> float:
         _, direct, shifted = index.search(*peaks[i], precursor[i], keep)
@@ -86,22 +90,29 @@ def search(library: Library, queries: int = 500, keep: int = 200) -> dict[str, f
     def flash_library(i: int) -> float:
         return flash.identity_search(precursor[i], lists[i], 0.01, settings.tolerance).sum()
 
-    found: dict[str, float] = {"references": len(rows), "queries": queries}
-    for name, *sides in (("analog", our_analogs, flash_analogs), ("library", our_library, flash_library)):
-        (ours, seconds), (theirs, peer) = (_each(side, asked) for side in sides)
-        found |= {f"{name}_seconds": seconds, f"{name}_peer_seconds": peer, f"{name}_speedup": peer / seconds}
-        found[f"{name}_median_difference"] = float(np.median(np.abs(ours / theirs - 1)))
-    return found
+    figures: dict[str, float] = {"references": len(rows), "queries": queries}
+    contests = (("analog", our_analogs, flash_analogs), ("library", our_library, flash_library))
+    for name, our_search, flash_search in contests:
+        ours, seconds = _timed_queries(our_search, asked)
+        theirs, peer = _timed_queries(flash_search, asked)
+        figures |= {
+            f"{name}_seconds": seconds,
+            f"{name}_peer_seconds": peer,
+            f"{name}_speedup": peer / seconds,
+        }
+        figures[f"{name}_median_difference"] = float(np.median(np.abs(ours / theirs - 1)))
+    return figures
 
 
-def _each(work: Any, asked: np.ndarray) -> tuple[np.ndarray, float]:
+def _timed_queries(work: Any, asked: np.ndarray) -> tuple[np.ndarray, float]:
     work(asked[0])  # compilation stays off the clock
     return wall(lambda: np.array([work(i) for i in asked]))
 
 
 def bootstrap(evaluation: Evaluation, stratum: str, sampled_cells: int = 25) -> dict[str, float]:
     """Every cell, for the scorer and each baseline. The peer's time is scaled from a sample of cells."""
-    molecules, membership = evaluation.of(stratum), evaluation.membership(stratum)
+    molecules = evaluation.of(stratum)
+    membership = evaluation.membership(stratum)
     values = molecules.filter(regex="^(rr|recall|blind_.*)$")
     settings = evaluation.bootstrap.model_copy(update={"seed": 1})  # resamples that no cache holds yet
     table, seconds = wall(
@@ -110,13 +121,12 @@ def bootstrap(evaluation: Evaluation, stratum: str, sampled_cells: int = 25) -> 
         )
     )
     cells = table[table.molecules > 1]
-    sample, peer, gaps = cells.sample(min(sampled_cells, len(cells)), random_state=0), 0.0, []
+    sample = cells.sample(min(sampled_cells, len(cells)), random_state=0)
+    peer = 0.0
+    gaps = []
     for cell in sample.to_dict("records"):
-        rows = membership[
-            (membership[list(LEVELS[cell["level"]])] == pd.Series(cell)[list(LEVELS[cell["level"]])]).all(
-                axis=1
-            )
-        ]
+        axes = list(LEVELS[cell["level"]])
+        rows = membership[(membership[axes] == pd.Series(cell)[axes]).all(axis=1)]
         weight = np.bincount(rows.molecule, rows.share, len(molecules))
         start = time.perf_counter()
         limits = {
@@ -139,9 +149,9 @@ def bootstrap(evaluation: Evaluation, stratum: str, sampled_cells: int = 25) -> 
 def _scipy_interval(weight: np.ndarray, values: np.ndarray, resamples: int) -> tuple[float, float]:
     """Over the cell's own molecules only, which is the least work that scipy can be given."""
     inside = weight > 0
-    found = scipy.stats.bootstrap(
+    result = scipy.stats.bootstrap(
         (weight[inside] * values[inside], weight[inside]),
         lambda top, bottom, axis: top.sum(axis) / bottom.sum(axis),
         paired=True, vectorized=True, n_resamples=resamples, batch=1000, method="percentile", rng=0,
     )  # fmt: skip
-    return found.confidence_interval
+    return result.confidence_interval

@@ -12,12 +12,12 @@ from casmi_mlflow.data.readers.tables import (
     MOLECULE_ID,
     SMILES,
     is_inchikey,
-    is_missing,
     location,
     read_table,
     require_filled,
     shown,
 )
+from casmi_mlflow.data.readers.values import is_missing
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.progress import warn
 from casmi_mlflow.stats.ranks import SLOTS
@@ -29,7 +29,8 @@ _TRUTH = ("smiles", "truth", "true_smiles", *SMILES, "inchikey", "inchikey14", "
 
 def read_submission(path: Path) -> dict[str, list[str]]:
     """Each molecule's guesses, best first. A file that Kaggle would reject for its rows is an error."""
-    what, submission = "submission", {}
+    what = "submission"
+    submission = {}
     for line, molecule, text in _read(path, what, _SUBMISSION).itertuples():
         guesses = _pieces(text, ";")
         if not 0 < len(guesses) <= SLOTS:
@@ -38,19 +39,24 @@ def read_submission(path: Path) -> dict[str, list[str]]:
                 f"Give 1 to {SLOTS} SMILES joined by ';': Kaggle rejects the file otherwise."
             )
         submission[molecule] = guesses
-    every = [guess for guesses in submission.values() for guess in guesses]
-    if all(map(is_inchikey, every)):
+    all_guesses = [guess for guesses in submission.values() for guess in guesses]
+    if all(map(is_inchikey, all_guesses)):
         raise CasmiError(
-            f"The {what} {path} holds InChIKeys, such as {shown(every[0])}, which never match. Give SMILES."
+            f"The {what} {path} holds InChIKeys, such as {shown(all_guesses[0])}, which never match. "
+            "Give SMILES."
         )
-    if not any(map(parse, every)):
-        warn(f"No guess in {path} is a readable SMILES; the first is {shown(every[0])}. Join SMILES by ';'.")
+    if not any(map(parse, all_guesses)):
+        warn(
+            f"No guess in {path} is a readable SMILES; the first is {shown(all_guesses[0])}. "
+            "Join SMILES by ';'."
+        )
     return submission
 
 
 def read_truth(path: Path) -> dict[str, list[str]]:
     """Each molecule's true SMILES. Any one of them counts as a match."""
-    what, truth = "truth file", {}
+    what = "truth file"
+    truth = {}
     for line, molecule, text in _read(path, what, _TRUTH).itertuples():
         truth[molecule] = _pieces(text, ",")
         for smiles in truth[molecule] or [""]:
@@ -86,7 +92,8 @@ def first_match(
 
 def score_files(truth: Path, submission: Path) -> dict[str, Any]:
     """The official score. A molecule that the submission lacks scores 0; unknown ids are ignored."""
-    answers, guesses = read_truth(truth), read_submission(submission)
+    answers = read_truth(truth)
+    guesses = read_submission(submission)
     total = 0.0
     for molecule, structures in answers.items():
         keys = {smiles: metric_key(smiles) or "" for smiles in structures}

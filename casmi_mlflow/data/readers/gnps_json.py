@@ -9,7 +9,8 @@ from typing import Any
 from casmi_mlflow.data.readers.metadata import harmonised
 from casmi_mlflow.data.readers.opening import open_text
 from casmi_mlflow.data.readers.records import Record
-from casmi_mlflow.data.readers.tables import is_missing, location, shown
+from casmi_mlflow.data.readers.tables import location, shown
+from casmi_mlflow.data.readers.values import is_missing
 from casmi_mlflow.runtime.errors import CasmiError
 
 _BETWEEN = re.compile(r"[\s,\[\]]*")
@@ -41,11 +42,17 @@ def json_records(path: Path) -> Iterator[Record]:
 
 def _items(path: Path) -> Iterator[tuple[int, Any]]:
     """Each element and the line it starts on, holding little more than one in memory."""
-    decoder, text, at, line, depth = json.JSONDecoder(), "", 0, 1, 0
+    decoder = json.JSONDecoder()
+    text = ""
+    at = 0
+    line = 1
+    depth = 0
     with open_text(path, "library") as file:
         while True:
             gap = _BETWEEN.match(text, at)[0]  # type: ignore[index]
-            at, line, depth = at + len(gap), line + gap.count("\n"), depth + gap.count("[") - gap.count("]")
+            at += len(gap)
+            line += gap.count("\n")
+            depth += gap.count("[") - gap.count("]")
             try:
                 item, end = decoder.raw_decode(text, at)
             except json.JSONDecodeError as error:
@@ -60,4 +67,5 @@ def _items(path: Path) -> Iterator[tuple[int, Any]]:
                     "Correct it, or check that the file is complete."
                 ) from error
             yield line, item
-            at, line = end, line + text.count("\n", at, end)
+            line += text.count("\n", at, end)
+            at = end

@@ -10,7 +10,8 @@ from rdkit import Chem, rdBase
 from casmi_mlflow.chem.keys import MAX_HEAVY_ATOMS
 from casmi_mlflow.data.readers.inchi import INCHI, smiles_or_inchi
 from casmi_mlflow.data.readers.opening import extension, open_text
-from casmi_mlflow.data.readers.tables import SMILES, is_inchikey, is_missing, plain, read_table, shown
+from casmi_mlflow.data.readers.tables import SMILES, is_inchikey, plain, read_table, shown
+from casmi_mlflow.data.readers.values import is_missing
 from casmi_mlflow.runtime.errors import CasmiError
 
 _LEVELS = ("pathway", "superclass")
@@ -50,7 +51,8 @@ def _label(text: str) -> str:
 
 def _smi_records(path: Path, what: str) -> Iterator[str]:
     """A SMILES, then anything; a header line may put the SMILES in another place."""
-    names, position = {plain(name) for name in SMILES}, None
+    names = {plain(name) for name in SMILES}
+    position = None
     with open_text(path, what) as file:
         for line in map(str.strip, file):
             if not line or line.startswith("#"):

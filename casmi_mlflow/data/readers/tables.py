@@ -15,6 +15,7 @@ import pandas as pd
 import pyarrow as pa
 
 from casmi_mlflow.data.readers.opening import PARQUET, extension, open_parquet, open_text
+from casmi_mlflow.data.readers.values import is_missing
 from casmi_mlflow.runtime.errors import CasmiError
 
 Columns = Mapping[str, Sequence[str]]
@@ -26,7 +27,6 @@ SMILES = (
 )  # fmt: skip
 INCHIKEY = re.compile(r"(?:InChIKey=)?([A-Z]{14})(?:-[A-Z]{10}(?:-[A-Z])?)?")
 
-_MISSING = {"", "nan", "na", "n/a", "#n/a", "<na>", "null", "none", "-"}
 _DELIMITERS = ",\t;|"
 _HEADER_WITHIN = 50
 _POINT = re.compile(r"[+-]?(?:[1-9]\d{0,2}(?:,\d{3})+|\d*)(?:\.\d*)?(?:[eE][+-]?\d+)?")
@@ -62,8 +62,8 @@ def find_columns(
     header: Sequence[str], path: Path, what: str, columns: Columns, required: Sequence[str]
 ) -> dict[str, int]:
     """The position in ``header`` of each of ``columns`` that is there."""
-    found = _positions(header, columns)
-    if lacking := _lacking(found, required):
+    positions = _positions(header, columns)
+    if lacking := _lacking(positions, required):
         wanted = " and no ".join(f"{need.replace('|', ' or ')} column" for need in lacking)
         accepted = ", ".join(alias for need in lacking for name in need.split("|") for alias in columns[name])
         raise CasmiError(
@@ -71,10 +71,10 @@ def find_columns(
             f"Add or rename columns; these names are understood: {accepted}."
         )
     names = [plain(name) for name in header]
-    for position in found.values():
+    for position in positions.values():
         if names.count(names[position]) > 1:
             raise CasmiError(f"The {what} {path} has two columns named {header[position]!r}. Remove one.")
-    return found
+    return positions
 
 
 def numbers(column: pd.Series, path: Path, what: str) -> np.ndarray:
@@ -90,8 +90,9 @@ def numbers(column: pd.Series, path: Path, what: str) -> np.ndarray:
         point, comma = (by_point & ~by_comma).any(), (by_comma & ~by_point).any()
         if point == comma:
             raise CasmiError(
-                f"{location(path, what, commas.index[0])}: the comma in {column.name} {shown(commas.iloc[0])} "
-                "could mark decimals or thousands. Write decimal points and no thousands separators."
+                f"{location(path, what, commas.index[0])}: the comma in {column.name} "
+                f"{shown(commas.iloc[0])} could mark decimals or thousands. "
+                "Write decimal points and no thousands separators."
             )
         texts = column.str.translate(_SWAP_MARKS) if comma else column
         texts = texts.mask(by_point | by_comma, texts.str.replace(",", ""))
@@ -113,11 +114,6 @@ def require_filled(column: pd.Series, path: Path, what: str) -> None:
         raise CasmiError(
             f"{location(path, what, empty[0])}: {column.name} is empty. Fill it in or remove the row."
         )
-
-
-def is_missing(text: str) -> bool:
-    """Whether this is how some program writes "no value". Not for ids, where NA is a name."""
-    return text.lower() in _MISSING
 
 
 def is_inchikey(text: str) -> bool:
@@ -147,8 +143,8 @@ def _positions(header: Sequence[str], columns: Columns) -> dict[str, int]:
     return {ours: names.index(aliases[0]) for ours, aliases in present.items() if aliases}
 
 
-def _lacking(found: Mapping[str, int], required: Sequence[str]) -> list[str]:
-    return [need for need in required if not any(name in found for name in need.split("|"))]
+def _lacking(positions: Mapping[str, int], required: Sequence[str]) -> list[str]:
+    return [need for need in required if not any(name in positions for name in need.split("|"))]
 
 
 def _parquet_chunks(
@@ -181,10 +177,15 @@ def _text_chunks(
         if "\0" in top[0]:
             raise CasmiError(f"The {what} {path} is not UTF-8 text. Save it as CSV in UTF-8.")
         start, delimiter, header = _find_header(top, columns, required)
-        found = find_columns(header, path, what, columns, required)
-        positions = list(found.values())
+        position_of = find_columns(header, path, what, columns, required)
+        positions = list(position_of.values())
         width = max(i for i, name in enumerate(header) if name.strip()) + 1
-        needed = max(min(found[name] for name in need.split("|") if name in found) for need in required) + 1
+        needed = (
+            max(
+                min(position_of[name] for name in need.split("|") if name in position_of) for need in required
+            )
+            + 1
+        )
         reader = csv.reader(
             chain(top[start + 1 :], file), delimiter=delimiter, skipinitialspace=True, strict=True
         )
@@ -204,7 +205,7 @@ def _text_chunks(
                 cells += [""] * (width - len(cells))
                 rows[line] = [cells[i].strip() for i in positions]
                 if len(rows) == size:
-                    yield pd.DataFrame(list(rows.values()), list(rows), list(found))
+                    yield pd.DataFrame(list(rows.values()), list(rows), list(position_of))
                     rows = {}
         except csv.Error as error:
             raise CasmiError(
@@ -212,7 +213,7 @@ def _text_chunks(
                 "Quote whole values, and double any quote inside them."
             ) from error
         if rows:
-            yield pd.DataFrame(list(rows.values()), list(rows), list(found))
+            yield pd.DataFrame(list(rows.values()), list(rows), list(position_of))
 
 
 def _find_header(top: list[str], columns: Columns, required: Sequence[str]) -> tuple[int, str, list[str]]:
@@ -221,8 +222,8 @@ def _find_header(top: list[str], columns: Columns, required: Sequence[str]) -> t
     """
 
     def merit(option: tuple[int, str, list[str]]) -> tuple[int, int, int]:
-        found = _positions(option[2], columns)
-        return -len(_lacking(found, required)), len(found), len(option[2]) if found else 0
+        positions = _positions(option[2], columns)
+        return -len(_lacking(positions, required)), len(positions), len(option[2]) if positions else 0
 
     options = [
         (number, delimiter, next(csv.reader([line], delimiter=delimiter, skipinitialspace=True)))
