@@ -4,23 +4,50 @@ MLflow imports this package whenever it is itself imported, so every name here l
 """
 
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-__version__ = "0.1.0"
+from casmi_mlflow.runtime import moved
 
+if TYPE_CHECKING:  # what editors and type checkers see
+    from casmi_mlflow.api.comparing import compare, ledger, verify_ledger
+    from casmi_mlflow.api.diagnosing import audit, ladder, transfer
+    from casmi_mlflow.api.evaluating import evaluate
+    from casmi_mlflow.api.result import Result
+    from casmi_mlflow.api.splitting import export, split
+    from casmi_mlflow.api.sweeping import sweep
+    from casmi_mlflow.chem.analogs import find_analogs
+    from casmi_mlflow.chem.fingerprints import fingerprints
+    from casmi_mlflow.chem.keys import metric_key
+    from casmi_mlflow.runtime.errors import CasmiError
+    from casmi_mlflow.scorers.framework.contract import Candidates, Query, Scorer, Spectrum
+    from casmi_mlflow.scorers.framework.training import TrainingView
+
+__version__ = "0.2.0"
+__all__ = [
+    "Candidates", "CasmiError", "Query", "Result", "Scorer", "Spectrum", "TrainingView", "audit", "compare",
+    "evaluate", "export", "find_analogs", "fingerprints", "ladder", "ledger", "metric_key", "split", "sweep",
+    "transfer", "verify_ledger",
+]  # fmt: skip
+
+#: Every other name is in `api`.
 _HOMES = {
     "CasmiError": "runtime.errors",
-    "metric_key": "chem.keys",
     "find_analogs": "chem.analogs",
-    **dict.fromkeys(["Scorer", "Query", "Candidates"], "scorers.contract"),
-    "TrainingView": "scorers.training",
-    **dict.fromkeys(["evaluate", "split", "export", "compare", "sweep", "Result"], "api"),
-    **dict.fromkeys(["audit", "ladder", "transfer", "ledger", "verify_ledger"], "api"),
+    "fingerprints": "chem.fingerprints",
+    "metric_key": "chem.keys",
+    "TrainingView": "scorers.framework.training",
+    **dict.fromkeys(["Candidates", "Query", "Scorer", "Spectrum"], "scorers.framework.contract"),
 }
-__all__ = sorted(_HOMES)
+
+moved.install()
+
+if not TYPE_CHECKING:  # so that a type checker still reports a misspelt name
+
+    def __getattr__(name: str) -> Any:
+        if name not in __all__:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(f"{__name__}.{_HOMES.get(name, 'api')}"), name)
 
 
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,10 +1,9 @@
 """`python -m casmi_mlflow`, which is also how `mlflow run` starts a command."""
 
-import os
 import sys
 from importlib.util import find_spec
 
-from casmi_mlflow.tracking.runner import CALLERS_FOLDER
+from casmi_mlflow.tracking.runner import enter_callers_folder
 
 if __name__ == "__main__":
     if not all(map(find_spec, ("click", "hydra", "rdkit"))):
@@ -15,6 +14,5 @@ if __name__ == "__main__":
         )
     from casmi_mlflow.cli import main
 
-    if folder := os.environ.pop(CALLERS_FOLDER, None):
-        os.chdir(folder)
+    enter_callers_folder()
     main()

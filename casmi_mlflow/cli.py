@@ -131,15 +131,15 @@ def score(truth: str, submission: str, as_json: bool) -> None:
     from casmi_mlflow.runtime.files import existing_file
     from casmi_mlflow.runtime.progress import warn
 
-    found = score_files(existing_file(truth, "truth file"), existing_file(submission, "submission"))
-    if found["missing"]:
+    scored = score_files(existing_file(truth, "truth file"), existing_file(submission, "submission"))
+    if scored["missing"]:
         warn(
-            f"{found['missing']} of the {found['molecules']} molecules are not in the submission, and score "
+            f"{scored['missing']} of the {scored['molecules']} molecules are not in the submission, and score "
             "0."
         )
-    if unknown := found["unknown_ids"]:
+    if unknown := scored["unknown_ids"]:
         warn(f"{len(unknown)} ids are not in the truth file and are ignored, such as {unknown[0]!r}.")
-    _print(found, as_json, f"MRR@25 {found['mrr']:.6f} on {found['molecules']} molecules")
+    _print(scored, as_json, f"MRR@25 {scored['mrr']:.6f} on {scored['molecules']} molecules")
 
 
 @casmi.command()

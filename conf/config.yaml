@@ -80,6 +80,8 @@ diagnostics:
   mass_bands: [300, 400, 500, 600, 800]
 
 rule:
+  name: strata
+  version: 1
   sigmas: 2
   blind_share: 0.2
   bias:

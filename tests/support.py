@@ -7,27 +7,25 @@ import socket
 import subprocess
 import sys
 import time
+import zlib
 from contextlib import redirect_stderr, redirect_stdout
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from unittest.mock import Mock
 
 import numpy as np
 import pandas as pd
 
 import casmi_mlflow
 from casmi_mlflow import cli
-from casmi_mlflow.api.evaluating import Method
-from casmi_mlflow.api.job import Job
-from casmi_mlflow.comparison.verdict import judge_change
+from casmi_mlflow.comparison import judge_change
 from casmi_mlflow.config import configure
-from casmi_mlflow.data.database import open_database
+from casmi_mlflow.config.inputs import Inputs
 from casmi_mlflow.runtime.digests import seed_from
-from casmi_mlflow.stats.rule import STRATA
+from casmi_mlflow.stats.protocol import PROTOCOL
 
 ROOT = Path(__file__).parent.parent
-DECIDING = "s_np_tims"
+DECIDING, STRATA = PROTOCOL.deciding, PROTOCOL.names
 
 
 @dataclass
@@ -42,20 +40,20 @@ class Lab:
     def settings(self):
         return [*self.base, f"cache_dir={self.cache}"]
 
-    def job(self, *overrides, **settings):
-        return Job(Mock(), configure([*self.settings, *overrides], settings))
+    def inputs(self, *overrides, **settings):
+        return Inputs(configure([*self.settings, *overrides], settings))
 
     @cached_property
     def prepared(self):
-        return self.job().prepared()
+        return self.inputs().prepared()
 
     @cached_property
     def database(self):
-        return open_database(self.job().pool_settings.path, self.prepared.resources)
+        return self.inputs().reference_database()
 
     @cached_property
     def folder(self):
-        return self.job().demo
+        return self.inputs().demo
 
     @cached_property
     def traps(self):
@@ -80,15 +78,33 @@ class Lab:
         return self._shared[name]
 
     def _evaluate(self, overrides, settings):
-        job = self.job(*overrides, **settings)
-        method, prepared = Method.of(job), job.prepared()
-        return method.evaluated(prepared, method.training(prepared))
+        inputs = self.inputs(*overrides, **settings)
+        return inputs.evaluate(inputs.method(), inputs.prepared())
+
+    def deciding_only(self, *overrides, **settings):
+        """An evaluation of one stratum, where a test needs no more."""
+        inputs = self.inputs(*overrides, **settings)
+        return inputs.evaluate(inputs.method(), inputs.prepared(), [DECIDING])
+
+    def view(self, seed=0):
+        return self.prepared.task(DECIDING).view(seed)
+
+    @property
+    def candidates(self):
+        return self.prepared.task(DECIDING).candidates
+
+    @cached_property
+    def own_peaks(self):
+        queries = (query for stratum in STRATA for query in self.prepared.task(stratum).queries())
+        return {query.molecule_id: peaks_of(query) for query in queries}
 
     def run(self, *overrides, **settings):
         return casmi_mlflow.evaluate(self.settings, overrides, **settings)
 
     def planted(self, skill=1.0, **options):
-        return Planted(self.truths, *(skill if isinstance(skill, tuple) else [skill] * 3), **options)
+        return Planted(
+            self.truths, self.own_peaks, *(skill if isinstance(skill, tuple) else [skill] * 3), **options
+        )
 
     def files(self, train=None, pool=None):
         """Overrides that read the demo as ordinary files, either of which may be replaced."""
@@ -105,11 +121,16 @@ class Lab:
         return [f"pool.path={folder / 'thin.csv'}", f"pool.reference={self.folder / 'pool.csv'}"]
 
 
+def peaks_of(query):
+    return zlib.crc32(b"".join(spectrum.mz.tobytes() for spectrum in query.spectra))
+
+
 @dataclass
 class Planted:
     """Noise, plus a known lift for the truth. Skill needs its own peaks; ``popularity`` does not."""
 
     truths: dict
+    own_peaks: dict
     s_tims: float
     s_np: float
     s_np_tims: float
@@ -126,7 +147,7 @@ class Planted:
         noise = np.random.default_rng(seed_from(query.molecule_id, self.seed)).normal(size=len(candidates))
         noise = noise[np.argsort(np.argsort(candidates.keys))]
         skill = self._skill if self.only is None or query.molecule_id in self.only else 1.0
-        lift = self.popularity + skill * (query.query_id == query.molecule_id)
+        lift = self.popularity + skill * (peaks_of(query) == self.own_peaks[query.molecule_id])
         scores = noise + lift * (candidates.keys == self.truths[query.molecule_id])
         return np.floor(scores / 2) if self.coarse else scores
 

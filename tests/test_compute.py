@@ -6,7 +6,6 @@ import pandas as pd
 import pytest
 
 from casmi_mlflow import CasmiError
-from casmi_mlflow.api.evaluating import Method
 from casmi_mlflow.chem import analogs
 from casmi_mlflow.chem.key_cache import load_keys, save_keys
 from casmi_mlflow.runtime.compute import Compute
@@ -60,7 +59,7 @@ def test_dask_gives_the_same_digests_and_metrics_even_when_a_worker_is_killed(de
         *demo.prepared.split.library.written().written,
     ]
     save_keys(project / "keys.parquet", demo.prepared.resources, sorted(written)[400:])
-    load_keys(project / "keys.parquet", fresh.job().resources)
+    load_keys(project / "keys.parquet", fresh.inputs().resources)
     remote = fresh.evaluation()
     assert (remote.info["split"], remote.info["pool"]) == (local.info["split"], local.info["pool"])
     pd.testing.assert_frame_equal(remote.molecules, local.molecules)
@@ -74,22 +73,21 @@ def test_dask_gives_the_same_digests_and_metrics_even_when_a_worker_is_killed(de
     assert molecules.rr.equals(local.molecules.blind_rr_np_likeness)
 
 
-def test_a_missing_scheduler_is_named():
+def test_a_missing_scheduler_is_named(monkeypatch):
     pytest.importorskip("distributed")
+    monkeypatch.setattr("casmi_mlflow.runtime.compute._CONNECT_SECONDS", 0.2)
     with pytest.raises(CasmiError, match="No Dask scheduler answers"):
         list(Compute(backend="dask", address=f"tcp://127.0.0.1:{free_port()}").map(max, 1, [2], "Work"))
 
 
 def test_threads_and_processes_give_the_same_scores_as_one(demo, monkeypatch):
-    monkeypatch.setattr("casmi_mlflow.evaluation.scoring._WORTH_PROCESSES", 0)
+    monkeypatch.setattr("casmi_mlflow.scorers.framework.by_scores._WORTH_PROCESSES", 0)
     monkeypatch.setattr("casmi_mlflow.runtime.compute._MAPPED_BYTES", 10_000)
     alone, threads = (demo.evaluation("scorer=library", f"compute.workers={n}") for n in (1, 2))
     monkeypatch.setattr("casmi_mlflow.scorers.library.LibrarySearch.threads", False)
-    processes = Method.of(demo.job("scorer=library")).run(
-        demo.job("compute.workers=2").prepared(), ["s_tims"]
-    )
+    processes = demo.deciding_only("scorer=library", "compute.workers=2")
     assert alone.scores.equals(threads.scores)
-    assert alone.scores.head(len(processes.scores)).equals(processes.scores)
+    assert alone.scores.tail(len(processes.scores)).reset_index(drop=True).equals(processes.scores)
 
 
 def test_an_interrupted_split_resumes_near_where_it_stopped(demo, monkeypatch):
@@ -104,6 +102,6 @@ def test_an_interrupted_split_resumes_near_where_it_stopped(demo, monkeypatch):
     monkeypatch.setattr(analogs, "_judge_chunk", interrupted)
     settings = ["purge.max_nodes=100001", "compute.workers=1"]  # a split that no other test has cached
     with pytest.raises(KeyboardInterrupt):
-        demo.job(*settings).prepared()
-    assert demo.job(*settings).split.digest == demo.prepared.split.digest
+        demo.inputs(*settings).prepared()
+    assert demo.inputs(*settings).split.digest == demo.prepared.split.digest
     assert len(calls) == len(set(calls)) + 1 > 3

@@ -7,6 +7,7 @@ import pytest
 from casmi_mlflow import CasmiError
 from casmi_mlflow.config import CONF, configure
 from casmi_mlflow.scorers.framework.building import build
+from casmi_mlflow.scorers.framework.parameters import parameters
 from casmi_mlflow.tuning.space import read_space
 
 
@@ -80,9 +81,13 @@ def test_a_users_config_folder_is_searched_and_never_silently_shadowed(folder, m
 @pytest.mark.parametrize("name", sorted(path.stem for path in (CONF / "sweep" / "space").iterdir()))
 def test_each_shipped_space_fits_its_scorer(name):
     config = configure([f"scorer={name}"], unused=["scorer"]).config
-    assert all(
-        dimension.distribution() for dimension in read_space(config.sweep.space, config.scorer).values()
-    )
+    defaults = {parameter.path: parameter.value for parameter in parameters(config.scorer)}
+    for path, dimension in read_space(config.sweep.space, config.scorer).items():
+        if dimension.choices:
+            assert defaults[path] in dimension.distribution().choices, path
+        else:
+            assert dimension.distribution().low <= defaults[path] <= dimension.distribution().high, path
+            assert isinstance(defaults[path], int) == (dimension.type == "int"), path
 
 
 def test_it_works_inside_another_hydra_application(tmp_path):

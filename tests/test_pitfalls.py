@@ -1,5 +1,6 @@
 """The eighteen ways in which teams have fooled themselves, numbered as in docs/pitfalls.md."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -14,11 +15,11 @@ from casmi_mlflow.evaluation.summary import summarise
 from casmi_mlflow.splits.strata import Funnel, spectra_caps
 from casmi_mlflow.stats.rule import false_acceptance
 from casmi_mlflow.tracking.ledger import Ledger
-from tests.support import DECIDING, mrr, verdict
+from tests.support import DECIDING, ROOT, mrr, verdict
 
 
 def warnings(demo, evaluation):
-    return "\n".join(cautions(evaluation, summarise(evaluation).strata, demo.job().config.checks, 58))
+    return "\n".join(cautions(evaluation, summarise(evaluation).strata, demo.inputs().config.checks, 58))
 
 
 def official(folder, truth, guesses):
@@ -41,7 +42,7 @@ def test_02_the_visible_test_is_a_copy_of_training(demo, project):
 
 
 def test_03_tautomers_do_not_straddle_the_split(demo):
-    split = demo.job("purge.rung=key").split
+    split = demo.inputs("purge.rung=key").split
     table = pd.read_parquet(demo.folder / "train.parquet", columns=["normalized_smiles", "inchikey14"])
     written = split.library.written()
     aliases = written[written.key.isin(split.of(DECIDING).key) & (written.shipped_key != written.key)]
@@ -78,6 +79,10 @@ class Memoriser(Scorer):
 def test_06_a_scorer_gets_only_the_permitted_rows(demo):
     molecules = demo.evaluation(scorer=Memoriser).molecules
     assert molecules.rr.equals(molecules.blind_rr_chance)
+    # The control: handed the whole library, the same scorer is perfect.
+    inputs, split = demo.inputs(scorer=Memoriser), demo.prepared.split
+    unpurged = replace(split, reasons={DECIDING: np.zeros_like(split.reasons[DECIDING])})
+    assert mrr(inputs.evaluate(inputs.method(), replace(demo.prepared, split=unpurged))) > 0.95
 
 
 def test_07_two_splits_are_never_both_fold_0(demo):
@@ -110,7 +115,7 @@ def test_11_a_candidates_source_is_hidden_and_has_a_baseline(demo):
     found = demo.evaluation(scorer="provenance")
     assert mrr(found, "s_tims") > 1.3 * found.blind("s_tims")["chance"].mean()
     assert "ranks decoys of that kind above other decoys" in warnings(demo, found)
-    assert not {"tier", "in_database", "level"} & set(demo.prepared.candidates.columns)
+    assert not {"tier", "in_database", "level"} & set(demo.candidates.columns)
 
 
 def test_12_the_best_trial_is_not_the_reported_result(demo, project):
@@ -122,7 +127,9 @@ def test_12_the_best_trial_is_not_the_reported_result(demo, project):
 def test_13_spectra_per_molecule_match_the_test(demo):
     funnel = Funnel.start(demo.prepared.split.library)
     caps = (
-        pd.Series(spectra_caps(funnel, demo.job().config.query, 0)).groupby(funnel.spectra.structure).first()
+        pd.Series(spectra_caps(funnel, demo.inputs().config.query, 0))
+        .groupby(funnel.spectra.structure)
+        .first()
     )
     assert caps.median() == 3 and caps.mean() == pytest.approx(3.7, abs=0.25) and caps.between(1, 16).all()
     assert demo.prepared.split.of(DECIDING).spectra.mean() < 3.7  # though each has five in the library
@@ -151,12 +158,12 @@ def test_17_ties_are_not_optimistic(demo):
 
 
 def test_18_looks_are_counted():
+    (stored,) = Ledger.read(ROOT / "tests" / "stored" / "format-1" / "ledger.jsonl").entries
     book = Ledger(Path(), [], [])
-    for candidate in "abcdefgg":
-        standing = book.standing("split", "base", candidate, accepted=False)
-        book.entries.append(
-            {"split": "split", "baseline": {"run_id": "base"}, "candidate": {"run_id": candidate}, **standing}
-        )
-    assert standing["looks"] == 7
+    for name in "abcdefgg":
+        entry = stored.model_copy(update={"candidate": stored.candidate.model_copy(update={"run_id": name})})
+        standing = book.standing_after(entry)
+        book.entries.append(entry)
+    assert standing.looks == 7
     luckiest = np.random.default_rng(0).normal(size=(20_000, 7)).max(axis=1)
     assert false_acceptance(7, 2) == pytest.approx((luckiest > 2).mean(), abs=0.01)

@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from casmi_mlflow import ledger
-from casmi_mlflow.comparison.verdict import judge_change
+from casmi_mlflow.comparison import judge_change
 from casmi_mlflow.config import configure
 from casmi_mlflow.evaluation.value import Evaluation
 from casmi_mlflow.runtime.trees import flatten

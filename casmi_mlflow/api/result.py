@@ -5,15 +5,26 @@ from typing import Any
 
 import pandas as pd
 
+from casmi_mlflow.report.page import Page
+
 
 class Result(dict[str, Any]):
-    """The object that ``--json`` prints. It prints as the terminal's view; ``tables`` holds frames."""
+    """The object that ``--json`` prints, as a dict.
+
+    It prints as the terminal's view, and a notebook shows its tables and figures. ``tables`` holds frames.
+    """
 
     def __init__(
-        self, values: Mapping[str, Any], text: str, tables: Mapping[str, pd.DataFrame] | None = None
+        self,
+        values: Mapping[str, Any],
+        text: str,
+        tables: Mapping[str, pd.DataFrame] | None = None,
+        page: Page | None = None,
     ) -> None:
         super().__init__(values)
-        self.text, self.tables = text, dict(tables or {})
+        self.text = text
+        self.tables = dict(tables or {})
+        self._page = page
 
     @property
     def run_id(self) -> str:
@@ -21,3 +32,6 @@ class Result(dict[str, Any]):
 
     def __repr__(self) -> str:
         return self.text
+
+    def _repr_html_(self) -> str | None:
+        return self._page.html(embedded=True) if self._page else None

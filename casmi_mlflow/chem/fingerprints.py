@@ -10,6 +10,7 @@ from rdkit.Chem import rdFingerprintGenerator
 
 from casmi_mlflow.chem.keys import largest_fragment, parse
 from casmi_mlflow.runtime.compute import Compute
+from casmi_mlflow.runtime.errors import CasmiError
 
 BITS = 2048
 WORDS = BITS // 64
@@ -21,7 +22,15 @@ def fingerprint(mol: Any) -> np.ndarray:
 
 
 def fingerprints(smiles: Sequence[str], compute: Compute | None = None) -> np.ndarray:
-    """One row per SMILES, of its largest fragment; all zero where it does not parse."""
+    """One packed row per SMILES, as in ``candidates.fingerprints``. `unpack` gives the 2,048 bits.
+
+    A salt gives its largest fragment's, and a SMILES that does not parse all zeros.
+
+    >>> int(unpack(fingerprints(["CCO"])).sum())
+    6
+    """
+    if isinstance(smiles, str):
+        raise CasmiError("fingerprints takes a list of SMILES. Put a single SMILES in a list.")
     if compute is None:
         return _chunk(None, smiles)
     chunks = [smiles[i : i + _CHUNK] for i in range(0, len(smiles), _CHUNK)]

@@ -6,7 +6,7 @@ import sys
 import tempfile
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -27,11 +27,11 @@ from casmi_mlflow.runtime.files import existing_file
 from casmi_mlflow.runtime.settings import validation_message
 from casmi_mlflow.runtime.trees import flatten, with_values
 from casmi_mlflow.scorers.framework.building import describe
+from casmi_mlflow.tracking.store import without_password
 
 _PACKAGE = Path(__file__).parent.parent
-CONF = (
-    _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
-)  # a wheel, or a checkout
+# A wheel has it inside the package, and a checkout beside it.
+CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
 _GROUP = re.compile(r"\+?(data|strata|pool|scorer|casemix|compute|sweep|sweep/space)(@[\w.]+)?")
 _FROM_FILE = "file__"  # so that a user's analog.yaml cannot be taken for ours
 
@@ -52,22 +52,30 @@ class Request:
     def tree(self) -> dict[str, Any]:
         return self.config.model_dump(mode="json")
 
+    def logged_tree(self) -> dict[str, Any]:
+        """`tree`, fit to be shown to others."""
+        storage = self.config.sweep.storage
+        return with_values(self.tree(), {"sweep.storage": storage and without_password(storage)})
+
+    @property
+    def typed_keys(self) -> set[str]:
+        """The keys that the user set, as opposed to those that came from a file."""
+        return {override.partition("=")[0].lstrip("+") for override in self.overrides}
+
 
 def configure(
     overrides: Sequence[str], settings: Mapping[str, Any] | None = None, unused: Collection[str] = ()
 ) -> Request:
     """``settings`` are overrides given as Python values. The ``unused`` groups may lack required keys."""
-    settings, given = dict(settings or {}), None
+    settings = dict(settings or {})
+    given = None
     with tempfile.TemporaryDirectory() as scratch:
         if not isinstance(settings.get("scorer", ""), str | Path | Mapping):
             given = settings.pop("scorer")
             path = Path(scratch, f"{getattr(given, '__name__', type(given).__name__).strip('<>')}.yaml")
             path.write_text(yaml.safe_dump(describe(given)), encoding="utf-8")
             settings["scorer"] = path
-        typed = [
-            *overrides,
-            *(f"{k}={v if _GROUP.fullmatch(k) else literal(v)}" for k, v in flatten(settings).items()),
-        ]
+        typed = [*overrides, *_as_overrides(settings)]
         tree, choices = _compose(typed, Path(scratch), unused)
     try:
         return Request(Config(**tree), choices, typed, given)
@@ -79,53 +87,81 @@ def as_yaml(tree: Mapping[str, Any]) -> str:
     return yaml.safe_dump(dict(tree), sort_keys=False, allow_unicode=True)
 
 
+def _as_overrides(settings: Mapping[str, Any], prefix: str = "") -> Iterator[str]:
+    for name, value in settings.items():
+        key = f"{prefix}{name}"
+        if isinstance(value, Mapping) and value:
+            yield from _as_overrides(value, f"{key}.")
+        else:
+            yield f"{key}={value if _GROUP.fullmatch(key) else literal(value)}"
+
+
+@dataclass
+class _Search:
+    """Overrides in Hydra's grammar, the ``folders`` to look for configs in, and those to import from."""
+
+    scratch: Path
+    overrides: list[str] = field(default_factory=list)
+    folders: list[Path] = field(default_factory=lambda: [Path("conf").resolve()])
+    import_folders: list[Path] = field(default_factory=lambda: [Path.cwd()])
+
+    def add(self, override: str) -> None:
+        key, _, value = override.partition("=")
+        if (group := _GROUP.fullmatch(key)) and value.lower().endswith((".yaml", ".yml")):
+            self.overrides.append(f"{key}={self._add_file(group[1], value)}")
+        elif key.lstrip("+") == "hydra.searchpath":
+            listed = OverridesParser.create().parse_override(quoted(override)).value()
+            for entry in listed if isinstance(listed, list) else [listed]:
+                folder = Path(str(entry).removeprefix("file://")).resolve()
+                self.folders.append(folder)
+                self.import_folders += [folder, folder.parent]
+        else:
+            self.overrides.append(quoted(override))
+
+    def _add_file(self, group: str, file: str) -> str:
+        """Make a user's file an option of its group, and return the option's name."""
+        path = existing_file(file, f"{group} config").resolve()
+        name = _FROM_FILE + re.sub(r"[^A-Za-z0-9_]", "_", path.stem)
+        (self.scratch / group).mkdir(parents=True, exist_ok=True)
+        (self.scratch / group / f"{name}.yaml").write_text(path.read_text("utf-8-sig"), "utf-8")
+        self.import_folders.append(path.parent)
+        return name
+
+    def composed(self) -> Any:
+        places = [
+            f"file://{folder.as_posix()}" for folder in (self.scratch, *self.folders) if folder.is_dir()
+        ]
+        with _own_hydra():
+            overrides = [*self.overrides, f"hydra.searchpath={literal(places)}"]
+            return compose("config", overrides, return_hydra_config=True)
+
+
 def _compose(
     typed: Sequence[str], scratch: Path, unused: Collection[str]
 ) -> tuple[dict[str, Any], dict[str, str]]:
-    folders, modules, final = [Path("conf").resolve()], [Path.cwd()], []
+    """The resolved config, and the option taken in each group."""
+    search = _Search(scratch)
     try:
         for override in typed:
-            key, _, value = override.partition("=")
-            if (group := _GROUP.fullmatch(key)) and value.lower().endswith((".yaml", ".yml")):
-                path = existing_file(value, f"{group[1]} config").resolve()
-                name = _FROM_FILE + re.sub(r"[^A-Za-z0-9_]", "_", path.stem)
-                (scratch / group[1]).mkdir(parents=True, exist_ok=True)
-                (scratch / group[1] / f"{name}.yaml").write_text(path.read_text("utf-8-sig"), "utf-8")
-                modules.append(path.parent)
-                final.append(f"{key}={name}")
-            elif key.lstrip("+") == "hydra.searchpath":
-                listed = OverridesParser.create().parse_override(quoted(override)).value()
-                own = [
-                    Path(str(entry).removeprefix("file://")).resolve()
-                    for entry in (listed if isinstance(listed, list) else [listed])
-                ]
-                folders += own
-                modules += [place for folder in own for place in (folder, folder.parent)]
-            else:
-                final.append(quoted(override))
-        search = [f"file://{folder.as_posix()}" for folder in (scratch, *folders) if folder.is_dir()]
-        with _own_hydra():
-            composed: Any = compose(
-                "config", [*final, f"hydra.searchpath={literal(search)}"], return_hydra_config=True
-            )
-        choices = {
-            group: str(name)
-            for group, name in composed.hydra.runtime.choices.items()
-            if name and "hydra" not in group
-        }
-        raw: Any = OmegaConf.to_container(composed)
-        del raw["hydra"]
-        missing = [key for key, value in flatten(raw).items() if value == "???"]
-        if needed := [key for key in missing if key.split(".")[0] not in unused]:
-            raise CasmiError(f"This configuration needs {' and '.join(f'{key}=...' for key in needed)}")
-        tree: Any = OmegaConf.to_container(
-            OmegaConf.create(with_values(raw, dict.fromkeys(missing))), resolve=True
-        )
+            search.add(override)
+        composed = search.composed()
+        tree = _resolved(composed, unused)
     except (HydraException, OmegaConfBaseException, yaml.YAMLError, ValueError, OSError) as error:
-        raise CasmiError(_explained(error).replace(f"{scratch}{os.sep}", "")) from error
-    _refuse_shadowed(choices, folders)
-    sys.path += [place for place in dict.fromkeys(map(str, modules)) if place not in sys.path]
+        raise CasmiError(_hydra_message(error).replace(f"{scratch}{os.sep}", "")) from error
+    taken = composed.hydra.runtime.choices
+    choices = {group: str(name) for group, name in taken.items() if name and "hydra" not in group}
+    _refuse_shadowed(choices, search.folders)
+    sys.path += [place for place in dict.fromkeys(map(str, search.import_folders)) if place not in sys.path]
     return tree, {group: name.removeprefix(_FROM_FILE) for group, name in choices.items()}
+
+
+def _resolved(composed: Any, unused: Collection[str]) -> Any:
+    raw: Any = OmegaConf.to_container(composed)
+    del raw["hydra"]
+    missing = [key for key, value in flatten(raw).items() if value == "???"]
+    if needed := [key for key in missing if key.split(".")[0] not in unused]:
+        raise CasmiError(f"This configuration needs {' and '.join(f'{key}=...' for key in needed)}")
+    return OmegaConf.to_container(OmegaConf.create(with_values(raw, dict.fromkeys(missing))), resolve=True)
 
 
 @contextmanager
@@ -151,7 +187,7 @@ def _refuse_shadowed(choices: Mapping[str, str], folders: Sequence[Path]) -> Non
                 )
 
 
-def _explained(error: Exception) -> str:
+def _hydra_message(error: Exception) -> str:
     text = str(error).split("\nConfig search path")[0] or str(error.__cause__)
     if unknown := re.match(r"Could not override '([^']+)'\.\s+To append", text):
         return f"Unknown config key {unknown[1]}. Check its spelling; `--config` prints every key."

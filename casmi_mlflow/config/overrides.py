@@ -3,26 +3,23 @@
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from types import UnionType
+from typing import Any, Union, get_args, get_origin
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import HydraException
 
+from casmi_mlflow.config.schema import Config
 from casmi_mlflow.runtime.errors import CasmiError
 
-# Keys that hold text even when it looks like a number, a list or an interpolation.
-_TEXT = re.compile(
-    r"(^|[._])(path|instrument)$|^(out|cache_dir|run_name|trained_on|from_sweep|audit\.test|pool\.reference"
-    r"|sweep\.storage|compute\.address|transfer\.target|transfer\.other)$"
-)
-_TEXT_LISTS = re.compile(
-    r"^(data\.path|pool\.(tiers|extra|fill_only)|hydra\.searchpath)$|\.(libraries|adducts)$"
-)
+# A scorer's parameters have no declared types, so a file is known by its key.
+_SCORER_PATH = re.compile(r"^scorer\.(.*[._])?(path|instrument)$")
 
 
 def quoted(override: str) -> str:
-    """
+    """A key that holds text gets its value as typed, even if that looks like a number or an interpolation.
+
     >>> quoted("data.path=my files/a=b.mgf"), quoted("pool.ppm=5"), quoted("run_name=001")
     ("data.path='my files/a=b.mgf'", 'pool.ppm=5', "run_name='001'")
     >>> quoted("query.adducts=[[M+H]+, [M-H]-]")
@@ -34,12 +31,15 @@ def quoted(override: str) -> str:
     if not equals:
         raise CasmiError(f"{override!r} is not a setting. Write KEY=VALUE, such as scorer=analog.")
     name = key.lstrip("+~")
+    types = _declared_types(Config, name.split("."))
+    takes_list = list[str] in types or name == "hydra.searchpath"
+    takes_text = str in types or bool(_SCORER_PATH.match(name))
     if value == "null" or re.fullmatch(r"'.*'|\".*\"", value):
         return override
-    if _TEXT_LISTS.search(name) and re.fullmatch(r"\[[^'\"]*\]", value):
+    if takes_list and re.fullmatch(r"\[[^'\"]*\]", value):
         return f"{key}=[{','.join(literal(item.strip()) for item in value[1:-1].split(',') if item.strip())}]"
-    is_list = _TEXT_LISTS.search(name) and value.startswith("[")
-    if (is_list or not _TEXT.search(name)) and _parses(override):
+    is_list = takes_list and value.startswith("[")
+    if (is_list or not takes_text) and _parses(override):
         return override
     return f"{key}={literal(value)}"
 
@@ -54,6 +54,18 @@ def literal(value: Any) -> str:
     if isinstance(value, Mapping):
         return f"{{{','.join(f'{name}:{literal(inner)}' for name, inner in value.items())}}}"
     return "null" if value is None else str(value)
+
+
+def _declared_types(annotation: Any, path: list[str]) -> list[Any]:
+    """The types that the schema allows at this path below ``annotation``."""
+    if get_origin(annotation) in (Union, UnionType):
+        return [allowed for option in get_args(annotation) for allowed in _declared_types(option, path)]
+    if not path:
+        return [annotation]
+    if get_origin(annotation) is dict:
+        return _declared_types(get_args(annotation)[1], path[1:])
+    field = getattr(annotation, "model_fields", {}).get(path[0])
+    return _declared_types(field.annotation, path[1:]) if field else []
 
 
 def _parses(override: str) -> bool:

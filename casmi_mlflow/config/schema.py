@@ -1,6 +1,6 @@
 """The whole config, validated into each package's own settings."""
 
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, model_validator
 
@@ -11,6 +11,7 @@ from casmi_mlflow.diagnostics.misses import DiagnosticSettings
 from casmi_mlflow.diagnostics.transfer import TransferSettings
 from casmi_mlflow.evaluation.checks import CheckSettings
 from casmi_mlflow.runtime.compute import Compute
+from casmi_mlflow.runtime.effects import Effect, declared_effects
 from casmi_mlflow.runtime.settings import Settings
 from casmi_mlflow.scorers.framework.training import TrainingSettings
 from casmi_mlflow.splits.export import ExportSettings
@@ -19,7 +20,8 @@ from casmi_mlflow.splits.purge import PurgeSettings
 from casmi_mlflow.splits.split import Draws, SplitSettings
 from casmi_mlflow.splits.strata import QuerySettings, Selector
 from casmi_mlflow.stats.bootstrap import BootstrapSettings
-from casmi_mlflow.stats.rule import STRATA, RuleSettings
+from casmi_mlflow.stats.protocol import PROTOCOL
+from casmi_mlflow.stats.rule import RuleSettings
 from casmi_mlflow.tuning.space import SweepSettings
 
 
@@ -48,42 +50,44 @@ class CaseMixSettings(Settings):
     path: str | None = None
     adducts: dict[str, NonNegativeFloat] = Field(default_factory=dict)
     energies: dict[str, NonNegativeFloat] = Field(default_factory=dict)
-    classes: dict[str, NonNegativeFloat] | None
+    classes: Annotated[dict[str, NonNegativeFloat] | None, Effect.REPORT]
     rare: NonNegativeFloat
 
 
 class Config(Settings):
-    run_name: str | None = Field(max_length=200)
-    cache_dir: str
-    seeds: list[NonNegativeInt] = Field(min_length=1)
-    from_sweep: str | None
-    trained_on: str | None
-    pretrained: bool
-    out: str | None
-    data: DataSettings
-    strata: dict[str, Selector]
-    query: QuerySettings
-    purge: PurgeSettings
-    split: Draws
-    pool: PoolSettings
-    scorer: dict[str, Any]
-    training: TrainingSettings
-    casemix: CaseMixSettings
-    bootstrap: BootstrapSettings
-    checks: CheckSettings
-    diagnostics: DiagnosticSettings
-    rule: RuleSettings
-    compute: Compute
-    sweep: SweepSettings
-    export: ExportSettings
-    audit: AuditSettings
-    ladder: LadderSettings
-    transfer: TransferSettings
+    """Each field says what it affects. Comparisons, sweeps and the logged parameters all go by that."""
+
+    run_name: Annotated[str | None, Effect.NOTHING] = Field(max_length=200)
+    cache_dir: Annotated[str, Effect.NOTHING]
+    seeds: Annotated[list[NonNegativeInt], Effect.RANKING] = Field(min_length=1)
+    from_sweep: Annotated[str | None, Effect.RANKING]
+    trained_on: Annotated[str | None, Effect.REPORT]
+    pretrained: Annotated[bool, Effect.REPORT]
+    out: Annotated[str | None, Effect.NOTHING]
+    data: Annotated[DataSettings, Effect.SPLIT]
+    strata: Annotated[dict[str, Selector], Effect.SPLIT]
+    query: Annotated[QuerySettings, Effect.SPLIT]
+    purge: Annotated[PurgeSettings, Effect.SPLIT]
+    split: Annotated[Draws, Effect.SPLIT]
+    pool: Annotated[PoolSettings, Effect.RANKING]
+    scorer: Annotated[dict[str, Any], Effect.RANKING]
+    training: Annotated[TrainingSettings, Effect.RANKING]
+    casemix: Annotated[CaseMixSettings, Effect.RANKING]  # through the training view's weights
+    bootstrap: Annotated[BootstrapSettings, Effect.REPORT]
+    checks: Annotated[CheckSettings, Effect.REPORT]
+    diagnostics: Annotated[DiagnosticSettings, Effect.REPORT]
+    rule: Annotated[RuleSettings, Effect.NOTHING]
+    compute: Annotated[Compute, Effect.NOTHING]
+    sweep: Annotated[SweepSettings, Effect.NOTHING]
+    export: Annotated[ExportSettings, Effect.NOTHING]
+    audit: Annotated[AuditSettings, Effect.NOTHING]
+    ladder: Annotated[LadderSettings, Effect.NOTHING]
+    transfer: Annotated[TransferSettings, Effect.NOTHING]
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        if set(self.strata) != set(STRATA):
-            raise ValueError(f"the strata are {', '.join(STRATA)}, not {', '.join(self.strata)}")
+        if PROTOCOL.deciding not in self.strata or not set(self.strata) <= set(PROTOCOL.names):
+            raise ValueError(f"the strata are {', '.join(PROTOCOL.names)}, not {', '.join(self.strata)}")
         if len(set(self.seeds)) < len(self.seeds):
             raise ValueError("seeds repeats a seed, which would hide the spread between fits")
         return self
@@ -91,3 +95,11 @@ class Config(Settings):
     @property
     def split_settings(self) -> SplitSettings:
         return SplitSettings(strata=self.strata, query=self.query, purge=self.purge, draws=self.split)
+
+
+EFFECTS = declared_effects(Config)
+
+
+def sections_with(*effects: Effect) -> list[str]:
+    """The top-level keys that have one of these effects."""
+    return [name for name in Config.model_fields if EFFECTS[name] in effects]

@@ -107,6 +107,14 @@ def audit_library(
     return Audit(counts, tables, list(_findings(counts, tables["libraries"], instrument, settings)))
 
 
+def case_mix_finding(mix: dict[str, dict[str, float]]) -> str:
+    largest = (
+        level for margin in mix.values() for level in sorted(margin.items(), key=lambda item: -item[1])[:4]
+    )
+    shares = ", ".join(f"{name} {share:.0f}%" for name, share in largest)
+    return f"The test file is {shares}. To standardise to it, give casemix=FILE with this run's casemix.yaml."
+
+
 def _analogs(library: Library, size: int) -> dict[str, int]:
     prints = library.fingerprints
     sample = np.argsort(lottery(text_hashes(library.structures.key), "audit"))[:size]

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import Annotated, Any, Literal, get_args
+from typing import Annotated, Any, get_args
 
 import numpy as np
 import pandas as pd
@@ -29,7 +29,7 @@ CLEANED = {
 
 
 class LadderSettings(Settings):
-    stratum: Literal["s_tims", "s_np", "s_np_tims"]
+    stratum: str
     similarity_bins: list[Annotated[float, Field(gt=0, lt=1)]] = Field(min_length=1)
     shares: tuple[NonNegativeFloat, NonNegativeFloat, NonNegativeFloat] | None
     test_size: PositiveInt
@@ -53,17 +53,21 @@ def climb(
 ) -> Ladder:
     if settings.shares and not sum(settings.shares):
         raise CasmiError("ladder.shares are all 0. Give three shares, such as ladder.shares=[0.2,0.5,0.3].")
-    stratum, tables, rungs = settings.stratum, {}, {}
-    for rung, step in _benches(prepared, stratum):
+    stratum, library = settings.stratum, prepared.split.library
+    if stratum not in prepared.split.strata:
+        raise CasmiError(f"ladder.stratum={stratum} is not one of {', '.join(prepared.split.strata)}.")
+    held = prepared.split.of(stratum)
+    tables, rungs = {}, {}
+    for rung, step in _rungs(prepared, stratum):
         say(f"Rung {rung}: training cleaned {CLEANED[rung]}")
-        evaluation, library = evaluate(step, [stratum]), prepared.split.library
-        trained, held = step.trained_keys(stratum), prepared.split.of(stratum)
+        evaluation = evaluate(step, [stratum])
+        trained = step.task(stratum).training.keys
         similarity = nearest(library.fingerprints[held.structure], library.fingerprints[trained.index])[0]
         table = evaluation.of(stratum)[["molecule_id", "key", "smiles", "rr"]]
         tables[rung] = table.assign(nearest=similarity, in_training=table.key.isin(trained))
-        found = mean_estimate(table.rr.to_numpy(), stratum, bootstrap)
+        estimate = mean_estimate(table.rr.to_numpy(), stratum, bootstrap)
         rungs[rung] = {
-            "mrr": found.value, "se": found.se, "low": found.low, "high": found.high,
+            "mrr": estimate.value, "se": estimate.se, "low": estimate.low, "high": estimate.high,
             "chance": float(evaluation.blind(stratum)["chance"].mean()),
             "train_structures": len(trained), "held_out_in_training": int(tables[rung].in_training.sum()),
         }  # fmt: skip
@@ -90,7 +94,7 @@ def climb(
     return Ladder(numbers, molecules, by_similarity, list(_findings(numbers)))
 
 
-def _benches(prepared: PreparedSplit, stratum: str) -> Iterator[tuple[str, PreparedSplit]]:
+def _rungs(prepared: PreparedSplit, stratum: str) -> Iterator[tuple[str, PreparedSplit]]:
     split = prepared.split
     full = PurgeSettings(**split.info["settings"]["purge"])
     if shortfalls := full.shortfalls():
@@ -136,15 +140,15 @@ def _leaderboard(
     with_spectra, purged = np.mean(weight * rr), tables["full"].rr.to_numpy()
     # The first term is the linearised mean over those molecules that do have public spectra.
     per_molecule = public * (with_spectra + weight * (rr - with_spectra)) + listed * purged
-    found = mean_estimate(per_molecule, settings.stratum, bootstrap)
-    variance = public * np.mean(weight * rr**2) + listed * np.mean(purged**2) - found.value**2
+    estimate = mean_estimate(per_molecule, settings.stratum, bootstrap)
+    variance = public * np.mean(weight * rr**2) + listed * np.mean(purged**2) - estimate.value**2
     test_se = float(np.sqrt(max(variance, 0) / settings.test_size))
     return {
-        "mrr": found.value,
+        "mrr": estimate.value,
         "mrr_with_analogs": float(public * with_spectra + listed * tables["key"].rr.mean()),
-        "estimate_se": found.se,
+        "estimate_se": estimate.se,
         "test_se": test_se,
-        "se": float(np.hypot(found.se, test_se)),
+        "se": float(np.hypot(estimate.se, test_se)),
     }
 
 

@@ -1,22 +1,19 @@
 """Why each miss happened, and how far a scorer could get: ceiling, formula accuracy and confidence."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from pydantic import Field
-from rdkit.Chem.rdMolDescriptors import CalcMolFormula
 
-from casmi_mlflow.chem.fingerprints import fingerprints
-from casmi_mlflow.chem.keys import parse
-from casmi_mlflow.evaluation.prepared import PreparedSplit
+from casmi_mlflow.evaluation.outcomes import MISS_CAUSES
 from casmi_mlflow.evaluation.value import Evaluation
 from casmi_mlflow.runtime.settings import Settings
-from casmi_mlflow.stats.ranks import reciprocal_rank
+from casmi_mlflow.stats.ranks import hit
 
-CAUSES = ("outside_window", "not_in_pool", "other_formula", "tied", "identical_isomer", "other_isomer")
+CAUSES = tuple(MISS_CAUSES)
 
 
 class DiagnosticSettings(Settings):
@@ -31,33 +28,6 @@ class Diagnosis:
     by_class: pd.DataFrame
     by_mass: pd.DataFrame
     risk: pd.DataFrame
-
-
-def with_miss_causes(evaluation: Evaluation, prepared: PreparedSplit, ppm: float) -> Evaluation:
-    """Add ``miss`` (a cause, or "" for a truth ranked first alone), ``twins`` and ``ceiling``."""
-    molecules, pool = evaluation.molecules, prepared.pool
-    twins, causes = [], []
-    for row, rival in zip(molecules.itertuples(), fingerprints(molecules.rival.tolist()), strict=True):
-        members, truth = pool.members[row.molecule_id], prepared.truth[row.molecule_id]
-        own = pool.fingerprints[members[truth]] if truth >= 0 else None
-        twins.append(0 if own is None else int((pool.fingerprints[members] == own).all(axis=1).sum()) - 1)
-        causes.append(_cause(row, ppm, own is not None and bool((rival == own).all())))
-    tied = (np.array(twins) + 1) * molecules.in_pool.to_numpy()
-    ceiling = reciprocal_rank(np.zeros_like(tied), tied)
-    return replace(evaluation, molecules=molecules.assign(miss=causes, twins=twins, ceiling=ceiling))
-
-
-def _cause(row: Any, ppm: float, identical: bool) -> str:
-    if (row.better, row.tied) == (0, 1):
-        return ""
-    if not row.tied and not row.in_pool:
-        return "outside_window" if abs(row.mass / row.query_mass - 1) * 1e6 > ppm else "not_in_pool"
-    if row.tied and not row.better:
-        return "tied"
-    rival = parse(row.rival)
-    if rival is None or CalcMolFormula(rival) != row.formula:
-        return "other_formula"
-    return "identical_isomer" if identical else "other_isomer"
 
 
 def risk_coverage(margin: np.ndarray, correct: np.ndarray) -> np.ndarray:
@@ -100,9 +70,8 @@ def diagnose(evaluation: Evaluation, settings: DiagnosticSettings) -> Diagnosis:
             "formula_accuracy_by_mass": dict(zip(bands.band, bands.formula_accuracy, strict=True)),
         }
         if own.margin.notna().all():  # a submission has ranks but no margins
-            risk = risk_coverage(
-                own.margin.to_numpy(), ((own.better == 0) / own.tied.where(own.tied > 0)).fillna(0).to_numpy()
-            )
+            right_first = hit(own.better.to_numpy(), own.tied.to_numpy(), 1)
+            risk = risk_coverage(own.margin.to_numpy(), right_first)
             strata[stratum]["risk_coverage_area"] = float(risk.mean())
             curves += [(stratum, (i + 1) / len(risk), value) for i, value in enumerate(risk)]
     return Diagnosis(strata, by_class, by_mass, pd.DataFrame(curves, columns=["stratum", "coverage", "risk"]))

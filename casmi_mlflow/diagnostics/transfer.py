@@ -56,14 +56,13 @@ def paired_split(
     """Two strata of the same molecules, matched in adduct and count, with one training set."""
     if not settings.target:
         raise CasmiError("Name the target instrument with transfer.target=PATTERN.")
-    anything, seed = dict.fromkeys(Selector.model_fields), split.draws.seed
+    seed = split.draws.seed
     patterns: dict[str, dict[str, Any]] = {
         TARGET: {"instrument": settings.target},
         OTHER: {"instrument": settings.other, "not_instrument": settings.target},
     }
     funnels = {
-        name: eligible(library, Selector(**anything | own), split.query, database)
-        for name, own in patterns.items()
+        name: eligible(library, Selector(**own), split.query, database) for name, own in patterns.items()
     }
     funnels[OTHER].keep("unknown_instrument", funnels[OTHER].spectra.instrument != UNKNOWN)
     # The n-th spectrum of a structure and adduct gets the same label on both sides; all choices go by it.
@@ -121,14 +120,7 @@ def instrument_effect(evaluation: Evaluation, settings: TransferSettings) -> Tra
         f"{recall['other']:.3f} elsewhere. The drop of {100 * recall['drop']:.1f} points "
         f"({100 * recall['low']:.1f} to {100 * recall['high']:.1f}) is {advice}",
         f"The MRR is {mrr['target']:.3f} against {mrr['other']:.3f}, a drop of {mrr['drop']:.3f} "
-        f"({mrr['low']:.3f} to {mrr['high']:.3f}): "
-        + (
-            "an instrument effect."
-            if mrr["low"] > 0
-            else "the target instrument does better."
-            if mrr["high"] < 0
-            else "within noise."
-        ),
+        f"({mrr['low']:.3f} to {mrr['high']:.3f}): " + _reading(mrr["low"], mrr["high"]),
     ]
     if (easy := (both.candidates_target <= SLOTS).mean()) > 0.5:
         findings.append(
@@ -136,3 +128,9 @@ def instrument_effect(evaluation: Evaluation, settings: TransferSettings) -> Tra
             "by the MRR, or use a denser pool."
         )
     return Transfer(numbers, both, findings)
+
+
+def _reading(low: float, high: float) -> str:
+    if low > 0:
+        return "an instrument effect."
+    return "the target instrument does better." if high < 0 else "within noise."

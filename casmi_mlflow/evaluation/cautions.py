@@ -7,9 +7,10 @@ import numpy as np
 
 from casmi_mlflow.chem.keys import PINNED_RDKIT, RDKIT_VERSION
 from casmi_mlflow.evaluation.checks import CONTAMINATED, FAILED, UNVERIFIED, CheckSettings
+from casmi_mlflow.evaluation.info import RunInfo
 from casmi_mlflow.evaluation.value import Evaluation
+from casmi_mlflow.stats.evidence import SWAPPED
 from casmi_mlflow.stats.ranks import ZERO
-from casmi_mlflow.stats.rule import SWAPPED
 
 _RAKING_GAP = 0.01
 _UNSCORED = 0.5
@@ -18,42 +19,37 @@ _UNSCORED = 0.5
 def cautions(
     evaluation: Evaluation, strata: dict[str, dict[str, Any]], checks: CheckSettings, production_median: float
 ) -> list[str]:
-    found = list(_of_run(evaluation.info))
+    warnings = list(_of_run(evaluation.info))
     for stratum, numbers in strata.items():
         sentences = (
             *_of_numbers(numbers, checks, production_median),
-            *_of_ranks(evaluation, stratum, checks),
+            *_of_scores(evaluation, stratum),
+            *_of_baselines(evaluation, stratum, checks),
         )
-        found += [f"{stratum}: {sentence}" for sentence in sentences]
-    return found
+        warnings += [f"{stratum}: {sentence}" for sentence in sentences]
+    return warnings
 
 
-def _of_run(info: dict[str, Any]) -> Iterator[str]:
+def _of_run(info: RunInfo) -> Iterator[str]:
     if RDKIT_VERSION != PINNED_RDKIT:
         yield f"RDKit is {RDKIT_VERSION}, not {PINNED_RDKIT}: some keys may differ from the competition's."
-    for shortfall in info["shortfalls"]:
+    for shortfall in info.shortfalls:
         yield f"{shortfall}. The scores are inflated, and the run cannot be compared."
-    if info["batch_check"]["status"] == FAILED:
-        yield f"The batch check failed: {info['batch_check']['detail']}. The run cannot be accepted."
-    training = info["training_check"]
-    if training["status"] == CONTAMINATED:
+    if info.batch_check.status == FAILED:
+        yield f"The batch check failed: {info.batch_check.detail}. The run cannot be accepted."
+    training = info.training_check
+    if training.status == CONTAMINATED:
         leaks = "; ".join(
-            f"{s}: {n['held_out']} held out, {n['analogs']} analogs" for s, n in training["leaks"].items()
+            f"{stratum}: {leak.held_out} held out, {leak.analogs} analogs"
+            for stratum, leak in training.leaks.items()
         )
         yield f"Contaminated: the model's training structures leak ({leaks}). The run cannot be accepted."
-    elif training["status"] == UNVERIFIED and training.get("unreadable"):
-        yield (
-            f"Unverified: {training['unreadable']} declared training structures cannot be read. Correct them."
-        )
-    elif training["status"] == UNVERIFIED:
-        yield (
-            "Unverified: the model was trained elsewhere. List its training structures with trained_on=FILE."
-        )
-    if info["unreadable_candidates"]:
-        yield (
-            f"{info['unreadable_candidates']:,} structures in the pool files cannot be read and were left "
-            "out."
-        )
+    elif training.status == UNVERIFIED and training.unreadable:
+        yield f"Unverified: {training.unreadable} declared training structures cannot be read. Correct them."
+    elif training.status == UNVERIFIED:
+        yield "Unverified: the model was trained elsewhere. List its training structures with trained_on=FILE."
+    if info.unreadable_candidates:
+        yield f"{info.unreadable_candidates:,} structures in the pool files cannot be read and were left out."
 
 
 def _of_numbers(numbers: dict[str, Any], checks: CheckSettings, production_median: float) -> Iterator[str]:
@@ -70,7 +66,7 @@ def _of_numbers(numbers: dict[str, Any], checks: CheckSettings, production_media
         yield "swapped was not checked. Run the method on test_swapped.parquet too."
 
 
-def _of_ranks(evaluation: Evaluation, stratum: str, checks: CheckSettings) -> Iterator[str]:
+def _of_scores(evaluation: Evaluation, stratum: str) -> Iterator[str]:
     molecules, blind = evaluation.of(stratum), evaluation.blind(stratum)
     if molecules.unscored.sum() > _UNSCORED * molecules.candidates.sum():
         yield f"{molecules.unscored.sum() / molecules.candidates.sum():.0%} of the candidates are unscored."
@@ -83,10 +79,15 @@ def _of_ranks(evaluation: Evaluation, stratum: str, checks: CheckSettings) -> It
             "swapping the peaks changes nothing. The scorer is a prior, or caches by molecule_id and not "
             "query_id."
         )
-    if stratum == "s_tims":
+
+
+def _of_baselines(evaluation: Evaluation, stratum: str, checks: CheckSettings) -> Iterator[str]:
+    molecules, blind = evaluation.of(stratum), evaluation.blind(stratum)
+    if any(guard.name == stratum and guard.library_truths for guard in evaluation.protocol.guards):
+        provenance = blind.pop("provenance")  # no honest scorer is expected to beat it here
         yield (
             "the absolute MRR is optimistic. Its truths are in the pool only as library structures without "
-            f"spectra, which alone scores {blind.pop('provenance').mean():.3f}."
+            f"spectra, which alone scores {provenance.mean():.3f}."
         )
         auc = molecules.marked_decoy_auc.dropna()
         if len(auc) > 1 and auc.mean() - 0.5 > 2 * auc.sem() + ZERO:
@@ -96,16 +97,15 @@ def _of_ranks(evaluation: Evaluation, stratum: str, checks: CheckSettings) -> It
             )
     cells = evaluation.membership(stratum)
     cells = cells[(cells.adduct == checks.cell_adduct) & (cells.energies == checks.cell_energies)]
-    in_cell = np.bincount(cells.molecule, cells.share, len(molecules)) * molecules.mass.between(
-        *checks.cell_mass
-    )
-    cell = "in the {} x {} x {:g}-{:g} Da cell".format(
-        checks.cell_adduct, checks.cell_energies, *checks.cell_mass
-    )
-    for where, weights in (("overall", np.ones(len(molecules))), (cell, in_cell.to_numpy())):
+    low, high = checks.cell_mass
+    shares = np.bincount(cells.molecule, cells.share, len(molecules))
+    in_cell = np.where(molecules.mass.between(low, high), shares, 0)
+    cell = f"in the {checks.cell_adduct} x {checks.cell_energies} x {low:g}-{high:g} Da cell"
+    for where, weights in (("overall", np.ones(len(molecules))), (cell, in_cell)):
         if weights.sum():
             means = {name: np.average(rr, weights=weights) for name, rr in blind.items()}
-            best, own = max(means, key=means.__getitem__), np.average(molecules.rr, weights=weights)
+            best = max(means, key=means.__getitem__)
+            own = np.average(molecules.rr, weights=weights)
             if own <= means[best] + ZERO:
                 yield (
                     f"the scorer does not beat the blind baseline {best} {where} ({own:.3f} against "

@@ -1,6 +1,7 @@
-"""Checks on the scorer itself: silent dependence on its batch, and what it was trained on."""
+"""Checks on the method itself: silent dependence on its batch, and what it was trained on."""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Final
 
 import numpy as np
 from pydantic import PositiveFloat, PositiveInt
@@ -8,17 +9,22 @@ from pydantic import PositiveFloat, PositiveInt
 from casmi_mlflow.chem.analogs import KEPT
 from casmi_mlflow.chem.key_cache import identify_all, one_per_key
 from casmi_mlflow.data.readers.structures import read_structures
+from casmi_mlflow.evaluation.info import BatchCheck, Leak, TrainingCheck
+from casmi_mlflow.evaluation.marking import Examiner, Round
+from casmi_mlflow.evaluation.method import Method
 from casmi_mlflow.evaluation.prepared import PreparedSplit
-from casmi_mlflow.evaluation.scoring import Fitted, ranked, score_batch
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.files import existing_file
 from casmi_mlflow.runtime.settings import Settings
-from casmi_mlflow.scorers.blind import Blind
-from casmi_mlflow.scorers.submission import Submission
+from casmi_mlflow.scorers.framework.answering import Answerer
 from casmi_mlflow.splits.purge import PurgeSettings, analog_status
 
-PASSED, FAILED, NOT_RUN = "passed", "failed", "not run"
-CLEAN, CONTAMINATED, UNVERIFIED = "clean", "contaminated", "unverified"
+PASSED: Final = "passed"
+FAILED: Final = "failed"
+NOT_RUN: Final = "not run"
+CLEAN: Final = "clean"
+CONTAMINATED: Final = "contaminated"
+UNVERIFIED: Final = "unverified"
 
 
 class CheckSettings(Settings):
@@ -31,48 +37,61 @@ class CheckSettings(Settings):
 
 
 def batch_check(
-    fitted: Fitted, rows: np.ndarray, scores: list[np.ndarray], settings: CheckSettings
-) -> dict[str, Any]:
-    """Score a few molecules again, alone and then with their candidates reversed, and compare."""
-    prepared, sample = fitted.prepared, [i for i, found in enumerate(scores) if len(found) > 1]
-    if isinstance(fitted.scorer, Blind | Submission) or not sample:
-        return {"status": NOT_RUN}
-    queries = prepared.queries(fitted.stratum, fitted.own_swaps[0])
-    with prepared.view(fitted.stratum, fitted.seed).recomputing():
-        for i in sample[:: -(-len(sample) // settings.batch_sample)]:
-            query = queries[rows[i]]
-            members = prepared.pool.members[query.molecule_id]
+    answerer: Answerer, examiner: Examiner, seed: int, answers: Round, settings: CheckSettings
+) -> BatchCheck:
+    """Ask about a few molecules again, alone and then with their candidates reversed, and compare."""
+    task = examiner.task
+    with_a_choice = [i for i, answer in enumerate(answers) if len(answer.ranking.members) > 1]
+    if not answerer.computes or not with_a_choice:
+        return BatchCheck(status=NOT_RUN)
+    queries = task.queries(answerer.own_swaps(task)[0])
+    stride = -(-len(with_a_choice) // settings.batch_sample)
+    with task.view(seed).recomputing():
+        for i in with_a_choice[::stride]:
+            query, before = queries[examiner.truths.index[i]], answers[i].ranking
+            scale = np.abs(before.scores[np.isfinite(before.scores)]).max(initial=0)
             for step, cause in ((1, "the other molecules in its batch"), (-1, "the order of its candidates")):
-                again = score_batch((fitted.scorer, prepared.candidates), ([query], [members[::step]]))[0][
-                    ::step
-                ]
-                again = ranked(prepared, query.molecule_id, again).scores
-                scale = np.abs(scores[i][np.isfinite(scores[i])]).max(initial=0)
-                if not np.allclose(again, scores[i], rtol=0, atol=settings.batch_tolerance * scale):
+                alone = task.with_candidates({query.molecule_id: before.members[::step]})
+                again = answerer.answer(alone, [query])[0].candidate_scores[::step]
+                if not np.allclose(
+                    again, before.candidate_scores, rtol=0, atol=settings.batch_tolerance * scale
+                ):
                     detail = f"the scores of {query.molecule_id} change with {cause}, or from call to call"
-                    return {"status": FAILED, "detail": detail}
-    return {"status": PASSED}
+                    return BatchCheck(status=FAILED, detail=detail)
+    return BatchCheck(status=PASSED)
 
 
-def training_check(prepared: PreparedSplit, trained_on: str | None, pretrained: bool) -> dict[str, Any]:
+def worst_batch_check(checks: Sequence[BatchCheck]) -> BatchCheck:
+    return min(checks, key=lambda check: (FAILED, PASSED, NOT_RUN).index(check.status))
+
+
+def training_check(method: Method, prepared: PreparedSplit) -> TrainingCheck:
     """Put the structures that a model was trained on elsewhere through the split's own purge."""
-    if trained_on is None:
-        return {"status": UNVERIFIED if pretrained else CLEAN}
-    path, split = existing_file(trained_on, "list of training structures"), prepared.split
-    identities = identify_all(read_structures(path, "list of training structures").smiles, prepared.resources)
+    if method.trained_on is None:
+        pretrained = method.pretrained or any(method.make(fold).pretrained for fold in method.folds)
+        return TrainingCheck(status=UNVERIFIED if pretrained else CLEAN)
+    what, split = "list of training structures", prepared.split
+    written = read_structures(existing_file(method.trained_on, what), what).smiles
+    identities = identify_all(written, prepared.resources)
     declared = one_per_key(identities)
     if declared.empty:
-        raise CasmiError(f"trained_on={trained_on} holds no structure that can be read.")
+        raise CasmiError(f"trained_on={method.trained_on} holds no structure that can be read.")
     held_out = [split.of(stratum) for stratum in split.strata]
-    settings = PurgeSettings(**split.info["settings"]["purge"])
-    status = analog_status(
-        [held.smiles.tolist() for held in held_out], declared.smiles.tolist(), settings, prepared.resources
+    statuses = analog_status(
+        [molecules.smiles.tolist() for molecules in held_out],
+        declared.smiles.tolist(),
+        PurgeSettings(**split.info["settings"]["purge"]),
+        prepared.resources,
     )
     leaks = {}
-    for stratum, held, row in zip(split.strata, held_out, status, strict=True):
-        same = declared.key.isin(held.key).to_numpy()
-        leaks[stratum] = {"held_out": int(same.sum()), "analogs": int(((row != KEPT) & ~same).sum())}
+    for stratum, molecules, status in zip(split.strata, held_out, statuses, strict=True):
+        same = declared.key.isin(molecules.key).to_numpy()
+        leaks[stratum] = Leak(held_out=int(same.sum()), analogs=int(((status != KEPT) & ~same).sum()))
     unreadable = int((identities.key == "").sum())
-    leaked = any(any(counts.values()) for counts in leaks.values())
-    verdict = CONTAMINATED if leaked else UNVERIFIED if unreadable else CLEAN
-    return {"status": verdict, "declared": len(declared), "unreadable": unreadable, "leaks": leaks}
+    leaked = any(leak.held_out or leak.analogs for leak in leaks.values())
+    return TrainingCheck(
+        status=CONTAMINATED if leaked else UNVERIFIED if unreadable else CLEAN,
+        declared=len(declared),
+        unreadable=unreadable,
+        leaks=leaks,
+    )

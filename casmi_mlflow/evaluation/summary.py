@@ -6,11 +6,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from casmi_mlflow.evaluation.value import Evaluation
-from casmi_mlflow.stats.bootstrap import estimate, resampled_means, seed_variance, widened
-from casmi_mlflow.stats.casemix import standardiser
+from casmi_mlflow.evaluation.value import Evaluation, by_stratum
+from casmi_mlflow.stats.bootstrap import Estimate, estimate, resampled_means, seed_variance, widened
+from casmi_mlflow.stats.casemix import Standardiser, standardiser
 from casmi_mlflow.stats.cells import cell_table
-from casmi_mlflow.stats.ranks import HITS
+from casmi_mlflow.stats.metrics import IN_CELLS, METRICS, MRR
+
+_PERCENTILES = (0, 10, 25, 50, 75, 90, 100)
 
 
 @dataclass(frozen=True)
@@ -21,57 +23,60 @@ class Summary:
 
 
 def summarise(evaluation: Evaluation) -> Summary:
-    parts = {stratum: _stratum(evaluation, stratum) for stratum in evaluation.strata}
-    cells, replicates = (
-        pd.concat({name: part[i] for name, part in parts.items()}, names=["stratum"]).reset_index(0)
-        for i in (1, 2)
-    )
-    return Summary({name: part[0] for name, part in parts.items()}, cells, replicates)
+    numbers, cells, replicates = {}, {}, {}
+    settings = evaluation.bootstrap
+    for stratum in evaluation.strata:
+        values = _values(evaluation, stratum)
+        counts = settings.counts(stratum, len(values))
+        membership = evaluation.membership(stratum)
+        raked = standardiser(membership, evaluation.target)
+        replicates[stratum] = pd.DataFrame(resampled_means(counts, values.to_numpy()), columns=values.columns)
+        replicates[stratum]["mrr_standardised"] = raked.replicates(values.mrr.to_numpy(), counts)
+        means = values.mean().to_dict() | {"mrr_standardised": raked.mean(values.mrr.to_numpy())}
+        estimates = {
+            name: estimate(mean, replicates[stratum][name].to_numpy(), settings.confidence)
+            for name, mean in means.items()
+        }
+        numbers[stratum] = _numbers(evaluation, stratum, estimates, raked)
+        cells[stratum] = cell_table(membership, values, counts, settings.confidence, settings.small_cell)
+    return Summary(numbers, by_stratum(cells), by_stratum(replicates))
 
 
-def _stratum(evaluation: Evaluation, stratum: str) -> tuple[dict[str, Any], pd.DataFrame, pd.DataFrame]:
-    molecules, membership = evaluation.of(stratum), evaluation.membership(stratum)
-    settings, blind = evaluation.bootstrap, evaluation.blind(stratum)
-    values = pd.DataFrame({"mrr": molecules.rr, "recall": molecules.recall})
-    for name, rr in blind.items():
-        values[f"{name}_mrr"], values[f"{name}_recall"] = rr, molecules[f"blind_recall_{name}"]
-    counts = settings.counts(stratum, len(molecules))
-    replicates = pd.DataFrame(resampled_means(counts, values.to_numpy()), columns=values.columns)
-    raked = standardiser(membership, evaluation.target)
-    replicates["mrr_standardised"] = raked.replicates(molecules.rr.to_numpy(), counts)
-    means = values.mean().to_dict() | {"mrr_standardised": raked.mean(molecules.rr.to_numpy())}
-    found = {
-        name: estimate(mean, replicates[name].to_numpy(), settings.confidence) for name, mean in means.items()
-    }
+def _values(evaluation: Evaluation, stratum: str) -> pd.DataFrame:
+    """Each molecule's value of every metric that gets intervals, for the scorer and each blind baseline."""
+    molecules = evaluation.of(stratum)
+    values = {metric.name: molecules[metric.column] for metric in IN_CELLS}
+    for baseline in evaluation.blind(stratum):
+        values |= {f"{baseline}_{m.name}": molecules[f"blind_{m.column}_{baseline}"] for m in IN_CELLS}
+    return pd.DataFrame(values)
+
+
+def _numbers(
+    evaluation: Evaluation, stratum: str, estimates: dict[str, Estimate], raked: Standardiser
+) -> dict[str, Any]:
+    molecules = evaluation.of(stratum)
     between_seeds = seed_variance(evaluation.fits(stratum))
-    mrr, standardised = (widened(found[name], between_seeds) for name in ("mrr", "mrr_standardised"))
-    numbers = {
-        "molecules": len(molecules),
-        "spectra": int(molecules.spectra.sum()),
-        "mrr": mrr.value,
+    mrr = widened(estimates["mrr"], between_seeds)
+    standardised = widened(estimates["mrr_standardised"], between_seeds)
+    numbers: dict[str, Any] = {"molecules": len(molecules), "spectra": int(molecules.spectra.sum())}
+    for metric in METRICS:
+        if metric.name in estimates:
+            numbers |= _with_limits(metric.name, mrr if metric is MRR else estimates[metric.name])
+        elif metric.column in molecules:  # a stored run may be older than the metric
+            numbers[metric.name] = float(molecules[metric.column].mean())
+    return numbers | {
         "se": mrr.se,
-        "mrr_low": mrr.low,
-        "mrr_high": mrr.high,
-        "recall": found["recall"].value,
-        "recall_low": found["recall"].low,
-        "recall_high": found["recall"].high,
-        **{f"hit_{k}": float(molecules[f"hit_{k}"].mean()) for k in HITS},
         "pool_recall": float(molecules.in_pool.mean()),
-        "mrr_standardised": standardised.value,
+        **_with_limits("mrr_standardised", standardised),
         "mrr_standardised_se": standardised.se,
-        "mrr_standardised_low": standardised.low,
-        "mrr_standardised_high": standardised.high,
         "effective_molecules": raked.effective_size,
         "target_uncovered": raked.uncovered,
         "raking_gap": raked.gap,
         "unadjusted": raked.unadjusted,
-        "candidates": {
-            f"p{q}": float(np.percentile(molecules.candidates, q)) for q in (0, 10, 25, 50, 75, 90, 100)
-        },
-        "blind": {name: found[f"{name}_mrr"].value for name in blind},
+        "candidates": {f"p{q}": float(np.percentile(molecules.candidates, q)) for q in _PERCENTILES},
+        "blind": {name: estimates[f"{name}_mrr"].value for name in evaluation.blind(stratum)},
     }
-    return (
-        numbers,
-        cell_table(membership, values, counts, settings.confidence, settings.small_cell),
-        replicates,
-    )
+
+
+def _with_limits(name: str, measured: Estimate) -> dict[str, float]:
+    return {name: measured.value, f"{name}_low": measured.low, f"{name}_high": measured.high}

@@ -1,18 +1,18 @@
 """The result of an evaluation: all that is needed to compare runs without the data."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from casmi_mlflow.evaluation.info import RunInfo
 from casmi_mlflow.runtime.digests import digest
 from casmi_mlflow.runtime.files import read_json, require_format, write_json
 from casmi_mlflow.stats.bootstrap import BootstrapSettings
 from casmi_mlflow.stats.casemix import Target
-from casmi_mlflow.stats.rule import DECIDING
+from casmi_mlflow.stats.protocol import Protocol
 
 FORMAT = 1
 MANIFEST = "evaluation.json"
@@ -21,22 +21,24 @@ FILES = (MANIFEST, *(f"{name}.parquet" for name in TABLES))
 
 
 def deciding_digest(molecules: pd.DataFrame, columns: Sequence[str] = ("key",)) -> str:
-    """Of the molecules that decide. Splits that differ in other ways can share them."""
-    return digest(
-        molecules[molecules.stratum == DECIDING]
-        .sort_values("key")[list(columns)]
-        .to_csv(index=False, lineterminator=";")
-    )
+    """Of the molecules that decide, which alone are in folds. Splits that differ otherwise can share them."""
+    deciding = molecules[molecules.fold >= 0].sort_values("key")
+    return digest(deciding[list(columns)].to_csv(index=False, lineterminator=";"))
+
+
+def by_stratum(tables: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
+    """The tables joined, with a first column that names each one's stratum."""
+    return pd.concat(tables, names=["stratum"]).reset_index(0)
 
 
 @dataclass(frozen=True)
 class Evaluation:
-    """``shares`` has a row per molecule and cell, and ``scores`` one per candidate and fit."""
+    """``shares`` has a row per molecule and cell, and ``scores`` one per fit and entry of a ranked list."""
 
     molecules: pd.DataFrame
     shares: pd.DataFrame
     scores: pd.DataFrame
-    info: dict[str, Any]
+    info: RunInfo
 
     @property
     def strata(self) -> list[str]:
@@ -44,11 +46,19 @@ class Evaluation:
 
     @property
     def target(self) -> Target:
-        return Target(**self.info["target"])
+        return self.info.target
 
     @property
     def bootstrap(self) -> BootstrapSettings:
-        return BootstrapSettings(**self.info["bootstrap"])
+        return self.info.bootstrap
+
+    @property
+    def protocol(self) -> Protocol:
+        return self.info.protocol
+
+    def candidate_scores(self) -> pd.DataFrame:
+        """The scores of the pool's candidates alone. The first release stored no others."""
+        return self.scores[self.scores.candidate] if "candidate" in self.scores else self.scores
 
     def of(self, stratum: str) -> pd.DataFrame:
         """A stratum's molecules in order of id, which is the order that resamples refer to."""
@@ -72,11 +82,11 @@ class Evaluation:
     def save(self, folder: Path) -> None:
         for name in TABLES:
             getattr(self, name).to_parquet(folder / f"{name}.parquet", index=False)
-        write_json(folder / MANIFEST, {"format": FORMAT, **self.info})
+        write_json(folder / MANIFEST, {"format": FORMAT, **self.info.to_json()})
 
     @classmethod
     def load(cls, folder: Path) -> "Evaluation":
         info = read_json(folder / MANIFEST)
         require_format(info.pop("format"), FORMAT, "This run")
         molecules, shares, scores = (pd.read_parquet(folder / f"{name}.parquet") for name in TABLES)
-        return cls(molecules, shares, scores, info)
+        return cls(molecules, shares, scores, RunInfo(**info))

@@ -1,137 +1,122 @@
 """The view of a verdict."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import pandas as pd
 from rdkit.Chem.Draw import rdMolDraw2D
 
 from casmi_mlflow.chem.keys import parse
-from casmi_mlflow.comparison.verdict import Verdict
+from casmi_mlflow.comparison import Verdict
+from casmi_mlflow.comparison.records import Comparison, ConfigDifference, Entry
 from casmi_mlflow.report import figures
 from casmi_mlflow.report.evaluation import with_interval
 from casmi_mlflow.report.page import Page
 from casmi_mlflow.scorers.framework.parameters import TARGET
 from casmi_mlflow.stats.bias import Bias
 from casmi_mlflow.stats.ranks import ZERO
-from casmi_mlflow.stats.rule import DECIDING
 
-_CAUSES = {
-    "no_change": "the rankings are identical. The feature is probably switched off, or never reached.",
-    "regression": "a stratum is worse by more than noise.",
-    "pool_fitting": (
-        "a baseline that never sees the spectrum gains too, so the gain comes from the pool or a prior."
-    ),
-    "instrument_fitting": "the only gain is on the right instrument with the wrong chemistry (s_tims).",
-    "chemistry_fitting": "the only gain is on the right chemistry with the wrong instrument (s_np).",
-    "guard_inconclusive": f"{DECIDING} gains, but a guard stratum is down, within noise.",
-    "noise": "the difference cannot be told from noise.",
-    "concentrated": "the gain sits in one cell, and rule.bias.gate is on.",
-    "contaminated": (
-        "the candidate was trained on held-out structures or their analogs. Retrain it on `casmi export`."
-    ),
-    "batch_dependent": "the candidate's scores change with its batch or the order of candidates.",
-    "unverified": (
-        "what the candidate was trained on is unknown. Evaluate it with trained_on=FILE, or add "
-        "--allow-unverified."
-    ),
-    "swapped_not_checked": "answer test_swapped.parquet in both runs, or add --allow-unverified.",
-}
 _MOVERS = 4
 
 
-def comparison_page(verdict: Verdict, entry: Mapping[str, Any], cells: pd.DataFrame | None) -> Page:
+def comparison_page(verdict: Verdict, entry: Entry, cells: pd.DataFrame | None) -> Page:
     """``entry`` is the comparison's ledger entry. Without ``cells``, the page has its brief parts only."""
-    baseline, candidate, strata = entry["baseline"]["name"], entry["candidate"]["name"], entry["strata"]
-    page = Page(f"{candidate} against {baseline}", entry["simulated"])
-    if verdict.accepted and (looser := verdict.rule.shortfalls()):
-        text = f"ACCEPT, by a rule looser than the protocol's: {'; '.join(looser)}."
-        page.text(text, brief=True, tone="warning")
-    elif verdict.accepted:
-        page.text("ACCEPT: every condition of the rule holds.", brief=True, tone="good")
-    else:
-        page.text(
-            "REJECT. " + " ".join(f"{name}: {_CAUSES[name]}" for name in verdict.reasons),
-            brief=True,
-            tone="bad",
-        )
-    page.table(
-        (
-            {
-                "stratum": name,
-                "baseline": n["baseline_mrr"],
-                "candidate": n["candidate_mrr"],
-                "D (interval)": with_interval(n["delta"], n["low"], n["high"], "+"),
-                "s.e.": n["se"],
-                "standardised D": f"{n['standardised']['delta']:+.3f}",
-                "wins/ties/losses": "{wins}/{ties}/{losses}".format(**n),
-            }
-            for name, n in strata.items()
-        ),
-        brief=True,
-    )
+    page = Page(f"{entry.candidate.name} against {entry.baseline.name}", entry.simulated)
+    _add_headline(page, verdict)
+    _add_strata(page, entry)
     if cells is not None:
-        panels = {
-            name: [
-                (label, d["delta"], d["low"], d["high"])
-                for label, d in {"scorer": n, "standardised": n["standardised"], **n["blind"]}.items()
-            ]
-            for name, n in strata.items()
-        }
-        caption = (
-            "Paired differences. A blind baseline that moves with the scorer points to the pool or a prior."
-        )
-        page.figure(
-            "forest", figures.forest(panels, "difference in MRR@25", page.simulated, zero=True), caption
-        )
+        _add_forest(page, entry)
     page.heading("The rule")
     page.items(
         (f"{'holds' if c.holds else 'FAILS'} ({c.number}) {c.text}" for c in verdict.conditions), brief=True
     )
-    main = strata[DECIDING]
-    detectable = (
-        f"The smallest gain that {DECIDING} could have detected is {main['detectable']:.3f}; "
-        f"a true gain of {main['detectable_80']:.3f} is found four times in five."
-    )
-    page.items([_bias(verdict.bias), *[detectable] * (main["se"] > 0), *_standing(entry)], brief=True)
+    page.items([_bias(verdict.bias), *_detectable(entry), *_standing(entry)], brief=True)
     page.items([*verdict.notes, *_overrides(entry)], brief=True, tone="warning")
-    _add_differences(page, entry["config_difference"])
-    if entry["note"]:
-        page.text(f"Note: {entry['note']}", brief=True)
+    _add_differences(page, entry.config_difference)
+    if entry.note:
+        page.text(f"Note: {entry.note}", brief=True)
     if cells is not None:
         page.heading("Cells")
         caption = "The difference in MRR@25 per cell, with molecules in brackets. * marks a small cell."
         page.figure("cells", figures.heat_map(cells, "delta", page.simulated, signed=True), caption)
-        _add_movers(page, verdict.molecules())
+        _add_movers(page, verdict.molecules(), entry.protocol.deciding)
     return page
 
 
-def ranking_page(entries: Sequence[Mapping[str, Any]]) -> Page:
+def ranking_page(comparisons: Sequence[Comparison]) -> Page:
+    first = comparisons[0]
     page = Page(
-        f"Candidates against {entries[0]['baseline']['name']}, by their gain in {DECIDING}",
-        entries[0]["simulated"],
+        f"Candidates against {first.baseline.name}, by their gain in {first.protocol.deciding}",
+        first.simulated,
     )
-    page.table(
-        (
-            {
-                "rank": rank,
-                "candidate": e["candidate"]["name"],
-                **{f"D {name}": f"{n['delta']:+.3f} ({n['se']:.3f})" for name, n in e["strata"].items()},
-                "verdict": e["verdict"],
-                "causes": ", ".join(e["reasons"]),
-            }
-            for rank, e in enumerate(entries, 1)
-        ),
-        brief=True,
-    )
+    rows = [
+        {
+            "rank": rank,
+            "candidate": comparison.candidate.name,
+            **{f"D {name}": f"{d.delta:+.3f} ({d.se:.3f})" for name, d in comparison.strata.items()},
+            "verdict": comparison.verdict,
+            "causes": ", ".join(comparison.reasons),
+        }
+        for rank, comparison in enumerate(comparisons, 1)
+    ]
+    page.table(rows, brief=True)
     return page
 
 
-def _add_differences(page: Page, differences: list[dict[str, Any]]) -> None:
+def _add_headline(page: Page, verdict: Verdict) -> None:
+    if not verdict.accepted:
+        causes = " ".join(f"{cause.name}: {cause.text}" for cause in verdict.causes)
+        page.text(f"REJECT. {causes}", brief=True, tone="bad")
+    elif looser := verdict.rule.shortfalls():
+        page.text(
+            f"ACCEPT, by a rule looser than the protocol's: {'; '.join(looser)}.", brief=True, tone="warning"
+        )
+    else:
+        page.text("ACCEPT: every condition of the rule holds.", brief=True, tone="good")
+
+
+def _add_strata(page: Page, entry: Entry) -> None:
+    rows = [
+        {
+            "stratum": f"{name} (decides)" if name == entry.protocol.deciding else name,
+            "baseline": change.baseline_mrr,
+            "candidate": change.candidate_mrr,
+            "D (interval)": with_interval(change.delta, change.low, change.high, "+"),
+            "s.e.": change.se,
+            "standardised D": f"{change.standardised.delta:+.3f}",
+            "wins/ties/losses": f"{change.wins}/{change.ties}/{change.losses}",
+        }
+        for name, change in entry.strata.items()
+    ]
+    page.table(rows, brief=True)
+
+
+def _add_forest(page: Page, entry: Entry) -> None:
+    panels = {}
+    for name, change in entry.strata.items():
+        shown = {"scorer": change, "standardised": change.standardised, **change.blind}
+        panels[name] = [(label, d.delta, d.low, d.high) for label, d in shown.items()]
+    caption = "Paired differences. A blind baseline that moves with the scorer points to the pool or a prior."
+    page.figure("forest", figures.forest(panels, "difference in MRR@25", page.simulated, zero=True), caption)
+
+
+def _detectable(entry: Entry) -> Iterator[str]:
+    if entry.deciding.se > 0:
+        yield (
+            f"The smallest gain that {entry.protocol.deciding} could have detected is "
+            f"{entry.deciding.detectable:.3f}; a true gain of {entry.deciding.detectable_80:.3f} is found four "
+            "times in five."
+        )
+
+
+def _add_differences(page: Page, differences: list[ConfigDifference]) -> None:
     page.heading("What differs")
-    rows = [{name: "" if value is None else str(value) for name, value in row.items()} for row in differences]
+    rows = [
+        {name: "" if value is None else str(value) for name, value in difference.to_json().items()}
+        for difference in differences
+    ]
     # Where a scorer was replaced, that says it all; its own parameters go behind a fold.
-    replaced = [row["key"].removesuffix(TARGET) for row in rows if row["key"].endswith(TARGET)]
+    replaced = tuple(row["key"].removesuffix(TARGET) for row in rows if row["key"].endswith(TARGET))
     main = [
         row
         for row in rows
@@ -155,33 +140,27 @@ def _bias(bias: Bias) -> str:
     return f"Spectrum bias: {bias.verdict}{f' in {bias.cell}' if bias.cell else ''}. {spread}{test}."
 
 
-def _standing(entry: Mapping[str, Any]) -> list[str]:
-    looks = entry["looks"]
-    sentences = [
-        f"This split has had {looks} look{'s' * (looks > 1)}. Were every change useless, the chance of at "
-        f"least one false acceptance by now would be up to {entry['false_acceptance']:.1%}."
-    ]
-    if entry["promoted"]:
-        sentences.append(f"{entry['candidate']['name']} is the new champion of this split.")
-    elif entry["verdict"] == "accept" and entry["champion"] != entry["candidate"]["run_id"]:
-        sentences.append(
-            "The title does not move, as the baseline is not the champion. Compare against `champion` for "
-            "that."
-        )
-    return sentences
-
-
-def _overrides(entry: Mapping[str, Any]) -> list[str]:
-    moved = ", ".join(row["key"] for row in entry["tuned_on_deciding"])
-    sentences = [f"--allow-swept: {moved} may have been tuned on the deciding molecules."] * bool(moved)
-    return (
-        sentences
-        + ["--allow-unverified was given, and is in the ledger."] * entry["flags"]["allow_unverified"]
+def _standing(entry: Entry) -> Iterator[str]:
+    looks = "1 look" if entry.looks == 1 else f"{entry.looks} looks"
+    yield (
+        f"This split has had {looks}. Were every change useless, the chance of at least one false acceptance "
+        f"by now would be up to {entry.false_acceptance:.1%}."
     )
+    if entry.promoted:
+        yield f"{entry.candidate.name} is the new champion of this split."
+    elif entry.verdict == "accept" and entry.champion != entry.candidate.run_id:
+        yield "The title does not move, as the baseline is not the champion. Compare against `champion` for that."
 
 
-def _add_movers(page: Page, molecules: pd.DataFrame) -> None:
-    ordered = molecules[molecules.stratum == DECIDING].sort_values("delta", kind="stable")
+def _overrides(entry: Entry) -> Iterator[str]:
+    if moved := ", ".join(parameter.key for parameter in entry.tuned_on_deciding):
+        yield f"--allow-swept: {moved} may have been tuned on the deciding molecules."
+    if entry.flags.allow_unverified:
+        yield "--allow-unverified was given, and is in the ledger."
+
+
+def _add_movers(page: Page, molecules: pd.DataFrame, stratum: str) -> None:
+    ordered = molecules[molecules.stratum == stratum].sort_values("delta", kind="stable")
     gained, lost = ordered[ordered.delta > ZERO][::-1], ordered[ordered.delta < -ZERO]
     for title, rows, role in (("gained", gained, "baseline"), ("lost", lost, "candidate")):
         cards = []
@@ -195,7 +174,7 @@ def _add_movers(page: Page, molecules: pd.DataFrame) -> None:
                 }
             )
         if cards:
-            page.heading(f"Molecules of {DECIDING} that {title} most")
+            page.heading(f"Molecules of {stratum} that {title} most")
             page.gallery(cards)
 
 

@@ -1,26 +1,21 @@
-"""The views of a split and of an evaluation."""
+"""The view of an evaluation."""
 
-from typing import Any
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from casmi_mlflow.diagnostics.misses import CAUSES, Diagnosis
+from casmi_mlflow.diagnostics.assessment import Assessment
+from casmi_mlflow.diagnostics.misses import Diagnosis
+from casmi_mlflow.evaluation.outcomes import MISS_CAUSES
 from casmi_mlflow.evaluation.summary import Summary
 from casmi_mlflow.evaluation.value import Evaluation
 from casmi_mlflow.report import figures
-from casmi_mlflow.report.page import Page
+from casmi_mlflow.report.page import Page, write_csv
+from casmi_mlflow.report.splits import add_removals, removal_tables
 from casmi_mlflow.stats.cells import AXES
-from casmi_mlflow.stats.rule import DECIDING
+from casmi_mlflow.stats.metrics import IN_CELLS, METRICS
 
-_MISS = {
-    "outside_window": "outside the mass window",
-    "not_in_pool": "not in the pool",
-    "other_formula": "another formula first",
-    "tied": "tied",
-    "identical_isomer": "fingerprint-identical isomer",
-    "other_isomer": "another isomer",
-}
 _REPLICATES = {
     "mrr": "scorer",
     "mrr_standardised": "standardised",
@@ -33,27 +28,22 @@ def with_interval(value: float, low: float, high: float, sign: str = "") -> str:
     return f"{value:{sign}.3f} ({low:{sign}.3f} to {high:{sign}.3f})"
 
 
-def removed(info: dict[str, Any], what: str) -> pd.DataFrame:
-    """A split's ``purge`` or ``filters`` as one table."""
-    return pd.DataFrame([{"stratum": name, **row} for name, rows in info[what].items() for row in rows])
+def evaluation_tables(evaluation: Evaluation, assessment: Assessment) -> dict[str, pd.DataFrame]:
+    return {
+        "cells": assessment.summary.cells,
+        "classes": assessment.diagnosis.by_class,
+        "mass_bands": assessment.diagnosis.by_mass,
+        **removal_tables(evaluation.info.filters, evaluation.info.purge),
+        "molecules": evaluation.molecules,
+    }
 
 
-def add_removals(page: Page, info: dict[str, Any], brief: bool = False) -> None:
-    filters, purge = removed(info, "filters"), removed(info, "purge")
-    page.heading("What the selectors and filters left")
-    page.text(
-        "Rows that each step dropped, and the molecules left after it. Each stratum's rows add up to the "
-        "input.",
-        tone="quiet",
-    )
-    page.table(filters.rename(columns={"reason": "step", "molecules_left": "molecules left"}), brief)
-    page.heading("What the purge removed")
-    cells = purge.assign(text=[f"{row.structures:,} ({row.spectra:,})" for row in purge.itertuples()])
-    cells = cells[purge.groupby("reason").spectra.transform("sum") > 0]
-    table = cells.pivot(index="reason", columns="stratum", values="text").loc[
-        cells.reason.unique(), cells.stratum.unique()
-    ]
-    page.table(table.rename_axis("structures (spectra)").reset_index(), brief)
+def write_details(folder: Path, assessment: Assessment) -> None:
+    """The artifacts that are too long to read."""
+    replicates = assessment.summary.replicates
+    compact = replicates.astype(dict.fromkeys(replicates.select_dtypes("number"), "float32"))
+    compact.to_parquet(folder / "bootstrap.parquet", index=False)
+    write_csv(assessment.diagnosis.risk, folder / "risk_coverage.csv")
 
 
 def add_headline(page: Page, evaluation: Evaluation, summary: Summary, warnings: list[str]) -> None:
@@ -62,7 +52,7 @@ def add_headline(page: Page, evaluation: Evaluation, summary: Summary, warnings:
         best = max(n["blind"], key=n["blind"].get)
         rows.append(
             {
-                "stratum": stratum + " (decides)" * (stratum == DECIDING),
+                "stratum": f"{stratum} (decides)" if stratum == evaluation.protocol.deciding else stratum,
                 "molecules": n["molecules"],
                 f"MRR@25 ({evaluation.bootstrap.confidence:.0%} interval)": with_interval(
                     n["mrr"], n["mrr_low"], n["mrr_high"]
@@ -98,7 +88,7 @@ def add_details(page: Page, evaluation: Evaluation, summary: Summary, diagnosis:
             stratum: {
                 "query spectra": n["spectra"],
                 "standard error of the MRR": n["se"],
-                "hit@1 / 5 / 10": " / ".join(f"{n[f'hit_{k}']:.3f}" for k in (1, 5, 10)),
+                **{metric.text: n[metric.name] for metric in METRICS if metric not in IN_CELLS},
                 "pool recall": n["pool_recall"],
                 "candidates: median (10th to 90th percentile)": "{p50:g} ({p10:.0f} to {p90:.0f})".format(
                     **n["candidates"]
@@ -130,7 +120,7 @@ def add_details(page: Page, evaluation: Evaluation, summary: Summary, diagnosis:
             {
                 "stratum": c["stratum"],
                 "axis": c["level"],
-                "level": c[c["level"]] + "*" * c["small"],
+                "level": f"{c[c['level']]}*" if c["small"] else c[c["level"]],
                 "molecules": f"{c['weight']:.1f}",
                 "MRR": c["mrr"],
                 "low": c["mrr_low"],
@@ -148,10 +138,15 @@ def add_details(page: Page, evaluation: Evaluation, summary: Summary, diagnosis:
         "bootstrap", figures.distributions(summary.replicates, _REPLICATES, "MRR@25", page.simulated), caption
     )
     _add_diagnosis(page, diagnosis)
-    add_removals(page, info)
+    add_removals(page, info.filters, info.purge)
     page.heading("This run")
-    facts = {"split": info["split"], "pool": info["pool"], "training data": info["training_check"]["status"]}
-    facts |= {"batch and candidate-order check": info["batch_check"]["status"], "seeds": str(info["seeds"])}
+    facts = {
+        "split": info.split,
+        "pool": info.pool,
+        "training data": info.training_check.status,
+        "batch and candidate-order check": info.batch_check.status,
+        "seeds": info.seeds,
+    }
     page.items(f"{name}: {value}" for name, value in facts.items())
 
 
@@ -166,7 +161,7 @@ def _add_diagnosis(page: Page, diagnosis: Diagnosis) -> None:
         {
             "stratum": name,
             "misses": n["misses"],
-            **{_MISS[cause]: n["miss"][cause] for cause in CAUSES},
+            **{text: n["miss"][cause] for cause, text in MISS_CAUSES.items()},
             "isomer ceiling": n["isomer_ceiling"],
             "formula accuracy": n["formula_accuracy"],
             "risk-coverage area": n.get("risk_coverage_area"),

@@ -5,26 +5,26 @@ from typing import Any
 
 from matplotlib.ticker import MaxNLocator
 
+from casmi_mlflow.comparison.records import Entry
 from casmi_mlflow.report import figures
 from casmi_mlflow.report.page import Page
-from casmi_mlflow.stats.rule import DECIDING, RuleSettings
-
-Entry = dict[str, Any]
 
 
 def champions(entries: Sequence[Entry]) -> list[dict[str, Any]]:
-    """The holders of one split's title, in order."""
-    reigns = [(entries[0], "baseline"), *((entry, "candidate") for entry in entries if entry["promoted"])]
+    """The holders of one title, in order."""
+    first = entries[0]
+    reigns = [(first, first.baseline, first.deciding.baseline_mrr, "the first baseline")]
+    reigns += [(e, e.candidate, e.deciding.candidate_mrr, e.note) for e in entries if e.promoted]
     return [
         {
-            "entry": entry["index"],
-            "time": entry["time"],
-            "run_id": entry[role]["run_id"],
-            "name": entry[role]["name"],
-            "mrr": entry["strata"][DECIDING][f"{role}_mrr"],
-            "note": entry["note"] if role == "candidate" else "the first baseline",
+            "entry": entry.index,
+            "time": entry.time,
+            "run_id": run.run_id,
+            "name": run.name,
+            "mrr": mrr,
+            "note": note,
         }
-        for entry, role in reigns
+        for entry, run, mrr, note in reigns
     ]
 
 
@@ -33,88 +33,65 @@ def ledger_page(by_split: dict[str, list[Entry]], plots: bool) -> Page:
     if not by_split:
         page.text("It is empty. `casmi compare BASELINE CANDIDATE` makes the first entry.", brief=True)
     for split, entries in by_split.items():
-        last, holders = entries[-1], champions(entries)
         page.heading(f"Split {split[:12]}")
-        page.text(
-            f"Split {split[:12]}{' (SIMULATED DATA)' * last['simulated']}: the champion is "
-            f"{holders[-1]['name']}. Looks: {last['looks']}; the chance of a false acceptance by now is up "
-            f"to {last['false_acceptance']:.1%}.",
-            brief=True,
-        )
-        page.table(
-            (
-                {
-                    "champion": h["name"],
-                    "run": h["run_id"][:8],
-                    "since": h["time"],
-                    f"MRR {DECIDING}": h["mrr"],
-                    "note": h["note"],
-                }
-                for h in holders
-            ),
-            brief=True,
-        )
-        if plots:
-            page.figure(
-                f"history_{split[:12]}",
-                _history(entries, holders),
-                "Each candidate, with the interval of its paired difference.",
-            )
-        page.table(
-            (
-                {
-                    "entry": e["index"],
-                    "user": e["user"],
-                    "baseline": e["baseline"]["name"],
-                    "candidate": e["candidate"]["name"],
-                    "D": f"{e['strata'][DECIDING]['delta']:+.3f}",
-                    "verdict": e["verdict"],
-                    "causes": ", ".join(e["reasons"]),
-                    "flags": _flags(e),
-                    "note": e["note"],
-                }
-                for e in entries
-            ),
-            brief=True,
-        )
+        _add_champions(page, entries, plots)
+        page.table(map(_entry_row, entries), brief=True)
     return page
 
 
-def _flags(entry: Entry) -> str:
-    flags = entry["flags"] | {"looser_rule": RuleSettings(**entry["rule"]).shortfalls()}
-    return " ".join(name for name, given in flags.items() if given)
+def _add_champions(page: Page, entries: Sequence[Entry], plots: bool) -> None:
+    last, holders = entries[-1], champions(entries)
+    name = f"Split {last.split[:12]} (SIMULATED DATA)" if last.simulated else f"Split {last.split[:12]}"
+    page.text(
+        f"{name}: the champion is {holders[-1]['name']}. Looks: {last.looks}; the chance of a false acceptance "
+        f"by now is up to {last.false_acceptance:.1%}.",
+        brief=True,
+    )
+    rows = [
+        {
+            "champion": holder["name"],
+            "run": holder["run_id"][:8],
+            "since": holder["time"],
+            f"MRR {last.protocol.deciding}": holder["mrr"],
+            "note": holder["note"],
+        }
+        for holder in holders
+    ]
+    page.table(rows, brief=True)
+    if plots:
+        caption = "Each candidate, with the interval of its paired difference."
+        page.figure(f"history_{last.split[:12]}", _history(entries, holders), caption)
+
+
+def _entry_row(entry: Entry) -> dict[str, Any]:
+    flags = entry.flags.to_json() | {"looser_rule": entry.rule.shortfalls()}
+    return {
+        "entry": entry.index,
+        "user": entry.user,
+        "baseline": entry.baseline.name,
+        "candidate": entry.candidate.name,
+        "D": f"{entry.deciding.delta:+.3f}",
+        "verdict": entry.verdict,
+        "causes": ", ".join(entry.reasons),
+        "flags": " ".join(name for name, given in flags.items() if given),
+        "note": entry.note,
+    }
 
 
 def _history(entries: Sequence[Entry], holders: list[dict[str, Any]]) -> bytes:
-    with figures.canvas(1, 3, entries[0]["simulated"]) as drawing:
+    with figures.canvas(1, 3, entries[0].simulated) as drawing:
         (axis,) = drawing.axes
-        x = [
-            entries[0]["index"] - 1,
-            *(holder["entry"] for holder in holders[1:]),
-            entries[-1]["index"] + 0.5,
-        ]
-        axis.step(
-            x,
-            [holder["mrr"] for holder in (*holders, holders[-1])],
-            where="post",
-            color=figures.MODEL,
-            label="champion",
-        )
+        steps = [entries[0].index - 1, *(holder["entry"] for holder in holders[1:]), entries[-1].index + 0.5]
+        heights = [holder["mrr"] for holder in (*holders, holders[-1])]
+        axis.step(steps, heights, where="post", color=figures.MODEL, label="champion")
         for verdict, colour, marker in (("accept", figures.GOOD, "o"), ("reject", figures.BAD, "x")):
-            points = [
-                (entry["index"], entry["strata"][DECIDING])
-                for entry in entries
-                if entry["verdict"] == verdict
-            ]
-            at = [index for index, _ in points]
-            axis.vlines(
-                at,
-                *([n["baseline_mrr"] + n[end] for _, n in points] for end in ("low", "high")),
-                color=colour,
-                linewidth=1,
-            )
-            axis.plot(at, [n["candidate_mrr"] for _, n in points], marker, color=colour, label=verdict)
-        axis.set(xlabel="ledger entry", ylabel=f"MRR@25 in {DECIDING}")
+            changes = {entry.index: entry.deciding for entry in entries if entry.verdict == verdict}
+            low = [change.baseline_mrr + change.low for change in changes.values()]
+            high = [change.baseline_mrr + change.high for change in changes.values()]
+            scores = [change.candidate_mrr for change in changes.values()]
+            axis.vlines(list(changes), low, high, color=colour, linewidth=1)
+            axis.plot(list(changes), scores, marker, color=colour, label=verdict)
+        axis.set(xlabel="ledger entry", ylabel=f"MRR@25 in {entries[0].protocol.deciding}")
         axis.xaxis.set_major_locator(MaxNLocator(integer=True))
         drawing.figure.legend(loc="outside right center")
     return drawing.png

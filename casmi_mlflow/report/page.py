@@ -60,11 +60,12 @@ class Page:
         """Each card has a ``text``, and ``pictures`` as (caption, SVG) pairs."""
         self._add("gallery", cards=cards)
 
-    def html(self) -> str:
+    def html(self, embedded: bool = False) -> str:
+        """A whole page, or a piece of one for a notebook, whose styles then touch nothing else."""
         environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
         environment.filters["base64"] = lambda data: base64.b64encode(data).decode()
         template = Path(__file__).with_name("page.html").read_text(encoding="utf-8")
-        return environment.from_string(template).render(page=self, simulated=SIMULATED)
+        return environment.from_string(template).render(page=self, simulated=SIMULATED, embedded=embedded)
 
     def save(self, folder: Path) -> None:
         (folder / "report.html").write_text(self.html(), encoding="utf-8")
@@ -73,7 +74,7 @@ class Page:
                 (folder / f"{block['name']}.png").write_bytes(block["png"])
 
     def brief(self) -> str:
-        parts = [self.title + f"\n{SIMULATED}" * self.simulated]
+        parts = [f"{self.title}\n{SIMULATED}" if self.simulated else self.title]
         for block in self.blocks:
             if block["brief"] and block["kind"] == "table":
                 parts.append(_aligned([block["header"], *block["rows"]], block["right"]))

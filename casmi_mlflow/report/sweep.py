@@ -7,13 +7,12 @@ import pandas as pd
 
 from casmi_mlflow.report import figures
 from casmi_mlflow.report.page import Page
-from casmi_mlflow.stats.rule import DECIDING
 
 
 def add_sweep(page: Page, numbers: Mapping[str, Any], trials: pd.DataFrame) -> None:
     page.heading("The sweep")
     page.text(
-        f"Out of fold, the MRR in {DECIDING} is {numbers['mrr_out_of_fold']:.3f}; that is the result. The "
+        f"Out of fold, the deciding MRR is {numbers['mrr_out_of_fold']:.3f}; that is the result. The "
         f"best trial showed {numbers['mrr_best_trial']:.3f} on the molecules it was chosen on, an optimism "
         f"of {numbers['optimism']:+.3f}.",
         brief=True,

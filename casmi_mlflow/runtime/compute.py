@@ -23,6 +23,7 @@ from casmi_mlflow.runtime.settings import Settings
 T = TypeVar("T")
 R = TypeVar("R")
 _MAPPED_BYTES = 50_000_000
+_CONNECT_SECONDS = 10
 
 
 class Compute(Settings):
@@ -69,7 +70,7 @@ class Compute(Settings):
         if not self.address:
             raise CasmiError("compute=dask needs a scheduler: add compute.address=tcp://HOST:8786")
         try:
-            client = Client(self.address, timeout=10, set_as_default=False)
+            client = Client(self.address, timeout=_CONNECT_SECONDS, set_as_default=False)
         except OSError as error:
             raise CasmiError(f"No Dask scheduler answers at {self.address}: {error}") from error
         with client:

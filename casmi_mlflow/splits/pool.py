@@ -12,8 +12,8 @@ from pydantic import Field, NonNegativeFloat, model_validator
 from casmi_mlflow.chem.descriptors import PRIORS, descriptors_of
 from casmi_mlflow.chem.key_cache import identify_all
 from casmi_mlflow.data.database import in_windows, open_database
-from casmi_mlflow.runtime.digests import digest, lottery, text_hashes
 from casmi_mlflow.data.spectral_library import Library
+from casmi_mlflow.runtime.digests import digest, lottery, text_hashes
 from casmi_mlflow.runtime.effects import Effect
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.files import built_once, existing_file, read_json, write_json
@@ -94,7 +94,8 @@ def pool_for(
     """``masses`` are those that the queries imply, by molecule id. ``identity`` stands for them in the cache."""
     files = [settings.file_of(tier) for tier in settings.all_tiers if tier != LIBRARY]
     contents = [
-        resources.content_digest(existing_file(file, "pool file")) for file in [*files, settings.reference_path]
+        resources.content_digest(existing_file(file, "pool file"))
+        for file in [*files, settings.reference_path]
     ]
     name = digest(FORMAT, identity, library.digest, contents, settings.model_dump())
     folder = built_once(
@@ -113,7 +114,9 @@ def pool_for(
     )
 
 
-def _build(masses: pd.Series, library: Library, settings: PoolSettings, folder: Path, resources: Resources) -> None:
+def _build(
+    masses: pd.Series, library: Library, settings: PoolSettings, folder: Path, resources: Resources
+) -> None:
     say("Building the candidate pool (once; it is cached)")
     low, high = settings.window(masses.to_numpy())
     table, unreadable = _structures(low, high, library, settings, resources)
@@ -129,7 +132,10 @@ def _build(masses: pd.Series, library: Library, settings: PoolSettings, folder: 
     sizes = np.array([len(near) for near in members], np.int64)
     table.to_parquet(folder / "structures.parquet")
     np.savez(
-        folder / "pool.npz", members=np.concatenate(members), sizes=sizes, fingerprints=described["fingerprint"]
+        folder / "pool.npz",
+        members=np.concatenate(members),
+        sizes=sizes,
+        fingerprints=described["fingerprint"],
     )
     ordered = np.concatenate([np.sort(near) for near in members])
     identity = digest(hashes[ordered], table.level.to_numpy(np.int64)[ordered], sizes)

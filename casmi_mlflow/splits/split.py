@@ -79,6 +79,17 @@ class Split:
         """Library positions of the stratum's training spectra."""
         return np.flatnonzero(self.reasons[stratum] == 0)
 
+    def sizes(self, stratum: str) -> dict[str, int]:
+        purge = {row["reason"]: row for row in self.info["purge"][stratum]}
+        molecules = self.of(stratum)
+        return {
+            "molecules": len(molecules),
+            "spectra": int(molecules.spectra.sum()),
+            "train_structures": purge["kept"]["structures"],
+            "train_spectra": purge["kept"]["spectra"],
+            "undecided": purge["undecided"]["structures"],
+        }
+
     def query_spectra(self, stratum: str, swap: int = 0) -> tuple[pd.DataFrame, Peaks]:
         """A stratum's query spectra, cut at the precursor. From swap 1 on, the peaks are a donor's."""
         queries = self.queries[self.queries.stratum == stratum]
@@ -116,7 +127,9 @@ def open_split(
             sample(funnel, settings.strata[name], settings.query, settings.draws.seed)
             funnel.require_some(name)
             funnels[name] = funnel
-        _save(assemble({name: funnels[name] for name in protocol.names}, database, settings, resources), folder)
+        _save(
+            assemble({name: funnels[name] for name in protocol.names}, database, settings, resources), folder
+        )
 
     name = digest(FORMAT, library.digest, resources.content_digest(path), settings.model_dump())
     return _load(built_once(resources.cache_dir / "splits" / name, build), library)

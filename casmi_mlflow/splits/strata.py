@@ -34,14 +34,14 @@ def regular_expression(pattern: str | None) -> str | None:
 class Selector(Settings):
     """A null field does not restrict. Patterns are regular expressions, searched without regard to case."""
 
-    libraries: list[str] | None
-    instrument: str | None
-    not_instrument: str | None
-    in_database: bool | None
-    adducts: list[str] | None
-    mass_range: tuple[float, float] | None
-    adduct_mix: dict[str, NonNegativeFloat] | None
-    size: PositiveInt | None
+    libraries: list[str] | None = None
+    instrument: str | None = None
+    not_instrument: str | None = None
+    in_database: bool | None = None
+    adducts: list[str] | None = None
+    mass_range: tuple[float, float] | None = None
+    adduct_mix: dict[str, NonNegativeFloat] | None = None
+    size: PositiveInt | None = None
 
     _patterns = field_validator("instrument", "not_instrument")(regular_expression)
 
@@ -97,7 +97,8 @@ class Funnel:
         steps = "; ".join(f"{s['reason']} left {s['molecules_left']:,}" for s in self.steps)
         spectra = self.library.spectra
         libraries, instruments = (
-            ", ".join(spectra[column].value_counts().index[:12].astype(str)) for column in ("library", "instrument")
+            ", ".join(spectra[column].value_counts().index[:12].astype(str))
+            for column in ("library", "instrument")
         )
         raise CasmiError(
             f"Stratum {name} is empty. Molecules after each step: {steps}. Change strata.{name} or query. "

@@ -24,12 +24,16 @@ class Protocol(Record):
     strata: tuple[Stratum, ...]
 
     @property
-    def names(self) -> list[str]:
-        return [stratum.name for stratum in self.strata]
+    def names(self) -> tuple[str, ...]:
+        return tuple(stratum.name for stratum in self.strata)
 
     @property
     def guards(self) -> list[Stratum]:
         return [stratum for stratum in self.strata if stratum.name != self.deciding]
+
+    @property
+    def fitting_causes(self) -> dict[str, str | None]:
+        return {guard.name: guard.fitting for guard in self.guards}
 
     def only(self, names: Collection[str]) -> "Protocol":
         return self.model_copy(update={"strata": tuple(s for s in self.strata if s.name in names)})

@@ -2,23 +2,22 @@
 
 import hashlib
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from casmi_mlflow.comparison.records import Comparison, Entry, Standing
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.files import RUNS, locked, replacing, require_format
+from casmi_mlflow.stats.rule import false_acceptance
 
 FORMAT = 1
 PATH = RUNS / "ledger.jsonl"
-_NEEDED = {"format", "index", "previous", "hash", "split", "baseline", "candidate", "verdict", "champion"}
-
-Entry = dict[str, Any]
 
 
-def entry_hash(entry: Entry) -> str:
+def entry_hash(entry: Mapping[str, Any]) -> str:
     """Over the content and not the bytes, so that git's line endings cannot break the chain."""
     content = {name: value for name, value in entry.items() if name != "hash"}
     return hashlib.sha256(json.dumps(content, sort_keys=True, separators=(",", ":")).encode()).hexdigest()
@@ -42,28 +41,24 @@ class Ledger:
 
     def _take(self, number: int, line: str) -> None:
         try:
-            entry = json.loads(line)
-        except ValueError:
-            entry = None
-        if isinstance(entry, dict) and isinstance(entry.get("format"), int):
-            require_format(entry["format"], FORMAT, f"Line {number} of {self.path}")
-        if not isinstance(entry, dict) or not entry.keys() >= _NEEDED:
+            content = json.loads(line)
+            require_format(content["format"], FORMAT, f"Line {number} of {self.path}")
+            entry = Entry(**content)
+        except (ValueError, KeyError, TypeError):
             self.problems.append(f"Line {number} is not a ledger entry.")
             return
-        if entry["hash"] != entry_hash(entry):
+        if entry.hash != entry_hash(content):
+            self.problems.append(f"Entry {entry.index} (line {number}) was edited: its hash does not match.")
+        elif entry.previous != self.head:
             self.problems.append(
-                f"Entry {entry['index']} (line {number}) was edited: its hash does not match."
-            )
-        elif entry["previous"] != self.head:
-            self.problems.append(
-                f"Entry {entry['index']} (line {number}) does not follow the one above it: an entry was "
+                f"Entry {entry.index} (line {number}) does not follow the one above it: an entry was "
                 "removed, reordered or rewritten."
             )
         self.entries.append(entry)
 
     @property
     def head(self) -> str | None:
-        return self.entries[-1]["hash"] if self.entries else None
+        return self.entries[-1].hash if self.entries else None
 
     def require_whole(self) -> "Ledger":
         if self.problems:
@@ -74,29 +69,34 @@ class Ledger:
         return self
 
     def of(self, split: str) -> list[Entry]:
-        return [entry for entry in self.entries if entry["split"] == split]
+        return [entry for entry in self.entries if entry.split == split]
 
     def champion(self, split: str) -> str | None:
-        return next((entry["champion"] for entry in reversed(self.of(split))), None)
+        return next((entry.champion for entry in reversed(self.of(split))), None)
 
-    def standing(self, split: str, baseline: str, candidate: str, accepted: bool) -> dict[str, Any]:
+    def standing_after(self, comparison: Comparison) -> Standing:
         """The champion and the number of looks once this comparison is counted."""
-        holder = self.champion(split) or baseline
-        pairs = {(entry["baseline"]["run_id"], entry["candidate"]["run_id"]) for entry in self.of(split)}
-        champion = candidate if accepted and baseline == holder else holder
-        return {
-            "champion": champion,
-            "promoted": champion != holder,
-            "looks": len(pairs | {(baseline, candidate)}),
-        }
+        baseline, candidate = comparison.baseline.run_id, comparison.candidate.run_id
+        holder = self.champion(comparison.split) or baseline
+        champion = candidate if comparison.verdict == "accept" and baseline == holder else holder
+        counted = [*self.of(comparison.split), comparison]
+        looks = len({(each.baseline.run_id, each.candidate.run_id) for each in counted})
+        loosest = min(each.rule.sigmas for each in counted)
+        return Standing(
+            champion=champion,
+            promoted=champion != holder,
+            looks=looks,
+            false_acceptance=false_acceptance(looks, loosest),
+        )
 
-    def append(self, content: Entry) -> Entry:
+    def append(self, content: Mapping[str, Any]) -> Entry:
         """Call inside `writing`. The file is replaced whole, so a kill leaves the old ledger or the new."""
-        entry = {"format": FORMAT, "index": len(self.entries) + 1, "previous": self.head, **content}
-        entry = json.loads(json.dumps(entry, allow_nan=False))
-        entry["hash"] = entry_hash(entry)
+        chained = {**content, "format": FORMAT, "index": len(self.entries) + 1, "previous": self.head}
+        chained = json.loads(json.dumps(chained, allow_nan=False))
+        chained["hash"] = entry_hash(chained)
+        entry = Entry(**chained)
         with replacing(self.path) as scratch:
-            scratch.write_bytes(_finished(self.path) + json.dumps(entry).encode() + b"\n")
+            scratch.write_bytes(_finished(self.path) + json.dumps(chained).encode() + b"\n")
         self.entries.append(entry)
         return entry
 

@@ -4,12 +4,14 @@ import json
 import re
 import tempfile
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from mlflow.exceptions import MlflowException
 
-from casmi_mlflow.evaluation.value import FILES, Evaluation, deciding_digest
+from casmi_mlflow.comparison.records import RunRecord
+from casmi_mlflow.evaluation.value import FILES, Evaluation
 from casmi_mlflow.runtime.digests import digest, file_digest
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.files import read_json, require_format
@@ -17,7 +19,7 @@ from casmi_mlflow.tracking.recorder import ASKED, COMPLETE, ERROR, FORMAT, KIND
 from casmi_mlflow.tracking.store import TrackingStore
 
 EVALUATION = "evaluation"
-SPLIT, SWEEP, SWEPT, SWEPT_ON = "casmi.split", "casmi.sweep", "casmi.swept", "casmi.swept_on"
+SPLIT = "casmi.split"
 VERSUS = "vs"  # the metrics that a comparison adds to its candidate
 _EVALUATIONS = f"tags.`{KIND}` = '{EVALUATION}'"
 
@@ -31,7 +33,7 @@ class LoadedRun:
     started: int
     url: str
     evaluation: Evaluation
-    record: dict[str, Any]
+    record: RunRecord
 
 
 def find_run(store: TrackingStore, text: str) -> Any:
@@ -44,26 +46,29 @@ def find_run(store: TrackingStore, text: str) -> Any:
             return run
         raise CasmiError("There is no evaluation yet. Run `casmi evaluate` first.")
     pattern = re.sub(r"[^A-Za-z0-9 .-]", "_", text) or "_"  # wildcards keep the user's text out of the query
-    found = [
+    matching = [
         run for run in store.search(f"attributes.run_name LIKE '{pattern}'") if run.info.run_name == text
     ]
-    found = [run for run in found if run.data.tags.get(KIND) == EVALUATION] or found
-    if found and COMPLETE not in found[0].data.tags:
-        return found[0]  # the newest of that name did not finish; an older one is not what is meant
-    found = [run for run in found if COMPLETE in run.data.tags]
-    if not found and re.fullmatch(r"[0-9a-f]{4,31}", text):
-        found = list(store.search(f"attributes.run_id LIKE '{text}%'"))
-    if len(found) == 1:
-        return found[0]
-    if found:
-        raise CasmiError(f"{text!r} fits {len(found)} runs, newest first: {_listed(found)}. Give a run's id.")
-    recent = [run for run, _ in zip(store.search(_EVALUATIONS, page=5), range(5), strict=False)]
+    matching = [run for run in matching if run.data.tags.get(KIND) == EVALUATION] or matching
+    if matching and COMPLETE not in matching[0].data.tags:
+        return matching[0]  # the newest of that name did not finish; an older one is not what is meant
+    matching = [run for run in matching if COMPLETE in run.data.tags]
+    if not matching and re.fullmatch(r"[0-9a-f]{4,31}", text):
+        matching = list(store.search(f"attributes.run_id LIKE '{text}%'"))
+    if len(matching) == 1:
+        return matching[0]
+    if matching:
+        raise CasmiError(
+            f"{text!r} fits {len(matching)} runs, newest first: {_listed(matching)}. Give a run's id."
+        )
+    recent = list(islice(store.search(_EVALUATIONS, page=5), 5))
     hint = f"The latest evaluations are {_listed(recent)}." if recent else "The store holds no evaluation."
     raise CasmiError(f"No run has the id, id prefix or name {text!r}. {hint}")
 
 
 def load_run(store: TrackingStore, run: Any) -> LoadedRun:
-    tags, label = run.data.tags, f"Run {_listed([run])}"
+    tags = run.data.tags
+    label = f"Run {_listed([run])}"
     if tags.get(KIND) != EVALUATION:
         kind = tags.get(KIND, "foreign").replace("_", " ")
         leaky = " Its training set is leaky on purpose." if tags.get("casmi.leaky") == "true" else ""
@@ -81,17 +86,17 @@ def load_run(store: TrackingStore, run: Any) -> LoadedRun:
         evaluation = Evaluation.load(folder)
         artifacts = {path.name: file_digest(path) for path in sorted(folder.iterdir()) if path.is_file()}
     metrics = {name: value for name, value in run.data.metrics.items() if not name.startswith(f"{VERSUS}/")}
-    record = {
-        "run_id": run.info.run_id,
-        "name": run.info.run_name,
-        "commit": tags.get("mlflow.source.git.commit"),
-        "dirty": json.loads(tags.get("casmi.git.dirty", "null")),
-        "changes": tags.get("casmi.git.changes"),
-        "pool": evaluation.info["pool"],
-        "artifacts": artifacts,
+    record = RunRecord(
+        run_id=run.info.run_id,
+        name=run.info.run_name,
+        commit=tags.get("mlflow.source.git.commit"),
+        dirty=json.loads(tags.get("casmi.git.dirty", "null")),
+        changes=tags.get("casmi.git.changes"),
+        pool=evaluation.info.pool,
+        artifacts=artifacts,
         # Rounded, since some databases keep fewer digits than others.
-        "metrics": digest({name: f"{value:.9g}" for name, value in metrics.items()}),
-    }
+        metrics=digest({name: f"{value:.9g}" for name, value in metrics.items()}),
+    )
     url = store.link(run.info.experiment_id, run.info.run_id)
     return LoadedRun(run.info.run_id, run.info.run_name, run.info.start_time, url, evaluation, record)
 
@@ -104,15 +109,6 @@ def load_json(store: TrackingStore, run: Any, name: str) -> Any:
 def seal(folder: Path) -> str:
     """A digest of the files that verdicts are computed from."""
     return digest([file_digest(path) for name in FILES if (path := folder / name).is_file()])
-
-
-def sweeps_before(
-    store: TrackingStore, later: Evaluation, started: int
-) -> list[tuple[str, list[dict[str, Any]]]]:
-    """Each earlier sweep on the same deciding molecules with what it tuned, oldest first, deleted or not."""
-    runs = store.search(f"tags.`{SWEPT_ON}` = '{deciding_digest(later.molecules)}'", deleted_too=True)
-    found = [run for run in runs if run.info.start_time < started]
-    return [(run.info.run_id, json.loads(run.data.tags[SWEPT])) for run in reversed(found)]
 
 
 def _download(store: TrackingStore, run: Any, name: str, folder: str) -> Path:

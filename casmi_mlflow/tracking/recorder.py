@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from mlflow.data.meta_dataset import MetaDataset
 from mlflow.data.sources import LocalArtifactDatasetSource
@@ -18,18 +18,19 @@ from mlflow.utils.file_utils import local_file_uri_to_path
 from casmi_mlflow.runtime.trees import flatten
 from casmi_mlflow.tracking import provenance
 from casmi_mlflow.tracking.names import legal
-from casmi_mlflow.tracking.runner import UNNAMED
+from casmi_mlflow.tracking.runner import OWN_RUN, UNNAMED
 from casmi_mlflow.tracking.store import TrackingStore
 
 FORMAT = 1
 KIND, COMPLETE, ERROR, PARENT = "casmi.kind", "casmi.complete", "casmi.error", "mlflow.parentRunId"
 ASKED = "casmi.asked"  # when the run was last started or resumed
-_LONGEST = 5000  # of a tag or a parameter
 
 
 @dataclass
 class Recorder:
     """``inherited`` says that `mlflow run` made the run, and ``named`` that its --run-name was given."""
+
+    LONGEST_TAG: ClassVar[int] = 5000  # and parameter; what is longer is cut
 
     store: TrackingStore
     run_id: str
@@ -44,7 +45,7 @@ class Recorder:
         tags |= {"mlflow.source.git.commit": code["commit"], "casmi.git.dirty": code["dirty"]}
         tags |= {"casmi.git.changes": code["changes"]}
         tags |= {f"casmi.version.{name}": version for name, version in provenance.versions().items()}
-        if given := os.environ.pop("MLFLOW_RUN_ID", None):
+        if given := os.environ.pop(OWN_RUN, None):
             info = store.client.get_run(given).info
             recorder = cls(store, given, info.experiment_id, inherited=True, named=info.run_name != UNNAMED)
             recorder.tags(tags)
@@ -60,6 +61,14 @@ class Recorder:
     @property
     def run(self) -> Any:
         return self.store.client.get_run(self.run_id)
+
+    @property
+    def started(self) -> int:
+        return self.run.info.start_time
+
+    @property
+    def is_complete(self) -> bool:
+        return COMPLETE in self.run.data.tags
 
     def name(self, chosen: str | None, label: str) -> None:
         if chosen or not self.named:
@@ -95,8 +104,9 @@ class Recorder:
         failed: bool = False,
     ) -> str:
         """Log a whole run under this one, and return its id."""
-        client, own = self.store.client, {KIND: kind, "casmi.format": FORMAT, PARENT: self.run_id, **tags}
-        run_id = client.create_run(self.experiment_id, tags=_texts(own), run_name=name).info.run_id
+        client = self.store.client
+        all_tags = {KIND: kind, "casmi.format": FORMAT, PARENT: self.run_id, **tags}
+        run_id = client.create_run(self.experiment_id, tags=_texts(all_tags), run_name=name).info.run_id
         client.log_batch(run_id, _metrics(metrics), [Param(legal(k), _text(v)) for k, v in params.items()])
         client.set_terminated(run_id, "FAILED" if failed else "FINISHED")
         return run_id
@@ -135,7 +145,7 @@ def recording(store: TrackingStore, kind: str) -> Iterator[Recorder]:
     try:
         yield recorder
     except BaseException as error:
-        if COMPLETE not in recorder.run.data.tags:  # another worker may have finished it
+        if not recorder.is_complete:  # another worker may have finished it
             recorder.tags({ERROR: str(error) or type(error).__name__})
             store.client.set_terminated(
                 recorder.run_id, "FAILED" if isinstance(error, Exception) else "KILLED"
@@ -144,7 +154,7 @@ def recording(store: TrackingStore, kind: str) -> Iterator[Recorder]:
 
 
 def _text(value: Any) -> str:
-    return (value if isinstance(value, str) else json.dumps(value, default=str))[:_LONGEST]
+    return (value if isinstance(value, str) else json.dumps(value, default=str))[: Recorder.LONGEST_TAG]
 
 
 def _texts(tags: Mapping[str, Any]) -> dict[str, str]:

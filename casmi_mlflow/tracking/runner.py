@@ -8,17 +8,21 @@ import inspect
 import os
 import re
 import sys
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import suppress
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from casmi_mlflow.runtime.environment import environment
+
 PACKED = "override_"
 UNNAMED = "casmi"
 #: MLflow starts a command in the project's folder. This variable tells it where `mlflow run` was typed.
 CALLERS_FOLDER = "CASMI_CALLERS_FOLDER"
+#: The id of the run that `mlflow run` of this project made for the command.
+OWN_RUN = "CASMI_RUN_ID"
 _LOADER = "mlflow.projects.backend.loader"
 _RUN_ARGUMENTS = [
     "self", "project_uri", "entry_point", "params", "version", "backend_config", "tracking_uri",
@@ -33,6 +37,14 @@ def is_our_project(uri: str) -> bool:
         return b"name: casmi-mlflow" in Path(uri, "MLproject").read_bytes().splitlines()
     except OSError:
         return False
+
+
+def enter_callers_folder() -> None:
+    """For a command that `mlflow run` has started. A run that another project made is not ours to fill."""
+    if "MLFLOW_RUN_ID" in os.environ and is_our_project("."):
+        os.environ[OWN_RUN] = os.environ.pop("MLFLOW_RUN_ID")
+    if folder := os.environ.pop(CALLERS_FOLDER, None):
+        os.chdir(folder)
 
 
 def install() -> None:
@@ -95,7 +107,7 @@ def _in_active_environment(local: Any) -> type:
             if config.get("ENV_MANAGER") is None:
                 config = {**config, "ENV_MANAGER": "local"}
                 variables["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
-            with _environment(variables):
+            with environment(variables):
                 packed = _packed(params or {})
                 started = super().run(uri, entry_point, packed, version, config, store.uri, experiment_id)
             store.client.update_run(started.run_id, name=UNNAMED)  # --run-name is applied after this
@@ -114,20 +126,6 @@ def _leads_to_our_project(uri: str, version: str | None) -> bool:
         return is_our_project(fetch_and_validate_project(uri, version, "main", None))
     except Exception:  # MLflow's own fetch comes next, and reports the cause
         return False
-
-
-@contextmanager
-def _environment(variables: dict[str, str]) -> Iterator[None]:
-    before = {name: os.environ.get(name) for name in variables}
-    os.environ.update(variables)
-    try:
-        yield
-    finally:
-        for name, value in before.items():
-            if value is None:
-                del os.environ[name]
-            else:
-                os.environ[name] = value
 
 
 def _packed(params: dict[str, Any]) -> dict[str, Any]:

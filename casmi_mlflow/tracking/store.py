@@ -5,8 +5,10 @@ import os
 import re
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,12 +18,18 @@ from mlflow.exceptions import MlflowException
 from packaging.version import Version
 from sqlalchemy import make_url
 
+from casmi_mlflow.runtime.environment import environment
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.files import RUNS, locked
 from casmi_mlflow.tracking.embedded import SQLITE, prepare
 
 EXPERIMENT = "casmi"
 UI_PORT = 5000
+_PREFERENCES = {
+    "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
+    "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
+    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "3",  # the default waits minutes for a typo
+}
 _SQLITE_BY_DEFAULT = Version("3.7")  # earlier MLflows keep runs in ./mlruns
 
 
@@ -51,13 +59,10 @@ class TrackingStore:
     ) -> Iterator[Any]:
         """Runs of every experiment, newest first. ``where`` never holds a user's text."""
         view = ViewType.ALL if deleted_too else ViewType.ACTIVE_ONLY
-        experiments = [experiment.experiment_id for experiment in self.client.search_experiments(view)]
-        token = None
-        while True:
-            runs = self.client.search_runs(experiments, where, view, page, [order], token)
-            yield from runs
-            if not (token := runs.token):
-                return
+        experiments = [
+            each.experiment_id for each in _all_pages(partial(self.client.search_experiments, view))
+        ]
+        return _all_pages(partial(self.client.search_runs, experiments, where, view, page, [order]))
 
     def get(self, run_id: str) -> Any:
         """The run, or None if it is unknown or deleted."""
@@ -78,18 +83,51 @@ def without_password(text: str) -> str:
     return re.sub(r"(://[^:/@]*):.*@", r"\1@", text)
 
 
+def _all_pages(search: Callable[..., Any]) -> Iterator[Any]:
+    token = None
+    while True:
+        page = search(page_token=token)
+        yield from page
+        if not (token := page.token):
+            return
+
+
+class _Client:
+    """MLflow's client. Our preferences hold during each of its calls, and not for the rest of the process."""
+
+    def __init__(self, uri: str) -> None:
+        self._client = mlflow.MlflowClient(uri)
+
+    def __getattr__(self, name: str) -> Any:
+        method = getattr(self._client, name)
+
+        def call(*arguments: Any, **options: Any) -> Any:
+            with environment({key: os.environ.get(key, value) for key, value in _PREFERENCES.items()}):
+                return method(*arguments, **options)
+
+        return call
+
+
+@contextmanager
+def _quiet_migrations() -> Iterator[None]:
+    levels = {logger: logger.level for logger in map(logging.getLogger, ("alembic", "mlflow.store"))}
+    for logger in levels:
+        logger.setLevel(logging.WARNING)
+    try:
+        yield
+    finally:
+        for logger, level in levels.items():
+            logger.setLevel(level)
+
+
 def open_store() -> TrackingStore:
-    for name in ("alembic", "mlflow.store"):
-        logging.getLogger(name).setLevel(logging.WARNING)
-    os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
-    os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
-    os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "3")  # the default waits minutes for a typo
     uri = _tracking_uri()
     try:
-        with locked(RUNS / "store"):  # processes that create the store or the experiment at once would crash
+        # Locked, since processes that create the store or the experiment at once would crash.
+        with locked(RUNS / "store"), _quiet_migrations():
             if uri.startswith(SQLITE):
                 prepare(Path(make_url(uri).database or ""))
-            store = TrackingStore(mlflow.MlflowClient(uri), uri, "")
+            store = TrackingStore(_Client(uri), uri, "")
             return TrackingStore(store.client, uri, _experiment(store))
     except MlflowException as error:
         raise CasmiError(
@@ -109,13 +147,13 @@ def _experiment(store: TrackingStore) -> str:
     if chosen := os.environ.get("MLFLOW_EXPERIMENT_ID"):
         return chosen
     name = os.environ.get("MLFLOW_EXPERIMENT_NAME") or EXPERIMENT
-    if (found := store.client.get_experiment_by_name(name)) is None:
+    if (experiment := store.client.get_experiment_by_name(name)) is None:
         location = None if store.remote else (RUNS / "artifacts").resolve().as_uri()
         tags = {"mlflow.experimentKind": "custom_model_development"}  # the UI then opens on the runs
         return store.client.create_experiment(name, location, tags)
-    if found.lifecycle_stage != "active":
+    if experiment.lifecycle_stage != "active":
         raise CasmiError(
             f"The MLflow experiment {name} is deleted. Restore it with `mlflow experiments restore -x "
-            f"{found.experiment_id}`, or set MLFLOW_EXPERIMENT_NAME."
+            f"{experiment.experiment_id}`, or set MLFLOW_EXPERIMENT_NAME."
         )
-    return found.experiment_id
+    return experiment.experiment_id

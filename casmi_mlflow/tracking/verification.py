@@ -6,13 +6,13 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any
 
-from casmi_mlflow.comparison.verdict import judge_change
+from casmi_mlflow.comparison import judge_change
+from casmi_mlflow.comparison.records import Entry
 from casmi_mlflow.runtime.digests import digest
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.progress import progress
 from casmi_mlflow.runtime.trees import flatten
-from casmi_mlflow.stats.rule import RuleSettings
-from casmi_mlflow.tracking.ledger import Entry, Ledger
+from casmi_mlflow.tracking.ledger import Ledger
 from casmi_mlflow.tracking.loading import LoadedRun, load_run
 from casmi_mlflow.tracking.store import TrackingStore
 
@@ -20,7 +20,7 @@ _ID, _PLACE, _INDEX, _HASH = (f"casmi.ledger.{name}" for name in ("id", "place",
 
 
 def mirror_tags(ledger: Ledger, entry: Entry) -> dict[str, Any]:
-    return {**_identity(ledger), _INDEX: entry["index"], _HASH: entry["hash"]}
+    return {**_identity(ledger), _INDEX: entry.index, _HASH: entry.hash}
 
 
 def verify(store: TrackingStore, ledger: Ledger) -> list[str]:
@@ -37,18 +37,13 @@ def verify(store: TrackingStore, ledger: Ledger) -> list[str]:
         for position, entry in enumerate(ledger.entries):
             earlier = Ledger(ledger.path, ledger.entries[:position], [])
             try:
-                found = list(
-                    _recomputed(
-                        entry, load(entry["baseline"]["run_id"]), load(entry["candidate"]["run_id"]), earlier
-                    )
-                )
-                if store.get(entry["run_id"]) is None:
-                    found.append(f"Its comparison run {entry['run_id'][:8]} was deleted.")
+                baseline, candidate = load(entry.baseline.run_id), load(entry.candidate.run_id)
+                faults = list(_recomputed(entry, baseline, candidate, earlier))
+                if store.get(entry.run_id) is None:
+                    faults.append(f"Its comparison run {entry.run_id[:8]} was deleted.")
             except CasmiError as error:
-                found = [str(error)]
-            except (KeyError, TypeError, ValueError):
-                found = ["Its fields are not those of an entry."]
-            problems += [f"Entry {entry['index']}: {problem}" for problem in found]
+                faults = [str(error)]
+            problems += [f"Entry {entry.index}: {fault}" for fault in faults]
             advance(1)
     return problems
 
@@ -56,7 +51,7 @@ def verify(store: TrackingStore, ledger: Ledger) -> list[str]:
 def _identity(ledger: Ledger) -> dict[str, str]:
     """The first hash follows a ledger into every clone; the place still knows one that was emptied."""
     place = {_PLACE: digest(socket.gethostname(), str(ledger.path.resolve()))}
-    return place | ({_ID: digest(ledger.entries[0]["hash"])} if ledger.entries else {})
+    return place | ({_ID: digest(ledger.entries[0].hash)} if ledger.entries else {})
 
 
 def _against_mirror(store: TrackingStore, ledger: Ledger) -> Iterator[str]:
@@ -66,7 +61,7 @@ def _against_mirror(store: TrackingStore, ledger: Ledger) -> Iterator[str]:
         for run in store.search(f"tags.`{tag}` = '{value}'", True)
     ]
     mirrored = sorted({(int(run.data.tags[_INDEX]), run.data.tags[_HASH]) for run in runs})
-    held = {entry["hash"] for entry in ledger.entries}
+    held = {entry.hash for entry in ledger.entries}
     for index, _ in [pair for pair in mirrored if pair[1] not in held and pair[0] <= len(ledger.entries)]:
         yield f"Entry {index} is not the one that MLflow recorded: it was rewritten or removed."
     if mirrored and mirrored[-1][0] > len(ledger.entries) and mirrored[-1][1] not in held:
@@ -77,16 +72,22 @@ def _against_mirror(store: TrackingStore, ledger: Ledger) -> Iterator[str]:
 
 
 def _recomputed(entry: Entry, baseline: LoadedRun, candidate: LoadedRun, earlier: Ledger) -> Iterator[str]:
-    for role, run in (("baseline", baseline), ("candidate", candidate)):
-        then, now = entry[role], run.record
-        changed = [name for name, value in then["artifacts"].items() if now["artifacts"].get(name) != value]
-        if changed := changed + ["its metrics"] * (then["metrics"] != now["metrics"]):
+    for role, then, run in (
+        ("baseline", entry.baseline, baseline),
+        ("candidate", entry.candidate, candidate),
+    ):
+        now = run.record
+        changed = [name for name, value in then.artifacts.items() if now.artifacts.get(name) != value]
+        if then.metrics != now.metrics:
+            changed.append("its metrics")
+        if changed:
             yield f"The {role} run {run.run_id[:8]} has changed since: {', '.join(changed)}."
-    rule, allowed = RuleSettings(**entry["rule"]), entry["flags"]["allow_unverified"]
-    verdict = judge_change(baseline.evaluation, candidate.evaluation, rule, allowed)
-    standing = earlier.standing(entry["split"], baseline.run_id, candidate.run_id, verdict.accepted)
-    recorded = flatten(entry)
-    fresh = flatten({**verdict.numbers(), **standing})
+    verdict = judge_change(
+        baseline.evaluation, candidate.evaluation, entry.rule, entry.flags.allow_unverified
+    )
+    outcome = verdict.outcome()
+    standing = earlier.standing_after(entry.model_copy(update={"verdict": outcome.verdict}))
+    recorded, fresh = flatten(entry.to_json()), flatten(outcome.to_json() | standing.to_json())
     if differing := [name for name, value in fresh.items() if not _same(value, recorded.get(name, value))]:
         yield f"The artifacts give another result for {', '.join(differing[:4])}."
 

@@ -1,62 +1,82 @@
 """Cross-fitting: a study per fold, each scoring the other fold, and a third on all molecules to ship."""
 
 import time
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from functools import partial
-from typing import Any
+import uuid
+from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from casmi_mlflow.evaluation.info import CrossFitted, Swept
+from casmi_mlflow.evaluation.marking import Examiner, mean_over
+from casmi_mlflow.evaluation.method import SHIPPED, Method
 from casmi_mlflow.evaluation.prepared import PreparedSplit
-from casmi_mlflow.evaluation.run import mean_rr
-from casmi_mlflow.evaluation.scoring import Fitted
+from casmi_mlflow.evaluation.value import Evaluation, deciding_digest
+from casmi_mlflow.runtime.digests import digest
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.progress import progress, say
+from casmi_mlflow.scorers.framework.answering import Answerer
+from casmi_mlflow.scorers.framework.inputs import scorer_inputs
 from casmi_mlflow.scorers.framework.parameters import parameters
-from casmi_mlflow.stats.rule import DECIDING
+from casmi_mlflow.splits.split import Split
 from casmi_mlflow.tuning.space import Dimension, SweepSettings
 
-SHIPPED = -1
-#: Each study, and the fold that its winner is for: the one it never sees.
-WINNER_FOR = {"fold_0": 1, "fold_1": 0, "all": SHIPPED}
+if TYPE_CHECKING:  # Optuna is slow to import
+    from casmi_mlflow.tuning.studies import Study
 
-#: Makes a scorer for the molecules of a fold, with these config keys changed.
-Maker = Callable[[int, Mapping[str, Any]], Any]
+ALL_MOLECULES = "all"
+#: Each study, and the fold that its winner is for: the one it never sees.
+WINNER_FOR = {"fold_0": 1, "fold_1": 0, ALL_MOLECULES: SHIPPED}
+_THIS_PROCESS = uuid.uuid4().hex  # stands for code that exists only here
 
 
 @dataclass(frozen=True)
 class Objective:
     """MRR@25 on some molecules of the deciding stratum. Nothing else can be scored through it."""
 
-    prepared: PreparedSplit
-    rows: np.ndarray
-    make: Callable[[Mapping[str, Any]], Any]
-    seeds: Sequence[int]
+    examiner: Examiner
+    method: Method
+    fold: int
 
     def __call__(self, params: Mapping[str, Any]) -> float:
-        return float(np.mean([mean_rr(fit.answers(self.rows, fit.own_swaps)) for fit in self._fits(params)]))
+        task = self.examiner.task
+        return float(np.mean([self._mrr(fit, fit.own_swaps(task)) for fit in self._fits(params)]))
 
     def swapped(self, params: Mapping[str, Any]) -> float | None:
-        swaps = range(1, self.prepared.split.swaps + 1)
-        found = [mean_rr(fit.answers(self.rows, swaps)) for fit in self._fits(params) if fit.scorer.swappable]
-        return float(np.mean(found)) if found else None
+        scores = [self._mrr(fit, self.examiner.task.swaps) for fit in self._fits(params) if fit.swappable]
+        return float(np.mean(scores)) if scores else None
 
-    def _fits(self, params: Mapping[str, Any]) -> Any:
-        return (Fitted.fit(self.prepared, DECIDING, seed, self.make(params)) for seed in self.seeds)
+    def _fits(self, params: Mapping[str, Any]) -> Iterator[Answerer]:
+        return (self.method.fitted(self.examiner.task, seed, self.fold, params) for seed in self.method.seeds)
+
+    def _mrr(self, fit: Answerer, swaps: Any) -> float:
+        return mean_over(self.examiner.rounds(fit, swaps)).mean()
 
 
-def objectives(prepared: PreparedSplit, make: Maker, seeds: Sequence[int]) -> dict[str, Objective]:
-    fold = prepared.split.of(DECIDING).fold.to_numpy()
-    if len(set(fold)) < 2:
+def objectives(prepared: PreparedSplit, method: Method) -> dict[str, Objective]:
+    deciding = prepared.split.protocol.deciding
+    truths, task = prepared.split.of(deciding), prepared.task(deciding)
+    if truths.fold.nunique() < 2:
         raise CasmiError(
-            f"{DECIDING} cannot be cut into two folds: its molecules are all analogs of one another. "
-            "Enlarge it."
+            f"{deciding} cannot be cut into two folds: its molecules are all analogs of one another. Enlarge it."
         )
     return {
-        part: Objective(prepared, np.flatnonzero(fold != unseen), partial(make, unseen), seeds)
-        for part, unseen in WINNER_FOR.items()
+        study: Objective(Examiner(task, truths[truths.fold != unseen]), method, unseen)
+        for study, unseen in WINNER_FOR.items()
     }
+
+
+def study_name(method: Method, prepared: PreparedSplit, pool_seed: int, settings: SweepSettings) -> str:
+    """A digest of all that a trial's value depends on, so that only the same sweep is resumed."""
+    inputs = scorer_inputs(method.scorer, method.given, prepared.resources)
+    # A categorical choice can name a file, too.
+    choices = scorer_inputs({"space": settings.space}, None, prepared.resources)
+    code = (inputs.digest, choices.digest, inputs.settled or _THIS_PROCESS)
+    scorer = (method.scorer, [parameter.to_json() for parameter in method.cross_fitted], list(method.seeds))
+    data = (prepared.split.digest, prepared.pool.digest, pool_seed, prepared.training.model_dump())
+    target = prepared.target.model_dump(exclude={"classes"})
+    return digest(*code, *scorer, *data, target, settings.space, settings.seed)[:16]
 
 
 def run_studies(
@@ -65,7 +85,7 @@ def run_studies(
     space: Mapping[str, Dimension],
     settings: SweepSettings,
     report: Callable[[Any, Any], object],
-) -> dict[str, Any]:
+) -> dict[str, "Study"]:
     """Work on each study until all are finished, by whichever worker. ``report`` gets each trial run here."""
     from casmi_mlflow.tuning.studies import Study, open_storage
 
@@ -83,32 +103,62 @@ def run_studies(
                 if study.done() == settings.trials:
                     study.best()  # if every trial failed, those of the next study would too
             else:
-                time.sleep(0.2 * (done < total))  # other workers hold the last trials
+                if done < total:
+                    time.sleep(0.2)  # other workers hold the last trials
             done = sum(study.done() for study in studies.values())
             advance(done - shown)
             shown = done
     return studies
 
 
-def swept(scorer: Mapping[str, Any], space: Mapping[str, Dimension]) -> list[dict[str, Any]]:
+def swept(scorer: Mapping[str, Any], space: Mapping[str, Dimension]) -> list[Swept]:
     """What is being searched, with each parameter's value before the sweep."""
     return [
-        {"owner": p.owner, "name": p.name, "path": p.path, "before": p.value}
+        Swept(owner=p.owner, name=p.name, path=p.path, before=p.value)
         for p in parameters(scorer)
         if p.path in space
     ]
 
 
-def inherited(scorer: Mapping[str, Any], cross_fitted: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
-    """An earlier sweep's values per fold, placed in a scorer that may since have been nested in another."""
-    found = []
-    for own in parameters(scorer):
-        alike = [entry for entry in cross_fitted if (entry["owner"], entry["name"]) == own[:2]]
-        if alike:
-            entry = next((entry for entry in alike if entry["path"] == own.path), alike[0])
-            found.append({**entry, "path": own.path})
-    return found
+def with_winners(method: Method, searched: list[Swept], studies: Mapping[str, "Study"]) -> Method:
+    """The method that scores each fold with the winner of the study that never saw it."""
+    winners = {str(WINNER_FOR[part]): study.best().params for part, study in studies.items()}
+    tuned = [
+        CrossFitted(
+            **parameter.to_json(), values={fold: best[parameter.path] for fold, best in winners.items()}
+        )
+        for parameter in searched
+    ]
+    paths = {parameter.path for parameter in searched}
+    inherited = [parameter for parameter in method.cross_fitted if parameter.path not in paths]
+    return replace(method, cross_fitted=[*inherited, *tuned])
 
 
-def values_for(cross_fitted: Sequence[Mapping[str, Any]], fold: int) -> dict[str, Any]:
-    return {entry["path"]: entry["values"][str(fold)] for entry in cross_fitted}
+def building_on(method: Method, sweep: Evaluation, name: str, typed_keys: Collection[str]) -> Method:
+    """The method with an earlier sweep's values per fold, in a scorer that may since have been nested."""
+    earlier = sweep.info.cross_fitted
+    if not earlier:
+        raise CasmiError(f"from_sweep names {name}, which is not a sweep.")
+    inherited = []
+    for parameter in parameters(method.scorer):
+        alike = [tuned for tuned in earlier if (tuned.owner, tuned.name) == (parameter.owner, parameter.name)]
+        if not alike:
+            continue
+        if parameter.path in typed_keys:
+            raise CasmiError(
+                f"{parameter.path} is set by from_sweep, per fold. To change it, sweep it again."
+            )
+        source = next((tuned for tuned in alike if tuned.path == parameter.path), alike[0])
+        inherited.append(source.model_copy(update={"path": parameter.path}))
+    if not inherited:
+        raise CasmiError(f"{name} tuned {earlier[0].owner}, which this scorer does not contain.")
+    return replace(method, cross_fitted=inherited)
+
+
+def require_same_folds(sweep: Evaluation, name: str, split: Split) -> None:
+    then, now = (deciding_digest(table, ("key", "fold")) for table in (sweep.molecules, split.molecules))
+    if then != now:
+        raise CasmiError(
+            f"{name} swept another split, with other molecules or folds in {split.protocol.deciding}. Sweep "
+            "this one."
+        )

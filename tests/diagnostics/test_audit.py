@@ -39,12 +39,13 @@ def test_each_planted_trap_is_found_with_its_count(demo, project):
 def test_the_test_files_case_mix_is_a_config_ready_to_use(demo, project):
     written = artifacts(audit(demo.settings).run_id) / "casemix.yaml"
     test = pd.read_parquet(demo.folder / "test.parquet")
-    target = demo.job(f"casemix={written}").prepared().target
+    target = demo.inputs(f"casemix={written}").prepared().target
     assert target.adducts["[M+H]+"] == pytest.approx(
         100 * (test.adduct == "[M+H]+").groupby(test.molecule_id).mean().mean(), abs=1e-3
     )
     assert (
-        demo.job("casemix=test_file", f"casemix.path={demo.folder}/test.parquet").prepared().target == target
+        demo.inputs("casemix=test_file", f"casemix.path={demo.folder}/test.parquet").prepared().target
+        == target
     )
 
 
@@ -52,7 +53,7 @@ def test_massbank_counts_agree_with_pandas(example, project):
     result = audit(example.settings)
     table = pd.read_parquet(SPECTRA)
     table["key"] = table.normalized_smiles.map(
-        identify_all(table.normalized_smiles, example.job().resources).key
+        identify_all(table.normalized_smiles, example.inputs().resources).key
     )
     counts, libraries = result["counts"], result.tables["libraries"].set_index("library")
     assert (result["spectra"], result["structures"], counts["shipped_keys"]) == (

@@ -56,25 +56,23 @@ def test_miss_causes_add_up_to_the_misses(demo):
         ["pool.tiers=[database]", "scorer=chance"],
     ):
         found = demo.evaluation(*settings)
-        for stratum, numbers in diagnose(found, demo.job().config.diagnostics).strata.items():
+        for stratum, numbers in diagnose(found, demo.inputs().config.diagnostics).strata.items():
             assert sum(numbers["miss"].values()) == numbers["misses"] == (found.of(stratum).rr < 1).sum()
         seen |= set(found.molecules.miss)
     assert seen >= set(CAUSES) - {"identical_isomer"}
 
 
 def test_the_isomer_ceiling_is_what_a_perfect_fingerprint_scores(example):
-    prints = dict(
-        zip(example.prepared.candidates.keys, example.prepared.candidates.fingerprints, strict=True)
-    )
+    prints = dict(zip(example.candidates.keys, example.candidates.fingerprints, strict=True))
 
     def perfect(query, candidates, demote=0):
         key = example.truths[query.molecule_id]
         own = prints.get(key, candidates.fingerprints[0])
         return tanimoto(candidates.fingerprints, own[None])[:, 0] - demote * (candidates.keys == key)
 
-    molecules = example.evaluation(scorer=perfect).molecules
+    molecules = example.deciding_only(scorer=perfect).molecules
     assert molecules.rr.equals(molecules.ceiling) and molecules.twins.any()
-    beaten = example.evaluation("scorer.demote=1e-6", scorer=perfect).molecules
+    beaten = example.deciding_only("scorer.demote=1e-6", scorer=perfect).molecules
     assert ((beaten.miss == "identical_isomer") == (beaten.twins > 0)).all()
 
 

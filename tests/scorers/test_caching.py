@@ -6,7 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from casmi_mlflow.runtime.digests import digest
-from casmi_mlflow.scorers.framework.building import build, describe, scorer_sources
+from casmi_mlflow.scorers.framework.building import build, describe
+from casmi_mlflow.scorers.framework.inputs import scorer_inputs
 from casmi_mlflow.scorers.fusion import Fusion
 from tests.support import DECIDING
 
@@ -31,7 +32,7 @@ def saved_earlier(name, text):
 def test_a_fit_is_reused_only_for_the_same_class_and_code(demo, project, monkeypatch):
     def fitted(name):
         scorer = getattr(model, name)()
-        scorer.fit(demo.job().prepared().view(DECIDING, 0))
+        scorer.fit(demo.inputs().prepared().task(DECIDING).view(0))
         return scorer.fitted[:2]
 
     monkeypatch.syspath_prepend(project)
@@ -40,14 +41,17 @@ def test_a_fit_is_reused_only_for_the_same_class_and_code(demo, project, monkeyp
     model, helper = map(importlib.import_module, ("cached_model", "cached_helper"))
     assert [fitted("Base"), fitted("Base"), fitted("Child")] == [("base", 1), ("base", 1), ("child", 1)]
     assert len(helper.calls) == 2
-    before = scorer_sources({"_target_": "cached_model.Base"})
+    before = scorer_inputs({"_target_": "cached_model.Base"}, None, demo.prepared.resources)
 
     Path("cached_helper.py").write_text("def value():\n    return 2", encoding="utf-8")
     assert fitted("Base") == ("base", 1)  # the old code still runs, and must not be saved as the new
     for module in (helper, model):
         importlib.reload(module)
     assert fitted("Base") == ("base", 2)
-    assert scorer_sources({"_target_": "cached_model.Base"}).digest != before.digest
+    assert (
+        scorer_inputs({"_target_": "cached_model.Base"}, None, demo.prepared.resources).digest
+        != before.digest
+    )
 
 
 def test_long_arrays_are_digested_in_full():
@@ -63,5 +67,5 @@ def weighted(query, candidates, x, y=2):
 def test_the_parameters_of_python_scorers_reach_the_config(demo):
     tree = describe(given := partial(weighted, x=0.7))
     assert (tree["x"], tree["y"]) == (0.7, 2) and build(tree | {"y": 3}, given)(None, None) == (0.7, 3)
-    tree = describe(Fusion({"a": build(demo.job("scorer.power=5").config.scorer)}, {"a": 0.5}, "ranks"))
+    tree = describe(Fusion({"a": build(demo.inputs("scorer.power=5").config.scorer)}, {"a": 0.5}, "ranks"))
     assert (tree["weights"], tree["parts"]["part_0"]["power"]) == ([0.5], 5)

@@ -7,8 +7,7 @@ import pytest
 
 from casmi_mlflow import CasmiError, Scorer
 from casmi_mlflow.evaluation.summary import summarise
-from casmi_mlflow.stats.rule import STRATA
-from tests.support import DECIDING, ROOT, mrr, write_scorer
+from tests.support import DECIDING, ROOT, STRATA, mrr, write_scorer
 
 
 def test_a_constant_scorer_scores_chance(demo):
@@ -75,7 +74,7 @@ def test_nothing_a_scorer_receives_identifies_the_truth(demo):
 
 
 def test_the_training_view_weights_toward_the_target_and_has_no_dimers(demo):
-    view = demo.prepared.view(DECIDING, 0)
+    view = demo.view(0)
     spectra = view.spectra.assign(weight=view.weights)
     assert not spectra.adduct.str.contains("2M").any()
     assert spectra.groupby("adduct").weight.sum()[["[M+H]+", "[M-H]-"]].tolist() == pytest.approx(

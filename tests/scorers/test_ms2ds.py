@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 from casmi_mlflow import CasmiError
-from casmi_mlflow.api.evaluating import Method
 from casmi_mlflow.data.spectra import Peaks
 from casmi_mlflow.scorers.ms2ds_encoder import NetworkSettings, Spectra
 from tests.support import DECIDING, mrr
@@ -14,7 +13,7 @@ from tests.support import DECIDING, mrr
 # One worker takes them all, as torch is slow to import; some need the example.
 pytestmark = pytest.mark.xdist_group("example")
 
-SMALL = ["scorer=ms2ds", "scorer.network.bin_width=1", "scorer.network.epochs=12"]
+SMALL = ["scorer=ms2ds", "scorer.network.bin_width=1", "scorer.network.epochs=3", "scorer.network.hidden=128"]
 TINY = NetworkSettings(
     hidden=16, dimensions=8, bin_width=1, epochs=2, patience=2, pairs_per_structure=2, batch_size=16,
     learning_rate=0.01, validation_share=0.1, max_structures=60,
@@ -34,10 +33,10 @@ def one_spectrum(mz, precursor):
 def test_without_the_extra_it_stops_at_once_with_the_install_command(demo, monkeypatch):
     monkeypatch.setitem(sys.modules, "ms2deepscore", None)
     with pytest.raises(CasmiError, match=r'pip install "\.\[ms2ds\]"'):
-        Method.of(demo.job("scorer=ms2ds"))
+        demo.inputs("scorer=ms2ds").method()
 
 
-def test_it_trains_and_validates_on_purged_spectra_only_and_once(demo, network, monkeypatch):
+def test_it_trains_and_validates_on_purged_spectra_only_and_once(example, network, monkeypatch):
     seen, read = [], Spectra.of_training
 
     def watched(training, rows):
@@ -45,18 +44,18 @@ def test_it_trains_and_validates_on_purged_spectra_only_and_once(demo, network, 
         return read(training, rows)
 
     monkeypatch.setattr(Spectra, "of_training", watched)
-    found = Method.of(demo.job(*SMALL)).run(demo.prepared, [DECIDING])
+    found = example.deciding_only(*SMALL)
     assert mrr(found) > found.blind(DECIDING)["chance"].mean()
     assert found.info["batch_check"]["status"] == "passed" and not found.info["deterministic"]
-    assert seen and set(seen) <= set(demo.prepared.trained_keys(DECIDING))
+    assert seen and set(seen) <= set(example.prepared.task(DECIDING).training.keys)
     seen.clear()
-    other = Method.of(demo.job(*SMALL, "scorer.power=9")).run(demo.job().prepared(), [DECIDING])
+    other = example.deciding_only(*SMALL, "scorer.power=9")
     assert mrr(other) != mrr(found)
     assert not seen
 
 
 def test_training_spectra_are_cut_like_queries(example):
-    training = example.prepared.view(DECIDING, 0)
+    training = example.view(0)
     rows = np.arange(3000)
     whole, cut = training.peaks(rows), Spectra.of_training(training, rows)
     above = whole.mz > np.repeat(cut.precursor + 2, whole.sizes)
@@ -65,7 +64,7 @@ def test_training_spectra_are_cut_like_queries(example):
 
 
 def test_peaks_over_1000_are_learnt_and_read(example, network):
-    training = example.prepared.view(DECIDING, 0)
+    training = example.view(0)
     heavy = np.flatnonzero(training.spectra.precursor_mz > 900)
     encoder = network.train_on(training, heavy, TINY)
     assert encoder.bins[-1] > 1000
@@ -78,7 +77,7 @@ def test_one_seed_gives_one_fit_whatever_the_threads_and_it_loads_without_torch(
 
     def fit(seed, threads):
         torch.set_num_threads(threads)
-        training = demo.prepared.view(DECIDING, seed)
+        training = demo.view(seed)
         return pickle.dumps(network.train_on(training, np.arange(len(training)), TINY))
 
     assert fit(0, 2) == fit(0, 1) != fit(1, 1)
@@ -91,7 +90,7 @@ def test_the_arrays_embed_as_the_packages_network_does(demo, network):
     import torch
     from ms2deepscore.tensorize_spectra import vectorize_spectrum
 
-    spectra = Spectra.of_training(demo.prepared.view(DECIDING, 0), np.arange(20))
+    spectra = Spectra.of_training(demo.view(0), np.arange(20))
     model = network.new_network(2000, TINY)
     theirs = np.array([vectorize_spectrum.py_func(*spectra.peaks[i], 0, 1000, 0.5, 0.5) for i in range(20)])
     expected = model(torch.tensor(theirs).float(), torch.tensor(spectra.metadata())).detach().numpy()
@@ -109,9 +108,9 @@ def test_pretrained_weights_load_as_pt_or_onnx_and_leave_the_run_unverified(demo
     model.export_to_onnx(tmp_path, "model")
     scores = []
     for name in ("model.pt", "model.onnx"):
-        method = Method.of(demo.job("scorer=ms2ds", f"scorer.weights={tmp_path / name}", "scorer.top_k=200"))
-        assert method.training(demo.prepared)["status"] == "unverified"
-        scores.append(method.run(demo.prepared, [DECIDING]).scores.score)
+        loaded = demo.deciding_only("scorer=ms2ds", f"scorer.weights={tmp_path / name}")
+        assert loaded.info.training_check.status == "unverified"
+        scores.append(loaded.scores.score)
     assert scores[0].nunique() > 100 and np.isclose(*scores, rtol=1e-3).mean() > 0.95
 
 

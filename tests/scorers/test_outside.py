@@ -13,7 +13,7 @@ def in_process(demo):
 def test_a_table_scores_as_the_scorer_that_wrote_it(demo, in_process, tmp_path):
     scores, smiles = (
         in_process.scores,
-        dict(zip(demo.prepared.candidates.keys, demo.prepared.candidates.smiles, strict=True)),
+        dict(zip(demo.candidates.keys, demo.candidates.smiles, strict=True)),
     )
     table = pd.DataFrame(
         {"Molecule": scores.molecule_id, "Candidate": scores.key.map(smiles), "Score": -scores.score}
@@ -75,7 +75,7 @@ def test_a_guard_that_both_runs_miss_is_pointed_out(demo, tmp_path):
 
 def test_declared_training_structures_mark_the_run(demo, tmp_path):
     split, chance, path = (
-        demo.job("purge.scope=joint").split,
+        demo.inputs("purge.scope=joint").split,
         demo.evaluation(scorer="chance"),
         tmp_path / "seen.smi",
     )
@@ -113,3 +113,13 @@ def test_a_table_with_swapped_rows_gives_the_swapped_baseline(demo, in_process, 
         "scorer=table", f"scorer.path={tmp_path}/t.parquet", f"scorer.swapped_path={tmp_path}/s.parquet"
     )
     assert found.molecules.blind_rr_swapped.equals(in_process.molecules.blind_rr_swapped)
+
+
+def test_a_submissions_whole_list_is_stored(demo, tmp_path):
+    stored = demo.deciding_only(*write_submissions(demo, tmp_path, lambda m: f"C1CC(;{m.smiles};{m.smiles}"))
+    molecule = stored.molecules.iloc[0]
+    guessed = stored.scores.query("molecule_id == @molecule.molecule_id and score > -9").sort_values("score")[
+        ::-1
+    ]
+    assert guessed.smiles.tolist() == ["C1CC(", molecule.smiles, molecule.smiles]
+    assert guessed.candidate.tolist() == [False, True, False] and molecule.rr == 0.5

@@ -9,9 +9,8 @@ import pytest
 import casmi_mlflow
 from casmi_mlflow import CasmiError
 from casmi_mlflow.chem.key_cache import identify_all
-from casmi_mlflow.stats.rule import STRATA
 from examples import notebook
-from tests.support import ROOT, write_submissions
+from tests.support import ROOT, STRATA, write_submissions
 
 
 class InProcess(casmi_mlflow.Scorer):

@@ -12,14 +12,12 @@ def test_candidates_are_all_that_lies_in_the_window(demo):
     known = pd.concat([identify_all(written, prepared.resources), prepared.split.library.structures])
     for molecule in prepared.split.molecules.itertuples():
         expected = set(known.key[(known.mass / molecule.query_mass - 1).abs() <= 10e-6])
-        assert sorted(prepared.candidates.keys[prepared.pool.members[molecule.molecule_id]]) == sorted(
-            expected
-        )
+        assert sorted(demo.candidates.keys[prepared.pool.members[molecule.molecule_id]]) == sorted(expected)
 
 
 def test_pool_settings_leave_the_split_as_it_is(demo, tmp_path):
     for overrides in (["pool.ppm=1"], ["pool.tiers=[database]"], demo.thinned_pool(tmp_path)):
-        prepared = demo.job(*overrides).prepared()
+        prepared = demo.inputs(*overrides).prepared()
         assert prepared.split.digest == demo.prepared.split.digest
         assert prepared.pool.digest != demo.prepared.pool.digest
 
@@ -43,5 +41,6 @@ def test_a_fill_only_tier_takes_only_leftover_slots(demo, tmp_path):
 
 def test_the_truths_position_is_uniform(demo):
     prepared = demo.prepared
-    relative = [(at + 0.5) / len(prepared.pool.members[name]) for name, at in prepared.truth.items()]
+    lists = {name: demo.candidates.keys[members].tolist() for name, members in prepared.pool.members.items()}
+    relative = [(keys.index(demo.truths[name]) + 0.5) / len(keys) for name, keys in lists.items()]
     assert abs(np.mean(relative) - 0.5) < 3 * np.sqrt(1 / 12 / len(relative))

@@ -12,8 +12,7 @@ from casmi_mlflow.data.spectral_library import open_library
 from casmi_mlflow.evaluation.summary import summarise
 from casmi_mlflow.runtime.files import built_once
 from casmi_mlflow.runtime.resources import Resources
-from casmi_mlflow.stats.rule import STRATA
-from tests.support import DECIDING, Lab
+from tests.support import DECIDING, STRATA, Lab
 
 
 def nearest_survivors(split, stratum):
@@ -79,9 +78,9 @@ def test_a_deciding_molecule_with_many_merged_energies_is_kept(demo, tmp_path):
     table.to_parquet(tmp_path / "train.parquet")
     settings = ["data=casmi", *(text for text in demo.settings if "demo" not in text)]
     settings += demo.files(tmp_path / "train.parquet")
-    assert len(Lab(demo.cache, settings).job().split.of(DECIDING)) == 60
+    assert len(Lab(demo.cache, settings).inputs().split.of(DECIDING)) == 60
     with pytest.raises(CasmiError, match="too_many_energies left 0"):
-        Lab(demo.cache, settings).job("query.max_energies=3").prepared()
+        Lab(demo.cache, settings).inputs("query.max_energies=3").prepared()
 
 
 def test_a_copy_of_a_query_under_another_label_is_purged(demo, tmp_path):
@@ -91,7 +90,7 @@ def test_a_copy_of_a_query_under_another_label_is_purged(demo, tmp_path):
     )
     copy["ms2_normalized_intensities"] = [values * 999 for values in copy.ms2_normalized_intensities]
     pd.concat([table, copy]).to_parquet(tmp_path / "train.parquet")
-    changed = demo.job(*demo.files(tmp_path / "train.parquet")).split
+    changed = demo.inputs(*demo.files(tmp_path / "train.parquet")).split
     trained = {name: set(changed.library.spectra.library[changed.training(name)]) for name in STRATA}
     assert "other" in trained["s_tims"] and "other" not in trained[DECIDING]
 
@@ -110,7 +109,7 @@ def test_shuffling_the_rows_changes_no_digest_or_metric(demo, tmp_path):
 
 
 def test_the_joint_scope_is_clean_for_all_three(demo):
-    apart, joint = demo.prepared.split, demo.job("purge.scope=joint").split
+    apart, joint = demo.prepared.split, demo.inputs("purge.scope=joint").split
     common = set.intersection(*(set(apart.training(name)) for name in STRATA))
     assert all(set(joint.training(name)) == common for name in STRATA)
 
@@ -134,12 +133,12 @@ def test_swapped_peaks_come_from_another_formula_of_the_same_polarity(demo):
 
 def test_an_empty_stratum_says_which_step_emptied_it(demo):
     with pytest.raises(CasmiError, match=r"s_np is empty.*other_instrument left 0.*timsTOF"):
-        demo.job("strata.s_np.instrument=abacus").prepared()
+        demo.inputs("strata.s_np.instrument=abacus").prepared()
 
 
 def test_an_empty_training_set_is_an_error(demo):
     with pytest.raises(CasmiError, match="training set of s_tims is empty"):
-        demo.job("purge.tanimoto=0.001").prepared()
+        demo.inputs("purge.tanimoto=0.001").prepared()
 
 
 def test_an_interrupted_build_is_never_taken_for_complete(tmp_path):

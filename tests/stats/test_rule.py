@@ -5,7 +5,8 @@ import pytest
 from casmi_mlflow.config import configure
 from casmi_mlflow.stats.bias import judge_bias, merged_cells
 from casmi_mlflow.stats.bootstrap import BootstrapSettings, Estimate, mean_estimate
-from casmi_mlflow.stats.rule import STRATA, Evidence, decide
+from casmi_mlflow.stats.rule import Evidence, decide
+from tests.support import STRATA
 
 RULE = configure([]).config.rule
 SETTINGS = BootstrapSettings(resamples=1000, seed=0, confidence=0.95, small_cell=10)

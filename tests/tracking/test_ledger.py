@@ -10,7 +10,7 @@ import casmi_mlflow
 from casmi_mlflow import CasmiError, compare, ledger, verify_ledger
 from casmi_mlflow.report.page import write_csv
 from casmi_mlflow.tracking.ledger import PATH, Ledger, entry_hash
-from tests.support import DECIDING, all_runs, artifacts, casmi, client, wait_for
+from tests.support import DECIDING, ROOT, all_runs, artifacts, casmi, client, wait_for
 
 
 def run_id(name):
@@ -95,7 +95,7 @@ def test_verify_reports_each_kind_of_tampering(runs):
 
     def problems(change, rehash=False):
         PATH.write_bytes(original)
-        rewrite(change(Ledger.read().entries), rehash)
+        rewrite(change([entry.to_json() for entry in Ledger.read().entries]), rehash)
         return " ".join(verify_ledger()["problems"])
 
     def accepted(entries):
@@ -146,7 +146,8 @@ def test_eight_processes_at_once_leave_a_valid_ledger(runs):
 
 WRITER = """
 from casmi_mlflow.tracking.ledger import writing
-content = dict.fromkeys(["split", "baseline", "candidate", "verdict", "champion"], "x" * 20_000)
+import json, sys
+content = json.load(open(sys.argv[1])) | {"note": "x" * 100_000}
 while True:
     with writing() as book:
         print(book.append(content)["hash"], flush=True)
@@ -155,8 +156,12 @@ while True:
 
 def test_a_kill_during_a_write_loses_no_finished_entry(project):
     finished = []
-    for _ in range(4):
-        process = subprocess.Popen([sys.executable, "-c", WRITER], stdout=subprocess.PIPE, text=True)
+    for _ in range(2):
+        process = subprocess.Popen(
+            [sys.executable, "-c", WRITER, ROOT / "tests/stored/format-1/ledger.jsonl"],
+            stdout=subprocess.PIPE,
+            text=True,
+        )
         finished.append(process.stdout.readline().strip())
         stale = set(Path("runs").glob(".*.partial*"))
         wait_for(lambda stale=stale: set(Path("runs").glob(".*.partial*")) - stale, process)

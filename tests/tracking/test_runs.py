@@ -1,4 +1,6 @@
 import json
+import logging
+import os
 import re
 import signal
 from pathlib import Path
@@ -10,9 +12,18 @@ import casmi_mlflow
 from casmi_mlflow import CasmiError
 from casmi_mlflow.chem.adducts import _USUAL
 from casmi_mlflow.scorers.blind import FROM_POOL
-from casmi_mlflow.stats.rule import STRATA
 from casmi_mlflow.tracking.names import level_name
-from tests.support import DECIDING, all_runs, artifacts, casmi_process, client, start, wait_for, write_scorer
+from tests.support import (
+    DECIDING,
+    STRATA,
+    all_runs,
+    artifacts,
+    casmi_process,
+    client,
+    start,
+    wait_for,
+    write_scorer,
+)
 
 METRICS = (
     "se", "mrr_low", "recall", "hit_5", "pool_recall", "mrr_standardised", "isomer_ceiling", "miss/tied",
@@ -107,3 +118,24 @@ def test_a_weaker_split_is_tagged_and_warned_about(demo, project):
     assert result["strata"][DECIDING]["molecules"] == len(
         result.tables["molecules"].query("stratum == @DECIDING")
     )
+
+
+@pytest.mark.renders
+def test_a_call_inside_another_projects_run_leaves_that_run_and_the_process_alone(demo, project, monkeypatch):
+    theirs = client().create_run("0", run_name="theirs").info.run_id
+    monkeypatch.setenv("MLFLOW_RUN_ID", theirs)
+    for name in [
+        name for name in os.environ if name.startswith(("MLFLOW_HTTP", "MLFLOW_ENABLE", "MLFLOW_SUPP"))
+    ]:
+        monkeypatch.delenv(name)
+    demo.evaluation(scorer="chance")  # what imports set is not ours
+    before = dict(os.environ), logging.getLogger("alembic").level
+    result = demo.run(scorer="chance")
+    assert (dict(os.environ), logging.getLogger("alembic").level) == before
+    run = client().get_run(theirs)
+    assert result.run_id != theirs and (run.info.status, run.info.run_name) == ("RUNNING", "theirs")
+    assert not run.data.metrics
+
+    in_a_notebook = result._repr_html_()
+    assert "<table" in in_a_notebook and "data:image/png;base64,iVBOR" in in_a_notebook
+    assert "<html" not in in_a_notebook and not re.search(r"^(body|table|img)\b", in_a_notebook, re.MULTILINE)

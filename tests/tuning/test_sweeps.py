@@ -10,14 +10,22 @@ import pytest
 from optuna.storages import InMemoryStorage
 
 from casmi_mlflow import CasmiError, Scorer, compare, ledger, sweep, verify_ledger
-from casmi_mlflow.api.evaluating import Method
-from casmi_mlflow.evaluation.run import mean_rr
-from casmi_mlflow.evaluation.scoring import Fitted
+from casmi_mlflow.evaluation.marking import Examiner, mean_over
 from casmi_mlflow.scorers import analog
 from casmi_mlflow.stats.bootstrap import mean_estimate
 from casmi_mlflow.tuning.crossfit import WINNER_FOR, objectives, run_studies
 from casmi_mlflow.tuning.space import read_space
-from tests.support import DECIDING, Lab, all_runs, artifacts, casmi, client, start, wait_for, write_scorer
+from tests.support import (
+    DECIDING,
+    Lab,
+    all_runs,
+    artifacts,
+    casmi_process,
+    client,
+    start,
+    wait_for,
+    write_scorer,
+)
 
 X = "+sweep.space.scorer.x={type:float,low:0,high:1}"
 
@@ -45,7 +53,16 @@ def test_a_planted_optimum_is_found_and_accepted_and_the_back_door_is_shut(demo,
     demo.run("scorer.x=0.3", scorer=scorer, run_name="before")
     result = sweep(demo.settings, X, "sweep.trials=10", scorer=scorer)
     assert result["best_params"]["scorer.x"] == pytest.approx(0.7, abs=0.12)
-    assert result["mrr_out_of_fold"] == result["strata"][DECIDING]["mrr"]
+    # Each study's winner, run afresh and read on the fold that the study never saw.
+    unseen = [
+        demo.deciding_only(
+            f"scorer.x={result['studies'][f'fold_{1 - fold}']['params']['scorer.x']}", scorer=scorer
+        )
+        .molecules.query(f"fold == {fold}")
+        .rr
+        for fold in (0, 1)
+    ]
+    assert result["mrr_out_of_fold"] == pytest.approx(pd.concat(unseen).mean())
     assert compare("base", result)["verdict"] == "accept"
     trials = children(result.run_id)
     assert len(trials) == 30 and sum("swapped" in run.data.metrics for run in trials) == 3
@@ -85,27 +102,25 @@ def test_a_planted_optimum_is_found_and_accepted_and_the_back_door_is_shut(demo,
 def test_a_noise_seed_fools_the_best_trial_and_not_the_out_of_fold_result(demo, project, monkeypatch):
     """Real studies, on each seed's reciprocal ranks scored once beforehand."""
     monkeypatch.setattr("casmi_mlflow.tuning.studies.open_storage", lambda *_: InMemoryStorage())
-    prepared, job = (
-        demo.prepared,
-        demo.job("+sweep.space.scorer.seed={type:int,low:0,high:149}", scorer=demo.planted(1.5)),
-    )
-    method, fold = Method.of(job), prepared.split.of(DECIDING).fold.to_numpy()
-    fits = (Fitted.fit(prepared, DECIDING, 0, method.make(-1, {"scorer.seed": seed})) for seed in range(150))
-    rr = np.array([mean_rr(fit.answers(np.arange(len(fold)), [0])) for fit in fits])
-    rows = {part: goal.rows for part, goal in objectives(prepared, method.make, [0]).items()}
+    inputs = demo.inputs("+sweep.space.scorer.seed={type:int,low:0,high:149}", scorer=demo.planted(1.5))
+    method, config, truths = inputs.method(), inputs.config, demo.prepared.split.of(DECIDING)
+    examiner, fold = Examiner(demo.prepared.task(DECIDING), truths), truths.fold.to_numpy()
+    fits = (method.fitted(examiner.task, 0, changes={"scorer.seed": seed}) for seed in range(150))
+    rr = np.array([mean_over(examiner.rounds(fit, [0])) for fit in fits])
+    rows = {part: goal.examiner.truths.index for part, goal in objectives(demo.prepared, method).items()}
     goals = {
         part: lambda params, own=own: rr[params["scorer.seed"], own].mean() for part, own in rows.items()
     }
-    space, passed, sweeps = read_space(job.config.sweep.space, job.config.scorer), Counter(), 20
+    space, passed, sweeps = read_space(config.sweep.space, config.scorer), Counter(), 20
     for repeat in range(sweeps):
-        settings = job.config.sweep.model_copy(update={"trials": 25, "seed": repeat})
+        settings = config.sweep.model_copy(update={"trials": 25, "seed": repeat})
         studies = run_studies(f"noise-{repeat}", goals, space, settings, lambda *_: None)
         seed = {WINNER_FOR[part]: study.best().params["scorer.seed"] for part, study in studies.items()}
         for name, result in (
             ("best", rr[seed[-1]]),
             ("out_of_fold", np.where(fold == 0, rr[seed[0]], rr[seed[1]])),
         ):
-            gain = mean_estimate(result - rr[repeat], DECIDING, job.config.bootstrap)
+            gain = mean_estimate(result - rr[repeat], DECIDING, config.bootstrap)
             passed[name] += gain.value > 2 * gain.se
     assert passed["best"] >= 0.2 * sweeps and passed["out_of_fold"] <= 0.05 * sweeps, passed
 
@@ -222,14 +237,14 @@ def test_a_killed_sweep_resumes_with_no_lost_or_repeated_trial(demo, project):
     process.communicate()
     Path("hang").unlink()
     (parent,) = (run.info.run_id for run in all_runs() if "casmi.sweep" in run.data.tags)
-    result = json.loads(casmi("sweep", *settings, "--json")[0])
+    result = json.loads(casmi_process("sweep", *settings, "--json")[0])
     tried = [float(x) for _, x in started()[:13]]
     assert result["run_id"] == parent and tried[5] == tried[6]
     recorded = pd.read_csv(artifacts(parent) / "trials.csv")["scorer.x"].tolist()
     assert (
         recorded == pytest.approx(tried[:6] + tried[7:]) and len(set(recorded)) == len(children(parent)) == 12
     )
-    assert json.loads(casmi("sweep", *settings, "--json")[0]) == result and len(all_runs()) == 13
+    assert json.loads(casmi_process("sweep", *settings, "--json")[0]) == result and len(all_runs()) == 13
 
 
 @pytest.mark.parametrize(

@@ -39,7 +39,9 @@ class RankedList:
         if task.pool.levels is not None and len(set(level := task.pool.levels[members])) > 1:
             scores = dense_ranks(raw) - level * float(len(raw))
         offered = np.ones(len(raw), bool)
-        return cls(members, pool.smiles[members], pool.keys[members], pool.formulas[members], scores, offered, raw)
+        return cls(
+            members, pool.smiles[members], pool.keys[members], pool.formulas[members], scores, offered, raw
+        )
 
     @classmethod
     def from_guesses(cls, task: Task, molecule_id: str, guesses: Sequence[str]) -> "RankedList":

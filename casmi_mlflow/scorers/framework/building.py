@@ -5,19 +5,14 @@ import functools
 import inspect
 import json
 import pkgutil
-import sys
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
-from casmi_mlflow.runtime.digests import digest, file_digest
+from casmi_mlflow.runtime.digests import digest
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.settings import validation_message
-from casmi_mlflow.runtime.trees import flatten
-from casmi_mlflow.scorers.framework.code_digests import Sources, sources
-from casmi_mlflow.scorers.framework.contract import Scorer
 from casmi_mlflow.scorers.framework.parameters import TARGET
 
 _PLAIN = (str, int, float, bool, type(None))
@@ -52,7 +47,9 @@ def _called(target: Any, arguments: dict[str, Any], name: str, where: str) -> An
     takes_any = any(p.kind == p.VAR_KEYWORD for p in takes)
     if (unknown := arguments.keys() - known) and not takes_any:
         raise CasmiError(f"Unknown config key {where}.{min(unknown)}. {name} takes: {', '.join(known)}.")
-    unfilled = [p for p in takes if p.name not in arguments and p.default is p.empty and p.kind != p.VAR_KEYWORD]
+    unfilled = [
+        p for p in takes if p.name not in arguments and p.default is p.empty and p.kind != p.VAR_KEYWORD
+    ]
     if inspect.isclass(target) or not unfilled:  # a function with nothing left to take is a factory
         return target(**arguments)
     return functools.update_wrapper(functools.partial(target, **arguments), target)

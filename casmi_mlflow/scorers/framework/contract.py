@@ -103,7 +103,9 @@ class _Borrowed(Scorer):
     def __init__(self, target: Any) -> None:
         has_methods = hasattr(target, "score") or hasattr(target, "score_batch")
         if not has_methods and hasattr(target, "answer"):
-            raise CasmiError(f"{type(target).__name__} gives no scores to combine, so it can only run on its own.")
+            raise CasmiError(
+                f"{type(target).__name__} gives no scores to combine, so it can only run on its own."
+            )
         if not has_methods and not callable(target):
             raise CasmiError(f"{type(target).__name__} is no scorer: give it score(query, candidates).")
         self.target = target

@@ -28,7 +28,9 @@ def scorer_inputs(tree: Mapping[str, Any], given: Any, resources: Resources) -> 
     for key, target in leaves.items():
         if key.endswith(TARGET) and given is None and source_file(module := _module_of(target)) is None:
             defined = vars(sys.modules[module]).get(target[len(module) + 1 :]) if module else None
-            parts[f"code and state of {target}"] = object_digest(defined, ())  # a notebook's, named in a config
+            parts[f"code and state of {target}"] = object_digest(
+                defined, ()
+            )  # a notebook's, named in a config
     return Sources(parts, code.settled)
 
 

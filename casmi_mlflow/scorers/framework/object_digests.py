@@ -72,7 +72,11 @@ def _parts(value: Any) -> Collection[Any] | None:
         return value.ravel().tolist()
     if isinstance(value, pd.DataFrame | pd.Series):
         frame = pd.DataFrame(value)
-        return [list(frame.columns), frame.index.to_numpy(), *(column.to_numpy() for _, column in frame.items())]
+        return [
+            list(frame.columns),
+            frame.index.to_numpy(),
+            *(column.to_numpy() for _, column in frame.items()),
+        ]
     if isinstance(value, CodeType):
         return [value.co_code, value.co_consts, value.co_names, value.co_varnames]
     if isinstance(value, MethodType):

@@ -38,10 +38,13 @@ class QuerySet:
         spectra: dict[str, list[Spectrum]] = {}
         for i, row in enumerate(table.itertuples()):
             energies = tuple(float(text) for text in row.energies_ev.split(",") if text)
-            spectrum = Spectrum(*peaks[i], row.precursor_mz, row.adduct, row.polarity > 0, energies, row.instrument)
+            spectrum = Spectrum(
+                *peaks[i], row.precursor_mz, row.adduct, row.polarity > 0, energies, row.instrument
+            )
             spectra.setdefault(row.molecule_id, []).append(spectrum)
         return [
-            Query(name, query_id(name, swap), mass, tuple(spectra[name])) for name, mass in self.masses.items()
+            Query(name, query_id(name, swap), mass, tuple(spectra[name]))
+            for name, mass in self.masses.items()
         ]
 
 
@@ -113,7 +116,9 @@ class Task:
 
     def view(self, seed: int) -> TrainingView:
         if not len(self.training.rows):
-            raise CasmiError(f"The training set of {self.name} is empty but for dimers. Set training.dimers=true.")
+            raise CasmiError(
+                f"The training set of {self.name} is empty but for dimers. Set training.dimers=true."
+            )
         if seed not in self._views:
             self._views[seed] = TrainingView(
                 self.training.library,
@@ -122,7 +127,9 @@ class Task:
                 self.resources.cache_dir,
                 stratum=self.name,
                 seed=seed,
-                swapped_ids={name: [query_id(name, s) for s in self.swaps] for name in self.asked.masses.index},
+                swapped_ids={
+                    name: [query_id(name, s) for s in self.swaps] for name in self.asked.masses.index
+                },
                 metric_keys=lambda smiles: self.metric_keys(smiles),  # a bound method would lead to the task
             )
         return self._views[seed]

@@ -1,0 +1,66 @@
+"""Causes of rejection that lie in how a run was made, whatever its numbers. They hold under every rule."""
+
+from dataclasses import dataclass
+
+from casmi_mlflow.comparison.differences import has_stale_swaps
+from casmi_mlflow.evaluation.checks import CONTAMINATED, FAILED, UNVERIFIED
+from casmi_mlflow.evaluation.value import Evaluation
+from casmi_mlflow.stats.bias import Bias
+from casmi_mlflow.stats.evidence import SWAPPED, Cause, Evidence
+from casmi_mlflow.stats.rule import RuleSettings
+
+
+@dataclass(frozen=True)
+class Pair:
+    baseline: Evaluation
+    candidate: Evaluation
+    evidence: Evidence
+    bias: Bias
+    rule: RuleSettings
+
+
+#: Named beside any other cause.
+FAULTS: list[Cause[Pair]] = [
+    Cause(
+        "contaminated",
+        "the candidate was trained on held-out structures or their analogs. Retrain it on `casmi export`.",
+        lambda pair: pair.candidate.info.training_check.status == CONTAMINATED,
+    ),
+    Cause(
+        "batch_dependent",
+        "the candidate's scores change with its batch or the order of candidates.",
+        lambda pair: pair.candidate.info.batch_check.status == FAILED,
+    ),
+]
+#: Named only for a change that would otherwise be accepted.
+GATES: list[Cause[Pair]] = [
+    Cause(
+        "concentrated",
+        "the gain sits in one cell, and rule.bias.gate is on.",
+        lambda pair: pair.rule.bias.gate and pair.bias.verdict == "concentrated",
+    ),
+]
+#: Likewise, and --allow-unverified lets these pass.
+MISSING_CHECKS: list[Cause[Pair]] = [
+    Cause(
+        "unverified",
+        "what the candidate was trained on is unknown. Evaluate it with trained_on=FILE, or add "
+        "--allow-unverified.",
+        lambda pair: pair.candidate.info.training_check.status == UNVERIFIED,
+    ),
+    Cause(
+        "swapped_not_checked",
+        "answer test_swapped.parquet in both runs, or add --allow-unverified.",
+        lambda pair: SWAPPED not in pair.evidence.blind or has_stale_swaps(pair.baseline, pair.candidate),
+    ),
+]
+
+
+def bars_against(pair: Pair, passes_rule: bool, allow_unverified: bool) -> list[Cause[Pair]]:
+    if pair.evidence.identical:
+        return []
+    faults = [cause for cause in FAULTS if cause.applies(pair)]
+    if faults or not passes_rule:
+        return faults
+    last = GATES if allow_unverified else GATES + MISSING_CHECKS
+    return [cause for cause in last if cause.applies(pair)]

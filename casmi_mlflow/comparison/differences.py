@@ -1,0 +1,134 @@
+"""What differs between two runs, and what that allows."""
+
+import re
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from casmi_mlflow.comparison.records import ConfigDifference, TunedParameter
+from casmi_mlflow.evaluation.info import Swept
+from casmi_mlflow.evaluation.value import Evaluation
+from casmi_mlflow.runtime.effects import Effect, effect_of
+from casmi_mlflow.runtime.errors import CasmiError
+from casmi_mlflow.runtime.trees import flatten
+from casmi_mlflow.scorers.framework.parameters import parameters
+from casmi_mlflow.stats.ranks import ZERO, keeps_strict_order
+
+_SEED = re.compile(r"(^|[._])(seeds?|random_state)$")
+_SHOWN_DIGITS = 12
+
+
+class EarlierSweep(NamedTuple):
+    run_id: str
+    searched: Sequence[Swept]
+
+
+def config_difference(baseline: Evaluation, candidate: Evaluation) -> list[ConfigDifference]:
+    """The settings that could affect a result and differ, then the scorer's source and input files that do."""
+    settings = _differing_settings(baseline, candidate, Effect.SPLIT, Effect.RANKING, Effect.REPORT)
+    before, after = baseline.info.scorer_inputs or {}, candidate.info.scorer_inputs or {}
+    edited = [
+        ConfigDifference(
+            key=name, baseline=before[name][:_SHOWN_DIGITS], candidate=after[name][:_SHOWN_DIGITS]
+        )
+        for name in sorted(before.keys() & after.keys())
+        if before[name] != after[name]
+    ]
+    return settings + edited
+
+
+def _differing_settings(
+    baseline: Evaluation, candidate: Evaluation, *wanted: Effect
+) -> list[ConfigDifference]:
+    before, after = flatten(baseline.info.config), flatten(candidate.info.config)
+    effects = baseline.info.effects | candidate.info.effects
+    return [
+        ConfigDifference(key=key, baseline=before.get(key), candidate=after.get(key))
+        for key in sorted(before | after)
+        if effect_of(key, effects) in wanted and _differs(key, before, after)
+    ]
+
+
+def _differs(key: str, before: dict[str, Any], after: dict[str, Any]) -> bool:
+    if key.startswith("scorer.") or (key in before and key in after):
+        return before.get(key) != after.get(key)
+    return bool(
+        before.get(key) or after.get(key)
+    )  # a setting of a later release, which is no change while off
+
+
+def require_comparable(baseline: Evaluation, candidate: Evaluation) -> None:
+    for role, evaluation in (("baseline", baseline), ("candidate", candidate)):
+        if shortfalls := evaluation.info.shortfalls:
+            raise CasmiError(
+                f"The {role} ran on a split weaker than the protocol: {'; '.join(shortfalls)}. "
+                "Evaluate it again with the default purge."
+            )
+    if baseline.info.split != candidate.info.split:
+        differing = _differing_settings(baseline, candidate, Effect.SPLIT)[:8]
+        what = "; ".join(f"{row.key}: {row.baseline} against {row.candidate}" for row in differing)
+        raise CasmiError(
+            f"The runs have different splits ({baseline.info.split[:12]} and "
+            f"{candidate.info.split[:12]}), so they cannot be paired. What differs: "
+            f"{what or 'the content of the files, or the RDKit version'}. Evaluate both on one split. To "
+            "try another pool on it, keep pool.reference at the first pool's file."
+        )
+
+
+def tuned_on_deciding(candidate: Evaluation, sweeps: Sequence[EarlierSweep]) -> list[TunedParameter]:
+    """The parameters that an earlier sweep searched and that the candidate moves without cross-fitting."""
+    cross_fitted = {parameter.path for parameter in candidate.info.cross_fitted}
+    moved = []
+    for parameter in parameters(candidate.info.config["scorer"]):
+        searches = [
+            (sweep.run_id, searched.before)
+            for sweep in sweeps
+            for searched in sweep.searched
+            if (searched.owner, searched.name) == (parameter.owner, parameter.name)
+        ]
+        if not searches or parameter.path in cross_fitted:
+            continue
+        untuned, latest_sweep = searches[0][1], searches[-1][0]
+        if parameter.value != untuned:
+            moved.append(
+                TunedParameter(key=parameter.path, value=parameter.value, before=untuned, sweep=latest_sweep)
+            )
+    return moved
+
+
+def only_a_seed_differs(baseline: Evaluation, candidate: Evaluation) -> bool:
+    keys = [row.key for row in _differing_settings(baseline, candidate, Effect.SPLIT, Effect.RANKING)]
+    # Code that cannot be compared counts as the same, since that never accepts a lucky seed.
+    same_code = baseline.info.scorer_sources == candidate.info.scorer_sources
+    same_code = same_code or not code_is_comparable(baseline, candidate)
+    return (
+        same_code
+        and baseline.info.pool == candidate.info.pool
+        and bool(keys)
+        and all(map(_SEED.search, keys))
+    )
+
+
+def code_is_comparable(baseline: Evaluation, candidate: Evaluation) -> bool:
+    """The first release digested code in another way."""
+    return (baseline.info.scorer_inputs is None) == (candidate.info.scorer_inputs is None)
+
+
+def only_breaks_ties(baseline: Evaluation, candidate: Evaluation) -> bool:
+    """Over a baseline that is itself blind everything is a tie, so the baseline must beat its blind ones."""
+    deciding = baseline.protocol.deciding
+    best_blind = max(rr.mean() for rr in baseline.blind(deciding).values())
+    if baseline.info.pool != candidate.info.pool or baseline.of(deciding).rr.mean() <= best_blind + ZERO:
+        return False
+    before, after = baseline.candidate_scores(), candidate.candidate_scores()
+    both = before.merge(after, on=["molecule_id", "seed", "key"], suffixes=("_before", "_after"))
+    if not len(both) == len(before) == len(after):
+        return False
+    old, new = both.score_before.to_numpy(), both.score_after.to_numpy()
+    lists = both.groupby(["molecule_id", "seed"]).indices.values()
+    return all(keeps_strict_order(old[rows], new[rows]) for rows in lists)
+
+
+def has_stale_swaps(baseline: Evaluation, candidate: Evaluation) -> bool:
+    """Whether new answers came with the baseline's swapped ones, as when only one file was written again."""
+    before = baseline.info.answers_read
+    return any(before.get(swapped, real) != real for swapped, real in candidate.info.answers_read.items())

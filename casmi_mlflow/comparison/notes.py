@@ -1,0 +1,69 @@
+"""What a reader of a verdict should know besides, as sentences."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from casmi_mlflow.comparison.bars import Pair
+from casmi_mlflow.comparison.differences import code_is_comparable, has_stale_swaps
+from casmi_mlflow.evaluation.checks import CLEAN, UNVERIFIED
+from casmi_mlflow.evaluation.value import Evaluation
+from casmi_mlflow.stats.evidence import SWAPPED
+
+
+def notes_on(pair: Pair) -> list[str]:
+    return [*_on_the_change(pair), *_on_checks(pair), *_on_the_split(pair.baseline, pair.candidate)]
+
+
+def _on_the_change(pair: Pair) -> Iterator[str]:
+    evidence = pair.evidence
+    if evidence.seed_alone and not evidence.identical:
+        yield "Only a seed differs, and a change of seed alone is never accepted."
+        if not code_is_comparable(pair.baseline, pair.candidate):
+            yield (
+                "An earlier release made one of the runs, so an edit to the scorer's code would not show. If "
+                "there was one, evaluate the baseline again, or give both runs the same seeds."
+            )
+    gain, swapped = evidence.deciding, evidence.blind.get(SWAPPED)
+    if swapped and not evidence.tie_break and swapped.value > gain.value / 2 > gain.se:
+        yield "Over half of the gain remains with another molecule's peaks: it owes much to a prior or the pool."
+
+
+def _on_checks(pair: Pair) -> Iterator[str]:
+    if has_stale_swaps(pair.baseline, pair.candidate):
+        yield "The swapped check was not made: the answers changed, but the swapped ones are the baseline's."
+    elif SWAPPED not in pair.evidence.blind:
+        yield "The swapped check was not made: a run has no answers for test_swapped.parquet."
+    if pair.candidate.info.training_check.status == UNVERIFIED:
+        yield "The candidate is unverified: it was trained elsewhere, on structures that are not declared."
+    if (status := pair.baseline.info.training_check.status) != CLEAN:
+        yield f"The baseline is {status}, so its score may be inflated."
+    for role, evaluation in (("baseline", pair.baseline), ("candidate", pair.candidate)):
+        # By the ranks, since more seeds do nothing for a scorer that ignores them.
+        varied = any(np.ptp(evaluation.fits(stratum), axis=1).any() for stratum in evaluation.strata)
+        if not evaluation.info.deterministic and not varied:
+            yield (
+                f"Not replicated: the {role} has one fit, or the same one for every seed. If it is random, "
+                "make it follow training.seed and give seeds=[0,1,2]. A submission is always one fit."
+            )
+
+
+def _on_the_split(baseline: Evaluation, candidate: Evaluation) -> Iterator[str]:
+    protocol = baseline.protocol
+    for guard in protocol.guards:
+        if _is_far_under_chance(baseline, guard.name) and _is_far_under_chance(candidate, guard.name):
+            yield (
+                f"{guard.name} guards little: both runs score under half of chance there. A notebook must "
+                "guess among that stratum's candidates.parquet."
+            )
+    if baseline.info.pool != candidate.info.pool:
+        before, after = (run.of(protocol.deciding).candidates.median() for run in (baseline, candidate))
+        yield f"The pools differ: a median of {before:g} candidates became {after:g}."
+    few = baseline.info.config["checks"]["few_molecules"]
+    for stratum in protocol.names:
+        if (molecules := len(baseline.of(stratum))) < few:
+            yield f"{stratum} has only {molecules} molecules, too few for its standard error to be trusted."
+
+
+def _is_far_under_chance(evaluation: Evaluation, stratum: str) -> bool:
+    return evaluation.of(stratum).rr.mean() < evaluation.blind(stratum)["chance"].mean() / 2

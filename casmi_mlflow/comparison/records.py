@@ -1,0 +1,122 @@
+"""A comparison as the ledger stores it."""
+
+from typing import Any
+
+from casmi_mlflow.runtime.records import Record
+from casmi_mlflow.stats.bias import Bias
+from casmi_mlflow.stats.bootstrap import Estimate
+from casmi_mlflow.stats.protocol import FIRST_PROTOCOL, Protocol
+from casmi_mlflow.stats.rule import RuleSettings
+
+
+class Difference(Record):
+    """Candidate minus baseline, with its standard error and interval."""
+
+    delta: float
+    se: float
+    low: float
+    high: float
+
+    @classmethod
+    def of(cls, estimate: Estimate) -> "Difference":
+        return cls(delta=estimate.value, se=estimate.se, low=estimate.low, high=estimate.high)
+
+
+class StratumDifference(Difference):
+    molecules: int
+    baseline_mrr: float
+    candidate_mrr: float
+    standardised: Difference
+    wins: int
+    ties: int
+    losses: int
+    #: The smallest gain that would have passed, and the true gain that passes four times in five.
+    detectable: float
+    detectable_80: float
+    blind: dict[str, Difference]
+
+
+class Outcome(Record):
+    """What follows from two runs and a rule, and so can be computed again."""
+
+    verdict: str
+    reasons: list[str]
+    strata: dict[str, StratumDifference]
+    bias: Bias
+
+
+class ConfigDifference(Record):
+    """A setting, source file or input file that differs. It is None for a run that lacks it."""
+
+    key: str
+    baseline: Any
+    candidate: Any
+
+
+class TunedParameter(Record):
+    """A parameter that the candidate moves after ``sweep`` searched it on the deciding molecules."""
+
+    key: str
+    value: Any
+    before: Any
+    sweep: str
+
+
+class RunRecord(Record):
+    """A compared run, with its git state and digests of its artifacts and metrics."""
+
+    run_id: str
+    name: str
+    commit: str | None
+    dirty: bool | None
+    changes: str | None
+    pool: str
+    artifacts: dict[str, str]
+    metrics: str
+
+
+class Flags(Record):
+    allow_unverified: bool
+    allow_swept: bool
+
+
+class Comparison(Outcome):
+    """All of an entry that does not depend on what the ledger already holds."""
+
+    note: str
+    flags: Flags
+    tuned_on_deciding: list[TunedParameter]
+    split: str
+    simulated: bool
+    baseline: RunRecord
+    candidate: RunRecord
+    config_difference: list[ConfigDifference]
+    rule: RuleSettings
+    notes: list[str]
+    protocol: Protocol = FIRST_PROTOCOL
+
+    @property
+    def deciding(self) -> StratumDifference:
+        return self.strata[self.protocol.deciding]
+
+
+class Standing(Record):
+    """The state of a split's title once a comparison is counted."""
+
+    champion: str
+    promoted: bool
+    looks: int
+    false_acceptance: float
+
+
+class Entry(Comparison, Standing):
+    """``run_id`` is that of the comparison's own run, and ``previous`` the hash of the entry before."""
+
+    format: int
+    index: int
+    previous: str | None
+    time: str
+    user: str
+    code: dict[str, Any]
+    run_id: str
+    hash: str

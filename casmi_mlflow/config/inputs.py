@@ -1,0 +1,142 @@
+"""What a config names, opened on first use: the library, the split, its pool and the method. It logs nothing."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from casmi_mlflow.chem.adducts import parse_adduct
+from casmi_mlflow.config.composition import Request
+from casmi_mlflow.config.schema import EFFECTS, Config
+from casmi_mlflow.data import example
+from casmi_mlflow.data.database import Database, open_database
+from casmi_mlflow.data.demo.generator import demo_folder
+from casmi_mlflow.data.hidden_test import case_mix, open_test_file
+from casmi_mlflow.data.spectral_library import Library, open_library
+from casmi_mlflow.evaluation.method import Method
+from casmi_mlflow.evaluation.prepared import PreparedSplit
+from casmi_mlflow.evaluation.run import RunSettings, evaluate_split
+from casmi_mlflow.evaluation.value import Evaluation
+from casmi_mlflow.runtime.errors import CasmiError
+from casmi_mlflow.runtime.files import existing_file
+from casmi_mlflow.runtime.resources import Resources
+from casmi_mlflow.runtime.settings import validation_message
+from casmi_mlflow.splits.pool import PoolSettings, open_pool
+from casmi_mlflow.splits.split import Split, open_split
+from casmi_mlflow.stats.casemix import OTHER, Target
+
+
+@dataclass
+class Inputs:
+    request: Request
+
+    @property
+    def config(self) -> Config:
+        return self.request.config
+
+    @cached_property
+    def resources(self) -> Resources:
+        return Resources(Path(self.config.cache_dir).expanduser().resolve(), self.config.compute)
+
+    @cached_property
+    def demo(self) -> Path | None:
+        settings = self.config.data.demo
+        return demo_folder(settings, self.resources.cache_dir) if settings else None
+
+    @cached_property
+    def _built_in_files(self) -> tuple[Path, Path] | None:
+        """The library and the pool of the demo or the example."""
+        if self.demo:
+            return self.demo / "train.parquet", self.demo / "pool.csv"
+        if self.config.data.example:
+            example.cache_shipped_keys(self.resources)
+            return example.SPECTRA, example.POOL
+        return None
+
+    @cached_property
+    def pool_settings(self) -> PoolSettings:
+        pool = self.config.pool
+        if self._built_in_files and not pool.path:
+            return pool.model_copy(update={"path": str(self._built_in_files[1])})
+        return pool
+
+    @cached_property
+    def library(self) -> Library:
+        given = str(self._built_in_files[0]) if self._built_in_files else self.config.data.path or []
+        files = [given] if isinstance(given, str) else given
+        return open_library(files, self.config.data.infer_adduct_ppm, self.resources)
+
+    @property
+    def data_name(self) -> str:
+        if self.demo:
+            return "simulated demo"
+        if self.config.data.example:
+            return "the MassBank example"
+        return ", ".join(path.name for path in self.library.paths)[:200]
+
+    def reference_database(self) -> Database:
+        return open_database(self.pool_settings.reference_path, self.resources)
+
+    @cached_property
+    def split(self) -> Split:
+        reference = existing_file(self.pool_settings.reference_path, "pool file")  # before the slow part
+        return open_split(self.library, reference, self.config.split_settings, self.resources)
+
+    def prepared(self, split: Split | None = None) -> PreparedSplit:
+        """The configured split, or another of the same library, with its pool."""
+        margins = self._margins()  # before the slow part
+        split = split or self.split
+        target = self._target(margins, split.info["class_shares"])
+        pool = open_pool(split, self.pool_settings, self.resources)
+        return PreparedSplit(split, pool, target, self.config.training, self.resources)
+
+    def method(self) -> Method:
+        """Its scorer is made once here, so that one that cannot be created stops the run at once."""
+        config = self.config
+        method = Method(
+            scorer=config.scorer,
+            given=self.request.scorer,
+            seeds=config.seeds,
+            trained_on=config.trained_on,
+            pretrained=config.pretrained,
+        )
+        method.make()
+        return method
+
+    def evaluate(
+        self, method: Method, prepared: PreparedSplit, strata: Sequence[str] | None = None
+    ) -> Evaluation:
+        settings = RunSettings(
+            bootstrap=self.config.bootstrap,
+            checks=self.config.checks,
+            ppm=self.config.pool.ppm,
+            simulated=self.request.simulated,
+            config=self.request.logged_tree(),
+            effects=EFFECTS,
+        )
+        return evaluate_split(prepared, method, settings, strata)
+
+    def _target(self, margins: dict[str, dict[str, float]], class_shares: dict[str, float]) -> Target:
+        mix = self.config.casemix
+        try:
+            return Target(
+                **margins, classes=class_shares if mix.classes is None else mix.classes, rare=mix.rare
+            )
+        except ValidationError as error:
+            raise CasmiError(validation_message(error, "casemix")) from error
+
+    def _margins(self) -> dict[str, dict[str, float]]:
+        mix = self.config.casemix
+        if mix.path:
+            return case_mix(open_test_file(mix.path))
+        adducts = {}
+        for name, share in mix.adducts.items():
+            adduct = parse_adduct(name)
+            if adduct is None and name != OTHER:
+                raise CasmiError(
+                    f"casemix.adducts names {name!r}, which is not an adduct. Write it like [M+H]+."
+                )
+            adducts[adduct.name if adduct else name] = share
+        return {"adducts": adducts, "energies": mix.energies}

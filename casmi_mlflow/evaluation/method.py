@@ -1,0 +1,51 @@
+"""The method under test: how to make its scorer, for each fold and with each seed."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from casmi_mlflow.evaluation.info import CrossFitted
+from casmi_mlflow.runtime.trees import with_values
+from casmi_mlflow.scorers.framework.answering import Answerer
+from casmi_mlflow.scorers.framework.building import build
+from casmi_mlflow.scorers.framework.by_scores import as_answerer
+from casmi_mlflow.scorers.framework.task import Task
+
+#: The "fold" of every molecule outside the deciding stratum, whose parameters are the ones to ship.
+SHIPPED = -1
+
+
+@dataclass(frozen=True)
+class Method:
+    """``scorer`` is its config, and ``given`` the Python object that this describes, if it came as one.
+
+    ``cross_fitted`` lists the parameters that differ by fold. The last two say what it learnt elsewhere.
+    """
+
+    scorer: Mapping[str, Any]
+    given: Any = None
+    seeds: Sequence[int] = (0,)
+    cross_fitted: Sequence[CrossFitted] = ()
+    trained_on: str | None = None
+    pretrained: bool = False
+
+    @property
+    def folds(self) -> tuple[int, ...]:
+        """Those that have parameters of their own."""
+        return (SHIPPED, 0, 1) if self.cross_fitted else (SHIPPED,)
+
+    def config(self, fold: int = SHIPPED, changes: Mapping[str, Any] | None = None) -> dict[str, Any]:
+        """``changes`` are by config key, such as ``scorer.power``."""
+        values = {parameter.path: parameter.values[str(fold)] for parameter in self.cross_fitted}
+        return with_values({"scorer": self.scorer}, values | dict(changes or {}))["scorer"]
+
+    def make(self, fold: int = SHIPPED, changes: Mapping[str, Any] | None = None) -> Answerer:
+        """A fresh one, so that nothing learnt from one training set can reach another."""
+        return as_answerer(build(self.config(fold, changes), self.given))
+
+    def fitted(
+        self, task: Task, seed: int, fold: int = SHIPPED, changes: Mapping[str, Any] | None = None
+    ) -> Answerer:
+        answerer = self.make(fold, changes)
+        answerer.prepare(task, seed)
+        return answerer

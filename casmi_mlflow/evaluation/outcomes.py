@@ -1,0 +1,185 @@
+"""From marked answers to the two tables that a run stores: a row per molecule, and a row per list entry."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from rdkit.Chem.rdMolDescriptors import CalcMolFormula
+
+from casmi_mlflow.chem.fingerprints import fingerprints
+from casmi_mlflow.chem.keys import parse
+from casmi_mlflow.evaluation.marking import (
+    Examiner,
+    Marked,
+    Round,
+    best_rival,
+    flagged_decoy_auc,
+    formula_first,
+    mean_over,
+    top_two_margin,
+)
+from casmi_mlflow.runtime.digests import digest
+from casmi_mlflow.runtime.errors import CasmiError
+from casmi_mlflow.scorers.blind import FROM_POOL, Blind, blind_scores
+from casmi_mlflow.scorers.framework.answering import RankedList
+from casmi_mlflow.scorers.framework.task import Task
+from casmi_mlflow.stats.evidence import SWAPPED
+from casmi_mlflow.stats.metrics import IN_CELLS, METRICS
+from casmi_mlflow.stats.ranks import dense_ranks, reciprocal_rank
+
+#: Why a truth was not ranked first alone, in the order in which the causes are tried.
+MISS_CAUSES = {
+    "outside_window": "outside the mass window",
+    "not_in_pool": "not in the pool",
+    "other_formula": "another formula first",
+    "tied": "tied",
+    "identical_isomer": "fingerprint-identical isomer",
+    "other_isomer": "another isomer",
+}
+
+
+@dataclass(frozen=True)
+class Answers:
+    """A method's own rounds for each seed, and those of all seeds on swapped peaks."""
+
+    by_seed: Mapping[int, Sequence[Round]]
+    swapped: Sequence[Round]
+
+    @property
+    def rounds(self) -> list[Round]:
+        return [answers for rounds in self.by_seed.values() for answers in rounds]
+
+    @property
+    def first(self) -> Round:
+        """What is said of a single list, such as why it misses, is said of these."""
+        return self.rounds[0]
+
+
+def molecule_table(examiner: Examiner, answers: Answers, ppm: float) -> pd.DataFrame:
+    """The examiner's truths, with all that was measured on each."""
+    task, truths = examiner.task, examiner.truths
+    _require_some_score(task, answers.first)
+    table = truths.assign(
+        **_pool_columns(truths, answers.first),
+        **metric_columns(answers),
+        **_place_columns(answers),
+        **_baseline_columns(examiner, answers.swapped),
+        **_top_columns(task, truths, answers.first),
+    )
+    return table.assign(**_miss_columns(task, table, ppm))
+
+
+def list_table(truths: pd.DataFrame, answers: Answers) -> pd.DataFrame:
+    """Every entry of each seed's ranked lists. ``candidate`` is false for one that the method added."""
+    tables = []
+    for seed, rounds in answers.by_seed.items():
+        lists = [answer.ranking for answer in rounds[0]]
+        columns = {
+            "molecule_id": np.repeat(truths.molecule_id.to_numpy(), [len(one.keys) for one in lists]),
+            "seed": seed,
+            "key": [key or "" for one in lists for key in one.keys],
+            "score": np.concatenate([one.scores for one in lists]),
+            "smiles": np.concatenate([one.smiles for one in lists]),
+            "candidate": np.concatenate([np.arange(len(one.keys)) < len(one.members) for one in lists]),
+        }
+        tables.append(pd.DataFrame(columns))
+    return pd.concat(tables, ignore_index=True)
+
+
+def metric_columns(answers: Answers) -> dict[str, Any]:
+    means = {metric.column: mean_over(answers.rounds, metric) for metric in METRICS}
+    return means | {f"rr_seed_{seed}": mean_over(rounds) for seed, rounds in answers.by_seed.items()}
+
+
+def _require_some_score(task: Task, answers: Round) -> None:
+    scores = [answer.ranking.raw for answer in answers if answer.ranking.raw is not None]
+    if any(map(len, scores)) and not any(np.isfinite(row).any() for row in scores):
+        raise CasmiError(
+            f"The scorer left every candidate of {task.name} unscored, so there is nothing to rank."
+        )
+
+
+def _pool_columns(truths: pd.DataFrame, answers: Round) -> dict[str, Any]:
+    lists = [answer.ranking for answer in answers]
+    return {
+        "candidates": [len(one.members) for one in lists],
+        "unscored": [0 if one.raw is None else int(np.isneginf(one.raw).sum()) for one in lists],
+        "in_pool": [key in one.keys[: len(one.members)] for key, one in zip(truths.key, lists, strict=True)],
+    }
+
+
+def _place_columns(answers: Answers) -> dict[str, Any]:
+    return {
+        "better": [answer.place.better for answer in answers.first],
+        "tied": [answer.place.tied for answer in answers.first],
+        "ranking": list(map(ranking_digest, zip(*answers.rounds, strict=True))),
+    }
+
+
+def ranking_digest(answers: Sequence[Marked]) -> str:
+    """Equal for two runs if they rank this molecule's list alike in every fit."""
+    first = answers[0].ranking
+    keys = first.keys[np.argsort(first.members)]
+    return digest(",".join(keys), sorted({_order_digest(answer.ranking) for answer in answers}))[:16]
+
+
+def _order_digest(ranking: RankedList) -> str:
+    if ranking.raw is None and ranking.offered.any():
+        return digest(ranking.smiles[ranking.best_first()].tolist())
+    return digest(dense_ranks(ranking.scores)[np.argsort(ranking.members)])
+
+
+def _baseline_columns(examiner: Examiner, swapped: Sequence[Round]) -> dict[str, Any]:
+    baselines: dict[str, Sequence[Round]] = {name: examiner.rounds(Blind(name), [0]) for name in FROM_POOL}
+    baselines[SWAPPED] = swapped
+    return {
+        f"blind_{metric.column}_{name}": mean_over(rounds, metric) if rounds else np.nan
+        for name, rounds in baselines.items()
+        for metric in IN_CELLS
+    }
+
+
+def _top_columns(task: Task, truths: pd.DataFrame, answers: Round) -> dict[str, Any]:
+    flagged = blind_scores(task.pool.structures, task.training.keys)["provenance"] > 0
+    lists = [answer.ranking for answer in answers]
+    return {
+        "rival": list(map(best_rival, answers)),
+        "formula_first": list(map(formula_first, answers, truths.formula)),
+        "margin": list(map(top_two_margin, lists)),
+        "marked_decoy_auc": [
+            flagged_decoy_auc(
+                one.candidate_scores, task.candidates.keys[one.members] != key, flagged[one.members]
+            )
+            for one, key in zip(lists, truths.key, strict=True)
+        ],
+    }
+
+
+def _miss_columns(task: Task, table: pd.DataFrame, ppm: float) -> dict[str, Any]:
+    """``twins`` are the decoys with the truth's fingerprint, and ``ceiling`` is the RR if those alone tie."""
+    twins, causes = [], []
+    for molecule, rival in zip(table.itertuples(), fingerprints(table.rival.tolist()), strict=True):
+        candidates = task.candidates.take(task.pool.members[molecule.molecule_id])
+        truth = candidates.fingerprints[candidates.keys == molecule.key]
+        twins.append(int((candidates.fingerprints == truth).all(axis=1).sum()) - 1 if len(truth) else 0)
+        causes.append(
+            _miss_cause(molecule, ppm, rival_is_twin=len(truth) > 0 and bool((rival == truth).all()))
+        )
+    tied = np.where(table.in_pool, np.array(twins) + 1, 0)
+    return {"miss": causes, "twins": twins, "ceiling": reciprocal_rank(np.zeros_like(tied), tied)}
+
+
+def _miss_cause(molecule: Any, ppm: float, rival_is_twin: bool) -> str:
+    """One of `MISS_CAUSES`, or "" for a truth ranked first alone."""
+    if (molecule.better, molecule.tied) == (0, 1):
+        return ""
+    if not molecule.tied and not molecule.in_pool:
+        return "outside_window" if abs(molecule.mass / molecule.query_mass - 1) * 1e6 > ppm else "not_in_pool"
+    if molecule.tied and not molecule.better:
+        return "tied"
+    rival = parse(molecule.rival)
+    if rival is None or CalcMolFormula(rival) != molecule.formula:
+        return "other_formula"
+    return "identical_isomer" if rival_is_twin else "other_isomer"

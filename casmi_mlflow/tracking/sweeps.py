@@ -1,0 +1,94 @@
+"""A sweep's runs: one parent that every worker shares, a child for each trial, and what was searched."""
+
+import json
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from casmi_mlflow.comparison.differences import EarlierSweep
+from casmi_mlflow.evaluation.info import Swept
+from casmi_mlflow.evaluation.value import MANIFEST, Evaluation, deciding_digest
+from casmi_mlflow.runtime.errors import CasmiError
+from casmi_mlflow.runtime.files import write_json
+from casmi_mlflow.tracking.loading import load_json
+from casmi_mlflow.tracking.recorder import ERROR, PARENT, Recorder
+from casmi_mlflow.tracking.store import TrackingStore
+
+SWEEP, SWEPT, SWEPT_ON = "casmi.sweep", "casmi.swept", "casmi.swept_on"
+_TRIAL = "casmi.trial"
+_SEARCHED = "swept.json"
+
+
+def join_sweep(recorder: Recorder, key: str, searched: Sequence[Swept], molecules: str) -> None:
+    """Go on in the run of the sweep with this key, or become it. ``molecules`` is their `deciding_digest`."""
+    if earlier := list(recorder.store.search(f"tags.`{SWEEP}` = '{key}'")):
+        recorder.continue_in(earlier[-1])
+        return
+    # Before any trial, as a killed sweep has looked too.
+    listed = [parameter.to_json() for parameter in searched]
+    with tempfile.TemporaryDirectory() as folder:
+        write_json(Path(folder, _SEARCHED), listed)
+        recorder.artifacts(Path(folder))
+    recorder.tags({SWEPT: _in_a_tag(listed), SWEPT_ON: molecules, SWEEP: key})
+
+
+def _in_a_tag(listed: list[dict[str, Any]]) -> str:
+    text = json.dumps(listed)
+    return text if len(text) <= Recorder.LONGEST_TAG else f"see the artifact {_SEARCHED}"
+
+
+def sweeps_before(store: TrackingStore, later: Evaluation, started: int) -> list[EarlierSweep]:
+    """Each earlier sweep on the same deciding molecules, oldest first, deleted or not."""
+    runs = store.search(f"tags.`{SWEPT_ON}` = '{deciding_digest(later.molecules)}'", deleted_too=True)
+    earlier = [run for run in runs if run.info.start_time < started]
+    return [
+        EarlierSweep(run.info.run_id, [Swept(**p) for p in _searched(store, run)]) for run in earlier[::-1]
+    ]
+
+
+def _searched(store: TrackingStore, run: Any) -> list[dict[str, Any]]:
+    text = run.data.tags[SWEPT]
+    with suppress(ValueError):
+        return json.loads(text)
+    if not text.startswith("["):
+        return load_json(store, run, _SEARCHED)
+    # The first release cut a long list off. A sweep that finished has all of it among its results.
+    try:
+        return load_json(store, run, MANIFEST)["cross_fitted"]
+    except CasmiError:
+        return list(_whole_items(text))
+
+
+def _whole_items(cut_list: str) -> Iterator[dict[str, Any]]:
+    position = 0
+    with suppress(ValueError):
+        while True:
+            item, position = json.JSONDecoder().raw_decode(cut_list, cut_list.index("{", position))
+            yield item
+
+
+def log_trial(
+    recorder: Recorder, study: str, name: str, params: Mapping[str, Any], mrr: float | None, error: str | None
+) -> str:
+    tags = {_TRIAL: name, "casmi.study": study, ERROR: error}
+    return recorder.child("trial", name, tags, params, {"objective": mrr}, failed=error is not None)
+
+
+def logged_trials(recorder: Recorder) -> dict[str, str]:
+    """The id of each trial's run, by name. Those that a kill left unfinished or doubled are deleted."""
+    children: dict[str, str] = {}
+    for run in list(recorder.store.search(f"tags.`{PARENT}` = '{recorder.run_id}'")):
+        name = run.data.tags[_TRIAL]
+        if run.info.status == "RUNNING" or name in children:
+            recorder.store.client.delete_run(run.info.run_id)
+        else:
+            children[name] = run.info.run_id
+    return children
+
+
+def mark_winner(recorder: Recorder, trial_run: str, swapped: float | None) -> None:
+    winner = Recorder(recorder.store, trial_run, recorder.experiment_id)
+    winner.tags({"casmi.winner": True})
+    winner.metrics({"swapped": swapped})
