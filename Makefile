@@ -8,8 +8,9 @@ OTHER_MLFLOWS := .venv/mlflows/3.1.0 .venv/mlflows/3.19.0
 run: .venv/installed
 	$(BIN)/mlflow run . -P data=example -P scorer=ms2ds
 
+# With bytecode, since the tests start Python some fifty times.
 test: .venv/installed $(OTHER_MLFLOWS)
-	$(BIN)/pytest -n auto
+	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -n auto
 
 lint: .venv/installed
 	$(BIN)/ruff check .

@@ -134,8 +134,8 @@ def score(truth: str, submission: str, as_json: bool) -> None:
     scored = score_files(existing_file(truth, "truth file"), existing_file(submission, "submission"))
     if scored["missing"]:
         warn(
-            f"{scored['missing']} of the {scored['molecules']} molecules are not in the submission, and score "
-            "0."
+            f"{scored['missing']} of the {scored['molecules']} molecules are not in the submission, and "
+            "score 0."
         )
     if unknown := scored["unknown_ids"]:
         warn(f"{len(unknown)} ids are not in the truth file and are ignored, such as {unknown[0]!r}.")

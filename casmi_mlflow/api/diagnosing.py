@@ -106,8 +106,8 @@ def _on_outside_training(check: TrainingCheck) -> list[str]:
     if check.status == CLEAN:
         return []
     return [
-        f"The model is {check.status}: it learnt from data that no purge here reaches, so these scores may be "
-        "inflated."
+        f"The model is {check.status}: it learnt from data that no purge here reaches, so these scores may "
+        "be inflated."
     ]
 
 

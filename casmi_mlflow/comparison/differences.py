@@ -23,7 +23,7 @@ class EarlierSweep(NamedTuple):
 
 
 def config_difference(baseline: Evaluation, candidate: Evaluation) -> list[ConfigDifference]:
-    """The settings that could affect a result and differ, then the scorer's source and input files that do."""
+    """The settings that could affect a result and differ, then the scorer's code and files that do."""
     settings = _differing_settings(baseline, candidate, Effect.SPLIT, Effect.RANKING, Effect.REPORT)
     before, after = baseline.info.scorer_inputs or {}, candidate.info.scorer_inputs or {}
     edited = [

@@ -26,7 +26,10 @@ def _on_the_change(pair: Pair) -> Iterator[str]:
             )
     gain, swapped = evidence.deciding, evidence.blind.get(SWAPPED)
     if swapped and not evidence.tie_break and swapped.value > gain.value / 2 > gain.se:
-        yield "Over half of the gain remains with another molecule's peaks: it owes much to a prior or the pool."
+        yield (
+            "Over half of the gain remains with another molecule's peaks: it owes much to a prior or the "
+            "pool."
+        )
 
 
 def _on_checks(pair: Pair) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""What a config names, opened on first use: the library, the split, its pool and the method. It logs nothing."""
+"""What a config names, opened on first use: the library, split, pool and method. It logs nothing."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -33,8 +33,8 @@ def assess(
     warnings = cautions(evaluation, summary.strata, checks, production_median)
     if moved := tuned_on_deciding(evaluation, sweeps):
         warnings.append(
-            f"{evaluation.protocol.deciding}: a sweep searched {', '.join(row.key for row in moved)} on these "
-            f"molecules, so this score may be inflated. For an honest one, give from_sweep={moved[0].sweep} "
-            "instead."
+            f"{evaluation.protocol.deciding}: a sweep searched {', '.join(row.key for row in moved)} on "
+            "these molecules, so this score may be inflated. For an honest one, give "
+            f"from_sweep={moved[0].sweep} instead."
         )
     return Assessment(summary, diagnose(evaluation, diagnostics), warnings)

@@ -47,7 +47,9 @@ def _of_run(info: RunInfo) -> Iterator[str]:
     elif training.status == UNVERIFIED and training.unreadable:
         yield f"Unverified: {training.unreadable} declared training structures cannot be read. Correct them."
     elif training.status == UNVERIFIED:
-        yield "Unverified: the model was trained elsewhere. List its training structures with trained_on=FILE."
+        yield (
+            "Unverified: the model was trained elsewhere. List its training structures with trained_on=FILE."
+        )
     if info.unreadable_candidates:
         yield f"{info.unreadable_candidates:,} structures in the pool files cannot be read and were left out."
 

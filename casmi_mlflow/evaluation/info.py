@@ -10,7 +10,7 @@ from casmi_mlflow.stats.bootstrap import BootstrapSettings
 from casmi_mlflow.stats.casemix import Target
 from casmi_mlflow.stats.protocol import FIRST_PROTOCOL, Protocol
 
-#: What each setting affected in runs that do not state it. Their verdicts are verified by this, so it is fixed.
+#: What each setting affected in runs that do not state it. Fixed, as their verdicts rest on it.
 _FIRST_EFFECTS = {
     **dict.fromkeys(
         ["data", "strata", "query", "purge", "split", "pool.path", "pool.reference"], Effect.SPLIT

@@ -104,8 +104,8 @@ def _detectable(entry: Entry) -> Iterator[str]:
     if entry.deciding.se > 0:
         yield (
             f"The smallest gain that {entry.protocol.deciding} could have detected is "
-            f"{entry.deciding.detectable:.3f}; a true gain of {entry.deciding.detectable_80:.3f} is found four "
-            "times in five."
+            f"{entry.deciding.detectable:.3f}; a true gain of {entry.deciding.detectable_80:.3f} is found "
+            "four times in five."
         )
 
 
@@ -149,7 +149,10 @@ def _standing(entry: Entry) -> Iterator[str]:
     if entry.promoted:
         yield f"{entry.candidate.name} is the new champion of this split."
     elif entry.verdict == "accept" and entry.champion != entry.candidate.run_id:
-        yield "The title does not move, as the baseline is not the champion. Compare against `champion` for that."
+        yield (
+            "The title does not move, as the baseline is not the champion. Compare against `champion` for "
+            "that."
+        )
 
 
 def _overrides(entry: Entry) -> Iterator[str]:

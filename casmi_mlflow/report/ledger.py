@@ -43,8 +43,8 @@ def _add_champions(page: Page, entries: Sequence[Entry], plots: bool) -> None:
     last, holders = entries[-1], champions(entries)
     name = f"Split {last.split[:12]} (SIMULATED DATA)" if last.simulated else f"Split {last.split[:12]}"
     page.text(
-        f"{name}: the champion is {holders[-1]['name']}. Looks: {last.looks}; the chance of a false acceptance "
-        f"by now is up to {last.false_acceptance:.1%}.",
+        f"{name}: the champion is {holders[-1]['name']}. Looks: {last.looks}; the chance of a false "
+        f"acceptance by now is up to {last.false_acceptance:.1%}.",
         brief=True,
     )
     rows = [

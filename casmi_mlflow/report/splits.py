@@ -26,7 +26,8 @@ def add_removals(page: Page, filters: Removals, purge: Removals, brief: bool = F
     tables = removal_tables(filters, purge)
     page.heading("What the selectors and filters left")
     page.text(
-        "Rows that each step dropped, and the molecules left after it. Each stratum's rows add up to the input.",
+        "Rows that each step dropped, and the molecules left after it. Each stratum's rows add up to the "
+        "input.",
         tone="quiet",
     )
     page.table(

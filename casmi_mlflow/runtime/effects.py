@@ -19,9 +19,9 @@ class Effect(StrEnum):
 
 def declared_effects(model: type[BaseModel]) -> dict[str, Effect]:
     """The effect of each field that states one, by its dotted key."""
-    effects = {}
+    effects: dict[str, Effect] = {}
     for name, field in model.model_fields.items():
-        effects |= {name: mark for mark in field.metadata if isinstance(mark, Effect)}
+        effects.update((name, mark) for mark in field.metadata if isinstance(mark, Effect))
         if isinstance(field.annotation, type) and issubclass(field.annotation, BaseModel):
             effects |= {f"{name}.{key}": effect for key, effect in declared_effects(field.annotation).items()}
     return effects

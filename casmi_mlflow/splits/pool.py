@@ -91,7 +91,7 @@ def open_pool(split: Split, settings: PoolSettings, resources: Resources) -> Poo
 def pool_for(
     masses: pd.Series, identity: str, library: Library, settings: PoolSettings, resources: Resources
 ) -> Pool:
-    """``masses`` are those that the queries imply, by molecule id. ``identity`` stands for them in the cache."""
+    """``masses`` are those that the queries imply, by molecule id. ``identity`` names them in the cache."""
     files = [settings.file_of(tier) for tier in settings.all_tiers if tier != LIBRARY]
     contents = [
         resources.content_digest(existing_file(file, "pool file"))

@@ -6,7 +6,7 @@ from casmi_mlflow.runtime.records import Record
 
 
 class Stratum(Record):
-    """``fitting`` names the cause of rejection when this stratum alone gains, and ``fitting_text`` explains it.
+    """``fitting`` is the cause of rejection when this stratum alone gains. ``fitting_text`` explains it.
 
     ``library_truths`` says that its truths are in no database, and in the pool only as library structures.
     """

@@ -1,4 +1,4 @@
-"""Logging what was computed: a run's inputs, an evaluation's numbers, and the page and tables that end a run."""
+"""Logging what was computed: a run's inputs, an evaluation's numbers, and the page that ends a run."""
 
 from collections.abc import Mapping
 from pathlib import Path

@@ -25,7 +25,7 @@ class Entered:
 
 @contextmanager
 def entering(store: TrackingStore, comparison: Comparison) -> Iterator[Entered]:
-    """Add the comparison to the ledger unless it repeats one, and keep its run open for the caller to finish."""
+    """Add the comparison to the ledger unless it repeats one. Its run stays open for the caller."""
     code = provenance.code_state()
     with ExitStack() as open_runs:
         with writing() as ledger:

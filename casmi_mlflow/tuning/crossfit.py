@@ -59,7 +59,8 @@ def objectives(prepared: PreparedSplit, method: Method) -> dict[str, Objective]:
     truths, task = prepared.split.of(deciding), prepared.task(deciding)
     if truths.fold.nunique() < 2:
         raise CasmiError(
-            f"{deciding} cannot be cut into two folds: its molecules are all analogs of one another. Enlarge it."
+            f"{deciding} cannot be cut into two folds: its molecules are all analogs of one another. Enlarge "
+            "it."
         )
     return {
         study: Objective(Examiner(task, truths[truths.fold != unseen]), method, unseen)

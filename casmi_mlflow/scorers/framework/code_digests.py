@@ -66,10 +66,7 @@ def is_users(module: str) -> bool:
 
 def source_file(module: str) -> Path | None:
     """Found without importing it."""
-    if module in sys.modules:
-        file = getattr(sys.modules[module], "__file__", None)
-    else:
-        file = _find(module)
+    file = getattr(sys.modules[module], "__file__", None) if module in sys.modules else _find(module)
     return Path(file) if file and Path(file).is_file() else None
 
 

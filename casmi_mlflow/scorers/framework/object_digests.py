@@ -89,9 +89,8 @@ def _parts(value: Any) -> Collection[Any] | None:
         return [value.func]
     if isinstance(value, FunctionType | type):
         return _definition(value)
-    if callable(value) or isinstance(value, classmethod):
-        if wrapped := inspect.getattr_static(value, "__wrapped__", None):  # lru_cache, numba and the like
-            return [value.__wrapped__] if wrapped else None
+    if inspect.getattr_static(value, "__wrapped__", None):  # a classmethod, lru_cache, numba and the like
+        return [value.__wrapped__]
     is_scorer = any(hasattr(type(value), name) for name in ("score", "score_batch"))
     if hasattr(value, "__dict__") and (is_scorer or is_users(type(value).__module__)):
         return [type(value), {name: held for name, held in vars(value).items() if not _is_seed(name, held)}]
