@@ -19,14 +19,14 @@ if TYPE_CHECKING:  # what editors and type checkers see
     from casmi_mlflow.chem.fingerprints import fingerprints
     from casmi_mlflow.chem.keys import metric_key
     from casmi_mlflow.runtime.errors import CasmiError
-    from casmi_mlflow.scorers.framework.contract import Candidates, Query, Scorer, Spectrum
+    from casmi_mlflow.scorers.framework.contract import Candidates, DatabaseView, Query, Scorer, Spectrum
     from casmi_mlflow.scorers.framework.training import TrainingView
 
 __version__ = "0.2.0"
 __all__ = [
-    "Candidates", "CasmiError", "Query", "Result", "Scorer", "Spectrum", "TrainingView", "audit", "compare",
-    "evaluate", "export", "find_analogs", "fingerprints", "ladder", "ledger", "metric_key", "split", "sweep",
-    "transfer", "verify_ledger",
+    "Candidates", "CasmiError", "DatabaseView", "Query", "Result", "Scorer", "Spectrum", "TrainingView",
+    "audit", "compare", "evaluate", "export", "find_analogs", "fingerprints", "ladder", "ledger",
+    "metric_key", "split", "sweep", "transfer", "verify_ledger",
 ]  # fmt: skip
 
 #: Every other name is in `api`.
@@ -36,7 +36,9 @@ _HOMES = {
     "fingerprints": "chem.fingerprints",
     "metric_key": "chem.keys",
     "TrainingView": "scorers.framework.training",
-    **dict.fromkeys(["Candidates", "Query", "Scorer", "Spectrum"], "scorers.framework.contract"),
+    **dict.fromkeys(
+        ["Candidates", "DatabaseView", "Query", "Scorer", "Spectrum"], "scorers.framework.contract"
+    ),
 }
 
 moved.install()

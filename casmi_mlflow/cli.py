@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import sys
 from collections.abc import Mapping, Sequence
@@ -14,6 +15,7 @@ from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.tracking.runner import PACKED
 
 _json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object on stdout.")
+_RULE_SETTING = re.compile(r"\+*(rule|scenarios)(\.[\w.]+)?=")
 _HELP = {
     "evaluate": """Evaluate a scorer on the three strata, and log the run.
 
@@ -30,7 +32,8 @@ _HELP = {
 
     \b
     casmi export out=DIR
-    casmi export out=DIR purge.scope=joint export.light=true""",
+    casmi export out=DIR purge.scope=joint export.light=true
+    casmi export out=DIR preset=lean export.known=true export.unlisted=true""",
     "sweep": """Tune a scorer on s_np_tims, cross-fitted.
 
     The same command resumes a sweep, or adds a worker to a running one.
@@ -45,7 +48,7 @@ _HELP = {
     "ladder": """Show how a score falls as leaks are closed.
 
     \b
-    casmi ladder scorer=analog ladder.shares=[0.2,0.5,0.3]""",
+    casmi ladder scorer=analog scenarios.shares.known=0.3""",
     "transfer": """Measure what a scorer loses on the target instrument.
 
     \b
@@ -83,9 +86,9 @@ for _verb in _HELP:
     _configured(_verb)
 
 
-@casmi.command()
+@casmi.command(context_settings={"ignore_unknown_options": True})
 @click.argument("baseline")
-@click.argument("candidates", nargs=-1, required=True, metavar="CANDIDATE... [rule.KEY=VALUE]...")
+@click.argument("candidates", nargs=-1, required=True, metavar="CANDIDATE... [KEY=VALUE]...")
 @click.option("--note", default="", help="Why you made this change; it goes in the ledger.")
 @click.option("--check", is_flag=True, help="Exit 1 unless every candidate is accepted.")
 @click.option(
@@ -94,12 +97,16 @@ for _verb in _HELP:
 @click.option("--allow-swept", is_flag=True, help="Compare a run that moves a parameter after a sweep of it.")
 @_json
 def compare(baseline: str, candidates: Sequence[str], check: bool, as_json: bool, **options: Any) -> None:
-    """Accept or reject a change by the three-stratum rule.
+    """Accept or reject a change, and record that in the ledger.
 
-    A run is named by its id, an id prefix, its name, `latest` or `champion`.
+    A run is named by its id, an id prefix, its name, `latest` or `champion`. The default rule asks for a
+    gain on novel molecules, and rule=deployment for one on a mixture of known, novel and unlisted ones.
+
+    \b
+    casmi compare before after --note "what changed"
+    casmi compare before after rule=deployment scenarios.shares.known=0.3
     """
-    overrides = [text for text in candidates if text.startswith("rule.") and "=" in text]
-    names = [text for text in candidates if text not in overrides]
+    names, overrides = _runs_and_settings(candidates)
     result = casmi_mlflow.compare(baseline, *names, overrides=overrides, **options)
     _print(result, as_json)
     if check and any(one["verdict"] != "accept" for one in result.get("candidates", [result])):
@@ -152,6 +159,14 @@ def ui(port: int) -> None:
     click.echo(f"Runs: {store.link(store.experiment_id, port=port)}")
     if not store.remote:
         store.serve(port)
+
+
+def _runs_and_settings(arguments: Sequence[str]) -> tuple[list[str], list[str]]:
+    """A run's name may hold an equals sign too, so settings are known by their keys."""
+    options = next((i for i, argument in enumerate(arguments) if argument.startswith("--")), len(arguments))
+    settings = [text for text in arguments[:options] if _RULE_SETTING.match(text)]
+    names = [text for text in arguments[:options] if text not in settings]
+    return names, settings + _overrides(arguments[options:])
 
 
 def _overrides(arguments: Sequence[str]) -> list[str]:

@@ -8,6 +8,8 @@ defaults:
   - compute: local
   - sweep: default
   - optional sweep/space: ${scorer}
+  - rule: strata
+  - preset: null
 
 run_name: null
 cache_dir: runs/cache
@@ -23,8 +25,9 @@ data:
   example: false
   infer_adduct_ppm: 20   # a missing adduct is inferred if exactly one fits this closely
 
-# The strata group fills these in. Null does not restrict.
+# The strata group fills these in. A null selector does not restrict, and a null guard is left out.
 strata:
+  avoid: null   # a file of structures; no held-out molecule is one of them or an analog of one
   s_tims: &selector
     libraries: null
     instrument: null
@@ -62,6 +65,11 @@ split:
 training:
   dimers: false
 
+scenarios:
+  shares: {known: 0.15, novel: 0.45, unlisted: 0.40}   # your belief about a real sample
+  known: true     # false saves the extra fit
+  min_known: 20   # with fewer molecules that keep a spectrum, known is not available
+
 bootstrap:
   resamples: 10000
   seed: 0
@@ -79,11 +87,8 @@ checks:
 diagnostics:
   mass_bands: [300, 400, 500, 600, 800]
 
-rule:
-  name: strata
-  version: 1
+rule:   # the rule group adds the rest
   sigmas: 2
-  blind_share: 0.2
   bias:
     min_cell: 10
     positive_share: 0.7   # of the cells that moved, by target weight
@@ -94,6 +99,8 @@ rule:
 
 export:
   light: false   # training row numbers and keys in place of train.parquet
+  known: false   # adds the known folder, whose training set holds spectra of held-out structures
+  unlisted: false   # adds the unlisted folder, for methods that propose structures
 
 audit:
   test: null     # a file like the competition's test.parquet
@@ -104,11 +111,11 @@ audit:
 ladder:
   stratum: s_np_tims
   similarity_bins: [0.3, 0.4, 0.5, 0.7, 0.999]
-  shares: null   # hidden molecules [with public spectra, in a database only, in neither]
+  shares: null   # [known, novel, unlisted], in place of scenarios.shares
   test_size: 400
 
 transfer:
-  target: ${strata.s_np_tims.instrument}
-  other: ${strata.s_np.instrument}   # null is any other known instrument
+  target: ${oc.select:strata.s_np_tims.instrument,null}
+  other: ${oc.select:strata.s_np.instrument,null}   # null is any other known instrument
   size: null
   advice_points: 10

@@ -138,10 +138,11 @@ class Planted:
     seed: int = 0
     coarse: bool = False
     only: frozenset | None = field(default=None, repr=False)
+    known: float = 1.0
     deterministic = True
 
     def fit(self, training):
-        self._skill = getattr(self, training.stratum)
+        self._skill = self.known if training.stratum == "known" else getattr(self, training.stratum)
 
     def score(self, query, candidates):
         noise = np.random.default_rng(seed_from(query.molecule_id, self.seed)).normal(size=len(candidates))

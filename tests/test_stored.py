@@ -36,6 +36,8 @@ def test_stored_runs_give_the_verdict_in_the_stored_ledger(stored, expected):
         flatten(entry),
     )
     assert found.pop("reasons") == entry["reasons"]
+    later = {"scenarios", "mixture", "known_range"} - set(entry)
+    assert not any(found.pop(name, None) for name in later)
     assert found == pytest.approx({name: recorded[name] for name in found})
 
 

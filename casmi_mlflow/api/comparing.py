@@ -6,17 +6,17 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import NamedTuple
 
-from casmi_mlflow.api.job import finish
+from casmi_mlflow.api.job import finish, given
 from casmi_mlflow.api.result import Result
 from casmi_mlflow.comparison import Verdict, config_difference, judge_change, tuned_on_deciding
 from casmi_mlflow.comparison.records import Comparison, Flags, TunedParameter
 from casmi_mlflow.config import configure
 from casmi_mlflow.report.comparison import comparison_page, ranking_page
-from casmi_mlflow.report.ledger import champions, ledger_page
+from casmi_mlflow.report.ledger import champions_by_rule, ledger_page
 from casmi_mlflow.report.page import Page
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.files import replacing
-from casmi_mlflow.stats.rule import RuleSettings
+from casmi_mlflow.stats.rule import STRATA_RULE, RuleSettings
 from casmi_mlflow.tracking.ledger import Ledger
 from casmi_mlflow.tracking.loading import LoadedRun, find_run, load_run
 from casmi_mlflow.tracking.publishing import links
@@ -43,6 +43,7 @@ def compare(
     allow_unverified: bool = False,
     allow_swept: bool = False,
     overrides: Sequence[str] = (),
+    rule: str | None = None,
 ) -> Result:
     """Accept or reject each candidate as a change to the baseline, and record that in the ledger.
 
@@ -52,11 +53,13 @@ def compare(
         note: Why you made the change.
         allow_unverified: Let a run pass whose training or swapped check is missing.
         allow_swept: Compare a run that moves a parameter after a sweep of it.
-        overrides: Settings of the rule, such as ``["rule.sigmas=3"]``.
+        overrides: Settings of the rule, such as ``["rule.sigmas=3", "scenarios.shares.known=0.3"]``.
+            Shares that are not given are those of the baseline's run.
+        rule: ``"strata"``, the default, or ``"deployment"``, which judges by the mixture of scenarios.
 
     Returns:
-        A `Result` with ``verdict``, ``reasons`` and ``strata``. With several candidates it is that of the
-        best, and its ``candidates`` ranks them all.
+        A `Result` with ``verdict``, ``reasons``, ``strata``, ``scenarios`` and ``mixture``. With several
+        candidates it is that of the best, and its ``candidates`` ranks them all.
 
     Example::
 
@@ -67,16 +70,19 @@ def compare(
         raise CasmiError("Give a baseline and at least one candidate.")
     if len(note) > MAX_NOTE:
         raise CasmiError(f"The note has {len(note):,} characters. Keep it to {MAX_NOTE:,}.")
-    rule = configure(overrides).config.rule
+    request = configure(overrides, given({}, rule=rule))
     flags = Flags(allow_unverified=allow_unverified, allow_swept=allow_swept)
     store = open_store()
     first, *others = _load(
-        store, [run.run_id if isinstance(run, Result) else run for run in (baseline, *candidates)]
+        store,
+        request.config.rule.name,
+        [run.run_id if isinstance(run, Result) else run for run in (baseline, *candidates)],
     )
+    settings = request.rule(first.evaluation.info.scenario_shares)
     distinct = {run.run_id: run for run in others}.values()
     # All are judged before any is recorded. The best accepted one goes first, and so takes the title.
-    judged = [_judge(store, first, candidate, rule, flags, note) for candidate in distinct]
-    judged.sort(key=lambda one: (not one.verdict.accepted, -one.comparison.deciding.delta))
+    judged = [_judge(store, first, candidate, settings, flags, note) for candidate in distinct]
+    judged.sort(key=lambda one: (not one.verdict.accepted, -one.comparison.decisive.delta))
     results = [_record(store, one) for one in judged]
     if len(results) == 1:
         return results[0]
@@ -95,9 +101,13 @@ def ledger(html: str | Path | None = None) -> Result:
         with replacing(Path(html)) as scratch:
             scratch.write_text(page.html(), encoding="utf-8")
         text += f"\n\nPage: {Path(html).resolve().as_uri()}"
+    by_rule = {split: champions_by_rule(entries) for split, entries in by_split.items()}
     values = {
         "entries": [entry.to_json() for entry in book.entries],
-        "champions": {split: champions(entries) for split, entries in by_split.items()},
+        "champions": {
+            split: holders[STRATA_RULE] for split, holders in by_rule.items() if STRATA_RULE in holders
+        },
+        "champions_by_rule": by_rule,
     }
     return Result(values, text, page=page)
 
@@ -117,15 +127,16 @@ def verify_ledger() -> Result:
     )
 
 
-def _load(store: TrackingStore, names: list[str]) -> list[LoadedRun]:
+def _load(store: TrackingStore, rule: str, names: list[str]) -> list[LoadedRun]:
     runs = {name: load_run(store, find_run(store, name)) for name in names if name != CHAMPION}
     if CHAMPION in names:
         if not runs:
             raise CasmiError("Each split has its own champion, so name at least one other run.")
         split = next(iter(runs.values())).evaluation.info.split
-        if (holder := Ledger.read().require_whole().champion(split)) is None:
+        if (holder := Ledger.read().require_whole().champion(split, rule)) is None:
             raise CasmiError(
-                f"Split {split[:12]} has no champion yet. Name a baseline: the first one becomes champion."
+                f"Split {split[:12]} has no champion yet under the rule {rule}. Name a baseline: the first "
+                "one becomes champion."
             )
         runs[CHAMPION] = load_run(store, find_run(store, holder))
     return [runs[name] for name in names]
@@ -158,6 +169,7 @@ def _judge(
         config_difference=config_difference(baseline.evaluation, candidate.evaluation),
         rule=rule,
         notes=verdict.notes,
+        advice=verdict.advice,
         protocol=baseline.evaluation.protocol,
     )
     return _Judged(baseline, candidate, verdict, comparison)

@@ -95,7 +95,7 @@ def transfer(*overrides: Overrides, **settings: Any) -> Result:
         split = paired_split(
             inputs.library, database, config.split_settings, config.transfer, inputs.resources
         )
-        evaluation = inputs.evaluate(method, job.open_pool(split))
+        evaluation = inputs.evaluate(method, job.open_pool(split), split.strata)
         effect = instrument_effect(evaluation, config.transfer)
         effect.findings.extend(_on_outside_training(evaluation.info.training_check))
         page = transfer_page(effect, job.scorer_name, job.simulated)

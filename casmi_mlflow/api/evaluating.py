@@ -37,8 +37,8 @@ def evaluate(
         settings: Any other config key. A section is a dict, as in ``pool={"ppm": 5}``.
 
     Returns:
-        A `Result`. ``["strata"][NAME]`` has each stratum's numbers, and ``.tables["molecules"]`` each
-        molecule's.
+        A `Result`. ``["strata"][NAME]`` has each stratum's numbers, ``["scenarios"]`` and ``["mixture"]``
+        those of a whole sample, and ``.tables["molecules"]`` each molecule's.
 
     Raises:
         CasmiError: For bad input. The run is then marked FAILED.
@@ -77,7 +77,7 @@ def log_evaluation(
     log_assessment(job.recorder, evaluation, assessment)
 
     page = Page(title, job.simulated)
-    add_headline(page, evaluation, assessment.summary, assessment.warnings)
+    add_headline(page, evaluation, assessment)
     if extend:
         extend(page)
     add_details(page, evaluation, assessment.summary, assessment.diagnosis)
@@ -87,6 +87,7 @@ def log_evaluation(
         "split": info.split,
         "pool": info.pool,
         "strata": assessment.strata,
+        **assessment.scenario_numbers,
         "training": info.training_check.status,
         "batch_check": info.batch_check.status,
         "warnings": assessment.warnings,

@@ -43,8 +43,15 @@ def export(*overrides: Overrides, out: str | Path | None = None, **settings: Any
             raise CasmiError("Name the folder to write: casmi export out=DIR.")
         folder = Path(job.config.out).expanduser()
         prepared = job.open_pool()
-        write_export(prepared.split, prepared.pool, job.config.export, folder)
-        page = export_page(prepared.split, folder, job.simulated)
+        write_export(
+            prepared.split,
+            prepared.pool,
+            job.config.export,
+            folder,
+            prepared.pool_settings,
+            prepared.resources,
+        )
+        page = export_page(prepared.split, job.config.export, folder, job.simulated)
         return _finish(job, prepared.split, page, {"out": str(folder), "pool": prepared.pool.digest})
 
 

@@ -23,13 +23,15 @@ class Pair:
 FAULTS: list[Cause[Pair]] = [
     Cause(
         "contaminated",
-        "the candidate was trained on held-out structures or their analogs. Retrain it on `casmi export`.",
+        "the candidate was trained on held-out structures or their analogs.",
         lambda pair: pair.candidate.info.training_check.status == CONTAMINATED,
+        "Retrain it on `casmi export`, or evaluate both runs with strata.avoid=FILE of its structures.",
     ),
     Cause(
         "batch_dependent",
         "the candidate's scores change with its batch or the order of candidates.",
         lambda pair: pair.candidate.info.batch_check.status == FAILED,
+        "Score each molecule and candidate on its own; switch off dropout and batch normalisation.",
     ),
 ]
 #: Named only for a change that would otherwise be accepted.
@@ -38,20 +40,22 @@ GATES: list[Cause[Pair]] = [
         "concentrated",
         "the gain sits in one cell, and rule.bias.gate is on.",
         lambda pair: pair.rule.bias.gate and pair.bias.verdict == "concentrated",
+        "Apply the change to that kind of spectrum alone, or find out why the others do not gain.",
     ),
 ]
 #: Likewise, and --allow-unverified lets these pass.
 MISSING_CHECKS: list[Cause[Pair]] = [
     Cause(
         "unverified",
-        "what the candidate was trained on is unknown. Evaluate it with trained_on=FILE, or add "
-        "--allow-unverified.",
+        "what the candidate was trained on is unknown.",
         lambda pair: pair.candidate.info.training_check.status == UNVERIFIED,
+        "Evaluate it with trained_on=FILE, or add --allow-unverified.",
     ),
     Cause(
         "swapped_not_checked",
-        "answer test_swapped.parquet in both runs, or add --allow-unverified.",
+        "a run has no fresh answers for the swapped queries.",
         lambda pair: SWAPPED not in pair.evidence.blind or has_stale_swaps(pair.baseline, pair.candidate),
+        "Answer test_swapped.parquet in both runs, or add --allow-unverified.",
     ),
 ]
 

@@ -1,84 +1,165 @@
-"""Paired differences between two runs. Cells, target and resamples are the baseline's, so that a candidate
-cannot choose its own yardstick.
+"""Paired differences between two runs.
+
+Cells, target and resamples are the baseline's, so that a candidate cannot choose its own yardstick.
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
-from casmi_mlflow.comparison.records import Difference, StratumDifference
+from casmi_mlflow.comparison.records import Difference, MeanDifference, StratumDifference
+from casmi_mlflow.evaluation.scenarios import by_scenario, means_by_seed, scenario_counts
 from casmi_mlflow.evaluation.value import Evaluation
 from casmi_mlflow.stats.bootstrap import Estimate, estimate, resampled_means, seed_variance, widened
-from casmi_mlflow.stats.casemix import standardiser
+from casmi_mlflow.stats.casemix import Standardiser, standardiser
 from casmi_mlflow.stats.evidence import SWAPPED
+from casmi_mlflow.stats.mixture import ScenarioMeans, Shares, covariance_of_seeds
+from casmi_mlflow.stats.protocol import NOVEL
 from casmi_mlflow.stats.ranks import ZERO
 
-_POWER_80 = 0.8416  # the normal quantile
+POWER_80 = 0.8416  # the normal quantile
 
 
 @dataclass(frozen=True)
 class Change:
-    """Candidate minus baseline in one stratum. ``delta`` has a value for each molecule."""
+    """Candidate minus baseline in one stratum. No rule reads the standardised part, so it is lazy."""
 
-    delta: np.ndarray
-    baseline_mrr: float
-    mrr: Estimate
-    standardised: Estimate
-    blind: dict[str, Estimate]
-    beyond_swapped: Estimate | None
-    replicates: pd.DataFrame
-    weights: np.ndarray
+    stratum: str
+    baseline: Evaluation
+    candidate: Evaluation
+
+    @cached_property
+    def delta(self) -> np.ndarray:
+        return self.candidate.of(self.stratum).rr.to_numpy() - self.baseline.of(self.stratum).rr.to_numpy()
+
+    @cached_property
+    def blind_deltas(self) -> dict[str, np.ndarray]:
+        before, after = self.baseline.blind(self.stratum), self.candidate.blind(self.stratum)
+        return {name: after[name] - rr for name, rr in before.items() if name in after}
+
+    @property
+    def baseline_mrr(self) -> float:
+        return float(self.baseline.of(self.stratum).rr.to_numpy().mean())
+
+    @cached_property
+    def mrr(self) -> Estimate:
+        return widened(self._estimate("delta"), self._seed_variance)
+
+    @cached_property
+    def blind(self) -> dict[str, Estimate]:
+        return {name: self._estimate(name) for name in self.blind_deltas}
+
+    @property
+    def beyond_swapped(self) -> Estimate | None:
+        if SWAPPED not in self.blind_deltas:
+            return None
+        return widened(self._estimate("beyond_swapped"), self._seed_variance)
+
+    @cached_property
+    def standardised(self) -> Estimate:
+        replicates = self.replicates.standardised.to_numpy()
+        over_molecules = estimate(
+            self._raked.mean(self.delta), replicates, self.baseline.bootstrap.confidence
+        )
+        return widened(over_molecules, self._seed_variance)
+
+    @cached_property
+    def replicates(self) -> pd.DataFrame:
+        return self._replicates.assign(standardised=self._raked.replicates(self.delta, self._counts))
+
+    @property
+    def weights(self) -> np.ndarray:
+        return self._raked.weights
+
+    @cached_property
+    def _values(self) -> pd.DataFrame:
+        values = {"delta": self.delta, **self.blind_deltas}
+        if SWAPPED in values:
+            values["beyond_swapped"] = self.delta - values[SWAPPED]
+        return pd.DataFrame(values)
+
+    @property
+    def _counts(self) -> np.ndarray:
+        return self.baseline.bootstrap.counts(self.stratum, len(self.delta))
+
+    @cached_property
+    def _replicates(self) -> pd.DataFrame:
+        return pd.DataFrame(
+            resampled_means(self._counts, self._values.to_numpy()), columns=self._values.columns
+        )
+
+    @cached_property
+    def _raked(self) -> Standardiser:
+        return standardiser(self.baseline.membership(self.stratum), self.baseline.target)
+
+    @cached_property
+    def _seed_variance(self) -> float:
+        before, after = self.baseline.fits(self.stratum), self.candidate.fits(self.stratum)
+        if _share_seeds(self.baseline, self.candidate):
+            return seed_variance(after - before)
+        return seed_variance(before) + seed_variance(after)
+
+    def _estimate(self, column: str) -> Estimate:
+        replicates = self._replicates[column].to_numpy()
+        return estimate(self._values[column].mean(), replicates, self.baseline.bootstrap.confidence)
 
     def record(self, sigmas: float) -> StratumDifference:
         return StratumDifference(
-            **Difference.of(self.mrr).to_json(),
-            molecules=len(self.delta),
-            baseline_mrr=self.baseline_mrr,
-            candidate_mrr=self.baseline_mrr + self.mrr.value,
+            **_mean_difference(self.mrr, self.baseline_mrr, len(self.delta)).to_json(),
             standardised=Difference.of(self.standardised),
             wins=int((self.delta > ZERO).sum()),
             ties=int((abs(self.delta) <= ZERO).sum()),
             losses=int((self.delta < -ZERO).sum()),
             detectable=sigmas * self.mrr.se,
-            detectable_80=(sigmas + _POWER_80) * self.mrr.se,
+            detectable_80=(sigmas + POWER_80) * self.mrr.se,
             blind={name: Difference.of(moved) for name, moved in self.blind.items()},
         )
 
 
-def change_in(stratum: str, baseline: Evaluation, candidate: Evaluation) -> Change:
-    before = baseline.of(stratum).rr.to_numpy()
-    delta = candidate.of(stratum).rr.to_numpy() - before
-    blind_before, blind_after = baseline.blind(stratum), candidate.blind(stratum)
-    blind = {name: blind_after[name] - rr for name, rr in blind_before.items() if name in blind_after}
-    values = pd.DataFrame({"delta": delta, **blind})
-    if SWAPPED in blind:
-        values["beyond_swapped"] = delta - blind[SWAPPED]
+@dataclass(frozen=True)
+class ScenarioChanges:
+    """Candidate minus baseline in the scenarios that both runs have. ``before`` has the baseline's MRRs."""
 
-    counts = baseline.bootstrap.counts(stratum, len(delta))
-    raked = standardiser(baseline.membership(stratum), baseline.target)
-    replicates = pd.DataFrame(resampled_means(counts, values.to_numpy()), columns=values.columns)
-    replicates["standardised"] = raked.replicates(delta, counts)
-    means = values.mean().to_dict() | {"standardised": raked.mean(delta)}
-    estimates = {
-        name: estimate(mean, replicates[name].to_numpy(), baseline.bootstrap.confidence)
-        for name, mean in means.items()
-    }
-    same_seeds = baseline.info.seeds == candidate.info.seeds
-    variance = variance_from_seeds(baseline.fits(stratum), candidate.fits(stratum), same_seeds)
-    with_seeds = {name: widened(value, variance) for name, value in estimates.items() if name not in blind}
-    return Change(
-        delta=delta,
-        baseline_mrr=float(before.mean()),
-        mrr=with_seeds["delta"],
-        standardised=with_seeds["standardised"],
-        blind={name: estimates[name] for name in blind},
-        beyond_swapped=with_seeds.get("beyond_swapped"),
-        replicates=replicates,
-        weights=raked.weights,
+    before: pd.Series
+    delta: ScenarioMeans
+    identical: bool
+
+    @classmethod
+    def of(cls, baseline: Evaluation, candidate: Evaluation) -> "ScenarioChanges":
+        before, after = by_scenario(baseline), by_scenario(candidate)
+        shared = [name for name in before if name in after]
+        seeds_before, seeds_after = means_by_seed(baseline)[shared], means_by_seed(candidate)[shared]
+        if _share_seeds(baseline, candidate):
+            between_seeds = covariance_of_seeds(seeds_after - seeds_before)
+        else:
+            between_seeds = covariance_of_seeds(seeds_before) + covariance_of_seeds(seeds_after)
+        counts, confidence = scenario_counts(baseline), baseline.bootstrap.confidence
+        delta = ScenarioMeans.of(after[shared] - before[shared], counts, confidence, between_seeds)
+        identical = by_scenario(baseline, "ranking")[shared].equals(by_scenario(candidate, "ranking")[shared])
+        return cls(before[shared].mean(), delta, identical)
+
+    def records(self) -> dict[str, MeanDifference]:
+        return {
+            name: _mean_difference(self.delta.estimate(name), self.before[name], molecules)
+            for name, molecules in self.delta.molecules.items()
+        }
+
+    def mixture_record(self, shares: Shares) -> MeanDifference:
+        before = sum(weight * self.before[name] for name, weight in self.delta.weights(shares).items())
+        return _mean_difference(self.delta.mixture(shares), before, self.delta.molecules[NOVEL])
+
+
+def _mean_difference(change: Estimate, before: float, molecules: int) -> MeanDifference:
+    return MeanDifference(
+        **Difference.of(change).to_json(),
+        molecules=molecules,
+        baseline_mrr=before,
+        candidate_mrr=before + change.value,
     )
 
 
-def variance_from_seeds(before: np.ndarray, after: np.ndarray, same_seeds: bool) -> float:
-    """Each is molecules by seeds. Runs with the same seeds may share fits, whose luck then cancels."""
-    return seed_variance(after - before) if same_seeds else seed_variance(before) + seed_variance(after)
+def _share_seeds(baseline: Evaluation, candidate: Evaluation) -> bool:
+    """Such runs may share fits, whose luck then cancels."""
+    return baseline.info.seeds == candidate.info.seeds

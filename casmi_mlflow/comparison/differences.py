@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from casmi_mlflow.comparison.records import ConfigDifference, TunedParameter
 from casmi_mlflow.evaluation.info import Swept
@@ -41,19 +41,14 @@ def _differing_settings(
 ) -> list[ConfigDifference]:
     before, after = flatten(baseline.info.config), flatten(candidate.info.config)
     effects = baseline.info.effects | candidate.info.effects
+    keys = before.keys() | after.keys()
+    if baseline.info.release != candidate.info.release:  # a setting that one release lacks is no change
+        keys = {key for key in keys if key.startswith("scorer.") or (key in before and key in after)}
     return [
         ConfigDifference(key=key, baseline=before.get(key), candidate=after.get(key))
-        for key in sorted(before | after)
-        if effect_of(key, effects) in wanted and _differs(key, before, after)
+        for key in sorted(keys)
+        if effect_of(key, effects) in wanted and before.get(key) != after.get(key)
     ]
-
-
-def _differs(key: str, before: dict[str, Any], after: dict[str, Any]) -> bool:
-    if key.startswith("scorer.") or (key in before and key in after):
-        return before.get(key) != after.get(key)
-    return bool(
-        before.get(key) or after.get(key)
-    )  # a setting of a later release, which is no change while off
 
 
 def require_comparable(baseline: Evaluation, candidate: Evaluation) -> None:

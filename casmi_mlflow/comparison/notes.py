@@ -7,12 +7,19 @@ import numpy as np
 from casmi_mlflow.comparison.bars import Pair
 from casmi_mlflow.comparison.differences import code_is_comparable, has_stale_swaps
 from casmi_mlflow.evaluation.checks import CLEAN, UNVERIFIED
+from casmi_mlflow.evaluation.scenarios import by_scenario
 from casmi_mlflow.evaluation.value import Evaluation
 from casmi_mlflow.stats.evidence import SWAPPED
+from casmi_mlflow.stats.protocol import KNOWN
 
 
 def notes_on(pair: Pair) -> list[str]:
-    return [*_on_the_change(pair), *_on_checks(pair), *_on_the_split(pair.baseline, pair.candidate)]
+    return [
+        *_on_the_change(pair),
+        *_on_checks(pair),
+        *_on_known(pair),
+        *_on_the_split(pair.baseline, pair.candidate),
+    ]
 
 
 def _on_the_change(pair: Pair) -> Iterator[str]:
@@ -51,8 +58,24 @@ def _on_checks(pair: Pair) -> Iterator[str]:
             )
 
 
+def _on_known(pair: Pair) -> Iterator[str]:
+    baseline, candidate = pair.baseline, pair.candidate
+    for role, evaluation in (("baseline", baseline), ("candidate", candidate)):
+        if evaluation.info.no_known:
+            yield (
+                f"A loss on known molecules would not show. The {role} has no result for them: "
+                f"{evaluation.info.no_known}."
+            )
+            return
+    same_in_known = by_scenario(baseline, "ranking")[KNOWN].equals(by_scenario(candidate, "ranking")[KNOWN])
+    if same_in_known and candidate.info.answers_read and not pair.evidence.identical:
+        yield "The answers for known are the baseline's. If the method changed, write them again."
+
+
 def _on_the_split(baseline: Evaluation, candidate: Evaluation) -> Iterator[str]:
     protocol = baseline.protocol
+    for guard in protocol.unguarded:
+        yield f"Not guarded: {guard.name} was left out, so a loss on {guard.holds} would not show."
     for guard in protocol.guards:
         if _is_far_under_chance(baseline, guard.name) and _is_far_under_chance(candidate, guard.name):
             yield (

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from pydantic import Field
+
 from casmi_mlflow.runtime.records import Record
 from casmi_mlflow.stats.bias import Bias
 from casmi_mlflow.stats.bootstrap import Estimate
@@ -22,10 +24,13 @@ class Difference(Record):
         return cls(delta=estimate.value, se=estimate.se, low=estimate.low, high=estimate.high)
 
 
-class StratumDifference(Difference):
+class MeanDifference(Difference):
     molecules: int
     baseline_mrr: float
     candidate_mrr: float
+
+
+class StratumDifference(MeanDifference):
     standardised: Difference
     wins: int
     ties: int
@@ -43,6 +48,11 @@ class Outcome(Record):
     reasons: list[str]
     strata: dict[str, StratumDifference]
     bias: Bias
+    #: Those that both runs have. Entries of the first release have none of these three.
+    scenarios: dict[str, MeanDifference] = Field(default_factory=dict)
+    mixture: MeanDifference | None = None
+    #: The shares of known molecules between which the rule decides alike.
+    known_range: tuple[float, float] | None = None
 
 
 class ConfigDifference(Record):
@@ -93,11 +103,21 @@ class Comparison(Outcome):
     config_difference: list[ConfigDifference]
     rule: RuleSettings
     notes: list[str]
+    advice: list[str] = Field(default_factory=list)
     protocol: Protocol = FIRST_PROTOCOL
 
     @property
     def deciding(self) -> StratumDifference:
         return self.strata[self.protocol.deciding]
+
+    @property
+    def decisive(self) -> MeanDifference:
+        """The difference that its rule decides by, which `decided_in` names."""
+        return self.mixture if self.mixture and self.rule.rule.by_mixture else self.deciding
+
+    @property
+    def decided_in(self) -> str:
+        return "the mixture" if self.rule.rule.by_mixture else self.protocol.deciding
 
 
 class Standing(Record):

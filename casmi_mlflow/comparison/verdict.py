@@ -5,8 +5,9 @@ from typing import Any
 
 import pandas as pd
 
-from casmi_mlflow.comparison.bars import Pair, bars_against
-from casmi_mlflow.comparison.changes import Change, change_in
+from casmi_mlflow.comparison.advice import advice_on
+from casmi_mlflow.comparison.bars import FAULTS, MISSING_CHECKS, Pair, bars_against
+from casmi_mlflow.comparison.changes import Change, ScenarioChanges
 from casmi_mlflow.comparison.differences import only_a_seed_differs, only_breaks_ties, require_comparable
 from casmi_mlflow.comparison.notes import notes_on
 from casmi_mlflow.comparison.records import Outcome
@@ -14,7 +15,8 @@ from casmi_mlflow.evaluation.value import Evaluation, by_stratum
 from casmi_mlflow.stats.bias import Bias, judge_bias
 from casmi_mlflow.stats.cells import cell_table
 from casmi_mlflow.stats.evidence import Cause, Condition, Evidence
-from casmi_mlflow.stats.rule import RuleSettings, apply_rule
+from casmi_mlflow.stats.mixture import Shares
+from casmi_mlflow.stats.rule import RuleSettings, apply_rule, known_share_range
 
 
 @dataclass(frozen=True)
@@ -23,10 +25,13 @@ class Verdict:
     candidate: Evaluation
     rule: RuleSettings
     changes: dict[str, Change]
+    scenarios: ScenarioChanges
+    evidence: Evidence
     conditions: list[Condition]
     causes: list[Cause[Any]]
     bias: Bias
     notes: list[str]
+    advice: list[str]
 
     @property
     def accepted(self) -> bool:
@@ -36,12 +41,25 @@ class Verdict:
     def reasons(self) -> list[str]:
         return [cause.name for cause in self.causes]
 
+    @property
+    def shares(self) -> Shares:
+        return self.rule.shares or self.baseline.info.scenario_shares
+
+    def _known_range(self) -> tuple[float, float] | None:
+        """A fault in a run rejects it at any share."""
+        shares = known_share_range(self.evidence, self.rule)
+        barred = any(cause in FAULTS + MISSING_CHECKS for cause in self.causes)
+        return (0.0, 1.0) if shares and barred else shares
+
     def outcome(self) -> Outcome:
         return Outcome(
             verdict="accept" if self.accepted else "reject",
             reasons=self.reasons,
             strata={stratum: change.record(self.rule.sigmas) for stratum, change in self.changes.items()},
             bias=self.bias,
+            scenarios=self.scenarios.records(),
+            mixture=self.scenarios.mixture_record(self.shares),
+            known_range=self._known_range(),
         )
 
     def numbers(self) -> dict[str, Any]:
@@ -72,27 +90,54 @@ class Verdict:
         return both.assign(delta=both.rr_candidate - both.rr_baseline)
 
 
-def judge_change(
-    baseline: Evaluation, candidate: Evaluation, rule: RuleSettings, allow_unverified: bool
-) -> Verdict:
+def measure_change(
+    baseline: Evaluation, candidate: Evaluation, shares: Shares | None = None
+) -> tuple[dict[str, Change], ScenarioChanges, Evidence]:
+    """All that a rule reads, with the differences that it comes from."""
     require_comparable(baseline, candidate)
     protocol = baseline.protocol
-    changes = {stratum: change_in(stratum, baseline, candidate) for stratum in protocol.names}
+    changes = {stratum: Change(stratum, baseline, candidate) for stratum in protocol.names}
+    scenarios = ScenarioChanges.of(baseline, candidate)
     deciding = changes[protocol.deciding]
+    novel = pd.concat(pd.DataFrame(changes[stratum].blind_deltas) for stratum in protocol.scenario_strata)
+    same_in_strata = all(baseline.of(name).ranking.equals(candidate.of(name).ranking) for name in changes)
     evidence = Evidence(
         strata={stratum: change.mrr for stratum, change in changes.items()},
         blind=deciding.blind,
         beyond_swapped=deciding.beyond_swapped,
-        identical=all(baseline.of(name).ranking.equals(candidate.of(name).ranking) for name in changes),
+        identical=same_in_strata and scenarios.identical,
         tie_break=only_breaks_ties(baseline, candidate),
         seed_alone=only_a_seed_differs(baseline, candidate),
         protocol=protocol,
+        scenarios=scenarios.delta,
+        shares=shares or baseline.info.scenario_shares,
+        blind_in_novel=novel.mean().to_dict(),
     )
-    cells = baseline.membership(protocol.deciding)
+    return changes, scenarios, evidence
+
+
+def judge_change(
+    baseline: Evaluation, candidate: Evaluation, rule: RuleSettings, allow_unverified: bool
+) -> Verdict:
+    changes, scenarios, evidence = measure_change(baseline, candidate, rule.shares)
+    deciding = changes[baseline.protocol.deciding]
+    cells = baseline.membership(deciding.stratum)
     bias = judge_bias(cells, deciding.weights, deciding.delta, rule.bias, baseline.bootstrap.seed)
     pair = Pair(baseline, candidate, evidence, bias, rule)
 
     conditions, against_numbers = apply_rule(evidence, rule)
     against_runs = bars_against(pair, passes_rule=not against_numbers, allow_unverified=allow_unverified)
     causes: list[Cause[Any]] = [*against_numbers, *against_runs]
-    return Verdict(baseline, candidate, rule, changes, conditions, causes, bias, notes_on(pair))
+    return Verdict(
+        baseline=baseline,
+        candidate=candidate,
+        rule=rule,
+        changes=changes,
+        scenarios=scenarios,
+        evidence=evidence,
+        conditions=conditions,
+        causes=causes,
+        bias=bias,
+        notes=notes_on(pair),
+        advice=advice_on(pair, causes),
+    )

@@ -27,12 +27,14 @@ from casmi_mlflow.runtime.files import existing_file
 from casmi_mlflow.runtime.settings import validation_message
 from casmi_mlflow.runtime.trees import flatten, with_values
 from casmi_mlflow.scorers.framework.building import describe
+from casmi_mlflow.stats.mixture import Shares
+from casmi_mlflow.stats.rule import RuleSettings
 from casmi_mlflow.tracking.store import without_password
 
 _PACKAGE = Path(__file__).parent.parent
 # A wheel has it inside the package, and a checkout beside it.
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
-_GROUP = re.compile(r"\+?(data|strata|pool|scorer|casemix|compute|sweep|sweep/space)(@[\w.]+)?")
+_GROUP = re.compile(r"\+?(data|strata|pool|scorer|casemix|compute|sweep|sweep/space|rule|preset)(@[\w.]+)?")
 _FROM_FILE = "file__"  # so that a user's analog.yaml cannot be taken for ours
 
 
@@ -56,6 +58,17 @@ class Request:
         """`tree`, fit to be shown to others."""
         storage = self.config.sweep.storage
         return with_values(self.tree(), {"sweep.storage": storage and without_password(storage)})
+
+    def rule(self, stored: Shares) -> RuleSettings:
+        """The rule, with the ``stored`` shares of a run for those that the user did not set."""
+        own = self.config.scenarios.shares.model_dump()
+        typed = {
+            name: share
+            for name, share in own.items()
+            if {"scenarios.shares", f"scenarios.shares.{name}"} & self.typed_keys
+        }
+        shares = self.config.rule.shares or Shares(**stored.model_dump() | typed)
+        return RuleSettings.model_validate(self.config.rule.model_dump() | {"shares": shares})
 
     @property
     def typed_keys(self) -> set[str]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+import pandas as pd
 from pydantic import ValidationError
 
 from casmi_mlflow.chem.adducts import parse_adduct
@@ -15,6 +16,7 @@ from casmi_mlflow.data.database import Database, open_database
 from casmi_mlflow.data.demo.generator import demo_folder
 from casmi_mlflow.data.hidden_test import case_mix, open_test_file
 from casmi_mlflow.data.spectral_library import Library, open_library
+from casmi_mlflow.evaluation.given import task_from_file
 from casmi_mlflow.evaluation.method import Method
 from casmi_mlflow.evaluation.prepared import PreparedSplit
 from casmi_mlflow.evaluation.run import RunSettings, evaluate_split
@@ -23,6 +25,7 @@ from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.files import existing_file
 from casmi_mlflow.runtime.resources import Resources
 from casmi_mlflow.runtime.settings import validation_message
+from casmi_mlflow.scorers.framework.task import Task
 from casmi_mlflow.splits.pool import PoolSettings, open_pool
 from casmi_mlflow.splits.split import Split, open_split
 from casmi_mlflow.stats.casemix import OTHER, Target
@@ -90,7 +93,14 @@ class Inputs:
         split = split or self.split
         target = self._target(margins, split.info["class_shares"])
         pool = open_pool(split, self.pool_settings, self.resources)
-        return PreparedSplit(split, pool, target, self.config.training, self.resources)
+        return PreparedSplit(split, pool, target, self.config.training, self.resources, self.pool_settings)
+
+    def task_from(self, path: Path) -> tuple[Task, pd.DataFrame]:
+        """The queries of a file against the configured library and pool, and the truths that it holds."""
+        target = self._target(self._margins(), class_shares={})
+        return task_from_file(
+            path, self.library, self.pool_settings, target, self.config.training, self.resources
+        )
 
     def method(self) -> Method:
         """Its scorer is made once here, so that one that cannot be created stops the run at once."""
@@ -111,7 +121,7 @@ class Inputs:
         settings = RunSettings(
             bootstrap=self.config.bootstrap,
             checks=self.config.checks,
-            ppm=self.config.pool.ppm,
+            scenarios=self.config.scenarios,
             simulated=self.request.simulated,
             config=self.request.logged_tree(),
             effects=EFFECTS,

@@ -12,6 +12,7 @@ from hydra.errors import HydraException
 
 from casmi_mlflow.config.schema import Config
 from casmi_mlflow.runtime.errors import CasmiError
+from casmi_mlflow.splits.strata import Selector, Strata
 
 # A scorer's parameters have no declared types, so a file is known by its key.
 _SCORER_PATH = re.compile(r"^scorer\.(.*[._])?(path|instrument)$")
@@ -64,6 +65,8 @@ def _declared_types(annotation: Any, path: list[str]) -> list[Any]:
         return [annotation]
     if get_origin(annotation) is dict:
         return _declared_types(get_args(annotation)[1], path[1:])
+    if annotation is Strata and path[0] not in Strata.model_fields:
+        return _declared_types(Selector, path[1:])
     field = getattr(annotation, "model_fields", {}).get(path[0])
     return _declared_types(field.annotation, path[1:]) if field else []
 

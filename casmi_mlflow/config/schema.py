@@ -17,8 +17,9 @@ from casmi_mlflow.scorers.framework.training import TrainingSettings
 from casmi_mlflow.splits.export import ExportSettings
 from casmi_mlflow.splits.pool import PoolSettings
 from casmi_mlflow.splits.purge import PurgeSettings
+from casmi_mlflow.splits.scenarios import ScenarioSettings
 from casmi_mlflow.splits.split import Draws, SplitSettings
-from casmi_mlflow.splits.strata import QuerySettings, Selector
+from casmi_mlflow.splits.strata import QuerySettings, Strata
 from casmi_mlflow.stats.bootstrap import BootstrapSettings
 from casmi_mlflow.stats.protocol import PROTOCOL
 from casmi_mlflow.stats.rule import RuleSettings
@@ -65,7 +66,7 @@ class Config(Settings):
     pretrained: Annotated[bool, Effect.REPORT]
     out: Annotated[str | None, Effect.NOTHING]
     data: Annotated[DataSettings, Effect.SPLIT]
-    strata: Annotated[dict[str, Selector], Effect.SPLIT]
+    strata: Annotated[Strata, Effect.SPLIT]
     query: Annotated[QuerySettings, Effect.SPLIT]
     purge: Annotated[PurgeSettings, Effect.SPLIT]
     split: Annotated[Draws, Effect.SPLIT]
@@ -73,6 +74,7 @@ class Config(Settings):
     scorer: Annotated[dict[str, Any], Effect.RANKING]
     training: Annotated[TrainingSettings, Effect.RANKING]
     casemix: Annotated[CaseMixSettings, Effect.RANKING]  # through the training view's weights
+    scenarios: Annotated[ScenarioSettings, Effect.REPORT]
     bootstrap: Annotated[BootstrapSettings, Effect.REPORT]
     checks: Annotated[CheckSettings, Effect.REPORT]
     diagnostics: Annotated[DiagnosticSettings, Effect.REPORT]
@@ -86,15 +88,23 @@ class Config(Settings):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        if PROTOCOL.deciding not in self.strata or not set(self.strata) <= set(PROTOCOL.names):
-            raise ValueError(f"the strata are {', '.join(PROTOCOL.names)}, not {', '.join(self.strata)}")
+        if strange := [name for name in self.strata.selectors if name not in PROTOCOL.names]:
+            raise ValueError(f"the strata are {', '.join(PROTOCOL.names)}, not {', '.join(strange)}")
+        if PROTOCOL.deciding not in self.strata.selectors:
+            raise ValueError(f"{PROTOCOL.deciding} decides, so it cannot be left out")
         if len(set(self.seeds)) < len(self.seeds):
             raise ValueError("seeds repeats a seed, which would hide the spread between fits")
         return self
 
     @property
     def split_settings(self) -> SplitSettings:
-        return SplitSettings(strata=self.strata, query=self.query, purge=self.purge, draws=self.split)
+        return SplitSettings(
+            strata=self.strata.selectors,
+            query=self.query,
+            purge=self.purge,
+            draws=self.split,
+            avoid=self.strata.avoid,
+        )
 
 
 EFFECTS = declared_effects(Config)

@@ -31,15 +31,19 @@ class Database:
         """The rows whose mass lies in any of the windows."""
         return self.table[in_windows(self.table.mass.to_numpy(), low, high)]
 
-    def lookup(self, structures: pd.DataFrame) -> pd.DataFrame:
-        """``pathway`` and ``superclass`` of those structures that are members, indexed by key."""
+    def rows_of(self, structures: pd.DataFrame) -> pd.DataFrame:
+        """The rows that spell one of these structures, with its ``key``."""
         # A key ignores protonation, and a permanent cation keeps its extra mass in the working form.
         masses = np.add.outer(structures.mass.to_numpy(), _PROTON * np.arange(-2, 3)).ravel()
         near = self.within(masses - _SAME_MASS, masses + _SAME_MASS)
         wanted = set(self._skeletons(structures.smiles))
         alike = near[np.array([shape in wanted for shape in self._skeletons(near.smiles)], bool)]
         keyed = alike.assign(key=identify_all(alike.smiles, self.resources).key[alike.smiles].to_numpy())
-        members = keyed[keyed.key.isin(structures.key)]
+        return keyed[keyed.key.isin(structures.key)]
+
+    def lookup(self, structures: pd.DataFrame) -> pd.DataFrame:
+        """``pathway`` and ``superclass`` of those structures that are members, indexed by key."""
+        members = self.rows_of(structures)
         # Descending, so that a labelled row wins over an empty one whatever their order in the file.
         members = members.sort_values(["superclass", "pathway"], ascending=False).drop_duplicates("key")
         return members.set_index("key")[["pathway", "superclass"]]

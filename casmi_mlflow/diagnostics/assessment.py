@@ -3,10 +3,13 @@
 from dataclasses import dataclass
 from typing import Any
 
+import pandas as pd
+
 from casmi_mlflow.comparison.differences import EarlierSweep, tuned_on_deciding
 from casmi_mlflow.diagnostics.misses import Diagnosis, DiagnosticSettings, diagnose
 from casmi_mlflow.evaluation.cautions import cautions
 from casmi_mlflow.evaluation.checks import CheckSettings
+from casmi_mlflow.evaluation.scenarios import scenario_means, scenario_numbers
 from casmi_mlflow.evaluation.summary import Summary, summarise
 from casmi_mlflow.evaluation.value import Evaluation
 
@@ -16,6 +19,9 @@ class Assessment:
     summary: Summary
     diagnosis: Diagnosis
     warnings: list[str]
+    #: ``scenarios`` and ``mixture``, as a result has them, and the replicates behind their intervals.
+    scenario_numbers: dict[str, Any]
+    scenario_replicates: pd.DataFrame
 
     @property
     def strata(self) -> dict[str, dict[str, Any]]:
@@ -37,4 +43,11 @@ def assess(
             "these molecules, so this score may be inflated. For an honest one, give "
             f"from_sweep={moved[0].sweep} instead."
         )
-    return Assessment(summary, diagnose(evaluation, diagnostics), warnings)
+    means, shares = scenario_means(evaluation), evaluation.info.scenario_shares
+    return Assessment(
+        summary=summary,
+        diagnosis=diagnose(evaluation, diagnostics),
+        warnings=warnings,
+        scenario_numbers=scenario_numbers(evaluation, means, shares),
+        scenario_replicates=means.replicates.assign(mixture=means.mixture_replicates(shares)),
+    )

@@ -11,13 +11,16 @@ from pydantic import Field, NonNegativeFloat, PositiveInt
 
 from casmi_mlflow.chem.tanimoto import nearest
 from casmi_mlflow.evaluation.prepared import PreparedSplit
+from casmi_mlflow.evaluation.scenarios import by_scenario, scenario_means
 from casmi_mlflow.evaluation.value import Evaluation
 from casmi_mlflow.runtime.digests import digest
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.progress import say
 from casmi_mlflow.runtime.settings import Settings
-from casmi_mlflow.splits.purge import PurgeSettings, Rung, account, purge
+from casmi_mlflow.splits.purge import Rung, account, purge
 from casmi_mlflow.stats.bootstrap import BootstrapSettings, mean_estimate
+from casmi_mlflow.stats.mixture import Shares
+from casmi_mlflow.stats.protocol import KNOWN, NOVEL, SCENARIOS
 
 RUNGS = get_args(Rung)
 CLEANED = {
@@ -47,7 +50,7 @@ class Ladder:
 
 def climb(
     prepared: PreparedSplit,
-    evaluate: Callable[[PreparedSplit, list[str]], Evaluation],
+    evaluate: Callable[[PreparedSplit, list[str] | None], Evaluation],
     settings: LadderSettings,
     bootstrap: BootstrapSettings,
 ) -> Ladder:
@@ -60,7 +63,7 @@ def climb(
     tables, rungs = {}, {}
     for rung, step in _rungs(prepared, stratum):
         say(f"Rung {rung}: training cleaned {CLEANED[rung]}")
-        evaluation = evaluate(step, [stratum])
+        evaluation = evaluate(step, None if rung == "full" else [stratum])  # the last has the scenarios
         trained = step.task(stratum).training.keys
         similarity = nearest(library.fingerprints[held.structure], library.fingerprints[trained.index])[0]
         table = evaluation.of(stratum)[["molecule_id", "key", "smiles", "rr"]]
@@ -81,8 +84,7 @@ def climb(
         "rungs": rungs,
         "drops": drops,
     }
-    if settings.shares:
-        numbers["leaderboard"] = _leaderboard(tables, np.array(settings.shares), settings, bootstrap)
+    numbers["leaderboard"] = _leaderboard(evaluation, (tables["key"].rr - tables["full"].rr).mean(), settings)
     molecules = pd.concat(tables, names=["rung"]).reset_index(0)
     edges = [0, *sorted(set(settings.similarity_bins)), 1]
     names = [f"{low:.2g}-{high:.2g}" if low < 0.99 else "1" for low, high in pairwise(edges)]
@@ -96,7 +98,7 @@ def climb(
 
 def _rungs(prepared: PreparedSplit, stratum: str) -> Iterator[tuple[str, PreparedSplit]]:
     split = prepared.split
-    full = PurgeSettings(**split.info["settings"]["purge"])
+    full = split.purge_settings
     if shortfalls := full.shortfalls():
         raise CasmiError(
             f"The ladder sets its own rungs, and its last must be the protocol's: {'; '.join(shortfalls)}."
@@ -121,34 +123,25 @@ def _rungs(prepared: PreparedSplit, stratum: str) -> Iterator[tuple[str, Prepare
     yield "full", prepared
 
 
-def _leaderboard(
-    tables: dict[str, pd.DataFrame],
-    shares: np.ndarray,
-    settings: LadderSettings,
-    bootstrap: BootstrapSettings,
-) -> dict[str, float]:
-    """Molecules with spectra score as on the first rung, database-only ones as on the last, others 0."""
-    public, listed, _ = shares / shares.sum()
-    first = next(iter(tables.values()))
-    known, rr = first.in_training.to_numpy(float), first.rr.to_numpy()
-    if public and not known.any():
-        raise CasmiError(
-            f"No molecule of {settings.stratum} has spectra in another library, so the score of the class "
-            "with public spectra cannot be estimated. Set its share to 0."
-        )
-    weight = known / (known.mean() or 1)
-    with_spectra, purged = np.mean(weight * rr), tables["full"].rr.to_numpy()
-    # The first term is the linearised mean over those molecules that do have public spectra.
-    per_molecule = public * (with_spectra + weight * (rr - with_spectra)) + listed * purged
-    estimate = mean_estimate(per_molecule, settings.stratum, bootstrap)
-    variance = public * np.mean(weight * rr**2) + listed * np.mean(purged**2) - estimate.value**2
+def _leaderboard(evaluation: Evaluation, from_analogs: float, settings: LadderSettings) -> dict[str, Any]:
+    """The evaluation's own mixture, with the sampling error of a test. ``from_analogs`` is what those add."""
+    means, shares = scenario_means(evaluation), evaluation.info.scenario_shares
+    if settings.shares:
+        shares = Shares(**dict(zip(SCENARIOS, settings.shares, strict=True)))
+        if shares.known and not means.has_known:
+            raise CasmiError(
+                f"The known scenario is not available: {evaluation.info.no_known}. Set its share to 0."
+            )
+    mixture, weights = means.mixture(shares), pd.Series(means.weights(shares))
+    variance = (weights * (by_scenario(evaluation) ** 2).mean()).sum() - mixture.value**2
     test_se = float(np.sqrt(max(variance, 0) / settings.test_size))
     return {
-        "mrr": estimate.value,
-        "mrr_with_analogs": float(public * with_spectra + listed * tables["key"].rr.mean()),
-        "estimate_se": estimate.se,
+        "mrr": mixture.value,
+        "mrr_with_analogs": float(mixture.value + weights[NOVEL] * from_analogs),
+        "estimate_se": mixture.se,
         "test_se": test_se,
-        "se": float(np.hypot(estimate.se, test_se)),
+        "se": float(np.hypot(mixture.se, test_se)),
+        "shares": weights.to_dict(),
     }
 
 
@@ -168,12 +161,11 @@ def _findings(numbers: dict[str, Any]) -> Iterator[str]:
             f"Removing {leaks[lower]} changes the MRR by {-drop['drop']:+.3f} ({-drop['high']:+.3f} to "
             f"{-drop['low']:+.3f}){noise}."
         )
-    if board := numbers.get("leaderboard"):
-        yield (
-            f"With your shares, expect a leaderboard score of {board['mrr']:.3f} (s.e. {board['se']:.3f}), "
-            f"or {board['mrr_with_analogs']:.3f} if database molecules keep their analogs. The test's own "
-            f"sampling error is {board['test_se']:.3f}. This holds only if your pool is as dense as the "
-            "real one."
-        )
-    else:
-        yield "For a leaderboard estimate, add ladder.shares=[WITH_SPECTRA,IN_DATABASE,IN_NEITHER]."
+    board = numbers["leaderboard"]
+    shares = ", ".join(f"{name} {share:.0%}" for name, share in board["shares"].items())
+    lacking = "" if KNOWN in board["shares"] else " (known is not available)"
+    yield (
+        f"With {shares}{lacking}, expect a leaderboard score of {board['mrr']:.3f} (s.e. {board['se']:.3f}), "
+        f"or {board['mrr_with_analogs']:.3f} if novel molecules keep their analogs. The test's own sampling "
+        f"error is {board['test_se']:.3f}. This holds only if your pool is as dense as the real one."
+    )

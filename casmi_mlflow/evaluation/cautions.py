@@ -43,12 +43,22 @@ def _of_run(info: RunInfo) -> Iterator[str]:
             f"{stratum}: {leak.held_out} held out, {leak.analogs} analogs"
             for stratum, leak in training.leaks.items()
         )
-        yield f"Contaminated: the model's training structures leak ({leaks}). The run cannot be accepted."
+        yield (
+            f"Contaminated: the model's training structures leak ({leaks}). The run cannot be accepted. "
+            "strata.avoid=FILE draws molecules that are clear of them."
+        )
     elif training.status == UNVERIFIED and training.unreadable:
         yield f"Unverified: {training.unreadable} declared training structures cannot be read. Correct them."
     elif training.status == UNVERIFIED:
         yield (
             "Unverified: the model was trained elsewhere. List its training structures with trained_on=FILE."
+        )
+    if info.no_known:
+        yield f"The known scenario is not available, so the mixture is without it: {info.no_known}."
+    if info.extra_covered < info.extra_wanted:
+        yield (
+            f"pool.extra_coverage asks for {info.extra_wanted} unlisted molecules in the extra files, but "
+            f"they hold the truths of only {info.extra_covered}."
         )
     if info.unreadable_candidates:
         yield f"{info.unreadable_candidates:,} structures in the pool files cannot be read and were left out."

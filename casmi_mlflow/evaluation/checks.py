@@ -4,20 +4,18 @@ from collections.abc import Sequence
 from typing import Final
 
 import numpy as np
+import pandas as pd
 from pydantic import PositiveFloat, PositiveInt
 
 from casmi_mlflow.chem.analogs import KEPT
-from casmi_mlflow.chem.key_cache import identify_all, one_per_key
-from casmi_mlflow.data.readers.structures import read_structures
 from casmi_mlflow.evaluation.info import BatchCheck, Leak, TrainingCheck
 from casmi_mlflow.evaluation.marking import Examiner, Round
 from casmi_mlflow.evaluation.method import Method
 from casmi_mlflow.evaluation.prepared import PreparedSplit
-from casmi_mlflow.runtime.errors import CasmiError
-from casmi_mlflow.runtime.files import existing_file
 from casmi_mlflow.runtime.settings import Settings
 from casmi_mlflow.scorers.framework.answering import Answerer
-from casmi_mlflow.splits.purge import PurgeSettings, analog_status
+from casmi_mlflow.splits.declared import are_clear, declared_structures
+from casmi_mlflow.splits.purge import analog_status
 
 PASSED: Final = "passed"
 FAILED: Final = "failed"
@@ -25,6 +23,7 @@ NOT_RUN: Final = "not run"
 CLEAN: Final = "clean"
 CONTAMINATED: Final = "contaminated"
 UNVERIFIED: Final = "unverified"
+_TRAINED_ON = "list of training structures"
 
 
 class CheckSettings(Settings):
@@ -70,24 +69,19 @@ def training_check(method: Method, prepared: PreparedSplit) -> TrainingCheck:
     if method.trained_on is None:
         pretrained = method.pretrained or any(method.make(fold).pretrained for fold in method.folds)
         return TrainingCheck(status=UNVERIFIED if pretrained else CLEAN)
-    what, split = "list of training structures", prepared.split
-    written = read_structures(existing_file(method.trained_on, what), what).smiles
-    identities = identify_all(written, prepared.resources)
-    declared = one_per_key(identities)
-    if declared.empty:
-        raise CasmiError(f"trained_on={method.trained_on} holds no structure that can be read.")
+    split = prepared.split
+    declared, unreadable = declared_structures(method.trained_on, _TRAINED_ON, prepared.resources)
     held_out = [split.of(stratum) for stratum in split.strata]
     statuses = analog_status(
         [molecules.smiles.tolist() for molecules in held_out],
         declared.smiles.tolist(),
-        PurgeSettings(**split.info["settings"]["purge"]),
+        split.purge_settings,
         prepared.resources,
     )
     leaks = {}
     for stratum, molecules, status in zip(split.strata, held_out, statuses, strict=True):
         same = declared.key.isin(molecules.key).to_numpy()
         leaks[stratum] = Leak(held_out=int(same.sum()), analogs=int(((status != KEPT) & ~same).sum()))
-    unreadable = int((identities.key == "").sum())
     leaked = any(leak.held_out or leak.analogs for leak in leaks.values())
     return TrainingCheck(
         status=CONTAMINATED if leaked else UNVERIFIED if unreadable else CLEAN,
@@ -95,3 +89,9 @@ def training_check(method: Method, prepared: PreparedSplit) -> TrainingCheck:
         unreadable=unreadable,
         leaks=leaks,
     )
+
+
+def clean_molecules(molecules: pd.DataFrame, method: Method, prepared: PreparedSplit) -> np.ndarray:
+    """Which molecules are clear of all that the model was trained on elsewhere."""
+    declared, _ = declared_structures(str(method.trained_on), _TRAINED_ON, prepared.resources)
+    return are_clear(molecules, declared, prepared.split.purge_settings, prepared.resources)

@@ -8,6 +8,7 @@ from casmi_mlflow.runtime.effects import Effect
 from casmi_mlflow.runtime.records import Record
 from casmi_mlflow.stats.bootstrap import BootstrapSettings
 from casmi_mlflow.stats.casemix import Target
+from casmi_mlflow.stats.mixture import Shares
 from casmi_mlflow.stats.protocol import FIRST_PROTOCOL, Protocol
 
 #: What each setting affected in runs that do not state it. Fixed, as their verdicts rest on it.
@@ -81,3 +82,10 @@ class RunInfo(Record):
     unreadable_candidates: int
     protocol: Protocol = FIRST_PROTOCOL
     effects: dict[str, Effect] = _FIRST_EFFECTS
+    release: str = "0.1.0"
+    scenario_shares: Shares = Shares(known=0.15, novel=0.45, unlisted=0.40)
+    #: Why the known scenario is not available, or None if it is.
+    no_known: str | None = "the release that made the run did not score it"
+    #: How many unlisted molecules were to keep their truth in the extra files, and how many could.
+    extra_wanted: int = 0
+    extra_covered: int = 0

@@ -45,7 +45,7 @@ class Answers:
     """A method's own rounds for each seed, and those of all seeds on swapped peaks."""
 
     by_seed: Mapping[int, Sequence[Round]]
-    swapped: Sequence[Round]
+    swapped: Sequence[Round] = ()
 
     @property
     def rounds(self) -> list[Round]:
@@ -62,7 +62,7 @@ def molecule_table(examiner: Examiner, answers: Answers, ppm: float) -> pd.DataF
     task, truths = examiner.task, examiner.truths
     _require_some_score(task, answers.first)
     table = truths.assign(
-        **_pool_columns(truths, answers.first),
+        **_pool_columns(task, truths, answers.first),
         **metric_columns(answers),
         **_place_columns(answers),
         **_baseline_columns(examiner, answers.swapped),
@@ -82,10 +82,17 @@ def list_table(truths: pd.DataFrame, answers: Answers) -> pd.DataFrame:
             "key": [key or "" for one in lists for key in one.keys],
             "score": np.concatenate([one.scores for one in lists]),
             "smiles": np.concatenate([one.smiles for one in lists]),
-            "candidate": np.concatenate([np.arange(len(one.keys)) < len(one.members) for one in lists]),
+            "in_pool": np.concatenate([np.arange(len(one.keys)) < len(one.members) for one in lists]),
         }
         tables.append(pd.DataFrame(columns))
     return pd.concat(tables, ignore_index=True)
+
+
+def scenario_table(scenario: str, truths: pd.DataFrame, answers: Answers) -> pd.DataFrame:
+    columns = (
+        metric_columns(answers) | _place_columns(answers) | {"rival": list(map(best_rival, answers.first))}
+    )
+    return pd.DataFrame({"scenario": scenario, "molecule_id": truths.molecule_id.to_numpy(), **columns})
 
 
 def metric_columns(answers: Answers) -> dict[str, Any]:
@@ -101,12 +108,17 @@ def _require_some_score(task: Task, answers: Round) -> None:
         )
 
 
-def _pool_columns(truths: pd.DataFrame, answers: Round) -> dict[str, Any]:
+def _pool_columns(task: Task, truths: pd.DataFrame, answers: Round) -> dict[str, Any]:
     lists = [answer.ranking for answer in answers]
+    keys, in_files = task.candidates.keys, task.pool.structures.in_files.to_numpy()
+    truth_rows = [one.members[keys[one.members] == key] for key, one in zip(truths.key, lists, strict=True)]
     return {
         "candidates": [len(one.members) for one in lists],
-        "unscored": [0 if one.raw is None else int(np.isneginf(one.raw).sum()) for one in lists],
-        "in_pool": [key in one.keys[: len(one.members)] for key, one in zip(truths.key, lists, strict=True)],
+        "unscored": [
+            0 if one.raw is None else int(np.isneginf(one.raw[: len(one.members)]).sum()) for one in lists
+        ],
+        "in_pool": [len(rows) > 0 for rows in truth_rows],
+        "library_only": [len(rows) > 0 and not in_files[rows].any() for rows in truth_rows],
     }
 
 
@@ -128,7 +140,9 @@ def ranking_digest(answers: Sequence[Marked]) -> str:
 def _order_digest(ranking: RankedList) -> str:
     if ranking.raw is None and ranking.offered.any():
         return digest(ranking.smiles[ranking.best_first()].tolist())
-    return digest(dense_ranks(ranking.scores)[np.argsort(ranking.members)])
+    ranks, candidates = dense_ranks(ranking.scores), len(ranking.members)
+    added = sorted(zip(ranking.keys[candidates:], ranks[candidates:].tolist(), strict=True))
+    return digest(ranks[:candidates][np.argsort(ranking.members)], *added)
 
 
 def _baseline_columns(examiner: Examiner, swapped: Sequence[Round]) -> dict[str, Any]:

@@ -1,22 +1,29 @@
 """Split + method -> Evaluation."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
 
-from casmi_mlflow.evaluation.checks import CheckSettings, batch_check, training_check, worst_batch_check
-from casmi_mlflow.evaluation.info import BatchCheck, RunInfo
-from casmi_mlflow.evaluation.marking import Examiner, Round
-from casmi_mlflow.evaluation.method import SHIPPED, Method
-from casmi_mlflow.evaluation.outcomes import Answers, list_table, molecule_table
+from casmi_mlflow import __version__
+from casmi_mlflow.evaluation.checks import (
+    CONTAMINATED,
+    CheckSettings,
+    clean_molecules,
+    training_check,
+    worst_batch_check,
+)
+from casmi_mlflow.evaluation.info import RunInfo
+from casmi_mlflow.evaluation.method import Method
+from casmi_mlflow.evaluation.outcomes import list_table, molecule_table
 from casmi_mlflow.evaluation.prepared import PreparedSplit
+from casmi_mlflow.evaluation.sitting import NoKnownFit, Sitting
 from casmi_mlflow.evaluation.value import Evaluation
 from casmi_mlflow.runtime.effects import Effect
 from casmi_mlflow.runtime.progress import say
 from casmi_mlflow.scorers.framework.inputs import scorer_inputs
-from casmi_mlflow.scorers.framework.task import Task
+from casmi_mlflow.splits.scenarios import ScenarioSettings
 from casmi_mlflow.stats.bootstrap import BootstrapSettings
 
 
@@ -26,66 +33,40 @@ class RunSettings:
 
     bootstrap: BootstrapSettings
     checks: CheckSettings
-    ppm: float
+    scenarios: ScenarioSettings
     simulated: bool
     config: Mapping[str, Any]
     effects: Mapping[str, Effect]
 
 
-@dataclass
-class _Sitting:
-    """Puts tasks to a method, and notes what its fits show about it."""
-
-    method: Method
-    checks: CheckSettings
-    deterministic: bool = True
-    answers_read: dict[str, str] = field(default_factory=dict)
-    batch_checks: list[BatchCheck] = field(default_factory=list)
-
-    def answer(self, task: Task, truths: pd.DataFrame) -> Iterator[tuple[Examiner, Answers]]:
-        """The answers for each group of molecules that has parameters of its own."""
-        folds = truths.fold.where(truths.fold.isin(self.method.folds), SHIPPED)
-        for fold, group in truths.groupby(folds):
-            examiner = Examiner(task, group)
-            by_seed: dict[int, list[Round]] = {}
-            swapped: list[Round] = []
-            for seed in self.method.seeds:
-                by_seed[seed], on_other_peaks = self._one_fit(examiner, fold, seed)
-                swapped += on_other_peaks
-            yield examiner, Answers(by_seed, swapped)
-
-    def _one_fit(self, examiner: Examiner, fold: int, seed: int) -> tuple[list[Round], list[Round]]:
-        """The method's own rounds, and those on swapped peaks."""
-        task = examiner.task
-        answerer = self.method.fitted(task, seed, fold)
-        own_swaps = answerer.own_swaps(task)
-        swaps = sorted({*own_swaps, *(task.swaps if answerer.swappable else ())})
-        rounds = dict(zip(swaps, examiner.rounds(answerer, swaps, task.resources.compute), strict=True))
-        self.deterministic &= answerer.deterministic
-        self.answers_read |= answerer.answers_read
-        self.batch_checks.append(batch_check(answerer, examiner, seed, rounds[own_swaps[0]], self.checks))
-        return [rounds[swap] for swap in own_swaps], [rounds[swap] for swap in swaps if swap]
-
-
 def evaluate_split(
     prepared: PreparedSplit, method: Method, settings: RunSettings, strata: Sequence[str] | None = None
 ) -> Evaluation:
-    """A whole evaluation, with all that a comparison needs to know about it. No run needs to be open."""
+    """A whole evaluation, with all that a comparison needs to know about it. No run needs to be open.
+
+    Given ``strata``, it is of those alone, and has no scenarios.
+    """
     split = prepared.split
+    in_scenarios = () if strata else split.protocol.scenario_strata
     strata = strata or split.strata
     # Before any fit, so that it is of the code and files that the scores will come from.
     inputs = scorer_inputs(method.config(), method.given, prepared.resources)
     training = training_check(method, prepared)
-    sitting = _Sitting(method, settings.checks)
+    sitting = Sitting(method, settings.checks)
     molecules, lists = [], []
     for stratum in strata:
         truths = split.of(stratum).drop(columns="structure")
         say(f"Evaluating {stratum}: {len(truths):,} molecules")
         groups = []
-        for examiner, answers in sitting.answer(prepared.task(stratum), truths):
-            groups.append(molecule_table(examiner, answers, settings.ppm))
+        unlisted = prepared.unlisted_task(stratum) if stratum in in_scenarios else None
+        for examiner, answers in sitting.answer(prepared.task(stratum), truths, unlisted):
+            groups.append(molecule_table(examiner, answers, prepared.pool_settings.ppm))
             lists.append(list_table(examiner.truths, answers))
         molecules.append(pd.concat(groups).sort_index())
+    # Last, so that nothing which the scorer keeps from this fit can reach another.
+    no_known = (
+        _answer_known(sitting, prepared, settings.scenarios) if in_scenarios else "no scenario was asked"
+    )
     info = RunInfo(
         split=split.digest,
         pool=prepared.pool.digest,
@@ -107,11 +88,43 @@ def evaluate_split(
         unreadable_candidates=prepared.pool.unreadable,
         protocol=split.protocol,
         effects=dict(settings.effects),
+        release=__version__,
+        scenario_shares=settings.scenarios.shares,
+        no_known=no_known,
+        extra_wanted=prepared.unlisted.wanted if in_scenarios else 0,
+        extra_covered=prepared.unlisted.covered if in_scenarios else 0,
     )
-    shares = split.shares()
+    table, shares = pd.concat(molecules, ignore_index=True), split.shares()
+    if training.status == CONTAMINATED:
+        table["clean"] = clean_molecules(table, method, prepared)
+    scenarios = sitting.scenario_tables or [pd.DataFrame(columns=["scenario", "molecule_id"])]
     return Evaluation(
-        molecules=pd.concat(molecules, ignore_index=True),
+        molecules=table,
         shares=shares[shares.stratum.isin(strata)],
         scores=pd.concat(lists, ignore_index=True),
+        scenarios=pd.concat(scenarios, ignore_index=True),
         info=info,
     )
+
+
+def _answer_known(sitting: Sitting, prepared: PreparedSplit, settings: ScenarioSettings) -> str | None:
+    """Make the extra fit, or return why there is none."""
+    if not settings.known:
+        return "scenarios.known is false"
+    if not sitting.method.make().answers_known:
+        return (
+            "no answers were given for it. Export with export.known=true, and save known/submission.csv or "
+            "give scorer.known_path"
+        )
+    truths = prepared.known.molecules
+    if len(truths) < settings.min_known:
+        return (
+            f"only {len(truths)} molecules have spectra from a second source, and it needs "
+            f"{settings.min_known}"
+        )
+    say(f"Evaluating known: {len(truths):,} molecules")
+    try:
+        sitting.answer_known(prepared.known_task(), truths)
+    except NoKnownFit as error:
+        return str(error)
+    return None

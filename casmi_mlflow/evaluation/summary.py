@@ -7,7 +7,15 @@ import numpy as np
 import pandas as pd
 
 from casmi_mlflow.evaluation.value import Evaluation, by_stratum
-from casmi_mlflow.stats.bootstrap import Estimate, estimate, resampled_means, seed_variance, widened
+from casmi_mlflow.stats.bootstrap import (
+    BootstrapSettings,
+    Estimate,
+    estimate,
+    mean_estimate,
+    resampled_means,
+    seed_variance,
+    widened,
+)
 from casmi_mlflow.stats.casemix import Standardiser, standardiser
 from casmi_mlflow.stats.cells import cell_table
 from casmi_mlflow.stats.metrics import IN_CELLS, METRICS, MRR
@@ -64,6 +72,10 @@ def _numbers(
             numbers |= _with_limits(metric.name, mrr if metric is MRR else estimates[metric.name])
         elif metric.column in molecules:  # a stored run may be older than the metric
             numbers[metric.name] = float(molecules[metric.column].mean())
+    if "library_only" in molecules:
+        numbers["library_only"] = float(molecules.library_only.mean())
+    if "clean" in molecules:
+        numbers["clean"] = _on_clean(molecules.rr[molecules.clean].to_numpy(), stratum, evaluation.bootstrap)
     return numbers | {
         "se": mrr.se,
         "pool_recall": float(molecules.in_pool.mean()),
@@ -76,6 +88,13 @@ def _numbers(
         "candidates": {f"p{q}": float(np.percentile(molecules.candidates, q)) for q in _PERCENTILES},
         "blind": {name: estimates[f"{name}_mrr"].value for name in evaluation.blind(stratum)},
     }
+
+
+def _on_clean(rr: np.ndarray, stratum: str, settings: BootstrapSettings) -> dict[str, Any]:
+    if len(rr) < 2:
+        return {"molecules": len(rr), "mrr": None, "se": None}
+    mrr = mean_estimate(rr, f"{stratum} clean", settings)
+    return {"molecules": len(rr), **_with_limits("mrr", mrr), "se": mrr.se}
 
 
 def _with_limits(name: str, measured: Estimate) -> dict[str, float]:

@@ -1,7 +1,8 @@
 """The result of an evaluation: all that is needed to compare runs without the data."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -14,9 +15,9 @@ from casmi_mlflow.stats.bootstrap import BootstrapSettings
 from casmi_mlflow.stats.casemix import Target
 from casmi_mlflow.stats.protocol import Protocol
 
-FORMAT = 1
+FORMAT = 2
 MANIFEST = "evaluation.json"
-TABLES = ("molecules", "shares", "scores")
+TABLES = ("molecules", "shares", "scores", "scenarios")
 FILES = (MANIFEST, *(f"{name}.parquet" for name in TABLES))
 
 
@@ -33,12 +34,16 @@ def by_stratum(tables: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
 
 @dataclass(frozen=True)
 class Evaluation:
-    """``shares`` has a row per molecule and cell, and ``scores`` one per fit and entry of a ranked list."""
+    """``shares`` has a row per molecule and cell, and ``scores`` one per fit and entry of a ranked list.
+
+    ``scenarios`` has a row for each molecule that was asked in `known` or `unlisted`.
+    """
 
     molecules: pd.DataFrame
     shares: pd.DataFrame
     scores: pd.DataFrame
     info: RunInfo
+    scenarios: pd.DataFrame = field(default_factory=lambda: pd.DataFrame(columns=["scenario", "molecule_id"]))
 
     @property
     def strata(self) -> list[str]:
@@ -58,11 +63,16 @@ class Evaluation:
 
     def candidate_scores(self) -> pd.DataFrame:
         """The scores of the pool's candidates alone. The first release stored no others."""
-        return self.scores[self.scores.candidate] if "candidate" in self.scores else self.scores
+        return self.scores[self.scores.in_pool] if "in_pool" in self.scores else self.scores
 
     def of(self, stratum: str) -> pd.DataFrame:
         """A stratum's molecules in order of id, which is the order that resamples refer to."""
-        return self.molecules[self.molecules.stratum == stratum].sort_values("molecule_id", ignore_index=True)
+        return self._by_stratum[stratum]
+
+    @cached_property
+    def _by_stratum(self) -> dict[str, pd.DataFrame]:
+        groups = self.molecules.groupby("stratum")
+        return {name: rows.sort_values("molecule_id", ignore_index=True) for name, rows in groups}
 
     def fits(self, stratum: str) -> np.ndarray:
         """Reciprocal ranks, molecules by seeds."""
@@ -88,5 +98,6 @@ class Evaluation:
     def load(cls, folder: Path) -> "Evaluation":
         info = read_json(folder / MANIFEST)
         require_format(info.pop("format"), FORMAT, "This run")
-        molecules, shares, scores = (pd.read_parquet(folder / f"{name}.parquet") for name in TABLES)
-        return cls(molecules, shares, scores, RunInfo(**info))
+        paths = {name: folder / f"{name}.parquet" for name in TABLES}
+        tables = {name: pd.read_parquet(path) for name, path in paths.items() if path.is_file()}
+        return cls(info=RunInfo(**info), **tables)

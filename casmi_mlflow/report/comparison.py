@@ -10,8 +10,8 @@ from casmi_mlflow.chem.keys import parse
 from casmi_mlflow.comparison import Verdict
 from casmi_mlflow.comparison.records import Comparison, ConfigDifference, Entry
 from casmi_mlflow.report import figures
-from casmi_mlflow.report.evaluation import with_interval
-from casmi_mlflow.report.page import Page
+from casmi_mlflow.report.page import Page, with_interval
+from casmi_mlflow.report.scenarios import add_scenario_changes, scenario_remarks
 from casmi_mlflow.scorers.framework.parameters import TARGET
 from casmi_mlflow.stats.bias import Bias
 from casmi_mlflow.stats.ranks import ZERO
@@ -23,14 +23,19 @@ def comparison_page(verdict: Verdict, entry: Entry, cells: pd.DataFrame | None) 
     """``entry`` is the comparison's ledger entry. Without ``cells``, the page has its brief parts only."""
     page = Page(f"{entry.candidate.name} against {entry.baseline.name}", entry.simulated)
     _add_headline(page, verdict)
+    page.items(verdict.advice, brief=True)
     _add_strata(page, entry)
+    add_scenario_changes(page, entry, decides=entry.rule.rule.by_mixture)
     if cells is not None:
         _add_forest(page, entry)
     page.heading("The rule")
+    page.text(f"Rule: {entry.rule.name}, version {entry.rule.version}.", brief=True)
     page.items(
         (f"{'holds' if c.holds else 'FAILS'} ({c.number}) {c.text}" for c in verdict.conditions), brief=True
     )
-    page.items([_bias(verdict.bias), *_detectable(entry), *_standing(entry)], brief=True)
+    page.items(
+        [_bias(verdict.bias), *_detectable(entry), *scenario_remarks(entry), *_standing(entry)], brief=True
+    )
     page.items([*verdict.notes, *_overrides(entry)], brief=True, tone="warning")
     _add_differences(page, entry.config_difference)
     if entry.note:
@@ -46,7 +51,7 @@ def comparison_page(verdict: Verdict, entry: Entry, cells: pd.DataFrame | None) 
 def ranking_page(comparisons: Sequence[Comparison]) -> Page:
     first = comparisons[0]
     page = Page(
-        f"Candidates against {first.baseline.name}, by their gain in {first.protocol.deciding}",
+        f"Candidates against {first.baseline.name}, by their gain in {first.decided_in}",
         first.simulated,
     )
     rows = [
@@ -54,6 +59,8 @@ def ranking_page(comparisons: Sequence[Comparison]) -> Page:
             "rank": rank,
             "candidate": comparison.candidate.name,
             **{f"D {name}": f"{d.delta:+.3f} ({d.se:.3f})" for name, d in comparison.strata.items()},
+            "D mixture": comparison.mixture
+            and f"{comparison.mixture.delta:+.3f} ({comparison.mixture.se:.3f})",
             "verdict": comparison.verdict,
             "causes": ", ".join(comparison.reasons),
         }
@@ -78,7 +85,7 @@ def _add_headline(page: Page, verdict: Verdict) -> None:
 def _add_strata(page: Page, entry: Entry) -> None:
     rows = [
         {
-            "stratum": f"{name} (decides)" if name == entry.protocol.deciding else name,
+            "stratum": f"{name} (decides)" if name == entry.decided_in else name,
             "baseline": change.baseline_mrr,
             "candidate": change.candidate_mrr,
             "D (interval)": with_interval(change.delta, change.low, change.high, "+"),
@@ -147,7 +154,7 @@ def _standing(entry: Entry) -> Iterator[str]:
         f"by now would be up to {entry.false_acceptance:.1%}."
     )
     if entry.promoted:
-        yield f"{entry.candidate.name} is the new champion of this split."
+        yield f"{entry.candidate.name} is the new champion of this split under this rule."
     elif entry.verdict == "accept" and entry.champion != entry.candidate.run_id:
         yield (
             "The title does not move, as the baseline is not the champion. Compare against `champion` for "

@@ -6,8 +6,7 @@ from casmi_mlflow.diagnostics.audit import Audit
 from casmi_mlflow.diagnostics.ladder import CLEANED, Ladder
 from casmi_mlflow.diagnostics.transfer import Transfer
 from casmi_mlflow.report import figures
-from casmi_mlflow.report.evaluation import with_interval
-from casmi_mlflow.report.page import Page
+from casmi_mlflow.report.page import Page, with_interval
 
 _SHOWN = 12
 

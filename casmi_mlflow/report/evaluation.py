@@ -8,10 +8,12 @@ import pandas as pd
 from casmi_mlflow.diagnostics.assessment import Assessment
 from casmi_mlflow.diagnostics.misses import Diagnosis
 from casmi_mlflow.evaluation.outcomes import MISS_CAUSES
+from casmi_mlflow.evaluation.scenarios import by_scenario
 from casmi_mlflow.evaluation.summary import Summary
 from casmi_mlflow.evaluation.value import Evaluation
 from casmi_mlflow.report import figures
-from casmi_mlflow.report.page import Page, write_csv
+from casmi_mlflow.report.page import Page, with_interval, write_csv
+from casmi_mlflow.report.scenarios import add_scenarios
 from casmi_mlflow.report.splits import add_removals, removal_tables
 from casmi_mlflow.stats.cells import AXES
 from casmi_mlflow.stats.metrics import IN_CELLS, METRICS
@@ -24,10 +26,6 @@ _REPLICATES = {
 }
 
 
-def with_interval(value: float, low: float, high: float, sign: str = "") -> str:
-    return f"{value:{sign}.3f} ({low:{sign}.3f} to {high:{sign}.3f})"
-
-
 def evaluation_tables(evaluation: Evaluation, assessment: Assessment) -> dict[str, pd.DataFrame]:
     return {
         "cells": assessment.summary.cells,
@@ -35,6 +33,7 @@ def evaluation_tables(evaluation: Evaluation, assessment: Assessment) -> dict[st
         "mass_bands": assessment.diagnosis.by_mass,
         **removal_tables(evaluation.info.filters, evaluation.info.purge),
         "molecules": evaluation.molecules,
+        "scenarios": by_scenario(evaluation).reset_index(),
     }
 
 
@@ -43,10 +42,14 @@ def write_details(folder: Path, assessment: Assessment) -> None:
     replicates = assessment.summary.replicates
     compact = replicates.astype(dict.fromkeys(replicates.select_dtypes("number"), "float32"))
     compact.to_parquet(folder / "bootstrap.parquet", index=False)
+    assessment.scenario_replicates.astype("float32").to_parquet(
+        folder / "scenario_bootstrap.parquet", index=False
+    )
     write_csv(assessment.diagnosis.risk, folder / "risk_coverage.csv")
 
 
-def add_headline(page: Page, evaluation: Evaluation, summary: Summary, warnings: list[str]) -> None:
+def add_headline(page: Page, evaluation: Evaluation, assessment: Assessment) -> None:
+    summary = assessment.summary
     rows = []
     for stratum, n in summary.strata.items():
         best = max(n["blind"], key=n["blind"].get)
@@ -64,6 +67,9 @@ def add_headline(page: Page, evaluation: Evaluation, summary: Summary, warnings:
             }
         )
     page.table(rows, brief=True)
+    shares = ", ".join(f"{name} {n['library_only']:.0%}" for name, n in summary.strata.items())
+    page.text(f"Truths that are in the pool only as library structures: {shares}.", brief=True, tone="quiet")
+    _add_clean(page, summary)
     whole = summary.cells[summary.cells.level == "stratum"].set_index("stratum")
     panels = {}
     for stratum, n in summary.strata.items():
@@ -77,7 +83,22 @@ def add_headline(page: Page, evaluation: Evaluation, summary: Summary, warnings:
         panels[stratum] = [*own, *blind]
     caption = "The scorer against baselines that never see the molecule's own peaks."
     page.figure("strata", figures.forest(panels, "MRR@25", page.simulated), caption)
-    page.items(warnings, tone="warning")
+    add_scenarios(page, **assessment.scenario_numbers)
+    page.items(assessment.warnings, tone="warning")
+
+
+def _add_clean(page: Page, summary: Summary) -> None:
+    """For a contaminated run, its score on the molecules that are clear of what it was trained on."""
+    rows = []
+    for stratum, numbers in summary.strata.items():
+        if clean := numbers.get("clean"):
+            score = (
+                "too few"
+                if clean["mrr"] is None
+                else with_interval(clean["mrr"], clean["mrr_low"], clean["mrr_high"])
+            )
+            rows.append({"stratum": stratum, "clean molecules": clean["molecules"], "their MRR@25": score})
+    page.table(rows, brief=True)
 
 
 def add_details(page: Page, evaluation: Evaluation, summary: Summary, diagnosis: Diagnosis) -> None:

@@ -83,6 +83,10 @@ class Page:
         return printable("\n\n".join(parts))
 
 
+def with_interval(value: float, low: float, high: float, sign: str = "") -> str:
+    return f"{value:{sign}.3f} ({low:{sign}.3f} to {high:{sign}.3f})"
+
+
 def printable(text: str) -> str:
     """Without the characters that would steer a terminal."""
     return _CONTROL.sub(" ", text)

@@ -7,6 +7,7 @@ from typing import Any
 import pandas as pd
 
 from casmi_mlflow.report.page import Page
+from casmi_mlflow.splits.export import ExportSettings
 from casmi_mlflow.splits.split import Split
 
 #: For each stratum, a row for each reason why spectra were left out.
@@ -51,16 +52,22 @@ def add_strata(page: Page, sizes: Mapping[str, Mapping[str, int]]) -> None:
     page.table(rows, brief=True)
 
 
-def export_page(split: Split, out: Path, simulated: bool) -> Page:
+def export_page(split: Split, settings: ExportSettings, out: Path, simulated: bool) -> Page:
     page = Page(f"Exported split {split.digest} to {out}", simulated)
     steps = [
         "Run your method on each stratum's test.parquet, and save its submission.csv beside it.",
         "Run it on test_swapped.parquet too, and save submission_swapped.csv.",
         f"Score them with the same data settings: casmi evaluate scorer=submission scorer.path={out}",
     ]
-    if split.info["settings"]["purge"]["scope"] != "joint":
+    if split.purge_settings.scope != "joint":
         steps.insert(
             0, "Train on one stratum's folder at a time: its training set holds the other strata's answers."
+        )
+    if settings.unlisted:
+        steps.insert(-1, "In unlisted, give your method database.parquet in place of its own database.")
+    if settings.known:
+        steps.insert(
+            -1, "Run known last, and reuse nothing from it: its training set holds every stratum's answers."
         )
     page.items(steps, brief=True)
     return page

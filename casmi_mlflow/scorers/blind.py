@@ -12,7 +12,9 @@ from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.scorers.framework.answering import IN_PROCESS, Answerer, RankedList
 from casmi_mlflow.scorers.framework.by_scores import as_answerer
 from casmi_mlflow.scorers.framework.contract import Candidates, Query, Scorer
+from casmi_mlflow.scorers.framework.outside import FromTable
 from casmi_mlflow.scorers.framework.task import Task
+from casmi_mlflow.scorers.submission import Submission
 
 BlindName = Literal["chance", "pool_order", "np_likeness", "chiral_count", "provenance"]
 FROM_POOL: tuple[BlindName, ...] = ("chance", "pool_order", "np_likeness", "chiral_count", "provenance")
@@ -57,6 +59,12 @@ class Swapped(Answerer):
         self.base = base
         self._base = as_answerer(base)
         self.pretrained, self.computes = self._base.pretrained, self._base.computes
+        # Files hold no swapped answers for the known folder.
+        self.answers_known = self._base.answers_known and not isinstance(base, FromTable | Submission)
+
+    @property
+    def proposes(self) -> bool:
+        return self._base.proposes
 
     def prepare(self, task: Task, seed: int) -> None:
         self._base.prepare(task, seed)

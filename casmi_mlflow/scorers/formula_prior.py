@@ -28,12 +28,17 @@ class FormulaPrior(FromTable):
         top_k: PositiveInt,
         log_scores: bool,
         floor: Annotated[float, Field(gt=0, lt=1)],
+        known_path: str | None = None,
     ) -> None:
-        files = [existing_file(file, "formula table") for file in (path, swapped_path) if file]
-        super().__init__(path, swapped_path, kind, [read_formulas(file) for file in files])
+        def read(file: str) -> pd.DataFrame:
+            table = read_formulas(existing_file(file, "formula table"))
+            if not log_scores and (table.score < 0).any():
+                raise CasmiError(f"{file} has negative scores. If they are logarithms, set log_scores=true.")
+            return table
+
+        tables = [read(file) for file in (path, swapped_path) if file]
+        super().__init__(path, swapped_path, kind, tables, read(known_path) if known_path else None)
         self.top_k, self.log_scores, self.floor = top_k, log_scores, floor
-        if not log_scores and (self.table.score < 0).any():
-            raise CasmiError(f"{path} has negative scores. If they are logarithms, set log_scores=true.")
 
     def fit(self, training: TrainingView) -> None:
         self._priors = {

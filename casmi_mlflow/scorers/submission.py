@@ -1,4 +1,4 @@
-"""Ranked guesses in the competition's format, one file per stratum of an export."""
+"""Ranked guesses in the competition's format, one file per folder of an export."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -16,6 +16,9 @@ from casmi_mlflow.scorers.framework.contract import Query
 from casmi_mlflow.scorers.framework.outside import answers_swaps, check_answers
 from casmi_mlflow.scorers.framework.task import Task
 from casmi_mlflow.splits.export import MANIFEST
+from casmi_mlflow.stats.protocol import KNOWN, UNLISTED
+
+_FILE = "submission.csv"
 
 
 class Submission(Answerer):
@@ -28,10 +31,16 @@ class Submission(Answerer):
             raise CasmiError(f"scorer.path={path} must be a folder that holds <stratum>/submission.csv.")
         manifest = self.folder / MANIFEST
         self.exported_pool = read_json(manifest).get("pool") if manifest.is_file() else None
+        self.answers_known = (self.folder / KNOWN / _FILE).is_file()
+        self._unlisted: dict[str, list[str]] = {}
+
+    @property
+    def proposes(self) -> bool:
+        return bool(self._unlisted)
 
     def prepare(self, task: Task, seed: int) -> None:
         training = task.view(seed)
-        path = existing_file(self.folder / task.name / "submission.csv", "submission")
+        path = existing_file(self.folder / task.name / _FILE, "submission")
         self.guesses = read_submission(path)
         check_answers(self.guesses, training, path)
         if unknown := sorted(self.guesses.keys() - set(training.molecule_ids)):
@@ -44,6 +53,8 @@ class Submission(Answerer):
             self.guesses = swapped | self.guesses
             if not answers_swaps(self.guesses, training, swapped_path):
                 raise CasmiError(f"{swapped_path} has no id from {task.name}/test_swapped.parquet.")
+        if (unlisted := self.folder / UNLISTED / _FILE).is_file():
+            self._unlisted = read_submission(unlisted)
         if self.exported_pool not in (None, task.pool.digest):
             raise CasmiError(
                 f"{self.folder} was exported with another pool, which the blind baselines would not see. "
@@ -52,7 +63,13 @@ class Submission(Answerer):
             )
 
     def answer(self, task: Task, queries: Sequence[Query], compute: Compute = IN_PROCESS) -> list[RankedList]:
+        guesses = self._guesses_without_truths(task) if task.scenario == UNLISTED else self.guesses
         return [
-            RankedList.from_guesses(task, query.molecule_id, self.guesses.get(query.query_id, []))
+            RankedList.from_guesses(task, query.molecule_id, guesses.get(query.query_id, []))
             for query in queries
         ]
+
+    def _guesses_without_truths(self, task: Task) -> dict[str, list[str]]:
+        if self._unlisted:
+            check_answers(self._unlisted, task.view(0), self.folder / UNLISTED / _FILE)
+        return self._unlisted

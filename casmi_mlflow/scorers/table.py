@@ -1,5 +1,6 @@
 """Scores from a table of molecule, candidate and score."""
 
+import pandas as pd
 from pydantic import validate_call
 
 from casmi_mlflow.data.readers.scores import read_scores
@@ -13,10 +14,20 @@ from casmi_mlflow.scorers.framework.training import TrainingView
 
 class Table(FromTable):
     @validate_call
-    def __init__(self, path: str, swapped_path: str | None, kind: Kind, lower_is_better: bool) -> None:
-        files = [existing_file(file, "score table") for file in (path, swapped_path) if file]
-        super().__init__(path, swapped_path, kind, [read_scores(file) for file in files])
-        self.table["score"] *= -1 if lower_is_better else 1
+    def __init__(
+        self,
+        path: str,
+        swapped_path: str | None,
+        kind: Kind,
+        lower_is_better: bool,
+        known_path: str | None = None,
+    ) -> None:
+        def read(file: str) -> pd.DataFrame:
+            table = read_scores(existing_file(file, "score table"))
+            return table.assign(score=-table.score) if lower_is_better else table
+
+        tables = [read(file) for file in (path, swapped_path) if file]
+        super().__init__(path, swapped_path, kind, tables, read(known_path) if known_path else None)
 
     def fit(self, training: TrainingView) -> None:
         rows = self.rows_for(training)

@@ -1,6 +1,7 @@
-"""Each stratum as a competition folder, for methods that run outside this package."""
+"""Each stratum, and on request each scenario, as a competition folder for methods that run elsewhere."""
 
 from contextlib import ExitStack
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -10,13 +11,18 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from casmi_mlflow.chem.descriptors import PRIORS
+from casmi_mlflow.data.database import open_database
 from casmi_mlflow.data.indexing import numbered_batches
 from casmi_mlflow.data.readers.libraries import SCHEMA
+from casmi_mlflow.data.spectral_library import Library
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.files import read_json, replacing, require_format, write_json
+from casmi_mlflow.runtime.resources import Resources
 from casmi_mlflow.runtime.settings import Settings
-from casmi_mlflow.splits.pool import Pool
+from casmi_mlflow.splits.pool import LIBRARY, Pool, PoolSettings
+from casmi_mlflow.splits.scenarios import Unlisted, known_scenario, scenario_molecules, unlisted_scenario
 from casmi_mlflow.splits.split import Split, query_id
+from casmi_mlflow.stats.protocol import KNOWN, UNLISTED
 
 FORMAT = 1
 MANIFEST = "export.json"
@@ -25,29 +31,100 @@ _PLACEHOLDER = "CCO"
 
 class ExportSettings(Settings):
     light: bool
+    known: bool = False
+    unlisted: bool = False
 
 
-def write_export(split: Split, pool: Pool, settings: ExportSettings, out: Path) -> None:
-    manifest = {"format": FORMAT, "split": split.digest, "scope": split.info["settings"]["purge"]["scope"]}
+@dataclass(frozen=True)
+class _Folder:
+    """``training`` marks the library's spectra that it may hold. ``swaps`` is 0 where none are asked."""
+
+    name: str
+    molecule_ids: pd.Series
+    pool: Pool
+    training: np.ndarray
+    swaps: int = 0
+
+
+def write_export(
+    split: Split,
+    pool: Pool,
+    settings: ExportSettings,
+    out: Path,
+    pool_settings: PoolSettings | None = None,
+    resources: Resources | None = None,
+) -> None:
+    """The last two are needed for the unlisted folder."""
+    manifest = {"format": FORMAT, "split": split.digest, "scope": split.purge_settings.scope}
     _require_room(out, split)
+    folders = [
+        _Folder(name, split.of(name).molecule_id, pool, split.reasons[name] == 0, split.swaps)
+        for name in split.strata
+    ]
+    if settings.known:
+        folders.append(_known_folder(split, pool))
     write_json(out / MANIFEST, manifest | {"complete": False})
-    for stratum in split.strata:
-        folder, ids = out / stratum, split.of(stratum).molecule_id
-        for suffix, swaps in (("", [0]), ("_swapped", range(1, split.swaps + 1))):
-            _write(
-                pa.concat_tables(_test(split, stratum, swap) for swap in swaps),
-                folder / f"test{suffix}.parquet",
-            )
-            candidates = pa.concat_tables(_candidates(pool, ids, swap) for swap in swaps)
-            _write(candidates, folder / f"candidates{suffix}.parquet")
-        with replacing(folder / "sample_submission.csv") as scratch:
-            pd.DataFrame({"molecule_id": ids, "smiles": _PLACEHOLDER}).to_csv(scratch, index=False)
-        kept = split.library.spectra.iloc[split.training(stratum)].sort_values("row")
-        keys = split.library.structures.key.to_numpy()[kept.structure]
-        _write(pa.table({"row": kept.row.to_numpy(), "key": keys}), folder / "train_rows.parquet")
+    if settings.unlisted:
+        assert pool_settings and resources
+        unlisted = unlisted_scenario(split, pool, pool_settings)
+        folders.append(_unlisted_folder(split, unlisted))
+        database = _database_without(set(unlisted.hidden.values()), split, pool_settings, resources)
+        _write(pa.Table.from_pandas(database).replace_schema_metadata(), out / UNLISTED / "database.parquet")
+    for folder in folders:
+        _write_questions(split, folder, out / folder.name)
     if not settings.light:
-        _write_training(split, out)
+        _write_training(split.library, folders, out)
     write_json(out / MANIFEST, manifest | {"pool": pool.digest, "complete": True})
+
+
+def _known_folder(split: Split, pool: Pool) -> _Folder:
+    known = known_scenario(split)
+    if known.molecules.empty:
+        raise CasmiError("No held-out molecule has spectra from a second source. Leave export.known off.")
+    training = np.zeros(len(split.library.spectra), bool)
+    training[known.training] = True
+    return _Folder(KNOWN, known.molecules.molecule_id, pool, training)
+
+
+def _unlisted_folder(split: Split, unlisted: Unlisted) -> _Folder:
+    """One folder serves all its molecules, so it lacks all their truths, and is purged for all of them."""
+    listed = ~unlisted.pool.structures.key.isin(unlisted.hidden.values()).to_numpy()
+    members = {name: rows[listed[rows]] for name, rows in unlisted.pool.members.items()}
+    training = np.all([split.reasons[name] == 0 for name in split.protocol.scenario_strata], axis=0)
+    return _Folder(
+        UNLISTED, scenario_molecules(split).molecule_id, replace(unlisted.pool, members=members), training
+    )
+
+
+def _database_without(
+    keys: set[str], split: Split, settings: PoolSettings, resources: Resources
+) -> pd.DataFrame:
+    """``smiles`` and ``mass`` of all that the pool's tiers hold, less every spelling of these keys."""
+    structures, tables = split.library.structures, []
+    for tier in settings.all_tiers:
+        if tier == LIBRARY:
+            tables.append(structures[~structures.key.isin(keys)])
+        else:
+            database = open_database(settings.file_of(tier), resources)
+            tables.append(database.table.drop(database.rows_of(structures[structures.key.isin(keys)]).index))
+    rows = pd.concat([table[["smiles", "mass"]] for table in tables]).drop_duplicates("smiles")
+    return rows.sort_values(["mass", "smiles"], ignore_index=True)
+
+
+def _write_questions(split: Split, folder: _Folder, path: Path) -> None:
+    ids = folder.molecule_ids
+    for suffix, swaps in (("", range(1)), ("_swapped", range(1, folder.swaps + 1))):
+        if swaps:
+            _write(
+                pa.concat_tables(_test(split, ids, swap) for swap in swaps), path / f"test{suffix}.parquet"
+            )
+            candidates = pa.concat_tables(_candidates(folder.pool, ids, swap) for swap in swaps)
+            _write(candidates, path / f"candidates{suffix}.parquet")
+    with replacing(path / "sample_submission.csv") as scratch:
+        pd.DataFrame({"molecule_id": ids, "smiles": _PLACEHOLDER}).to_csv(scratch, index=False)
+    kept = split.library.spectra[folder.training].sort_values("row")
+    keys = split.library.structures.key.to_numpy()[kept.structure]
+    _write(pa.table({"row": kept.row.to_numpy(), "key": keys}), path / "train_rows.parquet")
 
 
 def _require_room(out: Path, split: Split) -> None:
@@ -57,7 +134,7 @@ def _require_room(out: Path, split: Split) -> None:
         require_format(earlier["format"], FORMAT, f"The export in {out}")
         if earlier["split"] != split.digest:
             raise CasmiError(f"{out} holds the export of another split. Choose another folder, or delete it.")
-    elif out.is_file() or any((out / stratum).exists() for stratum in split.strata):
+    elif out.is_file() or any((out / stratum).exists() for stratum in (*split.strata, KNOWN, UNLISTED)):
         raise CasmiError(f"out={out} would overwrite files that are not an export. Choose another folder.")
 
 
@@ -66,8 +143,8 @@ def _write(table: pa.Table, path: Path) -> None:
         pq.write_table(table, scratch)
 
 
-def _test(split: Split, stratum: str, swap: int) -> pa.Table:
-    spectra, peaks = split.query_spectra(stratum, swap)
+def _test(split: Split, molecule_ids: pd.Series, swap: int) -> pa.Table:
+    spectra, peaks = split.spectra_of(molecule_ids, swap)
     ids = spectra.molecule_id.map(lambda name: query_id(name, swap))
     written = spectra.energies_ev.astype(str)
     energies = [[float(value) for value in text.split(",") if value] for text in written]
@@ -94,18 +171,17 @@ def _candidates(pool: Pool, ids: pd.Series, swap: int) -> pa.Table:
     return pa.Table.from_pandas(table, preserve_index=False).replace_schema_metadata()
 
 
-def _write_training(split: Split, out: Path) -> None:
+def _write_training(library: Library, folders: list[_Folder], out: Path) -> None:
     """The files' own rows in one pass, with what a text format left empty filled from the index."""
-    library = split.library
     position = np.full(library.rows, -1)
     position[library.spectra.row] = np.arange(len(library.spectra))
     structure, adduct = library.spectra.structure.to_numpy(), library.spectra.adduct.to_numpy()
     keys, formulas = library.structures.key.to_numpy(), library.structures.formula.to_numpy()
     with ExitStack() as stack:
         writers = {}
-        for stratum in split.strata:
-            scratch = stack.enter_context(replacing(out / stratum / "train.parquet"))
-            writers[stratum] = stack.enter_context(
+        for folder in folders:
+            scratch = stack.enter_context(replacing(out / folder.name / "train.parquet"))
+            writers[folder.name] = stack.enter_context(
                 pq.ParquetWriter(
                     scratch, SCHEMA, use_dictionary=[f.name for f in SCHEMA if pa.types.is_string(f.type)]
                 )
@@ -120,6 +196,6 @@ def _write_training(split: Split, out: Path) -> None:
             for name, values in known.items():
                 filled = pc.coalesce(batch[name], pa.array(values, pa.string()))
                 batch = batch.set_column(SCHEMA.get_field_index(name), name, filled)
-            for stratum, writer in writers.items():
-                if (keep := (rows >= 0) & (split.reasons[stratum][rows] == 0)).any():
-                    writer.write_batch(batch.select(SCHEMA.names).filter(keep))
+            for folder in folders:
+                if (keep := (rows >= 0) & folder.training[rows]).any():
+                    writers[folder.name].write_batch(batch.select(SCHEMA.names).filter(keep))

@@ -22,7 +22,8 @@ from casmi_mlflow.runtime.resources import Resources
 from casmi_mlflow.runtime.settings import Settings
 from casmi_mlflow.splits.split import Split
 
-FORMAT = 1
+FORMAT = 2
+NOT_IN_EXTRA = -1
 DATABASE, LIBRARY = "database", "library"
 
 
@@ -32,6 +33,8 @@ class PoolSettings(Settings):
     tiers: list[str] = Field(min_length=1)
     extra: list[str]
     fill_only: list[str]
+    extra_coverage: float = Field(default=0, ge=0, le=1)
+    max_proposals: int = Field(default=150, ge=0, le=10_000)
     ppm: float = Field(gt=0, le=1000)
     seed: int
     production_median: Annotated[NonNegativeFloat, Effect.REPORT]
@@ -40,6 +43,8 @@ class PoolSettings(Settings):
     def _fills_are_tiers(self) -> Self:
         if strange := set(self.fill_only) - set(self.all_tiers):
             raise ValueError(f"fill_only names {', '.join(sorted(strange))}, which is in no tier")
+        if self.extra_coverage and not self.extra:
+            raise ValueError("extra_coverage is about the files of pool.extra, and there are none")
         return self
 
     @property
@@ -50,7 +55,8 @@ class PoolSettings(Settings):
     def database_path(self) -> str:
         if not self.path:
             raise CasmiError(
-                "This needs a natural-product database: add pool.path=FILE, such as COCONUT's CSV or zip."
+                "This needs a database of candidates: add pool.path=FILE, such as COCONUT's CSV or zip, or "
+                "any list of structures."
             )
         return self.path
 
@@ -70,6 +76,8 @@ class Pool:
     """``members`` gives each molecule's candidates as positions in ``structures``, in a seeded shuffle.
 
     A candidate of a higher ``level`` comes from a fill-only tier, and ranks after all of a lower one.
+    ``in_files`` says that a tier other than the library holds it, and ``extra_level`` is its level in the
+    extra files alone.
     """
 
     digest: str
@@ -97,7 +105,13 @@ def pool_for(
         resources.content_digest(existing_file(file, "pool file"))
         for file in [*files, settings.reference_path]
     ]
-    name = digest(FORMAT, identity, library.digest, contents, settings.model_dump())
+    name = digest(
+        FORMAT,
+        identity,
+        library.digest,
+        contents,
+        settings.model_dump(exclude={"extra_coverage", "max_proposals"}),
+    )
     folder = built_once(
         resources.cache_dir / "pools" / name, lambda new: _build(masses, library, settings, new, resources)
     )
@@ -157,12 +171,22 @@ def _structures(
         if fills:
             level += 1
         near = held.loc[in_windows(held.mass.to_numpy(), low, high), ["key", "smiles", "mass", "formula"]]
-        tiers.append(near.assign(tier=position, level=level if fills else 0))
+        own_level = level if fills else 0
+        extra_level = own_level if position >= len(settings.tiers) else np.nan
+        tiers.append(
+            near.assign(tier=position, level=own_level, in_files=tier != LIBRARY, extra_level=extra_level)
+        )
     rows = pd.concat([tier for tier in tiers if len(tier)] or tiers, ignore_index=True).sort_values("smiles")
     # By formula too: a cation and its neutral base share a key, but never a mass window.
     table = rows.groupby(["key", "formula"], as_index=False).agg(
-        smiles=("smiles", "first"), mass=("mass", "first"), tier=("tier", "min"), level=("level", "min")
+        smiles=("smiles", "first"),
+        mass=("mass", "first"),
+        tier=("tier", "min"),
+        level=("level", "min"),
+        in_files=("in_files", "any"),
+        extra_level=("extra_level", "min"),
     )
+    table["extra_level"] = table.extra_level.fillna(NOT_IN_EXTRA).astype(int)
     table = table.sort_values(["mass", "key"], ignore_index=True)
     table["in_database"] = table.key.isin(_keyed(settings.reference_path, low, high, resources)[0].key)
     return table, unreadable

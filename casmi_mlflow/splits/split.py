@@ -1,6 +1,6 @@
 """A split: held-out molecules, their query spectra and a purged training set per stratum. Built once."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -22,12 +22,14 @@ from casmi_mlflow.runtime.progress import say
 from casmi_mlflow.runtime.resources import Resources
 from casmi_mlflow.runtime.settings import Settings
 from casmi_mlflow.splits.assignments import donors, folds
+from casmi_mlflow.splits.declared import are_clear, declared_structures
 from casmi_mlflow.splits.purge import PurgeSettings, account, purge
 from casmi_mlflow.splits.strata import Funnel, QuerySettings, Selector, eligible, sample
 from casmi_mlflow.stats.cells import TERCILES, UNCLASSIFIED
 from casmi_mlflow.stats.protocol import PROTOCOL, Protocol
 
 FORMAT = 1
+_AVOIDED = "list of structures to avoid"
 
 
 class Draws(Settings):
@@ -41,6 +43,8 @@ class SplitSettings(Settings):
     query: QuerySettings
     purge: PurgeSettings
     draws: Draws
+    #: A file of structures that no held-out molecule may be, or be an analog of.
+    avoid: str | None = Field(default=None, exclude=True)
 
 
 @dataclass(frozen=True)
@@ -69,6 +73,10 @@ class Split:
         return list(self.reasons)
 
     @property
+    def purge_settings(self) -> PurgeSettings:
+        return PurgeSettings(**self.info["settings"]["purge"])
+
+    @property
     def protocol(self) -> Protocol:
         return PROTOCOL.only(self.strata)
 
@@ -92,7 +100,10 @@ class Split:
 
     def query_spectra(self, stratum: str, swap: int = 0) -> tuple[pd.DataFrame, Peaks]:
         """A stratum's query spectra, cut at the precursor. From swap 1 on, the peaks are a donor's."""
-        queries = self.queries[self.queries.stratum == stratum]
+        return self.spectra_of(self.of(stratum).molecule_id, swap)
+
+    def spectra_of(self, molecule_ids: Collection[str], swap: int = 0) -> tuple[pd.DataFrame, Peaks]:
+        queries = self.queries[self.queries.molecule_id.isin(molecule_ids)]
         source = queries[f"donor_{swap}" if swap else "spectrum"].to_numpy()
         table = self.library.spectra.iloc[queries.spectrum].assign(molecule_id=queries.molecule_id.to_numpy())
         limits = np.where(source < 0, 0, table.precursor_mz + ABOVE_PRECURSOR)
@@ -118,21 +129,31 @@ def open_split(
     def build(folder: Path) -> None:
         say("Building the split (once; it is cached)")
         database = open_database(path, resources)
+        is_clear = _clear_of(settings.avoid, library, settings.purge, resources) if settings.avoid else None
         funnels: dict[str, Funnel] = {}
         protocol = PROTOCOL.only(settings.strata)
         for name in (protocol.deciding, *(guard.name for guard in protocol.guards)):
             funnel = eligible(library, settings.strata[name], settings.query, database)
             taken = [structure for other in funnels.values() for structure in other.spectra.structure]
             funnel.keep("in_another_stratum", ~funnel.spectra.structure.isin(taken))
-            sample(funnel, settings.strata[name], settings.query, settings.draws.seed)
+            sample(funnel, settings.strata[name], settings.query, settings.draws.seed, is_clear)
             funnel.require_some(name)
             funnels[name] = funnel
         _save(
             assemble({name: funnels[name] for name in protocol.names}, database, settings, resources), folder
         )
 
-    name = digest(FORMAT, library.digest, resources.content_digest(path), settings.model_dump())
+    avoided = [resources.content_digest(existing_file(settings.avoid, _AVOIDED))] if settings.avoid else []
+    name = digest(FORMAT, library.digest, resources.content_digest(path), settings.model_dump(), *avoided)
     return _load(built_once(resources.cache_dir / "splits" / name, build), library)
+
+
+def _clear_of(
+    file: str, library: Library, settings: PurgeSettings, resources: Resources
+) -> Callable[[np.ndarray], np.ndarray]:
+    """Tells, for positions in the library's structures, which are clear of those in the file."""
+    seen, _ = declared_structures(file, _AVOIDED, resources)
+    return lambda positions: are_clear(library.structures.iloc[positions], seen, settings, resources)
 
 
 def assemble(

@@ -1,11 +1,12 @@
 """Choosing each stratum's molecules and query spectra. Every choice is a lottery on content, not order."""
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, field_validator
+from pydantic import ConfigDict, Field, NonNegativeFloat, PositiveFloat, PositiveInt, field_validator
 
 from casmi_mlflow.chem.adducts import parse_adduct
 from casmi_mlflow.data.database import Database
@@ -15,6 +16,10 @@ from casmi_mlflow.runtime.digests import lottery, text_hashes
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.settings import Settings
 from casmi_mlflow.stats.casemix import OTHER
+
+#: For positions in a library's structures, whether each may be held out.
+IsClear = Callable[[np.ndarray], np.ndarray]
+_AVOID_BLOCK = 2500
 
 
 def usual_spelling(adduct: str) -> str:
@@ -44,6 +49,21 @@ class Selector(Settings):
     size: PositiveInt | None = None
 
     _patterns = field_validator("instrument", "not_instrument")(regular_expression)
+
+
+class Strata(Settings):
+    """``avoid``, and each stratum's selector under its name. A guard that is None is left out."""
+
+    model_config = ConfigDict(extra="allow")
+    __pydantic_extra__: dict[str, Selector | None] = Field(init=False)
+    avoid: str | None = None
+
+    @property
+    def selectors(self) -> dict[str, Selector]:
+        return {name: selector for name, selector in self.__pydantic_extra__.items() if selector}
+
+    def __getitem__(self, name: str) -> Selector:
+        return self.selectors[name]
 
 
 class QuerySettings(Settings):
@@ -145,20 +165,40 @@ def eligible(library: Library, selector: Selector, query: QuerySettings, databas
     return funnel
 
 
-def sample(funnel: Funnel, selector: Selector, query: QuerySettings, seed: int) -> None:
+def sample(
+    funnel: Funnel, selector: Selector, query: QuerySettings, seed: int, is_clear: IsClear | None = None
+) -> None:
     """Narrow a funnel to the selector's adduct mix and size, and each molecule to its cap."""
     if selector.adduct_mix and not funnel.spectra.empty:
         chance = _thinning(funnel.spectra.adduct.astype(str), selector.adduct_mix)
         funnel.keep("adduct_mix", lottery(funnel.spectra["hash"].to_numpy(), seed, "mix") < chance)
+    if is_clear:
+        _avoid(funnel, selector.size, seed, is_clear)
     sample_molecules(funnel, selector.size, seed)
     turn = draw_order(funnel.spectra, ["structure"], seed)
     funnel.keep("over_spectra_cap", turn < spectra_caps(funnel, query, seed))
 
 
 def sample_molecules(funnel: Funnel, size: int | None, seed: int) -> None:
+    funnel.keep("not_sampled", funnel.spectra.structure.isin(_in_drawn_order(funnel, seed)[:size]))
+
+
+def _in_drawn_order(funnel: Funnel, seed: int) -> np.ndarray:
     structures = funnel.spectra.structure.unique()
     tickets = lottery(text_hashes(funnel.library.structures.key.to_numpy()[structures]), seed, "molecule")
-    funnel.keep("not_sampled", funnel.spectra.structure.isin(structures[np.argsort(tickets)[:size]]))
+    return structures[np.argsort(tickets)]
+
+
+def _avoid(funnel: Funnel, size: int | None, seed: int, is_clear: IsClear) -> None:
+    """Judging is slow, so it goes in the order of the draw and stops once there are enough."""
+    waiting, clear = _in_drawn_order(funnel, seed), 0
+    seen: list[int] = []
+    while len(waiting) and (size is None or clear < size):
+        block, waiting = waiting[:_AVOID_BLOCK], waiting[_AVOID_BLOCK:]
+        passes = is_clear(block)
+        clear += passes.sum()
+        seen += block[~passes].tolist()
+    funnel.keep("avoided", ~funnel.spectra.structure.isin(seen))
 
 
 def draw_order(spectra: pd.DataFrame, within: list[str], seed: int) -> np.ndarray:

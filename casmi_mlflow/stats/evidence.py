@@ -1,10 +1,11 @@
 """What a decision rule reads, and the pieces that every rule is made of."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
 from casmi_mlflow.stats.bootstrap import Estimate
+from casmi_mlflow.stats.mixture import ScenarioMeans, Shares
 from casmi_mlflow.stats.protocol import PROTOCOL, Protocol
 
 SWAPPED = "swapped"
@@ -16,6 +17,7 @@ class Evidence:
     """Candidate minus baseline: per stratum, and for each blind baseline in the deciding stratum.
 
     ``beyond_swapped`` is the model's difference minus that of ``swapped``, if ``swapped`` was run.
+    ``blind_in_novel`` has each blind baseline's difference over the molecules of the scenarios.
     """
 
     strata: Mapping[str, Estimate]
@@ -25,6 +27,14 @@ class Evidence:
     tie_break: bool = False
     seed_alone: bool = False
     protocol: Protocol = PROTOCOL
+    scenarios: ScenarioMeans | None = None
+    shares: Shares | None = None
+    blind_in_novel: Mapping[str, float] = field(default_factory=dict)
+
+    @property
+    def mixture(self) -> Estimate:
+        assert self.scenarios and self.shares
+        return self.scenarios.mixture(self.shares)
 
     @property
     def deciding(self) -> Estimate:
@@ -44,8 +54,9 @@ class Condition:
 
 @dataclass(frozen=True)
 class Cause(Generic[T]):
-    """A reason to reject a change: its name in the ledger, what it tells the user, and when it applies."""
+    """A reason to reject a change: its name in the ledger, what it means, when it applies, and what to do."""
 
     name: str
     text: str
     applies: Callable[[T], bool]
+    advice: str = ""

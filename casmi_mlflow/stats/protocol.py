@@ -4,14 +4,23 @@ from collections.abc import Collection
 
 from casmi_mlflow.runtime.records import Record
 
+KNOWN, NOVEL, UNLISTED = "known", "novel", "unlisted"
+#: What is true of a molecule in each scenario.
+SCENARIOS = {
+    KNOWN: "has spectra from other sources",
+    NOVEL: "is in a database, with no spectra of it or of analogs",
+    UNLISTED: "is in no database",
+}
+
 
 class Stratum(Record):
-    """``fitting`` is the cause of rejection when this stratum alone gains. ``fitting_text`` explains it.
+    """``holds`` says what its molecules are. ``fitting`` is the cause of rejection when it alone gains.
 
     ``library_truths`` says that its truths are in no database, and in the pool only as library structures.
     """
 
     name: str
+    holds: str = ""
     fitting: str | None = None
     fitting_text: str = ""
     library_truths: bool = False
@@ -22,6 +31,8 @@ class Protocol(Record):
 
     deciding: str
     strata: tuple[Stratum, ...]
+    #: Guards that the user left out.
+    unguarded: tuple[Stratum, ...] = ()
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -32,11 +43,20 @@ class Protocol(Record):
         return [stratum for stratum in self.strata if stratum.name != self.deciding]
 
     @property
+    def scenario_strata(self) -> list[str]:
+        """Those whose molecules are asked in every scenario. A library truth gives itself away."""
+        return [stratum.name for stratum in self.strata if not stratum.library_truths]
+
+    @property
     def fitting_causes(self) -> dict[str, str | None]:
         return {guard.name: guard.fitting for guard in self.guards}
 
     def only(self, names: Collection[str]) -> "Protocol":
-        return self.model_copy(update={"strata": tuple(s for s in self.strata if s.name in names)})
+        return Protocol(
+            deciding=self.deciding,
+            strata=tuple(stratum for stratum in self.strata if stratum.name in names),
+            unguarded=tuple(stratum for stratum in self.strata if stratum.name not in names),
+        )
 
 
 #: To add a guard, list it here and give it a selector under `strata` in conf/.
@@ -45,16 +65,18 @@ PROTOCOL = Protocol(
     strata=(
         Stratum(
             name="s_tims",
+            holds="other chemistry on the target instrument",
             fitting="instrument_fitting",
             fitting_text="the only gain is on the right instrument with the wrong chemistry (s_tims).",
             library_truths=True,
         ),
         Stratum(
             name="s_np",
+            holds="the target chemistry on other instruments",
             fitting="chemistry_fitting",
             fitting_text="the only gain is on the right chemistry with the wrong instrument (s_np).",
         ),
-        Stratum(name="s_np_tims"),
+        Stratum(name="s_np_tims", holds="the target chemistry on the target instrument"),
     ),
 )
 #: That of runs and ledger entries which state none.

@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
+from itertools import takewhile
 from typing import Self
 
 from pydantic import Field, model_validator
@@ -12,19 +13,24 @@ from casmi_mlflow.runtime.settings import Settings
 from casmi_mlflow.stats.bias import BiasSettings
 from casmi_mlflow.stats.bootstrap import Estimate
 from casmi_mlflow.stats.evidence import SWAPPED, Cause, Condition, Evidence
-from casmi_mlflow.stats.protocol import Protocol
+from casmi_mlflow.stats.mixture import Shares
+from casmi_mlflow.stats.protocol import KNOWN, NOVEL, Protocol
 from casmi_mlflow.stats.ranks import ZERO
 
-_SIGMAS, _BLIND_SHARE = 2, 0.2  # the protocol's
+STRATA_RULE, DEPLOYMENT_RULE = "strata", "deployment"
+_SIGMAS, _SWAPPED_SHARE = 2, 0.4  # the protocol's
+_SHARE_STEPS = 100
 
 
 class RuleSettings(Settings):
-    """The defaults of ``name`` and ``version`` are those of ledger entries that state neither."""
+    """The defaults serve ledger entries that lack these fields. Without ``shares``, the baseline's count."""
 
-    name: str = "strata"
+    name: str = STRATA_RULE
     version: int = 1
     sigmas: float = Field(gt=0)
     blind_share: float = Field(gt=0)
+    swapped_share: float = Field(default=_SWAPPED_SHARE, gt=0)
+    shares: Shares | None = None
     bias: BiasSettings
 
     @model_validator(mode="after")
@@ -46,9 +52,19 @@ class RuleSettings(Settings):
 
     def shortfalls(self) -> list[str]:
         """Where this rule accepts more than the protocol's."""
+        superseded = (self.name, self.version + 1) in RULES
+        return [
+            *self.looser_settings(),
+            *([f"rule.version={self.version} is superseded"] if superseded else []),
+        ]
+
+    def looser_settings(self) -> list[str]:
+        blind_share = self.rule.blind_share
         looser = {
             f"rule.sigmas={self.sigmas:g} is under {_SIGMAS}": self.sigmas < _SIGMAS,
-            f"rule.blind_share={self.blind_share:g} is over {_BLIND_SHARE}": self.blind_share > _BLIND_SHARE,
+            f"rule.blind_share={self.blind_share:g} is over {blind_share}": self.blind_share > blind_share,
+            f"rule.swapped_share={self.swapped_share:g} is over {_SWAPPED_SHARE}": self.swapped_share
+            > _SWAPPED_SHARE,
         }
         return [text for text, applies in looser.items() if applies]
 
@@ -71,37 +87,70 @@ class Case:
 
 @dataclass(frozen=True)
 class Rule:
-    """A change is accepted if all ``conditions`` hold. If not, those ``causes`` that apply say why."""
+    """A change is accepted if all ``conditions`` hold. If not, those ``causes`` that apply say why.
+
+    ``blind_share`` is the protocol's value of that setting, and ``by_mixture`` says which number decides.
+    """
 
     name: str
     version: int
     conditions: Callable[[Evidence, RuleSettings], Iterator[Condition]]
     causes: Callable[[Protocol], list[Cause[Case]]]
+    blind_share: float
+    by_mixture: bool = False
 
 
 NO_CHANGE: Cause[Case] = Cause(
     "no_change",
     "the rankings are identical. The feature is probably switched off, or never reached.",
     lambda case: case.evidence.identical,
+    "Check under what differs that your change is there, and that its code runs.",
 )
 NOISE: Cause[Case] = Cause(
-    "noise", "the difference cannot be told from noise.", lambda case: case.evidence.seed_alone
+    "noise",
+    "the difference cannot be told from noise.",
+    lambda case: case.evidence.seed_alone,
+    "Keep the baseline. Small gains can be judged together, as one change.",
 )
 REGRESSION: Cause[Case] = Cause(
     "regression",
     "a stratum is worse by more than noise.",
     lambda case: any(map(case.settings.is_loss, case.evidence.strata.values())),
+    "The report shows the cells and molecules that lost most. Mend those, or keep the baseline.",
 )
 POOL_FITTING: Cause[Case] = Cause(
     "pool_fitting",
     "a baseline that never sees the spectrum gains too, so the gain comes from the pool or a prior.",
     lambda case: not case.fails(1) and case.fails(3),
+    "Compare on one pool, and take the prior out or let it only break ties (scorer=tie_break).",
 )
 GUARD_INCONCLUSIVE: Cause[Case] = Cause(
     "guard_inconclusive",
     "the deciding stratum gains, but a guard stratum is down, within noise.",
     lambda case: not case.fails(1) and _a_guard_dips(case),
+    "Enlarge that guard (strata.NAME.size) and evaluate both runs again.",
 )
+HARMS_KNOWN: Cause[Case] = Cause(
+    "harms_known",
+    "the gain on novel molecules is bought with a larger loss on those that have library spectra.",
+    lambda case: case.fails(4) and not any(map(case.fails, (1, 2, 3))),
+    "Let a good library hit keep its place, for example by adding scorer=library as a part of a fusion.",
+)
+WORSE_MIXTURE = replace(
+    REGRESSION,
+    text="the mixture is worse by more than noise.",
+    applies=lambda case: case.settings.is_loss(case.evidence.mixture),
+)
+KNOWN_OUTWEIGHS_NOVEL = replace(
+    HARMS_KNOWN, applies=lambda case: case.fails(1) and _trades_known_for_novel(case)
+)
+
+
+def _trades_known_for_novel(case: Case) -> bool:
+    scenarios, settings = case.evidence.scenarios, case.settings
+    if scenarios is None or not scenarios.has_known or case.evidence.mixture.value >= 0:
+        return False
+    return settings.is_gain(scenarios.estimate(NOVEL)) and settings.is_loss(scenarios.estimate(KNOWN))
 
 
 def _a_guard_dips(case: Case) -> bool:
@@ -114,15 +163,24 @@ def _gains_alone(stratum: str, case: Case) -> bool:
 
 
 def _strata_causes(protocol: Protocol) -> list[Cause[Case]]:
+    advice = (
+        f"Train or tune on data more like {protocol.deciding}. `casmi transfer` shows the instrument's part."
+    )
     fitting = [
-        Cause(guard.fitting, guard.fitting_text, partial(_gains_alone, guard.name))
+        Cause(guard.fitting, guard.fitting_text, partial(_gains_alone, guard.name), advice)
         for guard in protocol.guards
         if guard.fitting
     ]
-    return [REGRESSION, POOL_FITTING, *fitting, GUARD_INCONCLUSIVE]
+    return [REGRESSION, POOL_FITTING, *fitting, HARMS_KNOWN, GUARD_INCONCLUSIVE]
 
 
-def _strata_conditions(evidence: Evidence, settings: RuleSettings) -> Iterator[Condition]:
+def _deployment_causes(_protocol: Protocol) -> list[Cause[Case]]:
+    return [WORSE_MIXTURE, POOL_FITTING, KNOWN_OUTWEIGHS_NOVEL]
+
+
+def _strata_1(
+    evidence: Evidence, settings: RuleSettings, swapped_cap: float = math.inf
+) -> Iterator[Condition]:
     gain = evidence.deciding
     bar = f"{settings.sigmas:g} s.e. = {settings.sigmas * gain.se:.4f}"
     text = f"{evidence.protocol.deciding}: D = {gain.value:+.4f}, and must exceed {bar}"
@@ -131,10 +189,41 @@ def _strata_conditions(evidence: Evidence, settings: RuleSettings) -> Iterator[C
         text = f"{name}: D = {change.value:+.4f} (s.e. {change.se:.4f}), and must not be negative"
         yield Condition(2, change.value >= -ZERO, text)
     if gain.value > ZERO:
-        yield from (_blind_condition(name, evidence, settings) for name in evidence.blind)
+        yield from (_blind_condition(name, evidence, settings, swapped_cap) for name in evidence.blind)
 
 
-def _blind_condition(name: str, evidence: Evidence, settings: RuleSettings) -> Condition:
+def _strata_2(evidence: Evidence, settings: RuleSettings) -> Iterator[Condition]:
+    yield from _strata_1(evidence, settings, settings.swapped_share)
+    if evidence.scenarios and evidence.shares and evidence.scenarios.has_known:
+        shares = evidence.shares.fractions()
+        known, novel = evidence.scenarios.means[KNOWN], evidence.deciding.value
+        balance = shares[KNOWN] * known + shares[NOVEL] * novel
+        text = (
+            f"known: {shares[KNOWN]:.2f} x {known:+.4f} + {shares[NOVEL]:.2f} x {novel:+.4f} = "
+            f"{balance:+.4f}, and must not be negative"
+        )
+        yield Condition(4, bool(balance >= -ZERO), text)
+
+
+def _deployment_1(evidence: Evidence, settings: RuleSettings) -> Iterator[Condition]:
+    """The conditions keep the numbers of their likes in the strata rule."""
+    assert evidence.scenarios and evidence.shares
+    gain = evidence.mixture
+    bar = f"{settings.sigmas:g} s.e. = {settings.sigmas * gain.se:.4f}"
+    yield Condition(1, settings.is_gain(gain), f"mixture: D = {gain.value:+.4f}, and must exceed {bar}")
+    if gain.value <= ZERO:
+        return
+    novel_share = evidence.scenarios.weights(evidence.shares)[NOVEL]
+    for name, moved in evidence.blind_in_novel.items():
+        part = novel_share * moved / gain.value
+        text = (
+            f"{name}: D = {moved:+.4f} in novel accounts for {part:.0%} of the mixture's, and must be under "
+            f"{settings.blind_share:.0%}"
+        )
+        yield Condition(3, bool(part < settings.blind_share), text)
+
+
+def _blind_condition(name: str, evidence: Evidence, settings: RuleSettings, swapped_cap: float) -> Condition:
     moved, gain = evidence.blind[name].value, evidence.deciding.value
     text = (
         f"{name}: D = {moved:+.4f} is {moved / gain:.0%} of the model's, and must be under "
@@ -146,11 +235,20 @@ def _blind_condition(name: str, evidence: Evidence, settings: RuleSettings) -> C
         return Condition(3, True, f"{text}; waived, as the change only breaks ties")
     if name == SWAPPED and (beyond := evidence.beyond_swapped):
         text += f", or leave a gain beyond it: {beyond.value:+.4f} (s.e. {beyond.se:.4f})"
-        return Condition(3, settings.is_gain(beyond), text)
+        if math.isfinite(swapped_cap):
+            text += f" and be under {swapped_cap:.0%}"
+        return Condition(3, settings.is_gain(beyond) and moved <= swapped_cap * gain, text)
     return Condition(3, False, text)
 
 
-RULES = {(rule.name, rule.version): rule for rule in [Rule("strata", 1, _strata_conditions, _strata_causes)]}
+RULES = {
+    (rule.name, rule.version): rule
+    for rule in (
+        Rule(STRATA_RULE, 1, _strata_1, _strata_causes, blind_share=0.2),
+        Rule(STRATA_RULE, 2, _strata_2, _strata_causes, blind_share=0.2),
+        Rule(DEPLOYMENT_RULE, 1, _deployment_1, _deployment_causes, blind_share=0.4, by_mixture=True),
+    )
+}
 
 
 def apply_rule(evidence: Evidence, settings: RuleSettings) -> tuple[list[Condition], list[Cause[Case]]]:
@@ -163,6 +261,24 @@ def apply_rule(evidence: Evidence, settings: RuleSettings) -> tuple[list[Conditi
         return case.conditions, []
     causes = [cause for cause in settings.rule.causes(evidence.protocol) if cause.applies(case)]
     return case.conditions, causes or [NOISE]
+
+
+def known_share_range(evidence: Evidence, settings: RuleSettings) -> tuple[float, float] | None:
+    """How far the known share can move, in whole percent, before the rule decides otherwise."""
+    if not (evidence.scenarios and evidence.shares and evidence.scenarios.has_known):
+        return None
+    shares, rejected = evidence.shares, bool(apply_rule(evidence, settings)[1])
+
+    def stands(fraction: float) -> bool:
+        return (
+            bool(apply_rule(replace(evidence, shares=shares.with_known(fraction)), settings)[1]) == rejected
+        )
+
+    given = shares.fractions()[KNOWN]
+    steps = [step / _SHARE_STEPS for step in range(_SHARE_STEPS + 1)]
+    below = takewhile(stands, (step for step in reversed(steps) if step < given))
+    above = takewhile(stands, (step for step in steps if step > given))
+    return min(below, default=given), max(above, default=given)
 
 
 def decide(evidence: Evidence, rule: RuleSettings) -> tuple[list[Condition], list[str]]:

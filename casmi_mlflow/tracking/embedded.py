@@ -12,7 +12,7 @@ from contextlib import closing
 from pathlib import Path
 
 import mlflow
-from mlflow.exceptions import MlflowException
+from alembic.script import ScriptDirectory
 
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.files import replacing
@@ -25,12 +25,21 @@ def prepare(path: Path) -> None:
     """Leave a store at ``path`` that the installed MLflow opens."""
     if not path.exists():
         _create(path)
-    try:
-        mlflow.MlflowClient(SQLITE + path.resolve().as_posix())
-    except MlflowException as error:
-        if "out-of-date database schema" not in error.message:
-            raise
+    elif _has_another_schema(path):
         _upgrade(path)
+
+
+def _has_another_schema(path: Path) -> bool:
+    """Asked before MLflow opens the store, since it would migrate some old ones in place."""
+    migrations = Path(mlflow.__file__).parent / "store" / "db_migrations"
+    if not migrations.is_dir():
+        return False
+    try:
+        with closing(sqlite3.connect(path)) as store:
+            revisions = [row[0] for row in store.execute("SELECT version_num FROM alembic_version")]
+    except sqlite3.Error:  # an empty, damaged or busy file, which MLflow fills in or reports
+        return False
+    return revisions != [ScriptDirectory(str(migrations)).get_current_head()]
 
 
 def _create(path: Path) -> None:

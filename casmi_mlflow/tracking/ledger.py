@@ -11,9 +11,9 @@ from typing import Any
 from casmi_mlflow.comparison.records import Comparison, Entry, Standing
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.files import RUNS, locked, replacing, require_format
-from casmi_mlflow.stats.rule import false_acceptance
+from casmi_mlflow.stats.rule import STRATA_RULE, false_acceptance
 
-FORMAT = 1
+FORMAT = 2
 PATH = RUNS / "ledger.jsonl"
 
 
@@ -71,16 +71,18 @@ class Ledger:
     def of(self, split: str) -> list[Entry]:
         return [entry for entry in self.entries if entry.split == split]
 
-    def champion(self, split: str) -> str | None:
-        return next((entry.champion for entry in reversed(self.of(split))), None)
+    def champion(self, split: str, rule: str = STRATA_RULE) -> str | None:
+        """Each rule has its own, whatever its version."""
+        return next((entry.champion for entry in reversed(self.of(split)) if entry.rule.name == rule), None)
 
     def standing_after(self, comparison: Comparison) -> Standing:
         """The champion and the number of looks once this comparison is counted."""
         baseline, candidate = comparison.baseline.run_id, comparison.candidate.run_id
-        holder = self.champion(comparison.split) or baseline
+        holder = self.champion(comparison.split, comparison.rule.name) or baseline
         champion = candidate if comparison.verdict == "accept" and baseline == holder else holder
         counted = [*self.of(comparison.split), comparison]
-        looks = len({(each.baseline.run_id, each.candidate.run_id) for each in counted})
+        # Trying a second rule on a pair is a second chance for it.
+        looks = len({(each.baseline.run_id, each.candidate.run_id, each.rule.name) for each in counted})
         loosest = min(each.rule.sigmas for each in counted)
         return Standing(
             champion=champion,

@@ -50,6 +50,7 @@ def log_assessment(recorder: Recorder, evaluation: Evaluation, assessment: Asses
         purge = {row["reason"]: row["structures"] for row in info.purge[stratum] if row["structures"]}
         metrics[stratum] = numbers | {"blind": blind, "purge": purge}
     recorder.metrics(metrics | cell_metrics(cells))
+    recorder.metrics(assessment.scenario_numbers)
     recorder.metrics(class_metrics(assessment.diagnosis.by_class))
     recorder.tags(
         {

@@ -21,7 +21,7 @@ from casmi_mlflow.tracking.names import legal
 from casmi_mlflow.tracking.runner import OWN_RUN, UNNAMED
 from casmi_mlflow.tracking.store import TrackingStore
 
-FORMAT = 1
+FORMAT = 2
 KIND, COMPLETE, ERROR, PARENT = "casmi.kind", "casmi.complete", "casmi.error", "mlflow.parentRunId"
 ASKED = "casmi.asked"  # when the run was last started or resumed
 

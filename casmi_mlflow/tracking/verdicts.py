@@ -68,6 +68,7 @@ def log_verdict(recorder: Recorder, entry: Entry, baseline: LoadedRun, candidate
         "casmi.verdict": entry.verdict,
         "casmi.reasons": ",".join(entry.reasons),
         "casmi.baseline": baseline.run_id,
+        "casmi.rule": entry.rule.name,
     }
     about = {
         "casmi.candidate": candidate.run_id,
@@ -80,8 +81,15 @@ def log_verdict(recorder: Recorder, entry: Entry, baseline: LoadedRun, candidate
     recorder.name(f"{candidate.name[:100]} vs {baseline.name[:100]}", "")
     recorder.tags(outcome | about)
     recorder.params({"baseline": baseline.run_id, "candidate": candidate.run_id, "rule": entry["rule"]})
-    recorder.metrics({VERSUS: entry["strata"] | {"looks": entry.looks}})
+    recorder.metrics(
+        {VERSUS: entry["strata"] | {name: entry[name] for name in ("scenarios", "mixture", "looks")}}
+    )
 
     on_candidate = Recorder(recorder.store, candidate.run_id, "")
     on_candidate.tags(outcome | {"casmi.comparison": recorder.run_id})
-    on_candidate.metrics({VERSUS: {name: {"delta": d.delta, "se": d.se} for name, d in entry.strata.items()}})
+    changes = {
+        **entry.strata,
+        **{f"scenarios/{name}": change for name, change in entry.scenarios.items()},
+        "mixture": entry.mixture,
+    }
+    on_candidate.metrics({VERSUS: {name: {"delta": d.delta, "se": d.se} for name, d in changes.items() if d}})

@@ -122,4 +122,4 @@ def test_a_submissions_whole_list_is_stored(demo, tmp_path):
         ::-1
     ]
     assert guessed.smiles.tolist() == ["C1CC(", molecule.smiles, molecule.smiles]
-    assert guessed.candidate.tolist() == [False, True, False] and molecule.rr == 0.5
+    assert guessed.in_pool.tolist() == [False, True, False] and molecule.rr == 0.5

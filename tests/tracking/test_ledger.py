@@ -179,7 +179,7 @@ def test_half_a_line_at_the_end_is_no_entry(runs):
 
 def test_a_ledger_from_a_later_release_asks_for_an_upgrade(project):
     PATH.parent.mkdir()
-    PATH.write_text('{"format": 2}\n', encoding="utf-8")
+    PATH.write_text('{"format": 3}\n', encoding="utf-8")
     with pytest.raises(CasmiError, match="Upgrade casmi-mlflow"):
         ledger()
 

@@ -66,7 +66,7 @@ def library_batches(path: Path) -> Iterator[pa.RecordBatch]:
             for batch in _parquet_batches(path, "library", SCHEMA, ("normalized_smiles", *_SPECTRUM))
         )
     else:
-        batches = _record_batches(_text_records(path, name.suffix.lower()))
+        batches = _record_batches(text_records(path, name.suffix.lower()))
     rows = 0
     for batch in batches:
         rows += len(batch)
@@ -148,7 +148,7 @@ def _cast(array: pa.Array, field: pa.Field, path: Path, what: str) -> pa.Array:
         ) from error
 
 
-def _text_records(path: Path, kind: str) -> Iterator[Record]:
+def text_records(path: Path, kind: str) -> Iterator[Record]:
     if kind not in _TEXT_FORMATS:
         raise CasmiError(
             f"The library {path} has an unknown extension. Name it for its format: "

@@ -8,7 +8,7 @@ from types import MappingProxyType
 import numpy as np
 
 from casmi_mlflow.runtime.compute import Compute
-from casmi_mlflow.scorers.framework.contract import Query
+from casmi_mlflow.scorers.framework.contract import Candidates, Query
 from casmi_mlflow.scorers.framework.task import Task
 from casmi_mlflow.stats.ranks import dense_ranks
 
@@ -33,15 +33,23 @@ class RankedList:
     raw: np.ndarray | None
 
     @classmethod
-    def from_scores(cls, task: Task, molecule_id: str, raw: np.ndarray) -> "RankedList":
-        """One score for each candidate. Unscored is minus infinity, and ties for last."""
+    def from_scores(
+        cls, task: Task, molecule_id: str, raw: np.ndarray, scored: Candidates | None = None
+    ) -> "RankedList":
+        """One score for each candidate, or for each of ``scored`` if proposals have joined them.
+
+        Unscored is minus infinity, and ties for last.
+        """
         members, pool, scores = task.pool.members[molecule_id], task.candidates, raw
-        if task.pool.levels is not None and len(set(level := task.pool.levels[members])) > 1:
-            scores = dense_ranks(raw) - level * float(len(raw))
-        offered = np.ones(len(raw), bool)
-        return cls(
-            members, pool.smiles[members], pool.keys[members], pool.formulas[members], scores, offered, raw
-        )
+        if task.pool.levels is not None:
+            level = np.append(task.pool.levels[members], np.zeros(len(raw) - len(members)))
+            if len(set(level)) > 1:
+                scores = dense_ranks(raw) - level * float(len(raw))
+        if scored is None:
+            labels = pool.smiles[members], pool.keys[members], pool.formulas[members]
+        else:
+            labels = scored.smiles, scored.keys, scored.formulas
+        return cls(members, *labels, scores, np.ones(len(raw), bool), raw)
 
     @classmethod
     def from_guesses(cls, task: Task, molecule_id: str, guesses: Sequence[str]) -> "RankedList":
@@ -82,13 +90,19 @@ class RankedList:
 class Answerer(ABC):
     """All that an evaluation asks of a method. A `Scorer` becomes one through `as_answerer`."""
 
-    #: These four are as on `Scorer`.
+    #: These are as on `Scorer`.
     deterministic = False
     pretrained = False
     swappable = True
+    answers_known = True
     answers_read: Mapping[str, str] = MappingProxyType({})
     #: Whether it computes its answers, so that asking again tests their dependence on the batch.
     computes = False
+
+    @property
+    def proposes(self) -> bool:
+        """Whether it can name a structure that is in no database. Read after `prepare`."""
+        return False
 
     def prepare(self, task: Task, seed: int) -> None:  # noqa: B027
         """Fit, or read files. The default does nothing."""

@@ -10,6 +10,7 @@ import numpy as np
 
 from casmi_mlflow.runtime.compute import Compute
 from casmi_mlflow.runtime.errors import CasmiError
+from casmi_mlflow.runtime.progress import progress
 from casmi_mlflow.scorers.framework.answering import IN_PROCESS, Answerer, RankedList
 from casmi_mlflow.scorers.framework.contract import Candidates, Query, Scorer, as_scorer, checked_scores
 from casmi_mlflow.scorers.framework.task import Task
@@ -29,6 +30,11 @@ class ByScores(Answerer):
     def __init__(self, scorer: Scorer) -> None:
         self.scorer = scorer
         self.pretrained = scorer.pretrained
+        self.answers_known = scorer.answers_known
+
+    @property
+    def proposes(self) -> bool:
+        return self.scorer.proposes
 
     def prepare(self, task: Task, seed: int) -> None:
         training = task.view(seed)
@@ -39,9 +45,14 @@ class ByScores(Answerer):
         self.answers_read = self.scorer.answers_read
 
     def answer(self, task: Task, queries: Sequence[Query], compute: Compute = IN_PROCESS) -> list[RankedList]:
-        members = [task.pool.members[query.molecule_id] for query in queries]
-        batches = _batches(queries, [slot for slot, rows in enumerate(members) if len(rows)])
-        work = [([queries[slot] for slot in batch], [members[slot] for slot in batch]) for batch in batches]
+        joined = self._with_proposals(task, queries) if self.proposes else [None] * len(queries)
+        # Positions in the pool, where that is all that a worker needs.
+        options = [
+            task.pool.members[q.molecule_id] if own is None else own
+            for q, own in zip(queries, joined, strict=True)
+        ]
+        batches = _batches(queries, [slot for slot, listed in enumerate(options) if len(listed)])
+        work = [([queries[slot] for slot in batch], [options[slot] for slot in batch]) for batch in batches]
         finished = (compute if self.scorer.parallel else IN_PROCESS).map(
             _score_batch,
             (self.scorer, task.candidates),
@@ -54,8 +65,20 @@ class ByScores(Answerer):
         for number, batch_scores in finished:
             for slot, row in zip(batches[number], batch_scores, strict=True):
                 scores[slot] = row
-        pairs = zip(queries, scores, strict=True)
-        return [RankedList.from_scores(task, query.molecule_id, row) for query, row in pairs]
+        answered = zip(queries, scores, joined, strict=True)
+        return [RankedList.from_scores(task, query.molecule_id, row, own) for query, row, own in answered]
+
+    def _with_proposals(self, task: Task, queries: Sequence[Query]) -> list[Candidates | None]:
+        joined: list[Candidates | None] = []
+        with progress(f"Proposing for {task.name}", len(queries)) as advance:
+            for query in queries:
+                candidates = task.candidates.take(task.pool.members[query.molecule_id])
+                database = task.proposals.database(task.hidden.get(query.molecule_id))
+                with blaming(f"while proposing for molecule {query.molecule_id}"):
+                    proposed = self.scorer.propose(query, candidates, database)
+                    joined.append(task.proposals.joined(query, candidates, proposed))
+                advance(1)
+        return joined
 
 
 @contextmanager
@@ -72,12 +95,13 @@ def blaming(step: str) -> Iterator[None]:
 
 
 def _score_batch(
-    shared: tuple[Scorer, Candidates], batch: tuple[list[Query], list[np.ndarray]]
+    shared: tuple[Scorer, Candidates], batch: tuple[list[Query], list[np.ndarray | Candidates]]
 ) -> list[np.ndarray]:
     scorer, pool = shared
-    queries, members = batch
+    queries, options = batch
+    candidates = [listed if isinstance(listed, Candidates) else pool.take(listed) for listed in options]
     with blaming(f"while scoring the batch that starts with molecule {queries[0].molecule_id}"):
-        return checked_scores(scorer, queries, [pool.take(rows) for rows in members])
+        return checked_scores(scorer, queries, candidates)
 
 
 def _batches(queries: Sequence[Query], slots: list[int]) -> list[list[int]]:

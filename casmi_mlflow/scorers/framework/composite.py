@@ -1,13 +1,15 @@
 """The base of scorers that are made of other scorers."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
 from casmi_mlflow.scorers.framework.contract import (
     Candidates,
+    DatabaseView,
     Query,
     Scorer,
     as_scorer,
@@ -24,6 +26,14 @@ class Composite(Scorer, ABC):
         self.deterministic = all(part.deterministic for part in self.parts)
         self.parallel = all(part.parallel for part in self.parts)
         self.threads = all(part.threads for part in self.parts)
+        self.answers_known = all(part.answers_known for part in self.parts)
+
+    @property
+    def proposes(self) -> bool:
+        return any(part.proposes for part in self.parts) or type(self).propose is not Composite.propose
+
+    def propose(self, query: Query, candidates: Candidates, database: DatabaseView) -> Iterable[str]:
+        return chain.from_iterable(part.propose(query, candidates, database) for part in self.parts)
 
     def fit(self, training: TrainingView) -> None:
         for part in self.parts:

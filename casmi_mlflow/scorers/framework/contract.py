@@ -1,6 +1,6 @@
 """What a scorer is given and what it returns. Nothing here tells which candidate is the truth."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from types import MappingProxyType
@@ -48,7 +48,10 @@ class Query:
 
 @dataclass(frozen=True)
 class Candidates:
-    """Working forms in a seeded shuffle. ``columns`` holds ``np_likeness`` and ``chiral_count``."""
+    """Working forms in a seeded shuffle. ``columns`` holds ``np_likeness`` and ``chiral_count``.
+
+    For a scorer that proposes structures, those come last, and ``columns["proposed"]`` marks them.
+    """
 
     keys: np.ndarray
     smiles: np.ndarray
@@ -65,6 +68,17 @@ class Candidates:
         keys, smiles, formulas, masses, fingerprints = (array[rows] for array in arrays)
         columns = {name: column[rows] for name, column in self.columns.items()}
         return Candidates(keys, smiles, formulas, masses, fingerprints, columns)
+
+
+class DatabaseView:
+    """The pool's files and the library's structures, by mass. In `unlisted` it lacks the query's truth."""
+
+    def __init__(self, near: Callable[[float, float | None], Candidates]) -> None:
+        self._near = near
+
+    def near(self, mass: float, ppm: float | None = None) -> Candidates:
+        """The structures within ``ppm`` of a neutral mass, by default the pool's. They are keyed once."""
+        return self._near(mass, ppm)
 
 
 class Scorer:
@@ -84,17 +98,30 @@ class Scorer:
     threads = False
     #: Whether it can answer queries with swapped peaks. Read after `fit`.
     swappable = True
+    #: Whether it can be fitted for the known scenario. A table cannot, unless it has rows for that.
+    answers_known = True
     #: For answers read from files: a digest of the swapped ones, mapped to one of the real ones.
     answers_read: Mapping[str, str] = MappingProxyType({})
 
     def fit(self, training: TrainingView) -> None:
         """Learn from the purged spectra. The default learns nothing."""
 
+    def propose(self, query: Query, candidates: Candidates, database: DatabaseView) -> Iterable[str]:
+        """Further SMILES, best first, to be scored with the candidates. The default proposes none."""
+        return ()
+
+    @property
+    def proposes(self) -> bool:
+        return getattr(self.propose, "__func__", None) is not Scorer.propose
+
     def score(self, query: Query, candidates: Candidates) -> Any:
         raise CasmiError(f"{type(self).__name__} needs a method score(query, candidates).")
 
     def score_batch(self, queries: Sequence[Query], candidates: Sequence[Candidates]) -> Sequence[Any]:
         return [self.score(*pair) for pair in zip(queries, candidates, strict=True)]
+
+
+_BORROWED = ("fit", "propose", "score", "score_batch", "deterministic", "pretrained", "parallel", "threads")
 
 
 class _Borrowed(Scorer):
@@ -109,7 +136,7 @@ class _Borrowed(Scorer):
         if not has_methods and not callable(target):
             raise CasmiError(f"{type(target).__name__} is no scorer: give it score(query, candidates).")
         self.target = target
-        for name in ("fit", "score", "score_batch", "deterministic", "pretrained", "parallel", "threads"):
+        for name in _BORROWED:
             if hasattr(target, name):
                 setattr(self, name, getattr(target, name))
 

@@ -10,6 +10,7 @@ from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.progress import warn
 from casmi_mlflow.scorers.framework.contract import Query, Scorer
 from casmi_mlflow.scorers.framework.training import TrainingView
+from casmi_mlflow.stats.protocol import KNOWN
 
 Kind = Literal["spectrum", "prior"]
 
@@ -42,16 +43,31 @@ def answers_swaps(ids: Collection[str], training: TrainingView, path: Path | str
 
 
 class FromTable(Scorer):
-    """A ``prior`` holds for swapped queries too; a ``spectrum`` table needs its own rows for them."""
+    """A ``prior`` holds for swapped and known queries too; a ``spectrum`` table needs rows for each."""
 
     deterministic = True
 
-    def __init__(self, path: str, swapped_path: str | None, kind: Kind, tables: list[pd.DataFrame]) -> None:
+    def __init__(
+        self,
+        path: str,
+        swapped_path: str | None,
+        kind: Kind,
+        tables: list[pd.DataFrame],
+        known: pd.DataFrame | None = None,
+    ) -> None:
         self.path, self.swapped_path, self.kind = path, swapped_path, kind
         self.table = pd.concat(tables, ignore_index=True)
+        self._known = known
+        self.answers_known = known is not None or kind == "prior"
 
     def rows_for(self, training: TrainingView) -> pd.DataFrame:
         """Check the table against a stratum, and return the rows that concern it."""
+        if training.stratum == KNOWN:
+            table = self.table if self._known is None else self._known
+            check_answers(
+                set(table.molecule_id), training, self.path if self._known is None else "scorer.known_path"
+            )
+            return table[table.molecule_id.isin(training.molecule_ids)]
         ids = set(self.table.molecule_id)
         check_answers(ids, training, self.path)
         self.swappable = self.kind == "prior" or answers_swaps(ids, training, self.swapped_path or self.path)
@@ -60,10 +76,8 @@ class FromTable(Scorer):
         asked = {name for molecule, swaps in training.swapped_ids.items() for name in (molecule, *swaps)}
         rows = self.table[self.table.molecule_id.isin(asked)]
         if self.kind == "spectrum" and self.swappable:
-            hashes, real = (
-                pd.util.hash_pandas_object(rows, index=False),
-                rows.molecule_id.isin(training.molecule_ids),
-            )
+            hashes = pd.util.hash_pandas_object(rows, index=False)
+            real = rows.molecule_id.isin(training.molecule_ids)
             self.answers_read = {str(hashes[~real].sum()): str(hashes[real].sum())}
         return rows
 

@@ -1,8 +1,9 @@
 """What a method is asked: queries, their candidates and a training set, from a split or from files."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,10 +15,12 @@ from casmi_mlflow.data.spectral_library import Library
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.resources import Resources
 from casmi_mlflow.scorers.framework.contract import Candidates, Query, Spectrum
+from casmi_mlflow.scorers.framework.proposals import Proposals
 from casmi_mlflow.scorers.framework.training import TrainingSettings, TrainingView
 from casmi_mlflow.splits.pool import Pool
 from casmi_mlflow.splits.split import query_id
 from casmi_mlflow.stats.casemix import Target
+from casmi_mlflow.stats.protocol import NOVEL
 
 
 @dataclass(frozen=True)
@@ -72,13 +75,17 @@ class TrainingSet:
 
 @dataclass
 class Task:
-    """It holds no truth. ``name`` is that of the stratum, or whatever else is being answered."""
+    """``name`` is that of the stratum, or whatever else is being answered. A scorer never sees the task."""
 
     name: str
     asked: QuerySet
     pool: Pool
     training: TrainingSet
+    proposals: Proposals
     resources: Resources
+    scenario: str = NOVEL
+    #: By molecule id, a key that the database must not show.
+    hidden: Mapping[str, str] = field(default_factory=dict)
     _queries: dict[int, list[Query]] = field(default_factory=dict, init=False)
     _views: dict[int, TrainingView] = field(default_factory=dict, init=False)
 
@@ -138,8 +145,11 @@ class Task:
         """Free what scorers have left in the views, which can be a gigabyte."""
         self._views.clear()
 
+    def changed(self, **fields: Any) -> "Task":
+        """The same queries and fits, with another pool or scenario."""
+        task = replace(self, **fields)
+        task._queries, task._views = self._queries, self._views
+        return task
+
     def with_candidates(self, members: dict[str, np.ndarray]) -> "Task":
-        """The same task with other lists of candidates. It shares this one's queries and fits."""
-        changed = replace(self, pool=replace(self.pool, members=members))
-        changed._queries, changed._views = self._queries, self._views
-        return changed
+        return self.changed(pool=replace(self.pool, members=members))

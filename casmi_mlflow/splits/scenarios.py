@@ -1,0 +1,108 @@
+"""What the `known` and `unlisted` scenarios change about a split. They leave its digest as it is."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+from pydantic import PositiveInt
+
+from casmi_mlflow.data.indexing import ABOVE_PRECURSOR
+from casmi_mlflow.data.mirrors import mirrored
+from casmi_mlflow.data.spectra import Peaks
+from casmi_mlflow.data.spectral_library import Library
+from casmi_mlflow.runtime.digests import lottery, text_hashes
+from casmi_mlflow.runtime.settings import Settings
+from casmi_mlflow.splits.pool import NOT_IN_EXTRA, Pool, PoolSettings
+from casmi_mlflow.splits.split import Split
+from casmi_mlflow.stats.mixture import Shares
+
+
+class ScenarioSettings(Settings):
+    shares: Shares
+    known: bool
+    min_known: PositiveInt
+
+
+@dataclass(frozen=True)
+class Known:
+    """The library positions that may be trained on, and the ``molecules`` that keep a spectrum among them."""
+
+    training: np.ndarray
+    molecules: pd.DataFrame
+
+
+@dataclass(frozen=True)
+class Unlisted:
+    """A pool without the truths. ``hidden`` gives, by molecule id, each key that no lookup may return.
+
+    The ``covered`` others keep their truth, in a file of ``pool.extra``. ``wanted`` is how many should have.
+    """
+
+    pool: Pool
+    hidden: dict[str, str]
+    wanted: int
+    covered: int
+
+
+def scenario_molecules(split: Split) -> pd.DataFrame:
+    return split.molecules[split.molecules.stratum.isin(split.protocol.scenario_strata)].reset_index(
+        drop=True
+    )
+
+
+def known_scenario(split: Split) -> Known:
+    """Training loses each molecule's spectra from the sources of its queries, and every copy of a query."""
+    spectra, molecules = split.library.spectra, scenario_molecules(split)
+    asked = spectra.iloc[split.queries.spectrum[split.queries.molecule_id.isin(molecules.molecule_id)]]
+    source = ["structure", "library", "instrument"]
+    own = spectra[spectra.structure.isin(asked.structure)]
+    same_source = pd.MultiIndex.from_frame(own[source]).isin(pd.MultiIndex.from_frame(asked[source]))
+    elsewhere = own[~same_source]
+
+    peak_lists = np.concatenate([asked.peaks_hash, asked.cut_hash])
+    removed = np.isin(spectra.peaks_hash, peak_lists) | np.isin(spectra.cut_hash, peak_lists)
+    removed[own.index[same_source]] = True
+    queries_of = asked.groupby("structure").groups
+    for structure, rows in elsewhere.groupby("structure").groups.items():
+        removed[rows] |= mirrored(
+            _cut_peaks(split.library, rows), _cut_peaks(split.library, queries_of[structure])
+        )
+
+    kept = elsewhere[~removed[elsewhere.index] & (elsewhere.multimer == 1)]
+    with_spectra = molecules[molecules.structure.isin(kept.structure)].reset_index(drop=True)
+    return Known(np.flatnonzero(~removed), with_spectra)
+
+
+def _cut_peaks(library: Library, rows: pd.Index) -> Peaks:
+    limits = library.spectra.precursor_mz.to_numpy()[rows] + ABOVE_PRECURSOR
+    return library.peaks(rows.to_numpy()).below(limits)
+
+
+def unlisted_scenario(split: Split, pool: Pool, settings: PoolSettings) -> Unlisted:
+    molecules, keys = scenario_molecules(split), pool.structures.key.to_numpy()
+    members, in_extra = dict(pool.members), {}
+    for name, key in zip(molecules.molecule_id, molecules.key, strict=True):
+        is_truth = keys[members[name]] == key
+        if (
+            is_truth.any()
+            and pool.structures.extra_level.iloc[row := members[name][is_truth][0]] != NOT_IN_EXTRA
+        ):
+            in_extra[name] = row
+        members[name] = members[name][~is_truth]
+
+    wanted = round(settings.extra_coverage * len(molecules))
+    tickets = lottery(text_hashes(in_extra), settings.seed, "coverage")
+    covered = [list(in_extra)[i] for i in np.argsort(tickets)[:wanted]]
+    rows = [in_extra[name] for name in covered]
+    # New rows, since such a truth now ranks as the extra file's, while as a decoy it stays what it was.
+    for offset, name in enumerate(covered):
+        members[name] = np.where(pool.members[name] == in_extra[name], len(keys) + offset, pool.members[name])
+    moved = pool.structures.iloc[rows].assign(level=lambda table: table.extra_level, in_database=False)
+    changed = replace(
+        pool,
+        structures=pd.concat([pool.structures, moved], ignore_index=True),
+        fingerprints=np.concatenate([pool.fingerprints, pool.fingerprints[rows]]),
+        members=members,
+    )
+    hidden = molecules[~molecules.molecule_id.isin(covered)]
+    return Unlisted(changed, dict(zip(hidden.molecule_id, hidden.key, strict=True)), wanted, len(covered))

@@ -1,0 +1,105 @@
+"""The three scenarios and their share-weighted mean. A molecule is resampled with all its scenarios."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import pandas as pd
+from pydantic import NonNegativeFloat, model_validator
+
+from casmi_mlflow.runtime.settings import Settings
+from casmi_mlflow.stats.bootstrap import Estimate, estimate, resampled_sums, widened
+from casmi_mlflow.stats.protocol import KNOWN
+
+
+class Shares(Settings):
+    """A belief about how a real sample divides, in any unit."""
+
+    known: NonNegativeFloat
+    novel: NonNegativeFloat
+    unlisted: NonNegativeFloat
+
+    @model_validator(mode="after")
+    def _not_all_zero(self) -> Self:
+        if not self.known + self.novel + self.unlisted:
+            raise ValueError("the shares are all 0")
+        return self
+
+    def fractions(self) -> dict[str, float]:
+        shares = self.model_dump()
+        return {name: share / sum(shares.values()) for name, share in shares.items()}
+
+    def with_known(self, fraction: float) -> "Shares":
+        """The other two keep their ratio."""
+        novel = self.novel / (self.novel + self.unlisted) if self.unlisted else 1.0
+        return Shares(known=fraction, novel=(1 - fraction) * novel, unlisted=(1 - fraction) * (1 - novel))
+
+    def __str__(self) -> str:
+        return ", ".join(f"{name} {fraction:.0%}" for name, fraction in self.fractions().items())
+
+
+@dataclass(frozen=True)
+class ScenarioMeans:
+    """Each available scenario's mean, as it varies with the molecules drawn and with the seeds."""
+
+    molecules: dict[str, int]
+    means: pd.Series
+    replicates: pd.DataFrame
+    seed_covariance: np.ndarray
+    confidence: float
+
+    @classmethod
+    def of(
+        cls,
+        values: pd.DataFrame,
+        counts: np.ndarray,
+        confidence: float,
+        seed_covariance: np.ndarray | None = None,
+    ) -> "ScenarioMeans":
+        """``values`` has a row per molecule and a column per scenario, NaN where a molecule is not in it."""
+        drawn = resampled_sums(counts, values.notna().to_numpy(float))
+        sums = resampled_sums(counts, values.fillna(0).to_numpy())
+        replicates = np.divide(sums, drawn, out=np.full_like(sums, np.nan), where=drawn > 0)
+        return cls(
+            molecules=values.count().to_dict(),
+            means=values.mean(),
+            replicates=pd.DataFrame(replicates, columns=values.columns),
+            seed_covariance=np.zeros((values.shape[1],) * 2) if seed_covariance is None else seed_covariance,
+            confidence=confidence,
+        )
+
+    @property
+    def has_known(self) -> bool:
+        return KNOWN in self.molecules
+
+    def estimate(self, scenario: str) -> Estimate:
+        return self._weighted({scenario: 1.0})
+
+    def weights(self, shares: Shares) -> dict[str, float]:
+        """The shares of the available scenarios, scaled to add up to 1. All are 0 if those have none."""
+        available = {name: share for name, share in shares.fractions().items() if name in self.molecules}
+        return {name: share / (sum(available.values()) or 1) for name, share in available.items()}
+
+    def mixture(self, shares: Shares) -> Estimate:
+        return self._weighted(self.weights(shares))
+
+    def mixture_replicates(self, shares: Shares) -> np.ndarray:
+        return self.replicates.to_numpy() @ self._vector(self.weights(shares))
+
+    def _vector(self, weights: Mapping[str, float]) -> np.ndarray:
+        return np.array([weights.get(name, 0.0) for name in self.molecules])
+
+    def _weighted(self, weights: Mapping[str, float]) -> Estimate:
+        vector = self._vector(weights)
+        over_molecules = estimate(
+            self.means.to_numpy() @ vector, self.replicates.to_numpy() @ vector, self.confidence
+        )
+        return widened(over_molecules, max(float(vector @ self.seed_covariance @ vector), 0.0))
+
+
+def covariance_of_seeds(means: pd.DataFrame) -> np.ndarray:
+    """What the choice of seeds adds to the scenarios' covariance. ``means`` has a row for each seed."""
+    if len(means) < 2:
+        return np.zeros((means.shape[1],) * 2)
+    return means.cov().to_numpy() / len(means)

@@ -1,0 +1,4 @@
+# The mixture of known, novel and unlisted molecules gains, and not through a prior.
+name: deployment
+version: 1
+blind_share: 0.4   # of the mixture's gain, that a blind baseline's in novel may account for
