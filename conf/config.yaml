@@ -28,6 +28,7 @@ data:
 # The strata group fills these in. A null selector does not restrict, and a null guard is left out.
 strata:
   avoid: null   # a file of structures; no held-out molecule is one of them or an analog of one
+  at_most: null   # by stratum, a limit on its size that leaves the rest of its selector as it is
   s_tims: &selector
     libraries: null
     instrument: null

@@ -37,7 +37,9 @@ def real_data():
 
 @pytest.fixture(scope="session")
 def shared(tmp_path_factory):
-    """A folder that all test workers have in common."""
+    """A folder that all test workers have in common. One that is kept saves minutes on each later run."""
+    if kept := os.environ.get("CASMI_TEST_SHARED"):
+        return Path(kept).resolve()
     base = tmp_path_factory.getbasetemp()
     return base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
 

@@ -72,7 +72,7 @@ def molecule_table(examiner: Examiner, answers: Answers, ppm: float) -> pd.DataF
 
 
 def list_table(truths: pd.DataFrame, answers: Answers) -> pd.DataFrame:
-    """Every entry of each seed's ranked lists. ``candidate`` is false for one that the method added."""
+    """Every entry of each seed's ranked lists. ``in_pool`` is false for one that the method added."""
     tables = []
     for seed, rounds in answers.by_seed.items():
         lists = [answer.ranking for answer in rounds[0]]

@@ -57,6 +57,7 @@ def write_export(
     """The last two are needed for the unlisted folder."""
     manifest = {"format": FORMAT, "split": split.digest, "scope": split.purge_settings.scope}
     _require_room(out, split)
+    _refuse_left_over(out, settings)
     folders = [
         _Folder(name, split.of(name).molecule_id, pool, split.reasons[name] == 0, split.swaps)
         for name in split.strata
@@ -136,6 +137,15 @@ def _require_room(out: Path, split: Split) -> None:
             raise CasmiError(f"{out} holds the export of another split. Choose another folder, or delete it.")
     elif out.is_file() or any((out / stratum).exists() for stratum in (*split.strata, KNOWN, UNLISTED)):
         raise CasmiError(f"out={out} would overwrite files that are not an export. Choose another folder.")
+
+
+def _refuse_left_over(out: Path, settings: ExportSettings) -> None:
+    """Its answers would be scored as this export's, and `known` would bring held-out spectra with it."""
+    for name, wanted in ((KNOWN, settings.known), (UNLISTED, settings.unlisted)):
+        if not wanted and (out / name).is_dir():
+            raise CasmiError(
+                f"{out / name} is left from an earlier export. Add export.{name}=true, or delete that folder."
+            )
 
 
 def _write(table: pa.Table, path: Path) -> None:

@@ -52,15 +52,20 @@ class Selector(Settings):
 
 
 class Strata(Settings):
-    """``avoid``, and each stratum's selector under its name. A guard that is None is left out."""
+    """``avoid``, ``at_most``, and each stratum's selector under its name. A guard that is None is left out."""
 
     model_config = ConfigDict(extra="allow")
     __pydantic_extra__: dict[str, Selector | None] = Field(init=False)
     avoid: str | None = None
+    at_most: dict[str, PositiveInt] | None = None
 
     @property
     def selectors(self) -> dict[str, Selector]:
-        return {name: selector for name, selector in self.__pydantic_extra__.items() if selector}
+        selectors = {name: selector for name, selector in self.__pydantic_extra__.items() if selector}
+        for name, limit in (self.at_most or {}).items():
+            if selector := selectors.get(name):
+                selectors[name] = selector.model_copy(update={"size": min(selector.size or limit, limit)})
+        return selectors
 
     def __getitem__(self, name: str) -> Selector:
         return self.selectors[name]

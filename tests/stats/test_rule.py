@@ -5,6 +5,7 @@ import pytest
 from casmi_mlflow.config import configure
 from casmi_mlflow.stats.bias import judge_bias, merged_cells
 from casmi_mlflow.stats.bootstrap import BootstrapSettings, Estimate, mean_estimate
+from casmi_mlflow.stats.mixture import ScenarioMeans, Shares
 from casmi_mlflow.stats.rule import Evidence, decide
 from tests.support import STRATA
 
@@ -102,3 +103,24 @@ def test_a_gain_in_one_cell_is_named(cells, noise):
     delta = 0.5 * (names == chosen).to_numpy() + noise * change(np.random.default_rng(4), 250)
     found = judge_bias(cells, np.full(250, 1 / 250), delta, RULE.bias, 0)
     assert (found.verdict, found.cell) == ("concentrated", chosen)
+
+
+@pytest.mark.parametrize("rule", ["strata", "deployment"])
+def test_each_rule_accepts_at_most_3_percent_of_changes_that_are_useless_in_every_scenario(rule):
+    random, accepted, settings = np.random.default_rng(5), 0, configure([f"rule={rule}"]).config.rule
+    counts = np.concatenate([SETTINGS.counts(name, 250) for name in STRATA[1:]])
+    for _ in range(2000):
+        deltas = {name: change(random, 250) for name in STRATA}
+        novel = np.concatenate([deltas[name] for name in STRATA[1:]])
+        # A molecule's changes go together, and half of the molecules keep a spectrum.
+        known = np.where(np.arange(500) % 2, (novel + change(random, 500)) / 2, np.nan)
+        scenarios = pd.DataFrame({"known": known, "novel": novel, "unlisted": 0.0})
+        evidence = Evidence(
+            {name: mean_estimate(delta, name, SETTINGS) for name, delta in deltas.items()},
+            {},
+            None,
+            scenarios=ScenarioMeans.of(scenarios, counts, 0.95),
+            shares=Shares(known=15, novel=45, unlisted=40),
+        )
+        accepted += not decide(evidence, settings)[1]
+    assert 0 < accepted <= 0.03 * 2000

@@ -1,0 +1,123 @@
+"""`python -m benchmarks.backtest`: judge changes on MassBank, and check them on others' spectra."""
+
+from collections.abc import Iterator
+from itertools import permutations
+from pathlib import Path
+from typing import Any
+
+import click
+import numpy as np
+import pandas as pd
+
+from casmi_mlflow.comparison.verdict import measure_change
+from casmi_mlflow.config import configure
+from casmi_mlflow.config.inputs import Inputs
+from casmi_mlflow.data.readers.libraries import text_records
+from casmi_mlflow.evaluation.marking import Examiner, mean_over
+from casmi_mlflow.evaluation.method import Method
+from casmi_mlflow.evaluation.scenarios import by_scenario
+from casmi_mlflow.evaluation.value import Evaluation
+from casmi_mlflow.runtime.progress import say
+from casmi_mlflow.stats.rule import apply_rule
+
+#: Of variants.tsv: the first five are trivial, and the last six are the known-standard priors.
+_ROWS = slice(5, 42)
+_KNOWN_SHARE = 0.25
+_TRUE_GAIN = 0.02
+_RULES = {
+    "`strata`, version 1": ["rule.version=1"],
+    "`strata`, version 2": [],
+    "`deployment`": ["rule=deployment"],
+}
+
+
+@click.command()
+@click.option(
+    "--data",
+    envvar="CASMI_TEST_DATA",
+    required=True,
+    type=click.Path(exists=True, path_type=Path),
+    help="The folder of real data that the tests use.",
+)
+@click.option("--cache", default="runs/cache", show_default=True, help="The cache_dir.")
+@click.option(
+    "--folder",
+    default="runs/backtest",
+    show_default=True,
+    type=click.Path(path_type=Path),
+    help="For variants.csv and pairs.csv.",
+)
+def main(data: Path, cache: str, folder: Path) -> None:
+    """Print the table of docs/does-it-predict.md."""
+    files = [f"data.path={data}/massbank/train.parquet", f"pool.path={data}/pool/natural_products.csv.zip"]
+    inputs = Inputs(configure(["data=massbank", *files, f"cache_dir={cache}"]))
+    reference = pd.read_csv(data / "backtest" / "variants.tsv", sep="\t", index_col="variant")[_ROWS]
+    local, hidden = _score(inputs, data / "backtest" / "hidden.mgf", list(reference.index))
+    folder.mkdir(parents=True, exist_ok=True)
+    variants = pd.DataFrame([_means(local[name], hidden[name]) for name in local], reference.index)
+    variants.to_csv(folder / "variants.csv")
+    pairs = pd.DataFrame(_judge_pairs(local, hidden))
+    pairs.to_csv(folder / "pairs.csv", index=False)
+
+    print(
+        "| Rule | Accepted | Of those, help | Harm by over 2 s.e. | True gains accepted "
+        "|\n|---|---|---|---|---|"
+    )
+    for rule in _RULES:
+        accepted = pairs[pairs[rule]]
+        helped, harmed = (accepted.gain > 0).mean(), (accepted.gain < -2 * accepted.se).sum()
+        found = pairs[pairs.gain >= _TRUE_GAIN][rule].mean()
+        print(f"| {rule} | {len(accepted)} | {helped:.0%} | {harmed} | {found:.0%} |")
+    print(f"\n{len(pairs):,} pairs, {(pairs.gain >= _TRUE_GAIN).sum()} with a gain of {_TRUE_GAIN} or more.")
+    print("\nDistance from the MRRs in variants.tsv:")
+    print((variants - reference).abs().agg(["median", "max"]).round(3).to_string())
+
+
+def _score(
+    inputs: Inputs, hidden_file: Path, names: list[str]
+) -> tuple[dict[str, Evaluation], dict[str, pd.Series]]:
+    """Each variant's evaluation, and its reciprocal ranks on the hidden molecules, indexed by `known`."""
+    prepared = inputs.prepared()
+    task, truths = inputs.task_from(hidden_file)
+    records = text_records(hidden_file, ".mgf")
+    known = {record.first("compound_name", "title") for record in records if record.first("class") == "1"}
+    is_known = pd.Index(truths.molecule_id.isin(known), name="known")
+    local, hidden = {}, {}
+    for number, name in enumerate(names, 1):
+        say(f"== {name} ({number} of {len(names)})")
+        method = Method({"_target_": "benchmarks.variants.Variant", "name": name})
+        local[name] = inputs.evaluate(method, prepared)
+        rounds = Examiner(task, truths).rounds(method.fitted(task, seed=0), swaps=[0])
+        hidden[name] = pd.Series(mean_over(rounds), is_known)
+    return local, hidden
+
+
+def _means(local: Evaluation, hidden: pd.Series) -> dict[str, float]:
+    scenarios, elsewhere = by_scenario(local).mean(), hidden.groupby("known").mean()
+    return {
+        "hidden_known": elsewhere.loc[True],
+        "hidden_novel": elsewhere.loc[False],
+        "local_known": scenarios["known"],
+        "local_novel": scenarios["novel"],
+        "s_np_tims": local.of("s_np_tims").rr.mean(),
+    }
+
+
+def _judge_pairs(local: dict[str, Evaluation], hidden: dict[str, pd.Series]) -> Iterator[dict[str, Any]]:
+    rules = {name: configure(overrides).config.rule for name, overrides in _RULES.items()}
+    for baseline, candidate in permutations(local, 2):
+        _, _, evidence = measure_change(local[baseline], local[candidate])
+        accepted = {name: not apply_rule(evidence, rule)[1] for name, rule in rules.items()}
+        gain, se = hidden_gain(hidden[baseline], hidden[candidate])
+        yield {"baseline": baseline, "candidate": candidate, "gain": gain, "se": se, **accepted}
+
+
+def hidden_gain(before: pd.Series, after: pd.Series) -> tuple[float, float]:
+    """The paired difference, with known and novel molecules weighted 25:75, and its standard error."""
+    groups = pd.Series(after.to_numpy() - before.to_numpy(), before.index).groupby("known")
+    weights = np.array([1 - _KNOWN_SHARE, _KNOWN_SHARE])
+    return float(weights @ groups.mean()), float(np.sqrt(weights**2 @ groups.sem() ** 2))
+
+
+if __name__ == "__main__":
+    main()
