@@ -11,10 +11,12 @@ from typing import Any
 import click
 
 import casmi_mlflow
-from casmi_mlflow.runtime.errors import CasmiError
-from casmi_mlflow.tracking.runner import PACKED
+from casmi_mlflow.runtime.errors import CasmiError, machine_fault
+from casmi_mlflow.runtime.masking import MaskedStream, masked_tree, printable
+from casmi_mlflow.tracking.runner import PACKED, SECRETS
 
 _json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object on stdout.")
+_settings = click.argument("arguments", nargs=-1, type=click.UNPROCESSED, metavar="[KEY=VALUE]...")
 _RULE_SETTING = re.compile(r"\+*(rule|scenarios)(\.[\w.]+)?=")
 _HELP = {
     "evaluate": """Evaluate a scorer on the three strata, and log the run.
@@ -68,7 +70,7 @@ def casmi() -> None:
 
 def _configured(verb: str) -> None:
     @casmi.command(verb, help=_HELP[verb], context_settings={"ignore_unknown_options": True})
-    @click.argument("arguments", nargs=-1, type=click.UNPROCESSED, metavar="[KEY=VALUE]...")
+    @_settings
     @click.option("--config", "show", is_flag=True, help="Print the resolved config and stop.")
     @_json
     def command(arguments: Sequence[str], show: bool, as_json: bool) -> None:
@@ -114,18 +116,97 @@ def compare(baseline: str, candidates: Sequence[str], check: bool, as_json: bool
 
 
 @casmi.command()
-@click.argument("action", type=click.Choice(["verify"]), required=False)
+@click.argument("action", type=click.Choice(["verify", "merge", "acknowledge"]), required=False)
+@click.argument("names", nargs=-1, metavar="[FILE | RUN...]")
 @click.option("--html", type=click.Path(dir_okay=False), help="Also write the history as a page with a plot.")
+@click.option("--full", is_flag=True, help="With verify: recompute even the verdicts that held before.")
+@click.option("--note", default="", help="With acknowledge: what happened to the runs.")
 @_json
-def ledger(action: str | None, html: str | None, as_json: bool) -> None:
-    """Show the champion's history, or verify the ledger.
+def ledger(
+    action: str | None, names: Sequence[str], html: str | None, full: bool, note: str, as_json: bool
+) -> None:
+    """Show the champion's history, or verify or mend the ledger.
 
-    `verify` checks the chain, recomputes every verdict, and exits 1 on a problem.
+    \b
+    casmi ledger verify            checks it and recomputes its verdicts; exits 1 on a problem
+    casmi ledger merge FILE        joins another branch's ledger to this one
+    casmi ledger merge             settles a git conflict, and fetches missing entries from the store
+    casmi ledger acknowledge RUN   records that a compared run is gone
     """
-    result = casmi_mlflow.verify_ledger() if action else casmi_mlflow.ledger(html)
+    if len(names) > {"merge": 1, "acknowledge": len(names)}.get(action or "", 0):
+        raise click.UsageError(f"Got unexpected extra argument ({names[-1]})")
+    if action == "verify":
+        result = casmi_mlflow.verify_ledger(full)
+    elif action == "merge":
+        result = casmi_mlflow.merge_ledger(*names)
+    elif action == "acknowledge":
+        result = casmi_mlflow.acknowledge_loss(*names, note=note)
+    else:
+        result = casmi_mlflow.ledger(html)
     _print(result, as_json)
     if not result.get("ok", True):
         raise click.exceptions.Exit(1)
+
+
+@casmi.command(context_settings={"ignore_unknown_options": True})
+@click.argument("run")
+@_settings
+@click.option(
+    "--trust", is_flag=True, help="Run the code that the run logged, which can do anything you can."
+)
+@_json
+def reproduce(run: str, arguments: Sequence[str], trust: bool, as_json: bool) -> None:
+    """Make a run again from what it logged, and say whether its rankings match. Exits 1 if not.
+
+    \b
+    casmi reproduce champion
+    casmi reproduce RUN data.path=my/train.parquet --trust
+    """
+    result = casmi_mlflow.reproduce(run, _overrides(arguments), trust=trust)
+    _print(result, as_json)
+    if not result["reproduced"]:
+        raise click.exceptions.Exit(1)
+
+
+@casmi.command()
+@click.argument(
+    "arguments", nargs=-1, metavar="[prune | export-keys FILE | import-keys FILE] [cache_dir=DIR]"
+)
+@click.option(
+    "--older-than",
+    default=0.0,
+    type=click.FloatRange(0),
+    metavar="DAYS",
+    help="Prune only what has been idle so long.",
+)
+@click.option(
+    "--all", "everything", is_flag=True, help="Prune keys and splits too, which are slow to compute."
+)
+@_json
+def cache(arguments: Sequence[str], older_than: float, everything: bool, as_json: bool) -> None:
+    """Show the cache's sizes, prune it, or hand its keys over as one file.
+
+    \b
+    casmi cache
+    casmi cache prune --older-than 30
+    casmi cache export-keys keys.parquet
+    """
+    rest, file = list(arguments), None
+    for position, argument in enumerate(arguments[:-1]):
+        if argument.endswith("-keys") and not arguments[position + 1].startswith("cache_dir="):
+            file = rest.pop(position + 1)
+            break
+    _print(casmi_mlflow.cache(rest, file=file, older_than=older_than, everything=everything), as_json)
+
+
+@casmi.command()
+@_json
+def sync(as_json: bool) -> None:
+    """Log the results that were kept while the tracking store was down.
+
+    Any other command that uses the store does so too. Runs whose process has died are marked KILLED.
+    """
+    _print(casmi_mlflow.sync(), as_json)
 
 
 @casmi.command()
@@ -153,9 +234,9 @@ def score(truth: str, submission: str, as_json: bool) -> None:
 @click.option("--port", default=5000, show_default=True, type=click.IntRange(1, 65535))
 def ui(port: int) -> None:
     """Serve MLflow's UI for the runs of this folder."""
-    from casmi_mlflow.tracking.store import open_store
+    from casmi_mlflow.tracking.recovery import recovered_store
 
-    store = open_store()
+    store = recovered_store()
     click.echo(f"Runs: {store.link(store.experiment_id, port=port)}")
     if not store.remote:
         store.serve(port)
@@ -184,17 +265,20 @@ def _overrides(arguments: Sequence[str]) -> list[str]:
                 raise click.UsageError(f"No such option: {argument}. Settings are written KEY=VALUE.")
             argument = value if argument.startswith(f"--{PACKED}") else f"{argument}={value}"
         overrides.append(argument.removeprefix("--"))
-    return overrides
+    secrets = json.loads(os.environ.get(SECRETS, "{}"))
+    return [secrets.get(override, override) for override in overrides]
 
 
 def _print(result: Mapping[str, Any], as_json: bool, text: str | None = None) -> None:
-    click.echo(json.dumps(result, allow_nan=False) if as_json else text or str(result))
+    click.echo(
+        json.dumps(masked_tree(result), allow_nan=False) if as_json else printable(text or str(result))
+    )
 
 
 def _expected(error: Exception) -> bool:
     """Whether it tells of the input or the machine, and not of a bug here."""
     return isinstance(error, CasmiError | OSError | MemoryError) or type(error).__module__.startswith(
-        ("mlflow.", "sqlite3")
+        ("mlflow.", "sqlite3", "sqlalchemy.")
     )
 
 
@@ -203,6 +287,7 @@ def main() -> None:
     # Only our own result may reach stdout, whatever a scorer's workers or compiled code print.
     sys.stdout = open(os.dup(1), "w", encoding=sys.stdout.encoding, errors="replace")  # noqa: SIM115
     os.dup2(2, 1)
+    sys.stderr = MaskedStream(sys.stderr)  # for what libraries log, and for tracebacks
     sys.exit(run(sys.argv[1:]))
 
 
@@ -211,13 +296,15 @@ def run(arguments: Sequence[str]) -> int:
     try:
         return casmi.main(arguments, prog_name="casmi", standalone_mode=False) or 0
     except click.ClickException as error:
+        error.message = printable(error.message)
         error.show()
         return error.exit_code
     except (click.Abort, KeyboardInterrupt):
         click.echo("Interrupted. Finished work is cached: the same command goes on from there.", err=True)
         return 130
     except Exception as error:
-        if os.environ.get("CASMI_DEBUG") or not _expected(error):
+        fault = machine_fault(error)
+        if os.environ.get("CASMI_DEBUG") or not (fault or _expected(error)):
             raise
-        click.echo(f"Error: {error}", err=True)
+        click.echo(printable(f"Error: {fault or error}"), err=True)
         return 2

@@ -8,7 +8,7 @@ import subprocess
 import sys
 import time
 import zlib
-from contextlib import redirect_stderr, redirect_stdout
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -171,6 +171,35 @@ def all_runs():
     from casmi_mlflow.tracking.store import open_store
 
     return list(open_store().search(""))
+
+
+def run_id(name):
+    return next(run.info.run_id for run in all_runs() if run.info.run_name == name)
+
+
+def git(*arguments):
+    who = ["-c", "user.name=Test", "-c", "user.email=test@example.invalid", "-c", "commit.gpgsign=false"]
+    return subprocess.run(["git", *who, *map(str, arguments)], check=True, capture_output=True).stdout
+
+
+@contextmanager
+def mlflow_server(folder, port):
+    """A tracking server on loopback, for the store in this folder."""
+    options = ["--host", "127.0.0.1", "--port", str(port), "--workers", "1"]
+    variables = {name: value for name, value in os.environ.items() if name != "MLFLOW_TRACKING_URI"}
+    server = subprocess.Popen(
+        [sys.executable, "-m", "mlflow", "server", *options],
+        cwd=folder,
+        env=variables | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"},
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+    )
+    try:
+        wait_for(lambda: listening(port), server)
+        yield server
+    finally:
+        if server.poll() is None:
+            kill_tree(server)
 
 
 def artifacts(run_id):

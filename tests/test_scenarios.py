@@ -1,5 +1,6 @@
 """Known, novel and unlisted molecules: what each scenario shows, and what each rule makes of it."""
 
+import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -157,16 +158,15 @@ def test_each_rule_has_its_own_champion_and_entries_name_their_rule(demo, projec
         demo.run(scorer=demo.planted(1, known=known), run_name=name)
     assert casmi_mlflow.compare("first", "second")["verdict"] == "reject"
     out, _ = casmi("compare", "first", "second", DEPLOYMENT)
-    assert "ACCEPT" in out.upper() and "known 15%" in out
+    assert "ACCEPT" in out and re.search(r"known +15%", out)
     entries = casmi_mlflow.ledger()["entries"]
     assert [(entry["rule"]["name"], entry["rule"]["version"], entry["verdict"]) for entry in entries] == [
         ("strata", 2, "reject"),
         ("deployment", 1, "accept"),
     ]
     assert casmi_mlflow.verify_ledger()["ok"]
-    assert casmi_mlflow.compare("champion", "first", DEPLOYMENT)["reasons"] == ["regression"]
-    with pytest.raises(CasmiError, match="champion"):
-        casmi_mlflow.compare("champion", "first")
+    assert casmi_mlflow.compare("champion", "first", rule="deployment")["reasons"] == ["regression"]
+    assert casmi_mlflow.compare("champion", "second")["baseline"]["name"] == "first"
 
 
 def test_a_notebook_takes_part_through_the_scenario_folders(demo, project):
@@ -201,7 +201,7 @@ def test_a_notebook_takes_part_through_the_scenario_folders(demo, project):
 
 def test_a_table_takes_part_in_known_with_a_second_file(demo, tmp_path):
     split, known = demo.prepared.split, demo.prepared.known.molecules
-    split.molecules[["molecule_id"]].assign(smiles="C", score=1).to_csv(tmp_path / "all.csv", index=False)
+    split.molecules[["molecule_id", "smiles"]].assign(score=1).to_csv(tmp_path / "all.csv", index=False)
     known[["molecule_id", "smiles"]].assign(score=1).to_csv(tmp_path / "known.csv", index=False)
     table = ["scorer=table", f"scorer.path={tmp_path / 'all.csv'}"]
     assert "known_path" in demo.evaluation(*table).info.no_known
@@ -223,9 +223,9 @@ def test_a_run_states_the_truths_that_only_the_library_put_in_the_pool(baseline)
 
 
 def test_a_left_out_guard_is_named_in_the_verdict(demo):
-    before, after = (demo.evaluation("strata.s_np=null", scorer=demo.planted(skill)) for skill in (1, 3))
+    before, after = (demo.evaluation("strata.s_np=null", scorer=name) for name in ("chance", "analog"))
     found = verdict(before, after)
-    assert found.accepted and before.strata == ["s_tims", DECIDING]
+    assert found.conditions[0].holds and before.strata == ["s_tims", DECIDING]
     assert any(note.startswith("Not guarded: s_np ") for note in found.notes)
     with pytest.raises(CasmiError, match=DECIDING):
         demo.evaluation("strata.s_np_tims=null")

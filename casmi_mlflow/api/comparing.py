@@ -1,6 +1,5 @@
-"""`compare`, and reading and verifying the ledger."""
+"""`compare`."""
 
-import tempfile
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -12,20 +11,19 @@ from casmi_mlflow.comparison import Verdict, config_difference, judge_change, tu
 from casmi_mlflow.comparison.records import Comparison, Flags, TunedParameter
 from casmi_mlflow.config import configure
 from casmi_mlflow.report.comparison import comparison_page, ranking_page
-from casmi_mlflow.report.ledger import champions_by_rule, ledger_page
-from casmi_mlflow.report.page import Page
 from casmi_mlflow.runtime.errors import CasmiError
-from casmi_mlflow.runtime.files import replacing
-from casmi_mlflow.stats.rule import STRATA_RULE, RuleSettings
-from casmi_mlflow.tracking.ledger import Ledger
+from casmi_mlflow.runtime.files import scratch_folder
+from casmi_mlflow.runtime.masking import masked
+from casmi_mlflow.stats.rule import RuleSettings
 from casmi_mlflow.tracking.loading import LoadedRun, find_run, load_run
+from casmi_mlflow.tracking.mirror import current_ledger
 from casmi_mlflow.tracking.publishing import links
-from casmi_mlflow.tracking.store import TrackingStore, open_store
+from casmi_mlflow.tracking.recovery import recovered_store
+from casmi_mlflow.tracking.store import TrackingStore
 from casmi_mlflow.tracking.sweeps import sweeps_before
+from casmi_mlflow.tracking.titles import CHAMPION, champion_run
 from casmi_mlflow.tracking.verdicts import entering, log_verdict
-from casmi_mlflow.tracking.verification import verify
 
-CHAMPION = "champion"
 MAX_NOTE = 2000
 
 
@@ -68,11 +66,10 @@ def compare(
     """
     if not candidates:
         raise CasmiError("Give a baseline and at least one candidate.")
-    if len(note) > MAX_NOTE:
-        raise CasmiError(f"The note has {len(note):,} characters. Keep it to {MAX_NOTE:,}.")
+    note = checked_note(note)
     request = configure(overrides, given({}, rule=rule))
     flags = Flags(allow_unverified=allow_unverified, allow_swept=allow_swept)
-    store = open_store()
+    store = recovered_store()
     first, *others = _load(
         store,
         request.config.rule.name,
@@ -91,40 +88,10 @@ def compare(
     return Result(results[0] | {"candidates": results}, text, results[0].tables, ranking)
 
 
-def ledger(html: str | Path | None = None) -> Result:
-    """The champion's history and every comparison, per split. ``html`` names a file to write it to."""
-    book = Ledger.read().require_whole()
-    by_split = {split: book.of(split) for split in dict.fromkeys(entry.split for entry in book.entries)}
-    page = ledger_page(by_split, plots=html is not None)
-    text = page.brief()
-    if html is not None:
-        with replacing(Path(html)) as scratch:
-            scratch.write_text(page.html(), encoding="utf-8")
-        text += f"\n\nPage: {Path(html).resolve().as_uri()}"
-    by_rule = {split: champions_by_rule(entries) for split, entries in by_split.items()}
-    values = {
-        "entries": [entry.to_json() for entry in book.entries],
-        "champions": {
-            split: holders[STRATA_RULE] for split, holders in by_rule.items() if STRATA_RULE in holders
-        },
-        "champions_by_rule": by_rule,
-    }
-    return Result(values, text, page=page)
-
-
-def verify_ledger() -> Result:
-    """Check the chain and its mirror in MLflow, and recompute every verdict from the runs' artifacts.
-
-    The result has ``ok``, and lists the ``problems``.
-    """
-    book = Ledger.read()
-    problems = verify(open_store(), book)
-    holds = f"The ledger holds. Entries checked and recomputed: {len(book.entries)}."
-    page = Page("The ledger does not hold." if problems else holds, simulated=False)
-    page.items(problems, brief=True)
-    return Result(
-        {"ok": not problems, "entries": len(book.entries), "problems": problems}, page.brief(), page=page
-    )
+def checked_note(note: str) -> str:
+    if len(note) > MAX_NOTE:
+        raise CasmiError(f"The note has {len(note):,} characters. Keep it to {MAX_NOTE:,}.")
+    return masked(note)
 
 
 def _load(store: TrackingStore, rule: str, names: list[str]) -> list[LoadedRun]:
@@ -133,12 +100,7 @@ def _load(store: TrackingStore, rule: str, names: list[str]) -> list[LoadedRun]:
         if not runs:
             raise CasmiError("Each split has its own champion, so name at least one other run.")
         split = next(iter(runs.values())).evaluation.info.split
-        if (holder := Ledger.read().require_whole().champion(split, rule)) is None:
-            raise CasmiError(
-                f"Split {split[:12]} has no champion yet under the rule {rule}. Name a baseline: the first "
-                "one becomes champion."
-            )
-        runs[CHAMPION] = load_run(store, find_run(store, holder))
+        runs[CHAMPION] = load_run(store, champion_run(store, current_ledger(store), split, rule))
     return [runs[name] for name in names]
 
 
@@ -200,8 +162,6 @@ def _record(store: TrackingStore, judged: _Judged) -> Result:
             return Result(values, f"{page.brief()}\n{links(recorder)}", page=page)
         log_verdict(recorder, entry, judged.baseline, judged.candidate)
         tables = {"cells": verdict.cells(), "molecules": verdict.molecules()}
-        with tempfile.TemporaryDirectory() as folder:
+        with scratch_folder() as folder:
             verdict.replicates().to_parquet(Path(folder, "bootstrap.parquet"), index=False)
-            return finish(
-                recorder, Path(folder), values, comparison_page(verdict, entry, tables["cells"]), tables
-            )
+            return finish(recorder, folder, values, comparison_page(verdict, entry, tables["cells"]), tables)

@@ -13,7 +13,6 @@ from casmi_mlflow.report.page import Page
 from casmi_mlflow.runtime.progress import warn
 from casmi_mlflow.tracking.loading import EVALUATION
 from casmi_mlflow.tracking.publishing import log_assessment
-from casmi_mlflow.tracking.sweeps import sweeps_before
 
 
 def evaluate(
@@ -57,6 +56,7 @@ def evaluate(
         job.log_config(job.tree(method))
         evaluation = job.inputs.evaluate(method, job.open_pool())
         with job.artifacts(job.tree(method)) as folder:
+            job.save_recipe(folder, "evaluate")
             return log_evaluation(job, evaluation, folder, f"Evaluation of {job.scorer_name}")
 
 
@@ -70,8 +70,9 @@ def log_evaluation(
 ) -> Result:
     """``more`` joins the result, and ``extend`` adds to the page below its headline."""
     config, info = job.config, evaluation.info
-    sweeps = sweeps_before(job.recorder.store, evaluation, job.recorder.started)
-    assessment = assess(evaluation, sweeps, config.checks, config.diagnostics, config.pool.production_median)
+    assessment = assess(
+        evaluation, job.sweeps, config.checks, config.diagnostics, config.pool.production_median
+    )
     for warning in assessment.warnings:
         warn(warning)
     log_assessment(job.recorder, evaluation, assessment)

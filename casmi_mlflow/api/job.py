@@ -1,10 +1,9 @@
 """What the verbs share: an open run, joined to the inputs that its config names."""
 
 import sys
-import tempfile
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, redirect_stdout
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +11,7 @@ import pandas as pd
 
 from casmi_mlflow.api.result import Result
 from casmi_mlflow.chem.keys import PINNED_RDKIT, RDKIT_VERSION
+from casmi_mlflow.comparison.differences import EarlierSweep
 from casmi_mlflow.config import Config, as_yaml, configure
 from casmi_mlflow.config.inputs import Inputs
 from casmi_mlflow.config.schema import sections_with
@@ -19,12 +19,18 @@ from casmi_mlflow.evaluation.method import Method
 from casmi_mlflow.evaluation.prepared import PreparedSplit
 from casmi_mlflow.report.page import Page
 from casmi_mlflow.runtime.effects import Effect
+from casmi_mlflow.runtime.files import scratch_folder
+from casmi_mlflow.runtime.masking import masked_override
+from casmi_mlflow.runtime.processes import no_silent_exit
 from casmi_mlflow.runtime.progress import warn
+from casmi_mlflow.scorers.framework.inputs import scorer_modules
 from casmi_mlflow.splits.split import Split
 from casmi_mlflow.tracking.loading import EVALUATION, find_run, load_run
 from casmi_mlflow.tracking.publishing import links, log_library, log_pool, log_split, publish
+from casmi_mlflow.tracking.recipe import InputFile, Snapshot
 from casmi_mlflow.tracking.recorder import Recorder, recording
-from casmi_mlflow.tracking.store import open_store
+from casmi_mlflow.tracking.recovery import recovered_store
+from casmi_mlflow.tracking.sweeps import sweeps_on
 from casmi_mlflow.tuning.crossfit import building_on, require_same_folds
 
 Overrides = str | Sequence[str]
@@ -34,6 +40,9 @@ Overrides = str | Sequence[str]
 class Job:
     recorder: Recorder
     inputs: Inputs
+    #: The sweeps that had looked at the deciding molecules when this run began.
+    sweeps: list[EarlierSweep] = field(default_factory=list)
+    _snapshot: Snapshot | None = None
 
     @property
     def config(self) -> Config:
@@ -53,6 +62,7 @@ class Job:
     def method(self) -> Method:
         """The configured method, under the parameters of ``from_sweep`` if that is given."""
         method = self.inputs.method()
+        self._snapshot = Snapshot.take(scorer_modules(method.scorer))
         if self.config.from_sweep is None:
             return method
         store = self.recorder.store
@@ -74,6 +84,8 @@ class Job:
         log_library(self.recorder, self.inputs.library, self.inputs.data_name)
         if split is None:
             log_split(self.recorder, prepared.split)
+            if not self.recorder.outbox:  # `compare` looks again in any case
+                self.sweeps = sweeps_on(self.recorder.store, prepared.split.molecules, self.recorder.started)
         log_pool(self.recorder, prepared.pool, self.inputs.pool_settings.reference_path)
         return prepared
 
@@ -89,11 +101,26 @@ class Job:
         self.recorder.params({group: choices[group] for group in ("data", "scorer", "casemix")})
         self.recorder.params({name: tree[name] for name in sections})
 
+    def save_recipe(self, folder: Path, verb: str) -> None:
+        """All that `reproduce` needs besides the config."""
+        assert self._snapshot
+        request, digest_of = self.inputs.request, self.inputs.resources.content_digest
+        inputs = [
+            InputFile(key=key, path=path, digest=digest_of(Path(path).expanduser()))
+            for key, path in self.inputs.named_files()
+        ]
+        typed = [
+            text for text in request.overrides if request.scorer is None or not text.startswith("scorer=")
+        ]
+        self._snapshot.save(
+            folder, ["casmi", verb, *map(masked_override, typed)], inputs, request.scorer is not None
+        )
+
     @contextmanager
     def artifacts(self, tree: Mapping[str, Any] | None = None) -> Iterator[Path]:
-        with tempfile.TemporaryDirectory() as folder:
+        with scratch_folder() as folder:
             Path(folder, "config.yaml").write_text(as_yaml(tree or self.tree()), encoding="utf-8")
-            yield Path(folder)
+            yield folder
 
 
 @contextmanager
@@ -101,7 +128,8 @@ def open_job(
     kind: str, overrides: Sequence[Overrides], settings: Mapping[str, Any], unused: Collection[str] = ()
 ) -> Iterator[Job]:
     """The run opens first, so that bad input of any kind leaves a FAILED run."""
-    with redirect_stdout(sys.stderr), recording(open_store(), kind) as recorder:  # a scorer may print
+    with running_a_scorer(), recording(recovered_store(), kind) as recorder:
+        recorder.keeps_results = True
         recorder.name(None, kind)
         job = Job(recorder, Inputs(configure(listed(overrides), settings, unused)))
         job.name_run(job.scorer_name if kind == EVALUATION else kind)
@@ -111,6 +139,13 @@ def open_job(
                 f"RDKit is {RDKIT_VERSION}, not {PINNED_RDKIT}: some keys may differ from the competition's."
             )
         yield job
+
+
+@contextmanager
+def running_a_scorer() -> Iterator[None]:
+    """What it prints must not reach stdout, and it must not end the process."""
+    with redirect_stdout(sys.stderr), no_silent_exit():
+        yield
 
 
 def listed(overrides: Sequence[Overrides]) -> list[str]:

@@ -23,7 +23,7 @@ from casmi_mlflow.runtime.progress import say, warn
 from casmi_mlflow.tracking.loading import EVALUATION
 from casmi_mlflow.tracking.publishing import links, published_result
 from casmi_mlflow.tracking.recorder import Recorder
-from casmi_mlflow.tracking.sweeps import join_sweep, log_trial, logged_trials, mark_winner
+from casmi_mlflow.tracking.sweeps import join_sweep, log_trial, logged_trials, mark_winner, sweeps_on
 from casmi_mlflow.tuning.crossfit import (
     ALL_MOLECULES,
     Objective,
@@ -54,6 +54,7 @@ def sweep(
     """
     with open_job(EVALUATION, overrides, given(settings, data=data, scorer=scorer, run_name=run_name)) as job:
         config, recorder = job.config, job.recorder
+        recorder.keeps_results = False  # its workers share a run, and the studies keep every trial
         job.name_run(f"sweep-{job.scorer_name}")
         if shortfalls := config.purge.shortfalls():
             raise CasmiError(
@@ -72,6 +73,7 @@ def sweep(
         searched = swept(config.scorer, space)
         with locked(RUNS / "studies" / name / "parent"):
             join_sweep(recorder, _run_key(job, name), searched, deciding_digest(prepared.split.molecules))
+        job.sweeps = sweeps_on(recorder.store, prepared.split.molecules, recorder.started)  # of a resumed run
         studies = run_studies(name, goals, space, config.sweep, partial(_log_trial, recorder))
         with locked(RUNS / "studies" / name / "result"):
             if recorder.is_complete:
@@ -92,10 +94,10 @@ def _trial_name(study: Any, trial: Any) -> str:
     return f"{study.part}-{trial.number}"
 
 
-def _log_trial(recorder: Recorder, study: Any, trial: Any) -> str:
+def _log_trial(recorder: Recorder, study: Any, trial: Any) -> None:
     if error := study.error(trial):
         warn(f"Trial {trial.number} of {study.part} failed: {error}")
-    return log_trial(recorder, study.part, _trial_name(study, trial), trial.params, trial.value, error)
+    log_trial(recorder, study.part, _trial_name(study, trial), trial.params, trial.value, error)
 
 
 def _log_missing_trials(recorder: Recorder, studies: Mapping[str, Any]) -> dict[str, str]:
@@ -103,9 +105,9 @@ def _log_missing_trials(recorder: Recorder, studies: Mapping[str, Any]) -> dict[
     children = logged_trials(recorder)
     for study in studies.values():
         for trial in study.trials():
-            if (name := _trial_name(study, trial)) not in children:
-                children[name] = _log_trial(recorder, study, trial)
-    return children
+            if _trial_name(study, trial) not in children:
+                _log_trial(recorder, study, trial)
+    return logged_trials(recorder)
 
 
 def _conclude(
@@ -132,6 +134,7 @@ def _conclude(
     trials = trial_table(studies)
     with job.artifacts(job.tree(method)) as folder:
         (folder / "best.yaml").write_text(as_yaml(method.config()), encoding="utf-8")
+        job.save_recipe(folder, "sweep")
         write_csv(trials, folder / "trials.csv")
         extend = partial(add_sweep, numbers=numbers, trials=trials)
         result = log_evaluation(job, evaluation, folder, f"Sweep of {job.scorer_name}", numbers, extend)

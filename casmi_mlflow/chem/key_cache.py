@@ -1,6 +1,7 @@
 """Keying many structures: in parallel, once, and resumably."""
 
 import json
+import random
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -9,12 +10,14 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from casmi_mlflow.chem.keys import RDKIT_VERSION, Identity, identify
+from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.files import replacing
 from casmi_mlflow.runtime.resources import Resources
 
 FORMAT = 1
 TAG = f"v{FORMAT}-rdkit-{RDKIT_VERSION}"  # in the name of every cache that depends on RDKit
 KEYS = f"keys-{TAG}"
+_CHECKED = 50
 _MADE_BY = b"casmi.keys"
 
 
@@ -32,7 +35,14 @@ def save_keys(path: Path, resources: Resources, smiles: Iterable[str]) -> None:
     keys = identify_all(smiles, resources).rename_axis("written").reset_index()
     table = pa.Table.from_pandas(keys).replace_schema_metadata({_MADE_BY: TAG})
     with replacing(path) as scratch:
-        pq.write_table(table, scratch, compression="zstd", compression_level=19, use_dictionary=False)
+        pq.write_table(
+            table,
+            scratch,
+            compression="zstd",
+            compression_level=19,
+            use_dictionary=False,
+            write_page_checksum=True,
+        )
 
 
 def load_keys(path: Path, resources: Resources) -> bool:
@@ -43,6 +53,32 @@ def load_keys(path: Path, resources: Resources) -> bool:
     rows = zip(*(table[name].to_pylist() for name in ("written", *Identity._fields)), strict=True)
     resources.store(KEYS).put((written, json.dumps(identity)) for written, *identity in rows)
     return True
+
+
+def export_keys(path: Path, resources: Resources) -> int:
+    """Write every cached key to one file, and return their number."""
+    if not (smiles := resources.store(KEYS).names()):
+        raise CasmiError(f"The cache {resources.cache_dir} holds no keys yet. Check cache_dir.")
+    save_keys(path, resources, smiles)
+    return len(smiles)
+
+
+def import_keys(path: Path, resources: Resources) -> int:
+    """Add the keys of someone else's file, once a sample of them has been computed again."""
+    try:
+        table = pq.read_table(path, columns=["written", *Identity._fields], page_checksum_verification=True)
+    except (pa.ArrowException, OSError) as error:
+        raise CasmiError(
+            f"{path} is not a whole file of keys. Make one with `casmi cache export-keys`."
+        ) from error
+    if (maker := (table.schema.metadata or {}).get(_MADE_BY, b"unknown").decode()) != TAG:
+        raise CasmiError(f"The keys in {path} are of {maker}, and this is {TAG}. Install the same versions.")
+    for row in table.take(random.sample(range(len(table)), min(len(table), _CHECKED))).to_pylist():
+        written = row.pop("written")
+        if identify(written) != Identity(**row):
+            raise CasmiError(f"{path} has a wrong key for {written}, so none of its keys were taken.")
+    load_keys(path, resources)
+    return len(table)
 
 
 def one_per_key(identities: pd.DataFrame) -> pd.DataFrame:

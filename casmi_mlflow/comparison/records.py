@@ -121,16 +121,28 @@ class Comparison(Outcome):
 
 
 class Standing(Record):
-    """The state of a split's title once a comparison is counted."""
+    """The state of a split's title once a comparison is counted.
 
-    champion: str
+    While merged branches contest it, ``champion`` is None and ``contenders`` names their champions.
+    """
+
+    champion: str | None
     promoted: bool
     looks: int
     false_acceptance: float
+    contenders: list[str] = Field(default_factory=list)
+
+    @property
+    def holders(self) -> frozenset[str]:
+        return frozenset([self.champion] if self.champion else self.contenders)
 
 
-class Entry(Comparison, Standing):
-    """``run_id`` is that of the comparison's own run, and ``previous`` the hash of the entry before."""
+class Link(Record):
+    """A line of the ledger. ``run_id`` is that of its own run, and ``previous`` the hash of the line before.
+
+    After a merge, ``merged`` has the last hash of each other branch. ``passed_over`` has a digest of each
+    damaged line that stood at the end of the file.
+    """
 
     format: int
     index: int
@@ -140,3 +152,20 @@ class Entry(Comparison, Standing):
     code: dict[str, Any]
     run_id: str
     hash: str
+    merged: list[str] = Field(default_factory=list)
+    passed_over: list[str] = Field(default_factory=list)
+
+    @property
+    def parents(self) -> list[str]:
+        return [self.previous, *self.merged] if self.previous else self.merged
+
+
+class Entry(Comparison, Standing, Link):
+    """A comparison in the ledger."""
+
+
+class Loss(Link):
+    """An acknowledgement that the ``lost`` runs, which earlier entries name, are gone or were changed."""
+
+    lost: list[str]
+    note: str

@@ -20,21 +20,23 @@ from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 from pydantic import ValidationError
 
-from casmi_mlflow.config.overrides import literal, quoted
+from casmi_mlflow.config.limits import check_override, check_yaml
+from casmi_mlflow.config.overrides import literal, quoted, unquoted
 from casmi_mlflow.config.schema import Config
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.files import existing_file
+from casmi_mlflow.runtime.masking import masked_tree
 from casmi_mlflow.runtime.settings import validation_message
 from casmi_mlflow.runtime.trees import flatten, with_values
 from casmi_mlflow.scorers.framework.building import describe
 from casmi_mlflow.stats.mixture import Shares
 from casmi_mlflow.stats.rule import RuleSettings
-from casmi_mlflow.tracking.store import without_password
 
 _PACKAGE = Path(__file__).parent.parent
 # A wheel has it inside the package, and a checkout beside it.
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
 _GROUP = re.compile(r"\+?(data|strata|pool|scorer|casemix|compute|sweep|sweep/space|rule|preset)(@[\w.]+)?")
+_RUN_NAME = re.compile(r"\+*run_name=")
 _FROM_FILE = "file__"  # so that a user's analog.yaml cannot be taken for ours
 
 
@@ -56,8 +58,7 @@ class Request:
 
     def logged_tree(self) -> dict[str, Any]:
         """`tree`, fit to be shown to others."""
-        storage = self.config.sweep.storage
-        return with_values(self.tree(), {"sweep.storage": storage and without_password(storage)})
+        return masked_tree(self.tree())
 
     def rule(self, stored: Shares) -> RuleSettings:
         """The rule, with the ``stored`` shares of a run for those that the user did not set."""
@@ -82,6 +83,9 @@ def configure(
     """``settings`` are overrides given as Python values. The ``unused`` groups may lack required keys."""
     settings = dict(settings or {})
     given = None
+    # A run's name is the user's own text, which Hydra must not see as an expression.
+    names = [unquoted(text.partition("=")[2]) for text in overrides if _RUN_NAME.match(text)]
+    names += [settings.pop("run_name")] if "run_name" in settings else []
     with tempfile.TemporaryDirectory() as scratch:
         if not isinstance(settings.get("scorer", ""), str | Path | Mapping):
             given = settings.pop("scorer")
@@ -89,7 +93,9 @@ def configure(
             path.write_text(yaml.safe_dump(describe(given)), encoding="utf-8")
             settings["scorer"] = path
         typed = [*overrides, *_as_overrides(settings)]
-        tree, choices = _compose(typed, Path(scratch), unused)
+        tree, choices = _compose([text for text in typed if not _RUN_NAME.match(text)], Path(scratch), unused)
+    if names:
+        tree["run_name"] = names[-1]
     try:
         return Request(Config(**tree), choices, typed, given)
     except ValidationError as error:
@@ -97,7 +103,7 @@ def configure(
 
 
 def as_yaml(tree: Mapping[str, Any]) -> str:
-    return yaml.safe_dump(dict(tree), sort_keys=False, allow_unicode=True)
+    return yaml.safe_dump(masked_tree(tree), sort_keys=False, allow_unicode=True)
 
 
 def _as_overrides(settings: Mapping[str, Any], prefix: str = "") -> Iterator[str]:
@@ -119,6 +125,7 @@ class _Search:
     import_folders: list[Path] = field(default_factory=lambda: [Path.cwd()])
 
     def add(self, override: str) -> None:
+        check_override(override)
         key, _, value = override.partition("=")
         if (group := _GROUP.fullmatch(key)) and value.lower().endswith((".yaml", ".yml")):
             self.overrides.append(f"{key}={self._add_file(group[1], value)}")
@@ -134,13 +141,23 @@ class _Search:
     def _add_file(self, group: str, file: str) -> str:
         """Make a user's file an option of its group, and return the option's name."""
         path = existing_file(file, f"{group} config").resolve()
+        check_yaml(path)
         name = _FROM_FILE + re.sub(r"[^A-Za-z0-9_]", "_", path.stem)
         (self.scratch / group).mkdir(parents=True, exist_ok=True)
         (self.scratch / group / f"{name}.yaml").write_text(path.read_text("utf-8-sig"), "utf-8")
         self.import_folders.append(path.parent)
         return name
 
+    def check_named_files(self) -> None:
+        """Those in the user's folders that an override names."""
+        for key, _, value in (override.partition("=") for override in self.overrides):
+            if group := _GROUP.fullmatch(key):
+                for folder in self.folders:
+                    if os.path.isfile(path := folder / group[1] / f"{unquoted(value)}.yaml"):
+                        check_yaml(path)
+
     def composed(self) -> Any:
+        self.check_named_files()
         places = [
             f"file://{folder.as_posix()}" for folder in (self.scratch, *self.folders) if folder.is_dir()
         ]
@@ -159,6 +176,8 @@ def _compose(
             search.add(override)
         composed = search.composed()
         tree = _resolved(composed, unused)
+    except RecursionError as error:
+        raise CasmiError("Bad configuration: it refers to itself, or is nested too deep.") from error
     except (HydraException, OmegaConfBaseException, yaml.YAMLError, ValueError, OSError) as error:
         raise CasmiError(_hydra_message(error).replace(f"{scratch}{os.sep}", "")) from error
     taken = composed.hydra.runtime.choices
@@ -171,10 +190,13 @@ def _compose(
 def _resolved(composed: Any, unused: Collection[str]) -> Any:
     raw: Any = OmegaConf.to_container(composed)
     del raw["hydra"]
+    run_name = raw.pop("run_name", None)
     missing = [key for key, value in flatten(raw).items() if value == "???"]
     if needed := [key for key in missing if key.split(".")[0] not in unused]:
         raise CasmiError(f"This configuration needs {' and '.join(f'{key}=...' for key in needed)}")
-    return OmegaConf.to_container(OmegaConf.create(with_values(raw, dict.fromkeys(missing))), resolve=True)
+    filled = OmegaConf.create(with_values(raw, dict.fromkeys(missing)))
+    resolved: Any = OmegaConf.to_container(filled, resolve=True)
+    return {"run_name": run_name, **resolved}
 
 
 @contextmanager

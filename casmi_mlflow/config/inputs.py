@@ -1,6 +1,6 @@
 """What a config names, opened on first use: the library, split, pool and method. It logs nothing."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -25,8 +25,10 @@ from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.files import existing_file
 from casmi_mlflow.runtime.resources import Resources
 from casmi_mlflow.runtime.settings import validation_message
+from casmi_mlflow.runtime.trees import flatten
+from casmi_mlflow.scorers.framework.inputs import named_paths
 from casmi_mlflow.scorers.framework.task import Task
-from casmi_mlflow.splits.pool import PoolSettings, open_pool
+from casmi_mlflow.splits.pool import DATABASE, LIBRARY, PoolSettings, open_pool
 from casmi_mlflow.splits.split import Split, open_split
 from casmi_mlflow.stats.casemix import OTHER, Target
 
@@ -101,6 +103,23 @@ class Inputs:
         return task_from_file(
             path, self.library, self.pool_settings, target, self.config.training, self.resources
         )
+
+    def named_files(self) -> Iterator[tuple[str, str]]:
+        """Each of the user's files that can shape a result, with the setting that names it."""
+        config, pool = self.config, self.config.pool
+        named = {
+            "data.path": config.data.path,
+            "pool.path": pool.path,
+            "pool.reference": pool.reference,
+            "pool.tiers": [tier for tier in pool.tiers if tier not in (DATABASE, LIBRARY)],
+            "pool.extra": pool.extra,
+            "strata.avoid": config.strata.avoid,
+            "casemix.path": config.casemix.path,
+            "trained_on": config.trained_on,
+        }
+        for key, value in named.items():
+            yield from ((key, path) for path in ([value] if isinstance(value, str) else value or []))
+        yield from ((key, str(path)) for key, path in named_paths(flatten({"scorer": config.scorer})))
 
     def method(self) -> Method:
         """Its scorer is made once here, so that one that cannot be created stops the run at once."""

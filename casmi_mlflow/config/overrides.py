@@ -10,6 +10,7 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import HydraException
 
+from casmi_mlflow.config.limits import check_override
 from casmi_mlflow.config.schema import Config
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.splits.strata import Selector, Strata
@@ -43,6 +44,28 @@ def quoted(override: str) -> str:
     if (is_list or not takes_text) and _parses(override):
         return override
     return f"{key}={literal(value)}"
+
+
+def parsed(override: str) -> tuple[str, Any]:
+    """An override's key and value, for a config that is not composed.
+
+    >>> parsed("data.path=[a.mgf,b.mgf]"), parsed("pool.ppm=5")
+    (('data.path', ['a.mgf', 'b.mgf']), ('pool.ppm', 5))
+    """
+    check_override(override)
+    read = OverridesParser.create().parse_override(quoted(override))
+    return read.key_or_group, read.value()
+
+
+def unquoted(value: str) -> str | None:
+    """The text that a value stands for, with nothing in it interpolated.
+
+    >>> unquoted("'a b'"), unquoted("${x}"), unquoted("null")
+    ('a b', '${x}', None)
+    """
+    if re.fullmatch(r"'.*'|\".*\"", value) and _parses(f"key={value}"):
+        return str(OverridesParser.create().parse_override(f"key={value}").value())
+    return None if value == "null" else value
 
 
 def literal(value: Any) -> str:

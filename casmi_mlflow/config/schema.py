@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Self
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, model_validator
+from pydantic import Field, NonNegativeFloat, PositiveFloat, model_validator
 
 from casmi_mlflow.data.demo.generator import DemoSettings
 from casmi_mlflow.diagnostics.audit import AuditSettings
@@ -12,7 +12,7 @@ from casmi_mlflow.diagnostics.transfer import TransferSettings
 from casmi_mlflow.evaluation.checks import CheckSettings
 from casmi_mlflow.runtime.compute import Compute
 from casmi_mlflow.runtime.effects import Effect, declared_effects
-from casmi_mlflow.runtime.settings import Settings
+from casmi_mlflow.runtime.settings import Seed, Settings
 from casmi_mlflow.scorers.framework.training import TrainingSettings
 from casmi_mlflow.splits.export import ExportSettings
 from casmi_mlflow.splits.pool import PoolSettings
@@ -60,7 +60,7 @@ class Config(Settings):
 
     run_name: Annotated[str | None, Effect.NOTHING] = Field(max_length=200)
     cache_dir: Annotated[str, Effect.NOTHING]
-    seeds: Annotated[list[NonNegativeInt], Effect.RANKING] = Field(min_length=1)
+    seeds: Annotated[list[Seed], Effect.RANKING] = Field(min_length=1)
     from_sweep: Annotated[str | None, Effect.RANKING]
     trained_on: Annotated[str | None, Effect.REPORT]
     pretrained: Annotated[bool, Effect.REPORT]

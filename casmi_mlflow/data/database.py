@@ -9,8 +9,9 @@ import pandas as pd
 from casmi_mlflow.chem.key_cache import TAG, identify_all
 from casmi_mlflow.chem.keys import skeleton, working_mass
 from casmi_mlflow.data.readers.structures import read_structures
+from casmi_mlflow.runtime.cache_entries import cached_folder
 from casmi_mlflow.runtime.errors import CasmiError
-from casmi_mlflow.runtime.files import built_once, existing_file
+from casmi_mlflow.runtime.files import existing_file
 from casmi_mlflow.runtime.progress import say
 from casmi_mlflow.runtime.resources import Resources
 
@@ -78,5 +79,5 @@ def open_database(file: str | Path, resources: Resources) -> Database:
         table.to_parquet(folder / "structures.parquet")
 
     folder = resources.cache_dir / "databases" / f"{resources.content_digest(path)}-{FORMAT}-{TAG}"
-    table = pd.read_parquet(built_once(folder, build) / "structures.parquet")
+    table = pd.read_parquet(cached_folder(folder, build) / "structures.parquet")
     return Database(table[table.mass.notna()], int(table.mass.isna().sum()), resources)

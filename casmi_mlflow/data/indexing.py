@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import BinaryIO
 
 import numpy as np
 import pandas as pd
@@ -15,17 +14,17 @@ from casmi_mlflow.chem.fingerprints import fingerprints
 from casmi_mlflow.chem.key_cache import identify_all, one_per_key
 from casmi_mlflow.data.peak_hash import peak_hashes
 from casmi_mlflow.data.readers.libraries import library_batches, library_size
+from casmi_mlflow.data.readers.records import MAX_PEAKS
 from casmi_mlflow.data.readers.values import is_missing, parse_polarity
 from casmi_mlflow.data.spectra import Peaks
+from casmi_mlflow.data.staging import Staging
 from casmi_mlflow.runtime.digests import mix, text_hashes
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.files import write_json
 from casmi_mlflow.runtime.progress import progress, say
 from casmi_mlflow.runtime.resources import Resources
 
-MAX_PEAKS = 200_000
 MAX_MZ = 1e7
-PEAK_BYTES = 16
 # Peaks further above the precursor cannot be its fragments or isotopes; the competition's test has none.
 ABOVE_PRECURSOR = 2.0
 
@@ -53,16 +52,8 @@ def numbered_batches(paths: Sequence[Path], description: str) -> Iterator[tuple[
 def build_index(paths: Sequence[Path], infer_adduct_ppm: float, folder: Path, resources: Resources) -> None:
     names = ", ".join(path.name for path in paths)
     say(f"Reading {names} (once; the index is cached)")
-    dropped: Counter[str] = Counter()
-    rows = 0
-    parts = []
-    with (folder / "peaks.bin").open("wb") as file:
-        for first, batch in numbered_batches(paths, "Reading spectra"):
-            parts.append(_stage(batch, first, file, dropped))
-            rows = first + len(batch)
-    table = pa.concat_tables(parts).to_pandas()
-    parts.clear()
-
+    staging = _staged(paths, folder)
+    table, dropped, rows = staging.table().to_pandas(), staging.dropped, sum(staging.rows)
     identities = identify_all(table.written.cat.categories, resources)
     per_row = identities.loc[table.written.cat.categories]
     code = table.written.cat.codes.to_numpy()
@@ -89,6 +80,20 @@ def build_index(paths: Sequence[Path], infer_adduct_ppm: float, folder: Path, re
         frame.to_parquet(folder / f"{name}.parquet")
     np.save(folder / "fingerprints.npy", fingerprints(structures.smiles.tolist(), resources.compute))
     write_json(folder / "counts.json", {"rows": rows, "dropped": dict(sorted((+dropped).items()))})
+    staging.close()
+
+
+def _staged(paths: Sequence[Path], folder: Path) -> Staging:
+    staging = Staging(folder, len(paths))
+    if done := sum(staging.rows):
+        say(f"Resuming after the {done:,} records that an earlier command read")
+    with progress("Reading spectra", sum(library_size(path) or 0 for path in paths)) as advance:
+        advance(done)
+        for number, path in enumerate(paths):
+            for batch in library_batches(path, skip=staging.rows[number]):
+                staging.add(number, len(batch), *_stage(batch, sum(staging.rows), staging.peak_count))
+                advance(len(batch))
+    return staging
 
 
 def clean_peaks(mz: pa.Array, intensity: pa.Array) -> tuple[Peaks, np.ndarray]:
@@ -118,7 +123,8 @@ def clean_peaks(mz: pa.Array, intensity: pa.Array) -> tuple[Peaks, np.ndarray]:
     return peaks, problem
 
 
-def _stage(batch: pa.RecordBatch, first: int, file: BinaryIO, dropped: Counter[str]) -> pa.Table:
+def _stage(batch: pa.RecordBatch, first: int, start: int) -> tuple[pa.Table, np.ndarray, Counter[str]]:
+    """The usable rows, their peaks, and why others are not. ``start`` is the place of the first peak."""
     peaks, problem = clean_peaks(batch["ms2_mzs"], batch["ms2_normalized_intensities"])
     precursor = batch["precursor_mz"].to_numpy(zero_copy_only=False)
     no_smiles = pc.equal(batch["normalized_smiles"].fill_null(""), "").to_numpy(zero_copy_only=False)
@@ -126,21 +132,19 @@ def _stage(batch: pa.RecordBatch, first: int, file: BinaryIO, dropped: Counter[s
     problem[(problem == "") & ~((precursor > 0) & (precursor < MAX_MZ))] = "bad_precursor"
     stated = batch["unusable"].fill_null("").to_numpy(zero_copy_only=False)
     problem = np.where(stated == "", problem, stated)
-    dropped.update(problem[problem != ""])
     kept = np.flatnonzero(problem == "")
     if len(kept) < len(batch):
         peaks = peaks.take(kept)
         precursor = precursor[kept]
     top = peaks.reduce(np.maximum)
-    start = file.tell() // PEAK_BYTES
-    file.write(np.column_stack([peaks.mz, peaks.intensity / np.repeat(top, peaks.sizes)]).data)
+    pairs = np.column_stack([peaks.mz, peaks.intensity / np.repeat(top, peaks.sizes)])
     energies = [
         ",".join(f"{value:g}" for value in values or () if value is not None and np.isfinite(value))
         for values in batch["collision_energy_ev"].take(kept).to_pylist()
     ]
     texts = {name: pc.utf8_trim_whitespace(batch[source].take(kept)) for name, source in _TEXTS.items()}
     texts["energies_ev"] = pa.array(energies, pa.string())
-    return pa.table(
+    table = pa.table(
         {
             **{name: column.fill_null("").dictionary_encode() for name, column in texts.items()},
             "row": first + kept,
@@ -157,6 +161,7 @@ def _stage(batch: pa.RecordBatch, first: int, file: BinaryIO, dropped: Counter[s
             "cut_hash": peak_hashes(peaks, precursor + ABOVE_PRECURSOR),
         }
     )
+    return table, pairs, Counter(problem[problem != ""])
 
 
 def _read_adducts(table: pd.DataFrame, infer_ppm: float) -> None:

@@ -2,17 +2,20 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from casmi_mlflow.chem.key_cache import TAG
-from casmi_mlflow.data.indexing import PEAK_BYTES, build_index
+from casmi_mlflow.data.indexing import build_index
 from casmi_mlflow.data.spectra import Peaks
+from casmi_mlflow.data.staging import PEAK_BYTES, PEAKS
+from casmi_mlflow.runtime.cache_entries import cached_folder
 from casmi_mlflow.runtime.digests import digest
-from casmi_mlflow.runtime.files import built_once, existing_file, read_json
+from casmi_mlflow.runtime.errors import CasmiError
+from casmi_mlflow.runtime.files import existing_file, read_json
 from casmi_mlflow.runtime.resources import Resources
 
 FORMAT = 1
@@ -52,10 +55,14 @@ class Library:
         view = pairs.reshape(-1).view(np.uint8).data
         ends = (offsets * PEAK_BYTES).tolist()
         # Plain reads, since a memory map would keep every page it touched resident.
-        with (self.folder / "peaks.bin").open("rb", buffering=0) as file:
+        with (self.folder / PEAKS).open("rb", buffering=0) as file:
             for i, start in enumerate(self.spectra.start.to_numpy()[positions].tolist()):
                 file.seek(start * PEAK_BYTES)
-                file.readinto(view[ends[i] : ends[i + 1]])
+                if file.readinto(view[ends[i] : ends[i + 1]]) != ends[i + 1] - ends[i]:
+                    raise CasmiError(
+                        f"The cache entry {self.folder} was damaged while in use. Run the command again to "
+                        "rebuild it."
+                    )
         return Peaks(pairs[:, 0].copy(), pairs[:, 1].copy(), offsets)
 
 
@@ -65,7 +72,19 @@ def open_library(files: Sequence[str | Path], infer_adduct_ppm: float, resources
     # The name counts, because a file with no library column is named after itself.
     contents = [(path.name, resources.content_digest(path)) for path in paths]
     folder = resources.cache_dir / "libraries" / digest(FORMAT, TAG, contents, infer_adduct_ppm)
-    built_once(folder, lambda scratch: build_index(paths, infer_adduct_ppm, scratch, resources))
+    build = partial(build_index, paths, infer_adduct_ppm, resources=resources)
+    return _load(paths, cached_folder(folder, build, resumes=True, load=partial(_check_whole, paths)))
+
+
+def _check_whole(paths: tuple[Path, ...], folder: Path) -> None:
+    library = _load(paths, folder)
+    library.written()
+    library.peaks(np.array([library.spectra.start.idxmax()]))
+    if len(library.fingerprints) != len(library.structures):
+        raise CasmiError(f"The cache entry {folder} is damaged.")
+
+
+def _load(paths: tuple[Path, ...], folder: Path) -> Library:
     counts = read_json(folder / "counts.json")
     spectra, structures = (pd.read_parquet(folder / f"{name}.parquet") for name in ("spectra", "structures"))
     return Library(paths, folder, spectra, structures, counts["rows"], counts["dropped"])

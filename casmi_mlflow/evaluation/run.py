@@ -21,6 +21,7 @@ from casmi_mlflow.evaluation.prepared import PreparedSplit
 from casmi_mlflow.evaluation.sitting import NoKnownFit, Sitting
 from casmi_mlflow.evaluation.value import Evaluation
 from casmi_mlflow.runtime.effects import Effect
+from casmi_mlflow.runtime.masking import masked_tree
 from casmi_mlflow.runtime.progress import say
 from casmi_mlflow.scorers.framework.inputs import scorer_inputs
 from casmi_mlflow.splits.scenarios import ScenarioSettings
@@ -79,7 +80,7 @@ def evaluate_split(
         batch_check=worst_batch_check(sitting.batch_checks),
         purge=split.info["purge"],
         filters=split.info["filters"],
-        config={**settings.config, "scorer": method.config()},
+        config=masked_tree({**settings.config, "scorer": method.config()}),
         simulated=settings.simulated,
         scorer_sources=inputs.digest,
         scorer_inputs=inputs.parts,

@@ -153,8 +153,11 @@ def _standing(entry: Entry) -> Iterator[str]:
         f"This split has had {looks}. Were every change useless, the chance of at least one false acceptance "
         f"by now would be up to {entry.false_acceptance:.1%}."
     )
-    if entry.promoted:
-        yield f"{entry.candidate.name} is the new champion of this split under this rule."
+    if entry.contenders:
+        yield "The title is contested between merged branches. `casmi ledger` shows how to settle it."
+    elif entry.promoted:
+        winner = entry.candidate if entry.champion == entry.candidate.run_id else entry.baseline
+        yield f"{winner.name} is the new champion of this split under this rule."
     elif entry.verdict == "accept" and entry.champion != entry.candidate.run_id:
         yield (
             "The title does not move, as the baseline is not the champion. Compare against `champion` for "

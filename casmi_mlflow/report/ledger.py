@@ -1,13 +1,27 @@
 """The view of the ledger: each split's champions, and every comparison."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from matplotlib.ticker import MaxNLocator
 
-from casmi_mlflow.comparison.records import Entry
+from casmi_mlflow.comparison.records import Entry, Loss, RunRecord
 from casmi_mlflow.report import figures
 from casmi_mlflow.report.page import Page
+
+
+@dataclass(frozen=True)
+class LedgerView:
+    """``looks`` has each split's number and chance of a false acceptance, and ``titles`` the holders' ids by
+    split and rule. ``names`` are the runs'.
+    """
+
+    by_split: dict[str, list[Entry]]
+    looks: dict[str, tuple[int, float]]
+    titles: dict[tuple[str, str], frozenset[str]]
+    names: dict[str, str]
+    losses: list[Loss]
 
 
 def champions_by_rule(entries: Sequence[Entry]) -> dict[str, list[dict[str, Any]]]:
@@ -21,9 +35,17 @@ def _by_rule(entries: Sequence[Entry]) -> dict[str, list[Entry]]:
 
 def champions(entries: Sequence[Entry]) -> list[dict[str, Any]]:
     """The holders of one title, in order."""
-    first = entries[0]
-    reigns = [(first, first.baseline, first.decisive.baseline_mrr, "the first baseline")]
-    reigns += [(e, e.candidate, e.decisive.candidate_mrr, e.note) for e in entries if e.promoted]
+    reigns: list[tuple[Entry, RunRecord, float, str]] = []
+    for entry in entries:
+        change, crowned = entry.decisive, {run.run_id for _, run, _, _ in reigns}
+        if entry.baseline.run_id not in crowned and (
+            entry.promoted or entry.champion == entry.baseline.run_id
+        ):
+            reigns.append((entry, entry.baseline, change.baseline_mrr, "the first baseline"))
+        if entry.promoted and entry.champion == entry.candidate.run_id:
+            reigns.append((entry, entry.candidate, change.candidate_mrr, entry.note))
+        elif entry.promoted:
+            reigns.append((entry, entry.baseline, change.baseline_mrr, "won a contested title"))
     return [
         {
             "entry": entry.index,
@@ -37,25 +59,62 @@ def champions(entries: Sequence[Entry]) -> list[dict[str, Any]]:
     ]
 
 
-def ledger_page(by_split: dict[str, list[Entry]], plots: bool) -> Page:
+def ledger_page(view: LedgerView, plots: bool) -> Page:
     page = Page("The ledger", simulated=False)
-    if not by_split:
+    if not view.by_split:
         page.text("It is empty. `casmi compare BASELINE CANDIDATE` makes the first entry.", brief=True)
-    for split, entries in by_split.items():
+    for split, entries in view.by_split.items():
         page.heading(f"Split {split[:12]}")
-        last = entries[-1]
-        name = f"Split {split[:12]} (SIMULATED DATA)" if last.simulated else f"Split {split[:12]}"
-        risk = f"the chance of a false acceptance by now is up to {last.false_acceptance:.1%}"
-        page.text(f"{name}. Looks: {last.looks}; {risk}.", brief=True)
-        for under_one_rule in _by_rule(entries).values():
+        name = f"Split {split[:12]} (SIMULATED DATA)" if entries[-1].simulated else f"Split {split[:12]}"
+        looks, chance = view.looks[split]
+        page.text(
+            f"{name}. Looks: {looks}; the chance of a false acceptance by now is up to {chance:.1%}.",
+            brief=True,
+        )
+        for rule, under_one_rule in _by_rule(entries).items():
+            page.text(f"Under the rule {rule}, {_title_state(view, split, rule)}", brief=True)
             _add_champions(page, under_one_rule, plots)
         page.table(map(_entry_row, entries), brief=True)
+    if view.losses:
+        page.heading("Lost runs")
+        rows = [
+            {
+                "entry": loss.index,
+                "time": loss.time,
+                "user": loss.user,
+                "lost run": run_id,
+                "name": view.names.get(run_id),
+                "note": loss.note,
+            }
+            for loss in view.losses
+            for run_id in loss.lost
+        ]
+        page.table(rows, brief=True)
     return page
+
+
+def title_sentences(view: LedgerView) -> list[str]:
+    return [
+        f"On split {split[:12]}, under the rule {rule}, {_title_state(view, split, rule)}"
+        for split, rule in view.titles
+    ]
+
+
+def _title_state(view: LedgerView, split: str, rule: str) -> str:
+    holders = sorted(view.titles[split, rule])
+    names = " and ".join(view.names[holder] for holder in holders)
+    if not holders:
+        return "the title is vacant, as its holder was lost. The next baseline takes it."
+    if len(holders) == 1:
+        return f"the champion is {names}."
+    return (
+        f"the title is contested by {names}. Settle it with `casmi compare {holders[0][:8]} {holders[1][:8]} "
+        f"rule={rule}`."
+    )
 
 
 def _add_champions(page: Page, entries: Sequence[Entry], plots: bool) -> None:
     last, holders = entries[-1], champions(entries)
-    page.text(f"Under the rule {last.rule.name}, the champion is {holders[-1]['name']}.", brief=True)
     rows = [
         {
             "champion": holder["name"],

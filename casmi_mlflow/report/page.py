@@ -11,11 +11,12 @@ from typing import Any
 import jinja2
 import pandas as pd
 
+from casmi_mlflow.runtime.masking import masked_tree, printable
+
 SIMULATED = (
     "SIMULATED DATA: these numbers show how the tool works, and say nothing about real spectra. "
     "For real spectra, with no download, add data=example."
 )
-_CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 
 
@@ -26,7 +27,7 @@ class Page:
     blocks: list[dict[str, Any]] = field(default_factory=list)
 
     def _add(self, kind: str, brief: bool = False, **content: Any) -> None:
-        self.blocks.append({"kind": kind, "brief": brief, **content})
+        self.blocks.append({"kind": kind, "brief": brief, **masked_tree(content)})
 
     def heading(self, text: str) -> None:
         self._add("heading", text=text)
@@ -85,11 +86,6 @@ class Page:
 
 def with_interval(value: float, low: float, high: float, sign: str = "") -> str:
     return f"{value:{sign}.3f} ({low:{sign}.3f} to {high:{sign}.3f})"
-
-
-def printable(text: str) -> str:
-    """Without the characters that would steer a terminal."""
-    return _CONTROL.sub(" ", text)
 
 
 def write_csv(frame: pd.DataFrame, path: Path) -> None:

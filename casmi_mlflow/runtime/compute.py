@@ -1,7 +1,6 @@
 """The one seam for parallel work: local processes, or a Dask cluster."""
 
 import pickle
-import tempfile
 import uuid
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -17,6 +16,8 @@ from joblib.externals.loky import get_reusable_executor
 from pydantic import PositiveInt
 
 from casmi_mlflow.runtime.errors import CasmiError, missing_extra
+from casmi_mlflow.runtime.files import scratch_folder
+from casmi_mlflow.runtime.processes import exit_with, process_mark
 from casmi_mlflow.runtime.progress import progress, say
 from casmi_mlflow.runtime.settings import Settings
 
@@ -123,16 +124,23 @@ def _on_processes(
         return False
 
     warnings.filterwarnings("ignore", "A worker stopped while")  # loky takes mapped pages for a leak
-    with tempfile.TemporaryDirectory(prefix="casmi-", ignore_cleanup_errors=True) as folder:
+    with scratch_folder() as folder:
         path = Path(folder, "shared.pickle")
         path.write_bytes(_pickled(shared, inline))
-        pool = joblib.Parallel(workers, return_as="generator_unordered", batch_size=1, max_nbytes=None)
+        pool = joblib.Parallel(
+            workers,
+            return_as="generator_unordered",
+            batch_size=1,
+            max_nbytes=None,
+            initializer=exit_with,
+            initargs=(process_mark(),),
+        )
         try:
             yield from pool(joblib.delayed(_run_stored)(work, path, i, task) for i, task in enumerate(tasks))
         except BrokenProcessPool as error:
             raise CasmiError(
-                "A worker process died, most often for lack of memory. Lower compute.workers; finished "
-                "work is cached."
+                "A worker process died, for lack of memory or because the scorer ended it. Lower "
+                "compute.workers; finished work is cached."
             ) from error
         if mapped:
             get_reusable_executor(reuse=True).shutdown()  # idle workers would hold on to the files

@@ -2,19 +2,23 @@
 
 import json
 import os
+import re
 import shutil
+import tempfile
 import uuid
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
 
 from casmi_mlflow.runtime.errors import CasmiError
+from casmi_mlflow.runtime.processes import has_died, process_mark
 from casmi_mlflow.runtime.progress import say
 
 RUNS = Path("runs")  # all state but mlflow.db, under the working folder
+_SCRATCH_NAME = re.compile(r"\.?casmi-([0-9a-f]{8}-\d+-\d+)-")
 
 
 def existing_file(path: str | Path, what: str) -> Path:
@@ -55,7 +59,8 @@ def locked(path: Path) -> Iterator[None]:
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a scratch path that replaces ``path`` once it is written in full."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    scratch = path.with_name(f".{uuid.uuid4().hex}.partial{path.suffix}")
+    remove_abandoned(path.parent)
+    scratch = path.with_name(f".casmi-{process_mark()}-{uuid.uuid4().hex[:12]}.partial{path.suffix}")
     try:
         yield scratch
         with scratch.open("rb+") as file:
@@ -63,6 +68,30 @@ def replacing(path: Path) -> Iterator[Path]:
         scratch.replace(path)
     finally:
         scratch.unlink(missing_ok=True)
+
+
+@contextmanager
+def scratch_folder() -> Iterator[Path]:
+    """A temporary folder. If a kill leaves it behind, the next command removes it."""
+    remove_abandoned(Path(tempfile.gettempdir()))
+    with tempfile.TemporaryDirectory(prefix=f"casmi-{process_mark()}-", ignore_cleanup_errors=True) as folder:
+        yield Path(folder)
+
+
+def remove_abandoned(folder: Path) -> None:
+    """Remove the scratch files and folders here whose process has died."""
+    for path in folder.glob("*casmi-*"):
+        if (name := _SCRATCH_NAME.match(path.name)) and has_died(name[1]):
+            remove(path)
+
+
+def remove(path: Path) -> None:
+    """A file or a folder, as far as it can be removed."""
+    if path.is_dir():
+        shutil.rmtree(path, ignore_errors=True)
+    else:
+        with suppress(OSError):
+            path.unlink()
 
 
 def built_once(folder: Path, build: Callable[[Path], object]) -> Path:

@@ -32,6 +32,7 @@ MODULES = {
 }
 #: Single names that were renamed or moved, by their old module, as ``module:name``.
 NAMES = {
+    "api.comparing": {name: f"api.bookkeeping:{name}" for name in ("ledger", "verify_ledger")},
     "api.evaluating": {"Method": "evaluation.method:Method"},
     "api.job": {
         "job": "api.job:open_job",
@@ -39,6 +40,7 @@ NAMES = {
         "RESULT": "tracking.publishing:RESULT",
     },
     "chem.descriptors": {"describe": "chem.descriptors:descriptors_of"},
+    "data.indexing": {"PEAK_BYTES": "data.staging:PEAK_BYTES"},
     "data.readers.tables": {"place": "data.readers.tables:location"},
     "evaluation.bench": {"Bench": "evaluation.prepared:PreparedSplit"},
     "report.evaluation": {"add_removals": "report.splits:add_removals"},
@@ -51,6 +53,7 @@ NAMES = {
         "GUARDS": "stats.protocol:FIRST_PROTOCOL.fitting_causes",
         "STRATA": "stats.protocol:FIRST_PROTOCOL.names",
     },
+    "tracking.verification": {"mirror_tags": "tracking.mirror:mirror_tags"},
     "tracking.loading": {
         name: f"tracking.sweeps:{name}" for name in ("SWEEP", "SWEPT", "SWEPT_ON", "sweeps_before")
     },

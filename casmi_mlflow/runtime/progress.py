@@ -8,11 +8,13 @@ from contextlib import contextmanager
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
+from casmi_mlflow.runtime.masking import printable
+
 _LOG_EVERY_SECONDS = 15
 
 
 def say(message: str) -> None:
-    print(message, file=sys.stderr, flush=True)
+    print(printable(message), file=sys.stderr, flush=True)
 
 
 def warn(message: str) -> None:
@@ -22,6 +24,7 @@ def warn(message: str) -> None:
 @contextmanager
 def progress(description: str, total: int) -> Iterator[Callable[[int], None]]:
     """Yield ``advance(n)``: a bar on a terminal, an occasional line in a log. A total of 0 is unknown."""
+    description = printable(description)
     stream = sys.stderr  # the work may silence a library by redirecting it
     console = Console(file=stream)
     if console.is_terminal:

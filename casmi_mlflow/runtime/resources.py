@@ -15,6 +15,12 @@ from casmi_mlflow.runtime.key_value import KeyValueStore
 class Resources:
     cache_dir: Path
     compute: Compute = field(default_factory=Compute)
+    #: Where scorers keep their fits, if not in the cache.
+    own_fits_dir: Path | None = None
+
+    @property
+    def fits_dir(self) -> Path:
+        return self.own_fits_dir or self.cache_dir / "fits"
 
     def store(self, name: str) -> KeyValueStore:
         return KeyValueStore(self.cache_dir / f"{name}.sqlite")

@@ -1,6 +1,11 @@
 """The base of every package's settings. Defaults live in conf/, not here."""
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from typing import Annotated
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+#: What NumPy, torch and a parquet column can all hold.
+Seed = Annotated[int, Field(ge=0, le=2**63 - 1)]
 
 
 class Settings(BaseModel):

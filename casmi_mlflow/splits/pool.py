@@ -13,10 +13,11 @@ from casmi_mlflow.chem.descriptors import PRIORS, descriptors_of
 from casmi_mlflow.chem.key_cache import identify_all
 from casmi_mlflow.data.database import in_windows, open_database
 from casmi_mlflow.data.spectral_library import Library
+from casmi_mlflow.runtime.cache_entries import cached_folder
 from casmi_mlflow.runtime.digests import digest, lottery, text_hashes
 from casmi_mlflow.runtime.effects import Effect
 from casmi_mlflow.runtime.errors import CasmiError
-from casmi_mlflow.runtime.files import built_once, existing_file, read_json, write_json
+from casmi_mlflow.runtime.files import existing_file, read_json, write_json
 from casmi_mlflow.runtime.progress import say
 from casmi_mlflow.runtime.resources import Resources
 from casmi_mlflow.runtime.settings import Settings
@@ -112,7 +113,7 @@ def pool_for(
         contents,
         settings.model_dump(exclude={"extra_coverage", "max_proposals"}),
     )
-    folder = built_once(
+    folder = cached_folder(
         resources.cache_dir / "pools" / name, lambda new: _build(masses, library, settings, new, resources)
     )
     info = read_json(folder / "pool.json")

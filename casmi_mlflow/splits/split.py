@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +16,10 @@ from casmi_mlflow.data.database import Database, open_database
 from casmi_mlflow.data.indexing import ABOVE_PRECURSOR
 from casmi_mlflow.data.spectra import Peaks, energy_kind
 from casmi_mlflow.data.spectral_library import Library
+from casmi_mlflow.runtime.cache_entries import cached_folder
 from casmi_mlflow.runtime.digests import digest
 from casmi_mlflow.runtime.errors import CasmiError
-from casmi_mlflow.runtime.files import built_once, existing_file, read_json, require_format, write_json
+from casmi_mlflow.runtime.files import existing_file, read_json, require_format, write_json
 from casmi_mlflow.runtime.progress import say
 from casmi_mlflow.runtime.resources import Resources
 from casmi_mlflow.runtime.settings import Settings
@@ -145,7 +147,8 @@ def open_split(
 
     avoided = [resources.content_digest(existing_file(settings.avoid, _AVOIDED))] if settings.avoid else []
     name = digest(FORMAT, library.digest, resources.content_digest(path), settings.model_dump(), *avoided)
-    return _load(built_once(resources.cache_dir / "splits" / name, build), library)
+    load = partial(_load, library=library)
+    return load(cached_folder(resources.cache_dir / "splits" / name, build, load=load))
 
 
 def _clear_of(

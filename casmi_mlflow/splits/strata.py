@@ -52,7 +52,7 @@ class Selector(Settings):
 
 
 class Strata(Settings):
-    """``avoid``, ``at_most``, and each stratum's selector under its name. A guard that is None is left out."""
+    """Besides its fields, each stratum's selector under its name. A guard that is None is left out."""
 
     model_config = ConfigDict(extra="allow")
     __pydantic_extra__: dict[str, Selector | None] = Field(init=False)

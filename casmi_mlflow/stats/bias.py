@@ -67,7 +67,7 @@ def judge_bias(
     if positive >= settings.positive_share and moved >= settings.moved_share:
         return Bias("believable", len(names), moved, positive)
     centred = delta - delta.mean()
-    order = np.argsort(np.random.PCG64(seed).random_raw((settings.permutations, len(delta))), axis=1)
+    order = np.argsort(np.random.PCG64(abs(seed)).random_raw((settings.permutations, len(delta))), axis=1)
     scale = np.sqrt((shares**2).sum(axis=0))
     excess = centred @ shares / scale
     as_large = (centred[order] @ shares / scale).max(axis=1) >= excess.max() - ZERO

@@ -1,24 +1,35 @@
-"""The embedded store, mlflow.db: creating it, and bringing it up to the installed MLflow.
+"""The embedded store, mlflow.db: creating it, upgrading it, and following it to another folder.
 
-Both are done on a copy, because a store that is killed between two of its migrations never opens again.
+The first two are done on a copy, because a store that is killed between two migrations never opens again.
 """
 
+import os
 import shutil
 import sqlite3
 import subprocess
 import sys
 import tempfile
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
 import mlflow
 from alembic.script import ScriptDirectory
+from mlflow.utils.file_utils import local_file_uri_to_path
 
 from casmi_mlflow.runtime.errors import CasmiError
-from casmi_mlflow.runtime.files import replacing
+from casmi_mlflow.runtime.files import RUNS, replacing
 from casmi_mlflow.runtime.progress import say
 
 SQLITE = "sqlite:///"
+_ARTIFACTS = "/runs/artifacts"
+#: The tables and columns that hold the address of artifacts.
+_PLACES = (
+    ("experiments", "artifact_location"),
+    ("runs", "artifact_uri"),
+    ("logged_models", "artifact_location"),
+    ("model_versions", "source"),
+    ("model_versions", "storage_location"),
+)
 
 
 def prepare(path: Path) -> None:
@@ -27,6 +38,7 @@ def prepare(path: Path) -> None:
         _create(path)
     elif _has_another_schema(path):
         _upgrade(path)
+    follow_folder(path)
 
 
 def _has_another_schema(path: Path) -> bool:
@@ -77,3 +89,35 @@ def _copy(source: Path, target: Path) -> None:
     """In one transaction, which connections that are already open see too."""
     with closing(sqlite3.connect(source)) as old, closing(sqlite3.connect(target)) as new:
         old.backup(new)
+
+
+def follow_folder(path: Path) -> None:
+    """MLflow stores absolute paths. Point those of a folder that was moved or copied at where it is now."""
+    here = artifact_folder(path)
+    if not here.parent.is_dir():
+        return
+    with suppress(sqlite3.OperationalError), closing(sqlite3.connect(path, timeout=60)) as store, store:
+        tables = {name for (name,) in store.execute("SELECT name FROM sqlite_master")}
+        for table, column in _PLACES:
+            if table in tables:
+                query = (
+                    f"SELECT DISTINCT {column} FROM {table} WHERE instr({column}, ?) != 1 AND {column} LIKE ?"
+                )
+                places = store.execute(query, (f"{here.as_uri()}/", f"file:%{_ARTIFACTS}%")).fetchall()
+                moves = [(new, old) for (old,) in places if (new := _new_place(old, here)) != old]
+                store.executemany(f"UPDATE {table} SET {column} = ? WHERE {column} = ?", moves)
+
+
+def artifact_folder(path: Path) -> Path:
+    """Beside the store, so that whoever can open one can open the other."""
+    return path.resolve().parent / RUNS / "artifacts"
+
+
+def _new_place(old: str, here: Path) -> str:
+    new = here.as_uri() + old.rpartition(_ARTIFACTS)[2]
+    was_left_behind = _exists(old) and not _exists(new)
+    return old if was_left_behind else new
+
+
+def _exists(uri: str) -> bool:
+    return os.path.exists(local_file_uri_to_path(uri))

@@ -1,20 +1,24 @@
 """The ledger: one JSON line per comparison, each holding the hash of the one before."""
 
+import codecs
 import hashlib
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from casmi_mlflow.comparison.records import Comparison, Entry, Standing
+from casmi_mlflow.comparison.records import Comparison, Entry, Link, Loss, Standing
+from casmi_mlflow.runtime.digests import digest
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.files import RUNS, locked, replacing, require_format
-from casmi_mlflow.stats.rule import STRATA_RULE, false_acceptance
+from casmi_mlflow.stats.rule import STRATA_RULE
+from casmi_mlflow.tracking.history import History
 
 FORMAT = 2
 PATH = RUNS / "ledger.jsonl"
+CONFLICT_MARKS = (b"<<<<<<<", b"|||||||", b"=======", b">>>>>>>")
 
 
 def entry_hash(entry: Mapping[str, Any]) -> str:
@@ -23,42 +27,93 @@ def entry_hash(entry: Mapping[str, Any]) -> str:
     return hashlib.sha256(json.dumps(content, sort_keys=True, separators=(",", ":")).encode()).hexdigest()
 
 
+def parse_line(line: bytes, where: str) -> Link | None:
+    """None for a line that is no entry."""
+    try:
+        content = json.loads(line)
+        require_format(content["format"], FORMAT, where)
+        return Loss(**content) if "lost" in content else Entry(**content)
+    except (ValueError, KeyError, TypeError, RecursionError):
+        return None
+
+
+def lines_of(path: Path) -> list[bytes]:
+    """Whatever their line ends."""
+    return path.read_bytes().removeprefix(codecs.BOM_UTF8).splitlines() if path.exists() else []
+
+
 @dataclass
 class Ledger:
-    """``problems`` lists where the chain is broken."""
+    """``problems`` lists where the chain is broken. ``damaged_end`` has, by number, the lines after the last
+    entry that are none. They stay in the file, and the next entry records that it passed over them.
+    """
 
     path: Path
-    entries: list[Entry]
-    problems: list[str]
+    history: History = field(default_factory=History)
+    problems: list[str] = field(default_factory=list)
+    damaged_end: dict[int, bytes] = field(default_factory=dict)
 
     @classmethod
     def read(cls, path: Path = PATH) -> "Ledger":
-        ledger = cls(path, [], [])
-        for number, line in enumerate(_finished(path).decode("utf-8-sig", "replace").split("\n"), 1):
-            if line.strip():
-                ledger._take(number, line)
+        return cls.of_lines(path, lines_of(path))
+
+    @classmethod
+    def of_lines(cls, path: Path, lines: Sequence[bytes]) -> "Ledger":
+        ledger, others = cls(path), {}
+        last = 0
+        for number, line in enumerate(lines, 1):
+            if link := parse_line(line, f"Line {number} of {path}"):
+                ledger._take(number, link, json.loads(line))
+                last = number
+            elif line.strip():
+                others[number] = line
+        passed_over = {name for link in ledger.links for name in link.passed_over}
+        for number, line in others.items():
+            if digest(line) in passed_over:
+                continue
+            if number > last:
+                ledger.damaged_end[number] = line
+            elif not line.startswith(CONFLICT_MARKS):
+                ledger.problems.append(f"Line {number} is not a ledger entry.")
+            elif line.startswith(CONFLICT_MARKS[0]):
+                ledger.problems.append(
+                    f"Line {number} starts a git conflict, which `casmi ledger merge` settles."
+                )
         return ledger
 
-    def _take(self, number: int, line: str) -> None:
-        try:
-            content = json.loads(line)
-            require_format(content["format"], FORMAT, f"Line {number} of {self.path}")
-            entry = Entry(**content)
-        except (ValueError, KeyError, TypeError):
-            self.problems.append(f"Line {number} is not a ledger entry.")
+    def _take(self, number: int, link: Link, content: Mapping[str, Any]) -> None:
+        label, held = f"Entry {link.index} (line {number})", self.history.position
+        if link.hash != entry_hash(content):
+            self.problems.append(f"{label} was edited: its hash does not match.")
+        elif link.hash in held:
+            self.problems.append(f"{label} is there twice, which `casmi ledger merge` mends.")
             return
-        if entry.hash != entry_hash(content):
-            self.problems.append(f"Entry {entry.index} (line {number}) was edited: its hash does not match.")
-        elif entry.previous != self.head:
+        elif not all(parent in held for parent in link.parents):
             self.problems.append(
-                f"Entry {entry.index} (line {number}) does not follow the one above it: an entry was "
-                "removed, reordered or rewritten."
+                f"{label} does not follow the ones above it: an entry was removed, reordered or rewritten."
             )
-        self.entries.append(entry)
+        self.history.add(link)
+
+    @property
+    def links(self) -> list[Link]:
+        return self.history.links
+
+    @property
+    def entries(self) -> list[Entry]:
+        """The comparisons."""
+        return [link for link in self.links if isinstance(link, Entry)]
+
+    @property
+    def losses(self) -> list[Loss]:
+        return [link for link in self.links if isinstance(link, Loss)]
+
+    @property
+    def lost(self) -> set[str]:
+        return {run_id for loss in self.losses for run_id in loss.lost}
 
     @property
     def head(self) -> str | None:
-        return self.entries[-1].hash if self.entries else None
+        return self.links[-1].hash if self.links else None
 
     def require_whole(self) -> "Ledger":
         if self.problems:
@@ -71,50 +126,80 @@ class Ledger:
     def of(self, split: str) -> list[Entry]:
         return [entry for entry in self.entries if entry.split == split]
 
+    def holders(self, split: str, rule: str = STRATA_RULE) -> frozenset[str]:
+        return self.history.titles().get((split, rule), frozenset())
+
     def champion(self, split: str, rule: str = STRATA_RULE) -> str | None:
-        """Each rule has its own, whatever its version."""
-        return next((entry.champion for entry in reversed(self.of(split)) if entry.rule.name == rule), None)
+        """Each rule has its own, whatever its version. None if the title is vacant or contested."""
+        holders = self.holders(split, rule)
+        return min(holders) if len(holders) == 1 else None
+
+    def names(self) -> dict[str, str]:
+        """Each compared run's name, by id."""
+        return {run.run_id: run.name for entry in self.entries for run in (entry.baseline, entry.candidate)}
 
     def standing_after(self, comparison: Comparison) -> Standing:
-        """The champion and the number of looks once this comparison is counted."""
-        baseline, candidate = comparison.baseline.run_id, comparison.candidate.run_id
-        holder = self.champion(comparison.split, comparison.rule.name) or baseline
-        champion = candidate if comparison.verdict == "accept" and baseline == holder else holder
-        counted = [*self.of(comparison.split), comparison]
-        # Trying a second rule on a pair is a second chance for it.
-        looks = len({(each.baseline.run_id, each.candidate.run_id, each.rule.name) for each in counted})
-        loosest = min(each.rule.sigmas for each in counted)
-        return Standing(
-            champion=champion,
-            promoted=champion != holder,
-            looks=looks,
-            false_acceptance=false_acceptance(looks, loosest),
-        )
+        return self.history.standing_after(comparison, self.history.tips)
 
-    def append(self, content: Mapping[str, Any]) -> Entry:
+    def append(self, content: Mapping[str, Any]) -> Any:
         """Call inside `writing`. The file is replaced whole, so a kill leaves the old ledger or the new."""
-        chained = {**content, "format": FORMAT, "index": len(self.entries) + 1, "previous": self.head}
+        chained = {**content, "format": FORMAT, "index": len(self.links) + 1, "previous": self.head}
+        if merged := self.history.tips[:-1]:
+            chained["merged"] = merged
+        if self.damaged_end:
+            chained["passed_over"] = [digest(line) for line in self.damaged_end.values()]
         chained = json.loads(json.dumps(chained, allow_nan=False))
         chained["hash"] = entry_hash(chained)
-        entry = Entry(**chained)
+        link = Loss(**chained) if "lost" in chained else Entry(**chained)
+        before = self.path.read_bytes() if self.path.exists() else b""
+        if before and not before.endswith((b"\n", b"\r")):
+            before += b"\n"
         with replacing(self.path) as scratch:
-            scratch.write_bytes(_finished(self.path) + json.dumps(chained).encode() + b"\n")
-        self.entries.append(entry)
-        return entry
-
-
-def _finished(path: Path) -> bytes:
-    """The file in whole lines. Half a line at its end is no entry; if it was one, MLflow's mirror knows."""
-    data = path.read_bytes() if path.exists() else b""
-    whole, end, rest = data.rpartition(b"\n")
-    try:
-        json.loads(rest)
-    except ValueError:
-        return whole + end
-    return data + b"\n"
+            scratch.write_bytes(before + json.dumps(chained).encode() + b"\n")
+        self.history.add(link)
+        self.damaged_end = {}
+        return link
 
 
 @contextmanager
 def writing(path: Path = PATH) -> Iterator[Ledger]:
     with locked(path):
         yield Ledger.read(path).require_whole()
+
+
+def merge_lines(path: Path, more: Sequence[bytes]) -> tuple[Ledger, int]:
+    """Join further lines to the file, and count the entries that are new. Call with the file locked.
+
+    Every entry is kept once, byte for byte. Lines that are no entries are kept too, at the end.
+    """
+    own = lines_of(path)
+    entries: dict[str, bytes] = {}
+    others: list[bytes] = []
+    before = 0
+    for number, line in enumerate([*own, *more], 1):
+        if link := parse_line(line, "A line of the ledgers"):
+            if link.hash != entry_hash(json.loads(line)):
+                raise CasmiError(
+                    f"Entry {link.index} was edited: its hash does not match. Restore it from git."
+                )
+            entries.setdefault(link.hash, line)
+        elif line.strip() and not line.startswith(CONFLICT_MARKS) and line not in others:
+            others.append(line)
+        if number == len(own):
+            before = len(entries)
+    lines = [*_parents_first(entries), *others]
+    merged = Ledger.of_lines(path, lines).require_whole()
+    with replacing(path) as scratch:
+        scratch.write_bytes(b"".join(line + b"\n" for line in lines))
+    return merged, len(entries) - before
+
+
+def _parents_first(entries: Mapping[str, bytes]) -> list[bytes]:
+    """In the order given, except that an entry waits for those it follows."""
+    parents = {name: Link(**json.loads(line)).parents for name, line in entries.items()}
+    placed: dict[str, bytes] = {}
+    while len(placed) < len(entries):
+        for name, line in entries.items():
+            if all(parent in placed or parent not in entries for parent in parents[name]):
+                placed.setdefault(name, line)
+    return list(placed.values())

@@ -2,7 +2,8 @@
 
 import json
 import re
-import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -14,8 +15,8 @@ from casmi_mlflow.comparison.records import RunRecord
 from casmi_mlflow.evaluation.value import FILES, Evaluation
 from casmi_mlflow.runtime.digests import digest, file_digest
 from casmi_mlflow.runtime.errors import CasmiError
-from casmi_mlflow.runtime.files import read_json, require_format
-from casmi_mlflow.tracking.recorder import ASKED, COMPLETE, ERROR, FORMAT, KIND
+from casmi_mlflow.runtime.files import read_json, require_format, scratch_folder
+from casmi_mlflow.tracking.recorder import ASKED, COMPLETE, ERROR, FORMAT, KIND, local_artifacts
 from casmi_mlflow.tracking.store import TrackingStore
 
 EVALUATION = "evaluation"
@@ -77,15 +78,13 @@ def load_run(store: TrackingStore, run: Any) -> LoadedRun:
         cause = f" ({tags[ERROR]})" if ERROR in tags else ""
         raise CasmiError(f"{label} is not finished: its status is {run.info.status}{cause}. Run it again.")
     require_format(int(tags["casmi.format"]), FORMAT, label)
-    with tempfile.TemporaryDirectory() as scratch:
-        folder = _download(store, run, "", scratch)
+    with artifact(store, run) as folder:
         if seal(folder) != tags[COMPLETE]:
             raise CasmiError(
                 f"{label} has changed: its artifacts are missing or were edited after it finished."
             )
         evaluation = Evaluation.load(folder)
         artifacts = {path.name: file_digest(path) for path in sorted(folder.iterdir()) if path.is_file()}
-    metrics = {name: value for name, value in run.data.metrics.items() if not name.startswith(f"{VERSUS}/")}
     record = RunRecord(
         run_id=run.info.run_id,
         name=run.info.run_name,
@@ -94,16 +93,21 @@ def load_run(store: TrackingStore, run: Any) -> LoadedRun:
         changes=tags.get("casmi.git.changes"),
         pool=evaluation.info.pool,
         artifacts=artifacts,
-        # Rounded, since some databases keep fewer digits than others.
-        metrics=digest({name: f"{value:.9g}" for name, value in metrics.items()}),
+        metrics=metrics_digest(run),
     )
     url = store.link(run.info.experiment_id, run.info.run_id)
     return LoadedRun(run.info.run_id, run.info.run_name, run.info.start_time, url, evaluation, record)
 
 
+def metrics_digest(run: Any) -> str:
+    """Of those that the run logged itself. Rounded, since some databases keep fewer digits than others."""
+    own = {name: value for name, value in run.data.metrics.items() if not name.startswith(f"{VERSUS}/")}
+    return digest({name: f"{value:.9g}" for name, value in own.items()})
+
+
 def load_json(store: TrackingStore, run: Any, name: str) -> Any:
-    with tempfile.TemporaryDirectory() as scratch:
-        return read_json(_download(store, run, name, scratch))
+    with artifact(store, run, name) as path:
+        return read_json(path)
 
 
 def seal(folder: Path) -> str:
@@ -111,11 +115,32 @@ def seal(folder: Path) -> str:
     return digest([file_digest(path) for name in FILES if (path := folder / name).is_file()])
 
 
-def _download(store: TrackingStore, run: Any, name: str, folder: str) -> Path:
-    try:
-        return Path(store.client.download_artifacts(run.info.run_id, name, folder))
-    except (MlflowException, OSError) as error:
-        raise CasmiError(f"The artifacts of run {_listed([run])} cannot be read: {error}") from error
+@contextmanager
+def artifact(store: TrackingStore, run: Any, name: str = "") -> Iterator[Path]:
+    """A file or folder of a run's artifacts, to be read and not written."""
+    if (folder := local_artifacts(store, run)) is not None:
+        if not (folder / name).exists():
+            raise CasmiError(
+                f"The artifacts of run {_listed([run])} cannot be read: {folder / name} is missing."
+            )
+        yield folder / name
+        return
+    with scratch_folder() as scratch:
+        try:
+            path = store.client.download_artifacts(run.info.run_id, name, str(scratch))
+        except (MlflowException, OSError) as error:
+            raise CasmiError(f"The artifacts of run {_listed([run])} cannot be read: {error}") from error
+        yield Path(path)
+
+
+def require_run(store: TrackingStore, run_id: str, role: str) -> Any:
+    """A run that the ledger names."""
+    if run := store.get(run_id):
+        return run
+    raise CasmiError(
+        f"{role} {run_id[:8]} was deleted, or is in another tracking store. Bring it back with `mlflow runs "
+        f"restore --run-id {run_id}`, or record the loss with `casmi ledger acknowledge {run_id[:8]}`."
+    )
 
 
 def _listed(runs: list[Any]) -> str:

@@ -9,8 +9,9 @@ import pandas as pd
 from casmi_mlflow.data.spectral_library import Library
 from casmi_mlflow.diagnostics.assessment import Assessment
 from casmi_mlflow.evaluation.value import Evaluation
-from casmi_mlflow.report.page import Page, printable, write_csv
+from casmi_mlflow.report.page import Page, write_csv
 from casmi_mlflow.runtime.files import write_json
+from casmi_mlflow.runtime.masking import masked_tree, printable
 from casmi_mlflow.splits.pool import Pool
 from casmi_mlflow.splits.split import Split
 from casmi_mlflow.tracking.loading import SPLIT, load_json, seal
@@ -69,7 +70,12 @@ def publish(
     tables: Mapping[str, pd.DataFrame],
 ) -> dict[str, Any]:
     """Log the page, the tables as CSV and all else in ``folder``, and only then mark the run complete."""
-    published = {"run_id": recorder.run_id, "url": recorder.url, "simulated": page.simulated, **values}
+    published = {
+        "run_id": recorder.run_id,
+        "url": recorder.url,
+        "simulated": page.simulated,
+        **masked_tree(values),
+    }
     for name, table in tables.items():
         write_csv(table, folder / f"{name}.csv")
     page.save(folder)
@@ -90,7 +96,7 @@ def published_result(recorder: Recorder) -> tuple[dict[str, Any], str]:
 
 
 def links(recorder: Recorder) -> str:
-    lines = [f"Run: {printable(recorder.run.info.run_name)} ({recorder.run_id})"]
+    lines = [f"Run: {printable(recorder.run_name)} ({recorder.run_id})"]
     if report := recorder.local_artifact("report.html"):
         lines.append(f"Report: {report.as_uri()}")
     hint = "" if recorder.store.remote else " (start `casmi ui`)"

@@ -4,9 +4,10 @@ import json
 import math
 import os
 import time
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import wraps
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -15,20 +16,47 @@ from mlflow.data.sources import LocalArtifactDatasetSource
 from mlflow.entities import Dataset, DatasetInput, InputTag, Metric, Param, RunTag
 from mlflow.utils.file_utils import local_file_uri_to_path
 
+from casmi_mlflow.runtime.errors import machine_fault
+from casmi_mlflow.runtime.masking import masked, masked_tree
+from casmi_mlflow.runtime.processes import process_mark
+from casmi_mlflow.runtime.progress import warn
 from casmi_mlflow.runtime.trees import flatten
 from casmi_mlflow.tracking import provenance
 from casmi_mlflow.tracking.names import legal
+from casmi_mlflow.tracking.outbox import Outbox
 from casmi_mlflow.tracking.runner import OWN_RUN, UNNAMED
-from casmi_mlflow.tracking.store import TrackingStore
+from casmi_mlflow.tracking.store import TrackingStore, is_outage
 
 FORMAT = 2
 KIND, COMPLETE, ERROR, PARENT = "casmi.kind", "casmi.complete", "casmi.error", "mlflow.parentRunId"
 ASKED = "casmi.asked"  # when the run was last started or resumed
+PROCESS = "casmi.process"
+
+
+def _or_later(write: Callable[..., None]) -> Any:
+    """Once the store has failed to answer, such a call goes to the outbox. Its arguments are JSON."""
+
+    @wraps(write)
+    def call(recorder: "Recorder", *arguments: Any) -> None:
+        if recorder.outbox is None:
+            try:
+                return write(recorder, *arguments)
+            except Exception as error:
+                if not recorder.keeps_results or not is_outage(recorder.store, error):
+                    raise
+            warn(f"The MLflow store at {recorder.store.uri} does not answer. The work goes on.")
+            recorder.outbox = Outbox(recorder.store.uri, recorder.run_id, recorder.experiment_id)
+        recorder.outbox.add(write.__name__, list(arguments))
+
+    return call
 
 
 @dataclass
 class Recorder:
-    """``inherited`` says that `mlflow run` made the run, and ``named`` that its --run-name was given."""
+    """``inherited`` says that `mlflow run` made the run, and ``named`` that its --run-name was given.
+
+    One that ``keeps_results`` outlasts an outage: it fills its ``outbox``, which a later command sends.
+    """
 
     LONGEST_TAG: ClassVar[int] = 5000  # and parameter; what is longer is cut
 
@@ -37,22 +65,31 @@ class Recorder:
     experiment_id: str
     inherited: bool = False
     named: bool = False
+    keeps_results: bool = False
+    outbox: Outbox | None = None
+    #: These two are known here, so that nothing has to be read back during an outage.
+    run_name: str = ""
+    started: int = 0
+
+    @classmethod
+    def of(cls, store: TrackingStore, run: Any) -> "Recorder":
+        info = run.info
+        return cls(store, info.run_id, info.experiment_id, run_name=info.run_name, started=info.start_time)
 
     @classmethod
     def start(cls, store: TrackingStore, kind: str) -> "Recorder":
         code = provenance.code_state()
         tags = {KIND: kind, ASKED: time.time_ns(), "casmi.format": FORMAT, "mlflow.user": provenance.user()}
         tags |= {"mlflow.source.git.commit": code["commit"], "casmi.git.dirty": code["dirty"]}
-        tags |= {"casmi.git.changes": code["changes"]}
+        tags |= {"casmi.git.changes": code["changes"], PROCESS: process_mark()}
         tags |= {f"casmi.version.{name}": version for name, version in provenance.versions().items()}
         if given := os.environ.pop(OWN_RUN, None):
-            info = store.client.get_run(given).info
-            recorder = cls(store, given, info.experiment_id, inherited=True, named=info.run_name != UNNAMED)
+            recorder = cls.of(store, store.client.get_run(given))
+            recorder.inherited, recorder.named = True, recorder.run_name != UNNAMED
             recorder.tags(tags)
             return recorder
         tags |= {"mlflow.source.name": f"casmi {kind}", "mlflow.source.type": "LOCAL"}
-        run = store.client.create_run(store.experiment_id, tags=_texts(tags))
-        return cls(store, run.info.run_id, store.experiment_id)
+        return cls.of(store, store.client.create_run(store.experiment_id, tags=_texts(tags)))
 
     @property
     def url(self) -> str:
@@ -63,30 +100,25 @@ class Recorder:
         return self.store.client.get_run(self.run_id)
 
     @property
-    def started(self) -> int:
-        return self.run.info.start_time
-
-    @property
     def is_complete(self) -> bool:
         return COMPLETE in self.run.data.tags
 
     def name(self, chosen: str | None, label: str) -> None:
         if chosen or not self.named:
-            self.store.client.update_run(self.run_id, name=chosen or f"{label}-{self.run_id[:6]}")
+            self.run_name = chosen or f"{label}-{self.run_id[:6]}"
+            self._rename(self.run_name)
 
     def tags(self, tags: Mapping[str, Any]) -> None:
-        self.store.client.log_batch(self.run_id, tags=[RunTag(*item) for item in _texts(tags).items()])
+        self._log_tags(_texts(tags))
 
     def params(self, tree: Mapping[str, Any]) -> None:
-        logged = self.run.data.params  # `mlflow run` logs its own, and MLflow refuses a second value
-        flat = {legal(name): _text(value) for name, value in flatten(tree).items()}
-        new = [Param(name, value) for name, value in flat.items() if name not in logged]
-        self.store.client.log_batch(self.run_id, params=new)
+        self._log_params(_params(tree))
 
     def metrics(self, tree: Mapping[str, Any]) -> None:
         """Every finite number of a nested mapping, named by its path."""
-        self.store.client.log_batch(self.run_id, metrics=_metrics(tree))
+        self._log_metrics(_numbers(tree))
 
+    @_or_later
     def dataset(self, name: str, digest: str, source: str, context: str) -> None:
         meta = MetaDataset(LocalArtifactDatasetSource(source), name, digest).to_dict()
         dataset = Dataset(meta["name"], meta["digest"], meta["source_type"], meta["source"])
@@ -102,27 +134,33 @@ class Recorder:
         params: Mapping[str, Any],
         metrics: Mapping[str, Any],
         failed: bool = False,
-    ) -> str:
-        """Log a whole run under this one, and return its id."""
-        client = self.store.client
-        all_tags = {KIND: kind, "casmi.format": FORMAT, PARENT: self.run_id, **tags}
-        run_id = client.create_run(self.experiment_id, tags=_texts(all_tags), run_name=name).info.run_id
-        client.log_batch(run_id, _metrics(metrics), [Param(legal(k), _text(v)) for k, v in params.items()])
-        client.set_terminated(run_id, "FAILED" if failed else "FINISHED")
-        return run_id
+    ) -> None:
+        """Log a whole run under this one."""
+        all_tags = _texts({KIND: kind, "casmi.format": FORMAT, PARENT: self.run_id, **tags})
+        self._log_child(
+            name, all_tags, _params(params), _numbers(metrics), "FAILED" if failed else "FINISHED"
+        )
 
+    @_or_later
     def artifacts(self, folder: Path) -> None:
         self.store.client.log_artifacts(self.run_id, str(folder))
 
     def local_artifact(self, name: str) -> Path | None:
-        if self.store.remote:
-            return None
-        path = Path(local_file_uri_to_path(self.run.info.artifact_uri), name)
-        return path.resolve() if path.is_file() else None
+        folder = self.outbox.artifacts if self.outbox else local_artifacts(self.store, self.run)
+        return (folder / name).resolve() if folder and (folder / name).is_file() else None
 
     def finish(self, seal: str = "true") -> None:
         self.tags({COMPLETE: seal})
-        self.store.client.set_terminated(self.run_id, "FINISHED")
+        self.end("FINISHED")
+
+    def end(self, status: str) -> None:
+        self._set_status(status)
+        if self.outbox:
+            self.outbox.save()
+            warn(
+                f"The result is kept in {self.outbox.folder}. Once the store is back, the next command here "
+                "logs it; `casmi sync` does nothing else."
+            )
 
     def continue_in(self, other: Any) -> None:
         """Give this run up for another that already stands for the same work."""
@@ -130,12 +168,51 @@ class Recorder:
             self.tags({KIND: "pointer", "casmi.continued_in": other.info.run_id})
         else:
             self.store.client.delete_run(self.run_id)
-        self.run_id, self.experiment_id = other.info.run_id, other.info.experiment_id
-        self.tags({ASKED: time.time_ns()})
+        info = other.info
+        self.run_id, self.experiment_id = info.run_id, info.experiment_id
+        self.run_name, self.started = info.run_name, info.start_time
+        self.tags({ASKED: time.time_ns(), PROCESS: process_mark()})
         if COMPLETE not in other.data.tags:
             self.store.client.update_run(self.run_id, status="RUNNING")
             if ERROR in other.data.tags:
                 self.store.client.delete_tag(self.run_id, ERROR)
+
+    @_or_later
+    def _rename(self, name: str) -> None:
+        self.store.client.update_run(self.run_id, name=name)
+
+    @_or_later
+    def _log_tags(self, tags: dict[str, str]) -> None:
+        self.store.client.log_batch(self.run_id, tags=[RunTag(*item) for item in tags.items()])
+
+    @_or_later
+    def _log_params(self, params: dict[str, str]) -> None:
+        logged = self.run.data.params  # `mlflow run` logs its own, and MLflow refuses a second value
+        new = [Param(name, value) for name, value in params.items() if name not in logged]
+        self.store.client.log_batch(self.run_id, params=new)
+
+    @_or_later
+    def _log_metrics(self, numbers: dict[str, float]) -> None:
+        self.store.client.log_batch(self.run_id, metrics=_metrics(numbers))
+
+    @_or_later
+    def _log_child(
+        self, name: str, tags: dict[str, str], params: dict[str, str], numbers: dict[str, float], status: str
+    ) -> None:
+        client = self.store.client
+        run_id = client.create_run(self.experiment_id, tags=tags, run_name=name).info.run_id
+        client.log_batch(run_id, _metrics(numbers), [Param(*item) for item in params.items()])
+        client.set_terminated(run_id, status)
+
+    @_or_later
+    def _set_status(self, status: str) -> None:
+        self.store.client.set_terminated(self.run_id, status)
+
+
+def local_artifacts(store: TrackingStore, run: Any) -> Path | None:
+    """The folder of a run's artifacts, if they are files on this machine."""
+    is_local = not store.remote and run.info.artifact_uri.startswith(("file:", "/"))
+    return Path(local_file_uri_to_path(run.info.artifact_uri)) if is_local else None
 
 
 @contextmanager
@@ -145,23 +222,30 @@ def recording(store: TrackingStore, kind: str) -> Iterator[Recorder]:
     try:
         yield recorder
     except BaseException as error:
-        if not recorder.is_complete:  # another worker may have finished it
-            recorder.tags({ERROR: str(error) or type(error).__name__})
-            store.client.set_terminated(
-                recorder.run_id, "FAILED" if isinstance(error, Exception) else "KILLED"
-            )
+        with suppress(Exception):  # a store that is down, or on a full disk, must not hide the cause
+            if recorder.outbox or not recorder.is_complete:  # another worker may have finished it
+                recorder.tags({ERROR: machine_fault(error) or str(error) or type(error).__name__})
+                recorder.end("FAILED" if isinstance(error, Exception) else "KILLED")
         raise
 
 
 def _text(value: Any) -> str:
-    return (value if isinstance(value, str) else json.dumps(value, default=str))[: Recorder.LONGEST_TAG]
+    return masked(value if isinstance(value, str) else json.dumps(value, default=str))[: Recorder.LONGEST_TAG]
 
 
 def _texts(tags: Mapping[str, Any]) -> dict[str, str]:
     return {name: _text(value) for name, value in tags.items() if value is not None}
 
 
-def _metrics(tree: Mapping[str, Any]) -> list[Any]:
-    now = int(time.time() * 1000)
+def _params(tree: Mapping[str, Any]) -> dict[str, str]:
+    return {legal(name): _text(value) for name, value in flatten(masked_tree(tree)).items()}
+
+
+def _numbers(tree: Mapping[str, Any]) -> dict[str, float]:
     numbers = {name: value for name, value in flatten(tree, "/").items() if isinstance(value, int | float)}
-    return [Metric(name, float(value), now, 0) for name, value in numbers.items() if math.isfinite(value)]
+    return {name: float(value) for name, value in numbers.items() if math.isfinite(value)}
+
+
+def _metrics(numbers: Mapping[str, float]) -> list[Any]:
+    now = int(time.time() * 1000)
+    return [Metric(name, value, now, 0) for name, value in numbers.items()]

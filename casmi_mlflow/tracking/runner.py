@@ -5,6 +5,7 @@ This is the one use of MLflow's internals. Where they are not as expected nothin
 """
 
 import inspect
+import json
 import os
 import re
 import sys
@@ -16,6 +17,7 @@ from types import ModuleType
 from typing import Any
 
 from casmi_mlflow.runtime.environment import environment
+from casmi_mlflow.runtime.masking import masked_tree
 
 PACKED = "override_"
 UNNAMED = "casmi"
@@ -23,6 +25,8 @@ UNNAMED = "casmi"
 CALLERS_FOLDER = "CASMI_CALLERS_FOLDER"
 #: The id of the run that `mlflow run` of this project made for the command.
 OWN_RUN = "CASMI_RUN_ID"
+#: Settings that hold a password, by their masked form.
+SECRETS = "CASMI_SECRETS"
 _LOADER = "mlflow.projects.backend.loader"
 _RUN_ARGUMENTS = [
     "self", "project_uri", "entry_point", "params", "version", "backend_config", "tracking_uri",
@@ -103,12 +107,17 @@ def _in_active_environment(local: Any) -> type:
                 mlflow.set_tracking_uri(store.uri)
             if experiment_id == _DEFAULT_EXPERIMENT:
                 experiment_id = store.experiment_id
-            variables = {CALLERS_FOLDER: os.getcwd()}
+            # MLflow prints and logs every parameter, so one with a password travels in the environment.
+            shown = {name: masked_tree(value, name) for name, value in (params or {}).items()}
+            secrets = {
+                f"{k}={shown[k]}": f"{k}={value}" for k, value in (params or {}).items() if shown[k] != value
+            }
+            variables = {CALLERS_FOLDER: os.getcwd(), SECRETS: json.dumps(secrets)}
             if config.get("ENV_MANAGER") is None:
                 config = {**config, "ENV_MANAGER": "local"}
                 variables["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
             with environment(variables):
-                packed = _packed(params or {})
+                packed = _packed(shown)
                 started = super().run(uri, entry_point, packed, version, config, store.uri, experiment_id)
             store.client.update_run(started.run_id, name=UNNAMED)  # --run-name is applied after this
             return started

@@ -2,11 +2,9 @@
 
 import logging
 import os
-import re
-import subprocess
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -16,12 +14,19 @@ import mlflow
 from mlflow.entities import ViewType
 from mlflow.exceptions import MlflowException
 from packaging.version import Version
-from sqlalchemy import make_url
+from requests import RequestException
+from sqlalchemy import NullPool, create_engine, make_url
+from sqlalchemy.exc import OperationalError, SQLAlchemyError
 
 from casmi_mlflow.runtime.environment import environment
-from casmi_mlflow.runtime.errors import CasmiError
+from casmi_mlflow.runtime.errors import CasmiError, machine_fault, missing_driver
 from casmi_mlflow.runtime.files import RUNS, locked
-from casmi_mlflow.tracking.embedded import SQLITE, prepare
+from casmi_mlflow.runtime.masking import without_password
+from casmi_mlflow.runtime.processes import call_guarded, uninterrupted
+from casmi_mlflow.runtime.progress import warn
+from casmi_mlflow.tracking import database_artifacts
+from casmi_mlflow.tracking.database_artifacts import is_database_server
+from casmi_mlflow.tracking.embedded import SQLITE, artifact_folder, prepare
 
 EXPERIMENT = "casmi"
 UI_PORT = 5000
@@ -31,6 +36,10 @@ _PREFERENCES = {
     "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "3",  # the default waits minutes for a typo
 }
 _SQLITE_BY_DEFAULT = Version("3.7")  # earlier MLflows keep runs in ./mlruns
+
+
+class StoreUnreachable(CasmiError):
+    """The tracking store cannot be opened."""
 
 
 @dataclass(frozen=True)
@@ -43,6 +52,11 @@ class TrackingStore:
     def remote(self) -> bool:
         return self.uri.startswith(("http://", "https://"))
 
+    @property
+    def file(self) -> Path | None:
+        """The SQLite file, if that is what the store is."""
+        return _sqlite_file(self.uri)
+
     def link(self, experiment_id: str, run_id: str = "", port: int = UI_PORT) -> str:
         base = without_password(self.uri).rstrip("/") if self.remote else f"http://127.0.0.1:{port}"
         path = f"experiments/{experiment_id}/runs/{run_id}".rstrip("/")
@@ -50,9 +64,10 @@ class TrackingStore:
 
     def serve(self, port: int) -> None:
         """Run MLflow's UI on this store until it is interrupted."""
-        options = ["--backend-store-uri", self.uri, "--port", str(port), "--workers", "1"]
-        if subprocess.call([sys.executable, "-m", "mlflow", "ui", *options]):
-            raise CasmiError(f"MLflow's UI stopped. If port {port} is taken, give another with --port.")
+        # In the environment, since anyone on the machine can read a password on a command line.
+        with environment({"MLFLOW_BACKEND_STORE_URI": self.uri}):
+            if call_guarded([sys.executable, "-m", "mlflow", "ui", "--port", str(port), "--workers", "1"]):
+                raise CasmiError(f"MLflow's UI stopped. If port {port} is taken, give another with --port.")
 
     def search(
         self, where: str, deleted_too: bool = False, page: int = 200, order: str = "start_time DESC"
@@ -75,14 +90,6 @@ class TrackingStore:
         return run if run.info.lifecycle_stage == "active" else None
 
 
-def without_password(text: str) -> str:
-    """
-    >>> without_password("postgresql://ann:secret@db/studies")
-    'postgresql://ann@db/studies'
-    """
-    return re.sub(r"(://[^:/@]*):.*@", r"\1@", text)
-
-
 def _all_pages(search: Callable[..., Any]) -> Iterator[Any]:
     token = None
     while True:
@@ -97,15 +104,20 @@ class _Client:
 
     def __init__(self, uri: str) -> None:
         self._client = mlflow.MlflowClient(uri)
+        self._shield = uninterrupted if uri.startswith(SQLITE) else nullcontext
 
     def __getattr__(self, name: str) -> Any:
         method = getattr(self._client, name)
 
         def call(*arguments: Any, **options: Any) -> Any:
-            with environment({key: os.environ.get(key, value) for key, value in _PREFERENCES.items()}):
+            with preferences(), self._shield():
                 return method(*arguments, **options)
 
         return call
+
+
+def preferences() -> AbstractContextManager[None]:
+    return environment({key: os.environ.get(key, value) for key, value in _PREFERENCES.items()})
 
 
 @contextmanager
@@ -123,17 +135,48 @@ def _quiet_migrations() -> Iterator[None]:
 def open_store() -> TrackingStore:
     uri = _tracking_uri()
     try:
+        if is_database_server(uri):
+            _try_connecting(uri)
         # Locked, since processes that create the store or the experiment at once would crash.
         with locked(RUNS / "store"), _quiet_migrations():
-            if uri.startswith(SQLITE):
-                prepare(Path(make_url(uri).database or ""))
+            if file := _sqlite_file(uri):
+                prepare(file)
             store = TrackingStore(_Client(uri), uri, "")
             return TrackingStore(store.client, uri, _experiment(store))
-    except MlflowException as error:
-        raise CasmiError(
-            f"Cannot use the MLflow store at {without_password(uri)}: {without_password(error.message)} "
-            "Check MLFLOW_TRACKING_URI, or unset it to use mlflow.db."
+    except (MlflowException, SQLAlchemyError) as error:
+        cause = str(getattr(error, "orig", error)).strip().splitlines()[0].rstrip(".")
+        raise StoreUnreachable(
+            machine_fault(error)
+            or f"Cannot use the MLflow store at {uri}: {cause}. Check MLFLOW_TRACKING_URI, or unset it to "
+            "use mlflow.db."
         ) from error
+
+
+def store_exists() -> bool:
+    """False where opening it would create an empty one."""
+    file = _sqlite_file(_tracking_uri())
+    return file is None or file.is_file()
+
+
+def is_outage(store: TrackingStore, error: BaseException) -> bool:
+    """Whether a server failed to answer, as opposed to refusing the request."""
+    if store.file or machine_fault(error):
+        return False
+    if isinstance(error, MlflowException):
+        return error.error_code in ("INTERNAL_ERROR", "TEMPORARILY_UNAVAILABLE", "DEADLINE_EXCEEDED")
+    return isinstance(error, ConnectionError | OperationalError | RequestException)
+
+
+def _sqlite_file(uri: str) -> Path | None:
+    return Path(make_url(uri).database or "") if uri.startswith(SQLITE) else None
+
+
+def _try_connecting(uri: str) -> None:
+    """MLflow would retry for minutes, and not say that a driver is missing."""
+    try:
+        create_engine(uri, poolclass=NullPool).connect().close()
+    except ImportError as error:
+        raise missing_driver(uri, error) from error
 
 
 def _tracking_uri() -> str:
@@ -146,14 +189,28 @@ def _tracking_uri() -> str:
 def _experiment(store: TrackingStore) -> str:
     if chosen := os.environ.get("MLFLOW_EXPERIMENT_ID"):
         return chosen
+    is_databricks = store.uri.startswith("databricks")
     name = os.environ.get("MLFLOW_EXPERIMENT_NAME") or EXPERIMENT
+    if is_databricks and not name.startswith("/"):
+        name = f"/Shared/{name}"
     if (experiment := store.client.get_experiment_by_name(name)) is None:
-        location = None if store.remote else (RUNS / "artifacts").resolve().as_uri()
         tags = {"mlflow.experimentKind": "custom_model_development"}  # the UI then opens on the runs
-        return store.client.create_experiment(name, location, tags)
+        return store.client.create_experiment(name, _artifact_location(store), tags)
     if experiment.lifecycle_stage != "active":
         raise CasmiError(
             f"The MLflow experiment {name} is deleted. Restore it with `mlflow experiments restore -x "
             f"{experiment.experiment_id}`, or set MLFLOW_EXPERIMENT_NAME."
         )
+    if is_database_server(store.uri) and experiment.artifact_location.startswith(("file:", "/")):
+        warn(
+            f"The experiment {name} keeps its artifacts at {experiment.artifact_location}. If teammates "
+            "cannot read that, set MLFLOW_EXPERIMENT_NAME to a new name: it will keep them in the database."
+        )
     return experiment.experiment_id
+
+
+def _artifact_location(store: TrackingStore) -> str | None:
+    """Where everyone who can open the store can read them. None leaves it to the store."""
+    if store.file:
+        return artifact_folder(store.file).as_uri()
+    return database_artifacts.ROOT if is_database_server(store.uri) else None

@@ -7,6 +7,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
 from casmi_mlflow.comparison.differences import EarlierSweep
 from casmi_mlflow.evaluation.info import Swept
 from casmi_mlflow.evaluation.value import MANIFEST, Evaluation, deciding_digest
@@ -40,8 +42,12 @@ def _in_a_tag(listed: list[dict[str, Any]]) -> str:
 
 
 def sweeps_before(store: TrackingStore, later: Evaluation, started: int) -> list[EarlierSweep]:
+    return sweeps_on(store, later.molecules, started)
+
+
+def sweeps_on(store: TrackingStore, molecules: pd.DataFrame, started: int) -> list[EarlierSweep]:
     """Each earlier sweep on the same deciding molecules, oldest first, deleted or not."""
-    runs = store.search(f"tags.`{SWEPT_ON}` = '{deciding_digest(later.molecules)}'", deleted_too=True)
+    runs = store.search(f"tags.`{SWEPT_ON}` = '{deciding_digest(molecules)}'", deleted_too=True)
     earlier = [run for run in runs if run.info.start_time < started]
     return [
         EarlierSweep(run.info.run_id, [Swept(**p) for p in _searched(store, run)]) for run in earlier[::-1]
@@ -71,9 +77,9 @@ def _whole_items(cut_list: str) -> Iterator[dict[str, Any]]:
 
 def log_trial(
     recorder: Recorder, study: str, name: str, params: Mapping[str, Any], mrr: float | None, error: str | None
-) -> str:
+) -> None:
     tags = {_TRIAL: name, "casmi.study": study, ERROR: error}
-    return recorder.child("trial", name, tags, params, {"objective": mrr}, failed=error is not None)
+    recorder.child("trial", name, tags, params, {"objective": mrr}, failed=error is not None)
 
 
 def logged_trials(recorder: Recorder) -> dict[str, str]:

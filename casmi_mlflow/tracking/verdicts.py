@@ -4,14 +4,16 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from typing import Any
 
-from casmi_mlflow.comparison.records import Comparison, Entry, RunRecord, Standing
+from casmi_mlflow.comparison.records import Comparison, Entry, Loss, RunRecord, Standing
+from casmi_mlflow.runtime.processes import uninterrupted
 from casmi_mlflow.tracking import provenance
 from casmi_mlflow.tracking.ledger import Ledger, writing
 from casmi_mlflow.tracking.loading import VERSUS, LoadedRun
+from casmi_mlflow.tracking.mirror import current_ledger, is_mirrored, mirror
 from casmi_mlflow.tracking.recorder import Recorder, recording
 from casmi_mlflow.tracking.store import TrackingStore
-from casmi_mlflow.tracking.verification import mirror_tags
 
 
 @dataclass(frozen=True)
@@ -26,26 +28,52 @@ class Entered:
 @contextmanager
 def entering(store: TrackingStore, comparison: Comparison) -> Iterator[Entered]:
     """Add the comparison to the ledger unless it repeats one. Its run stays open for the caller."""
-    code = provenance.code_state()
     with ExitStack() as open_runs:
         with writing() as ledger:
-            standing = ledger.standing_after(comparison)
+            standing = current_ledger(store, ledger).standing_after(comparison)
             earlier = _same_entry(ledger, comparison, standing)
             run = store.get(earlier.run_id) if earlier else None
             if earlier and run:
-                entry, recorder = earlier, Recorder(store, run.info.run_id, run.info.experiment_id)
+                entry, recorder = earlier, Recorder.of(store, run)
             else:
                 recorder = open_runs.enter_context(recording(store, "comparison"))
-                time = datetime.now(UTC).isoformat(timespec="seconds")
-                stamp = {"time": time, "user": provenance.user(), "code": code, "run_id": recorder.run_id}
-                entry = ledger.append(stamp | comparison.to_json() | standing.to_json())
-            recorder.tags(mirror_tags(ledger, entry))
-        yield Entered(entry.model_copy(update=standing.to_json()), recorder, repeated=run is not None)
+            with uninterrupted():
+                if not run:
+                    entry = ledger.append(_stamp(recorder) | comparison.to_json() | standing.to_json())
+                if not (run and is_mirrored(run)):
+                    mirror(recorder, ledger, entry)
+        standing_now = {"contenders": []} if entry.contenders else {}
+        yield Entered(
+            entry.model_copy(update=standing_now | standing.to_json()), recorder, repeated=run is not None
+        )
+
+
+def acknowledge(store: TrackingStore, run_ids: list[str], note: str) -> Loss:
+    """Record that these runs are lost. A title that one of them holds falls vacant."""
+    with writing() as ledger:
+        current_ledger(store, ledger)
+        with recording(store, "loss") as recorder, uninterrupted():
+            recorder.name(f"loss of {', '.join(run_id[:8] for run_id in run_ids)}"[:200], "")
+            loss = ledger.append(_stamp(recorder) | {"lost": run_ids, "note": note})
+            mirror(recorder, ledger, loss)
+            recorder.finish()
+    return loss
+
+
+def _stamp(recorder: Recorder) -> dict[str, Any]:
+    time = datetime.now(UTC).isoformat(timespec="seconds")
+    return {
+        "time": time,
+        "user": provenance.user(),
+        "code": provenance.code_state(),
+        "run_id": recorder.run_id,
+    }
 
 
 def _same_entry(ledger: Ledger, comparison: Comparison, standing: Standing) -> Entry | None:
     """The entry that already says all this. One that moves the title is always new."""
-    if standing.promoted:
+    holders = ledger.holders(comparison.split, comparison.rule.name)
+    if standing.holders != holders:
         return None
     for entry in reversed(ledger.of(comparison.split)):
         same_runs = _is_same(entry.baseline, comparison.baseline) and _is_same(

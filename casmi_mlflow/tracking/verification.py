@@ -1,77 +1,131 @@
-"""Checking the ledger against MLflow, which mirrors each entry's hash on the comparison's run."""
+"""Checking the ledger against MLflow, and recomputing its verdicts from the runs' artifacts."""
 
 import math
-import socket
 from collections.abc import Iterator
-from functools import lru_cache
+from dataclasses import dataclass, field
+from functools import cache, lru_cache
 from typing import Any
 
+from casmi_mlflow import __version__
 from casmi_mlflow.comparison import judge_change
 from casmi_mlflow.comparison.records import Entry
 from casmi_mlflow.runtime.digests import digest
 from casmi_mlflow.runtime.errors import CasmiError
+from casmi_mlflow.runtime.files import RUNS
+from casmi_mlflow.runtime.key_value import KeyValueStore
 from casmi_mlflow.runtime.progress import progress
 from casmi_mlflow.runtime.trees import flatten
 from casmi_mlflow.tracking.ledger import Ledger
-from casmi_mlflow.tracking.loading import LoadedRun, load_run
+from casmi_mlflow.tracking.loading import LoadedRun, load_run, metrics_digest, require_run
+from casmi_mlflow.tracking.mirror import Mirror
+from casmi_mlflow.tracking.recorder import COMPLETE, local_artifacts
 from casmi_mlflow.tracking.store import TrackingStore
 
-_ID, _PLACE, _INDEX, _HASH = (f"casmi.ledger.{name}" for name in ("id", "place", "index", "hash"))
+#: For each entry that has held, the state that its runs were in then.
+_VERIFIED = KeyValueStore(RUNS / "verified.sqlite")
 
 
-def mirror_tags(ledger: Ledger, entry: Entry) -> dict[str, Any]:
-    return {**_identity(ledger), _INDEX: entry.index, _HASH: entry.hash}
+@dataclass
+class Findings:
+    """No ``problems`` means that the ledger holds. ``recomputed`` counts the verdicts worked out afresh."""
+
+    problems: list[str]
+    notes: list[str]
+    recomputed: int = 0
+    #: The runs that are gone or changed, and whose loss is not yet acknowledged.
+    lost: set[str] = field(default_factory=set)
 
 
 def verify(store: TrackingStore, ledger: Ledger) -> list[str]:
     """Every problem found; none means that the ledger holds."""
-
-    @lru_cache(maxsize=4)
-    def load(run_id: str) -> LoadedRun:
-        if (run := store.get(run_id)) is None:
-            raise CasmiError(f"Run {run_id[:8]} was deleted, or is in another tracking store.")
-        return load_run(store, run)
-
-    problems = [*ledger.problems, *_against_mirror(store, ledger)]
-    with progress("Recomputing verdicts", len(ledger.entries)) as advance:
-        for position, entry in enumerate(ledger.entries):
-            earlier = Ledger(ledger.path, ledger.entries[:position], [])
-            try:
-                baseline, candidate = load(entry.baseline.run_id), load(entry.candidate.run_id)
-                faults = list(_recomputed(entry, baseline, candidate, earlier))
-                if store.get(entry.run_id) is None:
-                    faults.append(f"Its comparison run {entry.run_id[:8]} was deleted.")
-            except CasmiError as error:
-                faults = [str(error)]
-            problems += [f"Entry {entry.index}: {fault}" for fault in faults]
-            advance(1)
-    return problems
+    return examine(store, ledger).problems
 
 
-def _identity(ledger: Ledger) -> dict[str, str]:
-    """The first hash follows a ledger into every clone; the place still knows one that was emptied."""
-    place = {_PLACE: digest(socket.gethostname(), str(ledger.path.resolve()))}
-    return place | ({_ID: digest(ledger.entries[0].hash)} if ledger.entries else {})
+def examine(store: TrackingStore, ledger: Ledger, full: bool = False) -> Findings:
+    """Unless ``full``, a verdict that held before is recomputed only if one of its runs has been touched."""
+    mirrored = Mirror.of(store, ledger)
+    damaged = [f"Line {number} is not a ledger entry." for number in ledger.damaged_end]
+    findings = Findings([*ledger.problems, *damaged, *mirrored.problems()], mirrored.notes())
+    _check_own_runs(mirrored, findings)
+    checkable = [e for e in ledger.entries if not {e.baseline.run_id, e.candidate.run_id} & ledger.lost]
+    if skipped := len(ledger.entries) - len(checkable):
+        findings.notes.append(
+            f"Verdicts that rest on a run whose loss is acknowledged, and cannot be recomputed: {skipped}."
+        )
+    _check_verdicts(store, ledger, checkable, findings, full)
+    return findings
 
 
-def _against_mirror(store: TrackingStore, ledger: Ledger) -> Iterator[str]:
-    runs = [
-        run
-        for tag, value in _identity(ledger).items()
-        for run in store.search(f"tags.`{tag}` = '{value}'", True)
-    ]
-    mirrored = sorted({(int(run.data.tags[_INDEX]), run.data.tags[_HASH]) for run in runs})
-    held = {entry.hash for entry in ledger.entries}
-    for index, _ in [pair for pair in mirrored if pair[1] not in held and pair[0] <= len(ledger.entries)]:
-        yield f"Entry {index} is not the one that MLflow recorded: it was rewritten or removed."
-    if mirrored and mirrored[-1][0] > len(ledger.entries) and mirrored[-1][1] not in held:
-        yield (
-            f"The tail is cut off: MLflow recorded {mirrored[-1][0]} entries and the ledger has "
-            f"{len(ledger.entries)}. If a teammate added them, pull their ledger."
+def _check_own_runs(mirrored: Mirror, findings: Findings) -> None:
+    ledger, runs = mirrored.ledger, {run.info.run_id: run for run in mirrored.runs}
+    lost, foreign = ledger.lost, 0
+    for link in ledger.links:
+        run = runs.get(link.run_id) or mirrored.store.get(link.run_id)
+        if link.run_id in lost or (run and run.info.lifecycle_stage == "active"):
+            continue
+        if run is None and ledger.history.is_merged_in(link):
+            foreign += 1
+            continue
+        findings.lost.add(link.run_id)
+        findings.problems.append(
+            f"Entry {link.index}: Its comparison run {link.run_id[:8]} was deleted. Restore it, or record "
+            "the "
+            f"loss with `casmi ledger acknowledge {link.run_id[:8]}`."
+        )
+    if foreign:
+        findings.notes.append(
+            f"Merged entries that another store recorded, and this one cannot vouch for: {foreign}."
         )
 
 
-def _recomputed(entry: Entry, baseline: LoadedRun, candidate: LoadedRun, earlier: Ledger) -> Iterator[str]:
+def _check_verdicts(
+    store: TrackingStore, ledger: Ledger, entries: list[Entry], findings: Findings, full: bool
+) -> None:
+    @cache
+    def state(run_id: str) -> str | None:
+        run = store.get(run_id)
+        return run and _state_of(store, run)
+
+    @lru_cache(maxsize=8)
+    def load(run_id: str) -> LoadedRun:
+        try:
+            return load_run(store, require_run(store, run_id, "Run"))
+        except CasmiError:
+            findings.lost.add(run_id)
+            raise
+
+    held = {} if full else _VERIFIED.get([entry.hash for entry in entries])
+    with progress("Checking verdicts", len(entries)) as advance:
+        for entry in entries:
+            now = digest(__version__, state(entry.baseline.run_id), state(entry.candidate.run_id))
+            if held.get(entry.hash) != now or ledger.problems:
+                runs, faults = [], []
+                for run_id in dict.fromkeys((entry.baseline.run_id, entry.candidate.run_id)):
+                    try:
+                        runs.append(load(run_id))
+                    except CasmiError as error:
+                        faults.append(str(error))
+                faults = faults or list(_recomputed(entry, runs[0], runs[-1], ledger, findings.lost))
+                findings.problems += [f"Entry {entry.index}: {fault}" for fault in faults]
+                findings.recomputed += 1
+                _VERIFIED.put([(entry.hash, "" if faults else now)])
+            advance(1)
+
+
+def _state_of(store: TrackingStore, run: Any) -> str:
+    """Changes with the run, as far as can be told without reading its artifacts."""
+    files: list[Any]
+    if folder := local_artifacts(store, run):
+        statuses = {path.name: path.stat() for path in sorted(folder.glob("*"))}
+        files = [(name, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for name, s in statuses.items()]
+    else:
+        files = [(file.path, file.file_size) for file in store.client.list_artifacts(run.info.run_id)]
+    return digest(run.info.status, run.data.tags.get(COMPLETE), metrics_digest(run), files)
+
+
+def _recomputed(
+    entry: Entry, baseline: LoadedRun, candidate: LoadedRun, ledger: Ledger, lost: set[str]
+) -> Iterator[str]:
     for role, then, run in (
         ("baseline", entry.baseline, baseline),
         ("candidate", entry.candidate, candidate),
@@ -81,12 +135,15 @@ def _recomputed(entry: Entry, baseline: LoadedRun, candidate: LoadedRun, earlier
         if then.metrics != now.metrics:
             changed.append("its metrics")
         if changed:
+            lost.add(run.run_id)
             yield f"The {role} run {run.run_id[:8]} has changed since: {', '.join(changed)}."
     verdict = judge_change(
         baseline.evaluation, candidate.evaluation, entry.rule, entry.flags.allow_unverified
     )
     outcome = verdict.outcome()
-    standing = earlier.standing_after(entry.model_copy(update={"verdict": outcome.verdict}))
+    standing = ledger.history.standing_after(
+        entry.model_copy(update={"verdict": outcome.verdict}), entry.parents
+    )
     recorded, fresh = flatten(entry.to_json()), flatten(outcome.to_json() | standing.to_json())
     if differing := [name for name, value in fresh.items() if not _same(value, recorded.get(name, value))]:
         yield f"The artifacts give another result for {', '.join(differing[:4])}."

@@ -17,7 +17,7 @@ from optuna.storages.journal import JournalFileBackend, JournalStorage
 from optuna.trial import FrozenTrial, TrialState
 
 from casmi_mlflow.runtime.digests import seed_from
-from casmi_mlflow.runtime.errors import CasmiError
+from casmi_mlflow.runtime.errors import CasmiError, missing_driver
 from casmi_mlflow.runtime.files import RUNS, locked, require_format
 from casmi_mlflow.tuning.space import Dimension, SweepSettings
 
@@ -48,6 +48,8 @@ def open_storage(name: str, url: str | None) -> Any:
         with locked(path):  # workers that create the tables at once collide
             return optuna.storages.RDBStorage(url)
     except Exception as error:  # any database driver's
+        if isinstance(missing := error.__cause__ or error, ModuleNotFoundError):
+            raise missing_driver(url, missing) from error
         cause = str(error.__cause__ or error).strip().splitlines()[0]
         raise CasmiError(
             f"Cannot open sweep.storage: {cause}. Check the URL, and that its driver is installed."

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -50,7 +52,8 @@ def test_the_test_files_case_mix_is_a_config_ready_to_use(demo, project):
 
 
 def test_massbank_counts_agree_with_pandas(example, project):
-    result = audit(example.settings)
+    Path("pool.csv").write_text("smiles\nCCO\n", encoding="utf-8")  # matching the real one takes minutes
+    result = audit(example.settings, "pool.path=pool.csv")
     table = pd.read_parquet(SPECTRA)
     table["key"] = table.normalized_smiles.map(
         identify_all(table.normalized_smiles, example.inputs().resources).key

@@ -4,6 +4,7 @@ import pytest
 from casmi_mlflow import CasmiError, Scorer, compare, ladder, transfer
 from casmi_mlflow.chem.tanimoto import tanimoto
 from casmi_mlflow.diagnostics.misses import CAUSES, diagnose
+from casmi_mlflow.evaluation.scenarios import by_scenario
 from tests.support import DECIDING, all_runs, mrr, verdict
 
 
@@ -17,12 +18,12 @@ def test_the_ladder_falls_and_its_leaky_rungs_cannot_be_compared(demo, project):
     highest = molecules.groupby("rung").nearest.max()
     assert highest["library"] == 1 and highest["key"] >= 0.7 > highest["tanimoto"]
 
-    first, last = (molecules.rr[molecules.rung == rung].to_numpy() for rung in ("library", "full"))
-    hidden = (
-        np.random.default_rng(0)
-        .choice(np.concatenate([first, last, last, 0 * last]), (4000, 400))
-        .mean(axis=1)
-    )
+    scenarios = by_scenario(demo.evaluation())
+    random = np.random.default_rng(0)
+    drawn = [
+        random.choice(scenarios[name].dropna(), 400_000) for name in ("known", "novel", "novel", "unlisted")
+    ]
+    hidden = random.permutation(np.concatenate(drawn)).reshape(4000, 400).mean(axis=1)
     assert result["leaderboard"]["mrr"] == pytest.approx(hidden.mean(), abs=0.002)
     assert result["leaderboard"]["test_se"] == pytest.approx(hidden.std(), rel=0.05)
     (leaky,) = (run.info.run_id for run in all_runs() if run.info.run_name == "rung-key")

@@ -69,7 +69,7 @@ def test_nothing_a_scorer_receives_identifies_the_truth(demo):
             text.encode() in given for text in (truth.key, truth.smiles, truth.formula, str(demo.cache))
         )
         assert query.neutral_mass != truth.mass
-        assert truth.key not in set(training.structures.key)
+        assert (truth.key in set(training.structures.key)) == (training.stratum == "known")
         assert candidates.keys.base is None  # a view would lead to its neighbours in the pool
 
 

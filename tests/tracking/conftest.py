@@ -1,6 +1,5 @@
 import shutil
-import sqlite3
-from contextlib import chdir, closing
+from contextlib import chdir
 
 import pytest
 
@@ -22,8 +21,4 @@ def three_runs(shared, demo, empty_store):
 def runs(project, three_runs):
     """A working folder with the runs weak, good and best, and no data."""
     shutil.copytree(three_runs, project, dirs_exist_ok=True)
-    with closing(sqlite3.connect("mlflow.db")) as db, db:
-        for table, column in (("runs", "artifact_uri"), ("experiments", "artifact_location")):
-            moved = (f"{three_runs.as_uri()}.partial", project.as_uri())
-            db.execute(f"UPDATE {table} SET {column} = replace({column}, ?, ?)", moved)
     return project

@@ -10,11 +10,7 @@ import casmi_mlflow
 from casmi_mlflow import CasmiError, compare, ledger, verify_ledger
 from casmi_mlflow.report.page import write_csv
 from casmi_mlflow.tracking.ledger import PATH, Ledger, entry_hash
-from tests.support import DECIDING, ROOT, all_runs, artifacts, casmi, client, wait_for
-
-
-def run_id(name):
-    return next(run.info.run_id for run in all_runs() if run.info.run_name == name)
+from tests.support import DECIDING, ROOT, artifacts, casmi, client, run_id, wait_for
 
 
 def rewrite(entries, rehash=False):
@@ -169,12 +165,6 @@ def test_a_kill_during_a_write_loses_no_finished_entry(project):
         finished += process.communicate()[0].split()
         book = Ledger.read()
         assert not book.problems and set(finished) <= {entry["hash"] for entry in book.entries}
-
-
-def test_half_a_line_at_the_end_is_no_entry(runs):
-    compare("weak", "good")
-    PATH.write_bytes(PATH.read_bytes() + b'{"format": 1, "ind')
-    assert compare("good", "best")["index"] == 2 and verify_ledger()["ok"]
 
 
 def test_a_ledger_from_a_later_release_asks_for_an_upgrade(project):

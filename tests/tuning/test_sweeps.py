@@ -1,5 +1,6 @@
 import json
 import os
+import random
 from collections import Counter
 from pathlib import Path
 from typing import ClassVar
@@ -196,7 +197,13 @@ def test_trials_repeat_no_search_and_the_best_config_is_ready_to_use(demo, proje
     monkeypatch.setattr(
         analog, "query_references", lambda q, settings: searched.update([q.query_id]) or search(q, settings)
     )
-    result = sweep(demo.settings, "sweep.trials=3", "scorer.search.noise=0.011", "checks.batch_sample=1")
+    result = sweep(
+        demo.settings,
+        "sweep.trials=3",
+        f"scorer.search.noise={0.011 + random.random() / 1e6}",
+        "checks.batch_sample=1",
+        "scenarios.known=false",
+    )
     assert len(searched) == 140 * 6 and sum(count > 1 for count in searched.values()) == 4  # the batch checks
     shipped = demo.evaluation(f"scorer={artifacts(result.run_id) / 'best.yaml'}")
     assert shipped.of(DECIDING).rr.mean() == pytest.approx(result["mrr_best_trial"])

@@ -16,8 +16,9 @@ from casmi_mlflow.data.demo import molecules
 from casmi_mlflow.data.demo.fragmentation import simulate
 from casmi_mlflow.data.demo.molecules import ENOL, KETO, Design, isomer_families
 from casmi_mlflow.data.readers.libraries import SCHEMA
+from casmi_mlflow.runtime.cache_entries import cached_folder
 from casmi_mlflow.runtime.digests import digest
-from casmi_mlflow.runtime.files import built_once, write_json
+from casmi_mlflow.runtime.files import write_json
 from casmi_mlflow.runtime.progress import say
 from casmi_mlflow.runtime.settings import Settings
 
@@ -43,7 +44,7 @@ class DemoSettings(Settings):
 
 def demo_folder(settings: DemoSettings, cache_dir: Path) -> Path:
     folder = cache_dir / "demo" / digest(VERSION, settings.model_dump())
-    return built_once(folder, lambda scratch: _Generator(settings).write(scratch))
+    return cached_folder(folder, lambda scratch: _Generator(settings).write(scratch))
 
 
 class _Generator:

@@ -2,8 +2,12 @@
 
 from pathlib import Path
 
-from casmi_mlflow.chem.key_cache import TAG, load_keys
-from casmi_mlflow.runtime.files import built_once
+import pyarrow.parquet as pq
+
+from casmi_mlflow.chem import key_cache
+from casmi_mlflow.chem.key_cache import TAG as TAG
+from casmi_mlflow.chem.key_cache import load_keys
+from casmi_mlflow.runtime.files import built_once as built_once
 from casmi_mlflow.runtime.progress import say
 from casmi_mlflow.runtime.resources import Resources
 
@@ -14,10 +18,7 @@ KEYS = FOLDER / "keys.parquet"
 
 
 def cache_shipped_keys(resources: Resources) -> None:
-    """Spare the first run its keying. Done once for each cache."""
-
-    def load(_marker: Path) -> None:
-        if not load_keys(KEYS, resources):
-            say("The example's ready keys were made by another RDKit, so its structures are keyed afresh.")
-
-    built_once(resources.cache_dir / "example" / f"{resources.content_digest(KEYS)}-{TAG}", load)
+    """Spare the first run its keying, or any run whose cache has lost them."""
+    sample = pq.read_table(KEYS, columns=["written"])["written"][::1000].to_pylist()
+    if len(resources.store(key_cache.KEYS).get(sample)) < len(sample) and not load_keys(KEYS, resources):
+        say("The example's ready keys were made by another RDKit, so its structures are keyed afresh.")

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from casmi_mlflow.data.readers.metadata import harmonised
-from casmi_mlflow.data.readers.opening import open_text
+from casmi_mlflow.data.readers.opening import MAX_LINE, open_text
 from casmi_mlflow.data.readers.records import Record
 from casmi_mlflow.data.readers.tables import location, shown
 from casmi_mlflow.data.readers.values import is_missing
@@ -56,14 +56,15 @@ def _items(path: Path) -> Iterator[tuple[int, Any]]:
             try:
                 item, end = decoder.raw_decode(text, at)
             except json.JSONDecodeError as error:
-                if more := file.read(max(_READ_CHARACTERS, len(text) - at)):
+                if len(text) - at <= MAX_LINE and (more := file.read(max(_READ_CHARACTERS, len(text) - at))):
                     text, at = text[at:] + more, 0
                     continue
                 if at == len(text) and depth == 0:
                     return
                 line += text.count("\n", at, error.pos)
                 raise CasmiError(
-                    f"{location(path, 'library', line)} is not valid JSON ({error.msg}). "
+                    f"{location(path, 'library', line)} is not valid JSON ({error.msg}), or has a record of "
+                    f"over {MAX_LINE:,} characters. "
                     "Correct it, or check that the file is complete."
                 ) from error
             yield line, item

@@ -55,19 +55,19 @@ _SPECTRUM = ("adduct", "precursor_mz", "ms2_mzs", "ms2_normalized_intensities")
 _TEST_SCHEMA = pa.schema([("molecule_id", _TEXT), *map(SCHEMA.field, (*_SPECTRUM, "collision_energy_ev"))])
 
 
-def library_batches(path: Path) -> Iterator[pa.RecordBatch]:
-    """One row per record, in file order and in ``READ_SCHEMA``. No record is dropped here."""
+def library_batches(path: Path, skip: int = 0) -> Iterator[pa.RecordBatch]:
+    """One row per record, in file order and in ``READ_SCHEMA``. Only the first ``skip`` are left out."""
     if is_massbank(path):
         name = PurePath(path.name)
-        batches = _record_batches(massbank_records(path))
+        batches = _record_batches(islice(massbank_records(path), skip, None))
     elif (name := plain_name(path, "library")).suffix.lower() in PARQUET:
         batches = (
             batch.append_column(READ_SCHEMA.field("unusable"), pa.nulls(len(batch), _TEXT))
-            for batch in _parquet_batches(path, "library", SCHEMA, ("normalized_smiles", *_SPECTRUM))
+            for batch in _parquet_batches(path, "library", SCHEMA, ("normalized_smiles", *_SPECTRUM), skip)
         )
     else:
-        batches = _record_batches(text_records(path, name.suffix.lower()))
-    rows = 0
+        batches = _record_batches(islice(text_records(path, name.suffix.lower()), skip, None))
+    rows = skip
     for batch in batches:
         rows += len(batch)
         if batch["ingest_lib"].null_count == len(batch):
@@ -115,14 +115,20 @@ def read_test_file(path: Path) -> pd.DataFrame:
 
 
 def _parquet_batches(
-    path: Path, what: str, schema: pa.Schema, required: Sequence[str]
+    path: Path, what: str, schema: pa.Schema, required: Sequence[str], skip: int = 0
 ) -> Iterator[pa.RecordBatch]:
     columns = {name: SMILES if name == "normalized_smiles" else (name,) for name in schema.names}
     with open_parquet(path, what) as file:
         header = file.schema_arrow.names
         names = {ours: header[i] for ours, i in find_columns(header, path, what, columns, required).items()}
         for group in range(file.num_row_groups):
-            for batch in file.iter_batches(BATCH_ROWS, [group], list(names.values())):
+            if skip >= (rows := file.metadata.row_group(group).num_rows):
+                skip -= rows
+                continue
+            for whole in file.iter_batches(BATCH_ROWS, [group], list(names.values())):
+                batch, skip = whole.slice(skip), max(skip - len(whole), 0)
+                if not len(batch):
+                    continue
                 arrays = [
                     _cast(batch[names[field.name]], field, path, what)
                     if field.name in names

@@ -1,12 +1,11 @@
 """MassBank's own records: one text file, a folder of them, or the zip of its repository."""
 
-import io
 import re
 import zipfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path, PurePosixPath
 
-from casmi_mlflow.data.readers.opening import extension, naming_damage, open_text
+from casmi_mlflow.data.readers.opening import Lines, extension, naming_damage, open_text
 from casmi_mlflow.data.readers.records import Record
 from casmi_mlflow.data.readers.tables import shown
 from casmi_mlflow.runtime.files import files_in
@@ -55,7 +54,7 @@ def massbank_records(path: Path) -> Iterator[Record]:
     elif path.suffix.lower() == ".zip":
         with naming_damage(path, "library"), zipfile.ZipFile(path) as archive:
             for name in sorted(filter(_is_record_file, archive.namelist())):
-                with io.TextIOWrapper(archive.open(name), encoding="utf-8-sig") as lines:
+                with Lines(archive.open(name), f"The library {path}/{name}") as lines:
                     yield from _records(lines, f"{path}/{name}")
     else:
         with open_text(path, "library") as lines:
@@ -107,14 +106,13 @@ def _add_peak(record: Record, line: str, where: str) -> None:
         fault = f"{where}: {shown(line)} is not a peak (m/z, intensity and relative intensity)."
         record.fault = record.fault or fault
     else:
-        record.mzs.append(mz)
-        record.intensities.append(intensity)
+        record.add_peak(mz, intensity)
 
 
 def _finished(record: Record, file: str) -> Record:
     fields = record.fields
     stated = record.first("num_peaks")
-    if not record.fault and not (stated.isdecimal() and int(stated) == len(record.mzs)):
+    if not record.fault and not record.lists(stated):
         record.fault = (
             f"The library {file}: record {fields['accession']} says PK$NUM_PEAK: {stated or 'nothing'} "
             f"but lists {len(record.mzs)} peaks."

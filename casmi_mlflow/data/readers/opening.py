@@ -19,8 +19,27 @@ from casmi_mlflow.runtime.files import existing_file
 
 PARQUET = (".parquet", ".pq")
 
+MAX_LINE = 16_000_000  # room for a spectrum of the most peaks that are read
 _OPENERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 _DAMAGE = (OSError, EOFError, zipfile.BadZipFile, lzma.LZMAError, zlib.error, pa.ArrowException)
+
+
+class Lines(io.TextIOWrapper):
+    """Text whose lines are refused past `MAX_LINE`, since a small compressed file can hold an endless one."""
+
+    def __init__(self, file: IO[bytes], label: str) -> None:
+        super().__init__(file, encoding="utf-8-sig")
+        self.label = label
+
+    def __next__(self) -> str:  # type: ignore[override]
+        if not (line := self.readline(MAX_LINE + 1)):
+            raise StopIteration
+        if len(line) > MAX_LINE:
+            raise CasmiError(
+                f"{self.label} has a line that is too long: the limit is {MAX_LINE:,} characters. Check that "
+                "it is text, and that its extension matches its format."
+            )
+        return line
 
 
 def plain_name(path: Path, what: str) -> PurePath:
@@ -50,7 +69,7 @@ def open_bytes(path: Path, what: str) -> Iterator[IO[bytes]]:
 @contextmanager
 def open_text(path: Path, what: str) -> Iterator[IO[str]]:
     with open_bytes(path, what) as file:
-        yield io.TextIOWrapper(file, encoding="utf-8-sig")
+        yield Lines(file, f"The {what} {path}")
 
 
 @contextmanager

@@ -86,8 +86,7 @@ def _add_peak(record: Record, line: str, path: Path, number: int) -> None:
             "(m/z, a space and intensity, with decimal points)."
         )
     else:
-        record.mzs.append(mz)
-        record.intensities.append(intensity)
+        record.add_peak(mz, intensity)
 
 
 def _add_msp_peaks(record: Record, line: str, path: Path, number: int) -> None:
@@ -97,8 +96,8 @@ def _add_msp_peaks(record: Record, line: str, path: Path, number: int) -> None:
     except ValueError:
         values = []
     if values and len(values) % 2 == 0:
-        record.mzs += values[::2]
-        record.intensities += values[1::2]
+        for mz, intensity in zip(values[::2], values[1::2], strict=True):
+            record.add_peak(mz, intensity)
     else:
         _add_peak(record, line, path, number)
 
@@ -106,7 +105,7 @@ def _add_msp_peaks(record: Record, line: str, path: Path, number: int) -> None:
 def _finished(record: Record, header: list[str], path: Path, begun: int) -> Record:
     record.fields = msp_fields(header)
     stated = record.first("num_peaks")
-    if not record.fault and stated.isdecimal() and int(stated) != len(record.mzs):
+    if not record.fault and stated.isdecimal() and not record.lists(stated):
         record.fault = (
             f"{location(path, 'library', begun)}: the record that starts here says Num Peaks: {stated} "
             f"but lists {len(record.mzs)}."

@@ -16,6 +16,7 @@ from casmi_mlflow.data.readers.values import is_missing, parse_polarity
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.progress import warn
 
+MAX_PEAKS = 200_000
 _MODE_NAMES = {True: "positive", False: "negative", None: None}
 
 
@@ -32,6 +33,16 @@ class Record:
     fault: str = ""
     library: str | None = None
     unusable: str | None = None
+
+    def add_peak(self, mz: float, intensity: float) -> None:
+        """One past the limit has the record dropped, so an endless one need cost no memory."""
+        if len(self.mzs) <= MAX_PEAKS:
+            self.mzs.append(mz)
+            self.intensities.append(intensity)
+
+    def lists(self, stated: str) -> bool:
+        """Whether it has the number of peaks that it states, as far as they were kept."""
+        return stated.isdecimal() and min(int(stated[:12]), MAX_PEAKS + 1) == len(self.mzs)
 
     def first(self, *names: str) -> str:
         return next((text for name in names if not is_missing(text := self.fields.get(name, ""))), "")

@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from casmi_mlflow.data.readers.opening import PARQUET, extension, open_parquet, open_text
+from casmi_mlflow.data.readers.opening import MAX_LINE, PARQUET, extension, open_parquet, open_text
 from casmi_mlflow.data.readers.values import is_missing
 from casmi_mlflow.runtime.errors import CasmiError
 
@@ -169,7 +169,7 @@ def _parquet_chunks(
 def _text_chunks(
     path: Path, what: str, columns: Columns, required: Sequence[str], size: int
 ) -> Iterator[pd.DataFrame]:
-    csv.field_size_limit(2**31 - 1)  # COCONUT passes the default; Windows takes no more than this
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE))  # COCONUT passes the default
     with open_text(path, what) as file:
         top = list(islice(file, _HEADER_WITHIN))
         if not "".join(top).strip():

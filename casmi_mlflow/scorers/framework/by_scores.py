@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from casmi_mlflow.runtime import processes
 from casmi_mlflow.runtime.compute import Compute
-from casmi_mlflow.runtime.errors import CasmiError
+from casmi_mlflow.runtime.errors import CasmiError, machine_fault
 from casmi_mlflow.runtime.progress import progress
 from casmi_mlflow.scorers.framework.answering import IN_PROCESS, Answerer, RankedList
 from casmi_mlflow.scorers.framework.contract import Candidates, Query, Scorer, as_scorer, checked_scores
@@ -89,7 +90,10 @@ def blaming(step: str) -> Iterator[None]:
     except CasmiError:
         raise
     except (Exception, SystemExit) as error:
-        frame = traceback.extract_tb(error.__traceback__)[-1]
+        if fault := machine_fault(error):
+            raise CasmiError(fault) from error
+        frames = traceback.extract_tb(error.__traceback__)
+        frame = [frame for frame in frames if frame.filename != processes.__file__][-1]
         where = f"{Path(frame.filename).name}, line {frame.lineno}"
         raise CasmiError(f"The scorer raised {type(error).__name__} {step}: {error} ({where})") from error
 

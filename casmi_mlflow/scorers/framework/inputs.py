@@ -12,6 +12,7 @@ from casmi_mlflow.scorers.framework.code_digests import Sources, source_file, so
 from casmi_mlflow.scorers.framework.object_digests import object_digest
 from casmi_mlflow.scorers.framework.parameters import TARGET
 
+SOURCE_OF = "source of "
 # A value such as "scores" or "data" can be a folder by chance, so a folder counts only under such a key.
 _NAMES_A_PLACE = re.compile(r"(path|dir|folder|weights|checkpoint|model)s?$")
 
@@ -20,10 +21,10 @@ def scorer_inputs(tree: Mapping[str, Any], given: Any, resources: Resources) -> 
     """A digest of each input, under a name that a verdict can show. ``given`` is as for `build`."""
     leaves = flatten({"scorer": tree})
     code = sources(_module_of(value) for key, value in leaves.items() if key.endswith(TARGET))
-    parts = {f"source of {module}": value for module, value in code.parts.items() if value}
+    parts = {f"{SOURCE_OF}{module}": value for module, value in code.parts.items() if value}
     if given is not None:
         parts[f"code and state of {tree[TARGET]}"] = object_digest(given, tree.keys())
-    for key, path in _named_paths(leaves):
+    for key, path in named_paths(leaves):
         parts[f"content of {key}"] = resources.content_digest(path)
     for key, target in leaves.items():
         if key.endswith(TARGET) and given is None and source_file(module := _module_of(target)) is None:
@@ -34,13 +35,19 @@ def scorer_inputs(tree: Mapping[str, Any], given: Any, resources: Resources) -> 
     return Sources(parts, code.settled)
 
 
+def scorer_modules(tree: Mapping[str, Any]) -> list[str]:
+    """Those that its targets are in, and all that they import."""
+    leaves = flatten({"scorer": tree})
+    return list(sources(_module_of(value) for key, value in leaves.items() if key.endswith(TARGET)).parts)
+
+
 def _module_of(target: str) -> str:
     while target and target not in sys.modules:
         target = target.rpartition(".")[0]
     return getattr(sys.modules.get(target), "__name__", target)
 
 
-def _named_paths(leaves: Mapping[str, Any]) -> Iterator[tuple[str, Path]]:
+def named_paths(leaves: Mapping[str, Any]) -> Iterator[tuple[str, Path]]:
     for key, value in leaves.items():
         listed = isinstance(value, list)
         for position, text in enumerate(value if listed else [value]):

@@ -131,7 +131,7 @@ class Task:
                 self.training.library,
                 self.training.rows,
                 self.training.target,
-                self.resources.cache_dir,
+                self.resources.fits_dir,
                 stratum=self.name,
                 seed=seed,
                 swapped_ids={

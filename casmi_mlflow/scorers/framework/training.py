@@ -16,8 +16,8 @@ import pandas as pd
 from casmi_mlflow import __version__
 from casmi_mlflow.data.spectra import Peaks, energy_kind
 from casmi_mlflow.data.spectral_library import Library
+from casmi_mlflow.runtime.cache_entries import cached_folder
 from casmi_mlflow.runtime.digests import digest
-from casmi_mlflow.runtime.files import locked, replacing
 from casmi_mlflow.runtime.key_value import KeyValueStore
 from casmi_mlflow.runtime.settings import Settings
 from casmi_mlflow.scorers.framework.code_digests import sources
@@ -26,6 +26,7 @@ from casmi_mlflow.stats.cells import UNCLASSIFIED
 
 T = TypeVar("T")
 _HELD_BYTES = 1_000_000_000
+_FIT = "fit.pickle"
 
 
 class TrainingSettings(Settings):
@@ -53,6 +54,22 @@ class Memo:
         return [self._known[name] for name in names]
 
 
+def _kept_in(folder: Path, build: Callable[[], T]) -> tuple[T, int]:
+    """The result of ``build``, and its size on disk."""
+    built: list[T] = []
+
+    def save(new: Path) -> None:
+        built.append(build())
+        with (new / _FIT).open("wb") as file:
+            cloudpickle.dump(built[0], file, protocol=5)
+
+    path = cached_folder(folder, save) / _FIT
+    if not built:
+        with path.open("rb") as file:
+            built.append(pickle.load(file))
+    return built[0], path.stat().st_size
+
+
 class TrainingView:
     """``spectra`` has one row per spectrum, and its ``structure`` is a position in ``structures``.
 
@@ -66,7 +83,7 @@ class TrainingView:
         library: Library,
         rows: np.ndarray,
         target: Target,
-        cache_dir: Path,
+        fits_dir: Path,
         *,
         stratum: str,
         seed: int,
@@ -81,7 +98,7 @@ class TrainingView:
         self._peaks = lambda positions: library.peaks(rows[positions])
         self._structures = lambda: library.structures.iloc[kept].reset_index(drop=True)
         self._fingerprints = lambda: library.fingerprints[kept]
-        self._file = lambda name: cache_dir / "fits" / name
+        self._file = lambda name: fits_dir / name
         self._structure, self._target = structure, target
         self._identity = digest(self._column("hash"), target.model_dump(exclude={"classes"}), __version__)
         self._held: dict[str, Any] = {}
@@ -133,15 +150,7 @@ class TrainingView:
             while sum(self._sizes.values()) > _HELD_BYTES:  # a sweep may ask for many large fits
                 oldest = next(iter(self._sizes))
                 del self._sizes[oldest], self._held[oldest]
-            with locked(path := self._file(f"{name}.pickle")):
-                if path.is_file():
-                    with path.open("rb") as file:
-                        self._held[name] = pickle.load(file)
-                else:
-                    self._held[name] = build()
-                    with replacing(path) as scratch, scratch.open("wb") as file:
-                        cloudpickle.dump(self._held[name], file, protocol=5)
-                self._sizes[name] = path.stat().st_size
+            self._held[name], self._sizes[name] = _kept_in(self._file(name), build)
         return self._held[name]
 
     def memo(self, search: Callable[..., Any], *, seeded: bool = True, **shape: Any) -> Memo:

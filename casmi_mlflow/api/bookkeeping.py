@@ -1,0 +1,150 @@
+"""Reading, verifying and mending the ledger, and logging what an outage held back."""
+
+from pathlib import Path
+
+from casmi_mlflow.api.comparing import checked_note
+from casmi_mlflow.api.result import Result
+from casmi_mlflow.report.ledger import LedgerView, champions_by_rule, ledger_page, title_sentences
+from casmi_mlflow.report.page import Page
+from casmi_mlflow.runtime.errors import CasmiError
+from casmi_mlflow.runtime.files import existing_file, locked, replacing
+from casmi_mlflow.runtime.progress import warn
+from casmi_mlflow.stats.rule import STRATA_RULE
+from casmi_mlflow.tracking.history import looks_in
+from casmi_mlflow.tracking.ledger import PATH, Ledger, lines_of, merge_lines, parse_line
+from casmi_mlflow.tracking.mirror import Mirror, current_ledger
+from casmi_mlflow.tracking.recovery import recover, recovered_store
+from casmi_mlflow.tracking.store import StoreUnreachable, TrackingStore, open_store, store_exists
+from casmi_mlflow.tracking.verdicts import acknowledge
+from casmi_mlflow.tracking.verification import examine
+
+
+def ledger(html: str | Path | None = None) -> Result:
+    """The champion's history and every comparison, per split. ``html`` names a file to write it to."""
+    book = Ledger.read().require_whole()
+    if store := _store_if_any():
+        current_ledger(store, book)
+    view = _view(book)
+    page = ledger_page(view, plots=html is not None)
+    text = page.brief()
+    if html is not None:
+        with replacing(Path(html)) as scratch:
+            scratch.write_text(page.html(), encoding="utf-8")
+        text += f"\n\nPage: {Path(html).resolve().as_uri()}"
+    by_rule = {split: champions_by_rule(entries) for split, entries in view.by_split.items()}
+    values = {
+        "entries": [entry.to_json() for entry in book.entries],
+        "champions": {
+            split: holders[STRATA_RULE] for split, holders in by_rule.items() if STRATA_RULE in holders
+        },
+        "champions_by_rule": by_rule,
+        "titles": _titles(book),
+        "losses": [loss.to_json() for loss in book.losses],
+        "checked": store is not None,
+    }
+    return Result(values, text, page=page)
+
+
+def verify_ledger(full: bool = False) -> Result:
+    """Check the chain and its mirror in MLflow, and recompute the verdicts from the runs' artifacts.
+
+    A verdict that held before is recomputed only if one of its runs has been touched, or with ``full``.
+    The result has ``ok``, and lists the ``problems``.
+    """
+    book = Ledger.read()
+    findings = examine(recovered_store(), book, full)
+    holds = (
+        f"The ledger holds. Entries checked: {len(book.links)}. Verdicts recomputed: {findings.recomputed}."
+    )
+    page = Page("The ledger does not hold." if findings.problems else holds, simulated=False)
+    page.items([*findings.problems, *findings.notes], brief=True)
+    values = {"ok": not findings.problems, "entries": len(book.links), "problems": findings.problems}
+    return Result(values | ({"notes": findings.notes} if findings.notes else {}), page.brief(), page=page)
+
+
+def merge_ledger(file: str | Path | None = None) -> Result:
+    """Join another ledger's entries to this one. With no file, fetch those that it lacks from the store.
+
+    It also settles a git conflict in the ledger. A title that both sides moved is left to a new comparison.
+
+    Example::
+
+        merge_ledger("theirs.jsonl")["entries"]
+    """
+    more = lines_of(existing_file(file, "ledger")) if file is not None else []
+    if any(map(bytes.strip, more)) and not any(parse_line(line, f"A line of {file}") for line in more):
+        raise CasmiError(f"{file} holds no ledger entry. Give a copy of runs/ledger.jsonl.")
+    store = _store_if_any()
+    with locked(PATH):
+        if store and file is None:
+            more = Mirror.of(store, Ledger.read()).lacking_lines()
+        book, added = merge_lines(PATH, more)
+    page = Page(f"Entries added: {added}. The ledger now has {len(book.links)}.", simulated=False)
+    page.items(title_sentences(_view(book)), brief=True)
+    return Result(
+        {"entries": len(book.links), "added": added, "titles": _titles(book)}, page.brief(), page=page
+    )
+
+
+def acknowledge_loss(*runs: str, note: str = "") -> Result:
+    """Record in the ledger that compared runs are gone, so that it verifies again.
+
+    Their entries stay, and their looks count. A title that one of them holds goes to the next baseline.
+
+    Args:
+        runs: Each one's id, id prefix or name, as the ledger has it.
+        note: What happened.
+    """
+    store = recovered_store()
+    book = current_ledger(store)
+    lost, names = examine(store, book).lost, book.names()
+    chosen = []
+    for text in runs or [""]:
+        matching = [
+            run_id
+            for run_id in sorted(lost)
+            if text and (run_id.startswith(text) or names.get(run_id) == text)
+        ]
+        if not matching:
+            listed = ", ".join(
+                f"{names.get(run_id, 'a comparison')} ({run_id[:8]})" for run_id in sorted(lost)
+            )
+            raise CasmiError(
+                f"{text!r} names no run that the ledger has lost. Lost runs: {listed or 'none'}."
+            )
+        chosen += matching
+    loss = acknowledge(store, sorted(set(chosen)), checked_note(note))
+    page = Page(f"Entry {loss.index} records the loss of {', '.join(name[:8] for name in loss.lost)}.", False)
+    page.items(title_sentences(_view(Ledger.read())), brief=True)
+    return Result(loss.to_json(), page.brief(), page=page)
+
+
+def sync() -> Result:
+    """Log the results that were kept while the tracking store was down. Any other command does so too."""
+    sent = recover(open_store())
+    return Result({"logged": sent}, f"Runs logged: {len(sent)}.")
+
+
+def _store_if_any() -> TrackingStore | None:
+    try:
+        if store_exists():
+            return recovered_store()
+        cause = "There is no MLflow store here."
+    except StoreUnreachable as error:
+        cause = str(error)
+    if PATH.exists():
+        warn(f"The ledger was not checked against the store, so it may be stale. {cause}")
+    return None
+
+
+def _view(book: Ledger) -> LedgerView:
+    by_split = {split: book.of(split) for split in dict.fromkeys(entry.split for entry in book.entries)}
+    looks = {split: looks_in(list(entries)) for split, entries in by_split.items()}
+    return LedgerView(by_split, looks, book.history.titles(), book.names(), book.losses)
+
+
+def _titles(book: Ledger) -> list[dict[str, object]]:
+    return [
+        {"split": split, "rule": rule, "champion": book.champion(split, rule), "holders": sorted(holders)}
+        for (split, rule), holders in book.history.titles().items()
+    ]

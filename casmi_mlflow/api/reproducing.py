@@ -1,0 +1,166 @@
+"""`reproduce`."""
+
+import os
+import shlex
+import subprocess
+import sys
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from casmi_mlflow.api import rerun
+from casmi_mlflow.api.job import Overrides, listed
+from casmi_mlflow.api.result import Result
+from casmi_mlflow.comparison.reproduction import changed_inputs, differing_rankings
+from casmi_mlflow.config.inputs import Inputs
+from casmi_mlflow.config.stored import foreign_code, masked_keys, stored_request
+from casmi_mlflow.evaluation.value import MANIFEST, Evaluation
+from casmi_mlflow.report.page import Page
+from casmi_mlflow.runtime.errors import CasmiError, machine_fault
+from casmi_mlflow.runtime.files import read_json, require_format, scratch_folder, write_json
+from casmi_mlflow.runtime.processes import process_mark
+from casmi_mlflow.scorers.framework.parameters import TARGET
+from casmi_mlflow.tracking import recipe as recipes
+from casmi_mlflow.tracking.checkout import check_out
+from casmi_mlflow.tracking.loading import LoadedRun, artifact, load_run
+from casmi_mlflow.tracking.recipe import Recipe, version_differences
+from casmi_mlflow.tracking.recovery import recovered_store
+from casmi_mlflow.tracking.titles import named_run
+
+
+def reproduce(run: str | Result, *overrides: Overrides, trust: bool = False, scorer: Any = None) -> Result:
+    """Make a run again from what it logged, with fresh fits, and say whether every ranking is the same.
+
+    Args:
+        run: Its `Result`, id, id prefix or name, ``"latest"`` or ``"champion"``.
+        overrides: Where its files are on this machine, such as ``"data.path=train.parquet"``.
+        trust: Run the code that the run logged. Without this, only built-in scorers are run.
+        scorer: The Python object, for a run that was given one in a notebook.
+
+    Returns:
+        A `Result` with ``reproduced``. ``missing`` says why it could not be run, ``differing`` counts the
+        rankings that are not the same, and ``differences`` lists what is not as it was.
+
+    Example::
+
+        reproduce("champion")["reproduced"]
+    """
+    store, settings = recovered_store(), listed(overrides)
+    found = named_run(store, run.run_id if isinstance(run, Result) else run)
+    before = load_run(store, found)
+    differences = version_differences(found.data.tags)
+    with artifact(store, found) as artifacts:
+        recipe = _recipe_in(artifacts)
+        inputs = Inputs(stored_request(before.evaluation.info.config, settings))
+        missing = [*_missing_files(recipe, inputs), *_missing_code(recipe, inputs, trust, scorer)]
+        if missing:
+            return _result(before, recipe, missing, differences)
+        try:
+            if trust and recipe and scorer is None:
+                after = _rerun_its_code(before.evaluation, settings, recipe, artifacts, differences)
+            else:
+                after = rerun.rerun(before.evaluation, settings, scorer)
+        except CasmiError as error:
+            if machine_fault(error):
+                raise
+            return _result(before, recipe, [str(error)], differences)
+    differences += changed_inputs(before.evaluation, after)
+    if before.evaluation.info.split != after.info.split:
+        return _result(before, recipe, ["These files and versions give another split."], differences)
+    return _result(before, recipe, [], differences, differing_rankings(before.evaluation, after))
+
+
+def _recipe_in(artifacts: Path) -> Recipe | None:
+    """The first release logged none."""
+    if not (artifacts / recipes.RECIPE).is_file():
+        return None
+    content = read_json(artifacts / recipes.RECIPE)
+    require_format(content["format"], recipes.FORMAT, "This run")
+    return Recipe(**content)
+
+
+def _missing_files(recipe: Recipe | None, inputs: Inputs) -> Iterator[str]:
+    here = defaultdict(list)
+    for key, path in inputs.named_files():
+        here[key].append(Path(path).expanduser())
+    for file in recipe.inputs if recipe else ():
+        path = here[file.key].pop(0) if here[file.key] else None
+        if path is None or not path.exists():
+            yield f"The file {path or file.path} is not here. Say where it is with {file.key}=FILE."
+        elif inputs.resources.content_digest(path) != file.digest:
+            yield (
+                f"{path} is not the file that the run read: its content differs. Give that one with "
+                f"{file.key}=FILE."
+            )
+
+
+def _missing_code(recipe: Recipe | None, inputs: Inputs, trust: bool, scorer: Any) -> Iterator[str]:
+    config = inputs.config.scorer
+    for key in masked_keys(config):
+        yield f"{key} holds a secret, which was not logged. Give it as {key}=VALUE."
+    if scorer is not None:
+        return
+    target = str(config.get(TARGET))
+    if target.startswith("__main__.") or "<" in target:
+        yield (
+            f"The scorer {target} was defined in a notebook or a script, so it cannot be imported. In "
+            "Python, call reproduce(RUN, scorer=that_object)."
+        )
+    elif (foreign := foreign_code(config)) and not trust:
+        where = (
+            f"Read its artifacts {recipes.SOURCE}/ and {recipes.PATCH}"
+            if recipe
+            else "Its source was not logged"
+        )
+        yield f"The run uses code that is not built in: {', '.join(foreign)}. {where}; --trust runs it."
+
+
+def _rerun_its_code(
+    before: Evaluation, overrides: list[str], recipe: Recipe, artifacts: Path, notes: list[str]
+) -> Evaluation:
+    """In another process, since this one may have imported later versions of the same modules."""
+    with scratch_folder() as folder:
+        checkout = check_out(recipe, artifacts, folder)
+        notes += checkout.notes
+        for name in (rerun.BEFORE, rerun.AFTER):
+            (folder / name).mkdir()
+        before.save(folder / rerun.BEFORE)
+        write_json(folder / rerun.REQUEST, {"overrides": overrides, "owner": process_mark()})
+        path = [*map(str, checkout.import_folders), *filter(None, [os.environ.get("PYTHONPATH")])]
+        command = [sys.executable, "-P", "-m", rerun.__name__, str(folder)]
+        subprocess.run(command, env=os.environ | {"PYTHONPATH": os.pathsep.join(path)}, stdout=2)
+        if (folder / rerun.ERROR).is_file():
+            raise CasmiError(read_json(folder / rerun.ERROR))
+        if not (folder / rerun.AFTER / MANIFEST).is_file():
+            raise CasmiError("The run's code ended before it had a result. Its output is above.")
+        return Evaluation.load(folder / rerun.AFTER)
+
+
+def _result(
+    before: LoadedRun,
+    recipe: Recipe | None,
+    missing: list[str],
+    differences: list[str],
+    counts: tuple[int, int] | None = None,
+) -> Result:
+    differing, rankings = counts or (None, None)
+    page = Page(f"Reproducing {before.name} ({before.run_id[:8]})", before.evaluation.info.simulated)
+    if recipe:
+        page.text(f"Its command: {shlex.join(recipe.command)}", brief=True)
+    if missing:
+        page.text("NOT REPRODUCED: it cannot be run as it was.", brief=True, tone="bad")
+    elif differing:
+        page.text(f"NOT REPRODUCED: {differing:,} of {rankings:,} rankings differ.", brief=True, tone="bad")
+    else:
+        page.text(f"REPRODUCED: all {rankings:,} rankings match.", brief=True, tone="good")
+    page.items([*missing, *differences], brief=True)
+    values = {
+        "run_id": before.run_id,
+        "reproduced": differing == 0,
+        "rankings": rankings,
+        "differing": differing,
+        "missing": missing,
+        "differences": differences,
+    }
+    return Result(values, page.brief(), page=page)

@@ -1,0 +1,37 @@
+"""Evaluating a stored config again, with fresh fits and no run. A script too, for a run's own code."""
+
+import sys
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from casmi_mlflow.api.job import running_a_scorer
+from casmi_mlflow.config.inputs import Inputs
+from casmi_mlflow.config.stored import stored_request
+from casmi_mlflow.evaluation.value import Evaluation
+from casmi_mlflow.runtime.errors import CasmiError
+from casmi_mlflow.runtime.files import read_json, scratch_folder, write_json
+from casmi_mlflow.runtime.processes import exit_with
+
+REQUEST, ERROR, BEFORE, AFTER = "request.json", "error.json", "before", "after"
+
+
+def rerun(before: Evaluation, overrides: list[str], scorer: Any = None) -> Evaluation:
+    inputs = Inputs(replace(stored_request(before.info.config, overrides), scorer=scorer))
+    with scratch_folder() as fits, running_a_scorer():
+        inputs.resources = replace(inputs.resources, own_fits_dir=fits)
+        method = replace(inputs.method(), cross_fitted=before.info.cross_fitted)
+        return inputs.evaluate(method, inputs.prepared())
+
+
+def _main(folder: Path) -> None:
+    request = read_json(folder / REQUEST)
+    exit_with(request["owner"])
+    try:
+        rerun(Evaluation.load(folder / BEFORE), request["overrides"]).save(folder / AFTER)
+    except CasmiError as error:
+        write_json(folder / ERROR, str(error))
+
+
+if __name__ == "__main__":
+    _main(Path(sys.argv[1]))

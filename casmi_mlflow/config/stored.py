@@ -1,0 +1,65 @@
+"""A config that was read from a run. Someone else may have written it, so Hydra never sees it."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cache
+from typing import Any
+
+import yaml
+from pydantic import ValidationError
+
+from casmi_mlflow.config.composition import CONF, Request, configure
+from casmi_mlflow.config.overrides import parsed
+from casmi_mlflow.config.schema import EFFECTS, Config
+from casmi_mlflow.runtime.effects import Effect
+from casmi_mlflow.runtime.errors import CasmiError
+from casmi_mlflow.runtime.masking import MASK
+from casmi_mlflow.runtime.settings import validation_message
+from casmi_mlflow.runtime.trees import flatten, with_values
+from casmi_mlflow.scorers.framework.parameters import TARGET
+
+
+def stored_request(stored: Mapping[str, Any], overrides: Sequence[str]) -> Request:
+    """The run's config with the user's ``overrides``. All that affects no result is this machine's, and what
+    an earlier release did not have keeps its default.
+    """
+    local = [
+        text for text in overrides if EFFECTS.get(re.split(r"[.=]", text.lstrip("+"))[0]) == Effect.NOTHING
+    ]
+    own = configure(local)
+    tree = own.tree()
+    for name, section in stored.items():
+        if name in tree and EFFECTS[name] != Effect.NOTHING:
+            is_filled_in = isinstance(section, Mapping) and name not in ("scorer", "strata")
+            tree[name] = tree[name] | section if is_filled_in else section
+    changes = dict(parsed(text) for text in overrides if text not in local)
+    if unknown := [key for key in changes if key not in flatten(tree)]:
+        raise CasmiError(f"{unknown[0]} is not a single setting of that run. Its config.yaml lists them.")
+    try:
+        return replace(own, config=Config(**with_values(tree, changes)), overrides=list(overrides))
+    except ValidationError as error:
+        raise CasmiError(f"The run's config cannot be used: {validation_message(error)}") from error
+
+
+def foreign_code(scorer: Mapping[str, Any]) -> list[str]:
+    """What in a scorer's config would run code that is not this package's."""
+    leaves = flatten({"scorer": scorer})
+    targets = [
+        str(value) for key, value in leaves.items() if key.endswith(TARGET) and str(value) not in _built_in()
+    ]
+    pickles = [f"{key}=true" for key, value in leaves.items() if key.endswith("allow_legacy") and value]
+    return list(dict.fromkeys([*targets, *pickles]))
+
+
+def masked_keys(scorer: Mapping[str, Any]) -> list[str]:
+    return [key for key, value in flatten({"scorer": scorer}).items() if MASK in str(value)]
+
+
+@cache
+def _built_in() -> frozenset[str]:
+    """By exact name: a path that only starts with ours can lead to any module that ours imports."""
+    configs = (yaml.safe_load(path.read_text(encoding="utf-8")) for path in (CONF / "scorer").glob("*.yaml"))
+    return frozenset(
+        value for config in configs for key, value in flatten(config).items() if key.endswith(TARGET)
+    )

@@ -1,0 +1,84 @@
+"""What the cache holds, and removing it. Only names that this package writes are counted or touched."""
+
+import re
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from casmi_mlflow.runtime.cache_entries import PARTIAL
+from casmi_mlflow.runtime.files import remove
+
+_DAY = 86_400
+_ENTRY = re.compile(r"[0-9a-f]{32}.*|\..*\.partial.*")
+#: Folders of entries, with what each is for.
+_FOLDERS = {
+    "libraries": "indexed spectra",
+    "fits": "scorers' fits and searches",
+    "pools": "candidate pools",
+    "databases": "indexed structure files",
+    "demo": "simulated data",
+    "splits": "strata and their purges",
+}
+#: Single files, by the start of their name.
+_FILES = {
+    "keys": "structures' keys",
+    "masses": "structures' masses",
+    "skeletons": "structures' skeletons",
+    "descriptors": "candidates' fingerprints and priors",
+    "purge": "finished parts of purges",
+    "files": "input files' digests",
+}
+KINDS = _FOLDERS | _FILES
+#: Small for the time that they took, so pruning leaves them unless told otherwise.
+COSTLY = {"splits", *_FILES}
+
+
+@dataclass(frozen=True)
+class CacheEntry:
+    kind: str
+    path: Path
+    bytes: int
+    idle_days: float
+
+    @property
+    def is_unfinished(self) -> bool:
+        return PARTIAL in self.path.name
+
+
+def cache_entries(cache_dir: Path) -> Iterator[CacheEntry]:
+    for kind in KINDS:
+        if kind in _FOLDERS:
+            paths = [
+                p for p in cache_dir.glob(f"{kind}/*") if _ENTRY.fullmatch(p.name) and p.suffix != ".lock"
+            ]
+        else:
+            paths = [*cache_dir.glob(f"{kind}.sqlite"), *cache_dir.glob(f"{kind}-v*-rdkit-*.sqlite")]
+        for path in paths:
+            size = sum(file.stat().st_size for file in (path, *path.rglob("*")) if file.is_file())
+            yield CacheEntry(kind, path, size, (time.time() - path.stat().st_mtime) / _DAY)
+
+
+def prune(cache_dir: Path, older_than: float, everything: bool) -> list[CacheEntry]:
+    """Remove what has been idle for so many days, and all unfinished work that nobody is busy with."""
+    removed = []
+    for entry in list(cache_entries(cache_dir)):
+        is_stale = entry.idle_days >= older_than and (everything or entry.kind not in COSTLY)
+        if (is_stale or entry.is_unfinished) and _remove_unless_locked(entry.path):
+            removed.append(entry)
+    return removed
+
+
+def _remove_unless_locked(path: Path) -> bool:
+    lock = path.with_name(path.name.removesuffix(PARTIAL) + ".lock")
+    if not lock.exists():
+        remove(path)
+        return True
+    try:
+        with FileLock(lock, timeout=0):
+            remove(path)
+    except Timeout:
+        return False
+    return True

@@ -1,0 +1,128 @@
+"""Processes that must not outlive their owner, and work that must not be cut in half."""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+import threading
+import time
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any, NoReturn
+
+import psutil
+
+_POLL_SECONDS = 0.3
+_GRACE_SECONDS = 5
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+
+
+def process_mark() -> str:
+    """Names this process, in a form that fits a file name or a tag."""
+    return f"{_host()}-{os.getpid()}-{psutil.Process().create_time():.0f}"
+
+
+def has_died(mark: str) -> bool:
+    """False for a process of another machine, about which nothing is known."""
+    host, pid, born = mark.split("-")
+    if host != _host():
+        return False
+    try:
+        process = psutil.Process(int(pid))
+        return abs(process.create_time() - int(born)) > 5 or process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+    except psutil.AccessDenied:
+        return False
+
+
+def _host() -> str:
+    # Containers can share a host name, and yet not see each other's processes.
+    namespace = os.stat("/proc/self/ns/pid").st_ino if os.path.exists("/proc/self/ns/pid") else 0
+    return f"{zlib.crc32(f'{socket.gethostname()} {namespace}'.encode()):08x}"
+
+
+def exit_with(owner: str) -> None:
+    """End this process once the one with this mark has died, however that happened."""
+
+    def watch() -> None:
+        while not has_died(owner):
+            time.sleep(_POLL_SECONDS)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
+def call_guarded(command: Sequence[str]) -> int:
+    """Run a command whose whole tree of processes ends with this one, even after `kill -9`."""
+    guard = subprocess.Popen([sys.executable, "-m", __name__, process_mark(), *command])
+    try:
+        return guard.wait()
+    finally:
+        if guard.poll() is None:
+            _stop_children_of(psutil.Process(guard.pid))
+            guard.wait()
+
+
+def _guard(owner: str, command: Sequence[str]) -> int:
+    child = subprocess.Popen(command)
+    try:
+        while child.poll() is None and not has_died(owner):
+            time.sleep(_POLL_SECONDS)
+    except KeyboardInterrupt:
+        pass
+    _stop_children_of(psutil.Process())
+    return child.wait()
+
+
+def _stop_children_of(parent: psutil.Process) -> None:
+    children = parent.children(recursive=True)
+    for child in children:
+        with suppress(psutil.Error):
+            child.terminate()
+    for child in psutil.wait_procs(children, timeout=_GRACE_SECONDS)[1]:
+        with suppress(psutil.Error):
+            child.kill()
+
+
+@contextmanager
+def uninterrupted() -> Iterator[None]:
+    """Put off Ctrl-C and `kill` until the block ends. Cut short, a database transaction keeps its lock."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    waiting: list[int] = []
+    handlers: dict[int, Any] = {n: signal.getsignal(n) for n in _STOP_SIGNALS if signal.getsignal(n)}
+    for number in handlers:
+        signal.signal(number, lambda received, _frame: waiting.append(received))
+    try:
+        yield
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+        if waiting:
+            signal.raise_signal(waiting[0])
+
+
+@contextmanager
+def no_silent_exit() -> Iterator[None]:
+    """Turn `os._exit` in this process into an exception. With status 0 it would pass for success."""
+    real, pid = os._exit, os.getpid()
+    active = True
+
+    def refusing(status: int) -> NoReturn:
+        if active and os.getpid() == pid:  # a forked child ends this way
+            raise SystemExit(f"it called os._exit({status})")
+        real(status)
+
+    os._exit = refusing
+    try:
+        yield
+    finally:
+        os._exit, active = real, False
+
+
+if __name__ == "__main__":
+    sys.exit(_guard(sys.argv[1], sys.argv[2:]))

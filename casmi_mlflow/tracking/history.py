@@ -1,0 +1,105 @@
+"""What a ledger's entries come to: who holds each title, and how many looks a split has had.
+
+Entries follow each other by hash. Branches that were merged lie side by side, and neither follows the other.
+"""
+
+from collections.abc import Iterable, Iterator
+
+from casmi_mlflow.comparison.records import Comparison, Entry, Link, Loss, Standing
+from casmi_mlflow.stats.rule import false_acceptance
+
+#: A split and a rule's name.
+Title = tuple[str, str]
+#: For each title, its holders as stated by the latest link that moved it on each branch, by position.
+Claims = dict[Title, dict[int, frozenset[str]]]
+
+
+class History:
+    def __init__(self) -> None:
+        self.links: list[Link] = []
+        self.position: dict[str, int] = {}
+        #: The hashes that nothing follows yet. There are several after a merge.
+        self.tips: list[str] = []
+        self._before: list[int] = []  # for each link, a bit for every link that it follows
+        self._claims: list[Claims] = []
+
+    def add(self, link: Link) -> None:
+        here, claims = len(self.links), self._claims_after(link.parents)
+        if isinstance(link, Entry):
+            title = (link.split, link.rule.name)
+            if link.holders != _holders(claims, title):
+                claims[title] = {here: link.holders}
+        elif isinstance(link, Loss):
+            for title in claims:
+                if (holders := _holders(claims, title)) & set(link.lost):
+                    claims[title] = {here: holders - set(link.lost)}
+        self._before.append(self._up_to(link.parents))
+        self._claims.append(claims)
+        self.links.append(link)
+        self.position[link.hash] = here
+        self.tips = [tip for tip in self.tips if tip not in link.parents] + [link.hash]
+
+    def titles(self) -> dict[Title, frozenset[str]]:
+        """A title has one holder, several if it is contested, and none if its holder was lost."""
+        claims = self._claims_after(self.tips)
+        return {title: _holders(claims, title) for title in claims}
+
+    def is_merged_in(self, link: Link) -> bool:
+        """Whether some link above it in the file is not among those that it follows."""
+        position = self.position[link.hash]
+        return self._before[position].bit_count() < position
+
+    def entries_up_to(self, hashes: Iterable[str]) -> Iterator[Entry]:
+        bits = self._up_to(hashes)
+        return (link for i, link in enumerate(self.links) if bits >> i & 1 and isinstance(link, Entry))
+
+    def standing_after(self, comparison: Comparison, parents: list[str]) -> Standing:
+        """The title and the number of looks once this comparison follows these links."""
+        baseline, candidate = comparison.baseline.run_id, comparison.candidate.run_id
+        before = _holders(self._claims_after(parents), (comparison.split, comparison.rule.name))
+        before = after = before or frozenset([baseline])
+        if baseline in before and baseline != candidate:
+            after = (
+                before - {baseline} | {candidate} if comparison.verdict == "accept" else before - {candidate}
+            )
+        counted = [entry for entry in self.entries_up_to(parents) if entry.split == comparison.split]
+        looks, chance = looks_in([*counted, comparison])
+        title = (
+            {"champion": min(after)} if len(after) == 1 else {"champion": None, "contenders": sorted(after)}
+        )
+        promoted = len(after) == 1 and after != before
+        return Standing(**title, promoted=promoted, looks=looks, false_acceptance=chance)
+
+    def _up_to(self, hashes: Iterable[str]) -> int:
+        bits = 0
+        for position in self._positions(hashes):
+            bits |= self._before[position] | 1 << position
+        return bits
+
+    def _claims_after(self, hashes: Iterable[str]) -> Claims:
+        """A claim gives way to one that follows it, so a branch that left a title alone has no say in it."""
+        joined: Claims = {}
+        for position in self._positions(hashes):
+            for title, claims in self._claims[position].items():
+                joined[title] = joined.get(title, {}) | claims
+        return {
+            title: {
+                position: holders
+                for position, holders in claims.items()
+                if not any(self._before[other] >> position & 1 for other in claims)
+            }
+            for title, claims in joined.items()
+        }
+
+    def _positions(self, hashes: Iterable[str]) -> list[int]:
+        return [self.position[name] for name in hashes if name in self.position]
+
+
+def looks_in(comparisons: list[Comparison]) -> tuple[int, float]:
+    """Their number, and the chance of a false acceptance. A second rule on a pair is a second look."""
+    looks = len({(each.baseline.run_id, each.candidate.run_id, each.rule.name) for each in comparisons})
+    return looks, false_acceptance(looks, min(each.rule.sigmas for each in comparisons))
+
+
+def _holders(claims: Claims, title: Title) -> frozenset[str]:
+    return frozenset().union(*claims.get(title, {}).values())

@@ -1,0 +1,148 @@
+"""The store's copy of the ledger: each entry's own run holds its hash, and the entry itself."""
+
+import json
+import socket
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from casmi_mlflow.comparison.records import Entry, Link
+from casmi_mlflow.runtime.digests import digest
+from casmi_mlflow.runtime.errors import CasmiError
+from casmi_mlflow.runtime.files import scratch_folder, write_json
+from casmi_mlflow.runtime.progress import warn
+from casmi_mlflow.tracking import provenance
+from casmi_mlflow.tracking.ledger import Ledger, entry_hash
+from casmi_mlflow.tracking.loading import load_json
+from casmi_mlflow.tracking.publishing import RESULT
+from casmi_mlflow.tracking.recorder import Recorder
+from casmi_mlflow.tracking.store import TrackingStore
+
+_ID, _PLACE, _REPOSITORY, _BRANCH, _INDEX, _HASH = (
+    f"casmi.ledger.{name}" for name in ("id", "place", "repository", "branch", "index", "hash")
+)
+_ENTRY = "entry.json"
+
+
+def mirror(recorder: Recorder, ledger: Ledger, link: Link) -> None:
+    with scratch_folder() as folder:
+        write_json(folder / _ENTRY, link.to_json())
+        recorder.artifacts(folder)
+    recorder.tags(mirror_tags(ledger, link) | {_BRANCH: provenance.branch()})
+
+
+def mirror_tags(ledger: Ledger, link: Link) -> dict[str, Any]:
+    return {**_whereabouts(ledger), _ID: digest(ledger.links[0].hash), _INDEX: link.index, _HASH: link.hash}
+
+
+def is_mirrored(run: Any) -> bool:
+    return _HASH in run.data.tags
+
+
+@dataclass(frozen=True)
+class Mirror:
+    """The runs of a ledger's entries, deleted or not, oldest first.
+
+    Of the entries that the file lacks, those ``elsewhere`` were made on another git branch. The ``missing``
+    ones should be in it.
+    """
+
+    store: TrackingStore
+    ledger: Ledger
+    runs: list[Any]
+    missing: list[Any]
+    elsewhere: list[Any]
+
+    @classmethod
+    def of(cls, store: TrackingStore, ledger: Ledger) -> "Mirror":
+        marks = {*_whereabouts(ledger).items(), *((_ID, digest(link.hash)) for link in ledger.links)}
+        # The folder's own store has no other ledger, wherever the folder once was.
+        is_own = (
+            store.file is not None and store.file.resolve() == ledger.path.resolve().parents[1] / "mlflow.db"
+        )
+        every = list(store.search(f"tags.`{_HASH}` LIKE '%'", deleted_too=True, page=1000))[::-1]
+        runs = [run for run in every if is_own or marks & run.data.tags.items()]
+        lacking = [run for run in runs if run.data.tags[_HASH] not in ledger.history.position]
+        branch = provenance.branch()
+        elsewhere = [run for run in lacking if branch and run.data.tags.get(_BRANCH, branch) != branch]
+        return cls(store, ledger, runs, [run for run in lacking if run not in elsewhere], elsewhere)
+
+    def problems(self) -> list[str]:
+        indexes = sorted(int(run.data.tags[_INDEX]) for run in self.missing)
+        held = len(self.ledger.links)
+        problems = [
+            f"Entry {index} is not the one that MLflow recorded: it was rewritten or removed, or a teammate "
+            "made one at the same time, which `casmi ledger merge` adds."
+            for index in indexes
+            if index <= held
+        ]
+        if indexes and indexes[-1] > held:
+            problems.append(
+                f"The tail is cut off: MLflow recorded {indexes[-1]} entries and the ledger has {held}. Pull "
+                "the newer file, or run `casmi ledger merge`."
+            )
+        return problems
+
+    def notes(self) -> list[str]:
+        branches = ", ".join(sorted({run.data.tags[_BRANCH] for run in self.elsewhere}))
+        if not branches:
+            return []
+        return [
+            f"The store has {len(self.elsewhere)} more of this ledger's entries, made on other git branches "
+            f"({branches}). Their looks and titles count once they are merged."
+        ]
+
+    def require_current(self) -> Ledger:
+        if self.missing:
+            last = self.missing[-1]
+            raise CasmiError(
+                f"The ledger {self.ledger.path} is stale: it lacks {len(self.missing)} of the entries that "
+                "the "
+                f"MLflow store recorded, the latest being {last.info.run_name!r} by "
+                f"{last.data.tags.get('mlflow.user')}. Pull the newer file, or run `casmi ledger merge` to "
+                "fetch them from the store."
+            )
+        return self.ledger
+
+    def lacking_lines(self) -> list[bytes]:
+        """The missing entries, and those of other branches that they follow."""
+        runs = {run.data.tags[_HASH]: run for run in (*self.missing, *self.elsewhere)}
+        wanted = [run.data.tags[_HASH] for run in self.missing]
+        fetched: dict[str, dict[str, Any]] = {}
+        while wanted:
+            if (name := wanted.pop()) in runs and name not in fetched:
+                fetched[name] = self._entry_of(runs[name])
+                wanted += Link(**fetched[name]).parents
+        return [json.dumps(fetched[name]).encode() for name in runs if name in fetched]
+
+    def _entry_of(self, run: Any) -> dict[str, Any]:
+        try:
+            content = load_json(self.store, run, _ENTRY)
+        except CasmiError:  # the first release has it within the result
+            values = load_json(self.store, run, RESULT)["values"]
+            content = {name: value for name, value in values.items() if name in Entry.model_fields}
+        if entry_hash(content) != run.data.tags[_HASH]:
+            raise CasmiError(
+                f"Run {run.info.run_id[:8]} no longer holds its entry. Merge a file that does: casmi ledger "
+                "merge FILE"
+            )
+        return content
+
+
+def current_ledger(store: TrackingStore, ledger: Ledger | None = None) -> Ledger:
+    """The ledger, once it is known to be whole and to lack nothing that the store recorded."""
+    mirrored = Mirror.of(store, (ledger or Ledger.read()).require_whole())
+    current = mirrored.require_current()
+    for note in mirrored.notes():
+        warn(note)
+    for number in current.damaged_end:
+        warn(f"Line {number} of {current.path} is not an entry. It is kept, and passed over.")
+    return current
+
+
+def _whereabouts(ledger: Ledger) -> dict[str, str]:
+    """These know a ledger that is empty. Otherwise its first hash follows it into every clone."""
+    marks = {_PLACE: digest(socket.gethostname(), str(ledger.path.resolve()))}
+    if origin := provenance.repository():
+        marks[_REPOSITORY] = digest(origin, Path(ledger.path).as_posix())
+    return marks

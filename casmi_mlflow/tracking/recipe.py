@@ -1,0 +1,120 @@
+"""What a run logs so that it can be made again: its command, input digests, source files and patch."""
+
+import sys
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import casmi_mlflow
+from casmi_mlflow.runtime.files import write_json
+from casmi_mlflow.runtime.progress import warn
+from casmi_mlflow.runtime.records import Record
+from casmi_mlflow.scorers.framework.code_digests import is_users, source_file
+from casmi_mlflow.tracking import provenance
+
+FORMAT = 2
+RECIPE, PATCH, SOURCE = "recipe.json", "changes.patch", "source"
+MAX_BYTES = 5_000_000
+
+
+class InputFile(Record):
+    """``key`` is the setting that names it."""
+
+    key: str
+    path: str
+    digest: str
+
+
+class SourceFile(Record):
+    """``file`` is its place under the artifact folder `SOURCE`, from which it can be imported. ``root`` is
+    the folder that it was imported from, within the git repository, or None if it was outside.
+    """
+
+    module: str
+    file: str
+    root: str | None
+
+
+class Recipe(Record):
+    format: int
+    command: list[str]
+    versions: dict[str, str]
+    inputs: list[InputFile]
+    sources: list[SourceFile]
+    commit: str | None
+    #: Whether there were uncommitted changes that were too large to log.
+    patch_left_out: bool
+    #: The folder within the repository that holds this package, if it ran from there.
+    package_root: str | None
+    #: Whether the scorer was handed over as a Python object.
+    given_as_object: bool
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """The code as it was when a run began. ``files`` has each of the user's modules' path and content."""
+
+    commit: str | None
+    top: Path | None
+    patch: bytes
+    files: dict[str, tuple[Path, bytes]]
+
+    @classmethod
+    def take(cls, modules: Iterable[str]) -> "Snapshot":
+        with_packages = {
+            ".".join(name.split(".")[:n]) for name in modules for n in range(1, name.count(".") + 2)
+        }
+        paths = {name: source_file(name) for name in sorted(with_packages) if is_users(name)}
+        files = {
+            name: (path.resolve(), path.read_bytes())
+            for name, path in paths.items()
+            if path and path.suffix == ".py" and path.stat().st_size <= MAX_BYTES
+        }
+        return cls(provenance.code_state()["commit"], provenance.top_folder(), provenance.patch(), files)
+
+    def save(self, folder: Path, command: list[str], inputs: list[InputFile], given_as_object: bool) -> None:
+        """Call once the scorer has run. A module that it never imported is not logged."""
+        sources = [self._save_source(name, folder) for name in self.files if name in sys.modules]
+        if too_large := len(self.patch) > MAX_BYTES:
+            warn(
+                f"The uncommitted changes are over {MAX_BYTES:,} bytes, so they are not logged. Commit them."
+            )
+        elif self.patch:
+            (folder / PATCH).write_bytes(self.patch)
+        recipe = Recipe(
+            format=FORMAT,
+            command=command,
+            versions=provenance.versions(),
+            inputs=inputs,
+            sources=sources,
+            commit=self.commit,
+            patch_left_out=too_large,
+            package_root=self._within_repository(Path(casmi_mlflow.__file__).resolve().parents[1]),
+            given_as_object=given_as_object,
+        )
+        write_json(folder / RECIPE, recipe.to_json())
+
+    def _save_source(self, module: str, folder: Path) -> SourceFile:
+        path, content = self.files[module]
+        root = path.parents[module.count(".") + (path.stem == "__init__")]
+        target = folder / SOURCE / path.relative_to(root)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        target.write_bytes(content)
+        return SourceFile(
+            module=module, file=path.relative_to(root).as_posix(), root=self._within_repository(root)
+        )
+
+    def _within_repository(self, path: Path) -> str | None:
+        return path.relative_to(self.top).as_posix() if self.top and path.is_relative_to(self.top) else None
+
+
+def version_differences(tags: Mapping[str, Any]) -> list[str]:
+    """Between a run's packages, by its tags, and those installed."""
+    prefix, now = "casmi.version.", provenance.versions()
+    then = {name.removeprefix(prefix): version for name, version in tags.items() if name.startswith(prefix)}
+    return [
+        f"{name} was {version}, and is {now.get(name, 'not installed')}."
+        for name, version in sorted(then.items())
+        if now.get(name) != version
+    ]

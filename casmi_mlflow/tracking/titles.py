@@ -1,0 +1,39 @@
+"""The runs that hold the ledger's titles."""
+
+from typing import Any
+
+from casmi_mlflow.runtime.errors import CasmiError
+from casmi_mlflow.stats.rule import STRATA_RULE
+from casmi_mlflow.tracking.ledger import Ledger
+from casmi_mlflow.tracking.loading import find_run, require_run
+from casmi_mlflow.tracking.mirror import current_ledger
+from casmi_mlflow.tracking.store import TrackingStore
+
+CHAMPION = "champion"
+
+
+def champion_run(store: TrackingStore, ledger: Ledger, split: str, rule: str) -> Any:
+    holders, names = sorted(ledger.holders(split, rule)), ledger.names()
+    if not holders:
+        raise CasmiError(
+            f"Split {split[:12]} has no champion yet under the rule {rule}. Name a baseline: the first one "
+            "becomes champion."
+        )
+    if len(holders) > 1:
+        raise CasmiError(
+            f"The title of split {split[:12]} is contested: merged branches crowned "
+            f"{' and '.join(names[holder] for holder in holders)}. Settle it with `casmi compare "
+            f"{holders[0][:8]} {holders[1][:8]} rule={rule}`."
+        )
+    return require_run(store, holders[0], f"The champion, {names[holders[0]]}, is gone: run")
+
+
+def named_run(store: TrackingStore, text: str, rule: str = STRATA_RULE) -> Any:
+    """As `find_run`. With no other run to tell the split, ``champion`` is that of the latest comparison's."""
+    if text != CHAMPION:
+        return find_run(store, text)
+    ledger = current_ledger(store)
+    if not (entries := [entry for entry in ledger.entries if entry.rule.name == rule]):
+        other = " For another rule's, add rule=NAME." if ledger.entries else ""
+        raise CasmiError(f"There is no champion yet under the rule {rule}. `casmi compare` makes one.{other}")
+    return champion_run(store, ledger, entries[-1].split, rule)
