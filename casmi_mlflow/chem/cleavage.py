@@ -1,5 +1,6 @@
 """The pieces that a structure falls into when one or two of its bonds break."""
 
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -12,12 +13,19 @@ HYDROGEN = 1.00782503207
 _TABLE = Chem.GetPeriodicTable()
 
 
+_MASSES = np.array([0.0, *map(_TABLE.GetMostCommonIsotopeMass, range(1, 119))])
+
+
 def atom_masses(mol: Any) -> np.ndarray:
     """Each heavy atom with its hydrogens."""
-    atoms = map(mol.GetAtomWithIdx, range(mol.GetNumAtoms()))
-    return np.array(
-        [_TABLE.GetMostCommonIsotopeMass(a.GetAtomicNum()) + HYDROGEN * a.GetTotalNumHs() for a in atoms]
-    )
+    return _atoms(mol)[1]
+
+
+def _atoms(mol: Any) -> tuple[np.ndarray, np.ndarray]:
+    """Their atomic numbers, and their masses."""
+    atoms = list(map(mol.GetAtomWithIdx, range(mol.GetNumAtoms())))
+    element = np.array(list(map(Chem.Atom.GetAtomicNum, atoms)))
+    return element, _MASSES[element] + HYDROGEN * np.array(list(map(Chem.Atom.GetTotalNumHs, atoms)))
 
 
 def fragments(smiles: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -31,24 +39,52 @@ def fragments(smiles: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     mol = parse(smiles)
     if mol is None:
         return np.zeros(0), np.zeros(0, np.int64), np.zeros(0, np.int64)
-    mol = largest_fragment(mol)
-    element = np.array([mol.GetAtomWithIdx(i).GetAtomicNum() for i in range(mol.GetNumAtoms())])
-    orders = np.triu(Chem.GetAdjacencyMatrix(mol, useBO=True))
-    bonds = np.ascontiguousarray(np.argwhere(orders))
-    weak = np.flatnonzero(orders[bonds[:, 0], bonds[:, 1]] == 1)
-    return _pieces(atom_masses(mol), bonds, weak, (element[bonds] == 6).all(axis=1))
+    if "." in smiles:
+        mol = largest_fragment(mol)
+    element, mass = _atoms(mol)
+    orders = Chem.GetAdjacencyMatrix(mol, useBO=True)
+    bonds = np.argwhere(orders)
+    bonds = bonds[bonds[:, 0] < bonds[:, 1]]
+    return _pieces(mass, element, orders, bonds)
+
+
+@lru_cache(maxsize=50_000)
+def piece_masses(smiles: str) -> tuple[np.ndarray, np.ndarray]:
+    """The masses of the pieces that one break gives, and of those that two give, ascending."""
+    mass, breaks, _ = fragments(smiles)
+    mass = mass.round(6)
+    return np.sort(mass[breaks == 1]), np.sort(mass[breaks == 2])
 
 
 @njit(cache=True, nogil=True)
 def _pieces(
-    mass: np.ndarray, bonds: np.ndarray, weak: np.ndarray, carbon: np.ndarray
+    mass: np.ndarray, element: np.ndarray, orders: np.ndarray, bonds: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    weak, carbon = np.empty(len(bonds), np.int64), np.empty(len(bonds), np.bool_)
+    # For each weak bond, the pieces that breaking it alone leaves. A ring bond leaves one.
+    alone, in_ring = np.empty((len(bonds), len(mass)), np.int64), np.empty(len(bonds), np.bool_)
+    count = 0
+    for bond in range(len(bonds)):
+        a, b = bonds[bond, 0], bonds[bond, 1]
+        carbon[bond] = element[a] == element[b] == 6
+        if orders[a, b] == 1:
+            _label(alone[count], bonds, bond, bond)
+            weak[count], in_ring[count] = bond, alone[count, a] == alone[count, b]
+            count += 1
+    weak = weak[:count]
     room = 2 * len(weak) * (len(weak) + 1)
     masses, breaks, hard = np.empty(room), np.empty(room, np.int64), np.empty(room, np.int64)
     count, root = 0, np.empty(len(mass), np.int64)
     for i, first in enumerate(weak):
-        for second in weak[i:]:
-            _label(root, bonds, first, second)
+        for j in range(i, len(weak)):
+            second = weak[j]
+            if in_ring[i] != in_ring[j]:
+                continue  # a ring still holds
+            if in_ring[i]:
+                _label(root, bonds, first, second)
+            else:
+                for atom in range(len(mass)):
+                    root[atom] = alone[i, atom] * len(mass) + alone[j, atom]
             ends = (
                 root[bonds[first, 0]],
                 root[bonds[first, 1]],
@@ -56,13 +92,13 @@ def _pieces(
                 root[bonds[second, 1]],
             )
             if ends[0] == ends[1] or ends[2] == ends[3]:
-                continue  # a ring still holds
+                continue
             for piece in ends[:2]:
                 if piece == ends[2] or piece == ends[3]:  # other pieces come from one break alone
-                    masses[count] = 0.0
+                    total = 0.0
                     for atom in range(len(mass)):
-                        if root[atom] == piece:
-                            masses[count] += mass[atom]
+                        total += mass[atom] * (root[atom] == piece)
+                    masses[count] = total
                     breaks[count] = 1 + (first != second)
                     hard[count] = int(carbon[first]) + int(first != second and carbon[second])
                     count += 1

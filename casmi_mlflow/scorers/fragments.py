@@ -1,17 +1,20 @@
 """The share of a query's intensity that breaking one or two of a candidate's bonds explains."""
 
-from functools import lru_cache
+from collections.abc import Sequence
 from typing import Annotated
 
 import numpy as np
+from numba import njit
 from pydantic import Field, NonNegativeFloat, PositiveFloat
 from pydantic.dataclasses import dataclass
 
 from casmi_mlflow.chem.adducts import ELECTRON, parse_adduct
-from casmi_mlflow.chem.cleavage import HYDROGEN, fragments
+from casmi_mlflow.chem.cleavage import HYDROGEN, piece_masses
 from casmi_mlflow.scorers.framework.contract import Candidates, Query, Scorer, Spectrum
 
 _KEEP_METAL = ("[M+Na]+", "[M+K]+")
+#: The pieces of several structures end to end, and where each list begins: one break, then two, for each.
+Pieces = tuple[np.ndarray, np.ndarray]
 
 
 @dataclass
@@ -22,19 +25,27 @@ class Fragments(Scorer):
     hydrogen_shifts: Annotated[int, Field(ge=0, le=4)]
     second_break: Annotated[float, Field(ge=0, le=1)]
     intensity_power: NonNegativeFloat
+
     deterministic = parallel = True
 
     def score(self, query: Query, candidates: Candidates) -> np.ndarray:
-        scores = np.zeros(len(candidates))
+        scores, pieces = np.zeros(len(candidates)), pieces_of(candidates.smiles)
         for spectrum in query.spectra:
-            below = spectrum.mz < spectrum.precursor_mz - 1
-            weight = spectrum.intensity[below] ** self.intensity_power
-            neutral = spectrum.mz[below, None] - self._carriers(spectrum)
-            low, high = neutral - self.tolerance, neutral + self.tolerance
-            for i, smiles in enumerate(candidates.smiles if len(weight) else ()):
-                one, two = ((m.searchsorted(high) > m.searchsorted(low)).any(axis=1) for m in _masses(smiles))
-                scores[i] += np.maximum(one, self.second_break * two) @ weight / weight.sum()
+            weight = spectrum.intensity[spectrum.mz < spectrum.precursor_mz - 1] ** self.intensity_power
+            if len(weight):
+                # Row by row, so that a sum does not depend on the candidate's place in the list.
+                scores += np.vecdot(self.credit(spectrum, pieces), weight) / weight.sum()
         return scores / len(query.spectra)
+
+    def credit(self, spectrum: Spectrum, pieces: Pieces) -> np.ndarray:
+        """What each structure (rows) earns for each peak below the precursor (columns)."""
+        carriers = self._carriers(spectrum)
+        neutral = (spectrum.mz[spectrum.mz < spectrum.precursor_mz - 1, None] - carriers).ravel()
+        order = np.argsort(neutral)
+        windows = neutral[order] - self.tolerance, neutral[order] + self.tolerance
+        return _credit(
+            *pieces, *windows, order // len(carriers), len(neutral) // len(carriers), self.second_break
+        )
 
     def _carriers(self, spectrum: Spectrum) -> np.ndarray:
         """What may be added to a neutral piece to make the ion."""
@@ -46,7 +57,31 @@ class Fragments(Scorer):
         ).ravel()
 
 
-@lru_cache(maxsize=50_000)
-def _masses(smiles: str) -> tuple[np.ndarray, np.ndarray]:
-    mass, breaks, _ = fragments(smiles)
-    return np.unique(mass[breaks == 1].round(6)), np.unique(mass[breaks == 2].round(6))
+def pieces_of(smiles: Sequence[str] | np.ndarray) -> Pieces:
+    lists = [masses for text in smiles for masses in piece_masses(text)]
+    return np.concatenate([[], *lists]), np.cumsum([0, *map(len, lists)])
+
+
+@njit(cache=True, nogil=True)
+def _credit(
+    masses: np.ndarray,
+    starts: np.ndarray,
+    low: np.ndarray,
+    high: np.ndarray,
+    peak: np.ndarray,
+    peaks: int,
+    second_break: float,
+) -> np.ndarray:
+    """The windows from ``low`` to ``high`` ascend, and ``peak`` says whose each one is."""
+    credit = np.zeros((len(starts) // 2, peaks))
+    for number in range(len(starts) - 1):
+        row, worth = credit[number // 2], second_break if number % 2 else 1.0
+        piece, window = starts[number], 0
+        while piece < starts[number + 1] and window < len(low):
+            if masses[piece] < low[window]:
+                piece += 1
+            else:
+                if masses[piece] < high[window]:
+                    row[peak[window]] = max(row[peak[window]], worth)
+                window += 1
+    return credit
