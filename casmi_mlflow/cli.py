@@ -234,10 +234,15 @@ def score(truth: str, submission: str, as_json: bool) -> None:
 @click.option("--port", default=5000, show_default=True, type=click.IntRange(1, 65535))
 def ui(port: int) -> None:
     """Serve MLflow's UI for the runs of this folder."""
+    from casmi_mlflow.tracking.ledger import Ledger
+    from casmi_mlflow.tracking.mirror import Mirror
     from casmi_mlflow.tracking.recovery import recovered_store
+    from casmi_mlflow.tracking.views import latest_table, refresh_views
 
-    store = recovered_store()
-    click.echo(f"Runs: {store.link(store.experiment_id, port=port)}")
+    store, book = recovered_store(), Ledger.read()
+    if not book.problems and not Mirror.of(store, book).missing:  # or it would mark the wrong champion
+        refresh_views(store, book)
+    click.echo(f"Runs: {latest_table(store, port)}")
     if not store.remote:
         store.serve(port)
 

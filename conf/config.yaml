@@ -87,6 +87,8 @@ checks:
 
 diagnostics:
   mass_bands: [300, 400, 500, 600, 800]
+  worst_misses: 4     # that the report draws
+  top_candidates: 3   # drawn beside the truth
 
 rule:   # the rule group adds the rest
   sigmas: 2

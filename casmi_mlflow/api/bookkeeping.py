@@ -1,5 +1,6 @@
 """Reading, verifying and mending the ledger, and logging what an outage held back."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from casmi_mlflow.api.comparing import checked_note
@@ -17,14 +18,19 @@ from casmi_mlflow.tracking.recovery import recover, recovered_store
 from casmi_mlflow.tracking.store import StoreUnreachable, TrackingStore, open_store, store_exists
 from casmi_mlflow.tracking.verdicts import acknowledge
 from casmi_mlflow.tracking.verification import examine
+from casmi_mlflow.tracking.views import refresh_views
 
 
 def ledger(html: str | Path | None = None) -> Result:
     """The champion's history and every comparison, per split. ``html`` names a file to write it to."""
     book = Ledger.read().require_whole()
     if store := _store_if_any():
-        current_ledger(store, book)
+        refresh_views(store, current_ledger(store, book))
     view = _view(book)
+    if store and html is not None:
+        named = {*book.names(), *(link.run_id for link in book.links)}
+        urls = {run_id: store.link(store.experiment_id, run_id) for run_id in named}
+        view = replace(view, urls=urls, problems=examine(store, book).problems)
     page = ledger_page(view, plots=html is not None)
     text = page.brief()
     if html is not None:
@@ -79,6 +85,8 @@ def merge_ledger(file: str | Path | None = None) -> Result:
         if store and file is None:
             more = Mirror.of(store, Ledger.read()).lacking_lines()
         book, added = merge_lines(PATH, more)
+    if store:
+        refresh_views(store, book)
     page = Page(f"Entries added: {added}. The ledger now has {len(book.links)}.", simulated=False)
     page.items(title_sentences(_view(book)), brief=True)
     return Result(

@@ -10,14 +10,14 @@ from casmi_mlflow.api.result import Result
 from casmi_mlflow.comparison import Verdict, config_difference, judge_change, tuned_on_deciding
 from casmi_mlflow.comparison.records import Comparison, Flags, TunedParameter
 from casmi_mlflow.config import configure
-from casmi_mlflow.report.comparison import comparison_page, ranking_page
+from casmi_mlflow.report.comparison import comparison_page, in_short, ranking_page
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.files import scratch_folder
 from casmi_mlflow.runtime.masking import masked
 from casmi_mlflow.stats.rule import RuleSettings
 from casmi_mlflow.tracking.loading import LoadedRun, find_run, load_run
 from casmi_mlflow.tracking.mirror import current_ledger
-from casmi_mlflow.tracking.publishing import links
+from casmi_mlflow.tracking.publishing import links, table_url
 from casmi_mlflow.tracking.recovery import recovered_store
 from casmi_mlflow.tracking.store import TrackingStore
 from casmi_mlflow.tracking.sweeps import sweeps_before
@@ -155,12 +155,13 @@ def _record(store: TrackingStore, judged: _Judged) -> Result:
             "conditions": conditions,
             "repeated": entered.repeated,
             "url": recorder.url,
+            "table_url": table_url(recorder, entry.split),
         }
         if entered.repeated and recorder.is_complete:
             page = comparison_page(verdict, entry, None)
             page.text(f"This repeats entry {entry.index} of the ledger, and is no new look.", brief=True)
-            return Result(values, f"{page.brief()}\n{links(recorder)}", page=page)
-        log_verdict(recorder, entry, judged.baseline, judged.candidate)
+            return Result(values, f"{page.brief()}\n{links(recorder, values)}", page=page)
+        log_verdict(recorder, entry, judged.baseline, judged.candidate, in_short(verdict, entry))
         tables = {"cells": verdict.cells(), "molecules": verdict.molecules()}
         with scratch_folder() as folder:
             verdict.replicates().to_parquet(Path(folder, "bootstrap.parquet"), index=False)

@@ -7,12 +7,14 @@ from typing import Any
 from casmi_mlflow.api.job import Job, Overrides, finish, given, open_job
 from casmi_mlflow.api.result import Result
 from casmi_mlflow.diagnostics.assessment import assess
+from casmi_mlflow.diagnostics.explanation import explain_worst
+from casmi_mlflow.evaluation.prepared import PreparedSplit
 from casmi_mlflow.evaluation.value import Evaluation
 from casmi_mlflow.report.evaluation import add_details, add_headline, evaluation_tables, write_details
 from casmi_mlflow.report.page import Page
 from casmi_mlflow.runtime.progress import warn
 from casmi_mlflow.tracking.loading import EVALUATION
-from casmi_mlflow.tracking.publishing import log_assessment
+from casmi_mlflow.tracking.publishing import log_assessment, table_url
 
 
 def evaluate(
@@ -54,14 +56,16 @@ def evaluate(
     with open_job(EVALUATION, overrides, settings) as job:
         method = job.method()
         job.log_config(job.tree(method))
-        evaluation = job.inputs.evaluate(method, job.open_pool())
+        prepared = job.open_pool()
+        evaluation = job.inputs.evaluate(method, prepared)
         with job.artifacts(job.tree(method)) as folder:
             job.save_recipe(folder, "evaluate")
-            return log_evaluation(job, evaluation, folder, f"Evaluation of {job.scorer_name}")
+            return log_evaluation(job, prepared, evaluation, folder, f"Evaluation of {job.title_name}")
 
 
 def log_evaluation(
     job: Job,
+    prepared: PreparedSplit,
     evaluation: Evaluation,
     folder: Path,
     title: str,
@@ -81,10 +85,12 @@ def log_evaluation(
     add_headline(page, evaluation, assessment)
     if extend:
         extend(page)
-    add_details(page, evaluation, assessment.summary, assessment.diagnosis)
+    misses = explain_worst(evaluation, prepared.task(info.protocol.deciding), config.diagnostics)
+    add_details(page, evaluation, assessment, misses, job.recorder.run_id[:8])
     evaluation.save(folder)
     write_details(folder, assessment)
     values = {
+        "table_url": table_url(job.recorder, info.split),
         "split": info.split,
         "pool": info.pool,
         "strata": assessment.strata,
@@ -95,5 +101,9 @@ def log_evaluation(
         **(more or {}),
     }
     result = finish(job.recorder, folder, values, page, evaluation_tables(evaluation, assessment))
-    result.tables["scores"] = evaluation.scores
+    result.tables |= {
+        "molecules": evaluation.molecules,
+        "cells": assessment.summary.cells,
+        "scores": evaluation.scores,
+    }
     return result

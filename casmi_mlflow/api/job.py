@@ -25,6 +25,7 @@ from casmi_mlflow.runtime.processes import no_silent_exit
 from casmi_mlflow.runtime.progress import warn
 from casmi_mlflow.scorers.framework.inputs import scorer_modules
 from casmi_mlflow.splits.split import Split
+from casmi_mlflow.tracking.descriptions import NOTE, SIMULATED
 from casmi_mlflow.tracking.loading import EVALUATION, find_run, load_run
 from casmi_mlflow.tracking.publishing import links, log_library, log_pool, log_split, publish
 from casmi_mlflow.tracking.recipe import InputFile, Snapshot
@@ -55,6 +56,11 @@ class Job:
     @property
     def scorer_name(self) -> str:
         return self.inputs.request.choices["scorer"]
+
+    @property
+    def title_name(self) -> str:
+        """What a page calls the run: the user's name for it, or else the scorer's."""
+        return self.recorder.run_name if self.config.run_name or self.recorder.named else self.scorer_name
 
     def name_run(self, label: str) -> None:
         self.recorder.name(self.config.run_name, f"simulated-{label}" if self.simulated else label)
@@ -134,6 +140,8 @@ def open_job(
         job = Job(recorder, Inputs(configure(listed(overrides), settings, unused)))
         job.name_run(job.scorer_name if kind == EVALUATION else kind)
         recorder.tags({"casmi.simulated": job.simulated, "casmi.rdkit_pinned": RDKIT_VERSION == PINNED_RDKIT})
+        if job.simulated:
+            recorder.tags({NOTE: SIMULATED})
         if RDKIT_VERSION != PINNED_RDKIT and kind != EVALUATION:  # which has it among its own warnings
             warn(
                 f"RDKit is {RDKIT_VERSION}, not {PINNED_RDKIT}: some keys may differ from the competition's."
@@ -166,4 +174,4 @@ def finish(
 ) -> Result:
     """End the run with its page, its tables and all in ``folder``."""
     published = publish(recorder, folder, values, page, tables)
-    return Result(published, f"{page.brief()}\n\n{links(recorder)}", tables, page)
+    return Result(published, f"{page.brief()}\n\n{links(recorder, values)}", tables, page)

@@ -79,7 +79,7 @@ def sweep(
             if recorder.is_complete:
                 say("This sweep is already finished")
                 values, text = published_result(recorder)
-                return Result(values, f"{text}\n\n{links(recorder)}")
+                return Result(values, f"{text}\n\n{links(recorder, values)}")
             return _conclude(job, with_winners(method, searched, studies), prepared, studies, goals)
 
 
@@ -137,6 +137,8 @@ def _conclude(
         job.save_recipe(folder, "sweep")
         write_csv(trials, folder / "trials.csv")
         extend = partial(add_sweep, numbers=numbers, trials=trials)
-        result = log_evaluation(job, evaluation, folder, f"Sweep of {job.scorer_name}", numbers, extend)
+        result = log_evaluation(
+            job, prepared, evaluation, folder, f"Sweep of {job.title_name}", numbers, extend
+        )
     result.tables["trials"] = trials
     return result

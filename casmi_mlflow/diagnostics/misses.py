@@ -18,6 +18,8 @@ CAUSES = tuple(MISS_CAUSES)
 
 class DiagnosticSettings(Settings):
     mass_bands: list[float] = Field(min_length=1)
+    worst_misses: int = Field(default=4, ge=0, le=100)
+    top_candidates: int = Field(default=3, ge=1, le=25)
 
 
 @dataclass(frozen=True)

@@ -1,15 +1,13 @@
 """The view of a verdict."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import pandas as pd
-from rdkit.Chem.Draw import rdMolDraw2D
 
-from casmi_mlflow.chem.keys import parse
 from casmi_mlflow.comparison import Verdict
 from casmi_mlflow.comparison.records import Comparison, ConfigDifference, Entry
 from casmi_mlflow.report import figures
+from casmi_mlflow.report.drawings import structure_svg
 from casmi_mlflow.report.page import Page, with_interval
 from casmi_mlflow.report.scenarios import add_scenario_changes, scenario_remarks
 from casmi_mlflow.scorers.framework.parameters import TARGET
@@ -37,15 +35,27 @@ def comparison_page(verdict: Verdict, entry: Entry, cells: pd.DataFrame | None) 
         [_bias(verdict.bias), *_detectable(entry), *scenario_remarks(entry), *_standing(entry)], brief=True
     )
     page.items([*verdict.notes, *_overrides(entry)], brief=True, tone="warning")
-    _add_differences(page, entry.config_difference)
+    page.heading("What differs")
+    add_differences(page, entry.config_difference, brief=True)
     if entry.note:
         page.text(f"Note: {entry.note}", brief=True)
     if cells is not None:
         page.heading("Cells")
         caption = "The difference in MRR@25 per cell, with molecules in brackets. * marks a small cell."
-        page.figure("cells", figures.heat_map(cells, "delta", page.simulated, signed=True), caption)
+        page.figure(
+            "cells",
+            figures.heat_map(cells, verdict.baseline.molecules, "delta", page.simulated, signed=True),
+            caption,
+        )
         _add_movers(page, verdict.molecules(), entry.protocol.deciding)
     return page
+
+
+def in_short(verdict: Verdict, entry: Entry) -> str:
+    """The deciding difference, and what each cause means."""
+    change = entry.decisive
+    causes = "".join(f" {cause.text[0].upper()}{cause.text[1:]}" for cause in verdict.causes)
+    return f"The difference in {entry.decided_in} is {change.delta:+.3f}, s.e. {change.se:.3f}.{causes}"
 
 
 def ranking_page(comparisons: Sequence[Comparison]) -> Page:
@@ -103,8 +113,13 @@ def _add_forest(page: Page, entry: Entry) -> None:
     for name, change in entry.strata.items():
         shown = {"scorer": change, "standardised": change.standardised, **change.blind}
         panels[name] = [(label, d.delta, d.low, d.high) for label, d in shown.items()]
-    caption = "Paired differences. A blind baseline that moves with the scorer points to the pool or a prior."
-    page.figure("forest", figures.forest(panels, "difference in MRR@25", page.simulated, zero=True), caption)
+    names = entry.candidate.name, entry.baseline.name
+    caption = (
+        f"{names[0]} minus {names[1]}. A blind baseline that moves with the scorer points to the pool or a "
+        "prior."
+    )
+    label = f"MRR@25 of {names[0][:28]}\nminus {names[1][:28]}"
+    page.figure("forest", figures.forest(panels, label, page.simulated, zero=True), caption)
 
 
 def _detectable(entry: Entry) -> Iterator[str]:
@@ -116,8 +131,7 @@ def _detectable(entry: Entry) -> Iterator[str]:
         )
 
 
-def _add_differences(page: Page, differences: list[ConfigDifference]) -> None:
-    page.heading("What differs")
+def add_differences(page: Page, differences: list[ConfigDifference], brief: bool) -> None:
     rows = [
         {name: "" if value is None else str(value) for name, value in difference.to_json().items()}
         for difference in differences
@@ -129,11 +143,11 @@ def _add_differences(page: Page, differences: list[ConfigDifference]) -> None:
         for row in rows
         if not any(row["key"].startswith(p) and row["key"] != p + TARGET for p in replaced)
     ]
-    page.table(main, brief=True)
+    page.table(main, brief)
     if len(main) < len(rows):
         page.table(rows, folded="Every key")
     if not rows:
-        page.text("The two configs are the same.", brief=True)
+        page.text("The two configs are the same.", brief)
 
 
 def _bias(bias: Bias) -> str:
@@ -183,16 +197,11 @@ def _add_movers(page: Page, molecules: pd.DataFrame, stratum: str) -> None:
             cards.append(
                 {
                     "text": text,
-                    "pictures": [(caption, _svg(mol)) for caption, smiles in drawn if (mol := parse(smiles))],
+                    "pictures": [
+                        (caption, svg.encode()) for caption, smiles in drawn if (svg := structure_svg(smiles))
+                    ],
                 }
             )
         if cards:
             page.heading(f"Molecules of {stratum} that {title} most")
             page.gallery(cards)
-
-
-def _svg(mol: Any) -> bytes:
-    drawer = rdMolDraw2D.MolDraw2DSVG(240, 170)
-    rdMolDraw2D.PrepareAndDrawMolecule(drawer, mol)
-    drawer.FinishDrawing()
-    return drawer.GetDrawingText().encode()

@@ -6,12 +6,14 @@ import numpy as np
 import pandas as pd
 
 from casmi_mlflow.diagnostics.assessment import Assessment
+from casmi_mlflow.diagnostics.explanation import Explanation
 from casmi_mlflow.diagnostics.misses import Diagnosis
 from casmi_mlflow.evaluation.outcomes import MISS_CAUSES
 from casmi_mlflow.evaluation.scenarios import by_scenario
 from casmi_mlflow.evaluation.summary import Summary
 from casmi_mlflow.evaluation.value import Evaluation
 from casmi_mlflow.report import figures
+from casmi_mlflow.report.molecules import add_molecule_list, add_worst_misses, deciding_first, worst_first
 from casmi_mlflow.report.page import Page, with_interval, write_csv
 from casmi_mlflow.report.scenarios import add_scenarios
 from casmi_mlflow.report.splits import add_removals, removal_tables
@@ -28,11 +30,11 @@ _REPLICATES = {
 
 def evaluation_tables(evaluation: Evaluation, assessment: Assessment) -> dict[str, pd.DataFrame]:
     return {
-        "cells": assessment.summary.cells,
+        "cells": deciding_first(assessment.summary.cells, evaluation.protocol.deciding),
         "classes": assessment.diagnosis.by_class,
         "mass_bands": assessment.diagnosis.by_mass,
         **removal_tables(evaluation.info.filters, evaluation.info.purge),
-        "molecules": evaluation.molecules,
+        "molecules": worst_first(evaluation),
         "scenarios": by_scenario(evaluation).reset_index(),
     }
 
@@ -70,6 +72,12 @@ def add_headline(page: Page, evaluation: Evaluation, assessment: Assessment) -> 
     shares = ", ".join(f"{name} {n['library_only']:.0%}" for name, n in summary.strata.items())
     page.text(f"Truths that are in the pool only as library structures: {shares}.", brief=True, tone="quiet")
     _add_clean(page, summary)
+    add_forest(page, summary)
+    add_scenarios(page, **assessment.scenario_numbers)
+    page.items(assessment.warnings, tone="warning")
+
+
+def add_forest(page: Page, summary: Summary) -> None:
     whole = summary.cells[summary.cells.level == "stratum"].set_index("stratum")
     panels = {}
     for stratum, n in summary.strata.items():
@@ -83,8 +91,6 @@ def add_headline(page: Page, evaluation: Evaluation, assessment: Assessment) -> 
         panels[stratum] = [*own, *blind]
     caption = "The scorer against baselines that never see the molecule's own peaks."
     page.figure("strata", figures.forest(panels, "MRR@25", page.simulated), caption)
-    add_scenarios(page, **assessment.scenario_numbers)
-    page.items(assessment.warnings, tone="warning")
 
 
 def _add_clean(page: Page, summary: Summary) -> None:
@@ -101,8 +107,30 @@ def _add_clean(page: Page, summary: Summary) -> None:
     page.table(rows, brief=True)
 
 
-def add_details(page: Page, evaluation: Evaluation, summary: Summary, diagnosis: Diagnosis) -> None:
-    info = evaluation.info
+def add_details(
+    page: Page, evaluation: Evaluation, assessment: Assessment, misses: list[Explanation], run: str
+) -> None:
+    """``run`` is what to call it in a command."""
+    info, summary = evaluation.info, assessment.summary
+    _add_strata(page, summary)
+    add_cells(page, evaluation, summary)
+    add_bootstrap(page, evaluation, summary)
+    _add_diagnosis(page, assessment.diagnosis)
+    add_worst_misses(page, misses)
+    add_molecule_list(page, evaluation, run)
+    add_removals(page, info.filters, info.purge)
+    page.heading("This run")
+    facts = {
+        "split": info.split,
+        "pool": info.pool,
+        "training data": info.training_check.status,
+        "batch and candidate-order check": info.batch_check.status,
+        "seeds": info.seeds,
+    }
+    page.items(f"{name}: {value}" for name, value in facts.items())
+
+
+def _add_strata(page: Page, summary: Summary) -> None:
     page.heading("Strata")
     numbers = pd.DataFrame(
         {
@@ -129,12 +157,18 @@ def add_details(page: Page, evaluation: Evaluation, summary: Summary, diagnosis:
         dtype=object,
     )
     page.table(numbers.rename_axis("").reset_index())
+
+
+def add_cells(page: Page, evaluation: Evaluation, summary: Summary) -> None:
     page.heading("Cells")
     caption = (
         "MRR@25 by adduct, energies and mass tercile, with molecules in brackets. * marks a cell under "
         f"{evaluation.bootstrap.small_cell:g}."
     )
-    page.figure("cells", figures.heat_map(summary.cells, "mrr", page.simulated), caption)
+    page.figure(
+        "cells", figures.heat_map(summary.cells, evaluation.molecules, "mrr", page.simulated), caption
+    )
+    masses = {name: figures.tercile_ranges(evaluation.of(name)) for name in evaluation.strata}
     margins = summary.cells[summary.cells.level.isin(AXES)]
     page.table(
         (
@@ -142,6 +176,7 @@ def add_details(page: Page, evaluation: Evaluation, summary: Summary, diagnosis:
                 "stratum": c["stratum"],
                 "axis": c["level"],
                 "level": f"{c[c['level']]}*" if c["small"] else c[c["level"]],
+                "mass": masses[c["stratum"]].get(c["tercile"]),
                 "molecules": f"{c['weight']:.1f}",
                 "MRR": c["mrr"],
                 "low": c["mrr_low"],
@@ -153,22 +188,14 @@ def add_details(page: Page, evaluation: Evaluation, summary: Summary, diagnosis:
         ),
         folded="Every margin (all cells are in cells.csv)",
     )
+
+
+def add_bootstrap(page: Page, evaluation: Evaluation, summary: Summary) -> None:
     page.heading("Bootstrap")
     caption = f"{evaluation.bootstrap.resamples:,} resamples of molecules."
     page.figure(
         "bootstrap", figures.distributions(summary.replicates, _REPLICATES, "MRR@25", page.simulated), caption
     )
-    _add_diagnosis(page, diagnosis)
-    add_removals(page, info.filters, info.purge)
-    page.heading("This run")
-    facts = {
-        "split": info.split,
-        "pool": info.pool,
-        "training data": info.training_check.status,
-        "batch and candidate-order check": info.batch_check.status,
-        "seeds": info.seeds,
-    }
-    page.items(f"{name}: {value}" for name, value in facts.items())
 
 
 def _add_diagnosis(page: Page, diagnosis: Diagnosis) -> None:

@@ -4,13 +4,15 @@ import io
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import matplotlib
 import numpy as np
 import pandas as pd
+from matplotlib.cm import ScalarMappable
 from matplotlib.figure import Figure
+from PIL import Image
 
 from casmi_mlflow.stats.cells import TERCILES
 
@@ -27,25 +29,41 @@ _STYLE: Any = {
 
 @dataclass
 class Canvas:
-    """``png`` is filled when the ``with`` block ends."""
+    """Each of the ``axes`` is a figure of its own. ``png`` has one for each when the ``with`` block ends."""
 
-    figure: Any
     axes: list[Any]
-    png: bytes = b""
+    png: list[bytes] = field(default_factory=list)
 
 
 @contextmanager
-def canvas(panels: int, height: float, simulated: bool, **shared: Any) -> Iterator[Canvas]:
+def canvas(
+    panels: int, height: float, simulated: bool, sharex: bool = False, sharey: bool = False
+) -> Iterator[Canvas]:
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")  # a name in a script that the font lacks
-        figure = Figure((10 if panels > 1 else 7, height), layout="constrained")
-        drawing = Canvas(figure, list(figure.subplots(1, panels, squeeze=False, **shared)[0]))
+        drawing = Canvas([])
+        for _ in range(panels):
+            first = drawing.axes[0] if drawing.axes else None
+            figure = Figure((4.1 if panels > 1 else 5.6, height), layout="constrained")
+            drawing.axes.append(
+                figure.add_subplot(sharex=first if sharex else None, sharey=first if sharey else None)
+            )
         yield drawing
-        if simulated:
-            figure.suptitle("simulated data", x=0.995, ha="right", fontsize=8, color=BAD)
-        data = io.BytesIO()
-        figure.savefig(data, format="png", dpi=110)
-        drawing.png = data.getvalue()
+        for axis in drawing.axes:
+            if simulated:
+                axis.figure.suptitle("simulated data", x=0.995, ha="right", fontsize=8, color=BAD)
+            data = io.BytesIO()
+            axis.figure.savefig(data, format="png", dpi=120)
+            drawing.png.append(data.getvalue())
+
+
+def side_by_side(panels: Sequence[bytes]) -> bytes:
+    """One PNG of panels of one size."""
+    images = [np.asarray(Image.open(io.BytesIO(panel))) for panel in panels if panel]
+    data = io.BytesIO()
+    if images:
+        Image.fromarray(np.hstack(images)).save(data, format="png")
+    return data.getvalue()
 
 
 def forest(
@@ -53,7 +71,7 @@ def forest(
     label: str,
     simulated: bool,
     zero: bool = False,
-) -> bytes:
+) -> list[bytes]:
     """Each panel's rows are (name, value, low, high). Those before the blind baselines are the model's."""
     with canvas(len(panels), 2.9, simulated, sharex=True, sharey=True) as drawing:
         for axis, (title, rows) in zip(drawing.axes, panels.items(), strict=True):
@@ -69,7 +87,9 @@ def forest(
     return drawing.png
 
 
-def heat_map(cells: pd.DataFrame, column: str, simulated: bool, signed: bool = False) -> bytes:
+def heat_map(
+    cells: pd.DataFrame, molecules: pd.DataFrame, column: str, simulated: bool, signed: bool = False
+) -> list[bytes]:
     """Adduct and energies by mass tercile, one panel per stratum. Small cells are faded and starred."""
     core = cells[cells.level == "core"].assign(name=lambda table: table.adduct + " " + table.energies)
     names = core.groupby("name").weight.sum().sort_values(ascending=False).index.tolist()
@@ -79,7 +99,7 @@ def heat_map(cells: pd.DataFrame, column: str, simulated: bool, signed: bool = F
         if signed
         else {"cmap": "YlGnBu", "vmin": 0, "vmax": 1.4}
     )
-    with canvas(core.stratum.nunique(), 1.1 + 0.27 * len(names), simulated, sharey=True) as drawing:
+    with canvas(core.stratum.nunique(), 1.9 + 0.27 * len(names), simulated, sharey=True) as drawing:
         for axis, (stratum, stratum_cells) in zip(
             drawing.axes, core.groupby("stratum", sort=False), strict=True
         ):
@@ -101,18 +121,34 @@ def heat_map(cells: pd.DataFrame, column: str, simulated: bool, signed: bool = F
                     fontsize=7.5,
                     color="#6b7582" if cell["small"] else "black",
                 )
-            axis.imshow(values, alpha=alpha, aspect="auto", **scale)
+            image = axis.imshow(values, alpha=alpha, aspect="auto", **scale)
+            key = axis.figure.colorbar(
+                ScalarMappable(image.norm, image.cmap), ax=axis, location="bottom", aspect=35
+            )
+            key.set_label("difference in MRR@25" if signed else "MRR@25")
+            if not signed:
+                key.ax.set_xlim(0, 1)
+            masses = tercile_ranges(molecules[molecules.stratum == stratum])
+            axis.tick_params(labelsize=7.5)
             axis.set(
                 title=stratum,
                 xticks=range(3),
-                xticklabels=TERCILES,
+                xticklabels=[f"{name}\n{masses.get(name, '')}" for name in TERCILES],
                 yticks=range(len(names)),
                 yticklabels=names,
             )
     return drawing.png
 
 
-def distributions(replicates: pd.DataFrame, columns: Mapping[str, str], label: str, simulated: bool) -> bytes:
+def tercile_ranges(molecules: pd.DataFrame) -> dict[str, str]:
+    """The masses that each tercile of one stratum spans."""
+    masses = molecules.groupby("tercile").mass
+    return {name: f"{low:.0f}-{masses.max()[name]:.0f} Da" for name, low in masses.min().items()}
+
+
+def distributions(
+    replicates: pd.DataFrame, columns: Mapping[str, str], label: str, simulated: bool
+) -> list[bytes]:
     """Histograms of the bootstrap replicates; ``columns`` maps a column to its name in the legend."""
     with canvas(replicates.stratum.nunique(), 2.7, simulated) as drawing:
         for axis, (stratum, draws) in zip(
@@ -125,5 +161,7 @@ def distributions(replicates: pd.DataFrame, columns: Mapping[str, str], label: s
                 axis.stairs(counts, edges, fill=True, alpha=0.55, color=colour, label=columns[column])
             axis.set(title=stratum, xlabel=label, yticks=[])
             axis.spines["left"].set_visible(False)
-        drawing.figure.legend(*axis.get_legend_handles_labels(), loc="outside lower center", ncols=4)
+            axis.figure.legend(
+                loc="outside lower center", ncols=4, fontsize=8, columnspacing=1, handlelength=1
+            )
     return drawing.png

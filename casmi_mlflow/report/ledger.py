@@ -1,14 +1,15 @@
 """The view of the ledger: each split's champions, and every comparison."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from matplotlib.ticker import MaxNLocator
 
 from casmi_mlflow.comparison.records import Entry, Loss, RunRecord
 from casmi_mlflow.report import figures
-from casmi_mlflow.report.page import Page
+from casmi_mlflow.report.comparison import add_differences
+from casmi_mlflow.report.page import Link, Page
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,9 @@ class LedgerView:
     titles: dict[tuple[str, str], frozenset[str]]
     names: dict[str, str]
     losses: list[Loss]
+    #: Each run's address in MLflow, and what verifying found. None where that was not done.
+    urls: dict[str, str] = field(default_factory=dict)
+    problems: list[str] | None = None
 
 
 def champions_by_rule(entries: Sequence[Entry]) -> dict[str, list[dict[str, Any]]]:
@@ -61,6 +65,7 @@ def champions(entries: Sequence[Entry]) -> list[dict[str, Any]]:
 
 def ledger_page(view: LedgerView, plots: bool) -> Page:
     page = Page("The ledger", simulated=False)
+    _add_verification(page, view.problems)
     if not view.by_split:
         page.text("It is empty. `casmi compare BASELINE CANDIDATE` makes the first entry.", brief=True)
     for split, entries in view.by_split.items():
@@ -73,8 +78,10 @@ def ledger_page(view: LedgerView, plots: bool) -> Page:
         )
         for rule, under_one_rule in _by_rule(entries).items():
             page.text(f"Under the rule {rule}, {_title_state(view, split, rule)}", brief=True)
-            _add_champions(page, under_one_rule, plots)
+            _add_champions(page, under_one_rule, view.urls, plots)
         page.table(map(_entry_row, entries), brief=True)
+        for entry in entries if plots else ():
+            _add_entry(page, entry, view.urls)
     if view.losses:
         page.heading("Lost runs")
         rows = [
@@ -91,6 +98,45 @@ def ledger_page(view: LedgerView, plots: bool) -> Page:
         ]
         page.table(rows, brief=True)
     return page
+
+
+def _add_verification(page: Page, problems: list[str] | None) -> None:
+    if problems is None:
+        page.text(
+            "The chain of hashes is whole. Its verdicts were not checked against a store.", tone="warning"
+        )
+    elif problems:
+        page.text("The ledger does not verify.", brief=True, tone="bad")
+        page.items(problems, brief=True, tone="warning")
+    else:
+        page.text(
+            "The chain verifies: it agrees with MLflow, and each verdict follows from its runs.", tone="good"
+        )
+
+
+def _add_entry(page: Page, entry: Entry, urls: dict[str, str]) -> None:
+    page.heading(
+        f"Entry {entry.index}: {entry.candidate.name} against {entry.baseline.name}, {entry.verdict}"
+    )
+    page.text(f"{entry.time}, by {entry.user}. {entry.note}")
+    runs = [
+        (entry.baseline.name, entry.baseline.run_id, entry.baseline.commit, entry.baseline.dirty),
+        (entry.candidate.name, entry.candidate.run_id, entry.candidate.commit, entry.candidate.dirty),
+        ("", entry.run_id, entry.code.get("commit"), entry.code.get("dirty")),
+    ]
+    page.table(
+        {
+            "role": role,
+            "name": name,
+            "run": Link(run_id, urls.get(run_id, "")),
+            "commit": commit[:12] if commit else "not in git",
+            "uncommitted changes": dirty,
+        }
+        for role, (name, run_id, commit, dirty) in zip(
+            ("baseline", "candidate", "comparison"), runs, strict=True
+        )
+    )
+    add_differences(page, entry.config_difference, brief=False)
 
 
 def title_sentences(view: LedgerView) -> list[str]:
@@ -113,12 +159,12 @@ def _title_state(view: LedgerView, split: str, rule: str) -> str:
     )
 
 
-def _add_champions(page: Page, entries: Sequence[Entry], plots: bool) -> None:
+def _add_champions(page: Page, entries: Sequence[Entry], urls: dict[str, str], plots: bool) -> None:
     last, holders = entries[-1], champions(entries)
     rows = [
         {
             "champion": holder["name"],
-            "run": holder["run_id"][:8],
+            "run": Link(holder["run_id"], urls.get(holder["run_id"], "")),
             "since": holder["time"],
             f"MRR in {last.decided_in}": holder["mrr"],
             "note": holder["note"],
@@ -137,6 +183,7 @@ def _entry_row(entry: Entry) -> dict[str, Any]:
     flags = entry.flags.to_json() | {"looser_rule": looser}
     return {
         "entry": entry.index,
+        "time": entry.time[:16].replace("T", " "),
         "user": entry.user,
         "baseline": entry.baseline.name,
         "candidate": entry.candidate.name,
@@ -149,7 +196,7 @@ def _entry_row(entry: Entry) -> dict[str, Any]:
     }
 
 
-def _history(entries: Sequence[Entry], holders: list[dict[str, Any]]) -> bytes:
+def _history(entries: Sequence[Entry], holders: list[dict[str, Any]]) -> list[bytes]:
     with figures.canvas(1, 3, entries[0].simulated) as drawing:
         (axis,) = drawing.axes
         steps = [entries[0].index - 1, *(holder["entry"] for holder in holders[1:]), entries[-1].index + 0.5]
@@ -164,5 +211,5 @@ def _history(entries: Sequence[Entry], holders: list[dict[str, Any]]) -> bytes:
             axis.plot(list(changes), scores, marker, color=colour, label=verdict)
         axis.set(xlabel="ledger entry", ylabel=f"MRR@25 in {entries[0].decided_in}")
         axis.xaxis.set_major_locator(MaxNLocator(integer=True))
-        drawing.figure.legend(loc="outside right center")
+        axis.figure.legend(loc="outside lower center", ncols=3)
     return drawing.png

@@ -3,21 +3,35 @@
 import base64
 import math
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import jinja2
 import pandas as pd
+from markupsafe import Markup, escape
 
+from casmi_mlflow.report.figures import side_by_side
 from casmi_mlflow.runtime.masking import masked_tree, printable
 
 SIMULATED = (
     "SIMULATED DATA: these numbers show how the tool works, and say nothing about real spectra. "
     "For real spectra, with no download, add data=example."
 )
+_CODE = re.compile(r"`([^`]+)`")
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
+
+
+@dataclass(frozen=True)
+class Link:
+    """In a table's cell. The terminal shows its text."""
+
+    text: str
+    url: str
+
+    def __str__(self) -> str:
+        return self.text
 
 
 @dataclass
@@ -52,10 +66,36 @@ class Page:
                 for column in zip(*cells, strict=True)
             ]
             header = [str(name) for name in frame.columns]
-            self._add("table", brief, header=header, rows=cells, right=right, folded=folded)
+            urls = [
+                [value.url if isinstance(value, Link) else "" for value in row]
+                for row in frame.itertuples(index=False)
+            ]
+            self._add("table", brief, header=header, rows=cells, urls=urls, right=right, folded=folded)
 
-    def figure(self, name: str, png: bytes, caption: str) -> None:
-        self._add("figure", name=name, png=png, text=caption)
+    def figure(self, name: str, panels: Sequence[bytes], caption: str) -> None:
+        """Each panel is a PNG of its own, so that a narrow window can put one below the other."""
+        self._add("figure", name=name, panels=list(panels), text=caption)
+
+    def case(self, title: str, spectra: list[dict[str, str]], structures: list[dict[str, str]]) -> None:
+        """One molecule. Each picture has an ``svg``, which the page trusts, and a ``text``."""
+        self.blocks.append(
+            {"kind": "case", "brief": False, "title": title, "spectra": spectra, "structures": structures}
+        )
+
+    def filtered(
+        self, header: list[str], rows: list[list[str]], filters: Mapping[str, list[list[str]]]
+    ) -> None:
+        """A long table with a menu for each filter, which gives every row's values for it."""
+        menus, classes = [], [""] * len(rows)
+        for number, (label, values) in enumerate(filters.items()):
+            levels = list(dict.fromkeys(value for own in values for value in own))
+            codes = {level: f"f{number}-{i}" for i, level in enumerate(levels)}
+            menus.append({"label": label, "options": sorted(codes.items())})
+            classes = [
+                f"{so_far} {' '.join(map(codes.__getitem__, own))}"
+                for so_far, own in zip(classes, values, strict=True)
+            ]
+        self._add("filtered", header=header, rows=list(zip(classes, rows, strict=True)), menus=menus)
 
     def gallery(self, cards: list[dict[str, Any]]) -> None:
         """Each card has a ``text``, and ``pictures`` as (caption, SVG) pairs."""
@@ -65,6 +105,7 @@ class Page:
         """A whole page, or a piece of one for a notebook, whose styles then touch nothing else."""
         environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
         environment.filters["base64"] = lambda data: base64.b64encode(data).decode()
+        environment.filters["code"] = lambda text: Markup(_CODE.sub(r"<code>\1</code>", escape(text)))
         template = Path(__file__).with_name("page.html").read_text(encoding="utf-8")
         return environment.from_string(template).render(page=self, simulated=SIMULATED, embedded=embedded)
 
@@ -72,7 +113,7 @@ class Page:
         (folder / "report.html").write_text(self.html(), encoding="utf-8")
         for block in self.blocks:
             if block["kind"] == "figure":
-                (folder / f"{block['name']}.png").write_bytes(block["png"])
+                (folder / f"{block['name']}.png").write_bytes(side_by_side(block["panels"]))
 
     def brief(self) -> str:
         parts = [f"{self.title}\n{SIMULATED}" if self.simulated else self.title]

@@ -53,7 +53,7 @@ def add_sweep(page: Page, numbers: Mapping[str, Any], trials: pd.DataFrame) -> N
             axis.set(title=part, xlabel="trial")
         axis.axhline(numbers["mrr_out_of_fold"], color=figures.BAD, linestyle="--", label="out of fold")
         history.axes[0].set_ylabel("MRR@25")
-        history.figure.legend(*axis.get_legend_handles_labels(), loc="outside lower center", ncols=3)
+        axis.legend(loc="lower right")
     page.figure("history", history.png, "Each study's trials, on its own molecules.")
     shares = (
         pd.Series(numbers["importance"], dtype=float)

@@ -16,6 +16,7 @@ from casmi_mlflow.evaluation.value import FILES, Evaluation
 from casmi_mlflow.runtime.digests import digest, file_digest
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.files import read_json, require_format, scratch_folder
+from casmi_mlflow.tracking.headline import is_true_copy
 from casmi_mlflow.tracking.recorder import ASKED, COMPLETE, ERROR, FORMAT, KIND, local_artifacts
 from casmi_mlflow.tracking.store import TrackingStore
 
@@ -101,8 +102,9 @@ def load_run(store: TrackingStore, run: Any) -> LoadedRun:
 
 def metrics_digest(run: Any) -> str:
     """Of those that the run logged itself. Rounded, since some databases keep fewer digits than others."""
-    own = {name: value for name, value in run.data.metrics.items() if not name.startswith(f"{VERSUS}/")}
-    return digest({name: f"{value:.9g}" for name, value in own.items()})
+    metrics = run.data.metrics
+    own = [name for name in metrics if not name.startswith(f"{VERSUS}/") and not is_true_copy(name, metrics)]
+    return digest({name: f"{metrics[name]:.9g}" for name in own})
 
 
 def load_json(store: TrackingStore, run: Any, name: str) -> Any:

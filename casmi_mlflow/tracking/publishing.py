@@ -12,11 +12,15 @@ from casmi_mlflow.evaluation.value import Evaluation
 from casmi_mlflow.report.page import Page, write_csv
 from casmi_mlflow.runtime.files import write_json
 from casmi_mlflow.runtime.masking import masked_tree, printable
+from casmi_mlflow.runtime.trees import flatten
 from casmi_mlflow.splits.pool import Pool
 from casmi_mlflow.splits.split import Split
-from casmi_mlflow.tracking.loading import SPLIT, load_json, seal
+from casmi_mlflow.tracking.descriptions import description_tags, view_key
+from casmi_mlflow.tracking.headline import headline_metrics
+from casmi_mlflow.tracking.loading import EVALUATION, SPLIT, load_json, seal
 from casmi_mlflow.tracking.names import cell_metrics, class_metrics
-from casmi_mlflow.tracking.recorder import Recorder
+from casmi_mlflow.tracking.recorder import KIND, Recorder
+from casmi_mlflow.tracking.saved_view import saved_view
 
 RESULT = "result.json"
 _OF_A_BASELINE = ("mrr", "mrr_low", "mrr_high", "recall")
@@ -37,29 +41,41 @@ def log_pool(recorder: Recorder, pool: Pool, source: str) -> None:
 
 
 def log_assessment(recorder: Recorder, evaluation: Evaluation, assessment: Assessment) -> None:
-    info, cells = evaluation.info, assessment.summary.cells
+    log_scores(recorder, evaluation, assessment.strata, assessment.summary.cells, assessment.scenario_numbers)
+    recorder.metrics(class_metrics(assessment.diagnosis.by_class))
+    recorder.tags({"casmi.warnings": len(assessment.warnings)})
+
+
+def log_scores(
+    recorder: Recorder,
+    evaluation: Evaluation,
+    strata: Mapping[str, dict[str, Any]],
+    cells: pd.DataFrame,
+    more: Mapping[str, Any],
+    kind: str = EVALUATION,
+) -> None:
+    """An evaluation's or a benchmark's metrics, with its description and its place in a ranked table."""
+    info, deciding = evaluation.info, evaluation.protocol.deciding
     whole = cells[cells.level == "stratum"].set_index("stratum").to_dict("index")
-    deciding = info.protocol.deciding
-    metrics = {
-        deciding: {"mrr": assessment.strata[deciding]["mrr"]}
-    }  # MLflow's comparison opens on the first
-    for stratum, numbers in assessment.strata.items():
+    metrics = dict(more)
+    for stratum, numbers in strata.items():
         blind = {
             baseline: {name: whole[stratum][f"{baseline}_{name}"] for name in _OF_A_BASELINE}
             for baseline in numbers["blind"]
         }
-        purge = {row["reason"]: row["structures"] for row in info.purge[stratum] if row["structures"]}
+        purge = {row["reason"]: row["structures"] for row in info.purge.get(stratum, []) if row["structures"]}
         metrics[stratum] = numbers | {"blind": blind, "purge": purge}
-    recorder.metrics(metrics | cell_metrics(cells))
-    recorder.metrics(assessment.scenario_numbers)
-    recorder.metrics(class_metrics(assessment.diagnosis.by_class))
-    recorder.tags(
-        {
-            "casmi.training": info.training_check.status,
-            "casmi.batch_check": info.batch_check.status,
-            "casmi.warnings": len(assessment.warnings),
-        }
-    )
+    flat = {name: value for name, value in flatten(metrics, "/").items() if value is not None}
+    recorder.metrics(headline_metrics(flat, deciding) | flat | cell_metrics(cells))
+    tags = {
+        KIND: kind,
+        SPLIT: info.split,
+        "casmi.simulated": str(info.simulated).lower(),
+        "casmi.training": info.training_check.status,
+        "casmi.batch_check": info.batch_check.status,
+    }
+    recorder.tags(tags | description_tags(recorder.run_id, recorder.experiment_id, flat, tags))
+    recorder.experiment_tag(*saved_view(info.split, kind, deciding))
 
 
 def publish(
@@ -81,10 +97,6 @@ def publish(
     page.save(folder)
     write_json(folder / RESULT, {"values": published, "text": page.brief()})
     recorder.artifacts(folder)
-    if page.simulated:
-        recorder.tags(
-            {"mlflow.note.content": "Simulated data: these numbers say nothing about real spectra."}
-        )
     recorder.finish(seal(folder))
     return published
 
@@ -95,9 +107,17 @@ def published_result(recorder: Recorder) -> tuple[dict[str, Any], str]:
     return stored["values"], stored["text"]
 
 
-def links(recorder: Recorder) -> str:
+def table_url(recorder: Recorder, split: str) -> str:
+    return recorder.store.link(recorder.experiment_id, view=view_key(split))
+
+
+def links(recorder: Recorder, values: Mapping[str, Any] | None = None) -> str:
     lines = [f"Run: {printable(recorder.run_name)} ({recorder.run_id})"]
     if report := recorder.local_artifact("report.html"):
         lines.append(f"Report: {report.as_uri()}")
     hint = "" if recorder.store.remote else " (start `casmi ui`)"
+    if values and "table_url" in values:
+        return "\n".join(
+            [*lines, f"This run in MLflow: {recorder.url}", f"MLflow{hint}: {values['table_url']}"]
+        )
     return "\n".join([*lines, f"MLflow{hint}: {recorder.url}"])

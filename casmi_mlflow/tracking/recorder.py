@@ -119,6 +119,10 @@ class Recorder:
         self._log_metrics(_numbers(tree))
 
     @_or_later
+    def experiment_tag(self, name: str, value: str) -> None:
+        self.store.client.set_experiment_tag(self.experiment_id, name, value)
+
+    @_or_later
     def dataset(self, name: str, digest: str, source: str, context: str) -> None:
         meta = MetaDataset(LocalArtifactDatasetSource(source), name, digest).to_dict()
         dataset = Dataset(meta["name"], meta["digest"], meta["source_type"], meta["source"])

@@ -57,10 +57,10 @@ class TrackingStore:
         """The SQLite file, if that is what the store is."""
         return _sqlite_file(self.uri)
 
-    def link(self, experiment_id: str, run_id: str = "", port: int = UI_PORT) -> str:
+    def link(self, experiment_id: str, run_id: str = "", port: int = UI_PORT, view: str = "") -> str:
         base = without_password(self.uri).rstrip("/") if self.remote else f"http://127.0.0.1:{port}"
         path = f"experiments/{experiment_id}/runs/{run_id}".rstrip("/")
-        return f"{base}/#/{path}?workflowType=machine_learning"
+        return f"{base}/#/{path}?workflowType=machine_learning{view and f'&viewStateShareKey={view}'}"
 
     def serve(self, port: int) -> None:
         """Run MLflow's UI on this store until it is interrupted."""

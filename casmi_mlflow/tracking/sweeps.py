@@ -14,6 +14,8 @@ from casmi_mlflow.evaluation.info import Swept
 from casmi_mlflow.evaluation.value import MANIFEST, Evaluation, deciding_digest
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.files import write_json
+from casmi_mlflow.stats.protocol import PROTOCOL
+from casmi_mlflow.tracking.headline import headline_metrics
 from casmi_mlflow.tracking.loading import load_json
 from casmi_mlflow.tracking.recorder import ERROR, PARENT, Recorder
 from casmi_mlflow.tracking.store import TrackingStore
@@ -79,7 +81,15 @@ def log_trial(
     recorder: Recorder, study: str, name: str, params: Mapping[str, Any], mrr: float | None, error: str | None
 ) -> None:
     tags = {_TRIAL: name, "casmi.study": study, ERROR: error}
-    recorder.child("trial", name, tags, params, {"objective": mrr}, failed=error is not None)
+    score = {f"{PROTOCOL.deciding}/mrr": mrr} if mrr is not None else {}
+    recorder.child(
+        "trial",
+        name,
+        tags,
+        params,
+        {"objective": mrr, **score, **headline_metrics(score)},
+        failed=error is not None,
+    )
 
 
 def logged_trials(recorder: Recorder) -> dict[str, str]:

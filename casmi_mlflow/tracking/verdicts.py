@@ -14,6 +14,7 @@ from casmi_mlflow.tracking.loading import VERSUS, LoadedRun
 from casmi_mlflow.tracking.mirror import current_ledger, is_mirrored, mirror
 from casmi_mlflow.tracking.recorder import Recorder, recording
 from casmi_mlflow.tracking.store import TrackingStore
+from casmi_mlflow.tracking.views import BASELINE_NAME, describe, refresh_views
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,7 @@ def entering(store: TrackingStore, comparison: Comparison) -> Iterator[Entered]:
                     entry = ledger.append(_stamp(recorder) | comparison.to_json() | standing.to_json())
                 if not (run and is_mirrored(run)):
                     mirror(recorder, ledger, entry)
+            refresh_views(store, ledger)
         standing_now = {"contenders": []} if entry.contenders else {}
         yield Entered(
             entry.model_copy(update=standing_now | standing.to_json()), recorder, repeated=run is not None
@@ -57,6 +59,7 @@ def acknowledge(store: TrackingStore, run_ids: list[str], note: str) -> Loss:
             loss = ledger.append(_stamp(recorder) | {"lost": run_ids, "note": note})
             mirror(recorder, ledger, loss)
             recorder.finish()
+        refresh_views(store, ledger)
     return loss
 
 
@@ -91,12 +94,16 @@ def _is_same(then: RunRecord, now: RunRecord) -> bool:
     return (then.run_id, then.artifacts, then.metrics) == (now.run_id, now.artifacts, now.metrics)
 
 
-def log_verdict(recorder: Recorder, entry: Entry, baseline: LoadedRun, candidate: LoadedRun) -> None:
+def log_verdict(
+    recorder: Recorder, entry: Entry, baseline: LoadedRun, candidate: LoadedRun, why: str = ""
+) -> None:
     outcome = {
         "casmi.verdict": entry.verdict,
         "casmi.reasons": ",".join(entry.reasons),
         "casmi.baseline": baseline.run_id,
         "casmi.rule": entry.rule.name,
+        BASELINE_NAME: baseline.name,
+        "casmi.why": why,
     }
     about = {
         "casmi.candidate": candidate.run_id,
@@ -120,4 +127,14 @@ def log_verdict(recorder: Recorder, entry: Entry, baseline: LoadedRun, candidate
         **{f"scenarios/{name}": change for name, change in entry.scenarios.items()},
         "mixture": entry.mixture,
     }
-    on_candidate.metrics({VERSUS: {name: {"delta": d.delta, "se": d.se} for name, d in changes.items() if d}})
+    on_candidate.metrics(
+        {
+            VERSUS: {
+                name: {"baseline_mrr": d.baseline_mrr, "delta": d.delta, "se": d.se}
+                for name, d in changes.items()
+                if d
+            }
+        }
+    )
+    for run in (recorder.run, on_candidate.run):
+        describe(recorder.store, run)

@@ -1,0 +1,150 @@
+"""One molecule in detail: its spectra, the top structures, the peaks each explains, and its neighbour."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from casmi_mlflow.chem.fingerprints import fingerprints
+from casmi_mlflow.chem.tanimoto import tanimoto
+from casmi_mlflow.diagnostics.misses import DiagnosticSettings
+from casmi_mlflow.evaluation.value import Evaluation
+from casmi_mlflow.runtime.errors import CasmiError
+from casmi_mlflow.scorers.fragments import Fragments, pieces_of
+from casmi_mlflow.scorers.framework.contract import Spectrum
+from casmi_mlflow.scorers.framework.task import Task
+from casmi_mlflow.scorers.search import SearchSettings
+from casmi_mlflow.scorers.search_kernels import pair_similarities
+
+#: Fixed, so that two runs' pages show the same peaks whatever their scorers.
+_CLEAVAGE = Fragments(tolerance=0.005, hydrogen_shifts=2, second_break=1, intensity_power=1)
+_SEARCH = SearchSettings(similarity="entropy", tolerance=0.01, noise=0.01, max_peaks=48, merge=False)
+#: Searching all of a large library would take a minute, so it is these many spectra closest in precursor,
+#: and as many of the structures most like the truth.
+SEARCHED = 5000
+
+
+@dataclass(frozen=True)
+class Listed:
+    """An entry of a ranked list. ``explains`` marks the peaks of the shown spectrum."""
+
+    smiles: str
+    rank: int | None
+    score: float | None
+    is_truth: bool
+    explains: np.ndarray
+
+
+@dataclass(frozen=True)
+class Neighbour:
+    mz: np.ndarray
+    intensity: np.ndarray
+    precursor_mz: float
+    adduct: str
+    smiles: str
+    similarity: float
+    tanimoto: float
+
+
+@dataclass(frozen=True)
+class Explanation:
+    """``molecule`` is its row of the evaluation. ``shown`` is the one of its ``spectra`` with most peaks."""
+
+    molecule: pd.Series
+    spectra: tuple[Spectrum, ...]
+    shown: Spectrum
+    structures: list[Listed]
+    neighbour: Neighbour | None
+
+
+def explain_worst(evaluation: Evaluation, task: Task, settings: DiagnosticSettings) -> list[Explanation]:
+    """The deciding stratum's molecules that have most structures ranked above their truth."""
+    molecules = evaluation.of(evaluation.protocol.deciding)
+    missed = molecules[(molecules.miss != "") & (molecules.spectra > 0)]
+    worst = missed.sort_values(["better", "tied"], ascending=False, kind="stable")[: settings.worst_misses]
+    return [explain_molecule(evaluation, task, name, settings.top_candidates) for name in worst.molecule_id]
+
+
+def find_molecule(evaluation: Evaluation, text: str) -> pd.Series:
+    """By its id, or the truth's key, or the start of either."""
+    molecules = evaluation.molecules
+    for matching in (
+        molecules[molecules.molecule_id == text],
+        molecules[molecules.molecule_id.str.startswith(text) | molecules.key.str.startswith(text[:14])],
+    ):
+        if len(matching) == 1:
+            return matching.iloc[0]
+    problem = f"{len(matching)} molecules fit" if len(matching) else "No molecule has the id or key"
+    example = (matching if len(matching) else molecules).molecule_id.iloc[0]
+    raise CasmiError(f"{problem} {text!r}. Give an id from the report's list, such as {example}.")
+
+
+def explain_molecule(evaluation: Evaluation, task: Task, molecule_id: str, top: int) -> Explanation:
+    molecule = find_molecule(evaluation, molecule_id)
+    spectra = task.queries()[task.asked.masses.index.get_loc(molecule_id)].spectra
+    if not spectra:
+        raise CasmiError(
+            f"Molecule {molecule_id} has no spectrum that can be used, so there is none to show."
+        )
+    shown = max(spectra, key=lambda spectrum: len(spectrum.mz))
+    entries = _entries(evaluation, task, molecule)
+    truth = entries[entries.key == molecule.key]
+    listed = [
+        _listed(shown, molecule.smiles, truth.iloc[0] if len(truth) else None, True, molecule),
+        *(
+            _listed(shown, row.smiles, row, False, molecule)
+            for _, row in entries[entries.key != molecule.key][:top].iterrows()
+        ),
+    ]
+    return Explanation(molecule, spectra, shown, listed, _neighbour(task, shown, molecule.smiles))
+
+
+def _entries(evaluation: Evaluation, task: Task, molecule: pd.Series) -> pd.DataFrame:
+    """The first seed's list, best first."""
+    scores = evaluation.scores
+    entries = scores[(scores.molecule_id == molecule.molecule_id) & (scores.seed == evaluation.info.seeds[0])]
+    if "smiles" not in entries:  # the first release stored keys alone
+        members = task.pool.structures.iloc[task.pool.members[molecule.molecule_id]]
+        entries = entries.merge(members[["key", "smiles"]], on="key")
+    entries = entries[np.isfinite(entries.score)].sort_values("score", ascending=False, kind="stable")
+    return entries.assign(position=entries.score.rank(method="min", ascending=False).astype(int))
+
+
+def _listed(
+    spectrum: Spectrum, smiles: str, entry: pd.Series | None, is_truth: bool, molecule: pd.Series
+) -> Listed:
+    explains = np.zeros(len(spectrum.mz), bool)
+    (credit,) = _CLEAVAGE.credit(spectrum, pieces_of([smiles]))
+    explains[: len(credit)] = credit > 0
+    rank = (molecule.better + 1 if molecule.tied else None) if entry is None else entry.position
+    return Listed(smiles, rank, None if entry is None else float(entry.score), is_truth, explains)
+
+
+def _neighbour(task: Task, spectrum: Spectrum, truth: str) -> Neighbour | None:
+    library, rows = task.training.library, task.training.rows
+    rows = rows[(library.spectra.polarity.to_numpy()[rows] > 0) == spectrum.positive]
+    if not len(rows) or not len(spectrum.mz):
+        return None
+    precursors, structure = (library.spectra[name].to_numpy() for name in ("precursor_mz", "structure"))
+    likeness = tanimoto(fingerprints([truth]), library.fingerprints)[0]
+    distances = np.abs(precursors[rows] - spectrum.precursor_mz), -likeness[structure[rows]]
+    rows = np.unique([rows[np.argsort(distance, kind="stable")[:SEARCHED]] for distance in distances])
+    peaks = library.peaks(rows)
+    known = _SEARCH.condense(peaks, precursors[rows], np.arange(len(rows) + 1))
+    asked = _SEARCH.condense(
+        peaks.of([spectrum.mz], [spectrum.intensity]), np.array([spectrum.precursor_mz]), np.arange(2)
+    )
+    similarities = pair_similarities(
+        *asked[0], known.mz, known.intensity, known.offsets, np.arange(len(rows)), _SEARCH.tolerance, True
+    )
+    best = int(similarities.argmax())
+    row = library.spectra.iloc[rows[best]]
+    smiles = library.structures.smiles.iloc[row.structure]
+    return Neighbour(
+        *peaks[best],
+        row.precursor_mz,
+        row.adduct,
+        smiles,
+        float(similarities[best]),
+        float(likeness[row.structure]),
+    )

@@ -1,0 +1,120 @@
+"""Single molecules in a report: the list of all, and the drawn ones."""
+
+import pandas as pd
+
+from casmi_mlflow.diagnostics.explanation import Explanation, Listed
+from casmi_mlflow.evaluation.outcomes import MISS_CAUSES
+from casmi_mlflow.evaluation.value import Evaluation
+from casmi_mlflow.report.drawings import mirror_svg, spectrum_svg, structure_svg
+from casmi_mlflow.report.page import Page
+
+_LISTED = 4000
+_FIRST = "ranked first"
+
+
+def worst_first(evaluation: Evaluation) -> pd.DataFrame:
+    """The molecules, with the deciding stratum on top, since MLflow previews only the first 500 rows."""
+    return deciding_first(evaluation.molecules.sort_values("rr", kind="stable"), evaluation.protocol.deciding)
+
+
+def deciding_first(table: pd.DataFrame, deciding: str) -> pd.DataFrame:
+    return pd.concat([table[table.stratum == deciding], table[table.stratum != deciding]], ignore_index=True)
+
+
+def add_molecule_list(page: Page, evaluation: Evaluation, run: str) -> None:
+    molecules = worst_first(evaluation)[:_LISTED]
+    shares = evaluation.shares
+    kinds = (shares.adduct + " " + shares.energies).groupby(shares.molecule_id).agg(list).to_dict()
+    rows = []
+    filters: dict[str, list[list[str]]] = {name: [] for name in ("Stratum", "Cell", "Class", "Miss cause")}
+    for row in molecules.itertuples():
+        cause = MISS_CAUSES.get(row.miss, _FIRST)
+        rank = f"{row.better + 1} of {row.candidates}" if row.tied else "none"
+        rows.append(
+            [row.molecule_id, row.stratum, f"{row.rr:.2f}", rank, cause, f"{row.mass:.1f}", row.smiles]
+        )
+        cells = [f"{kind}, {row.tercile}" for kind in kinds.get(row.molecule_id, [])]
+        for name, values in zip(filters, ([row.stratum], cells, [row.superclass], [cause]), strict=True):
+            filters[name].append(values)
+    page.heading("Molecules")
+    cut = (
+        f" These are the first {_LISTED:,}; molecules.csv has all."
+        if len(evaluation.molecules) > _LISTED
+        else ""
+    )
+    page.text(
+        f"The worst come first.{cut} To see one drawn, run `casmi explain {run} MOLECULE`.", tone="quiet"
+    )
+    page.filtered(["molecule", "stratum", "RR", "rank", "miss cause", "Da", "truth"], rows, filters)
+
+
+def add_worst_misses(page: Page, explanations: list[Explanation]) -> None:
+    if explanations:
+        page.heading("The worst misses")
+        page.text(
+            "Green peaks are those that breaking one or two of a structure's bonds explains.", tone="quiet"
+        )
+    for explanation in explanations:
+        add_case(page, explanation)
+
+
+def explanation_page(explanation: Explanation, run_name: str, simulated: bool) -> Page:
+    page = Page(f"Molecule {explanation.molecule.molecule_id} in {run_name}", simulated)
+    rows = [
+        {
+            "structure": "the truth" if listed.is_truth else "wrong",
+            "rank": listed.rank,
+            "score": listed.score,
+            "peaks explained": int(listed.explains.sum()),
+            "SMILES": listed.smiles,
+        }
+        for listed in explanation.structures
+    ]
+    page.text("Green peaks are those that breaking one or two of a structure's bonds explains.", tone="quiet")
+    add_case(page, explanation, every_spectrum=True)
+    page.table(rows, brief=True)
+    return page
+
+
+def add_case(page: Page, explanation: Explanation, every_spectrum: bool = False) -> None:
+    molecule, shown, neighbour = explanation.molecule, explanation.shown, explanation.neighbour
+    peaks = shown.mz, shown.intensity
+    spectra = [
+        {
+            "svg": spectrum_svg((spectrum.mz, spectrum.intensity), spectrum.precursor_mz),
+            "text": f"Query: {spectrum.adduct} at m/z {spectrum.precursor_mz:.4f}, {len(spectrum.mz)} peaks.",
+        }
+        for spectrum in (explanation.spectra if every_spectrum else [shown])
+    ]
+    structures = [
+        {
+            "svg": structure_svg(listed.smiles) + spectrum_svg(peaks, shown.precursor_mz, listed.explains),
+            "text": _caption(listed, explanation),
+        }
+        for listed in explanation.structures
+    ]
+    if neighbour:
+        widest = max(shown.precursor_mz, neighbour.precursor_mz)
+        text = (
+            f"The query above the nearest training spectrum: {neighbour.adduct} at m/z "
+            f"{neighbour.precursor_mz:.4f}, similarity {neighbour.similarity:.2f}."
+        )
+        spectra.append({"svg": mirror_svg(peaks, (neighbour.mz, neighbour.intensity), widest), "text": text})
+        text = f"The training spectrum's structure. Tanimoto to the truth: {neighbour.tanimoto:.2f}."
+        structures.append({"svg": structure_svg(neighbour.smiles), "text": text})
+    page.case(
+        f"{molecule.molecule_id} ({molecule.stratum}): {MISS_CAUSES.get(molecule.miss, _FIRST)}",
+        spectra,
+        structures,
+    )
+
+
+def _caption(listed: Listed, explanation: Explanation) -> str:
+    place = "not ranked" if listed.rank is None else f"rank {listed.rank}"
+    score = "" if listed.score is None else f", score {listed.score:.4g}"
+    intensity = explanation.shown.intensity
+    share = intensity[listed.explains].sum() / (intensity.sum() or 1)
+    return (
+        f"{'THE TRUTH' if listed.is_truth else 'Wrong'}: {place}{score}. It explains {listed.explains.sum()} "
+        f"of {len(intensity)} peaks, {share:.0%} of the intensity."
+    )

@@ -1,0 +1,74 @@
+"""A run's description in MLflow: its score, verdict and links, as Markdown, from its metrics and tags."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from casmi_mlflow.runtime.digests import digest
+from casmi_mlflow.stats.protocol import PROTOCOL
+
+NOTE = "mlflow.note.content"
+SIMULATED = "Simulated data: these numbers say nothing about real spectra."
+#: The rules under which a run holds its split's title.
+CHAMPION_TAG = "casmi.champion"
+_WRITTEN = "casmi.description"  # a digest of the description that we wrote
+
+
+def description_tags(
+    run_id: str, experiment_id: str, metrics: Mapping[str, float], tags: Mapping[str, str]
+) -> dict[str, str]:
+    """Empty if the user has written a description of their own, or if it is as it should be."""
+    present = tags.get(NOTE, "")
+    if present not in ("", SIMULATED) and digest(present) != tags.get(_WRITTEN):
+        return {}
+    runs = f"#/experiments/{experiment_id}/runs"
+    links = {"Report": f"{runs}/{run_id}/artifacts/report.html"}
+    if comparison := tags.get("casmi.comparison"):
+        links["Comparison"] = f"{runs}/{comparison}/artifacts/report.html"
+    if split := tags.get("casmi.split"):
+        links["All runs on this split"] = f"{runs}?viewStateShareKey={view_key(split)}"
+    paragraphs = [
+        SIMULATED if tags.get("casmi.simulated") == "true" else "",
+        _scores(metrics),
+        f"**Champion** of its split, under the rule {tags[CHAMPION_TAG]}." if tags.get(CHAMPION_TAG) else "",
+        _verdict(tags, runs),
+        " | ".join(f"[{text}]({address})" for text, address in links.items()),
+    ]
+    text = "\n\n".join(filter(None, paragraphs))
+    return {} if text == present else {NOTE: text, _WRITTEN: digest(text)}
+
+
+def view_key(split: str) -> str:
+    return f"casmi-{split[:12]}"
+
+
+def _scores(metrics: Mapping[str, Any]) -> str:
+    names = [PROTOCOL.deciding, *(guard.name for guard in PROTOCOL.guards), "mixture", "test"]
+    if not (scored := [name for name in names if f"{name}/mrr" in metrics]):
+        return ""
+    first, *others = scored
+    low, high = metrics[f"{first}/mrr_low"], metrics[f"{first}/mrr_high"]
+    rest = "".join(f", `{name}` {metrics[f'{name}/mrr']:.3f}" for name in others)
+    return f"**MRR@25 {metrics[f'{first}/mrr']:.3f}** in `{first}` ({low:.3f} to {high:.3f}){rest}."
+
+
+def _verdict(tags: Mapping[str, str], runs: str) -> str:
+    if "casmi.verdict" not in tags:
+        return (
+            ""
+            if tags.get("casmi.kind") == "benchmark"
+            else "Not yet judged as a change: see `casmi compare`."
+        )
+    name = _as_text(tags.get("casmi.baseline_name", tags["casmi.baseline"][:8]))
+    outcome = "**Accepted**" if tags["casmi.verdict"] == "accept" else "**Rejected**"
+    reasons = ", ".join(f"`{reason}`" for reason in tags.get("casmi.reasons", "").split(",") if reason)
+    why = tags.get("casmi.why", "")
+    return (
+        f"{outcome} against [{name}]({runs}/{tags['casmi.baseline']}) by the rule "
+        f"{tags.get('casmi.rule', 'strata')}{f': {reasons}' if reasons else ''}. {_as_text(why)}"
+    ).strip()
+
+
+def _as_text(text: str) -> str:
+    """With nothing that Markdown or HTML would act on."""
+    return re.sub(r"[^A-Za-z0-9 .,-]", lambda mark: f"&#{ord(mark[0])};", text)
