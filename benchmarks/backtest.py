@@ -11,6 +11,7 @@ import pandas as pd
 
 from casmi_mlflow.comparison.verdict import measure_change
 from casmi_mlflow.config import configure
+from casmi_mlflow.config.given_tests import open_test
 from casmi_mlflow.config.inputs import Inputs
 from casmi_mlflow.data.readers.libraries import text_records
 from casmi_mlflow.evaluation.marking import Examiner, mean_over
@@ -50,7 +51,9 @@ _RULES = {
 def main(data: Path, cache: str, folder: Path) -> None:
     """Print the table of docs/does-it-predict.md."""
     files = [f"data.path={data}/massbank/train.parquet", f"pool.path={data}/pool/natural_products.csv.zip"]
-    inputs = Inputs(configure(["data=massbank", *files, f"cache_dir={cache}"]))
+    inputs = Inputs(
+        configure(["data=massbank", *files, f"cache_dir={cache}", f"test={data}/backtest/hidden.mgf"])
+    )
     reference = pd.read_csv(data / "backtest" / "variants.tsv", sep="\t", index_col="variant")[_ROWS]
     local, hidden = _score(inputs, data / "backtest" / "hidden.mgf", list(reference.index))
     folder.mkdir(parents=True, exist_ok=True)
@@ -78,7 +81,8 @@ def _score(
 ) -> tuple[dict[str, Evaluation], dict[str, pd.Series]]:
     """Each variant's evaluation, and its reciprocal ranks on the hidden molecules, indexed by `known`."""
     prepared = inputs.prepared()
-    task, truths = inputs.task_from(hidden_file)
+    given = open_test(inputs)
+    task, truths = given.task, given.truths
     records = text_records(hidden_file, ".mgf")
     known = {record.first("compound_name", "title") for record in records if record.first("class") == "1"}
     is_known = pd.Index(truths.molecule_id.isin(known), name="known")

@@ -1,11 +1,13 @@
 """The `casmi` command. Imports wait until a command runs, so that --help answers at once."""
 
+import io
 import json
 import os
 import re
 import signal
 import sys
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import click
@@ -43,6 +45,23 @@ _HELP = {
     \b
     casmi sweep scorer=analog sweep.trials=50
     casmi sweep scorer=my_scorer.yaml sweep/space=my_space.yaml""",
+    "predict": """Fit on the whole library, answer a file of unknowns, and write a submission.
+
+    \b
+    casmi predict from_run=champion test=test.parquet out=submission.csv
+    casmi predict data=example scorer=fusion test=unknowns.mgf out=answers.csv""",
+    "register": """Fit on the whole library, and register that as the MLflow model `casmi`.
+
+    It gets the alias `champion` if it is fitted from the run that holds the title.
+
+    \b
+    casmi register from_run=champion""",
+    "benchmark": """Score a method on a given test set, under its own ids.
+
+    \b
+    casmi benchmark test=challenges.mgf data=example scorer=fusion
+    casmi benchmark test=truth.csv scorer=table scorer.path=sirius.tsv run_name=SIRIUS
+    casmi benchmark benchmark=massspecgym test=MassSpecGym.tsv benchmark.candidates=candidates.json""",
     "audit": """Find what in a library would make a validation lie.
 
     \b
@@ -200,6 +219,40 @@ def cache(arguments: Sequence[str], older_than: float, everything: bool, as_json
 
 
 @casmi.command()
+@click.argument("runs", nargs=-1, metavar="[RUN]...")
+@click.option(
+    "--format", "kind", type=click.Choice(["markdown", "latex", "csv"]), help="Print it in this form."
+)
+@click.option("--out", type=click.Path(file_okay=False), help="A folder for every form, and for the figures.")
+@_json
+def table(runs: Sequence[str], kind: str | None, out: str | None, as_json: bool) -> None:
+    """Rank runs on one split or test set, with intervals and paired tests. No title moves.
+
+    \b
+    casmi table                  every run on the latest one's split or test set
+    casmi table A B C --format latex
+    casmi table --out paper
+    """
+    _print(casmi_mlflow.table(*runs, format=kind, out=out), as_json)
+
+
+@casmi.command(context_settings={"ignore_unknown_options": True})
+@click.argument("run")
+@click.argument("molecule")
+@_settings
+@_json
+def explain(run: str, molecule: str, arguments: Sequence[str], as_json: bool) -> None:
+    """Draw one molecule of a run, with its top candidates and the nearest training spectrum.
+
+    MOLECULE is an id from the report's list, or the truth's key, or the start of either.
+
+    \b
+    casmi explain champion m_3f2a out=miss.html
+    """
+    _print(casmi_mlflow.explain(run, molecule, _overrides(arguments)), as_json)
+
+
+@casmi.command()
 @_json
 def sync(as_json: bool) -> None:
     """Log the results that were kept while the tracking store was down.
@@ -212,14 +265,25 @@ def sync(as_json: bool) -> None:
 @casmi.command()
 @click.argument("truth")
 @click.argument("submission")
+@click.option(
+    "--per-molecule", "out", type=click.Path(dir_okay=False), help="Write each molecule's rank as CSV."
+)
 @_json
-def score(truth: str, submission: str, as_json: bool) -> None:
-    """The competition's MRR@25 of a submission file."""
+def score(truth: str, submission: str, out: str | None, as_json: bool) -> None:
+    """The competition's MRR@25 of a submission, with its 95 % interval.
+
+    SUBMISSION may also be a long table of scores, or another tool's results.
+    """
     from casmi_mlflow.data.submissions import score_files
     from casmi_mlflow.runtime.files import existing_file
     from casmi_mlflow.runtime.progress import warn
+    from casmi_mlflow.runtime.spreadsheets import write_csv
 
-    scored = score_files(existing_file(truth, "truth file"), existing_file(submission, "submission"))
+    answers = Path(submission) if Path(submission).is_dir() else existing_file(submission, "submission")
+    scored = score_files(existing_file(truth, "truth file"), answers)
+    per_molecule = scored.pop("per_molecule")
+    if out:
+        write_csv(per_molecule, Path(out))
     if scored["missing"]:
         warn(
             f"{scored['missing']} of the {scored['molecules']} molecules are not in the submission, and "
@@ -227,7 +291,8 @@ def score(truth: str, submission: str, as_json: bool) -> None:
         )
     if unknown := scored["unknown_ids"]:
         warn(f"{len(unknown)} ids are not in the truth file and are ignored, such as {unknown[0]!r}.")
-    _print(scored, as_json, f"MRR@25 {scored['mrr']:.6f} on {scored['molecules']} molecules")
+    interval = f"95 % interval {scored['mrr_low']:.3f} to {scored['mrr_high']:.3f}"
+    _print(scored, as_json, f"MRR@25 {scored['mrr']:.6f} on {scored['molecules']} molecules ({interval})")
 
 
 @casmi.command()
@@ -265,6 +330,8 @@ def _overrides(arguments: Sequence[str]) -> list[str]:
                 "better than it is. To tune a scorer, use `casmi sweep`, which corrects for that. To try a "
                 "few scorers, evaluate each and give them all to `casmi compare`."
             )
+        if argument == "--trust":
+            argument = "trust=true"
         if argument.startswith("--") and "=" not in argument:
             if (value := next(rest, None)) is None:
                 raise click.UsageError(f"No such option: {argument}. Settings are written KEY=VALUE.")
@@ -301,8 +368,8 @@ def run(arguments: Sequence[str]) -> int:
     try:
         return casmi.main(arguments, prog_name="casmi", standalone_mode=False) or 0
     except click.ClickException as error:
-        error.message = printable(error.message)
-        error.show()
+        error.show(shown := io.StringIO())
+        click.echo(printable(shown.getvalue()), err=True, nl=False)
         return error.exit_code
     except (click.Abort, KeyboardInterrupt):
         click.echo("Interrupted. Finished work is cached: the same command goes on from there.", err=True)

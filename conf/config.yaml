@@ -9,6 +9,7 @@ defaults:
   - sweep: default
   - optional sweep/space: ${scorer}
   - rule: strata
+  - benchmark: given
   - preset: null
 
 run_name: null
@@ -17,7 +18,10 @@ seeds: [0]          # one fit per seed; reciprocal ranks are averaged over the f
 from_sweep: null    # a sweep whose out-of-fold parameters this run builds on
 trained_on: null    # a file of the structures that an outside model was trained on
 pretrained: false   # true if the scorer learnt from more than the training set it was given
-out: null           # the folder that `casmi export` writes
+out: null           # the folder that `export` writes, or the submission that `predict` does
+test: null          # the file that `predict` answers, or that `benchmark` scores on
+from_run: null      # a run whose config `predict`, `benchmark` or `register` takes, such as champion
+trust: false        # true lets that config run code that is not built in
 
 data:
   path: null             # one library file, or a list
@@ -104,6 +108,14 @@ export:
   light: false   # training row numbers and keys in place of train.parquet
   known: false   # adds the known folder, whose training set holds spectra of held-out structures
   unlisted: false   # adds the unlisted folder, for methods that propose structures
+  lists: 0   # folds of labelled lists, of each kind, for training a second stage
+
+predict:
+  # Tried in this order for a molecule that states no adduct.
+  adducts: ["[M+H]+", "[M-H]-", "[M+Na]+", "[M+CH2O2-H]-", "[M+NH4]+", "[M-H2O+H]+", "[M+K]+", "[M+Cl]-"]
+  top: 25        # rows for each molecule in the table of scores
+  chunk: 500     # molecules answered at a time
+  model: false   # true also logs and registers the fitted method, as `casmi register` does
 
 audit:
   test: null     # a file like the competition's test.parquet

@@ -258,6 +258,17 @@ def kill_tree(process):
     process.wait()
 
 
+def mgf(records):
+    """From pairs of fields and peaks."""
+    return "".join(
+        "BEGIN IONS\n"
+        + "".join(f"{name}={value}\n" for name, value in fields.items())
+        + "".join(f"{mz} {intensity}\n" for mz, intensity in peaks)
+        + "END IONS\n"
+        for fields, peaks in records
+    )
+
+
 def write_scorer(source, **parameters):
     """A user's scorer in the working folder, under a module name that no other test has imported."""
     module = f"mine_{os.urandom(4).hex()}"

@@ -95,12 +95,11 @@ def small_library(demo, folder):
     return path
 
 
-def test_cut_peaks_are_never_read_even_from_an_index_of_the_first_release(demo, tmp_path):
+def test_cut_peaks_are_never_read_even_if_they_are_cut_while_in_use(demo, tmp_path):
     arguments = [small_library(demo, tmp_path)], 20, Resources(tmp_path)
     library = open_library(*arguments)
     rows = np.arange(len(library.spectra))
     whole = library.peaks(rows).mz
-    (library.folder / CONTENTS).unlink()
     DAMAGE["cut"](library.folder / "peaks.bin")
     with pytest.raises(CasmiError, match="damaged"):
         library.peaks(rows)

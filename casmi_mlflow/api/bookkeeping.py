@@ -46,6 +46,7 @@ def ledger(html: str | Path | None = None) -> Result:
         "champions_by_rule": by_rule,
         "titles": _titles(book),
         "losses": [loss.to_json() for loss in book.losses],
+        "models": [model.to_json() for model in book.registrations],
         "checked": store is not None,
     }
     return Result(values, text, page=page)
@@ -148,7 +149,7 @@ def _store_if_any() -> TrackingStore | None:
 def _view(book: Ledger) -> LedgerView:
     by_split = {split: book.of(split) for split in dict.fromkeys(entry.split for entry in book.entries)}
     looks = {split: looks_in(list(entries)) for split, entries in by_split.items()}
-    return LedgerView(by_split, looks, book.history.titles(), book.names(), book.losses)
+    return LedgerView(by_split, looks, book.history.titles(), book.names(), book.losses, book.registrations)
 
 
 def _titles(book: Ledger) -> list[dict[str, object]]:

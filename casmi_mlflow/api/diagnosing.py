@@ -42,6 +42,7 @@ def audit(*overrides: Overrides, **settings: Any) -> Result:
             "findings": audited.findings,
             "counts": audited.counts,
             "libraries": audited.tables["libraries"].to_dict("records"),
+            "instruments": audited.tables["instruments"].to_dict("records"),
         }
         with job.artifacts() as folder:
             if test is not None:

@@ -9,10 +9,12 @@ from typing import Any
 
 import pandas as pd
 
+from casmi_mlflow.api.from_run import request_for
 from casmi_mlflow.api.result import Result
 from casmi_mlflow.chem.keys import PINNED_RDKIT, RDKIT_VERSION
 from casmi_mlflow.comparison.differences import EarlierSweep
-from casmi_mlflow.config import Config, as_yaml, configure
+from casmi_mlflow.config import Config, as_yaml
+from casmi_mlflow.config.given_tests import is_self_contained
 from casmi_mlflow.config.inputs import Inputs
 from casmi_mlflow.config.schema import sections_with
 from casmi_mlflow.evaluation.method import Method
@@ -26,7 +28,7 @@ from casmi_mlflow.runtime.progress import warn
 from casmi_mlflow.scorers.framework.inputs import scorer_modules
 from casmi_mlflow.splits.split import Split
 from casmi_mlflow.tracking.descriptions import NOTE, SIMULATED
-from casmi_mlflow.tracking.loading import EVALUATION, find_run, load_run
+from casmi_mlflow.tracking.loading import BENCHMARK, EVALUATION, LoadedRun, find_run, load_run
 from casmi_mlflow.tracking.publishing import links, log_library, log_pool, log_split, publish
 from casmi_mlflow.tracking.recipe import InputFile, Snapshot
 from casmi_mlflow.tracking.recorder import Recorder, recording
@@ -43,6 +45,8 @@ class Job:
     inputs: Inputs
     #: The sweeps that had looked at the deciding molecules when this run began.
     sweeps: list[EarlierSweep] = field(default_factory=list)
+    #: The run that ``from_run`` names.
+    source: LoadedRun | None = None
     _snapshot: Snapshot | None = None
 
     @property
@@ -51,7 +55,7 @@ class Job:
 
     @property
     def simulated(self) -> bool:
-        return self.inputs.request.simulated
+        return self.inputs.simulated
 
     @property
     def scorer_name(self) -> str:
@@ -137,8 +141,11 @@ def open_job(
     with running_a_scorer(), recording(recovered_store(), kind) as recorder:
         recorder.keeps_results = True
         recorder.name(None, kind)
-        job = Job(recorder, Inputs(configure(listed(overrides), settings, unused)))
-        job.name_run(job.scorer_name if kind == EVALUATION else kind)
+        request, source = request_for(recorder, kind, listed(overrides), settings, unused)
+        job = Job(recorder, Inputs(request), source=source)
+        if kind == BENCHMARK:
+            job.inputs.has_data = not is_self_contained(job.inputs)
+        job.name_run(job.scorer_name if kind in (EVALUATION, BENCHMARK) else kind)
         recorder.tags({"casmi.simulated": job.simulated, "casmi.rdkit_pinned": RDKIT_VERSION == PINNED_RDKIT})
         if job.simulated:
             recorder.tags({NOTE: SIMULATED})

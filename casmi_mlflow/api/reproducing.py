@@ -14,17 +14,17 @@ from casmi_mlflow.api.job import Overrides, listed
 from casmi_mlflow.api.result import Result
 from casmi_mlflow.comparison.reproduction import changed_inputs, differing_rankings
 from casmi_mlflow.config.inputs import Inputs
-from casmi_mlflow.config.stored import foreign_code, masked_keys, stored_request
+from casmi_mlflow.config.stored import foreign_code, masked_keys
 from casmi_mlflow.evaluation.value import MANIFEST, Evaluation
 from casmi_mlflow.report.page import Page
 from casmi_mlflow.runtime.errors import CasmiError, machine_fault
-from casmi_mlflow.runtime.files import read_json, require_format, scratch_folder, write_json
+from casmi_mlflow.runtime.files import read_json, scratch_folder, write_json
 from casmi_mlflow.runtime.processes import process_mark
 from casmi_mlflow.scorers.framework.parameters import TARGET
 from casmi_mlflow.tracking import recipe as recipes
 from casmi_mlflow.tracking.checkout import check_out
-from casmi_mlflow.tracking.loading import LoadedRun, artifact, load_run
-from casmi_mlflow.tracking.recipe import Recipe, version_differences
+from casmi_mlflow.tracking.loading import SCORED, LoadedRun, artifact, load_run
+from casmi_mlflow.tracking.recipe import Recipe, load_recipe, version_differences
 from casmi_mlflow.tracking.recovery import recovered_store
 from casmi_mlflow.tracking.titles import named_run
 
@@ -47,12 +47,12 @@ def reproduce(run: str | Result, *overrides: Overrides, trust: bool = False, sco
         reproduce("champion")["reproduced"]
     """
     store, settings = recovered_store(), listed(overrides)
-    found = named_run(store, run.run_id if isinstance(run, Result) else run)
-    before = load_run(store, found)
+    found = named_run(store, run.run_id if isinstance(run, Result) else run, kinds=SCORED)
+    before = load_run(store, found, SCORED)
     differences = version_differences(found.data.tags)
     with artifact(store, found) as artifacts:
-        recipe = _recipe_in(artifacts)
-        inputs = Inputs(stored_request(before.evaluation.info.config, settings))
+        recipe = load_recipe(store, found)
+        inputs = rerun.inputs_of(before.evaluation, settings)
         missing = [*_missing_files(recipe, inputs), *_missing_code(recipe, inputs, trust, scorer)]
         if missing:
             return _result(before, recipe, missing, differences)
@@ -71,19 +71,10 @@ def reproduce(run: str | Result, *overrides: Overrides, trust: bool = False, sco
     return _result(before, recipe, [], differences, differing_rankings(before.evaluation, after))
 
 
-def _recipe_in(artifacts: Path) -> Recipe | None:
-    """The first release logged none."""
-    if not (artifacts / recipes.RECIPE).is_file():
-        return None
-    content = read_json(artifacts / recipes.RECIPE)
-    require_format(content["format"], recipes.FORMAT, "This run")
-    return Recipe(**content)
-
-
 def _missing_files(recipe: Recipe | None, inputs: Inputs) -> Iterator[str]:
     here = defaultdict(list)
-    for key, path in inputs.named_files():
-        here[key].append(Path(path).expanduser())
+    for key, name in inputs.named_files():
+        here[key].append(Path(name).expanduser())
     for file in recipe.inputs if recipe else ():
         path = here[file.key].pop(0) if here[file.key] else None
         if path is None or not path.exists():

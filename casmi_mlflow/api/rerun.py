@@ -6,8 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from casmi_mlflow.api.job import running_a_scorer
+from casmi_mlflow.config.given_tests import open_test
 from casmi_mlflow.config.inputs import Inputs
 from casmi_mlflow.config.stored import stored_request
+from casmi_mlflow.evaluation.benchmark import evaluate_test
 from casmi_mlflow.evaluation.value import Evaluation
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.files import read_json, scratch_folder, write_json
@@ -16,11 +18,22 @@ from casmi_mlflow.runtime.processes import exit_with
 REQUEST, ERROR, BEFORE, AFTER = "request.json", "error.json", "before", "after"
 
 
+def inputs_of(before: Evaluation, overrides: list[str], scorer: Any = None) -> Inputs:
+    info = before.info
+    request = stored_request(
+        info.config, overrides, ("test", "benchmark", "predict") if info.given_test else ()
+    )
+    # A benchmark that left the demo out has it in its config all the same.
+    return Inputs(replace(request, scorer=scorer), has_data=info.simulated or not request.simulated)
+
+
 def rerun(before: Evaluation, overrides: list[str], scorer: Any = None) -> Evaluation:
-    inputs = Inputs(replace(stored_request(before.info.config, overrides), scorer=scorer))
+    inputs = inputs_of(before, overrides, scorer)
     with scratch_folder() as fits, running_a_scorer():
         inputs.resources = replace(inputs.resources, own_fits_dir=fits)
         method = replace(inputs.method(), cross_fitted=before.info.cross_fitted)
+        if before.info.given_test:
+            return evaluate_test(open_test(inputs), method, inputs.run_settings, with_mces=False)
         return inputs.evaluate(method, inputs.prepared())
 
 

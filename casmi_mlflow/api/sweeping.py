@@ -13,13 +13,13 @@ from casmi_mlflow.evaluation.checks import CONTAMINATED, training_check
 from casmi_mlflow.evaluation.method import Method
 from casmi_mlflow.evaluation.prepared import PreparedSplit
 from casmi_mlflow.evaluation.value import deciding_digest
-from casmi_mlflow.report.page import write_csv
 from casmi_mlflow.report.sweep import add_sweep
 from casmi_mlflow.runtime.digests import digest
 from casmi_mlflow.runtime.effects import Effect
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.files import RUNS, locked
 from casmi_mlflow.runtime.progress import say, warn
+from casmi_mlflow.runtime.spreadsheets import write_csv
 from casmi_mlflow.tracking.loading import EVALUATION
 from casmi_mlflow.tracking.publishing import links, published_result
 from casmi_mlflow.tracking.recorder import Recorder

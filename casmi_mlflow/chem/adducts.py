@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -17,6 +18,11 @@ _SHORTHAND = {
     "AC": "C2H3O2", "OAC": "C2H3O2", "ACETATE": "C2H3O2", "ACN": "C2H3N", "MECN": "C2H3N", "MEOH": "CH4O",
     "TFA": "C2HF3O2", "DMSO": "C2H6OS", "ISOPROP": "C3H8O", "NA": "Na", "CL": "Cl", "BR": "Br", "LI": "Li",
 }  # fmt: skip
+_ION_CHARGES = {
+    **dict.fromkeys(["H", "NA", "K", "LI", "NH4"], 1),
+    **dict.fromkeys(["CA", "MG", "HNA", "HK"], 2),
+    **dict.fromkeys(["CL", "BR", "HCOO", "FORMATE", "CH3COO", "AC", "OAC", "ACETATE"], -1),
+}
 # The competition's spellings, which every other spelling of the same ion is turned into.
 _USUAL = (
     "[M+H]+", "[M+NH4]+", "[M-H2O+H]+", "[M-2H2O+H]+", "[M+Na]+", "[M+K]+", "[M-H]-", "[M-H2O-H]-",
@@ -54,7 +60,10 @@ def parse_adduct(text: str, positive: bool | None = None) -> Adduct | None:
     251.0073
     """
     text = re.sub(r"\s", "", text).replace("\N{MINUS SIGN}", "-").replace("\N{EN DASH}", "-")
-    parts = _parts(re.sub(r"\+FA(?=\]\d?-$)", "+HCOO", text))  # mzmine's name for the formate ion
+    text = re.sub(r"(?<=[+\-\d])H20(?!\d)", "H2O", text)  # a common slip of the finger
+    if not positive or text.endswith("-"):
+        text = re.sub(r"(?<=M)\+FA(?=\]?(\d?-)?$)", "+HCOO", text)  # the usual name for the formate ion
+    parts = _parts(re.sub(r"\+FA(?=\]\d?-$)", "+HCOO", text))
     if parts is None:
         return None
     multimer, terms, change, charge = parts
@@ -62,6 +71,8 @@ def parse_adduct(text: str, positive: bool | None = None) -> Adduct | None:
         signs = {q for m, c, q in _usual() if (m, c) == (multimer, change)}
         if len(signs) == 1:
             charge = signs.pop()
+        elif carried := _carried_charge(terms):
+            charge = carried
         elif positive is None:
             return None
         else:
@@ -70,6 +81,14 @@ def parse_adduct(text: str, positive: bool | None = None) -> Adduct | None:
     written = f"[{multimer if multimer > 1 else ''}M{terms}]{size}{'+' if charge > 0 else '-'}"
     shift = sum(_ELEMENTS[element] * count for element, count in change) - charge * ELECTRON
     return Adduct(_usual().get((multimer, change, charge), written), multimer, charge, shift)
+
+
+def neutral_masses(adducts: Iterable[str], precursors: Iterable[float]) -> list[float]:
+    """NaN where the adduct cannot be read."""
+    return [
+        adduct.neutral_mass(precursor) if (adduct := parse_adduct(text)) else float("nan")
+        for text, precursor in zip(adducts, precursors, strict=True)
+    ]
 
 
 def infer_adduct(precursor: float, mass: float, positive: bool | None, ppm: float) -> Adduct | None:
@@ -82,6 +101,14 @@ def infer_adduct(precursor: float, mass: float, positive: bool | None, ppm: floa
         and abs(adduct.precursor(mass) - precursor) <= precursor * ppm * 1e-6
     ]
     return fits[0] if len(fits) == 1 else None
+
+
+def _carried_charge(terms: str) -> int:
+    """That of the ions which are added and taken away, for an adduct that is written without one."""
+    return sum(
+        int(f"{sign}{times or 1}") * _ION_CHARGES.get(group.upper(), 0)
+        for sign, times, group in re.findall(r"([+-])(\d*)([^+-]*)", terms)
+    )
 
 
 def _parts(text: str) -> tuple[int, str, Change, int] | None:

@@ -5,6 +5,7 @@ import pickle
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from rdkit import Chem, RDConfig
@@ -16,18 +17,23 @@ from casmi_mlflow.chem.keys import largest_fragment, parse
 from casmi_mlflow.runtime.resources import Resources
 
 PRIORS = ("np_likeness", "chiral_count")
-_RECORD = np.dtype([*((name, "<f8") for name in PRIORS), ("fingerprint", "<u8", WORDS)])
+RECORD = np.dtype([*((name, "<f8") for name in PRIORS), ("fingerprint", "<u8", WORDS)])
 
 
 def descriptors_of(smiles: Sequence[str], resources: Resources) -> np.ndarray:
     """A record array with the `PRIORS` and ``fingerprint``."""
     records = resources.remembered(f"descriptors-{TAG}", _record, smiles, "Describing candidates", chunk=1000)
-    return np.frombuffer(b"".join(records), _RECORD)
+    return np.frombuffer(b"".join(records), RECORD)
 
 
 def _record(smiles: str) -> bytes:
-    record = np.zeros(1, _RECORD)
-    if (mol := parse(smiles)) is not None:
+    return record_of(parse(smiles))
+
+
+def record_of(mol: Any) -> bytes:
+    """One `RECORD`, which is all zeros for None."""
+    record = np.zeros(1, RECORD)
+    if mol is not None:
         centres = sum(
             stereo.type == Chem.StereoType.Atom_Tetrahedral for stereo in Chem.FindPotentialStereo(mol)
         )

@@ -2,14 +2,14 @@
 
 import json
 import random
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from casmi_mlflow.chem.keys import RDKIT_VERSION, Identity, identify
+from casmi_mlflow.chem.keys import RDKIT_VERSION, Identity, identify, plain_key
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.files import replacing
 from casmi_mlflow.runtime.resources import Resources
@@ -28,6 +28,10 @@ def identify_all(smiles: Iterable[str], resources: Resources) -> pd.DataFrame:
     rows = json.loads("[" + ",".join(identities) + "]")
     table = pd.DataFrame(rows, index=pd.Index(wanted, dtype=object), columns=Identity._fields)
     return table.astype({"mass": float, "labelled": bool})
+
+
+def plain_keys(smiles: Sequence[str], resources: Resources) -> list[str]:
+    return resources.remembered(f"inchikeys-{TAG}", plain_key, smiles, "Computing InChIKeys", chunk=2000)
 
 
 def save_keys(path: Path, resources: Resources, smiles: Iterable[str]) -> None:

@@ -1,6 +1,6 @@
 """The competition's identity of a structure, and the one working form that goes with it."""
 
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 from rdkit import Chem, rdBase
@@ -67,6 +67,23 @@ def identify(smiles: str) -> Identity:
             return Identity(problem="no_key")
     mass = round(rdMolDescriptors.CalcExactMolWt(form), 7)  # the sum's last bits depend on atom order
     return Identity(key, Chem.MolToSmiles(form), mass, rdMolDescriptors.CalcMolFormula(form), labelled)
+
+
+def plain_key(smiles: str) -> str:
+    """The first block of the ordinary InChIKey, as the structure is drawn. "" if there is none."""
+    if (mol := parse(smiles)) is None:
+        return ""
+    with rdBase.BlockLogs():
+        return Chem.MolToInchiKey(mol)[:14]
+
+
+@lru_cache(maxsize=200_000)
+def flattened(smiles: str) -> str:
+    """Canonical and stereo-free, in the tautomer that it is drawn in. "" if it cannot be read."""
+    if (mol := parse(smiles)) is None:
+        return ""
+    Chem.RemoveStereochemistry(mol)
+    return Chem.MolToSmiles(mol)
 
 
 def working_mass(smiles: str) -> float:

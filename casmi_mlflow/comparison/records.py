@@ -169,3 +169,12 @@ class Loss(Link):
 
     lost: list[str]
     note: str
+
+
+class Registration(Link):
+    """A version of the registered model. ``source`` is the run whose config it was fitted from, if any."""
+
+    model: str
+    version: int
+    source: str | None
+    alias: str | None

@@ -1,5 +1,6 @@
 """A built-in scorer with its defaults, for use inside one's own."""
 
+from functools import cache
 from typing import Any
 
 from casmi_mlflow.config.composition import CONF, configure
@@ -16,4 +17,12 @@ def make_scorer(name: str, **parameters: Any) -> Any:
     names = sorted(path.stem for path in (CONF / "scorer").glob("*.yaml"))
     if name not in names:
         raise CasmiError(f"There is no built-in scorer {name!r}. They are: {', '.join(names)}.")
-    return build(configure([f"scorer={name}"], {"scorer": parameters} if parameters else {}).config.scorer)
+    if not parameters:
+        return build(_defaults(name))
+    return build(configure([f"scorer={name}"], {"scorer": parameters}).config.scorer)
+
+
+@cache
+def _defaults(name: str) -> dict[str, Any]:
+    """Composing takes half a second, and a second stage asks once for each fold."""
+    return configure([f"scorer={name}"]).config.scorer

@@ -35,7 +35,9 @@ from casmi_mlflow.stats.rule import RuleSettings
 _PACKAGE = Path(__file__).parent.parent
 # A wheel has it inside the package, and a checkout beside it.
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
-_GROUP = re.compile(r"\+?(data|strata|pool|scorer|casemix|compute|sweep|sweep/space|rule|preset)(@[\w.]+)?")
+GROUP = re.compile(
+    r"\+?(data|strata|pool|scorer|casemix|compute|sweep|sweep/space|rule|benchmark|preset)(@[\w.]+)?"
+)
 _RUN_NAME = re.compile(r"\+*run_name=")
 _FROM_FILE = "file__"  # so that a user's analog.yaml cannot be taken for ours
 
@@ -92,7 +94,7 @@ def configure(
             path = Path(scratch, f"{getattr(given, '__name__', type(given).__name__).strip('<>')}.yaml")
             path.write_text(yaml.safe_dump(describe(given)), encoding="utf-8")
             settings["scorer"] = path
-        typed = [*overrides, *_as_overrides(settings)]
+        typed = [*overrides, *as_overrides(settings)]
         tree, choices = _compose([text for text in typed if not _RUN_NAME.match(text)], Path(scratch), unused)
     if names:
         tree["run_name"] = names[-1]
@@ -106,13 +108,13 @@ def as_yaml(tree: Mapping[str, Any]) -> str:
     return yaml.safe_dump(masked_tree(tree), sort_keys=False, allow_unicode=True)
 
 
-def _as_overrides(settings: Mapping[str, Any], prefix: str = "") -> Iterator[str]:
+def as_overrides(settings: Mapping[str, Any], prefix: str = "") -> Iterator[str]:
     for name, value in settings.items():
         key = f"{prefix}{name}"
         if isinstance(value, Mapping) and value:
-            yield from _as_overrides(value, f"{key}.")
+            yield from as_overrides(value, f"{key}.")
         else:
-            yield f"{key}={value if _GROUP.fullmatch(key) else literal(value)}"
+            yield f"{key}={value if GROUP.fullmatch(key) else literal(value)}"
 
 
 @dataclass
@@ -127,7 +129,7 @@ class _Search:
     def add(self, override: str) -> None:
         check_override(override)
         key, _, value = override.partition("=")
-        if (group := _GROUP.fullmatch(key)) and value.lower().endswith((".yaml", ".yml")):
+        if (group := GROUP.fullmatch(key)) and value.lower().endswith((".yaml", ".yml")):
             self.overrides.append(f"{key}={self._add_file(group[1], value)}")
         elif key.lstrip("+") == "hydra.searchpath":
             listed = OverridesParser.create().parse_override(quoted(override)).value()
@@ -151,7 +153,7 @@ class _Search:
     def check_named_files(self) -> None:
         """Those in the user's folders that an override names."""
         for key, _, value in (override.partition("=") for override in self.overrides):
-            if group := _GROUP.fullmatch(key):
+            if group := GROUP.fullmatch(key):
                 for folder in self.folders:
                     if os.path.isfile(path := folder / group[1] / f"{unquoted(value)}.yaml"):
                         check_yaml(path)

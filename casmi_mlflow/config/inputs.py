@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-import pandas as pd
+import numpy as np
 from pydantic import ValidationError
 
 from casmi_mlflow.chem.adducts import parse_adduct
@@ -16,7 +16,6 @@ from casmi_mlflow.data.database import Database, open_database
 from casmi_mlflow.data.demo.generator import demo_folder
 from casmi_mlflow.data.hidden_test import case_mix, open_test_file
 from casmi_mlflow.data.spectral_library import Library, open_library
-from casmi_mlflow.evaluation.given import task_from_file
 from casmi_mlflow.evaluation.method import Method
 from casmi_mlflow.evaluation.prepared import PreparedSplit
 from casmi_mlflow.evaluation.run import RunSettings, evaluate_split
@@ -27,8 +26,10 @@ from casmi_mlflow.runtime.resources import Resources
 from casmi_mlflow.runtime.settings import validation_message
 from casmi_mlflow.runtime.trees import flatten
 from casmi_mlflow.scorers.framework.inputs import named_paths
-from casmi_mlflow.scorers.framework.task import Task
-from casmi_mlflow.splits.pool import DATABASE, LIBRARY, PoolSettings, open_pool
+from casmi_mlflow.scorers.framework.task import TrainingSet
+from casmi_mlflow.splits.catalogue import DATABASE, LIBRARY, Catalogue, PoolSettings
+from casmi_mlflow.splits.lists import ListRules
+from casmi_mlflow.splits.pool import open_pool
 from casmi_mlflow.splits.split import Split, open_split
 from casmi_mlflow.stats.casemix import OTHER, Target
 
@@ -36,6 +37,8 @@ from casmi_mlflow.stats.casemix import OTHER, Target
 @dataclass
 class Inputs:
     request: Request
+    #: False for a benchmark that brings all it needs, where the default demo is not to be used.
+    has_data: bool = True
 
     @property
     def config(self) -> Config:
@@ -48,7 +51,7 @@ class Inputs:
     @cached_property
     def demo(self) -> Path | None:
         settings = self.config.data.demo
-        return demo_folder(settings, self.resources.cache_dir) if settings else None
+        return demo_folder(settings, self.resources.cache_dir) if settings and self.has_data else None
 
     @cached_property
     def _built_in_files(self) -> tuple[Path, Path] | None:
@@ -67,11 +70,18 @@ class Inputs:
             return pool.model_copy(update={"path": str(self._built_in_files[1])})
         return pool
 
+    @property
+    def simulated(self) -> bool:
+        return self.has_data and self.request.simulated
+
+    @property
+    def library_files(self) -> list[Path]:
+        given = str(self._built_in_files[0]) if self._built_in_files else self.config.data.path or []
+        return [Path(file).expanduser() for file in ([given] if isinstance(given, str) else given)]
+
     @cached_property
     def library(self) -> Library:
-        given = str(self._built_in_files[0]) if self._built_in_files else self.config.data.path or []
-        files = [given] if isinstance(given, str) else given
-        return open_library(files, self.config.data.infer_adduct_ppm, self.resources)
+        return open_library(self.library_files, self.config.data.infer_adduct_ppm, self.resources)
 
     @property
     def data_name(self) -> str:
@@ -97,12 +107,19 @@ class Inputs:
         pool = open_pool(split, self.pool_settings, self.resources)
         return PreparedSplit(split, pool, target, self.config.training, self.resources, self.pool_settings)
 
-    def task_from(self, path: Path) -> tuple[Task, pd.DataFrame]:
-        """The queries of a file against the configured library and pool, and the truths that it holds."""
-        target = self._target(self._margins(), class_shares={})
-        return task_from_file(
-            path, self.library, self.pool_settings, target, self.config.training, self.resources
-        )
+    def training_set(
+        self, catalogue: Catalogue, permitted: np.ndarray, class_shares: dict[str, float]
+    ) -> TrainingSet:
+        """Of the catalogue's library, outside any split."""
+        config = self.config
+        rules = ListRules(config.query, config.purge, catalogue, config.split.seed)
+        target = self._target(self._margins(), class_shares)
+        return TrainingSet(catalogue.library, permitted, target, config.training, rules)
+
+    def whole_library(self) -> TrainingSet:
+        catalogue = Catalogue(self.pool_settings, self.library, self.resources)
+        existing_file(self.pool_settings.database_path, "pool file")
+        return self.training_set(catalogue, np.arange(len(self.library.spectra)), {})
 
     def named_files(self) -> Iterator[tuple[str, str]]:
         """Each of the user's files that can shape a result, with the setting that names it."""
@@ -116,6 +133,9 @@ class Inputs:
             "strata.avoid": config.strata.avoid,
             "casemix.path": config.casemix.path,
             "trained_on": config.trained_on,
+            "test": config.test,
+            "benchmark.candidates": config.benchmark.candidates,
+            "benchmark.folds": config.benchmark.folds,
         }
         for key, value in named.items():
             yield from ((key, path) for path in ([value] if isinstance(value, str) else value or []))
@@ -137,15 +157,18 @@ class Inputs:
     def evaluate(
         self, method: Method, prepared: PreparedSplit, strata: Sequence[str] | None = None
     ) -> Evaluation:
-        settings = RunSettings(
+        return evaluate_split(prepared, method, self.run_settings, strata)
+
+    @property
+    def run_settings(self) -> RunSettings:
+        return RunSettings(
             bootstrap=self.config.bootstrap,
             checks=self.config.checks,
             scenarios=self.config.scenarios,
-            simulated=self.request.simulated,
+            simulated=self.simulated,
             config=self.request.logged_tree(),
             effects=EFFECTS,
         )
-        return evaluate_split(prepared, method, settings, strata)
 
     def _target(self, margins: dict[str, dict[str, float]], class_shares: dict[str, float]) -> Target:
         mix = self.config.casemix

@@ -22,7 +22,7 @@ def check_yaml(path: Path) -> None:
     anchored: dict[str | None, int] = {}
     with path.open(encoding="utf-8-sig") as file:
         for event in yaml.parse(file):
-            where = f"The config {path}, line {event.start_mark.line + 1}"
+            where = f"The config {path}, line {getattr(event.start_mark, 'line', 0) + 1}"
             if isinstance(event, yaml.CollectionStartEvent):
                 open_sections.append((event.anchor, values))
             elif isinstance(event, yaml.CollectionEndEvent):

@@ -10,12 +10,14 @@ from casmi_mlflow.diagnostics.ladder import LadderSettings
 from casmi_mlflow.diagnostics.misses import DiagnosticSettings
 from casmi_mlflow.diagnostics.transfer import TransferSettings
 from casmi_mlflow.evaluation.checks import CheckSettings
+from casmi_mlflow.evaluation.given import BenchmarkSettings
+from casmi_mlflow.evaluation.predicting import PredictSettings
 from casmi_mlflow.runtime.compute import Compute
 from casmi_mlflow.runtime.effects import Effect, declared_effects
 from casmi_mlflow.runtime.settings import Seed, Settings
 from casmi_mlflow.scorers.framework.training import TrainingSettings
+from casmi_mlflow.splits.catalogue import PoolSettings
 from casmi_mlflow.splits.export import ExportSettings
-from casmi_mlflow.splits.pool import PoolSettings
 from casmi_mlflow.splits.purge import PurgeSettings
 from casmi_mlflow.splits.scenarios import ScenarioSettings
 from casmi_mlflow.splits.split import Draws, SplitSettings
@@ -65,6 +67,9 @@ class Config(Settings):
     trained_on: Annotated[str | None, Effect.REPORT]
     pretrained: Annotated[bool, Effect.REPORT]
     out: Annotated[str | None, Effect.NOTHING]
+    test: Annotated[str | None, Effect.NOTHING]
+    from_run: Annotated[str | None, Effect.NOTHING]
+    trust: Annotated[bool, Effect.NOTHING]
     data: Annotated[DataSettings, Effect.SPLIT]
     strata: Annotated[Strata, Effect.SPLIT]
     query: Annotated[QuerySettings, Effect.SPLIT]
@@ -82,6 +87,8 @@ class Config(Settings):
     compute: Annotated[Compute, Effect.NOTHING]
     sweep: Annotated[SweepSettings, Effect.NOTHING]
     export: Annotated[ExportSettings, Effect.NOTHING]
+    benchmark: Annotated[BenchmarkSettings, Effect.NOTHING]
+    predict: Annotated[PredictSettings, Effect.NOTHING]
     audit: Annotated[AuditSettings, Effect.NOTHING]
     ladder: Annotated[LadderSettings, Effect.NOTHING]
     transfer: Annotated[TransferSettings, Effect.NOTHING]

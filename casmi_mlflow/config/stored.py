@@ -1,7 +1,7 @@
 """A config that was read from a run. Someone else may have written it, so Hydra never sees it."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 from typing import Any
@@ -9,7 +9,7 @@ from typing import Any
 import yaml
 from pydantic import ValidationError
 
-from casmi_mlflow.config.composition import CONF, Request, configure
+from casmi_mlflow.config.composition import CONF, GROUP, Request, configure
 from casmi_mlflow.config.overrides import parsed
 from casmi_mlflow.config.schema import EFFECTS, Config
 from casmi_mlflow.runtime.effects import Effect
@@ -20,26 +20,33 @@ from casmi_mlflow.runtime.trees import flatten, with_values
 from casmi_mlflow.scorers.framework.parameters import TARGET
 
 
-def stored_request(stored: Mapping[str, Any], overrides: Sequence[str]) -> Request:
-    """The run's config with the user's ``overrides``. All that affects no result is this machine's, and what
-    an earlier release did not have keeps its default.
+def stored_request(
+    stored: Mapping[str, Any], overrides: Sequence[str], also: Collection[str] = ()
+) -> Request:
+    """The run's config with the user's ``overrides``. All that affects no result is this machine's, but for
+    the keys ``also``. What an earlier release did not have keeps its default.
     """
-    local = [
-        text for text in overrides if EFFECTS.get(re.split(r"[.=]", text.lstrip("+"))[0]) == Effect.NOTHING
-    ]
-    own = configure(local)
+    chosen = {_section(text) for text in overrides if GROUP.fullmatch(text.partition("=")[0])}
+    local = {
+        name for name in Config.model_fields if EFFECTS[name] == Effect.NOTHING and name not in also
+    } | chosen
+    own = configure([text for text in overrides if _section(text) in local], unused=["strata"])
     tree = own.tree()
     for name, section in stored.items():
-        if name in tree and EFFECTS[name] != Effect.NOTHING:
+        if name in tree and name not in local:
             is_filled_in = isinstance(section, Mapping) and name not in ("scorer", "strata")
             tree[name] = tree[name] | section if is_filled_in else section
-    changes = dict(parsed(text) for text in overrides if text not in local)
+    changes = dict(parsed(text) for text in overrides if _section(text) not in local)
     if unknown := [key for key in changes if key not in flatten(tree)]:
         raise CasmiError(f"{unknown[0]} is not a single setting of that run. Its config.yaml lists them.")
     try:
         return replace(own, config=Config(**with_values(tree, changes)), overrides=list(overrides))
     except ValidationError as error:
         raise CasmiError(f"The run's config cannot be used: {validation_message(error)}") from error
+
+
+def _section(override: str) -> str:
+    return re.split(r"[.=@/]", override.lstrip("+~"))[0]
 
 
 def foreign_code(scorer: Mapping[str, Any]) -> list[str]:

@@ -15,7 +15,7 @@ from casmi_mlflow.runtime.files import existing_file
 from casmi_mlflow.runtime.progress import say
 from casmi_mlflow.runtime.resources import Resources
 
-FORMAT = 1
+FORMAT = 2
 _PROTON = 1.007276
 _SAME_MASS = 0.002
 

@@ -16,7 +16,7 @@ from casmi_mlflow.data.peak_hash import peak_hashes
 from casmi_mlflow.data.readers.libraries import library_batches, library_size
 from casmi_mlflow.data.readers.records import MAX_PEAKS
 from casmi_mlflow.data.readers.values import is_missing, parse_polarity
-from casmi_mlflow.data.spectra import Peaks
+from casmi_mlflow.data.spectra import Peaks, energy_text
 from casmi_mlflow.data.staging import Staging
 from casmi_mlflow.runtime.digests import mix, text_hashes
 from casmi_mlflow.runtime.errors import CasmiError
@@ -138,10 +138,7 @@ def _stage(batch: pa.RecordBatch, first: int, start: int) -> tuple[pa.Table, np.
         precursor = precursor[kept]
     top = peaks.reduce(np.maximum)
     pairs = np.column_stack([peaks.mz, peaks.intensity / np.repeat(top, peaks.sizes)])
-    energies = [
-        ",".join(f"{value:g}" for value in values or () if value is not None and np.isfinite(value))
-        for values in batch["collision_energy_ev"].take(kept).to_pylist()
-    ]
+    energies = list(map(energy_text, batch["collision_energy_ev"].take(kept).to_pylist()))
     texts = {name: pc.utf8_trim_whitespace(batch[source].take(kept)) for name, source in _TEXTS.items()}
     texts["energies_ev"] = pa.array(energies, pa.string())
     table = pa.table(

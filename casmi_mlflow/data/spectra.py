@@ -1,6 +1,6 @@
 """Many peak lists as three flat arrays."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,6 +11,16 @@ ENERGIES = ("unknown", "single", "merged")
 
 def energy_kind(counts: np.ndarray) -> np.ndarray:
     return np.array(ENERGIES, dtype=object)[np.minimum(counts, 2)]
+
+
+def energy_values(text: str) -> tuple[float, ...]:
+    """From the way the index keeps them: joined by commas."""
+    return tuple(float(value) for value in text.split(",") if value)
+
+
+def energy_text(values: Iterable[float | None] | None) -> str:
+    given = () if values is None else values
+    return ",".join(f"{value:g}" for value in given if value is not None and np.isfinite(value))
 
 
 def spans(starts: np.ndarray, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -1,13 +1,14 @@
 """A library, cleaned and keyed once: a table of spectra in memory, and their peaks on disk."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
+from casmi_mlflow.chem.fingerprints import WORDS
 from casmi_mlflow.chem.key_cache import TAG
 from casmi_mlflow.data.indexing import build_index
 from casmi_mlflow.data.spectra import Peaks
@@ -18,7 +19,8 @@ from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.files import existing_file, read_json
 from casmi_mlflow.runtime.resources import Resources
 
-FORMAT = 1
+#: Raise this when files come to be read differently, so that they are indexed afresh.
+FORMAT = 2
 
 
 @dataclass(frozen=True)
@@ -34,18 +36,45 @@ class Library:
     structures: pd.DataFrame
     rows: int
     dropped: dict[str, int]
+    #: For a part of a library, the positions of its structures in the whole.
+    kept_structures: np.ndarray | None = None
 
-    @property
+    @classmethod
+    def empty(cls) -> "Library":
+        """For methods that need no training."""
+        spectra = pd.DataFrame(
+            {name: np.zeros(0, int) for name in ("structure", "hash", "multimer", "polarity")}
+        )
+        structures = pd.DataFrame({"key": [], "smiles": [], "formula": []}, dtype=object).assign(
+            mass=np.zeros(0)
+        )
+        return cls((), Path("none"), spectra, structures, 0, {})
+
+    @cached_property
     def digest(self) -> str:
-        return self.folder.name
+        is_whole = self.kept_structures is None
+        return self.folder.name if is_whole else digest(self.folder.name, self.spectra.row.to_numpy())
 
     @cached_property
     def fingerprints(self) -> np.ndarray:
-        return np.load(self.folder / "fingerprints.npy")
+        every = np.load(self.folder / "fingerprints.npy") if self.paths else np.zeros((0, WORDS), np.uint64)
+        return every if self.kept_structures is None else every[self.kept_structures]
 
     def written(self) -> pd.DataFrame:
         """Each distinct SMILES as written with its shipped key, metric key and row count."""
-        return pd.read_parquet(self.folder / "written.parquet")
+        if not self.paths:
+            return pd.DataFrame(columns=["written", "key"])
+        table = pd.read_parquet(self.folder / "written.parquet")
+        return table if self.kept_structures is None else table[table.key.isin(self.structures.key)]
+
+    def only(self, rows: np.ndarray) -> "Library":
+        """The part of a whole library that these records make up. It knows nothing of other structures."""
+        spectra = self.spectra[self.spectra.row.isin(rows)].reset_index(drop=True)
+        kept, structure = np.unique(spectra.structure, return_inverse=True)
+        structures = self.structures.iloc[kept].reset_index(drop=True)
+        return replace(
+            self, spectra=spectra.assign(structure=structure), structures=structures, kept_structures=kept
+        )
 
     def peaks(self, positions: np.ndarray) -> Peaks:
         """The peak lists at these positions of ``spectra``, with a base peak of 1."""
@@ -73,18 +102,7 @@ def open_library(files: Sequence[str | Path], infer_adduct_ppm: float, resources
     contents = [(path.name, resources.content_digest(path)) for path in paths]
     folder = resources.cache_dir / "libraries" / digest(FORMAT, TAG, contents, infer_adduct_ppm)
     build = partial(build_index, paths, infer_adduct_ppm, resources=resources)
-    return _load(paths, cached_folder(folder, build, resumes=True, load=partial(_check_whole, paths)))
-
-
-def _check_whole(paths: tuple[Path, ...], folder: Path) -> None:
-    library = _load(paths, folder)
-    library.written()
-    library.peaks(np.array([library.spectra.start.idxmax()]))
-    if len(library.fingerprints) != len(library.structures):
-        raise CasmiError(f"The cache entry {folder} is damaged.")
-
-
-def _load(paths: tuple[Path, ...], folder: Path) -> Library:
+    cached_folder(folder, build, resumes=True)
     counts = read_json(folder / "counts.json")
     spectra, structures = (pd.read_parquet(folder / f"{name}.parquet") for name in ("spectra", "structures"))
     return Library(paths, folder, spectra, structures, counts["rows"], counts["dropped"])

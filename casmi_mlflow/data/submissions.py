@@ -1,13 +1,15 @@
 """The competition's metric, MRR@25, with its rules for submission and truth files."""
 
-from collections import Counter
 from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
-from casmi_mlflow.chem.keys import metric_key, parse
+from casmi_mlflow.chem.keys import parse, plain_key
+from casmi_mlflow.chem.matching import has_key, is_same, names_key_of
+from casmi_mlflow.data.readers.scores import is_long_table, read_scores
 from casmi_mlflow.data.readers.tables import (
     MOLECULE_ID,
     SMILES,
@@ -20,9 +22,11 @@ from casmi_mlflow.data.readers.tables import (
 from casmi_mlflow.data.readers.values import is_missing
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.progress import warn
-from casmi_mlflow.stats.ranks import SLOTS
+from casmi_mlflow.stats.bootstrap import BootstrapSettings, mean_estimate
+from casmi_mlflow.stats.ranks import SLOTS, place, reciprocal_rank
 
 _SUBMISSION = ("smiles", "guesses", "predictions", "prediction", "predicted_smiles", *SMILES)
+_BOOTSTRAP = BootstrapSettings(resamples=10_000, seed=0, confidence=0.95, small_cell=0)
 # Keys are last, and listed only so that the message can say what is wrong with them.
 _TRUTH = ("smiles", "truth", "true_smiles", *SMILES, "inchikey", "inchikey14", "key")
 
@@ -73,6 +77,16 @@ def read_truth(path: Path) -> dict[str, list[str]]:
     return truth
 
 
+def read_truth_rows(path: Path) -> pd.Series:
+    """Each molecule's one true SMILES as written, by id. One that cannot be read is left to the caller."""
+    table = _read(path, "truth file", _TRUTH).set_index("molecule_id").smiles
+    if table.map(is_inchikey).any() or table.str.contains(",").any():
+        raise CasmiError(
+            f"The truth file {path} must give each molecule one SMILES, and not a key or several."
+        )
+    return table
+
+
 def first_match(
     guesses: Sequence[str], truth_keys: Collection[str], truth_smiles: Sequence[str]
 ) -> int | None:
@@ -81,34 +95,56 @@ def first_match(
     >>> first_match(["C1CC", "CCN", "OCC"], {"LFQSCWFLJHTTHZ"}, ["CCO"])
     3
     """
-    # Keying is slow, and only a guess with the truth's heavy atoms can share its key.
-    wanted = [_heavy_atoms(smiles) for smiles in truth_smiles]
     for rank, guess in enumerate(guesses, 1):
-        atoms = _heavy_atoms(guess)
-        if atoms is not None and atoms in wanted and (key := metric_key(guess)) and key in truth_keys:
+        if any(has_key(guess, key, truth) for key in truth_keys for truth in truth_smiles):
             return rank
     return None
 
 
 def score_files(truth: Path, submission: Path) -> dict[str, Any]:
-    """The official score. A molecule that the submission lacks scores 0; unknown ids are ignored."""
+    """The official score, with its interval. A molecule that is not answered scores 0, and unknown ids are
+    ignored. ``per_molecule`` is a frame. A long table of scores may stand for the submission.
+    """
     answers = read_truth(truth)
-    guesses = read_submission(submission)
-    total = 0.0
+    ranked = _ranked(submission, answers)
+    places = []
     for molecule, structures in answers.items():
-        keys = {smiles: metric_key(smiles) or "" for smiles in structures}
-        if keyless := [smiles for smiles, key in keys.items() if not key]:
+        if keyless := [smiles for smiles in structures if not plain_key(smiles)]:
             raise CasmiError(
                 f"The truth file {truth}: molecule {molecule} has {shown(keyless[0])}, which has no key. "
                 "Give a complete structure, without wildcard atoms."
             )
-        rank = first_match(guesses.get(molecule, ()), set(keys.values()), structures)
-        total += 1 / rank if rank else 0.0
+        guesses, scores = ranked.get(molecule, ([], np.zeros(0)))
+        matches = (i for i, guess in enumerate(guesses) if any(_is_same(guess, one) for one in structures))
+        places.append(place(scores, next(matches, -1)))
+    better, tied = np.array(places).T
+    rr = reciprocal_rank(better, tied)
+    mrr = mean_estimate(rr, "score", _BOOTSTRAP)
+    rank = pd.Series(better + 1, dtype="Int64").where(tied > 0)
+    answered = [molecule in ranked for molecule in answers]
     return {
-        "mrr": total / len(answers),
+        "mrr": mrr.value,
+        "se": mrr.se,
+        "mrr_low": mrr.low,
+        "mrr_high": mrr.high,
         "molecules": len(answers),
-        "missing": sum(molecule not in guesses for molecule in answers),
-        "unknown_ids": [molecule for molecule in guesses if molecule not in answers],
+        "missing": answered.count(False),
+        "unknown_ids": [molecule for molecule in ranked if molecule not in answers],
+        "per_molecule": pd.DataFrame(
+            {"molecule_id": list(answers), "rr": rr, "rank": rank, "tied": tied, "answered": answered}
+        ),
+    }
+
+
+def _ranked(path: Path, asked: Collection[str]) -> dict[str, tuple[list[str], np.ndarray]]:
+    """Each molecule's guesses, best first, with their scores."""
+    if not is_long_table(path):
+        return {name: (guesses, -np.arange(len(guesses))) for name, guesses in read_submission(path).items()}
+    table = read_scores(path, asked).sort_values("score", ascending=False, kind="stable")
+    same = [text if is_inchikey(text) else plain_key(text) or text for text in table.candidate]
+    table = table.assign(same=same).drop_duplicates(["molecule_id", "same"])
+    return {
+        name: (rows.candidate.tolist(), rows.score.to_numpy()) for name, rows in table.groupby("molecule_id")
     }
 
 
@@ -124,10 +160,9 @@ def _read(path: Path, what: str, aliases: Sequence[str]) -> pd.DataFrame:
     return table
 
 
+def _is_same(guess: str, truth: str) -> bool:
+    return names_key_of(guess, truth) if is_inchikey(guess) else is_same(guess, truth)
+
+
 def _pieces(text: str, separator: str) -> list[str]:
     return [] if is_missing(text) else [piece for piece in map(str.strip, text.split(separator)) if piece]
-
-
-def _heavy_atoms(smiles: str) -> Counter[int] | None:
-    mol = parse(smiles)
-    return None if mol is None else Counter(z for atom in mol.GetAtoms() if (z := atom.GetAtomicNum()) > 1)

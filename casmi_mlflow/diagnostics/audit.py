@@ -11,6 +11,7 @@ from pydantic import Field, PositiveFloat, PositiveInt
 from casmi_mlflow.chem.adducts import UNKNOWN
 from casmi_mlflow.chem.tanimoto import tanimoto
 from casmi_mlflow.data.database import Database
+from casmi_mlflow.data.readers.records import NOT_MS2
 from casmi_mlflow.data.spectra import energy_kind
 from casmi_mlflow.data.spectral_library import Library
 from casmi_mlflow.runtime.digests import lottery, text_hashes
@@ -237,9 +238,15 @@ def _findings(
             f"{counts['both_instruments']:,} structures were measured both on {instrument} and elsewhere. "
             "`casmi transfer` measures the instrument effect on them."
         )
-    if counts["dropped"]:
-        reasons = ", ".join(f"{reason} {count:,}" for reason, count in counts["dropped"].items())
+    yield from _on_dropped(counts["dropped"])
+
+
+def _on_dropped(dropped: dict[str, int]) -> Iterator[str]:
+    if NOT_MS2 in dropped:
         yield (
-            f"{counts['spectra'] - counts['usable_spectra']:,} records are unusable and never used "
-            f"({reasons})."
+            f"{dropped[NOT_MS2]:,} records are of MS1, MS3 or another level, and are passed over. They need "
+            "no correction."
         )
+    if faulty := {reason: count for reason, count in dropped.items() if reason != NOT_MS2}:
+        reasons = ", ".join(f"{reason} {count:,}" for reason, count in faulty.items())
+        yield f"{sum(faulty.values()):,} records are unusable and never used ({reasons})."

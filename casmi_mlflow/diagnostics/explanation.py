@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from casmi_mlflow.chem.fingerprints import fingerprints
+from casmi_mlflow.chem.matching import is_same
 from casmi_mlflow.chem.tanimoto import tanimoto
 from casmi_mlflow.diagnostics.misses import DiagnosticSettings
 from casmi_mlflow.evaluation.value import Evaluation
@@ -60,7 +61,7 @@ class Explanation:
 def explain_worst(evaluation: Evaluation, task: Task, settings: DiagnosticSettings) -> list[Explanation]:
     """The deciding stratum's molecules that have most structures ranked above their truth."""
     molecules = evaluation.of(evaluation.protocol.deciding)
-    missed = molecules[(molecules.miss != "") & (molecules.spectra > 0)]
+    missed = molecules[(molecules.miss != "") & (molecules.spectra > 0) & (molecules.key != "")]
     worst = missed.sort_values(["better", "tied"], ascending=False, kind="stable")[: settings.worst_misses]
     return [explain_molecule(evaluation, task, name, settings.top_candidates) for name in worst.molecule_id]
 
@@ -88,6 +89,9 @@ def explain_molecule(evaluation: Evaluation, task: Task, molecule_id: str, top: 
         )
     shown = max(spectra, key=lambda spectrum: len(spectrum.mz))
     entries = _entries(evaluation, task, molecule)
+    if molecule.tied and not (entries.key == molecule.key).any():  # a guess is stored without its key
+        matching = [bool(text) and is_same(text, molecule.smiles) for text in entries.smiles]
+        entries = entries.assign(key=entries.key.mask(matching, molecule.key))
     truth = entries[entries.key == molecule.key]
     listed = [
         _listed(shown, molecule.smiles, truth.iloc[0] if len(truth) else None, True, molecule),

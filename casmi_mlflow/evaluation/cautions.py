@@ -9,6 +9,7 @@ from casmi_mlflow.chem.keys import PINNED_RDKIT, RDKIT_VERSION
 from casmi_mlflow.evaluation.checks import CONTAMINATED, FAILED, UNVERIFIED, CheckSettings
 from casmi_mlflow.evaluation.info import RunInfo
 from casmi_mlflow.evaluation.value import Evaluation
+from casmi_mlflow.stats.cells import UNCLASSIFIED
 from casmi_mlflow.stats.evidence import SWAPPED
 from casmi_mlflow.stats.ranks import ZERO
 
@@ -19,7 +20,12 @@ _UNSCORED = 0.5
 def cautions(
     evaluation: Evaluation, strata: dict[str, dict[str, Any]], checks: CheckSettings, production_median: float
 ) -> list[str]:
-    warnings = list(_of_run(evaluation.info))
+    warnings = [*run_cautions(evaluation.info)]
+    if not evaluation.target.classes and (evaluation.molecules.superclass == UNCLASSIFIED).all():
+        warnings.append(
+            "The pool has no classes, so there are no cells by class, and the standardised MRR does not "
+            "adjust for them. Give it the columns np_classifier_pathway and np_classifier_superclass."
+        )
     for stratum, numbers in strata.items():
         sentences = (
             *_of_numbers(numbers, checks, production_median),
@@ -30,7 +36,8 @@ def cautions(
     return warnings
 
 
-def _of_run(info: RunInfo) -> Iterator[str]:
+def run_cautions(info: RunInfo) -> Iterator[str]:
+    yield from info.scorer_warnings
     if RDKIT_VERSION != PINNED_RDKIT:
         yield f"RDKit is {RDKIT_VERSION}, not {PINNED_RDKIT}: some keys may differ from the competition's."
     for shortfall in info.shortfalls:
@@ -70,6 +77,8 @@ def _of_numbers(numbers: dict[str, Any], checks: CheckSettings, production_media
             f"the pool is thin, a median of {median:g} candidates against {production_median:g} in "
             "production. Scores and gains will shrink there."
         )
+    if numbers.get("unanswered"):
+        yield f"{numbers['unanswered']:,} molecules were not answered, and score 0."
     if numbers["molecules"] < checks.few_molecules:
         yield f"only {numbers['molecules']} molecules, too few for the intervals to be trusted."
     if numbers["raking_gap"] > _RAKING_GAP:

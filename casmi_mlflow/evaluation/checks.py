@@ -1,6 +1,6 @@
 """Checks on the method itself: silent dependence on its batch, and what it was trained on."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Final
 
 import numpy as np
@@ -12,10 +12,11 @@ from casmi_mlflow.evaluation.info import BatchCheck, Leak, TrainingCheck
 from casmi_mlflow.evaluation.marking import Examiner, Round
 from casmi_mlflow.evaluation.method import Method
 from casmi_mlflow.evaluation.prepared import PreparedSplit
+from casmi_mlflow.runtime.resources import Resources
 from casmi_mlflow.runtime.settings import Settings
 from casmi_mlflow.scorers.framework.answering import Answerer
 from casmi_mlflow.splits.declared import are_clear, declared_structures
-from casmi_mlflow.splits.purge import analog_status
+from casmi_mlflow.splits.purge import PurgeSettings, analog_status
 
 PASSED: Final = "passed"
 FAILED: Final = "failed"
@@ -65,21 +66,23 @@ def worst_batch_check(checks: Sequence[BatchCheck]) -> BatchCheck:
 
 
 def training_check(method: Method, prepared: PreparedSplit) -> TrainingCheck:
-    """Put the structures that a model was trained on elsewhere through the split's own purge."""
+    split = prepared.split
+    held_out = {stratum: split.of(stratum) for stratum in split.strata}
+    return check_declared(method, held_out, split.purge_settings, prepared.resources)
+
+
+def check_declared(
+    method: Method, held_out: Mapping[str, pd.DataFrame], purge: PurgeSettings, resources: Resources
+) -> TrainingCheck:
+    """Put the structures that a model was trained on elsewhere through the purge."""
     if method.trained_on is None:
         pretrained = method.pretrained or any(method.make(fold).pretrained for fold in method.folds)
         return TrainingCheck(status=UNVERIFIED if pretrained else CLEAN)
-    split = prepared.split
-    declared, unreadable = declared_structures(method.trained_on, _TRAINED_ON, prepared.resources)
-    held_out = [split.of(stratum) for stratum in split.strata]
-    statuses = analog_status(
-        [molecules.smiles.tolist() for molecules in held_out],
-        declared.smiles.tolist(),
-        split.purge_settings,
-        prepared.resources,
-    )
+    declared, unreadable = declared_structures(method.trained_on, _TRAINED_ON, resources)
+    groups = [molecules.smiles.tolist() for molecules in held_out.values()]
+    statuses = analog_status(groups, declared.smiles.tolist(), purge, resources)
     leaks = {}
-    for stratum, molecules, status in zip(split.strata, held_out, statuses, strict=True):
+    for (stratum, molecules), status in zip(held_out.items(), statuses, strict=True):
         same = declared.key.isin(molecules.key).to_numpy()
         leaks[stratum] = Leak(held_out=int(same.sum()), analogs=int(((status != KEPT) & ~same).sum()))
     leaked = any(leak.held_out or leak.analogs for leak in leaks.values())

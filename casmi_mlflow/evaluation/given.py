@@ -1,43 +1,167 @@
-"""A task whose queries come from a file, and whose training set is a whole library."""
+"""A test set that is given: its questions as a task, its truths, and how much of it training has seen."""
 
-from pathlib import Path
+from dataclasses import dataclass
+from functools import partial
+from typing import Literal
 
 import numpy as np
 import pandas as pd
 
-from casmi_mlflow.chem.key_cache import identify_all
-from casmi_mlflow.data.queries import read_queries
+from casmi_mlflow.chem import analogs
+from casmi_mlflow.chem.adducts import UNKNOWN
+from casmi_mlflow.chem.key_cache import identify_all, plain_keys
+from casmi_mlflow.data.database import Database
+from casmi_mlflow.data.indexing import ABOVE_PRECURSOR
+from casmi_mlflow.data.peak_hash import peak_hashes
+from casmi_mlflow.data.queries import Unknowns
+from casmi_mlflow.data.spectra import Peaks, energy_kind, energy_values
 from casmi_mlflow.data.spectral_library import Library
 from casmi_mlflow.runtime.digests import digest
+from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.resources import Resources
-from casmi_mlflow.scorers.framework.proposals import Proposals
-from casmi_mlflow.scorers.framework.task import QuerySet, Task, TrainingSet
-from casmi_mlflow.scorers.framework.training import TrainingSettings
-from casmi_mlflow.splits.pool import PoolSettings, pool_for
-from casmi_mlflow.stats.casemix import Target
+from casmi_mlflow.runtime.settings import Settings
+from casmi_mlflow.scorers.framework.task import QuerySet, Task
+from casmi_mlflow.splits.assignments import donors
+from casmi_mlflow.splits.purge import PurgeSettings, analog_status
+from casmi_mlflow.stats.cells import TERCILES, UNCLASSIFIED
+
+TEST = "test"
+#: How training has seen a truth, from the most to the least.
+LEAKS = ("own_spectra", "tanimoto_analog", "mces_analog", "clean")
+PLAIN = "inchikey14"
 
 
-def task_from_file(
-    path: Path,
-    library: Library,
-    pool: PoolSettings,
-    target: Target,
-    training: TrainingSettings,
-    resources: Resources,
-) -> tuple[Task, pd.DataFrame]:
-    """The task, and for an `Examiner` each molecule's ``key`` and ``smiles``: "" where the file has none."""
-    spectra, peaks = read_queries(path)
-    molecules = spectra.groupby("molecule_id", sort=False)
-    masses = molecules.neutral_mass.median()
-    written = molecules.smiles.first().fillna("")
-    truths = identify_all(written, resources).loc[written, ["key", "smiles"]].assign(molecule_id=masses.index)
-    unlabelled = spectra.drop(columns="smiles")
-    task = Task(
-        name=path.stem,
-        asked=QuerySet(masses, lambda _swap: (unlabelled, peaks)),
-        pool=pool_for(masses, digest(masses.index.tolist(), masses.to_numpy()), library, pool, resources),
-        training=TrainingSet(library, np.arange(len(library.spectra)), target, training),
-        proposals=Proposals(pool, library, resources),
-        resources=resources,
+class BenchmarkSettings(Settings):
+    name: Literal["given", "massspecgym"]
+    candidates: str | None
+    identity: Literal["metric", "inchikey14"]
+    unit: Literal["molecule", "spectrum"]
+    fold: str | None
+    folds: str | None
+    purge: bool
+
+
+@dataclass(frozen=True)
+class GivenTest:
+    """``truths`` has a row for each query of the task, as a split's molecules do."""
+
+    task: Task
+    truths: pd.DataFrame
+    shares: pd.DataFrame
+    purge: PurgeSettings
+    #: The molecules that state no adduct, and were given the commonest of their polarity.
+    assumed_adducts: int
+
+    @property
+    def digest(self) -> str:
+        """Of the ids and their truths alone, so that a truth table and its spectra are the same test set."""
+        return digest(sorted(zip(self.truths.molecule_id, self.truths.key, strict=True)))
+
+
+def truth_table(
+    unknowns: Unknowns, by_plain_key: bool, database: Database | None, resources: Resources
+) -> pd.DataFrame:
+    given = unknowns.molecules
+    _require_one_structure_each(given, resources)
+    table = identify_all(given.written, resources).loc[given.written].reset_index(drop=True)
+    if (table.key == "").all():
+        raise CasmiError(
+            "The test file has no structure that can be read. Without truths, use `casmi predict`."
+        )
+    labels = pd.DataFrame({"pathway": "", "superclass": ""}, index=table.key)
+    if database:
+        labels = database.lookup(table[table.key != ""].drop_duplicates("key")).reindex(table.key).fillna("")
+    edges = table.mass[table.key != ""].quantile([1 / 3, 2 / 3]).to_numpy()
+    return table[["smiles", "mass", "formula"]].assign(
+        stratum=TEST,
+        molecule_id=given.index,
+        written=given.written.to_numpy(),
+        metric_key=table.key,
+        key=plain_keys(given.written.tolist(), resources) if by_plain_key else table.key,
+        problem=table.problem.where(table.key == "", given.problem.to_numpy()),
+        spectra=unknowns.spectra.molecule_id.value_counts().reindex(given.index, fill_value=0).to_numpy(),
+        query_mass=unknowns.masses.to_numpy(),
+        pathway=labels.pathway.to_numpy(),
+        superclass=labels.superclass.replace("", UNCLASSIFIED).to_numpy(),
+        tercile=np.array(TERCILES)[np.searchsorted(edges, table.mass)],
+        fold=-1,
     )
-    return task, truths.reset_index(drop=True)
+
+
+def _require_one_structure_each(given: pd.DataFrame, resources: Resources) -> None:
+    for name, spellings in given.get("structures", {}).items():
+        if (
+            len(texts := set(filter(None, spellings))) > 1
+            and identify_all(texts, resources).key.nunique() > 1
+        ):
+            raise CasmiError(
+                f"The test file has several structures under the id {name}. Give each its own, or add "
+                "benchmark.unit=spectrum."
+            )
+
+
+def cell_shares(unknowns: Unknowns) -> pd.DataFrame:
+    spectra = unknowns.spectra
+    counts = np.array([len(energy_values(text)) for text in spectra.energies_ev], int)
+    without = unknowns.molecules.index.difference(spectra.molecule_id)
+    cells = pd.DataFrame(
+        {
+            "stratum": TEST,
+            "molecule_id": [*spectra.molecule_id, *without],
+            "adduct": [*spectra.adduct, *[UNKNOWN] * len(without)],
+            "energies": [*energy_kind(counts), *[UNKNOWN] * len(without)],
+        }
+    )
+    shares = cells.groupby(list(cells.columns)).size().reset_index(name="share")
+    return shares.assign(share=shares.share / shares.groupby("molecule_id").share.transform("sum"))
+
+
+def with_swaps(unknowns: Unknowns, truths: pd.DataFrame, swaps: int, seed: int) -> QuerySet:
+    """The queries, and for each swap the peaks of another formula's."""
+    spectra, peaks = unknowns.spectra, unknowns.peaks
+    lent = np.zeros((0, swaps), int)
+    if len(spectra):
+        molecule = pd.Index(truths.molecule_id).get_indexer(spectra.molecule_id)
+        table = spectra.assign(
+            structure=molecule, hash=peak_hashes(peaks), lowest_mz=peaks.mz[peaks.offsets[:-1]]
+        )
+        lent = donors(table, truths.formula.to_numpy()[molecule], swaps, seed)
+    return QuerySet(unknowns.masses, partial(_swapped, spectra, peaks, lent), swaps)
+
+
+def _swapped(spectra: pd.DataFrame, peaks: Peaks, lent: np.ndarray, swap: int) -> tuple[pd.DataFrame, Peaks]:
+    if not swap or spectra.empty:
+        return spectra, peaks
+    source = lent[:, swap - 1]
+    limits = np.where(source < 0, 0, spectra.precursor_mz + ABOVE_PRECURSOR)
+    return spectra, peaks.take(np.maximum(source, 0)).below(limits)
+
+
+def leaks(
+    truths: pd.DataFrame, trained: pd.DataFrame, purge: PurgeSettings, resources: Resources
+) -> np.ndarray:
+    """One of `LEAKS` for each truth, against these training structures. "" for one that cannot be read."""
+    own = truths.metric_key.isin(trained.key).to_numpy()
+    others = truths.smiles[~own & (truths.metric_key != "")].unique().tolist()
+    (status,) = analog_status([trained.smiles.tolist()], others, purge, resources)
+    names = np.select([status == analogs.KEPT, status == analogs.TANIMOTO], [LEAKS[3], LEAKS[1]], LEAKS[2])
+    by_smiles = dict(zip(others, names.tolist(), strict=True))
+    return np.array(
+        [LEAKS[0] if seen else by_smiles.get(text, "") for seen, text in zip(own, truths.smiles, strict=True)]
+    )
+
+
+def purged_of(
+    library: Library, truths: pd.DataFrame, peaks: Peaks, purge: PurgeSettings, resources: Resources
+) -> np.ndarray:
+    """The library positions that are left without the truths, their analogs and copies of their spectra."""
+    structures, spectra = library.structures, library.spectra
+    held_out = truths.smiles[truths.metric_key != ""].unique().tolist()
+    (status,) = analog_status([held_out], structures.smiles.tolist(), purge, resources)
+    is_clear = (status == analogs.KEPT) & ~structures.key.isin(truths.metric_key).to_numpy()
+    kept = np.flatnonzero(is_clear[spectra.structure] & ~np.isin(spectra.cut_hash, peak_hashes(peaks)))
+    if not len(kept):
+        raise CasmiError(
+            "The purge leaves no training spectra. Leave benchmark.purge off, or use a larger library."
+        )
+    return kept

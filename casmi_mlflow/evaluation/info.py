@@ -89,3 +89,6 @@ class RunInfo(Record):
     #: How many unlisted molecules were to keep their truth in the extra files, and how many could.
     extra_wanted: int = 0
     extra_covered: int = 0
+    scorer_warnings: list[str] = Field(default_factory=list)
+    #: Whether it is a benchmark's. Those may ask about one structure many times.
+    given_test: bool = False

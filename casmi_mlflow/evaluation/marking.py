@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from rdkit.Chem.rdMolDescriptors import CalcMolFormula
 
-from casmi_mlflow.chem.keys import identify
-from casmi_mlflow.data.submissions import first_match
+from casmi_mlflow.chem.keys import parse, plain_key
+from casmi_mlflow.chem.matching import has_key
 from casmi_mlflow.runtime.compute import Compute
 from casmi_mlflow.scorers.framework.answering import IN_PROCESS, Answerer, RankedList
 from casmi_mlflow.scorers.framework.task import Task
@@ -28,15 +29,33 @@ class Marked(NamedTuple):
 Round = Sequence[Marked]
 
 
-def mark(ranking: RankedList, key: str, smiles: str) -> Marked:
-    matches = np.flatnonzero((ranking.keys == key) & ranking.offered).tolist()
-    # Added structures are keyed only here, where the truth shows which few could match.
-    added = range(len(ranking.members), len(ranking.keys))
-    if unkeyed := [position for position in added if ranking.keys[position] is None]:
-        rank = first_match(ranking.smiles[unkeyed].tolist(), {key}, [smiles])
-        matches += [unkeyed[rank - 1]] if rank else []
-    truth = max(matches, key=lambda position: ranking.scores[position], default=-1)
-    return Marked(ranking, truth, place(ranking.scores, truth))
+class Truth(NamedTuple):
+    """``written`` is the structure as its source draws it. An empty ``key`` matches nothing."""
+
+    key: str
+    smiles: str
+    written: str
+    by_plain_key: bool = False
+
+    def is_guessed_by(self, guess: str, key: str | None) -> bool:
+        """``key`` is what the guess is taken for, or None. The metric has the last word on a SMILES."""
+        if not guess:
+            return key in (self.key, plain_key(self.smiles), plain_key(self.written))
+        if self.by_plain_key:
+            return key == self.key
+        return key in (None, self.key) and has_key(guess, self.key, self.written)
+
+
+def mark(ranking: RankedList, truth: Truth) -> Marked:
+    if not truth.key:
+        position = -1
+    elif ranking.raw is None:  # guesses are keyed only here, where the truth shows which few could match
+        guessed = (i for i in ranking.best_first() if truth.is_guessed_by(ranking.smiles[i], ranking.keys[i]))
+        position = next(guessed, -1)
+    else:
+        matches = np.flatnonzero((ranking.keys == truth.key) & ranking.offered).tolist()
+        position = max(matches, key=lambda i: ranking.scores[i], default=-1)
+    return Marked(ranking, position, place(ranking.scores, position))
 
 
 @dataclass(frozen=True)
@@ -50,8 +69,15 @@ class Examiner:
         """A round for each swap."""
         queries = [self.task.queries(swap)[row] for swap in swaps for row in self.truths.index]
         rankings = iter(answerer.answer(self.task, queries, compute))
-        truths = list(zip(self.truths.key, self.truths.smiles, strict=True))
-        return [[mark(next(rankings), key, smiles) for key, smiles in truths] for _ in swaps]
+        truths = self.answer_key()
+        return [[mark(next(rankings), truth) for truth in truths] for _ in swaps]
+
+    def answer_key(self) -> list[Truth]:
+        """A record that cannot be used has no key here, and so scores 0 with any method."""
+        table = self.truths
+        keys = table.key.where(table.problem == "", "") if "problem" in table else table.key
+        rows = zip(keys, table.smiles, table.get("written", table.smiles), strict=True)
+        return [Truth(*row, self.task.by_plain_key) for row in rows]
 
 
 def mean_over(rounds: Sequence[Round], metric: Metric = MRR) -> np.ndarray:
@@ -76,7 +102,8 @@ def formula_first(answer: Marked, formula: str) -> float:
         stated = ranking.formulas[position]
         if stated is None and position == answer.truth:
             return True
-        return (stated or identify(ranking.smiles[position]).formula) == formula
+        mol = None if stated else parse(ranking.smiles[position])
+        return (stated or (mol and CalcMolFormula(mol))) == formula
 
     return float(np.mean(list(map(is_right, np.flatnonzero(ranking.scores == ranking.scores.max())))))
 

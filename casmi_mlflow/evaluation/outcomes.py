@@ -10,6 +10,7 @@ from rdkit.Chem.rdMolDescriptors import CalcMolFormula
 
 from casmi_mlflow.chem.fingerprints import fingerprints
 from casmi_mlflow.chem.keys import parse
+from casmi_mlflow.evaluation.de_novo import de_novo_columns
 from casmi_mlflow.evaluation.marking import (
     Examiner,
     Marked,
@@ -27,7 +28,7 @@ from casmi_mlflow.scorers.framework.answering import RankedList
 from casmi_mlflow.scorers.framework.task import Task
 from casmi_mlflow.stats.evidence import SWAPPED
 from casmi_mlflow.stats.metrics import IN_CELLS, METRICS
-from casmi_mlflow.stats.ranks import dense_ranks, reciprocal_rank
+from casmi_mlflow.stats.ranks import Place, dense_ranks, reciprocal_rank
 
 #: Why a truth was not ranked first alone, in the order in which the causes are tried.
 MISS_CAUSES = {
@@ -46,6 +47,8 @@ class Answers:
 
     by_seed: Mapping[int, Sequence[Round]]
     swapped: Sequence[Round] = ()
+    #: Whether the method can name structures of its own, so that its near misses are worth measuring.
+    open_ended: bool = False
 
     @property
     def rounds(self) -> list[Round]:
@@ -65,8 +68,9 @@ def molecule_table(examiner: Examiner, answers: Answers, ppm: float) -> pd.DataF
         **_pool_columns(task, truths, answers.first),
         **metric_columns(answers),
         **_place_columns(answers),
-        **_baseline_columns(examiner, answers.swapped),
+        **_baseline_columns(examiner, answers.first, answers.swapped),
         **_top_columns(task, truths, answers.first),
+        **(de_novo_columns(examiner, answers.first) if answers.open_ended else {}),
     )
     return table.assign(**_miss_columns(task, table, ppm))
 
@@ -88,11 +92,14 @@ def list_table(truths: pd.DataFrame, answers: Answers) -> pd.DataFrame:
     return pd.concat(tables, ignore_index=True)
 
 
-def scenario_table(scenario: str, truths: pd.DataFrame, answers: Answers) -> pd.DataFrame:
+def scenario_table(examiner: Examiner, answers: Answers) -> pd.DataFrame:
     columns = (
         metric_columns(answers) | _place_columns(answers) | {"rival": list(map(best_rival, answers.first))}
     )
-    return pd.DataFrame({"scenario": scenario, "molecule_id": truths.molecule_id.to_numpy(), **columns})
+    if answers.open_ended:
+        columns |= de_novo_columns(examiner, answers.first)
+    ids = examiner.truths.molecule_id.to_numpy()
+    return pd.DataFrame({"scenario": examiner.task.scenario, "molecule_id": ids, **columns})
 
 
 def metric_columns(answers: Answers) -> dict[str, Any]:
@@ -110,13 +117,14 @@ def _require_some_score(task: Task, answers: Round) -> None:
 
 def _pool_columns(task: Task, truths: pd.DataFrame, answers: Round) -> dict[str, Any]:
     lists = [answer.ranking for answer in answers]
-    keys, in_files = task.candidates.keys, task.pool.structures.in_files.to_numpy()
+    keys, in_files = task.keys, task.pool.structures.in_files.to_numpy()
     truth_rows = [one.members[keys[one.members] == key] for key, one in zip(truths.key, lists, strict=True)]
     return {
-        "candidates": [len(one.members) for one in lists],
+        "candidates": [len(one.members) if task.has_pool else int(one.offered.sum()) for one in lists],
         "unscored": [
             0 if one.raw is None else int(np.isneginf(one.raw[: len(one.members)]).sum()) for one in lists
         ],
+        "answered": [one.answered for one in lists],
         "in_pool": [len(rows) > 0 for rows in truth_rows],
         "library_only": [len(rows) > 0 and not in_files[rows].any() for rows in truth_rows],
     }
@@ -140,19 +148,30 @@ def ranking_digest(answers: Sequence[Marked]) -> str:
 def _order_digest(ranking: RankedList) -> str:
     if ranking.raw is None and ranking.offered.any():
         return digest(ranking.smiles[ranking.best_first()].tolist())
+    if ranking.raw is not None and not ranking.answered:
+        return "unanswered"
     ranks, candidates = dense_ranks(ranking.scores), len(ranking.members)
     added = sorted(zip(ranking.keys[candidates:], ranks[candidates:].tolist(), strict=True))
     return digest(ranks[:candidates][np.argsort(ranking.members)], *added)
 
 
-def _baseline_columns(examiner: Examiner, swapped: Sequence[Round]) -> dict[str, Any]:
-    baselines: dict[str, Sequence[Round]] = {name: examiner.rounds(Blind(name), [0]) for name in FROM_POOL}
-    baselines[SWAPPED] = swapped
-    return {
-        f"blind_{metric.column}_{name}": mean_over(rounds, metric) if rounds else np.nan
-        for name, rounds in baselines.items()
-        for metric in IN_CELLS
-    }
+def _baseline_columns(examiner: Examiner, own: Round, swapped: Sequence[Round]) -> dict[str, Any]:
+    columns: dict[str, Any] = {}
+    for name in (*FROM_POOL, SWAPPED):
+        rounds = swapped if name == SWAPPED else _blind_rounds(examiner, name, own)
+        columns |= {f"blind_{m.column}_{name}": mean_over(rounds, m) if rounds else np.nan for m in IN_CELLS}
+    return columns
+
+
+def _blind_rounds(examiner: Examiner, name: Any, own: Round) -> Sequence[Round]:
+    """Without a pool there is only chance: the method's own list, in any order."""
+    if examiner.task.has_pool:
+        return examiner.rounds(Blind(name), [0])
+    tied = [
+        answer._replace(place=Place(0, int(answer.ranking.offered.sum()) if answer.place.tied else 0))
+        for answer in own
+    ]
+    return [tied] if name == "chance" else []
 
 
 def _top_columns(task: Task, truths: pd.DataFrame, answers: Round) -> dict[str, Any]:
@@ -163,9 +182,7 @@ def _top_columns(task: Task, truths: pd.DataFrame, answers: Round) -> dict[str, 
         "formula_first": list(map(formula_first, answers, truths.formula)),
         "margin": list(map(top_two_margin, lists)),
         "marked_decoy_auc": [
-            flagged_decoy_auc(
-                one.candidate_scores, task.candidates.keys[one.members] != key, flagged[one.members]
-            )
+            flagged_decoy_auc(one.candidate_scores, task.keys[one.members] != key, flagged[one.members])
             for one, key in zip(lists, truths.key, strict=True)
         ],
     }
@@ -175,9 +192,10 @@ def _miss_columns(task: Task, table: pd.DataFrame, ppm: float) -> dict[str, Any]
     """``twins`` are the decoys with the truth's fingerprint, and ``ceiling`` is the RR if those alone tie."""
     twins, causes = [], []
     for molecule, rival in zip(table.itertuples(), fingerprints(table.rival.tolist()), strict=True):
-        candidates = task.candidates.take(task.pool.members[molecule.molecule_id])
-        truth = candidates.fingerprints[candidates.keys == molecule.key]
-        twins.append(int((candidates.fingerprints == truth).all(axis=1).sum()) - 1 if len(truth) else 0)
+        members = task.pool.members[molecule.molecule_id]
+        prints = task.pool.fingerprints[members]
+        truth = prints[task.keys[members] == molecule.key]
+        twins.append(int((prints == truth).all(axis=1).sum()) - 1 if len(truth) else 0)
         causes.append(
             _miss_cause(molecule, ppm, rival_is_twin=len(truth) > 0 and bool((rival == truth).all()))
         )

@@ -10,7 +10,9 @@ from casmi_mlflow.runtime.resources import Resources
 from casmi_mlflow.scorers.framework.proposals import Proposals
 from casmi_mlflow.scorers.framework.task import QuerySet, Task, TrainingSet
 from casmi_mlflow.scorers.framework.training import TrainingSettings
-from casmi_mlflow.splits.pool import Pool, PoolSettings
+from casmi_mlflow.splits.catalogue import Catalogue, PoolSettings
+from casmi_mlflow.splits.lists import ListRules, list_rules
+from casmi_mlflow.splits.pool import Pool
 from casmi_mlflow.splits.scenarios import Known, Unlisted, known_scenario, unlisted_scenario
 from casmi_mlflow.splits.split import Split
 from casmi_mlflow.stats.casemix import Target
@@ -55,14 +57,16 @@ class PreparedSplit:
         )
 
     @cached_property
-    def _proposals(self) -> Proposals:
-        return Proposals(self.pool_settings, self.split.library, self.resources)
+    def list_rules(self) -> ListRules:
+        return list_rules(self.split, Catalogue(self.pool_settings, self.split.library, self.resources))
 
     def _add_task(self, name: str, molecules: pd.DataFrame, permitted: np.ndarray) -> None:
         masses = molecules.set_index("molecule_id").query_mass
         asked = QuerySet(masses, partial(self.split.spectra_of, masses.index), self.split.swaps)
-        training = TrainingSet(self.split.library, permitted, self.target, self.training)
-        self._tasks[name] = Task(name, asked, self.pool, training, self._proposals, self.resources)
+        training = TrainingSet(self.split.library, permitted, self.target, self.training, self.list_rules)
+        self._tasks[name] = Task(
+            name, asked, self.pool, training, Proposals(self.list_rules.catalogue), self.resources
+        )
 
     def _alone(self, name: str) -> Task:
         """Only one task holds fits at a time."""

@@ -14,7 +14,7 @@ from casmi_mlflow.evaluation.checks import (
     training_check,
     worst_batch_check,
 )
-from casmi_mlflow.evaluation.info import RunInfo
+from casmi_mlflow.evaluation.info import RunInfo, TrainingCheck
 from casmi_mlflow.evaluation.method import Method
 from casmi_mlflow.evaluation.outcomes import list_table, molecule_table
 from casmi_mlflow.evaluation.prepared import PreparedSplit
@@ -23,6 +23,7 @@ from casmi_mlflow.evaluation.value import Evaluation
 from casmi_mlflow.runtime.effects import Effect
 from casmi_mlflow.runtime.masking import masked_tree
 from casmi_mlflow.runtime.progress import say
+from casmi_mlflow.scorers.framework.code_digests import Sources
 from casmi_mlflow.scorers.framework.inputs import scorer_inputs
 from casmi_mlflow.splits.scenarios import ScenarioSettings
 from casmi_mlflow.stats.bootstrap import BootstrapSettings
@@ -69,28 +70,15 @@ def evaluate_split(
         _answer_known(sitting, prepared, settings.scenarios) if in_scenarios else "no scenario was asked"
     )
     info = RunInfo(
+        **method_facts(sitting, inputs, training, settings),
         split=split.digest,
         pool=prepared.pool.digest,
         shortfalls=split.info["shortfalls"],
         target=prepared.target,
-        bootstrap=settings.bootstrap,
-        seeds=list(method.seeds),
-        deterministic=sitting.deterministic,
-        answers_read=sitting.answers_read,
-        batch_check=worst_batch_check(sitting.batch_checks),
         purge=split.info["purge"],
         filters=split.info["filters"],
-        config=masked_tree({**settings.config, "scorer": method.config()}),
-        simulated=settings.simulated,
-        scorer_sources=inputs.digest,
-        scorer_inputs=inputs.parts,
-        cross_fitted=list(method.cross_fitted),
-        training_check=training,
         unreadable_candidates=prepared.pool.unreadable,
         protocol=split.protocol,
-        effects=dict(settings.effects),
-        release=__version__,
-        scenario_shares=settings.scenarios.shares,
         no_known=no_known,
         extra_wanted=prepared.unlisted.wanted if in_scenarios else 0,
         extra_covered=prepared.unlisted.covered if in_scenarios else 0,
@@ -106,6 +94,30 @@ def evaluate_split(
         scenarios=pd.concat(scenarios, ignore_index=True),
         info=info,
     )
+
+
+def method_facts(
+    sitting: Sitting, inputs: Sources, training: TrainingCheck, settings: RunSettings
+) -> dict[str, Any]:
+    """The fields of `RunInfo` that do not depend on where the questions came from."""
+    method = sitting.method
+    return {
+        "bootstrap": settings.bootstrap,
+        "seeds": list(method.seeds),
+        "deterministic": sitting.deterministic,
+        "answers_read": sitting.answers_read,
+        "batch_check": worst_batch_check(sitting.batch_checks),
+        "scorer_warnings": sitting.warnings,
+        "config": masked_tree({**settings.config, "scorer": method.config()}),
+        "simulated": settings.simulated,
+        "scorer_sources": inputs.digest,
+        "scorer_inputs": inputs.parts,
+        "cross_fitted": list(method.cross_fitted),
+        "training_check": training,
+        "effects": dict(settings.effects),
+        "release": __version__,
+        "scenario_shares": settings.scenarios.shares,
+    }
 
 
 def _answer_known(sitting: Sitting, prepared: PreparedSplit, settings: ScenarioSettings) -> str | None:

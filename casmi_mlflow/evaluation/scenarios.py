@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from casmi_mlflow.evaluation.de_novo import de_novo_means
 from casmi_mlflow.evaluation.value import Evaluation
 from casmi_mlflow.stats.bootstrap import Estimate
 from casmi_mlflow.stats.mixture import ScenarioMeans, Shares, covariance_of_seeds
@@ -58,6 +59,8 @@ def scenario_numbers(evaluation: Evaluation, means: ScenarioMeans, shares: Share
             measured = {"molecules": means.molecules[name], **_named(means.estimate(name))}
         else:
             measured = {"molecules": 0, "mrr": None, "se": None, "not_available": evaluation.info.no_known}
+        if de_novo := de_novo_means(evaluation.scenarios[evaluation.scenarios.scenario == name]):
+            measured["de_novo"] = de_novo
         scenarios[name] = {"share": share, **measured}
     without = [name for name in scenarios if name not in means.molecules]
     return {"scenarios": scenarios, "mixture": {**_named(means.mixture(shares)), "without": without}}

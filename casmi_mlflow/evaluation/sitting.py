@@ -27,6 +27,7 @@ class Sitting:
     checks: CheckSettings
     deterministic: bool = True
     answers_read: dict[str, str] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
     batch_checks: list[BatchCheck] = field(default_factory=list)
     scenario_tables: list[pd.DataFrame] = field(default_factory=list)
 
@@ -43,14 +44,17 @@ class Sitting:
                 answerer = self.method.fitted(task, seed, fold)
                 by_seed[seed], on_other_peaks = self._rounds(answerer, examiner, seed)
                 swapped += on_other_peaks
+                open_ended = answerer.proposes or by_seed[seed][0][0].ranking.raw is None
                 if unlisted and len(findable := _findable(group, unlisted, answerer)):
                     without_truths[seed] = _own_rounds(answerer, Examiner(unlisted, findable))
                 del answerer  # its index may be large
             if unlisted and without_truths:
                 self.scenario_tables.append(
-                    scenario_table(unlisted.scenario, findable, Answers(without_truths))
+                    scenario_table(
+                        Examiner(unlisted, findable), Answers(without_truths, open_ended=open_ended)
+                    )
                 )
-            yield examiner, Answers(by_seed, swapped)
+            yield examiner, Answers(by_seed, swapped, open_ended)
 
     def answer_known(self, task: Task, truths: pd.DataFrame) -> None:
         tables = []
@@ -59,7 +63,7 @@ class Sitting:
             by_seed = {
                 seed: _own_rounds(self._known_fit(task, seed, fold), examiner) for seed in self.method.seeds
             }
-            tables.append(scenario_table(task.scenario, group, Answers(by_seed)))
+            tables.append(scenario_table(examiner, Answers(by_seed)))
         self.scenario_tables += tables
 
     def _known_fit(self, task: Task, seed: int, fold: int) -> Answerer:
@@ -81,6 +85,7 @@ class Sitting:
         rounds = dict(zip(swaps, examiner.rounds(answerer, swaps, task.resources.compute), strict=True))
         self.deterministic &= answerer.deterministic
         self.answers_read |= answerer.answers_read
+        self.warnings += [warning for warning in answerer.warnings if warning not in self.warnings]
         self.batch_checks.append(batch_check(answerer, examiner, seed, rounds[own_swaps[0]], self.checks))
         return [rounds[swap] for swap in own_swaps], [rounds[swap] for swap in swaps if swap]
 

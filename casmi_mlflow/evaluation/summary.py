@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from casmi_mlflow.evaluation.de_novo import de_novo_means
 from casmi_mlflow.evaluation.value import Evaluation, by_stratum
 from casmi_mlflow.stats.bootstrap import (
     BootstrapSettings,
@@ -35,7 +36,7 @@ def summarise(evaluation: Evaluation) -> Summary:
     settings = evaluation.bootstrap
     for stratum in evaluation.strata:
         values = _values(evaluation, stratum)
-        counts = settings.counts(stratum, len(values))
+        counts = evaluation.counts(stratum)
         membership = evaluation.membership(stratum)
         raked = standardiser(membership, evaluation.target)
         replicates[stratum] = pd.DataFrame(resampled_means(counts, values.to_numpy()), columns=values.columns)
@@ -74,6 +75,10 @@ def _numbers(
             numbers[metric.name] = float(molecules[metric.column].mean())
     if "library_only" in molecules:
         numbers["library_only"] = float(molecules.library_only.mean())
+    if "answered" in molecules:
+        numbers["unanswered"] = int((~molecules.answered).sum())
+    if de_novo := de_novo_means(molecules):
+        numbers["de_novo"] = de_novo
     if "clean" in molecules:
         numbers["clean"] = _on_clean(molecules.rr[molecules.clean].to_numpy(), stratum, evaluation.bootstrap)
     return numbers | {

@@ -74,6 +74,16 @@ class Evaluation:
         groups = self.molecules.groupby("stratum")
         return {name: rows.sort_values("molecule_id", ignore_index=True) for name, rows in groups}
 
+    def counts(self, stratum: str) -> np.ndarray:
+        """How often each molecule is drawn in each resample. Those of one structure are drawn together."""
+        molecules = self.of(stratum)
+        if not self.info.given_test:
+            return self.bootstrap.counts(stratum, len(molecules))
+        structure, keys = pd.factorize(
+            molecules.key.where(molecules.key != "", molecules.molecule_id), sort=True
+        )
+        return self.bootstrap.counts(stratum, len(keys))[structure]
+
     def fits(self, stratum: str) -> np.ndarray:
         """Reciprocal ranks, molecules by seeds."""
         return self.of(stratum).filter(regex="^rr_seed_").to_numpy()

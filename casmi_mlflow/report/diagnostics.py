@@ -18,6 +18,10 @@ def audit_page(audit: Audit, name: str, simulated: bool) -> Page:
         f"Audit of {name}: {counts['spectra']:,} spectra of {counts['structures']:,} structures", simulated
     )
     page.items(audit.findings, brief=True)
+    page.heading("Instruments")
+    page.text("A selector's pattern is searched for in an instrument's type and in its model.", tone="quiet")
+    page.table(tables["instruments"].head(_SHOWN), brief=True)
+    page.table(tables["instruments"][_SHOWN:], folded="Rarer instruments")
     page.heading("Libraries")
     libraries = tables["libraries"].assign(median_peaks=lambda table: table.median_peaks.round().astype(int))
     shown = libraries.rename(columns=lambda column: column.replace("_", " "))
@@ -53,7 +57,6 @@ def audit_page(audit: Audit, name: str, simulated: bool) -> Page:
     page.table(
         [{"mass quantile": "Da"} | {f"{q:.0%}": f"{mass:.1f}" for q, mass in tables["masses"].to_numpy()}]
     )
-    page.table(tables["instruments"], folded="Instruments")
     page.table(tables["adducts"], folded="Adducts")
     return page
 

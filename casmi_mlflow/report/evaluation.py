@@ -14,9 +14,10 @@ from casmi_mlflow.evaluation.summary import Summary
 from casmi_mlflow.evaluation.value import Evaluation
 from casmi_mlflow.report import figures
 from casmi_mlflow.report.molecules import add_molecule_list, add_worst_misses, deciding_first, worst_first
-from casmi_mlflow.report.page import Page, with_interval, write_csv
+from casmi_mlflow.report.page import Page, with_interval
 from casmi_mlflow.report.scenarios import add_scenarios
 from casmi_mlflow.report.splits import add_removals, removal_tables
+from casmi_mlflow.runtime.spreadsheets import write_csv
 from casmi_mlflow.stats.cells import AXES
 from casmi_mlflow.stats.metrics import IN_CELLS, METRICS
 
@@ -39,11 +40,14 @@ def evaluation_tables(evaluation: Evaluation, assessment: Assessment) -> dict[st
     }
 
 
+def write_replicates(summary: Summary, folder: Path) -> None:
+    compact = summary.replicates.astype(dict.fromkeys(summary.replicates.select_dtypes("number"), "float32"))
+    compact.to_parquet(folder / "bootstrap.parquet", index=False)
+
+
 def write_details(folder: Path, assessment: Assessment) -> None:
     """The artifacts that are too long to read."""
-    replicates = assessment.summary.replicates
-    compact = replicates.astype(dict.fromkeys(replicates.select_dtypes("number"), "float32"))
-    compact.to_parquet(folder / "bootstrap.parquet", index=False)
+    write_replicates(assessment.summary, folder)
     assessment.scenario_replicates.astype("float32").to_parquet(
         folder / "scenario_bootstrap.parquet", index=False
     )
@@ -138,6 +142,8 @@ def _add_strata(page: Page, summary: Summary) -> None:
                 "query spectra": n["spectra"],
                 "standard error of the MRR": n["se"],
                 **{metric.text: n[metric.name] for metric in METRICS if metric not in IN_CELLS},
+                "molecules not answered, which score 0": n.get("unanswered"),
+                **{f"de novo: {name}": value for name, value in n.get("de_novo", {}).items()},
                 "pool recall": n["pool_recall"],
                 "candidates: median (10th to 90th percentile)": "{p50:g} ({p10:.0f} to {p90:.0f})".format(
                     **n["candidates"]

@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import matplotlib
@@ -18,7 +19,10 @@ from casmi_mlflow.stats.cells import TERCILES
 
 MODEL, BLIND, GOOD, BAD = "#1d5fa8", "#8b95a3", "#1f8a4c", "#c0392b"
 SERIES = ("#1d5fa8", "#e08a1e", "#1f8a4c", "#8e5bb5", "#c0392b", "#8b95a3")
+VECTOR_FORMATS = ("pdf", "svg")
 _STYLE: Any = {
+    "svg.fonttype": "none",  # text stays text
+    "pdf.fonttype": 42,  # which journals ask for
     "text.parse_math": False,  # names are the user's text
     "font.size": 9,
     "axes.spines.top": False,
@@ -37,8 +41,14 @@ class Canvas:
 
 @contextmanager
 def canvas(
-    panels: int, height: float, simulated: bool, sharex: bool = False, sharey: bool = False
+    panels: int,
+    height: float,
+    simulated: bool,
+    sharex: bool = False,
+    sharey: bool = False,
+    files: Path | None = None,
 ) -> Iterator[Canvas]:
+    """``files`` is where to save a single panel in the `VECTOR_FORMATS` too, less the suffix."""
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")  # a name in a script that the font lacks
         drawing = Canvas([])
@@ -55,6 +65,9 @@ def canvas(
             data = io.BytesIO()
             axis.figure.savefig(data, format="png", dpi=120)
             drawing.png.append(data.getvalue())
+            for suffix in VECTOR_FORMATS:
+                if files:
+                    axis.figure.savefig(files.with_suffix(f".{suffix}"))
 
 
 def side_by_side(panels: Sequence[bytes]) -> bytes:

@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from matplotlib.ticker import MaxNLocator
 
-from casmi_mlflow.comparison.records import Entry, Loss, RunRecord
+from casmi_mlflow.comparison.records import Entry, Loss, Registration, RunRecord
 from casmi_mlflow.report import figures
 from casmi_mlflow.report.comparison import add_differences
 from casmi_mlflow.report.page import Link, Page
@@ -23,6 +24,7 @@ class LedgerView:
     titles: dict[tuple[str, str], frozenset[str]]
     names: dict[str, str]
     losses: list[Loss]
+    models: list[Registration]
     #: Each run's address in MLflow, and what verifying found. None where that was not done.
     urls: dict[str, str] = field(default_factory=dict)
     problems: list[str] | None = None
@@ -82,6 +84,9 @@ def ledger_page(view: LedgerView, plots: bool) -> Page:
         page.table(map(_entry_row, entries), brief=True)
         for entry in entries if plots else ():
             _add_entry(page, entry, view.urls)
+    if view.models:
+        page.heading("Registered models")
+        page.table(map(partial(_model_row, view), view.models), brief=True)
     if view.losses:
         page.heading("Lost runs")
         rows = [
@@ -98,6 +103,17 @@ def ledger_page(view: LedgerView, plots: bool) -> Page:
         ]
         page.table(rows, brief=True)
     return page
+
+
+def _model_row(view: LedgerView, model: Registration) -> dict[str, Any]:
+    return {
+        "entry": model.index,
+        "time": model.time,
+        "model": f"{model.model} version {model.version}",
+        "fitted from": view.names.get(model.source or "", model.source),
+        "alias given": model.alias,
+        "its run still holds a title": model.alias and frozenset([model.source]) in view.titles.values(),
+    }
 
 
 def _add_verification(page: Page, problems: list[str] | None) -> None:

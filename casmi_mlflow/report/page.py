@@ -20,7 +20,6 @@ SIMULATED = (
     "For real spectra, with no download, add data=example."
 )
 _CODE = re.compile(r"`([^`]+)`")
-_FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 
 
 @dataclass(frozen=True)
@@ -127,17 +126,6 @@ class Page:
 
 def with_interval(value: float, low: float, high: float, sign: str = "") -> str:
     return f"{value:{sign}.3f} ({low:{sign}.3f} to {high:{sign}.3f})"
-
-
-def write_csv(frame: pd.DataFrame, path: Path) -> None:
-    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
-
-    def inert(value: Any) -> Any:
-        return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else value
-
-    texts = frame.select_dtypes(exclude=["number", "bool"])
-    safe = frame.assign(**{name: texts[name].astype(object).map(inert) for name in texts})
-    safe.rename(columns=inert).to_csv(path, index=False, encoding="utf-8")
 
 
 def _cell(value: Any) -> str:

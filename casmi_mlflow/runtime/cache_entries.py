@@ -15,22 +15,13 @@ PARTIAL = ".partial"
 _ALWAYS_READ_BYTES = 100_000_000
 
 
-def cached_folder(
-    folder: Path,
-    build: Callable[[Path], object],
-    *,
-    resumes: bool = False,
-    load: Callable[[Path], object] | None = None,
-) -> Path:
+def cached_folder(folder: Path, build: Callable[[Path], object], resumes: bool = False) -> Path:
     """Return ``folder``, first filling it with ``build`` unless it is there and whole.
 
-    A ``build`` that ``resumes`` finds what a killed one had written. The first release listed no contents;
-    a folder of that kind is kept if ``load`` can read it.
+    A ``build`` that ``resumes`` finds what a killed one had written.
     """
     if not _is_whole(folder):
         with locked(folder):
-            if load and folder.is_dir() and not (folder / CONTENTS).exists():
-                _adopt(folder, load)
             if not _is_whole(folder):
                 _build(folder, build, resumes)
     with suppress(OSError):  # a read-only cache
@@ -55,12 +46,6 @@ def _build(folder: Path, build: Callable[[Path], object], resumes: bool) -> None
             remove(scratch)
         raise
     scratch.rename(folder)
-
-
-def _adopt(folder: Path, load: Callable[[Path], object]) -> None:
-    with suppress(Exception):  # whatever a parser makes of damage
-        load(folder)
-        _list_contents(folder)
 
 
 def _list_contents(folder: Path) -> None:

@@ -25,6 +25,7 @@ _FOLDERS = {
 #: Single files, by the start of their name.
 _FILES = {
     "keys": "structures' keys",
+    "inchikeys": "structures' ordinary InChIKeys",
     "masses": "structures' masses",
     "skeletons": "structures' skeletons",
     "descriptors": "candidates' fingerprints and priors",

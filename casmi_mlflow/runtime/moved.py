@@ -17,6 +17,7 @@ _PREFIX = "casmi_mlflow."
 MODULES = {
     "chem.mces.search": "chem.mces.branch_and_bound",
     "data.library": "data.spectral_library",
+    "data.readers.gnps_json": "data.readers.json_files",
     "data.readers.sources": "data.readers.opening",
     "evaluation.bench": "evaluation.prepared",
     "evaluation.scoring": "scorers.framework.by_scores",
@@ -44,9 +45,11 @@ NAMES = {
     "data.readers.tables": {"place": "data.readers.tables:location"},
     "evaluation.bench": {"Bench": "evaluation.prepared:PreparedSplit"},
     "report.evaluation": {"add_removals": "report.splits:add_removals"},
+    "report.page": {"write_csv": "runtime.spreadsheets:write_csv"},
     "runtime.settings": {"explained": "runtime.settings:validation_message"},
     "runtime.store": {"Store": "runtime.key_value:KeyValueStore"},
     "runtime.workshop": {"Workshop": "runtime.resources:Resources"},
+    "splits.pool": {name: f"splits.catalogue:{name}" for name in ("DATABASE", "LIBRARY")},
     "splits.purge": {"judge": "splits.purge:analog_status"},
     "stats.rule": {
         "DECIDING": "stats.protocol:FIRST_PROTOCOL.deciding",

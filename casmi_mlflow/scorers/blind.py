@@ -28,7 +28,9 @@ def blind_scores(structures: pd.DataFrame, trained_keys: pd.Series) -> dict[str,
         "pool_order": -structures.tier.to_numpy(float),
         "np_likeness": structures.np_likeness.to_numpy(),
         "chiral_count": structures.chiral_count.to_numpy(),
-        "provenance": (~structures.in_database & ~structures.key.isin(trained_keys)).to_numpy(float),
+        "provenance": (
+            ~structures.in_database & ~structures.get("metric_key", structures.key).isin(trained_keys)
+        ).to_numpy(float),
     }
 
 
@@ -71,6 +73,7 @@ class Swapped(Answerer):
         self.deterministic = self._base.deterministic
         self.swappable = self._base.swappable
         self.answers_read = self._base.answers_read
+        self.warnings = self._base.warnings
 
     def answer(self, task: Task, queries: Sequence[Query], compute: Compute = IN_PROCESS) -> list[RankedList]:
         return self._base.answer(task, queries, compute)

@@ -55,6 +55,13 @@ class MS2DS(Propagation):
         for name in ("_encoder", "_references"):  # of an earlier fit
             vars(self).pop(name, None)
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy of a fitted one may have no library to train from, so it takes its network along."""
+        fitted = (
+            {"_encoder": self._encoder, "_references": self._references} if "_training" in vars(self) else {}
+        )
+        return vars(self) | fitted
+
     def score_batch(self, queries: Sequence[Query], candidates: Sequence[Candidates]) -> list[np.ndarray]:
         searched = zip(self._memo.fetch(queries, self._search), candidates, strict=True)
         return [self.propagate(*hits, self._training.fingerprints, options) for hits, options in searched]

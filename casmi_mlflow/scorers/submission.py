@@ -24,11 +24,16 @@ _FILE = "submission.csv"
 class Submission(Answerer):
     """By the official rules, a guess need not be a candidate."""
 
+    needs_pool = False
+
     @validate_call
     def __init__(self, path: str) -> None:
         self.folder = Path(path).expanduser()
-        if not self.folder.is_dir():
-            raise CasmiError(f"scorer.path={path} must be a folder that holds <stratum>/submission.csv.")
+        if not self.folder.exists():
+            raise CasmiError(
+                f"scorer.path={path} does not exist. Give a folder that holds <stratum>/submission.csv, or "
+                "for a benchmark the file itself."
+            )
         manifest = self.folder / MANIFEST
         self.exported_pool = read_json(manifest).get("pool") if manifest.is_file() else None
         self.answers_known = (self.folder / KNOWN / _FILE).is_file()
@@ -40,12 +45,16 @@ class Submission(Answerer):
 
     def prepare(self, task: Task, seed: int) -> None:
         training = task.view(seed)
-        path = existing_file(self.folder / task.name / _FILE, "submission")
+        path = (
+            self.folder
+            if self.folder.is_file()
+            else existing_file(self.folder / task.name / _FILE, "submission")
+        )
         self.guesses = read_submission(path)
-        check_answers(self.guesses, training, path)
+        self.warnings = check_answers(self.guesses, training, path)
         if unknown := sorted(self.guesses.keys() - set(training.molecule_ids)):
             warn(f"{path} has {len(unknown)} unknown ids, which are ignored, such as {unknown[0]}.")
-        swapped_path = path.with_name("submission_swapped.csv")
+        swapped_path = path.with_stem(f"{path.stem}_swapped")
         self.swappable = swapped_path.is_file()
         if self.swappable:
             swapped = read_submission(swapped_path)

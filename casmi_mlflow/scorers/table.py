@@ -1,18 +1,28 @@
-"""Scores from a table of molecule, candidate and score."""
+"""Scores from a table of molecule, candidate and score, or from another tool's results."""
+
+from collections.abc import Sequence
+from pathlib import Path
 
 import pandas as pd
 from pydantic import validate_call
 
-from casmi_mlflow.data.readers.scores import read_scores
+from casmi_mlflow.chem.key_cache import plain_keys
+from casmi_mlflow.data.readers.scores import read_results, with_ids
 from casmi_mlflow.data.readers.tables import is_inchikey
-from casmi_mlflow.runtime.files import existing_file
-from casmi_mlflow.runtime.progress import warn
+from casmi_mlflow.runtime.compute import Compute
+from casmi_mlflow.scorers.framework.answering import IN_PROCESS, Answerer, RankedList
+from casmi_mlflow.scorers.framework.by_scores import ByScores
 from casmi_mlflow.scorers.framework.contract import Candidates, Query
 from casmi_mlflow.scorers.framework.outside import FromTable, Kind
+from casmi_mlflow.scorers.framework.task import Task
 from casmi_mlflow.scorers.framework.training import TrainingView
 
 
-class Table(FromTable):
+class Table(FromTable, Answerer):
+    """On its own, a molecule without a row scores 0. Where there is no pool, its rows are the whole list."""
+
+    needs_pool = False
+
     @validate_call
     def __init__(
         self,
@@ -23,24 +33,61 @@ class Table(FromTable):
         known_path: str | None = None,
     ) -> None:
         def read(file: str) -> pd.DataFrame:
-            table = read_scores(existing_file(file, "score table"))
+            table = read_results(Path(file).expanduser())
             return table.assign(score=-table.score) if lower_is_better else table
 
-        tables = [read(file) for file in (path, swapped_path) if file]
-        super().__init__(path, swapped_path, kind, tables, read(known_path) if known_path else None)
+        self._results = [read(file) for file in (path, swapped_path) if file]
+        super().__init__(path, swapped_path, kind, self._results, read(known_path) if known_path else None)
 
     def fit(self, training: TrainingView) -> None:
-        rows = self.rows_for(training)
-        is_key = rows.candidate.map(is_inchikey)
-        keys = training.metric_keys(rows.candidate[~is_key].unique().tolist())
-        rows = rows.assign(key=rows.candidate.where(is_key, rows.candidate.map(keys)))
-        if len(unread := rows.candidate[rows.key == ""]):
-            warn(
-                f"{self.path}: {len(unread)} candidates are neither SMILES nor keys, such as "
-                f"{unread.iloc[0]!r}."
-            )
+        rows = self._rows(training)
+        is_key = rows.candidate.map(is_inchikey).astype(bool)
+        keys = dict(training.metric_keys(rows.candidate[~is_key].unique().tolist()))
+        in_pool = training.pool_keys(False)
+        if not rows.candidate[is_key].isin(in_pool).all():
+            in_pool = training.pool_keys(True)
+        keys |= {key: in_pool.get(key, key) for key in rows.candidate[is_key]}
+        rows = rows.assign(key=rows.candidate.map(keys))
+        own = rows[rows.molecule_id.isin(training.molecule_ids)]
+        if len(unmatched := own.candidate[~own.key.isin(in_pool.values())]):
+            self.warnings = [
+                *self.warnings,
+                f"{self.path}: {len(unmatched):,} of the {len(own):,} rows for {training.stratum} match no "
+                "candidate by SMILES, metric key or InChIKey, and are left out. One is "
+                f"{unmatched.iloc[0]!r}.",
+            ]
         # Stereoisomers and tautomers share a key; the best of them stands, as in a submission.
         self._scores = rows.groupby(["molecule_id", "key"]).score.max().to_dict()
 
     def score(self, query: Query, candidates: Candidates) -> list[float | None]:
         return [self._scores.get((self.id_of(query), key)) for key in candidates.keys]
+
+    def prepare(self, task: Task, seed: int) -> None:
+        if task.has_pool:
+            ByScores(self).prepare(task, seed)
+            return
+        rows = self._rows(task.view(seed)).sort_values("score", ascending=False, kind="stable")
+        # A structure that a tool lists under several database entries takes one rank.
+        texts = rows.candidate[~rows.candidate.map(is_inchikey).astype(bool)].unique().tolist()
+        same = {text: key or text for text, key in zip(texts, plain_keys(texts, task.resources), strict=True)}
+        rows = rows.assign(same=rows.candidate.map(same).fillna(rows.candidate))
+        self._lists = dict(iter(rows.drop_duplicates(["molecule_id", "same"]).groupby("molecule_id")))
+
+    def answer(self, task: Task, queries: Sequence[Query], compute: Compute = IN_PROCESS) -> list[RankedList]:
+        if not task.has_pool:
+            lists = (self._lists.get(self.id_of(query), self.table[:0]) for query in queries)
+            return [
+                RankedList.from_guesses(task, query.molecule_id, rows.candidate.tolist(), rows.score.tolist())
+                for query, rows in zip(queries, lists, strict=True)
+            ]
+        ranked = zip(queries, ByScores(self).answer(task, queries, compute), strict=True)
+        return [one if self.id_of(query) in self._answered else one.unanswered() for query, one in ranked]
+
+    def _rows(self, training: TrainingView) -> pd.DataFrame:
+        asked = {name for molecule, swaps in training.swapped_ids.items() for name in (molecule, *swaps)}
+        self.table = pd.concat([with_ids(table, asked) for table in self._results], ignore_index=True)
+        if self._known is not None:
+            self._known = with_ids(self._known, asked)
+        rows = self.rows_for(training)
+        self._answered = set(rows.molecule_id)
+        return rows

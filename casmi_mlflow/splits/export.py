@@ -9,23 +9,28 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
+from pydantic import NonNegativeInt
 
 from casmi_mlflow.chem.descriptors import PRIORS
 from casmi_mlflow.data.database import open_database
 from casmi_mlflow.data.indexing import numbered_batches
 from casmi_mlflow.data.readers.libraries import SCHEMA
+from casmi_mlflow.data.spectra import Peaks
 from casmi_mlflow.data.spectral_library import Library
 from casmi_mlflow.runtime.errors import CasmiError
-from casmi_mlflow.runtime.files import read_json, replacing, require_format, write_json
+from casmi_mlflow.runtime.files import read_json, remove, replacing, require_format, write_json
 from casmi_mlflow.runtime.resources import Resources
 from casmi_mlflow.runtime.settings import Settings
-from casmi_mlflow.splits.pool import LIBRARY, Pool, PoolSettings
+from casmi_mlflow.splits.catalogue import LIBRARY, Catalogue, PoolSettings
+from casmi_mlflow.splits.lists import SIZE, ListRules, list_rules
+from casmi_mlflow.splits.pool import Pool
 from casmi_mlflow.splits.scenarios import Unlisted, known_scenario, scenario_molecules, unlisted_scenario
 from casmi_mlflow.splits.split import Split, query_id
-from casmi_mlflow.stats.protocol import KNOWN, UNLISTED
+from casmi_mlflow.stats.protocol import KNOWN, NOVEL, UNLISTED
 
 FORMAT = 1
 MANIFEST = "export.json"
+_LISTS = "lists"
 _PLACEHOLDER = "CCO"
 
 
@@ -33,6 +38,7 @@ class ExportSettings(Settings):
     light: bool
     known: bool = False
     unlisted: bool = False
+    lists: NonNegativeInt = 0
 
 
 @dataclass(frozen=True)
@@ -54,7 +60,8 @@ def write_export(
     pool_settings: PoolSettings | None = None,
     resources: Resources | None = None,
 ) -> None:
-    """The last two are needed for the unlisted folder."""
+    """The last two are needed for the unlisted folder and for lists."""
+    resources = resources or Resources(split.library.folder.parents[1])
     manifest = {"format": FORMAT, "split": split.digest, "scope": split.purge_settings.scope}
     _require_room(out, split)
     _refuse_left_over(out, settings)
@@ -66,13 +73,18 @@ def write_export(
         folders.append(_known_folder(split, pool))
     write_json(out / MANIFEST, manifest | {"complete": False})
     if settings.unlisted:
-        assert pool_settings and resources
+        assert pool_settings
         unlisted = unlisted_scenario(split, pool, pool_settings)
         folders.append(_unlisted_folder(split, unlisted))
         database = _database_without(set(unlisted.hidden.values()), split, pool_settings, resources)
         _write(pa.Table.from_pandas(database).replace_schema_metadata(), out / UNLISTED / "database.parquet")
     for folder in folders:
-        _write_questions(split, folder, out / folder.name)
+        _write_questions(split, folder, out / folder.name, resources)
+    for name in split.strata:
+        remove(out / name / _LISTS)
+        if settings.lists and pool_settings:
+            rules = list_rules(split, Catalogue(pool_settings, split.library, resources))
+            _write_lists(rules, split.training(name), settings.lists, out / name / _LISTS)
     if not settings.light:
         _write_training(split.library, folders, out)
     write_json(out / MANIFEST, manifest | {"pool": pool.digest, "complete": True})
@@ -112,19 +124,36 @@ def _database_without(
     return rows.sort_values(["mass", "smiles"], ignore_index=True)
 
 
-def _write_questions(split: Split, folder: _Folder, path: Path) -> None:
+def _write_questions(split: Split, folder: _Folder, path: Path, resources: Resources) -> None:
     ids = folder.molecule_ids
+    candidates = _candidates(folder.pool, ids, resources)
     for suffix, swaps in (("", range(1)), ("_swapped", range(1, folder.swaps + 1))):
         if swaps:
-            _write(
-                pa.concat_tables(_test(split, ids, swap) for swap in swaps), path / f"test{suffix}.parquet"
+            tests = (_test(*split.spectra_of(ids, swap), swap) for swap in swaps)
+            _write(pa.concat_tables(tests), path / f"test{suffix}.parquet")
+            lists = (
+                candidates.assign(molecule_id=candidates.molecule_id + query_id("", swap)) for swap in swaps
             )
-            candidates = pa.concat_tables(_candidates(folder.pool, ids, swap) for swap in swaps)
-            _write(candidates, path / f"candidates{suffix}.parquet")
+            _write(pa.concat_tables(map(_table, lists)), path / f"candidates{suffix}.parquet")
     with replacing(path / "sample_submission.csv") as scratch:
         pd.DataFrame({"molecule_id": ids, "smiles": _PLACEHOLDER}).to_csv(scratch, index=False)
-    kept = split.library.spectra[folder.training].sort_values("row")
-    keys = split.library.structures.key.to_numpy()[kept.structure]
+    _write_train_rows(split.library, np.flatnonzero(folder.training), path)
+
+
+def _write_lists(rules: ListRules, training: np.ndarray, folds: int, path: Path) -> None:
+    for kind in (NOVEL, KNOWN):
+        for number, fold in enumerate(rules.draw(training, folds, kind, SIZE)):
+            folder = path / f"{kind}_{number}"
+            candidates = _candidates(fold.pool, fold.molecules.index, rules.catalogue.resources)
+            candidates["is_truth"] = candidates.key == candidates.molecule_id.map(fold.molecules.key)
+            _write(_table(candidates), folder / "candidates.parquet")
+            _write(_test(fold.spectra, fold.peaks), folder / "test.parquet")
+            _write_train_rows(rules.catalogue.library, fold.training, folder)
+
+
+def _write_train_rows(library: Library, positions: np.ndarray, path: Path) -> None:
+    kept = library.spectra.iloc[positions].sort_values("row")
+    keys = library.structures.key.to_numpy()[kept.structure]
     _write(pa.table({"row": kept.row.to_numpy(), "key": keys}), path / "train_rows.parquet")
 
 
@@ -153,8 +182,11 @@ def _write(table: pa.Table, path: Path) -> None:
         pq.write_table(table, scratch)
 
 
-def _test(split: Split, molecule_ids: pd.Series, swap: int) -> pa.Table:
-    spectra, peaks = split.spectra_of(molecule_ids, swap)
+def _table(frame: pd.DataFrame) -> pa.Table:
+    return pa.Table.from_pandas(frame, preserve_index=False).replace_schema_metadata()
+
+
+def _test(spectra: pd.DataFrame, peaks: Peaks, swap: int = 0) -> pa.Table:
     ids = spectra.molecule_id.map(lambda name: query_id(name, swap))
     written = spectra.energies_ev.astype(str)
     energies = [[float(value) for value in text.split(",") if value] for text in written]
@@ -174,11 +206,12 @@ def _test(split: Split, molecule_ids: pd.Series, swap: int) -> pa.Table:
     return pa.table(columns)
 
 
-def _candidates(pool: Pool, ids: pd.Series, swap: int) -> pa.Table:
+def _candidates(pool: Pool, ids: pd.Series, resources: Resources) -> pd.DataFrame:
     members = [pool.members[name] for name in ids]
-    table = pool.structures.iloc[np.concatenate(members)][["smiles", "key", "formula", "mass", *PRIORS]]
-    table.insert(0, "molecule_id", np.repeat([query_id(name, swap) for name in ids], list(map(len, members))))
-    return pa.Table.from_pandas(table, preserve_index=False).replace_schema_metadata()
+    rows = np.concatenate(members)
+    table = pool.structures.iloc[rows][["smiles", "key", "formula", "mass", *PRIORS]].reset_index(drop=True)
+    table.insert(0, "molecule_id", np.repeat(list(ids), list(map(len, members))))
+    return table.assign(smiles=pool.official_smiles(rows, resources))
 
 
 def _write_training(library: Library, folders: list[_Folder], out: Path) -> None:

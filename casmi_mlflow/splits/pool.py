@@ -1,75 +1,26 @@
 """Candidate pools: all that the tiers hold near the mass implied by the query. The truth is never added."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Self
 
 import numpy as np
 import pandas as pd
-from pydantic import Field, NonNegativeFloat, model_validator
 
 from casmi_mlflow.chem.descriptors import PRIORS, descriptors_of
-from casmi_mlflow.chem.key_cache import identify_all
-from casmi_mlflow.data.database import in_windows, open_database
+from casmi_mlflow.chem.key_cache import identify_all, plain_keys
+from casmi_mlflow.chem.keys import flattened
 from casmi_mlflow.data.spectral_library import Library
 from casmi_mlflow.runtime.cache_entries import cached_folder
 from casmi_mlflow.runtime.digests import digest, lottery, text_hashes
-from casmi_mlflow.runtime.effects import Effect
-from casmi_mlflow.runtime.errors import CasmiError
-from casmi_mlflow.runtime.files import existing_file, read_json, write_json
+from casmi_mlflow.runtime.files import read_json, write_json
 from casmi_mlflow.runtime.progress import say
 from casmi_mlflow.runtime.resources import Resources
-from casmi_mlflow.runtime.settings import Settings
+from casmi_mlflow.splits.catalogue import NOT_IN_EXTRA, Catalogue, PoolSettings
 from casmi_mlflow.splits.split import Split
 
-FORMAT = 2
-NOT_IN_EXTRA = -1
-DATABASE, LIBRARY = "database", "library"
-
-
-class PoolSettings(Settings):
-    path: Annotated[str | None, Effect.SPLIT]
-    reference: Annotated[str | None, Effect.SPLIT]
-    tiers: list[str] = Field(min_length=1)
-    extra: list[str]
-    fill_only: list[str]
-    extra_coverage: float = Field(default=0, ge=0, le=1)
-    max_proposals: int = Field(default=150, ge=0, le=10_000)
-    ppm: float = Field(gt=0, le=1000)
-    seed: int
-    production_median: Annotated[NonNegativeFloat, Effect.REPORT]
-
-    @model_validator(mode="after")
-    def _fills_are_tiers(self) -> Self:
-        if strange := set(self.fill_only) - set(self.all_tiers):
-            raise ValueError(f"fill_only names {', '.join(sorted(strange))}, which is in no tier")
-        if self.extra_coverage and not self.extra:
-            raise ValueError("extra_coverage is about the files of pool.extra, and there are none")
-        return self
-
-    @property
-    def all_tiers(self) -> list[str]:
-        return [*self.tiers, *self.extra]
-
-    @property
-    def database_path(self) -> str:
-        if not self.path:
-            raise CasmiError(
-                "This needs a database of candidates: add pool.path=FILE, such as COCONUT's CSV or zip, or "
-                "any list of structures."
-            )
-        return self.path
-
-    @property
-    def reference_path(self) -> str:
-        return self.reference or self.database_path
-
-    def file_of(self, tier: str) -> str:
-        return self.database_path if tier == DATABASE else tier
-
-    def window(self, masses: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return masses * (1 - self.ppm * 1e-6), masses * (1 + self.ppm * 1e-6)
+FORMAT = 3
 
 
 @dataclass(frozen=True)
@@ -78,7 +29,7 @@ class Pool:
 
     A candidate of a higher ``level`` comes from a fill-only tier, and ranks after all of a lower one.
     ``in_files`` says that a tier other than the library holds it, and ``extra_level`` is its level in the
-    extra files alone.
+    extra files alone. ``spellings`` has each SMILES as its source has it, with its metric key.
     """
 
     digest: str
@@ -86,10 +37,39 @@ class Pool:
     fingerprints: np.ndarray
     members: dict[str, np.ndarray]
     unreadable: int
+    spellings: pd.DataFrame = field(default_factory=lambda: pd.DataFrame(columns=["written", "key"]))
 
     @cached_property
     def levels(self) -> np.ndarray | None:
         return self.structures.level.to_numpy() if self.structures.level.any() else None
+
+    def official_smiles(self, rows: np.ndarray, resources: Resources) -> np.ndarray:
+        """For these structures, SMILES that the competition's metric gives the keys that we credit.
+
+        That is the working form, but for the few whose canonical tautomer has another one in turn.
+        """
+        table = self.structures.iloc[np.unique(rows)]
+        spelt = self.spellings[self.spellings.key.isin(table.key)]
+        spelt = spelt.assign(flat=spelt.written.map(flattened))
+        doubtful = table[~table.smiles.isin(spelt.flat)]
+        wrong = doubtful[
+            identify_all(doubtful.smiles, resources).key[doubtful.smiles].to_numpy() != doubtful.key
+        ]
+        smiles = self.structures.smiles.to_numpy().copy()
+        for position, row in zip(
+            self.structures.index.get_indexer(wrong.index), wrong.itertuples(), strict=True
+        ):
+            own = spelt[spelt.key == row.key]
+            options = identify_all(texts := [*own.flat, *own.written], resources).key
+            smiles[position] = next((text for text in texts if options[text] == row.key), row.smiles)
+        return smiles[rows]
+
+    def by_plain_key(self, resources: Resources) -> dict[str, str]:
+        """The metric key for the ordinary InChIKey block of each candidate, however its source draws it."""
+        table = self.structures
+        texts = [*self.spellings.written, *table.smiles]
+        keys = [*self.spellings.key, *table.get("metric_key", table.key)]
+        return dict(zip(plain_keys(texts, resources), keys, strict=True))
 
 
 def open_pool(split: Split, settings: PoolSettings, resources: Resources) -> Pool:
@@ -100,22 +80,14 @@ def open_pool(split: Split, settings: PoolSettings, resources: Resources) -> Poo
 def pool_for(
     masses: pd.Series, identity: str, library: Library, settings: PoolSettings, resources: Resources
 ) -> Pool:
-    """``masses`` are those that the queries imply, by molecule id. ``identity`` names them in the cache."""
-    files = [settings.file_of(tier) for tier in settings.all_tiers if tier != LIBRARY]
-    contents = [
-        resources.content_digest(existing_file(file, "pool file"))
-        for file in [*files, settings.reference_path]
-    ]
-    name = digest(
-        FORMAT,
-        identity,
-        library.digest,
-        contents,
-        settings.model_dump(exclude={"extra_coverage", "max_proposals"}),
-    )
-    folder = cached_folder(
-        resources.cache_dir / "pools" / name, lambda new: _build(masses, library, settings, new, resources)
-    )
+    """`gather`, from the cache. ``identity`` names the masses there."""
+    catalogue = Catalogue(settings, library, resources)
+
+    def build(folder: Path) -> None:
+        say("Building the candidate pool (once; it is cached)")
+        _save(gather(masses, catalogue), folder)
+
+    folder = cached_folder(resources.cache_dir / "pools" / digest(FORMAT, identity, catalogue.digest), build)
     info = read_json(folder / "pool.json")
     with np.load(folder / "pool.npz") as stored:
         members = np.split(stored["members"], np.cumsum(stored["sizes"])[:-1])
@@ -126,75 +98,70 @@ def pool_for(
         fingerprints=fingerprints,
         members=dict(zip(masses.index, members, strict=True)),
         unreadable=info["unreadable"],
+        spellings=pd.read_parquet(folder / "spellings.parquet"),
     )
 
 
-def _build(
-    masses: pd.Series, library: Library, settings: PoolSettings, folder: Path, resources: Resources
-) -> None:
-    say("Building the candidate pool (once; it is cached)")
-    low, high = settings.window(masses.to_numpy())
-    table, unreadable = _structures(low, high, library, settings, resources)
-    described = descriptors_of(table.smiles.tolist(), resources)
-    for name in PRIORS:
-        table[name] = described[name]
-
-    hashes, members = text_hashes(table.key), []
+def gather(masses: pd.Series, catalogue: Catalogue) -> Pool:
+    """``masses`` are those that the queries imply, by molecule id. NaN has no candidates."""
+    low, high = catalogue.settings.window(masses.fillna(-1).to_numpy())
+    table, spellings, unreadable = catalogue.within(low[low > 0], high[low > 0])
     starts, stops = np.searchsorted(table.mass, low), np.searchsorted(table.mass, high, "right")
-    for molecule, start, stop in zip(masses.index, starts, stops, strict=True):
-        near = start + np.unique(hashes[start:stop], return_index=True)[1]
-        members.append(near[np.argsort(lottery(hashes[near], settings.seed, molecule))])
-    sizes = np.array([len(near) for near in members], np.int64)
-    table.to_parquet(folder / "structures.parquet")
-    np.savez(
-        folder / "pool.npz",
-        members=np.concatenate(members),
-        sizes=sizes,
-        fingerprints=described["fingerprint"],
+    lists = {name: np.arange(*span) for name, *span in zip(masses.index, starts, stops, strict=True)}
+    return _assembled(table, lists, spellings, unreadable, catalogue.settings.seed, catalogue.resources)
+
+
+def given_pool(
+    lists: Mapping[str, Sequence[str]], by_plain_key: bool, seed: int, resources: Resources
+) -> Pool:
+    """From each molecule's list of SMILES. Neither their order nor the way they are written survives.
+
+    With ``by_plain_key``, ``key`` is the ordinary InChIKey block, and scorers see ``metric_key``.
+    """
+    identities = identify_all((text for texts in lists.values() for text in texts), resources)
+    table = identities[identities.key != ""].rename_axis("written").reset_index()
+    spellings = table[["written", "key"]]
+    if by_plain_key:
+        table = table.assign(metric_key=table.key, key=plain_keys(table.written.tolist(), resources))
+    table = table.drop(columns=["labelled", "problem"]).sort_values(
+        ["mass", "key", "smiles"], ignore_index=True
     )
-    ordered = np.concatenate([np.sort(near) for near in members])
-    identity = digest(hashes[ordered], table.level.to_numpy(np.int64)[ordered], sizes)
-    write_json(folder / "pool.json", {"digest": identity, "unreadable": unreadable})
+    table = table.assign(tier=0, level=0, in_files=True, extra_level=NOT_IN_EXTRA, in_database=True)
+    row_of = dict(zip(table.written, table.index, strict=True))
+    rows = {
+        name: np.sort([row_of[text] for text in texts if text in row_of]).astype(int)
+        for name, texts in lists.items()
+    }
+    return _assembled(table, rows, spellings, len(identities) - len(table), seed, resources)
 
 
-def _structures(
-    low: np.ndarray, high: np.ndarray, library: Library, settings: PoolSettings, resources: Resources
-) -> tuple[pd.DataFrame, int]:
-    """All that the tiers hold in these windows, in order of mass, and how many could not be read."""
-    tiers, unreadable, level = [], 0, 0
-    for position, tier in enumerate(settings.all_tiers):
-        if tier == LIBRARY:
-            held = library.structures
-        else:
-            held, lost = _keyed(settings.file_of(tier), low, high, resources)
-            unreadable += lost
-        fills = tier in settings.fill_only
-        if fills:
-            level += 1
-        near = held.loc[in_windows(held.mass.to_numpy(), low, high), ["key", "smiles", "mass", "formula"]]
-        own_level = level if fills else 0
-        extra_level = own_level if position >= len(settings.tiers) else np.nan
-        tiers.append(
-            near.assign(tier=position, level=own_level, in_files=tier != LIBRARY, extra_level=extra_level)
-        )
-    rows = pd.concat([tier for tier in tiers if len(tier)] or tiers, ignore_index=True).sort_values("smiles")
-    # By formula too: a cation and its neutral base share a key, but never a mass window.
-    table = rows.groupby(["key", "formula"], as_index=False).agg(
-        smiles=("smiles", "first"),
-        mass=("mass", "first"),
-        tier=("tier", "min"),
-        level=("level", "min"),
-        in_files=("in_files", "any"),
-        extra_level=("extra_level", "min"),
-    )
-    table["extra_level"] = table.extra_level.fillna(NOT_IN_EXTRA).astype(int)
-    table = table.sort_values(["mass", "key"], ignore_index=True)
-    table["in_database"] = table.key.isin(_keyed(settings.reference_path, low, high, resources)[0].key)
-    return table, unreadable
+def _assembled(
+    table: pd.DataFrame,
+    lists: Mapping[str, np.ndarray],
+    spellings: pd.DataFrame,
+    unreadable: int,
+    seed: int,
+    resources: Resources,
+) -> Pool:
+    described = descriptors_of(table.smiles.tolist(), resources)
+    table = table.assign(**{name: described[name] for name in PRIORS})
+    hashes, members = text_hashes(table.key), {}
+    for molecule, rows in lists.items():
+        distinct = rows[np.unique(hashes[rows], return_index=True)[1]]
+        members[molecule] = distinct[np.argsort(lottery(hashes[distinct], seed, molecule))]
+    ordered = np.concatenate([np.sort(rows) for rows in members.values()])
+    identity = digest(hashes[ordered], table.level.to_numpy(np.int64)[ordered], _sizes(members))
+    fingerprints = np.ascontiguousarray(described["fingerprint"])
+    return Pool(identity, table, fingerprints, members, unreadable, spellings)
 
 
-def _keyed(file: str, low: np.ndarray, high: np.ndarray, resources: Resources) -> tuple[pd.DataFrame, int]:
-    database = open_database(file, resources)
-    identities = identify_all(database.within(low - 1e-4, high + 1e-4).smiles, resources)
-    keyless = identities.key == ""
-    return identities[~keyless], database.unreadable + int(keyless.sum())
+def _sizes(members: Mapping[str, np.ndarray]) -> np.ndarray:
+    return np.array([len(rows) for rows in members.values()], np.int64)
+
+
+def _save(pool: Pool, folder: Path) -> None:
+    pool.structures.to_parquet(folder / "structures.parquet")
+    pool.spellings.to_parquet(folder / "spellings.parquet")
+    members = np.concatenate(list(pool.members.values()))
+    np.savez(folder / "pool.npz", members=members, sizes=_sizes(pool.members), fingerprints=pool.fingerprints)
+    write_json(folder / "pool.json", {"digest": pool.digest, "unreadable": pool.unreadable})

@@ -12,7 +12,8 @@ from casmi_mlflow.data.spectra import Peaks
 from casmi_mlflow.data.spectral_library import Library
 from casmi_mlflow.runtime.digests import lottery, text_hashes
 from casmi_mlflow.runtime.settings import Settings
-from casmi_mlflow.splits.pool import NOT_IN_EXTRA, Pool, PoolSettings
+from casmi_mlflow.splits.catalogue import NOT_IN_EXTRA, PoolSettings
+from casmi_mlflow.splits.pool import Pool
 from casmi_mlflow.splits.split import Split
 from casmi_mlflow.stats.mixture import Shares
 
@@ -52,8 +53,16 @@ def scenario_molecules(split: Split) -> pd.DataFrame:
 
 def known_scenario(split: Split) -> Known:
     """Training loses each molecule's spectra from the sources of its queries, and every copy of a query."""
-    spectra, molecules = split.library.spectra, scenario_molecules(split)
-    asked = spectra.iloc[split.queries.spectrum[split.queries.molecule_id.isin(molecules.molecule_id)]]
+    molecules, queries = scenario_molecules(split), split.queries
+    asked = split.library.spectra.iloc[queries.spectrum[queries.molecule_id.isin(molecules.molecule_id)]]
+    removed, elsewhere = without_sources(split.library, asked)
+    with_spectra = molecules[molecules.structure.isin(elsewhere.structure)].reset_index(drop=True)
+    return Known(np.flatnonzero(~removed), with_spectra)
+
+
+def without_sources(library: Library, asked: pd.DataFrame) -> tuple[np.ndarray, pd.DataFrame]:
+    """Which spectra share a source with one of these queries or copy it, and their molecules' others."""
+    spectra = library.spectra
     source = ["structure", "library", "instrument"]
     own = spectra[spectra.structure.isin(asked.structure)]
     same_source = pd.MultiIndex.from_frame(own[source]).isin(pd.MultiIndex.from_frame(asked[source]))
@@ -64,13 +73,9 @@ def known_scenario(split: Split) -> Known:
     removed[own.index[same_source]] = True
     queries_of = asked.groupby("structure").groups
     for structure, rows in elsewhere.groupby("structure").groups.items():
-        removed[rows] |= mirrored(
-            _cut_peaks(split.library, rows), _cut_peaks(split.library, queries_of[structure])
-        )
+        removed[rows] |= mirrored(_cut_peaks(library, rows), _cut_peaks(library, queries_of[structure]))
 
-    kept = elsewhere[~removed[elsewhere.index] & (elsewhere.multimer == 1)]
-    with_spectra = molecules[molecules.structure.isin(kept.structure)].reset_index(drop=True)
-    return Known(np.flatnonzero(~removed), with_spectra)
+    return removed, elsewhere[~removed[elsewhere.index] & (elsewhere.multimer == 1)]
 
 
 def _cut_peaks(library: Library, rows: pd.Index) -> Peaks:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +9,7 @@ import numpy as np
 import pandas as pd
 from pydantic import Field, PositiveInt
 
-from casmi_mlflow.chem.adducts import parse_adduct
+from casmi_mlflow.chem.adducts import neutral_masses
 from casmi_mlflow.chem.keys import RDKIT_VERSION
 from casmi_mlflow.data.database import Database, open_database
 from casmi_mlflow.data.indexing import ABOVE_PRECURSOR
@@ -147,8 +146,7 @@ def open_split(
 
     avoided = [resources.content_digest(existing_file(settings.avoid, _AVOIDED))] if settings.avoid else []
     name = digest(FORMAT, library.digest, resources.content_digest(path), settings.model_dump(), *avoided)
-    load = partial(_load, library=library)
-    return load(cached_folder(resources.cache_dir / "splits" / name, build, load=load))
+    return _load(cached_folder(resources.cache_dir / "splits" / name, build), library)
 
 
 def _clear_of(
@@ -215,11 +213,7 @@ def assemble(
 
 def _molecules(name: str, funnel: Funnel, split: str, database: Database, draws: Draws) -> pd.DataFrame:
     spectra = funnel.spectra
-    implied = [
-        adduct.neutral_mass(precursor)
-        for text, precursor in zip(spectra.adduct, spectra.precursor_mz, strict=True)
-        if (adduct := parse_adduct(text))
-    ]
+    implied = neutral_masses(spectra.adduct, spectra.precursor_mz)
     grouped = spectra.assign(implied=implied).groupby("structure")
     structure = grouped.size().index.to_numpy()
     table = funnel.library.structures.iloc[structure].reset_index(drop=True)

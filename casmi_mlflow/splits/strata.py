@@ -11,6 +11,7 @@ from pydantic import ConfigDict, Field, NonNegativeFloat, PositiveFloat, Positiv
 from casmi_mlflow.chem.adducts import parse_adduct
 from casmi_mlflow.data.database import Database
 from casmi_mlflow.data.indexing import ABOVE_PRECURSOR
+from casmi_mlflow.data.readers.records import INSTRUMENT_PARTS
 from casmi_mlflow.data.spectral_library import Library
 from casmi_mlflow.runtime.digests import lottery, text_hashes
 from casmi_mlflow.runtime.errors import CasmiError
@@ -132,7 +133,13 @@ class Funnel:
 
 
 def matches(column: pd.Series, pattern: str) -> np.ndarray:
-    matching = np.array([bool(re.search(pattern, text, re.IGNORECASE)) for text in column.cat.categories])
+    """An instrument matches by its type, by its model, or by both together."""
+    matching = np.array(
+        [
+            any(re.search(pattern, part, re.IGNORECASE) for part in (text, *text.split(INSTRUMENT_PARTS)))
+            for text in column.cat.categories
+        ]
+    )
     return matching[column.cat.codes]
 
 

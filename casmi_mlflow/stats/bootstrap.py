@@ -1,6 +1,7 @@
 """One set of resamples per stratum, shared by every cell, baseline and run, so differences are paired."""
 
 from functools import lru_cache
+from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
@@ -54,7 +55,8 @@ def resampled_sums(counts: np.ndarray, values: np.ndarray) -> np.ndarray:
 
 
 def resampled_means(counts: np.ndarray, values: np.ndarray) -> np.ndarray:
-    return resampled_sums(counts, values) / len(values)
+    sizes = counts.sum(axis=0, dtype=np.int64)  # which differ where molecules are drawn in groups
+    return (resampled_sums(counts, values).T / sizes).T
 
 
 def interval(replicates: np.ndarray, confidence: float) -> tuple[np.ndarray, np.ndarray]:
@@ -88,3 +90,20 @@ def widened(found: Estimate, variance: float) -> Estimate:
         return Estimate(found.value, se, found.value - 2 * se, found.value + 2 * se)
     low, high = (found.value + (limit - found.value) * se / found.se for limit in (found.low, found.high))
     return Estimate(found.value, se, low, high)
+
+
+def bca_interval(values: np.ndarray, confidence: float, resamples: int, seed: int) -> tuple[float, float]:
+    """The bias-corrected and accelerated interval of a mean, with every value drawn on its own."""
+    levels, sizes = np.unique(values, return_counts=True)
+    if len(levels) == 1:
+        return float(levels[0]), float(levels[0])
+    random, mean, normal = np.random.default_rng(abs(seed)), values.mean(), NormalDist()
+    blocks = (
+        random.multinomial(len(values), sizes / len(values), _BLOCK) for _ in range(0, resamples, _BLOCK)
+    )
+    means = np.concatenate([drawn @ levels for drawn in blocks]) / len(values)
+    bias = normal.inv_cdf(((means < mean - 1e-12).mean() + (means <= mean + 1e-12).mean()) / 2)
+    acceleration = ((values - mean) ** 3).sum() / (6 * ((values - mean) ** 2).sum() ** 1.5)
+    tails = bias + normal.inv_cdf((1 - confidence) / 2) * np.array([1, -1])
+    low, high = np.quantile(means, [normal.cdf(bias + z / (1 - acceleration * z)) for z in tails])
+    return float(low), float(high)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 SLOTS = 25  # part of the metric's definition, like the key
-HITS = (1, 5, 10)
+HITS = (1, 5, 10, 20)
 ZERO = 1e-12  # differences of equal sums come out as rounding error, not as 0
 _HARMONIC = np.concatenate([[0.0], np.cumsum(1 / np.arange(1, SLOTS + 1))])
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from casmi_mlflow.comparison.records import Comparison, Entry, Link, Loss, Standing
+from casmi_mlflow.comparison.records import Comparison, Entry, Link, Loss, Registration, Standing
 from casmi_mlflow.runtime.digests import digest
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.files import RUNS, locked, replacing, require_format
@@ -32,9 +32,15 @@ def parse_line(line: bytes, where: str) -> Link | None:
     try:
         content = json.loads(line)
         require_format(content["format"], FORMAT, where)
-        return Loss(**content) if "lost" in content else Entry(**content)
+        return _typed(content)
     except (ValueError, KeyError, TypeError, RecursionError):
         return None
+
+
+def _typed(content: Mapping[str, Any]) -> Link:
+    if "lost" in content:
+        return Loss(**content)
+    return Registration(**content) if "model" in content else Entry(**content)
 
 
 def lines_of(path: Path) -> list[bytes]:
@@ -108,6 +114,10 @@ class Ledger:
         return [link for link in self.links if isinstance(link, Loss)]
 
     @property
+    def registrations(self) -> list[Registration]:
+        return [link for link in self.links if isinstance(link, Registration)]
+
+    @property
     def lost(self) -> set[str]:
         return {run_id for loss in self.losses for run_id in loss.lost}
 
@@ -150,7 +160,7 @@ class Ledger:
             chained["passed_over"] = [digest(line) for line in self.damaged_end.values()]
         chained = json.loads(json.dumps(chained, allow_nan=False))
         chained["hash"] = entry_hash(chained)
-        link = Loss(**chained) if "lost" in chained else Entry(**chained)
+        link = _typed(chained)
         before = self.path.read_bytes() if self.path.exists() else b""
         if before and not before.endswith((b"\n", b"\r")):
             before += b"\n"

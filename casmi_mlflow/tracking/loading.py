@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import islice
@@ -20,7 +20,9 @@ from casmi_mlflow.tracking.headline import is_true_copy
 from casmi_mlflow.tracking.recorder import ASKED, COMPLETE, ERROR, FORMAT, KIND, local_artifacts
 from casmi_mlflow.tracking.store import TrackingStore
 
-EVALUATION = "evaluation"
+EVALUATION, BENCHMARK, PREDICTION = "evaluation", "benchmark", "prediction"
+#: The kinds of run that hold an `Evaluation`.
+SCORED = (EVALUATION, BENCHMARK)
 SPLIT = "casmi.split"
 VERSUS = "vs"  # the metrics that a comparison adds to its candidate
 _EVALUATIONS = f"tags.`{KIND}` = '{EVALUATION}'"
@@ -38,20 +40,23 @@ class LoadedRun:
     record: RunRecord
 
 
-def find_run(store: TrackingStore, text: str) -> Any:
+def find_run(store: TrackingStore, text: str, kinds: Sequence[str] = (EVALUATION,)) -> Any:
     """The evaluation with this id, name or id prefix, or the one started last for ``latest``."""
     if re.fullmatch(r"[0-9a-f]{32}", text) and (run := store.get(text)):
         return run
     if text == "latest":
         # Whatever its state: falling back to an older run would judge the wrong change.
-        if run := next(store.search(_EVALUATIONS, page=1, order=f"tags.`{ASKED}` DESC"), None):
-            return run
+        newest = (
+            store.search(f"tags.`{KIND}` = '{kind}'", page=1, order=f"tags.`{ASKED}` DESC") for kind in kinds
+        )
+        if runs := [run for search in newest for run in islice(search, 1)]:
+            return max(runs, key=lambda run: int(run.data.tags.get(ASKED, 0)))
         raise CasmiError("There is no evaluation yet. Run `casmi evaluate` first.")
     pattern = re.sub(r"[^A-Za-z0-9 .-]", "_", text) or "_"  # wildcards keep the user's text out of the query
     matching = [
         run for run in store.search(f"attributes.run_name LIKE '{pattern}'") if run.info.run_name == text
     ]
-    matching = [run for run in matching if run.data.tags.get(KIND) == EVALUATION] or matching
+    matching = [run for run in matching if run.data.tags.get(KIND) in kinds] or matching
     if matching and COMPLETE not in matching[0].data.tags:
         return matching[0]  # the newest of that name did not finish; an older one is not what is meant
     matching = [run for run in matching if COMPLETE in run.data.tags]
@@ -68,10 +73,14 @@ def find_run(store: TrackingStore, text: str) -> Any:
     raise CasmiError(f"No run has the id, id prefix or name {text!r}. {hint}")
 
 
-def load_run(store: TrackingStore, run: Any) -> LoadedRun:
+def load_run(store: TrackingStore, run: Any, kinds: Sequence[str] = (EVALUATION,)) -> LoadedRun:
     tags = run.data.tags
     label = f"Run {_listed([run])}"
-    if tags.get(KIND) != EVALUATION:
+    if tags.get(KIND) == BENCHMARK and BENCHMARK not in kinds:
+        raise CasmiError(
+            f"{label} is a benchmark, which has no champion and cannot be built on. See `casmi table`."
+        )
+    if tags.get(KIND) not in kinds:
         kind = tags.get(KIND, "foreign").replace("_", " ")
         leaky = " Its training set is leaky on purpose." if tags.get("casmi.leaky") == "true" else ""
         raise CasmiError(f"{label} is a {kind} run, not an evaluation or a sweep.{leaky}")
@@ -147,3 +156,20 @@ def require_run(store: TrackingStore, run_id: str, role: str) -> Any:
 
 def _listed(runs: list[Any]) -> str:
     return ", ".join(f"{run.info.run_name} ({run.info.run_id[:8]})" for run in runs[:8])
+
+
+def times_scored(store: TrackingStore, test_set: str) -> int:
+    """Deleted runs count, since they were looked at all the same."""
+    return sum(
+        1 for _ in store.search(f"tags.`{SPLIT}` = '{test_set}' AND tags.`{KIND}` = '{BENCHMARK}'", True)
+    )
+
+
+def finished_runs(store: TrackingStore) -> list[Any]:
+    """The evaluations or benchmarks that share the split or test set of the latest one."""
+    finished = f"tags.`{COMPLETE}` LIKE '%' AND tags.`{KIND}` = '{{}}'"
+    newest = [run for kind in SCORED for run in islice(store.search(finished.format(kind), page=1), 1)]
+    if not newest:
+        raise CasmiError("There is no finished run yet. Run `casmi evaluate` or `casmi benchmark` first.")
+    tags = max(newest, key=lambda run: run.info.start_time).data.tags
+    return list(store.search(f"{finished.format(tags[KIND])} AND tags.`{SPLIT}` = '{tags[SPLIT]}'"))

@@ -9,9 +9,10 @@ import pandas as pd
 from casmi_mlflow.data.spectral_library import Library
 from casmi_mlflow.diagnostics.assessment import Assessment
 from casmi_mlflow.evaluation.value import Evaluation
-from casmi_mlflow.report.page import Page, write_csv
+from casmi_mlflow.report.page import Page
 from casmi_mlflow.runtime.files import write_json
 from casmi_mlflow.runtime.masking import masked_tree, printable
+from casmi_mlflow.runtime.spreadsheets import write_csv
 from casmi_mlflow.runtime.trees import flatten
 from casmi_mlflow.splits.pool import Pool
 from casmi_mlflow.splits.split import Split

@@ -1,5 +1,6 @@
 """What a run logs so that it can be made again: its command, input digests, source files and patch."""
 
+import glob
 import sys
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -7,11 +8,13 @@ from pathlib import Path
 from typing import Any
 
 import casmi_mlflow
-from casmi_mlflow.runtime.files import write_json
+from casmi_mlflow.runtime.files import require_format, write_json
 from casmi_mlflow.runtime.progress import warn
 from casmi_mlflow.runtime.records import Record
 from casmi_mlflow.scorers.framework.code_digests import is_users, source_file
 from casmi_mlflow.tracking import provenance
+from casmi_mlflow.tracking.loading import load_json
+from casmi_mlflow.tracking.store import TrackingStore
 
 FORMAT = 2
 RECIPE, PATCH, SOURCE = "recipe.json", "changes.patch", "source"
@@ -107,6 +110,30 @@ class Snapshot:
 
     def _within_repository(self, path: Path) -> str | None:
         return path.relative_to(self.top).as_posix() if self.top and path.is_relative_to(self.top) else None
+
+
+def load_recipe(store: TrackingStore, run: Any) -> Recipe | None:
+    """The first release logged none."""
+    if run.data.tags["casmi.format"] == "1":
+        return None
+    content = load_json(store, run, RECIPE)
+    require_format(content["format"], FORMAT, "This run")
+    return Recipe(**content)
+
+
+def import_folders(store: TrackingStore, run: Any) -> list[str]:
+    """Where in this repository, or else in the working folder, the run's scorer would be imported from."""
+    recipe, top = load_recipe(store, run), provenance.top_folder()
+    sources = recipe.sources if recipe else []
+    roots = [(top / source.root).resolve() for source in sources if top and source.root is not None]
+    found = [
+        path.parents[source.file.count("/")]
+        for source in sources
+        for path in Path.cwd().glob(f"*/{glob.escape(source.file)}")
+    ]
+    return [
+        str(folder) for folder in (Path.cwd(), *roots, *found) if folder.is_relative_to(top or Path.cwd())
+    ]
 
 
 def version_differences(tags: Mapping[str, Any]) -> list[str]:

@@ -103,7 +103,7 @@ class _Client:
     """MLflow's client. Our preferences hold during each of its calls, and not for the rest of the process."""
 
     def __init__(self, uri: str) -> None:
-        self._client = mlflow.MlflowClient(uri)
+        self._client = mlflow.MlflowClient(uri, registry_uri=os.environ.get("MLFLOW_REGISTRY_URI", uri))
         self._shield = uninterrupted if uri.startswith(SQLITE) else nullcontext
 
     def __getattr__(self, name: str) -> Any:

@@ -1,11 +1,12 @@
 """The runs that hold the ledger's titles."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.stats.rule import STRATA_RULE
 from casmi_mlflow.tracking.ledger import Ledger
-from casmi_mlflow.tracking.loading import find_run, require_run
+from casmi_mlflow.tracking.loading import EVALUATION, find_run, require_run
 from casmi_mlflow.tracking.mirror import current_ledger
 from casmi_mlflow.tracking.store import TrackingStore
 
@@ -28,10 +29,12 @@ def champion_run(store: TrackingStore, ledger: Ledger, split: str, rule: str) ->
     return require_run(store, holders[0], f"The champion, {names[holders[0]]}, is gone: run")
 
 
-def named_run(store: TrackingStore, text: str, rule: str = STRATA_RULE) -> Any:
+def named_run(
+    store: TrackingStore, text: str, rule: str = STRATA_RULE, kinds: Sequence[str] = (EVALUATION,)
+) -> Any:
     """As `find_run`. With no other run to tell the split, ``champion`` is that of the latest comparison's."""
     if text != CHAMPION:
-        return find_run(store, text)
+        return find_run(store, text, kinds)
     ledger = current_ledger(store)
     if not (entries := [entry for entry in ledger.entries if entry.rule.name == rule]):
         other = " For another rule's, add rule=NAME." if ledger.entries else ""

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
-from casmi_mlflow.comparison.records import Comparison, Entry, Loss, RunRecord, Standing
+from casmi_mlflow.comparison.records import Comparison, Entry, Loss, Registration, RunRecord, Standing
 from casmi_mlflow.runtime.processes import uninterrupted
 from casmi_mlflow.tracking import provenance
 from casmi_mlflow.tracking.ledger import Ledger, writing
@@ -44,10 +44,8 @@ def entering(store: TrackingStore, comparison: Comparison) -> Iterator[Entered]:
                 if not (run and is_mirrored(run)):
                     mirror(recorder, ledger, entry)
             refresh_views(store, ledger)
-        standing_now = {"contenders": []} if entry.contenders else {}
-        yield Entered(
-            entry.model_copy(update=standing_now | standing.to_json()), recorder, repeated=run is not None
-        )
+        now = standing.to_json() | ({"contenders": standing.contenders} if entry.contenders else {})
+        yield Entered(entry.model_copy(update=now), recorder, repeated=run is not None)
 
 
 def acknowledge(store: TrackingStore, run_ids: list[str], note: str) -> Loss:
@@ -61,6 +59,25 @@ def acknowledge(store: TrackingStore, run_ids: list[str], note: str) -> Loss:
             recorder.finish()
         refresh_views(store, ledger)
     return loss
+
+
+def enter_model(recorder: Recorder, model: str, version: int, source: str | None, alias: str) -> Registration:
+    """Record a model's version. It gets the alias only if ``source`` holds a title at this moment."""
+    store = recorder.store
+    with writing() as ledger:
+        holds_title = frozenset([source]) in current_ledger(store, ledger).history.titles().values()
+        content = {
+            "model": model,
+            "version": version,
+            "source": source,
+            "alias": alias if holds_title else None,
+        }
+        with uninterrupted():
+            entry = ledger.append(_stamp(recorder) | content)
+            mirror(recorder, ledger, entry)
+            if holds_title:
+                store.client.set_registered_model_alias(model, alias, str(version))
+    return entry
 
 
 def _stamp(recorder: Recorder) -> dict[str, Any]:

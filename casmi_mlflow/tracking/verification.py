@@ -68,7 +68,7 @@ def _check_own_runs(mirrored: Mirror, findings: Findings) -> None:
             continue
         findings.lost.add(link.run_id)
         findings.problems.append(
-            f"Entry {link.index}: Its comparison run {link.run_id[:8]} was deleted. Restore it, or record "
+            f"Entry {link.index}: Its own run {link.run_id[:8]} was deleted. Restore it, or record "
             "the "
             f"loss with `casmi ledger acknowledge {link.run_id[:8]}`."
         )

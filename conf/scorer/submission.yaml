@@ -1,2 +1,2 @@
 _target_: casmi_mlflow.scorers.submission.Submission
-path: ???   # the folder that holds <stratum>/submission.csv
+path: ???   # the folder that holds <stratum>/submission.csv; for a benchmark, the file

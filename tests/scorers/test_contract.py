@@ -61,6 +61,7 @@ def test_nothing_a_scorer_receives_identifies_the_truth(demo):
         "library",
         "positive",
         "energies",
+        "energies_ev",
         "structure",
     }
     for training, query, candidates in Spy.seen[::7]:

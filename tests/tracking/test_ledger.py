@@ -8,7 +8,7 @@ import pytest
 
 import casmi_mlflow
 from casmi_mlflow import CasmiError, compare, ledger, verify_ledger
-from casmi_mlflow.report.page import write_csv
+from casmi_mlflow.runtime.spreadsheets import write_csv
 from casmi_mlflow.tracking.ledger import PATH, Ledger, entry_hash
 from tests.support import DECIDING, ROOT, artifacts, casmi, client, run_id, wait_for
 

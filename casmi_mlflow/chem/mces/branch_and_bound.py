@@ -104,6 +104,17 @@ def search(
     return left
 
 
+@njit(cache=True, nogil=True, _nrt=False)
+def nearest_within(pair: Graphs, limit: int, nodes: int, work: Workspace) -> tuple[int, int]:
+    """The outcome for two graphs and, if it is NEAR, the distance of the map that was found."""
+    first, second = _weight(pair, 0), _weight(pair, 1)
+    lighter = np.int64(first > second)
+    size = _lay_out(pair, lighter, pair, 1 - lighter, work)
+    needed = (first + second - limit + 1) // 2
+    outcome = _branch(work, size, 2 * needed, nodes)
+    return outcome, first + second - 2 * needed - work.levels[0].slack
+
+
 @_kernel
 def _weight(g: Graphs, index: int) -> int:
     total = 0
@@ -346,6 +357,7 @@ def _branch(work: Workspace, size: int, target: int, nodes: int) -> int:
         if slack >= 0:
             work.levels[depth].slack = slack
             if not _choose(work, size, depth):
+                work.levels[0].slack = slack  # by which this map beats the target
                 return NEAR
         elif depth == 0:
             return FAR

@@ -2,25 +2,30 @@
 
 import re
 
-_NUMBER = re.compile(r"\d+(?:\.\d+)?")
+_NUMBER = re.compile(r"\d+(?:\.\d+)?(?:e[+-]?\d{1,2}(?!\d))?")
 # Numbers that are no energies: a mass in a remark, or a gas pressure.
 _REMARK = re.compile(r"\([^)]*m/?z[^)]*\)|\bby\s+ar.*|\bms\d")
-_DECIMAL_COMMA = re.compile(r"(?<![\d.,])(\d+),(\d)(?![\d.,])")
+_ONE_COMMA = re.compile(r"(?<![\d.,\[])(\d+),(\d+)(?![\d.,\]])")
 _SPREAD = re.compile(rf"({_NUMBER.pattern})\s*(?:±|\+/?-)\s*({_NUMBER.pattern})")
+_IN_EV = re.compile(rf"(?:{_NUMBER.pattern}\s*[-/,]\s*)*{_NUMBER.pattern}\s*ev")
 
 
-def parse_energy(text: str, precursor: float | None) -> tuple[list[float] | None, str]:
+def parse_energy(
+    text: str, precursor: float | None, is_hcd: bool = False, decimal_comma: bool = False
+) -> tuple[list[float] | None, str]:
     """The energies in eV, ascending, and the unit as written. Several values mean a merged spectrum.
 
-    Volts and numbers without a unit are taken as eV. A ramp gives its two ends.
+    Volts are taken as eV. So is a number without a unit, unless the fragmentation ``is_hcd``. A ramp gives
+    its two ends. ``decimal_comma`` says that the record writes other numbers that way.
 
     >>> parse_energy("20/30/40", 250.0), parse_energy("Ramp 20%-70%", 250.0)
     (([20.0, 30.0, 40.0], 'unknown'), ([10.0, 35.0], 'NCE'))
     """
-    text = _DECIMAL_COMMA.sub(r"\1.\2", _REMARK.sub(" ", text.lower()))
-    text = _SPREAD.sub(lambda m: f"{float(m[1]) - float(m[2])} {float(m[1]) + float(m[2])}", text)
-    if stated := re.search(r"(?:nce|%).*?(\d+(?:\.\d+)?)\s*ev", text):  # NIST gives both: "NCE=35% 21eV"
-        return [float(stated[1])], "eV"
+    text = _REMARK.sub(" ", text.lower())
+    text = _ONE_COMMA.sub(lambda m: m[0] if _are_steps(m) and not decimal_comma else f"{m[1]}.{m[2]}", text)
+    text = _SPREAD.sub(lambda m: f"{float(m[1]) - float(m[2])}/{float(m[1]) + float(m[2])}", text)
+    if re.search(r"(?<![a-z])nce|%", text) and (stated := _IN_EV.findall(text)):  # both are given
+        return sorted(set(map(float, _NUMBER.findall(" ".join(stated))))), "eV"
     if "%" in text or re.search(r"(?<![a-z])nce|nominal|normali[sz]ed", text):
         unit = "NCE"
     elif re.search(r"(?<![a-z])k?ev", text):
@@ -28,10 +33,22 @@ def parse_energy(text: str, precursor: float | None) -> tuple[list[float] | None
     elif re.search(r"(?<![a-z])k?v(?:olts?)?\b", text):
         unit = "V"
     else:
-        unit = "NCE" if "hcd" in text else "unknown"
+        unit = "NCE" if text and (is_hcd or "hcd" in text) else "unknown"
     scale = 1000.0 if re.search(r"\d\s*ke?v", text) else 1.0
     if unit == "NCE":
         scale = (precursor or 0.0) / 500
     values = sorted({float(number) * scale for number in _NUMBER.findall(text)})
     is_formula = re.search(r"m/?z", text)
     return (values if values and scale > 0 and not is_formula else None), unit
+
+
+def _are_steps(pair: re.Match[str]) -> bool:
+    """Stepped energies are round and ascend, as in 20,40. Anything else with one comma is a decimal."""
+    first, second = pair[1][:6], pair[2][:6]
+    return (
+        len(second) > 1
+        and second[0] != "0"
+        and int(first) < int(second)
+        and first[-1] in "05"
+        and second[-1] in "05"
+    )

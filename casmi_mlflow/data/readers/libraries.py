@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from casmi_mlflow.data.readers.gnps_json import json_records
+from casmi_mlflow.data.readers.json_files import json_records
 from casmi_mlflow.data.readers.massbank import is_massbank, massbank_records
 from casmi_mlflow.data.readers.massspecgym import table_records
 from casmi_mlflow.data.readers.opening import PARQUET, extension, open_parquet, plain_name
-from casmi_mlflow.data.readers.peak_lists import mgf_records, msp_records
+from casmi_mlflow.data.readers.peak_lists import mgf_records, msp_records, sirius_records
 from casmi_mlflow.data.readers.records import Record, library_row
 from casmi_mlflow.data.readers.tables import SMILES, find_columns, location
 from casmi_mlflow.runtime.errors import CasmiError
@@ -47,10 +47,17 @@ BATCH_ROWS = 8192
 _TEXT_FORMATS = {
     ".mgf": mgf_records,
     ".msp": msp_records,
+    ".mat": msp_records,
+    ".ms": sirius_records,
     ".json": json_records,
+    ".jsonl": json_records,
     ".tsv": table_records,
     ".csv": table_records,
 }
+_READ = (
+    f"Spectra are read from {', '.join(['.parquet', *_TEXT_FORMATS])}, and from MassBank's records as a .txt "
+    "file, a folder or its zip."
+)
 _SPECTRUM = ("adduct", "precursor_mz", "ms2_mzs", "ms2_normalized_intensities")
 _TEST_SCHEMA = pa.schema([("molecule_id", _TEXT), *map(SCHEMA.field, (*_SPECTRUM, "collision_energy_ev"))])
 
@@ -63,7 +70,7 @@ def library_batches(path: Path, skip: int = 0) -> Iterator[pa.RecordBatch]:
     elif (name := plain_name(path, "library")).suffix.lower() in PARQUET:
         batches = (
             batch.append_column(READ_SCHEMA.field("unusable"), pa.nulls(len(batch), _TEXT))
-            for batch in _parquet_batches(path, "library", SCHEMA, ("normalized_smiles", *_SPECTRUM), skip)
+            for batch in parquet_batches(path, "library", SCHEMA, ("normalized_smiles", *_SPECTRUM), skip)
         )
     else:
         batches = _record_batches(islice(text_records(path, name.suffix.lower()), skip, None))
@@ -79,8 +86,8 @@ def library_batches(path: Path, skip: int = 0) -> Iterator[pa.RecordBatch]:
 
 def _hint(path: Path) -> str:
     if is_massbank(path):
-        return "A folder or a .txt file is read as MassBank records; name other files one by one."
-    return "Check that its extension matches its format."
+        return f"It has no MassBank records, and other text is a format that is not read. {_READ}"
+    return "Check that it is UTF-8 text, and that its extension matches its format."
 
 
 def library_size(path: Path) -> int | None:
@@ -96,7 +103,7 @@ def read_test_file(path: Path) -> pd.DataFrame:
     what = "test file"
     if extension(path, what) not in PARQUET:
         raise CasmiError(f"The {what} {path} is not a .parquet file. Give the competition's test.parquet.")
-    batches = _parquet_batches(path, what, _TEST_SCHEMA, ("molecule_id", *_SPECTRUM))
+    batches = parquet_batches(path, what, _TEST_SCHEMA, ("molecule_id", *_SPECTRUM))
     table = pa.Table.from_batches(batches, _TEST_SCHEMA).to_pandas()
     if table.empty:
         raise CasmiError(f"The {what} {path} holds no spectra. Check that it was written in full.")
@@ -114,7 +121,7 @@ def read_test_file(path: Path) -> pd.DataFrame:
     return table
 
 
-def _parquet_batches(
+def parquet_batches(
     path: Path, what: str, schema: pa.Schema, required: Sequence[str], skip: int = 0
 ) -> Iterator[pa.RecordBatch]:
     columns = {name: SMILES if name == "normalized_smiles" else (name,) for name in schema.names}
@@ -156,10 +163,7 @@ def _cast(array: pa.Array, field: pa.Field, path: Path, what: str) -> pa.Array:
 
 def text_records(path: Path, kind: str) -> Iterator[Record]:
     if kind not in _TEXT_FORMATS:
-        raise CasmiError(
-            f"The library {path} has an unknown extension. Name it for its format: "
-            f".parquet, {', '.join(_TEXT_FORMATS)}, or .txt for MassBank records."
-        )
+        raise CasmiError(f"{path} is of a format that is not read ({kind or 'no extension'}). {_READ}")
     return _TEXT_FORMATS[kind](path)
 
 

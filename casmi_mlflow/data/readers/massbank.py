@@ -119,11 +119,6 @@ def _finished(record: Record, file: str) -> Record:
         )
     contributor = _ACCESSION.fullmatch(fields["accession"])
     record.library = contributor[1].lower() if contributor else "massbank"
-    # The type alone does not tell one maker's QTOF from another's.
-    kind_and_model = (record.first("instrument_type"), record.first("instrument"))
-    fields["instrument_type"] = "; ".join(filter(None, kind_and_model))
     if "deprecated" in fields:
         record.unusable = "deprecated"
-    elif record.first("ms_level").upper() not in ("", "MS2"):
-        record.unusable = "not_ms2"
     return record

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from casmi_mlflow.data.readers.inchi import INCHI
 from casmi_mlflow.data.readers.records import Record
-from casmi_mlflow.data.readers.tables import SMILES, location, numbers, shown, table_chunks
+from casmi_mlflow.data.readers.tables import SMILES, has_columns, location, numbers, shown, table_chunks
 from casmi_mlflow.data.readers.values import is_missing
 
 _COLUMNS = {
@@ -19,14 +19,22 @@ _COLUMNS = {
     "inchikey": ("inchikey",),
     "formula": ("formula", "molecular_formula"),
     "ionmode": ("ionization_mode", "ion_mode"),
-    "instrument_type": ("instrument_type", "instrument"),
+    "instrument_type": ("instrument_type",),
+    "instrument": ("instrument",),
     "collision_energy": ("collision_energy", "collision_energy_ev", "collision_energy_orig"),
+    "ms_level": ("ms_level",),
+    "identifier": ("identifier", "molecule_id"),
+    "fold": ("fold",),
 }
 _REQUIRED = ("smiles|inchi", "mzs", "intensities", "precursor_mz")
 
 
-def table_records(path: Path) -> Iterator[Record]:
-    for chunk in table_chunks(path, "library", _COLUMNS, _REQUIRED, 8192):
+def has_peaks(path: Path) -> bool:
+    return has_columns(path, "test file", {"mzs": _COLUMNS["mzs"]})
+
+
+def table_records(path: Path, labelled: bool = True) -> Iterator[Record]:
+    for chunk in table_chunks(path, "library", _COLUMNS, _REQUIRED if labelled else _REQUIRED[1:], 8192):
         if "collision_energy" in chunk and chunk["precursor_mz"].str.fullmatch(r"\d+,\d+").any():
             # Where precursors have decimal commas, 30,25 is one energy and not two.
             chunk["collision_energy"] = chunk["collision_energy"].replace(

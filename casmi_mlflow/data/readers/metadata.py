@@ -4,10 +4,14 @@ Its loaders are not used whole: they cannot name a line, skip JSON records witho
 record to the next when its peak count is 0 or wrong.
 """
 
+import re
 from collections.abc import Iterable
 from functools import lru_cache
 
+from casmi_mlflow.data.readers.fields import KEPT_APART
 from casmi_mlflow.data.readers.values import is_missing
+
+_QUOTED_FIELD = re.compile(r'"([^"=]+)=([^"]*)"')
 
 
 def harmonised(pairs: Iterable[tuple[str, object]]) -> dict[str, str]:
@@ -28,12 +32,17 @@ def msp_fields(lines: list[str]) -> dict[str, str]:
     for line in sorted(lines, key=lambda line: line.lower().startswith("comment")):
         line_fields: dict[str, object] = {}
         parse_metadata(line, line_fields)
+        if line.lower().startswith("comment"):  # matchms cuts a value at its first equals sign
+            pairs += _QUOTED_FIELD.findall(line)
         pairs += line_fields.items()
     return harmonised(pairs)
 
 
 @lru_cache(maxsize=4096)
 def _field_name(written: str) -> str:
+    if written.strip().lower() in KEPT_APART:
+        return KEPT_APART[written.strip().lower()]
+
     from matchms import Metadata
 
     # One field at a time is quicker, and leaves matchms no clashes to log.

@@ -28,7 +28,7 @@ class Lines(io.TextIOWrapper):
     """Text whose lines are refused past `MAX_LINE`, since a small compressed file can hold an endless one."""
 
     def __init__(self, file: IO[bytes], label: str) -> None:
-        super().__init__(file, encoding="utf-8-sig")
+        super().__init__(file, encoding="utf-8-sig", errors="replace")
         self.label = label
 
     def __next__(self) -> str:  # type: ignore[override]
@@ -97,10 +97,6 @@ def _only_member(archive: zipfile.ZipFile, what: str) -> zipfile.ZipInfo:
 def naming_damage(path: Path, what: str) -> Iterator[None]:
     try:
         yield
-    except UnicodeDecodeError as error:
-        raise CasmiError(
-            f'The {what} {path} is not UTF-8 text. Save it as UTF-8 (in Excel: "CSV UTF-8").'
-        ) from error
     except _DAMAGE as error:
         raise CasmiError(
             f"The {what} {path} cannot be read: {str(error).rstrip('.')}. "

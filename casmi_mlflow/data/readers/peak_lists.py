@@ -1,7 +1,8 @@
-"""MGF and MSP: fields, then one peak a line."""
+"""MGF, MSP and SIRIUS's format: fields, then one peak a line."""
 
 import re
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from casmi_mlflow.data.readers.metadata import harmonised, msp_fields
@@ -12,6 +13,9 @@ from casmi_mlflow.runtime.errors import CasmiError
 
 _PEAK_START = frozenset("0123456789.+-(")
 _ONCE_A_RECORD = frozenset(("name", "smiles", "precursormz", "numpeaks"))
+_MOST_FIELDS = 10_000
+_SIRIUS_BLOCKS = ("collision", "ms1", "ms2")
+_SIRIUS_NAMES = {"compound": "name", "parentmass": "precursor_mz", "instrumentation": "instrument"}
 
 
 def mgf_records(path: Path) -> Iterator[Record]:
@@ -49,24 +53,99 @@ def mgf_records(path: Path) -> Iterator[Record]:
 
 
 def msp_records(path: Path) -> Iterator[Record]:
-    record = Record()
-    begun = 0
-    header: list[str] = []
-    seen: set[str] = set()
+    block = earlier = _Block()
     for number, line in _lines(path, "#"):
         if line[0] in _PEAK_START or ":" not in line:
-            if "numpeaks" in seen or (header and line[0].isdigit()):
-                _add_msp_peaks(record, line, path, number)
+            if "numpeaks" in block.names or (block.header and line[0] in "0123456789[("):
+                block.add_peaks(line, path, number)
             continue
         name = plain(line.partition(":")[0])
-        if record.mzs or record.fault or "numpeaks" in seen or name in seen:
-            yield _finished(record, header, path, begun)
-            record, header, seen = Record(), [], set()
-        begun = begun if header else number
-        header.append(line)
-        seen |= {name} & _ONCE_A_RECORD
-    if header:
-        yield _finished(record, header, path, begun)
+        if block.has_peaks or "numpeaks" in block.names or name in block.names & _ONCE_A_RECORD:
+            yield block.finished(earlier, path)
+            block, earlier = _Block(), block
+        block.begun = block.begun or number
+        if len(block.header) < _MOST_FIELDS:
+            block.header.append(line)
+            block.names.add(name)
+    if block.header:
+        yield block.finished(earlier, path)
+
+
+@dataclass
+class _Block:
+    """An MSP record. Further numbers on a peak's line are either more peaks or more columns, so it is read
+    both ways until its stated count can tell.
+    """
+
+    header: list[str] = field(default_factory=list)
+    names: set[str] = field(default_factory=set)
+    begun: int = 0
+    one_a_line: Record = field(default_factory=Record)
+    several_a_line: Record = field(default_factory=Record)
+
+    @property
+    def has_peaks(self) -> bool:
+        return bool(self.one_a_line.mzs or self.one_a_line.fault)
+
+    def add_peaks(self, line: str, path: Path, number: int) -> None:
+        text = re.sub(r'"[^"]*"', " ", line)
+        words = _peak_words(text)
+        try:
+            values = list(map(float, words))
+        except ValueError:
+            values = []
+        if values and len(values) % 2 == 0:
+            are_marked_off = bool(re.search(r"[;:()\[\]]", text)) or text.count(",") in (
+                len(values) // 2,
+                len(values),
+            )
+            for position in range(0, len(values), 2):
+                self.several_a_line.add_peak(*values[position : position + 2])
+                if are_marked_off or not position:
+                    self.one_a_line.add_peak(*values[position : position + 2])
+        else:
+            for record in (self.one_a_line, self.several_a_line):
+                _add_peak(record, line, path, number)
+
+    def finished(self, earlier: "_Block", path: Path) -> Record:
+        if self.names & {"mstype"} and self.names <= {"mstype", "numpeaks"}:
+            self.header += earlier.header  # MS-DIAL writes a compound's MS1 and MS2 under one header
+        fields = msp_fields(self.header)
+        stated = fields.get("num_peaks", "")
+        record = self.several_a_line if self.several_a_line.lists(stated) else self.one_a_line
+        record.fields = fields
+        if not record.fault and stated.isdecimal() and not record.lists(stated):
+            record.fault = (
+                f"{location(path, 'library', self.begun)}: the record that starts here says Num Peaks: "
+                f"{stated} but lists {len(record.mzs)}."
+            )
+        return record
+
+
+def sirius_records(path: Path) -> Iterator[Record]:
+    """A compound's fields, then a block of peaks for each spectrum."""
+    compound: list[tuple[str, str]] = []
+    record: Record | None = None
+    for number, line in _lines(path, "#"):
+        if not line.startswith(">"):
+            if record is not None:
+                _add_peak(record, line, path, number)
+            continue
+        name, _, value = line[1:].replace("\t", " ").partition(" ")
+        name = name.lower()
+        if record is not None and (name == "compound" or name.startswith(_SIRIUS_BLOCKS)):
+            yield record
+            record = None
+        if name.startswith(_SIRIUS_BLOCKS):
+            own = [("ms_level", "1" if name.startswith("ms1") else "2"), ("collision_energy", value)]
+            record = Record(harmonised(own + compound))
+        else:
+            compound = [
+                *([] if name == "compound" else compound[:_MOST_FIELDS]),
+                (_SIRIUS_NAMES.get(name, name), value),
+            ]
+    if record is not None:
+        yield record
 
 
 def _lines(path: Path, comment_marks: str) -> Iterator[tuple[int, str]]:
@@ -79,7 +158,9 @@ def _lines(path: Path, comment_marks: str) -> Iterator[tuple[int, str]]:
 
 def _add_peak(record: Record, line: str, path: Path, number: int) -> None:
     try:
-        mz, intensity = map(float, line.split(None, 2)[:2])  # a charge or an annotation may follow
+        mz, intensity = map(
+            float, (_peak_words(line) if "," in line else line.split(None, 2))[:2]
+        )  # more may follow
     except ValueError:
         record.fault = record.fault or (
             f"{location(path, 'library', number)}: {shown(line)} is not a peak "
@@ -89,25 +170,11 @@ def _add_peak(record: Record, line: str, path: Path, number: int) -> None:
         record.add_peak(mz, intensity)
 
 
-def _add_msp_peaks(record: Record, line: str, path: Path, number: int) -> None:
-    """NIST's format allows several peaks on a line."""
-    try:
-        values = [float(word) for word in re.findall(r"[^\s;:()]+", re.sub(r'"[^"]*"', " ", line))]
-    except ValueError:
-        values = []
-    if values and len(values) % 2 == 0:
-        for mz, intensity in zip(values[::2], values[1::2], strict=True):
-            record.add_peak(mz, intensity)
-    else:
-        _add_peak(record, line, path, number)
-
-
-def _finished(record: Record, header: list[str], path: Path, begun: int) -> Record:
-    record.fields = msp_fields(header)
-    stated = record.first("num_peaks")
-    if not record.fault and stated.isdecimal() and not record.lists(stated):
-        record.fault = (
-            f"{location(path, 'library', begun)}: the record that starts here says Num Peaks: {stated} "
-            f"but lists {len(record.mzs)}."
-        )
-    return record
+def _peak_words(line: str) -> list[str]:
+    """Commas part numbers too, except where they could be decimal marks, as in "79,5 30"."""
+    words = [word for word in re.findall(r"[^\s;:()\[\]]+", line) if word != ","]
+    return [
+        part
+        for word in (word.rstrip(",") for word in words)
+        for part in (word.split(",") if "." in word or (len(words) == 1 and word.count(",") == 1) else [word])
+    ]

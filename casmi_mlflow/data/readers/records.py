@@ -10,6 +10,7 @@ import numpy as np
 from casmi_mlflow.chem.adducts import parse_adduct
 from casmi_mlflow.chem.keys import parse
 from casmi_mlflow.data.readers.energies import parse_energy
+from casmi_mlflow.data.readers.fields import FIELDS
 from casmi_mlflow.data.readers.inchi import smiles_or_inchi
 from casmi_mlflow.data.readers.tables import INCHIKEY
 from casmi_mlflow.data.readers.values import is_missing, parse_polarity
@@ -17,6 +18,10 @@ from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.progress import warn
 
 MAX_PEAKS = 200_000
+NOT_MS2 = "not_ms2"
+#: Between an instrument's type and its model.
+INSTRUMENT_PARTS = "; "
+_LEVEL = re.compile(r"(?=.)(?:ms\s*)?(\d*|n)(?:\.0)?", re.IGNORECASE)
 _MODE_NAMES = {True: "positive", False: "negative", None: None}
 
 
@@ -44,39 +49,62 @@ class Record:
         """Whether it has the number of peaks that it states, as far as they were kept."""
         return stated.isdecimal() and min(int(stated[:12]), MAX_PEAKS + 1) == len(self.mzs)
 
+    def value(self, name: str) -> str:
+        """That of one of `FIELDS`, or ""."""
+        return self.first(*FIELDS[name])
+
+    @property
+    def reason_to_drop(self) -> str | None:
+        level = _LEVEL.fullmatch(self.value("level"))
+        return self.unusable or (NOT_MS2 if level and level[1] != "2" else None)
+
     def first(self, *names: str) -> str:
         return next((text for name in names if not is_missing(text := self.fields.get(name, ""))), "")
 
 
 def library_row(record: Record) -> dict[str, Any]:
-    if record.unusable:
-        return {"ingest_lib": record.library, "unusable": record.unusable}
-    smiles = _structure(record.first("smiles", "computed_smiles"), record.first("inchi"))
+    if reason := record.reason_to_drop:
+        return {"ingest_lib": record.library, "unusable": reason}
+    smiles = structure_of(record)
     if record.fault:
         if smiles:
             raise CasmiError(f"{record.fault} Correct it or remove the record.")
         # Nothing is lost with this record, so it need not stop the run.
         warn(f"{record.fault} The record has no structure, so its peaks are left out.")
         record = Record(record.fields, library=record.library)
-    precursor = _precursor(record.first("precursor_mz", "pepmass"))
-    key = INCHIKEY.fullmatch(record.first("inchikey", "inchi_aux"))
-    energy = record.first("collision_energy", "ce")
-    if not energy and (nce := record.first("nce", "normalized_collision_energy")):
-        energy = f"{nce} NCE"
-    energies, unit = parse_energy(energy, precursor)
+    precursor = _precursor(record.value("precursor"))
+    key = INCHIKEY.fullmatch(record.value("inchikey"))
+    instrument = dict.fromkeys(filter(None, map(record.value, ("instrument_type", "instrument_model"))))
     return {
         "ingest_lib": record.library,
         "normalized_smiles": smiles or None,
         "inchikey": key and key[0],
         "inchikey14": key and key[1],
-        "molecular_formula": record.first("formula", "molecular_formula") or None,
-        "instrument_type": record.first("instrument_type", "instrument") or None,
+        "molecular_formula": record.value("formula") or None,
+        "instrument_type": INSTRUMENT_PARTS.join(instrument) or None,
         "precursor_mz": precursor,
-        "collision_energy_ev": energies,
-        "collision_energy_orig": energy or None,
-        "collision_energy_orig_units": unit,
+        **_energies(record, precursor),
         **_ion(record),
         **_peaks(record),
+    }
+
+
+def structure_of(record: Record) -> str:
+    return _structure(record.value("smiles"), record.value("inchi"))
+
+
+def _energies(record: Record, precursor: float | None) -> dict[str, Any]:
+    text = record.value("energy") or (record.value("nce") and f"{record.value('nce')} NCE")
+    energies, unit = parse_energy(
+        text,
+        precursor,
+        is_hcd=record.value("fragmentation").upper() == "HCD",
+        decimal_comma=bool(re.match(r"\d+,\d", record.value("precursor"))),
+    )
+    return {
+        "collision_energy_ev": energies,
+        "collision_energy_orig": text or None,
+        "collision_energy_orig_units": unit,
     }
 
 
@@ -99,24 +127,36 @@ def _precursor(text: str) -> float | None:
 
 def _polarity(record: Record) -> bool | None:
     # Not `record.first`, which takes a lone "-" for a missing value.
-    for name in ("ionmode", "ionization_mode", "polarity"):
+    for name in FIELDS["mode"]:
         if (positive := parse_polarity(record.fields.get(name, ""))) is not None:
             return positive
-    if re.fullmatch(r"-[1-9]|[1-9]-", record.first("charge")):
-        return False  # only a minus tells: GNPS writes CHARGE=1 in both modes
-    return None
+    # Only a minus tells here: GNPS writes CHARGE=1 in both modes.
+    if re.fullmatch(r"-[1-9]|[1-9]-", record.value("charge")):
+        return False
+    if signed := re.search(r"\s[1-9]([+-])$|\s([+-])[1-9]$", record.first("pepmass")):
+        return "+" in signed.groups()
+    unknown_ion = next((text for name in FIELDS["adduct"] if "?]" in (text := record.first(name))), None)
+    return unknown_ion.endswith("+") if unknown_ion else None  # SIRIUS writes [M+?]+
 
 
 def _ion(record: Record) -> dict[str, str | None]:
     positive = _polarity(record)
-    ending = record.first("compound_name", "title").rpartition(" ")[2]
-    written = record.first("adduct", "precursor_ion_type", "ion_type")
-    for text in (written, ending if re.search(r"M\]?[+-]", ending) else ""):
+    ending = (record.value("name") or record.value("title")).rpartition(" ")[2]
+    stated = [text for name in FIELDS["adduct"] if (text := record.first(name))]
+    for text in (*stated, ending if re.search(r"M\]?[+-]", ending) else ""):
         if adduct := parse_adduct(text, positive):
             if positive is None:
                 positive = adduct.charge > 0
-            return {"ionization_mode": _MODE_NAMES[positive], "adduct": text, "adduct_orig": written or text}
-    return {"ionization_mode": _MODE_NAMES[positive], "adduct": None, "adduct_orig": written or None}
+            return {
+                "ionization_mode": _MODE_NAMES[positive],
+                "adduct": text,
+                "adduct_orig": record.first("adduct") or text,
+            }
+    return {
+        "ionization_mode": _MODE_NAMES[positive],
+        "adduct": None,
+        "adduct_orig": record.first("adduct") or None,
+    }
 
 
 def _peaks(record: Record) -> dict[str, Any]:

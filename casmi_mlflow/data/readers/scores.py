@@ -1,14 +1,21 @@
-"""Tables of scores made elsewhere: per candidate, or per molecular formula."""
+"""Scores made elsewhere: tables per candidate or per formula, and the results of other tools as they come."""
 
+import re
+from collections.abc import Collection
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
+from casmi_mlflow.data.readers.inchi import INCHI, smiles_or_inchi
+from casmi_mlflow.data.readers.opening import PARQUET, extension, open_text, plain_name
 from casmi_mlflow.data.readers.tables import (
     INCHIKEY,
     MOLECULE_ID,
     SMILES,
+    EmptyTable,
+    has_columns,
     location,
     numbers,
     read_table,
@@ -16,43 +23,158 @@ from casmi_mlflow.data.readers.tables import (
     shown,
 )
 from casmi_mlflow.runtime.errors import CasmiError
+from casmi_mlflow.runtime.files import existing_file, files_in
 
-# SMILES come before keys: a plain InChIKey is not always the metric's key.
-_CANDIDATE = (
-    "candidate", "candidate_smiles", *SMILES, "candidate_key", "key", "metric_key", "inchikey14", "inchikey",
-)  # fmt: skip
+_WHAT = "score table"
 _FORMULA = ("formula", "molecular_formula", "candidate_formula", "predicted_formula")
-_SCORE = ("score", "scores", "probability", "prob", "similarity", "prediction", "pred")
+_PLAIN_SCORE = ("score", "scores", "probability", "prob", "similarity", "prediction", "pred")
+SCORE = (*_PLAIN_SCORE, "CSI:FingerIDScore", "Total score")
+#: A row's candidate is the first of these that it fills in. A structure says more than a key.
+_CANDIDATE = {
+    "candidate": ("candidate", "candidate_smiles", *SMILES),
+    "inchi": INCHI,
+    "key": ("candidate_key", "key", "metric_key", "inchikey14", "inchikey", "InChIkey2D"),
+}
+#: Where SIRIUS, MS-FINDER and MetFrag put something like the query's name.
+_TOOL_IDS = {name: (name,) for name in ("mappingFeatureId", "featureId", "Title", "File name", "sample_name")}
+_ONLY_TOOLS_HAVE = {"tool": ("CSI:FingerIDScore", "Total score", "FragmenterScore")}
+_RESULT_SUFFIXES = (".csv", ".tsv", ".psv", ".txt", ".out", *PARQUET)
+_CFM_LINE = re.compile(r"\s*\d+\s+(-?[\d.]+(?:e[+-]?\d+)?)\s+\S+\s+(\S+)\s*", re.IGNORECASE)
 
 
-def read_scores(path: Path) -> pd.DataFrame:
-    """``molecule_id``, ``candidate`` (a SMILES or a 14-letter key) and a finite ``score``."""
-    table = _read(path, "score table", "candidate", _CANDIDATE, score_required=True)
-    table["candidate"] = [
-        key[1] if (key := INCHIKEY.fullmatch(text)) else text for text in table["candidate"]
+def read_scores(path: Path, asked: Collection[str] = ()) -> pd.DataFrame:
+    """``molecule_id``, ``candidate`` (a SMILES or a 14-letter key) and a finite ``score``.
+
+    ``path`` is one file, or a folder with one for each query. Where a tool names its query in several ways,
+    the one that fits the ``asked`` ids best is taken.
+    """
+    return with_ids(read_results(path), asked)
+
+
+def is_long_table(path: Path) -> bool:
+    """As opposed to a submission, which has a row for each molecule and no scores."""
+    if path.is_dir() or _cfm_id_rows(path) is not None:
+        return True
+    if not has_columns(path, _WHAT, {"score": SCORE, "candidate": sum(_CANDIDATE.values(), ())}):
+        return False
+    # A submission may have a confidence beside its guesses.
+    guesses = read_table(path, _WHAT, {"candidate": sum(_CANDIDATE.values(), ())}, ["candidate"]).candidate
+    return not (guesses.str.contains(";") & ~guesses.str.startswith("InChI=")).any()
+
+
+def with_ids(table: pd.DataFrame, asked: Collection[str]) -> pd.DataFrame:
+    return table[["molecule_id", "candidate", "score"]].assign(molecule_id=_best_ids(table, set(asked)))
+
+
+def read_results(path: Path) -> pd.DataFrame:
+    """As `read_scores`, with every column that might name the query."""
+    if not path.is_dir():
+        return _read_file(existing_file(path, _WHAT), needs_id=True)
+    files = [
+        file for file in files_in(path) if file.suffix.lower() in _RESULT_SUFFIXES and file.name[0] != "."
     ]
-    return table
+    for own_name in ("structure_candidates", "structure result"):  # beside these, a tool's other files
+        files = [file for file in files if file.name.lower().startswith(own_name)] or files
+    tables = []
+    for file in files:
+        with suppress(EmptyTable):  # the tool found nothing for that query
+            tables.append(_read_file(file, needs_id=False))
+    if not tables:
+        raise CasmiError(
+            f"The folder {path} holds no results. They are read from {', '.join(_RESULT_SUFFIXES)} files."
+        )
+    return pd.concat(tables, ignore_index=True)
+
+
+def _read_file(path: Path, needs_id: bool) -> pd.DataFrame:
+    table = _cfm_id_rows(path)
+    if table is None:
+        is_tools = has_columns(path, _WHAT, _ONLY_TOOLS_HAVE)
+        columns = {"molecule_id": MOLECULE_ID, **_CANDIDATE, "score": SCORE}
+        required = ["candidate|inchi|key", "score"]
+        if is_tools or not needs_id:
+            table = read_table(path, _WHAT, columns | _TOOL_IDS, required)
+        else:
+            table = read_table(
+                path, _WHAT, columns | _TOOL_IDS, ["molecule_id|mappingFeatureId|featureId", *required]
+            )
+    stem = plain_name(path, _WHAT).stem
+    if "molecule_id" in table:
+        require_filled(table.molecule_id, path, _WHAT)
+    else:
+        own = next((table[name] for name in _TOOL_IDS if name in table), stem)
+        table = table.assign(molecule_id=own, file=stem, folder=path.resolve().parent.name)
+    given = table.reindex(columns=list(_CANDIDATE), fill_value="").itertuples(index=False)
+    candidates = pd.Series([_candidate(*texts) for texts in given], table.index, name="candidate")
+    require_filled(candidates, path, _WHAT)
+    return table.assign(candidate=candidates, score=_finite_scores(table, path, _WHAT)).reset_index(drop=True)
+
+
+def _candidate(written: str, inchi: str, key: str) -> str:
+    text = smiles_or_inchi(written, inchi) or key or written
+    return whole[1] if (whole := INCHIKEY.fullmatch(text)) else text
+
+
+def _cfm_id_rows(path: Path) -> pd.DataFrame | None:
+    """CFM-ID writes rank, score, id and structure, with no header. None for any other file."""
+    if extension(path, _WHAT) in PARQUET:
+        return None
+    rows = {}
+    with open_text(path, _WHAT) as file:
+        for number, line in enumerate(file, 1):
+            if match := _CFM_LINE.fullmatch(line):
+                rows[number] = {"score": match[1], "candidate": match[2]}
+            elif line.strip() and not line.startswith("#"):
+                if not rows:
+                    return None
+                raise CasmiError(
+                    f"{location(path, _WHAT, number)} is not CFM-ID's rank, score, id and structure."
+                )
+    return pd.DataFrame.from_dict(rows, orient="index") if rows else None
+
+
+def _best_ids(table: pd.DataFrame, asked: set[str]) -> pd.Series:
+    options = [
+        table[name].fillna("") for name in ("molecule_id", *_TOOL_IDS, "file", "folder") if name in table
+    ]
+    if not any(asked & set(ids) for ids in options):
+        options += [ids.map({text: _id_within(text, asked) for text in ids.unique()}) for ids in options]
+    return max(options, key=lambda ids: len(asked & set(ids)))
+
+
+def _id_within(text: str, asked: set[str]) -> str:
+    """Tools add to a query's name, as in 0_input_NAME or NAME_results.csv. The longest such part counts."""
+    cuts = [mark.start() for mark in re.finditer(r"[_.\s-]", text[:200])]
+    parts = [*(text[cut + 1 :] for cut in cuts), *(text[:cut] for cut in cuts)]
+    return max((part for part in parts if part in asked), key=len, default=text)
+
+
+def _finite_scores(table: pd.DataFrame, path: Path, what: str) -> np.ndarray:
+    scores = numbers(table["score"], path, what)
+    if len(bad := table.index[~np.isfinite(scores)]):
+        row = table.loc[bad[0]]
+        raise CasmiError(
+            f"{location(path, what, bad[0])}: molecule {row['molecule_id']} has the score "
+            f"{shown(row['score'])}. Give every row a finite number."
+        )
+    return scores
 
 
 def read_formulas(path: Path) -> pd.DataFrame:
     """``molecule_id``, ``formula`` and ``score``. Without scores that column is NaN, and order is rank."""
-    return _read(path, "formula table", "formula", _FORMULA, score_required=False)
-
-
-def _read(path: Path, what: str, name: str, aliases: tuple[str, ...], score_required: bool) -> pd.DataFrame:
-    columns = {"molecule_id": MOLECULE_ID, name: aliases, "score": _SCORE, "rank": ("rank",)}
-    table = read_table(path, what, columns, ["molecule_id", name, *(["score"] if score_required else [])])
+    what = "formula table"
+    columns = {
+        "molecule_id": (*MOLECULE_ID, "mappingFeatureId", "featureId"),
+        "formula": _FORMULA,
+        "score": _PLAIN_SCORE,
+        "rank": ("rank", "formulaRank"),
+    }
+    table = read_table(path, what, columns, ["molecule_id", "formula"])
     require_filled(table["molecule_id"], path, what)
-    require_filled(table[name], path, what)
+    require_filled(table["formula"], path, what)
     scores = np.full(len(table), np.nan)
     if "score" in table:
-        scores = numbers(table["score"], path, what)
-        if len(bad := table.index[~np.isfinite(scores)]):
-            row = table.loc[bad[0]]
-            raise CasmiError(
-                f"{location(path, what, bad[0])}: molecule {row['molecule_id']} has the score "
-                f"{shown(row['score'])}. Give every row a finite number."
-            )
+        scores = _finite_scores(table, path, what)
     elif "rank" in table:
         table = table.iloc[np.argsort(numbers(table["rank"], path, what), kind="stable")]
-    return table[["molecule_id", name]].assign(score=scores).reset_index(drop=True)
+    return table[["molecule_id", "formula"]].assign(score=scores).reset_index(drop=True)

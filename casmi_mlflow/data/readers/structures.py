@@ -2,22 +2,37 @@
 
 import re
 from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 
 import pandas as pd
 from rdkit import Chem, rdBase
 
-from casmi_mlflow.chem.keys import MAX_HEAVY_ATOMS
+from casmi_mlflow.chem.keys import MAX_HEAVY_ATOMS, parse
 from casmi_mlflow.data.readers.inchi import INCHI, smiles_or_inchi
-from casmi_mlflow.data.readers.opening import extension, open_text
+from casmi_mlflow.data.readers.opening import PARQUET, extension, open_text
 from casmi_mlflow.data.readers.tables import SMILES, is_inchikey, plain, read_table, shown
 from casmi_mlflow.data.readers.values import is_missing
 from casmi_mlflow.runtime.errors import CasmiError
 
 _LEVELS = ("pathway", "superclass")
 _CLASSES = {
-    "pathway": ("np_classifier_pathway", "npc_pathway", "np_pathway", "pathway"),
-    "superclass": ("np_classifier_superclass", "npc_superclass", "np_superclass", "superclass"),
+    "pathway": (
+        "np_classifier_pathway",
+        "npc_pathway",
+        "np_pathway",
+        "structure_taxonomy_npclassifier_01pathway",
+        "structure_tax_npc_01pat",
+        "pathway",
+    ),
+    "superclass": (
+        "np_classifier_superclass",
+        "npc_superclass",
+        "np_superclass",
+        "structure_taxonomy_npclassifier_02superclass",
+        "structure_tax_npc_02sup",
+        "superclass",
+    ),
 }
 _SD_FIELD = re.compile(r"^>[^<\n]*<([^>\n]+)>.*\n(.*)", re.MULTILINE)
 
@@ -27,7 +42,7 @@ def read_structures(path: Path, what: str = "pool") -> pd.DataFrame:
     kind = extension(path, what)
     if kind in (".sdf", ".sd", ".mol"):
         table = pd.DataFrame(_sdf_records(path, what))
-    elif kind in (".smi", ".smiles", ".ism", ".cxsmiles"):
+    elif kind in (".smi", ".smiles", ".ism", ".cxsmiles") or _is_bare_list(path, kind, what):
         table = pd.DataFrame({"smiles": list(_smi_records(path, what))})
     else:
         table = read_table(path, what, {"smiles": SMILES, "inchi": INCHI, **_CLASSES}, ["smiles|inchi"])
@@ -45,8 +60,23 @@ def read_structures(path: Path, what: str = "pool") -> pd.DataFrame:
     return pd.DataFrame({"smiles": smiles, **{level: table[level].map(_label).tolist() for level in _LEVELS}})
 
 
+def _is_bare_list(path: Path, kind: str, what: str) -> bool:
+    """Whether its lines start with structures, and none of the first names a column of them."""
+    if kind in PARQUET:
+        return False
+    with open_text(path, what) as file:
+        top = [re.split(r"[,;|\t]", line.strip()) for line in islice(file, 50) if line.strip()]
+    has_header = any(plain(word) in map(plain, (*SMILES, *INCHI)) for words in top for word in words)
+    starts = ["".join(words[0].split()[:1]) for words in top]
+    return not has_header and 2 * sum(
+        bool(text.startswith("InChI=") or parse(text)) for text in starts
+    ) > len(starts)
+
+
 def _label(text: str) -> str:
-    return "" if is_missing(text) else " ".join(text.split())  # a no-break space must not make a new class
+    return (
+        "" if is_missing(text) or text == "notClassified" else " ".join(text.split())
+    )  # a no-break space must not make a new class
 
 
 def _smi_records(path: Path, what: str) -> Iterator[str]:
@@ -87,6 +117,8 @@ def _sdf_record(text: str) -> dict[str, str]:
         for ours, aliases in {"smiles": SMILES, "inchi": INCHI, **_CLASSES}.items()
     }
     if is_missing(record["smiles"]):
+        if "M  END" not in text:
+            text = re.split(r"^>", text, maxsplit=1, flags=re.MULTILINE)[0].rstrip() + "\nM  END\n"
         with rdBase.BlockLogs():
             mol = Chem.MolFromMolBlock(text, sanitize=False)
             # Well past the limit, even writing the SMILES is slow.

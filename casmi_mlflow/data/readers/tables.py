@@ -27,10 +27,29 @@ SMILES = (
 )  # fmt: skip
 INCHIKEY = re.compile(r"(?:InChIKey=)?([A-Z]{14})(?:-[A-Z]{10}(?:-[A-Z])?)?")
 
+_NOT_TABLES = (".xlsx", ".xls", ".ods", ".json", ".mzml", ".pkl", ".feather", ".h5", ".hdf5")
 _DELIMITERS = ",\t;|"
 _HEADER_WITHIN = 50
 _POINT = re.compile(r"[+-]?(?:[1-9]\d{0,2}(?:,\d{3})+|\d*)(?:\.\d*)?(?:[eE][+-]?\d+)?")
 _SWAP_MARKS = str.maketrans(",.", ".,")
+
+
+class EmptyTable(CasmiError):
+    """It has no rows."""
+
+
+def has_columns(path: Path, what: str, columns: Columns) -> bool:
+    """Whether the file is a table with all of these."""
+    if extension(path, what) in PARQUET:
+        with open_parquet(path, what) as parquet:
+            header = parquet.schema_arrow.names
+    else:
+        with open_text(path, what) as file:
+            top = [
+                line[:10_000] for line in islice(file, _HEADER_WITHIN) if line.strip() and "\0" not in line
+            ]
+        header = _find_header(top, columns, list(columns))[2] if top else []
+    return len(_positions(header, columns)) == len(columns)
 
 
 def read_table(path: Path, what: str, columns: Columns, required: Sequence[str]) -> pd.DataFrame:
@@ -49,13 +68,18 @@ def table_chunks(
     path: Path, what: str, columns: Columns, required: Sequence[str], size: int
 ) -> Iterator[pd.DataFrame]:
     """``read_table``, ``size`` rows at a time. A table without rows is an error."""
+    if (kind := extension(path, what)) in _NOT_TABLES:
+        raise CasmiError(
+            f"The {what} {path} is of a format that is not read ({kind}). Tables are read from CSV, TSV and "
+            "parquet files."
+        )
     read = _parquet_chunks if extension(path, what) in PARQUET else _text_chunks
     empty = True
     for chunk in read(path, what, columns, required, size):
         empty = False
         yield chunk
     if empty:
-        raise CasmiError(f"The {what} {path} has a header but no rows. Check that it was written in full.")
+        raise EmptyTable(f"The {what} {path} has a header but no rows. Check that it was written in full.")
 
 
 def find_columns(
@@ -173,7 +197,7 @@ def _text_chunks(
     with open_text(path, what) as file:
         top = list(islice(file, _HEADER_WITHIN))
         if not "".join(top).strip():
-            raise CasmiError(f"The {what} {path} is empty. Check that it was written in full.")
+            raise EmptyTable(f"The {what} {path} is empty. Check that it was written in full.")
         if "\0" in top[0]:
             raise CasmiError(f"The {what} {path} is not UTF-8 text. Save it as CSV in UTF-8.")
         start, delimiter, header = _find_header(top, columns, required)

@@ -2,11 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from types import MappingProxyType
 
 import numpy as np
 
+from casmi_mlflow.chem.keys import plain_key
+from casmi_mlflow.data.readers.tables import is_inchikey
 from casmi_mlflow.runtime.compute import Compute
 from casmi_mlflow.scorers.framework.contract import Candidates, Query
 from casmi_mlflow.scorers.framework.task import Task
@@ -31,6 +33,8 @@ class RankedList:
     scores: np.ndarray
     offered: np.ndarray
     raw: np.ndarray | None
+    #: False if a file of answers has no row for this query.
+    answered: bool = True
 
     @classmethod
     def from_scores(
@@ -46,36 +50,53 @@ class RankedList:
             if len(set(level)) > 1:
                 scores = dense_ranks(raw) - level * float(len(raw))
         if scored is None:
-            labels = pool.smiles[members], pool.keys[members], pool.formulas[members]
+            labels = pool.smiles[members], task.keys[members], pool.formulas[members]
         else:
-            labels = scored.smiles, scored.keys, scored.formulas
+            added = scored.keys[len(members) :]
+            if task.by_plain_key:
+                added = np.array(list(map(plain_key, scored.smiles[len(members) :])), object)
+            labels = scored.smiles, np.append(task.keys[members], added), scored.formulas
         return cls(members, *labels, scores, np.ones(len(raw), bool), raw)
 
     @classmethod
-    def from_guesses(cls, task: Task, molecule_id: str, guesses: Sequence[str]) -> "RankedList":
-        """SMILES, best first. Each uses up a rank, even if it is unreadable or repeats another."""
+    def from_guesses(
+        cls, task: Task, molecule_id: str, guesses: Sequence[str], own_scores: Sequence[float] | None = None
+    ) -> "RankedList":
+        """SMILES, best first. Each uses up a rank, even if it is unreadable or repeats another.
+
+        With ``own_scores`` they can tie, and a guess can be the first block of an InChIKey.
+        """
         members, pool = task.pool.members[molecule_id], task.candidates
-        unguessed = {key: position for position, key in enumerate(pool.keys[members])}
+        unguessed = {key: position for position, key in enumerate(task.keys[members])}
         smiles, scores = list(pool.smiles[members]), [-np.inf] * len(members)
         added_keys = []
-        for rank, guess in enumerate(guesses):
-            key = task.known_keys.get(guess)
+        ranked = -np.arange(len(guesses), dtype=float) if own_scores is None else own_scores
+        for guess, score in zip(guesses, ranked, strict=True):
+            if own_scores is not None and is_inchikey(guess):
+                key: str | None = guess
+                guess = ""
+            else:
+                key = plain_key(guess) if task.by_plain_key else task.known_keys.get(guess)
             if key in unguessed:
                 position = unguessed.pop(key)
-                smiles[position], scores[position] = guess, -float(rank)
+                smiles[position], scores[position] = guess, score
             else:
                 smiles.append(guess)
-                scores.append(-float(rank))
+                scores.append(score)
                 added_keys.append(key)
         return cls(
             members=members,
             smiles=np.array(smiles, object),
-            keys=np.array([*pool.keys[members], *added_keys], object),
+            keys=np.array([*task.keys[members], *added_keys], object),
             formulas=np.array([*pool.formulas[members], *[None] * len(added_keys)], object),
             scores=np.array(scores, float),
             offered=np.isfinite(scores),
             raw=None,
+            answered=len(guesses) > 0,
         )
+
+    def unanswered(self) -> "RankedList":
+        return replace(self, offered=np.zeros_like(self.offered), answered=False)
 
     @property
     def candidate_scores(self) -> np.ndarray:
@@ -96,8 +117,11 @@ class Answerer(ABC):
     swappable = True
     answers_known = True
     answers_read: Mapping[str, str] = MappingProxyType({})
+    warnings: Sequence[str] = ()
     #: Whether it computes its answers, so that asking again tests their dependence on the batch.
     computes = False
+    #: False for a method that brings its own lists.
+    needs_pool = True
 
     @property
     def proposes(self) -> bool:

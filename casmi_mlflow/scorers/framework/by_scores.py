@@ -44,6 +44,7 @@ class ByScores(Answerer):
         self.deterministic = self.scorer.deterministic
         self.swappable = self.scorer.swappable
         self.answers_read = self.scorer.answers_read
+        self.warnings = self.scorer.warnings
 
     def answer(self, task: Task, queries: Sequence[Query], compute: Compute = IN_PROCESS) -> list[RankedList]:
         joined = self._with_proposals(task, queries) if self.proposes else [None] * len(queries)
@@ -76,7 +77,7 @@ class ByScores(Answerer):
                 candidates = task.candidates.take(task.pool.members[query.molecule_id])
                 database = task.proposals.database(task.hidden.get(query.molecule_id))
                 with blaming(f"while proposing for molecule {query.molecule_id}"):
-                    proposed = self.scorer.propose(query, candidates, database)
+                    proposed = self.scorer.propose(query, candidates, database) if query.spectra else ()
                     joined.append(task.proposals.joined(query, candidates, proposed))
                 advance(1)
         return joined

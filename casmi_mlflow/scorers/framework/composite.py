@@ -39,6 +39,7 @@ class Composite(Scorer, ABC):
         for part in self.parts:
             part.fit(training)
         self.swappable = all(part.swappable for part in self.parts)
+        self.warnings = [warning for part in self.parts for warning in part.warnings]
         self.answers_read = {name: real for part in self.parts for name, real in part.answers_read.items()}
 
     def score_batch(self, queries: Sequence[Query], candidates: Sequence[Candidates]) -> list[np.ndarray]:

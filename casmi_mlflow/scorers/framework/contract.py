@@ -73,8 +73,16 @@ class Candidates:
 class DatabaseView:
     """The pool's files and the library's structures, by mass. In `unlisted` it lacks the query's truth."""
 
-    def __init__(self, near: Callable[[float, float | None], Candidates]) -> None:
-        self._near = near
+    def __init__(
+        self,
+        near: Callable[[float, float | None], Candidates],
+        smiles_near: Callable[[float, float | None], list[str]],
+    ) -> None:
+        self._near, self._smiles_near = near, smiles_near
+
+    def smiles_near(self, mass: float, ppm: float | None = None) -> list[str]:
+        """As `near`, but stereo-free SMILES alone. Nothing is keyed, so use it to make a shortlist."""
+        return self._smiles_near(mass, ppm)
 
     def near(self, mass: float, ppm: float | None = None) -> Candidates:
         """The structures within ``ppm`` of a neutral mass, by default the pool's. They are keyed once."""
@@ -102,6 +110,8 @@ class Scorer:
     answers_known = True
     #: For answers read from files: a digest of the swapped ones, mapped to one of the real ones.
     answers_read: Mapping[str, str] = MappingProxyType({})
+    #: Sentences for the run's warnings. Read after `fit`.
+    warnings: Sequence[str] = ()
 
     def fit(self, training: TrainingView) -> None:
         """Learn from the purged spectra. The default learns nothing."""

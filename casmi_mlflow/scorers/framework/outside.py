@@ -7,7 +7,6 @@ from typing import Literal
 import pandas as pd
 
 from casmi_mlflow.runtime.errors import CasmiError
-from casmi_mlflow.runtime.progress import warn
 from casmi_mlflow.scorers.framework.contract import Query, Scorer
 from casmi_mlflow.scorers.framework.training import TrainingView
 from casmi_mlflow.stats.protocol import KNOWN
@@ -15,19 +14,21 @@ from casmi_mlflow.stats.protocol import KNOWN
 Kind = Literal["spectrum", "prior"]
 
 
-def check_answers(ids: Collection[str], training: TrainingView, path: Path | str) -> None:
+def check_answers(ids: Collection[str], training: TrainingView, path: Path | str) -> list[str]:
+    """Refuse a file that answers nothing. Return the warning for one that lacks some molecules."""
     missing = [name for name in training.molecule_ids if name not in ids]
     if len(missing) == len(training.molecule_ids):
         raise CasmiError(
             f"{path} answers no molecule of {training.stratum}: it has ids such as {next(iter(ids))}, and "
             f"this split has {missing[0]}. It was made for another split or stratum. Evaluate with the data, "
-            "strata and purge settings that `casmi export` was given."
+            "strata and purge settings that `casmi export` was given. For a benchmark, use the test file's "
+            "ids."
         )
-    if missing:
-        warn(
-            f"{path} lacks {len(missing)} of the {len(training.molecule_ids)} molecules of "
-            f"{training.stratum}."
-        )
+    if not missing:
+        return []
+    return [
+        f"{path} lacks {len(missing)} of the {len(training.molecule_ids)} molecules of {training.stratum}."
+    ]
 
 
 def answers_swaps(ids: Collection[str], training: TrainingView, path: Path | str) -> bool:
@@ -57,19 +58,19 @@ class FromTable(Scorer):
     ) -> None:
         self.path, self.swapped_path, self.kind = path, swapped_path, kind
         self.table = pd.concat(tables, ignore_index=True)
-        self._known = known
+        self._known: pd.DataFrame | None = known
         self.answers_known = known is not None or kind == "prior"
 
     def rows_for(self, training: TrainingView) -> pd.DataFrame:
         """Check the table against a stratum, and return the rows that concern it."""
         if training.stratum == KNOWN:
             table = self.table if self._known is None else self._known
-            check_answers(
+            self.warnings = check_answers(
                 set(table.molecule_id), training, self.path if self._known is None else "scorer.known_path"
             )
             return table[table.molecule_id.isin(training.molecule_ids)]
         ids = set(self.table.molecule_id)
-        check_answers(ids, training, self.path)
+        self.warnings = check_answers(ids, training, self.path)
         self.swappable = self.kind == "prior" or answers_swaps(ids, training, self.swapped_path or self.path)
         if self.swapped_path and not self.swappable:
             raise CasmiError(f"{self.swapped_path} has no id from {training.stratum}/test_swapped.parquet.")

@@ -10,13 +10,14 @@ import pandas as pd
 
 from casmi_mlflow.chem.descriptors import PRIORS
 from casmi_mlflow.chem.key_cache import identify_all
-from casmi_mlflow.data.spectra import Peaks
+from casmi_mlflow.data.spectra import Peaks, energy_values
 from casmi_mlflow.data.spectral_library import Library
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.resources import Resources
 from casmi_mlflow.scorers.framework.contract import Candidates, Query, Spectrum
 from casmi_mlflow.scorers.framework.proposals import Proposals
-from casmi_mlflow.scorers.framework.training import TrainingSettings, TrainingView
+from casmi_mlflow.scorers.framework.training import Fold, Services, TrainingSettings, TrainingView
+from casmi_mlflow.splits.lists import DrawnFold, ListRules
 from casmi_mlflow.splits.pool import Pool
 from casmi_mlflow.splits.split import query_id
 from casmi_mlflow.stats.casemix import Target
@@ -40,13 +41,13 @@ class QuerySet:
         peaks.mz.flags.writeable = peaks.intensity.flags.writeable = False  # they outlive one scorer
         spectra: dict[str, list[Spectrum]] = {}
         for i, row in enumerate(table.itertuples()):
-            energies = tuple(float(text) for text in row.energies_ev.split(",") if text)
+            energies = energy_values(row.energies_ev)
             spectrum = Spectrum(
                 *peaks[i], row.precursor_mz, row.adduct, row.polarity > 0, energies, row.instrument
             )
             spectra.setdefault(row.molecule_id, []).append(spectrum)
         return [
-            Query(name, query_id(name, swap), mass, tuple(spectra[name]))
+            Query(name, query_id(name, swap), mass, tuple(spectra.get(name, ())))
             for name, mass in self.masses.items()
         ]
 
@@ -59,6 +60,7 @@ class TrainingSet:
     permitted: np.ndarray
     target: Target
     settings: TrainingSettings
+    rules: ListRules | None = None
 
     @cached_property
     def rows(self) -> np.ndarray:
@@ -86,6 +88,10 @@ class Task:
     scenario: str = NOVEL
     #: By molecule id, a key that the database must not show.
     hidden: Mapping[str, str] = field(default_factory=dict)
+    #: Whether structures count as the same by their ordinary InChIKeys, and not by the metric's.
+    by_plain_key: bool = False
+    #: False where there are no candidates, and a method's own list is all there is.
+    has_pool: bool = True
     _queries: dict[int, list[Query]] = field(default_factory=dict, init=False)
     _views: dict[int, TrainingView] = field(default_factory=dict, init=False)
 
@@ -98,13 +104,18 @@ class Task:
         """Every structure of the pool, with only the columns that scorers may see."""
         table = self.pool.structures
         return Candidates(
-            keys=table.key.to_numpy(),
+            keys=table.get("metric_key", table.key).to_numpy(),
             smiles=table.smiles.to_numpy(),
             formulas=table.formula.to_numpy(),
             masses=table.mass.to_numpy(),
             fingerprints=self.pool.fingerprints,
             columns={name: table[name].to_numpy() for name in PRIORS},
         )
+
+    @cached_property
+    def keys(self) -> np.ndarray:
+        """What each structure of the pool is held against a truth by."""
+        return self.pool.structures.key.to_numpy()
 
     @cached_property
     def known_keys(self) -> dict[str, str]:
@@ -122,24 +133,52 @@ class Task:
         return self._queries[swap]
 
     def view(self, seed: int) -> TrainingView:
-        if not len(self.training.rows):
+        if not len(self.training.rows) and len(self.training.permitted):
             raise CasmiError(
                 f"The training set of {self.name} is empty but for dimers. Set training.dimers=true."
             )
         if seed not in self._views:
-            self._views[seed] = TrainingView(
-                self.training.library,
-                self.training.rows,
-                self.training.target,
-                self.resources.fits_dir,
-                stratum=self.name,
-                seed=seed,
-                swapped_ids={
-                    name: [query_id(name, s) for s in self.swaps] for name in self.asked.masses.index
-                },
-                metric_keys=lambda smiles: self.metric_keys(smiles),  # a bound method would lead to the task
-            )
+            self._views[seed] = self._view_of(self.training.rows, seed)
         return self._views[seed]
+
+    def _view_of(self, rows: np.ndarray, seed: int) -> TrainingView:
+        services = Services(  # a bound method would lead to the task
+            metric_keys=lambda smiles: self.metric_keys(smiles),
+            pool_keys=lambda plain_too: self._pool_keys(plain_too),
+            view=lambda part: self._view_of(part, seed),
+            lists=lambda part, *options: [
+                self._fold(drawn, seed) for drawn in self._rules.draw(part, *options)
+            ],
+            lists_digest=lambda: self._rules.digest,
+        )
+        return TrainingView(
+            self.training.library,
+            rows,
+            self.training.target,
+            self.resources.fits_dir,
+            stratum=self.name,
+            seed=seed,
+            swapped_ids={name: [query_id(name, s) for s in self.swaps] for name in self.asked.masses.index},
+            services=services,
+        )
+
+    def _pool_keys(self, plain_too: bool) -> dict[str, str]:
+        """Each key that names a structure of the pool, with that structure's metric key."""
+        plain = self.pool.by_plain_key(self.resources) if plain_too else {}
+        return plain | {key: key for key in self.candidates.keys}
+
+    @property
+    def _rules(self) -> ListRules:
+        if self.training.rules is None or not len(self.training.rows):
+            raise CasmiError("Lists need training spectra and a pool. Add data.path=FILE and pool.path=FILE.")
+        return self.training.rules
+
+    def _fold(self, drawn: DrawnFold, seed: int) -> Fold:
+        asked = QuerySet(drawn.molecules.query_mass, lambda _swap: (drawn.spectra, drawn.peaks))
+        training = replace(self.training, permitted=drawn.training)
+        task = Task(self.name, asked, drawn.pool, training, self.proposals, self.resources)
+        candidates = [task.candidates.take(drawn.pool.members[name]) for name in drawn.molecules.index]
+        return Fold(drawn.kind, task.view(seed), task.queries(), candidates, drawn.molecules.key.tolist())
 
     def forget_fits(self) -> None:
         """Free what scorers have left in the views, which can be a gigabyte."""

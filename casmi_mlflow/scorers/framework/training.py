@@ -7,25 +7,31 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import cloudpickle
 import numpy as np
 import pandas as pd
 
 from casmi_mlflow import __version__
-from casmi_mlflow.data.spectra import Peaks, energy_kind
+from casmi_mlflow.data.spectra import Peaks, energy_kind, energy_values
 from casmi_mlflow.data.spectral_library import Library
 from casmi_mlflow.runtime.cache_entries import cached_folder
 from casmi_mlflow.runtime.digests import digest
+from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.key_value import KeyValueStore
 from casmi_mlflow.runtime.settings import Settings
 from casmi_mlflow.scorers.framework.code_digests import sources
+from casmi_mlflow.splits.lists import SIZE, Kind
 from casmi_mlflow.stats.casemix import Target, standardiser
 from casmi_mlflow.stats.cells import UNCLASSIFIED
 
+if TYPE_CHECKING:
+    from casmi_mlflow.scorers.framework.contract import Candidates, Query
+
 T = TypeVar("T")
 _HELD_BYTES = 1_000_000_000
+_SEE_LISTS = "kept under the lists' digest"
 _FIT = "fit.pickle"
 
 
@@ -54,6 +60,10 @@ class Memo:
         return [self._known[name] for name in names]
 
 
+def _not_saved(*_: Any) -> Any:
+    raise CasmiError("A saved model has no library. Read all that the scorer needs from `training` in `fit`.")
+
+
 def _kept_in(folder: Path, build: Callable[[], T]) -> tuple[T, int]:
     """The result of ``build``, and its size on disk."""
     built: list[T] = []
@@ -68,6 +78,36 @@ def _kept_in(folder: Path, build: Callable[[], T]) -> tuple[T, int]:
         with path.open("rb") as file:
             built.append(pickle.load(file))
     return built[0], path.stat().st_size
+
+
+@dataclass(frozen=True)
+class Fold:
+    """Labelled lists. Fit on ``training``, and score each of the ``queries`` against its ``candidates``.
+
+    ``truth`` has each query's true key. As in an evaluation, it may be missing from the candidates.
+    """
+
+    kind: str
+    training: "TrainingView"
+    queries: list["Query"]
+    candidates: list["Candidates"]
+    truth: list[str]
+
+    @property
+    def labels(self) -> list[np.ndarray]:
+        """For each query, whether each candidate is its truth."""
+        return [options.keys == key for options, key in zip(self.candidates, self.truth, strict=True)]
+
+
+@dataclass(frozen=True)
+class Services:
+    """What a view can ask of its task, which it must not be able to reach. Rows are library positions."""
+
+    metric_keys: Callable[[Sequence[str]], Mapping[str, str]]
+    pool_keys: Callable[[bool], Mapping[str, str]]
+    view: Callable[[np.ndarray], "TrainingView"]
+    lists: Callable[[np.ndarray, int, str, int], list[Fold]]
+    lists_digest: Callable[[], str]
 
 
 class TrainingView:
@@ -88,10 +128,11 @@ class TrainingView:
         stratum: str,
         seed: int,
         swapped_ids: Mapping[str, Sequence[str]],
-        metric_keys: Callable[[Sequence[str]], Mapping[str, str]],
+        services: Services,
     ) -> None:
         self.stratum, self.seed = stratum, seed
-        self.molecule_ids, self.swapped_ids, self.metric_keys = tuple(swapped_ids), swapped_ids, metric_keys
+        self.molecule_ids, self.swapped_ids = tuple(swapped_ids), swapped_ids
+        self.metric_keys, self.pool_keys = services.metric_keys, services.pool_keys
         kept, structure = np.unique(library.spectra.structure.to_numpy()[rows], return_inverse=True)
         # Closures, so that the view has no attribute that leads to a file or to a purged row.
         self._column = lambda name: library.spectra[name].iloc[rows].to_numpy()
@@ -99,20 +140,30 @@ class TrainingView:
         self._structures = lambda: library.structures.iloc[kept].reset_index(drop=True)
         self._fingerprints = lambda: library.fingerprints[kept]
         self._file = lambda name: fits_dir / name
+        self._subset = lambda positions: services.view(rows[positions])
+        self._lists = lambda *options: services.lists(rows, *options)
+        self._lists_digest = services.lists_digest
         self._structure, self._target = structure, target
         self._identity = digest(self._column("hash"), target.model_dump(exclude={"classes"}), __version__)
         self._held: dict[str, Any] = {}
         self._sizes: dict[str, int] = {}
+        self._gave_lists = False
 
     def __len__(self) -> int:
         return len(self._structure)
 
     @cached_property
     def spectra(self) -> pd.DataFrame:
+        """``energies`` is their kind, and ``energies_ev`` a tuple of their values, as in a query."""
+        if not len(self):
+            raise CasmiError("This scorer needs training spectra. Add data=library data.path=FILE.")
         names = ("precursor_mz", "adduct", "instrument", "library")
+        written = self._column("energies_ev")
+        values = {text: energy_values(text) for text in pd.unique(written)}
         return pd.DataFrame({name: self._column(name) for name in names}).assign(
             positive=self._column("polarity") > 0,
             energies=energy_kind(self._column("energies")),
+            energies_ev=pd.Series(map(values.__getitem__, written), dtype=object),
             structure=self._structure,
         )
 
@@ -138,6 +189,29 @@ class TrainingView:
         """The peak lists of these rows of ``spectra``. Ask for some thousands at a time."""
         return self._peaks(np.asarray(positions, np.int64))
 
+    def subset(self, keep: Sequence[bool] | Sequence[int] | np.ndarray | pd.Series) -> "TrainingView":
+        """A view of some of ``spectra``, given by a mask or by positions. It has caches of its own."""
+        chosen = np.asarray(keep)
+        if chosen.dtype == bool and chosen.shape == (len(self),):
+            chosen = np.flatnonzero(chosen)
+        if not chosen.size:
+            raise CasmiError("This subset of the training set is empty.")
+        if chosen.dtype.kind not in "iu" or chosen.min() < 0 or chosen.max() >= len(self):
+            raise CasmiError(
+                f"subset takes a mask over the {len(self):,} rows of training.spectra, or positions in them. "
+                "For a mask over structures, give mask[training.spectra.structure]."
+            )
+        return self._subset(np.unique(chosen))
+
+    def lists(self, folds: int = 5, kind: Kind = "novel", size: int = SIZE) -> list[Fold]:
+        """Labelled lists from inside this training set, by the evaluation's own query rules, pool and purge.
+
+        A ``novel`` fold's training set is purged of its truths and their analogs. A ``known`` one keeps
+        their spectra from other sources. Each fold has up to ``size`` molecules, and none is in two.
+        """
+        self._gave_lists = True
+        return self._lists(folds, kind, size)
+
     def cached(self, build: Callable[[], T], *, seeded: bool = True, **shape: Any) -> T:
         """The result of ``build()``, computed once per training set, seed and value of ``shape``.
 
@@ -150,8 +224,34 @@ class TrainingView:
             while sum(self._sizes.values()) > _HELD_BYTES:  # a sweep may ask for many large fits
                 oldest = next(iter(self._sizes))
                 del self._sizes[oldest], self._held[oldest]
-            self._held[name], self._sizes[name] = _kept_in(self._file(name), build)
+            self._held[name], self._sizes[name] = self._from_disk(name, build)
         return self._held[name]
+
+    def _from_disk(self, name: str, build: Callable[[], T]) -> tuple[T, int]:
+        """What was learnt from lists also depends on the pool and the purge, so it has a further name."""
+        built: list[T] = []
+
+        def build_or_refer() -> Any:
+            built.append(build())
+            return _SEE_LISTS if self._gave_lists else built[0]
+
+        if not self._gave_lists:
+            value, size = _kept_in(self._file(name), build_or_refer)
+            if not (isinstance(value, str) and value == _SEE_LISTS):
+                return value, size
+        return _kept_in(
+            self._file(digest(name, self._lists_digest())), lambda: built[0] if built else build()
+        )
+
+    def detached(self) -> "TrainingView":
+        """A copy for a saved model. It has the tables, and no peaks, files or lists."""
+        copy = TrainingView.__new__(TrainingView)
+        tables = ("structures", "fingerprints", *(["spectra", "weights"] if len(self) else []))
+        plain = ("stratum", "seed", "molecule_ids", "swapped_ids", "_structure", "_target", "_identity")
+        vars(copy).update({name: getattr(self, name) for name in (*tables, *plain)})
+        vars(copy).update(dict.fromkeys(["_peaks", "_file", "_subset", "_lists", "metric_keys"], _not_saved))
+        copy._held, copy._sizes, copy._gave_lists = {}, {}, False
+        return copy
 
     def memo(self, search: Callable[..., Any], *, seeded: bool = True, **shape: Any) -> Memo:
         """A `Memo` for ``search``, kept apart by the same things as `cached`."""

@@ -1,0 +1,92 @@
+"""`benchmark`."""
+
+from pathlib import Path
+from typing import Any
+
+from casmi_mlflow.api.job import Overrides, finish, given, open_job
+from casmi_mlflow.api.result import Result
+from casmi_mlflow.config.given_tests import open_test
+from casmi_mlflow.diagnostics.explanation import explain_worst
+from casmi_mlflow.evaluation.benchmark import (
+    benchmark_cautions,
+    evaluate_test,
+    leakage_numbers,
+    massspecgym_numbers,
+)
+from casmi_mlflow.evaluation.given import TEST
+from casmi_mlflow.evaluation.summary import summarise
+from casmi_mlflow.report.benchmark import add_benchmark
+from casmi_mlflow.report.evaluation import write_replicates
+from casmi_mlflow.report.molecules import worst_first
+from casmi_mlflow.report.page import Page
+from casmi_mlflow.runtime.progress import warn
+from casmi_mlflow.tracking.loading import BENCHMARK, times_scored
+from casmi_mlflow.tracking.publishing import log_scores, table_url
+
+#: These need the truth among a pool's candidates.
+_OF_A_POOL = ("pool_recall", "library_only")
+
+
+def benchmark(
+    *overrides: Overrides,
+    test: str | Path | None = None,
+    scorer: Any = None,
+    from_run: str | Result | None = None,
+    run_name: str | None = None,
+    **settings: Any,
+) -> Result:
+    """Score a method on a given test set, under its own ids. Nothing is sampled, and no title moves.
+
+    Args:
+        overrides: Settings as for `evaluate`, and ``benchmark=massspecgym`` or ``benchmark.*``.
+        test: Spectra with their structures. For a table or a submission, a table of truths will do.
+        scorer: As for `evaluate`.
+        from_run: A run whose config to use, such as ``"champion"``.
+        run_name: What `table` will call it.
+
+    Returns:
+        A `Result` with ``molecules``, ``mrr``, ``se``, ``hit_1``, ``blind`` and ``leakage``.
+
+    Example::
+
+        benchmark("scorer=table", "scorer.path=sirius.tsv", test="truth.csv", run_name="SIRIUS")["mrr"]
+    """
+    settings = given(settings, test=test, scorer=scorer, from_run=from_run, run_name=run_name)
+    with open_job(BENCHMARK, overrides, settings, unused=["strata"]) as job:
+        config, recorder, method = job.config, job.recorder, job.method()
+        job.log_config(job.tree(method), "test", "benchmark")
+        questions = open_test(job.inputs)
+        earlier = 0 if recorder.outbox else times_scored(recorder.store, questions.digest)
+        is_massspecgym = config.benchmark.name == "massspecgym"
+        evaluation = evaluate_test(questions, method, job.inputs.run_settings, with_mces=is_massspecgym)
+        summary, molecules, has_pool = summarise(evaluation), evaluation.molecules, questions.task.has_pool
+        numbers = {
+            name: value for name, value in summary.strata[TEST].items() if has_pool or name not in _OF_A_POOL
+        }
+        numbers |= {
+            "structures": molecules.key[molecules.key != ""].nunique(),
+            "unusable": molecules.problem[molecules.problem != ""].value_counts().to_dict(),
+        }
+        more: dict[str, Any] = {"leakage": leakage_numbers(evaluation), "times_scored": earlier + 1}
+        if is_massspecgym:
+            more["massspecgym"] = massspecgym_numbers(evaluation, is_retrieval=has_pool)
+        warnings = list(benchmark_cautions(evaluation, numbers, questions.assumed_adducts))
+        for warning in warnings:
+            warn(warning)
+        log_scores(recorder, evaluation, {TEST: numbers}, summary.cells, more, BENCHMARK)
+        about = {"table_url": table_url(recorder, questions.digest), "test_set": questions.digest}
+        values = (
+            about | numbers | more | {"training": evaluation.info.training_check.status, "warnings": warnings}
+        )
+        page = Page(f"Benchmark of {job.title_name} on {Path(str(config.test)).name}", job.simulated)
+        misses = explain_worst(evaluation, questions.task, config.diagnostics)
+        add_benchmark(page, evaluation, summary, values, misses, recorder.run_id[:8])
+        with job.artifacts(job.tree(method)) as folder:
+            job.save_recipe(folder, "benchmark")
+            evaluation.save(folder)
+            write_replicates(summary, folder)
+            result = finish(
+                recorder, folder, values, page, {"cells": summary.cells, "molecules": worst_first(evaluation)}
+            )
+        result.tables |= {"molecules": molecules, "scores": evaluation.scores}
+        return result

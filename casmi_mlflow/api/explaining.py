@@ -1,0 +1,73 @@
+"""`explain`."""
+
+import re
+from pathlib import Path
+
+from casmi_mlflow.api.job import Overrides, listed
+from casmi_mlflow.api.rerun import inputs_of
+from casmi_mlflow.api.result import Result
+from casmi_mlflow.config.given_tests import open_test
+from casmi_mlflow.config.overrides import literal
+from casmi_mlflow.diagnostics.explanation import explain_molecule, find_molecule
+from casmi_mlflow.report.molecules import explanation_page
+from casmi_mlflow.runtime.errors import CasmiError
+from casmi_mlflow.runtime.files import RUNS, replacing
+from casmi_mlflow.tracking.loading import SCORED, load_run
+from casmi_mlflow.tracking.recovery import recovered_store
+from casmi_mlflow.tracking.titles import named_run
+
+
+def explain(run: str | Result, molecule: str, *overrides: Overrides, out: str | Path | None = None) -> Result:
+    """Draw one molecule of a run: its spectra, truth, top candidates and nearest training spectrum.
+
+    The scores are the run's own, and no scorer is run. The spectra come from the run's data files.
+
+    Args:
+        run: Its `Result`, id, id prefix or name, ``"latest"`` or ``"champion"``.
+        molecule: Its id or its truth's key, or the start of either.
+        overrides: Where the run's files and the cache are on this machine, if not where they were.
+        out: The page to write. The default is in runs/explained.
+
+    Example::
+
+        explain("champion", "m_3f2a")["out"]
+    """
+    store, settings = recovered_store(), listed(overrides)
+    found = named_run(store, run.run_id if isinstance(run, Result) else run, kinds=SCORED)
+    loaded = load_run(store, found, SCORED)
+    evaluation, row = loaded.evaluation, find_molecule(loaded.evaluation, molecule)
+    inputs = inputs_of(evaluation, _with_cache(settings, evaluation.info.config["cache_dir"]))
+    if evaluation.info.given_test:
+        given = open_test(inputs)
+        task, digest = given.task, given.digest
+    else:
+        prepared = inputs.prepared()
+        task, digest = prepared.task(row.stratum), prepared.split.digest
+    if digest != evaluation.info.split:
+        raise CasmiError(
+            f"These files give another split than that of {loaded.name}. Name the ones that it read."
+        )
+    explanation = explain_molecule(
+        evaluation, task, row.molecule_id, inputs.config.diagnostics.top_candidates
+    )
+    page = explanation_page(explanation, loaded.name, evaluation.info.simulated)
+    name = re.sub(r"[^\w-]", "_", row.molecule_id)[:100]
+    path = Path(
+        out or inputs.config.out or RUNS / "explained" / f"{loaded.run_id[:8]}-{name}.html"
+    ).expanduser()
+    with replacing(path) as scratch:
+        scratch.write_text(page.html(), encoding="utf-8")
+    values = {
+        "out": str(path),
+        "run_id": loaded.run_id,
+        "molecule_id": row.molecule_id,
+        "rr": float(row.rr),
+        "miss": row.miss,
+    }
+    return Result(values, f"{page.brief()}\n\nPage: {path.resolve().as_uri()}", page=page)
+
+
+def _with_cache(settings: list[str], cache_dir: str) -> list[str]:
+    """The run's own cache serves if it is here, since no fit is read from it."""
+    is_here = Path(cache_dir, "libraries").expanduser().is_dir()
+    return [f"cache_dir={literal(cache_dir)}", *settings] if is_here else settings

@@ -1,0 +1,86 @@
+"""Taking a command's config from an earlier run."""
+
+import sys
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from casmi_mlflow.api.result import Result
+from casmi_mlflow.config import Request, configure
+from casmi_mlflow.config.composition import as_overrides
+from casmi_mlflow.config.inputs import Inputs
+from casmi_mlflow.config.overrides import unquoted
+from casmi_mlflow.config.schema import EFFECTS
+from casmi_mlflow.config.stored import foreign_code, masked_keys, stored_request
+from casmi_mlflow.evaluation.method import Method
+from casmi_mlflow.runtime.effects import Effect, effect_of
+from casmi_mlflow.runtime.errors import CasmiError
+from casmi_mlflow.runtime.masking import masked_tree
+from casmi_mlflow.runtime.trees import flatten
+from casmi_mlflow.scorers.framework.inputs import scorer_inputs
+from casmi_mlflow.stats.rule import STRATA_RULE
+from casmi_mlflow.tracking.loading import BENCHMARK, PREDICTION, LoadedRun, load_run
+from casmi_mlflow.tracking.recipe import import_folders, load_recipe
+from casmi_mlflow.tracking.recorder import Recorder
+from casmi_mlflow.tracking.store import TrackingStore
+from casmi_mlflow.tracking.titles import named_run
+
+_TRAINED_FROM = ("data.path", "pool.path")
+
+
+def request_for(
+    recorder: Recorder, kind: str, overrides: list[str], settings: Mapping[str, Any], unused: Collection[str]
+) -> tuple[Request, LoadedRun | None]:
+    """The request, and the run that ``from_run`` took it from."""
+    named = [unquoted(text.partition("=")[2]) for text in overrides if text.startswith("from_run=")]
+    name = settings.get("from_run") or next(reversed(named), None)
+    if name is None:
+        return configure(overrides, settings, unused), None
+    if kind not in (BENCHMARK, PREDICTION):
+        raise CasmiError(
+            "from_run is for predict, benchmark and register. To repeat a run, use `casmi reproduce`."
+        )
+    name = name.run_id if isinstance(name, Result) else name
+    typed = [*overrides, *as_overrides({**settings, "from_run": name})]
+    rule = next((text.partition("=")[2] for text in reversed(typed) if text.startswith("rule=")), STRATA_RULE)
+    run = named_run(recorder.store, name, rule)
+    source = load_run(recorder.store, run)
+    request = stored_request(source.evaluation.info.config | {"from_sweep": None}, typed)
+    if (foreign := foreign_code(request.config.scorer)) and not request.config.trust:
+        raise CasmiError(
+            f"The config of {source.name} runs code that is not built in: {', '.join(foreign)}. If you trust "
+            "it, add --trust. The code is imported from this machine."
+        )
+    if secrets := masked_keys(request.config.scorer):
+        raise CasmiError(f"{secrets[0]} holds a secret, which was not logged. Give it as {secrets[0]}=VALUE.")
+    if foreign:
+        sys.path += [folder for folder in import_folders(recorder.store, run) if folder not in sys.path]
+    recorder.tags({"casmi.from_run": source.run_id})
+    return replace(request, choices=request.choices | {"scorer": source.name}), source
+
+
+def departures(store: TrackingStore, source: LoadedRun, inputs: Inputs, method: Method) -> list[str]:
+    """How the method differs from the ``source`` run's: in its settings, its code or its files."""
+    info, now = (
+        source.evaluation.info,
+        flatten(inputs.request.logged_tree() | {"scorer": masked_tree(method.config())}),
+    )
+    then = flatten(info.config)
+    differing = [
+        key
+        for key in sorted(
+            then.keys() & now.keys() | {key for key in (*then, *now) if key.startswith("scorer.")}
+        )
+        if then.get(key) != now.get(key) and effect_of(key, EFFECTS) == Effect.RANKING and key != "from_sweep"
+    ]
+    parts = scorer_inputs(method.config(), None, inputs.resources).parts
+    before = info.scorer_inputs or {}
+    differing += [name for name in parts if before.get(name, parts[name]) != parts[name]]
+    recipe = load_recipe(store, store.get(source.run_id))
+    if recipe:
+        read = {file.digest for file in recipe.inputs if file.key in _TRAINED_FROM}
+        files = [path for key, path in inputs.named_files() if key in _TRAINED_FROM]
+        if read != {inputs.resources.content_digest(Path(path).expanduser()) for path in files}:
+            differing.append("the library or the pool")
+    return differing

@@ -1,0 +1,103 @@
+"""`table`."""
+
+from pathlib import Path
+from typing import Any
+
+from casmi_mlflow.api.result import Result
+from casmi_mlflow.comparison.league import entrant, paired_differences
+from casmi_mlflow.report.league import FORMATS, formatted, shown_rows, write_all
+from casmi_mlflow.report.page import Page
+from casmi_mlflow.runtime.errors import CasmiError
+from casmi_mlflow.runtime.progress import progress, warn
+from casmi_mlflow.tracking.ledger import Ledger
+from casmi_mlflow.tracking.loading import SCORED, SPLIT, finished_runs, load_run
+from casmi_mlflow.tracking.mirror import current_ledger
+from casmi_mlflow.tracking.recovery import recovered_store
+from casmi_mlflow.tracking.store import TrackingStore
+from casmi_mlflow.tracking.titles import named_run
+from casmi_mlflow.tracking.views import refresh_views
+
+_AGAINST_BEST = ("delta", "delta_se", "delta_low", "delta_high", "wins", "losses", "p", "p_holm")
+
+
+def table(*runs: str | Result, format: str | None = None, out: str | Path | None = None) -> Result:
+    """Put runs on one test set or split in one table, best first. No title moves.
+
+    Args:
+        runs: Evaluations or benchmarks, named as for `compare`. The default is all that share the split or
+            test set of the latest one.
+        format: ``"markdown"``, ``"latex"`` or ``"csv"``, for the result's text.
+        out: A folder for the table in all three, every pair's test, and the figures as PDF and SVG.
+
+    Returns:
+        A `Result` whose ``rows`` each have ``name``, ``mrr``, ``champion``, and the difference to the best.
+
+    Example::
+
+        print(table("SIRIUS", "MetFrag", "ours", format="latex"))
+    """
+    if format is not None and format not in FORMATS:
+        raise CasmiError(f"There is no format {format}. They are: {', '.join(FORMATS)}.")
+    store = recovered_store()
+    found, book = _chosen(store, runs), current_ledger(store)
+    refresh_views(store, book)
+    first, entrants, pools = load_run(store, found[0], SCORED).evaluation, [], set()
+    with progress("Reading runs", len(found)) as advance:
+        for run in found:
+            evaluation = load_run(store, run, SCORED).evaluation
+            entrants.append(entrant(_about(run, book), evaluation, first))
+            pools.add(evaluation.info.pool)
+            advance(1)
+    entrants.sort(key=lambda one: -one.row["mrr"])
+    pairs = paired_differences(entrants, first.bootstrap.confidence)
+    against_best = pairs[pairs["first"] == 0].set_index("second")[list(_AGAINST_BEST)].to_dict("index")
+    rows = [one.row | against_best.get(i, dict.fromkeys(_AGAINST_BEST)) for i, one in enumerate(entrants)]
+    pairs = pairs.assign(**{side: [rows[i]["name"] for i in pairs[side]] for side in ("first", "second")})
+
+    stratum, info = first.protocol.deciding, first.info
+    where = f"test set {info.split[:12]}" if info.given_test else f"{stratum} of split {info.split[:12]}"
+    simulated = any(run.data.tags.get("casmi.simulated") == "true" for run in found)
+    page = Page(f"{len(rows)} runs on the {len(first.of(stratum)):,} molecules of {where}", simulated)
+    page.table(shown_rows(rows), brief=True)
+    if len(pools) > 1:
+        warn("These runs did not rank the same candidates, so part of a difference may be their lists'.")
+    for shortfall in info.shortfalls:
+        warn(f"{shortfall}, so these scores are inflated.")
+    if simulated and format:
+        warn("These numbers are of simulated data.")
+    values = {"rows": rows, "pairs": pairs.to_dict("records"), "split": info.split, "simulated": simulated}
+    text = formatted(rows, format).rstrip("\n") if format else page.brief()
+    if out is not None:
+        files = write_all(Path(out).expanduser(), rows, pairs, [one.curve for one in entrants], simulated)
+        values["files"] = list(map(str, files))
+        text += "" if format else f"\n\nWrote {', '.join(file.name for file in files)} to {out}."
+    return Result(values, text, {"pairs": pairs}, page)
+
+
+def _chosen(store: TrackingStore, names: tuple[str | Result, ...]) -> list[Any]:
+    if not names:
+        return finished_runs(store)
+    found = [
+        named_run(store, name.run_id if isinstance(name, Result) else name, kinds=SCORED) for name in names
+    ]
+    found = list({run.info.run_id: run for run in found}.values())
+    for run in found:
+        if len({each.data.tags.get(SPLIT) for each in (run, found[0])} - {None}) > 1:
+            raise CasmiError(
+                f"{found[0].info.run_name} and {run.info.run_name} are on different splits or test sets, so "
+                "they cannot be paired. Score them on the same molecules, with the same identity."
+            )
+    return found
+
+
+def _about(run: Any, book: Ledger) -> dict[str, Any]:
+    run_id = run.info.run_id
+    rules = sorted(rule for (_, rule), holders in book.history.titles().items() if holders == {run_id})
+    verdict = run.data.tags.get("casmi.verdict")
+    return {
+        "name": run.info.run_name,
+        "run_id": run_id,
+        "champion": bool(rules),
+        "champion_of": rules,
+        "verdict": verdict,
+    }

@@ -1,0 +1,102 @@
+"""Any number of runs on one test set or split, side by side. It judges nothing, and moves no title."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from casmi_mlflow.evaluation.de_novo import de_novo_means
+from casmi_mlflow.evaluation.scenarios import scenario_means
+from casmi_mlflow.evaluation.value import Evaluation
+from casmi_mlflow.stats.bootstrap import Estimate, estimate, resampled_means, seed_variance, widened
+from casmi_mlflow.stats.multiple import holm, p_value
+from casmi_mlflow.stats.ranks import HITS, SLOTS, ZERO, hit
+
+
+@dataclass(frozen=True)
+class Entrant:
+    """All that is kept of a run. ``replicates`` are its MRR in the resamples that all entrants share."""
+
+    row: dict[str, Any]
+    rr: np.ndarray
+    replicates: np.ndarray
+    seed_variance: float
+    #: hit@k for k from 1 to `SLOTS`.
+    curve: np.ndarray
+
+
+def entrant(about: dict[str, Any], evaluation: Evaluation, first: Evaluation) -> Entrant:
+    """The resamples are those of the ``first`` run, so that every difference is paired."""
+    stratum = first.protocol.deciding
+    molecules = evaluation.of(stratum)
+    rr, between_seeds = molecules.rr.to_numpy(), seed_variance(evaluation.fits(stratum))
+    replicates = resampled_means(first.counts(stratum), rr)
+    mrr = widened(estimate(rr.mean(), replicates, first.bootstrap.confidence), between_seeds)
+    curve = np.array(
+        [hit(molecules.better.to_numpy(), molecules.tied.to_numpy(), k).mean() for k in range(1, SLOTS + 1)]
+    )
+    blind = {name: float(values.mean()) for name, values in evaluation.blind(stratum).items()}
+    row = {
+        **about,
+        "mrr": mrr.value,
+        "se": mrr.se,
+        "mrr_low": mrr.low,
+        "mrr_high": mrr.high,
+        **{
+            f"hit_{k}": float(molecules[f"hit_{k}"].mean() if f"hit_{k}" in molecules else curve[k - 1])
+            for k in HITS
+        },
+        **de_novo_means(molecules),
+        "blind": blind,
+        "training": evaluation.info.training_check.status,
+        **(_leakage(molecules) if evaluation.info.given_test else _other_strata(evaluation)),
+    }
+    return Entrant(row, rr, replicates, between_seeds, curve)
+
+
+def paired_differences(entrants: Sequence[Entrant], confidence: float) -> pd.DataFrame:
+    """A row for every pair, the later entrant minus the earlier. Holm's correction is over all of them,
+    since which one is best was not known beforehand.
+    """
+    rows = []
+    for (i, first), (j, second) in combinations(enumerate(entrants), 2):
+        change, delta = _difference(first, second, confidence), second.rr - first.rr
+        counts = {"wins": int((delta > ZERO).sum()), "losses": int((delta < -ZERO).sum())}
+        numbers = {
+            "delta": change.value,
+            "delta_se": change.se,
+            "delta_low": change.low,
+            "delta_high": change.high,
+        }
+        rows.append({"first": i, "second": j, **numbers, **counts, "p": p_value(change.value, change.se)})
+    table = pd.DataFrame(
+        rows,
+        columns=["first", "second", "delta", "delta_se", "delta_low", "delta_high", "wins", "losses", "p"],
+    )
+    return table.assign(p_holm=holm(table.p.to_numpy(float)))
+
+
+def _difference(first: Entrant, second: Entrant, confidence: float) -> Estimate:
+    over_molecules = estimate((second.rr - first.rr).mean(), second.replicates - first.replicates, confidence)
+    return widened(over_molecules, first.seed_variance + second.seed_variance)
+
+
+def _leakage(molecules: pd.DataFrame) -> dict[str, float | None]:
+    if "leak" not in molecules:
+        return {"leaked": None, "mrr_clean": None}
+    clean = molecules.rr[molecules.leak == "clean"]
+    return {
+        "leaked": float((~molecules.leak.isin(["clean", ""])).mean()),
+        "mrr_clean": float(clean.mean()) if len(clean) else None,
+    }
+
+
+def _other_strata(evaluation: Evaluation) -> dict[str, Any]:
+    guards = {guard.name: float(evaluation.of(guard.name).rr.mean()) for guard in evaluation.protocol.guards}
+    means = scenario_means(evaluation)
+    # Without known it is another quantity, which must not stand in one column with the whole mixture.
+    mixture = means.mixture(evaluation.info.scenario_shares).value if means.has_known else None
+    return {"guards": guards, "mixture": mixture}

@@ -1,0 +1,71 @@
+"""A fitted method in a folder of its own, from which it answers with no library, pool file or cache."""
+
+import pickle
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import cloudpickle
+
+from casmi_mlflow import __version__
+from casmi_mlflow.chem.key_cache import KEYS, load_keys, save_keys
+from casmi_mlflow.evaluation.predicting import Predictor
+from casmi_mlflow.runtime.errors import CasmiError
+from casmi_mlflow.runtime.files import read_json, require_format, write_json
+from casmi_mlflow.runtime.resources import Resources
+from casmi_mlflow.scorers.framework.code_digests import is_users
+from casmi_mlflow.scorers.framework.training import Memo, TrainingView
+
+FORMAT = 2
+_ABOUT, _FITTED, _KEYS = "casmi.json", "predictor.pickle", "keys.parquet"
+
+
+class _Pickler(cloudpickle.Pickler):
+    """Cuts each tie to this machine's files that a scorer may have kept."""
+
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, TrainingView):
+            return _restored_view, (vars(value.detached()),)
+        if isinstance(value, Memo):
+            return Memo, (None,)
+        if isinstance(value, Resources):
+            return Resources, (Path(),)
+        return super().reducer_override(value)
+
+
+def save_predictor(predictor: Predictor, modules: Iterable[str], folder: Path) -> None:
+    """``modules`` are the scorer's. The user's own are saved with it, so that it needs no source file."""
+    own = [
+        sys.modules[name] for name in modules if name in sys.modules and name != "__main__" and is_users(name)
+    ]
+    for module in own:
+        cloudpickle.register_pickle_by_value(module)
+    try:
+        with (folder / _FITTED).open("wb") as file:
+            _Pickler(file, protocol=5).dump(predictor.detached())
+    except (TypeError, pickle.PicklingError) as error:
+        raise CasmiError(f"The fitted scorer cannot be saved, as it cannot be pickled: {error}") from error
+    finally:
+        for module in own:
+            cloudpickle.unregister_pickle_by_value(module)
+    resources = predictor.catalogue.resources
+    keyed = set(resources.store(KEYS).names())
+    save_keys(folder / _KEYS, resources, [text for text in predictor.catalogue.all_smiles() if text in keyed])
+    write_json(folder / _ABOUT, {"format": FORMAT, "release": __version__})
+
+
+def load_predictor(folder: Path, resources: Resources) -> Predictor:
+    """It is a pickle, and runs whatever code its maker put in it."""
+    require_format(read_json(folder / _ABOUT)["format"], FORMAT, "This model")
+    with (folder / _FITTED).open("rb") as file:
+        predictor = pickle.load(file)
+    predictor.catalogue.use(resources)
+    load_keys(folder / _KEYS, resources)
+    return predictor
+
+
+def _restored_view(state: dict[str, Any]) -> TrainingView:
+    view = TrainingView.__new__(TrainingView)
+    vars(view).update(state)
+    return view

@@ -1,0 +1,11 @@
+# @package _global_
+benchmark:
+  name: massspecgym
+  candidates: null   # its JSON of candidates; without it, only de novo answers can be scored
+  identity: inchikey14
+  unit: spectrum
+  fold: test
+  folds: null
+  purge: false
+split:
+  swaps: 1   # its 17,556 queries make one swap precise enough
