@@ -274,13 +274,13 @@ def score(truth: str, submission: str, out: str | None, as_json: bool) -> None:
 
     SUBMISSION may also be a long table of scores, or another tool's results.
     """
-    from casmi_mlflow.data.submissions import score_files
+    from casmi_mlflow.data.submissions import score_in_detail
     from casmi_mlflow.runtime.files import existing_file
     from casmi_mlflow.runtime.progress import warn
     from casmi_mlflow.runtime.spreadsheets import write_csv
 
     answers = Path(submission) if Path(submission).is_dir() else existing_file(submission, "submission")
-    scored = score_files(existing_file(truth, "truth file"), answers)
+    scored = score_in_detail(existing_file(truth, "truth file"), answers)
     per_molecule = scored.pop("per_molecule")
     if out:
         write_csv(per_molecule, Path(out))

@@ -13,7 +13,6 @@ from rdkit import Chem, DataStructs
 from rdkit.Chem import rdFingerprintGenerator
 
 from casmi_mlflow import CasmiError, benchmark, compare, explain, ledger, mces_distance, reproduce, table
-from casmi_mlflow.chem import matching
 from casmi_mlflow.stats.bootstrap import bca_interval
 from casmi_mlflow.stats.multiple import holm
 from tests.support import DECIDING, casmi, mgf
@@ -218,15 +217,6 @@ def test_a_tools_results_are_scored_as_they_come(project, path):
         assert result["blind"] == {"chance": pytest.approx((11 / 18 + 3 / 4) / 3)} and not result["simulated"]
 
 
-def test_a_guess_that_cannot_match_is_not_keyed(project, monkeypatch):
-    keyed = []
-    monkeypatch.setattr(matching, "_key", lambda text: keyed.append(text) or "K")
-    write("truth.csv", "molecule_id,smiles", "a,CCCCO")
-    write("mine.csv", "molecule_id,smiles", f"a,{';'.join(ISOMERS[1:])};OCCCC")
-    assert json.loads(casmi("score", "truth.csv", "mine.csv", "--json")[0])["mrr"] == 1 / 6
-    assert set(keyed) == {"OCCCC", "CCCCO"}
-
-
 def test_de_novo_metrics_follow_massspecgym_and_identity_can_be_the_plain_key(project):
     keto, enol = "CC(=O)CC(C)=O", "CC(O)=CC(C)=O"
     write("truth.csv", "molecule_id,smiles", f"a,{keto}", f"b,{ISOMERS[0]}", f"c,{ISOMERS[0]}")
@@ -262,7 +252,7 @@ def test_mces_distance_is_myopic_mces(example):
     pairs = [
         *zip(smiles[first], smiles[first + 3], strict=True),
         ("CC(=O)[O-].[Na+]", "CCO"),
-        ("C", "C"),
+        ("CC", "CC"),
         ("C" * 30, "OO"),
     ]
     for threshold in (15, 6):

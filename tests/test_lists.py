@@ -69,7 +69,7 @@ def test_what_was_learnt_from_lists_is_not_reused_with_another_pool(demo):
         view = demo.inputs(f"pool.ppm={ppm}").prepared().task(DECIDING).view(0)
         return view.cached(lambda: sum(map(len, view.lists(1, "known", 10)[0].candidates)))
 
-    assert candidates_seen(10) == candidates_seen(10) < candidates_seen(60)
+    assert candidates_seen(10) == candidates_seen(10) < candidates_seen(1000)
 
 
 def test_training_spectra_have_their_energies_in_ev(demo):

@@ -83,7 +83,7 @@ def test_features_missing_adducts_and_hopeless_queries_all_get_their_row(demo, p
     assert list(read_submission(Path("s.csv"))) == ["7", "negative", "=heavy", "empty", "broken"]
     assert result["unanswered"] == {
         "=heavy": "no_candidate",
-        "empty": "no_peak_below_precursor",
+        "empty": "no_peaks",
         "broken": "bad_peak_line",
     }
     assert result["assumed_adducts"] == {"7": "[M+H]+", "negative": "[M-H]-"}

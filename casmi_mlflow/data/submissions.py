@@ -102,11 +102,17 @@ def first_match(
 
 
 def score_files(truth: Path, submission: Path) -> dict[str, Any]:
-    """The official score, with its interval. A molecule that is not answered scores 0, and unknown ids are
-    ignored. ``per_molecule`` is a frame. A long table of scores may stand for the submission.
-    """
+    """The official score. A molecule that the submission lacks scores 0; unknown ids are ignored."""
+    scored = score_in_detail(truth, submission)
+    return {name: scored[name] for name in ("mrr", "molecules", "missing", "unknown_ids")}
+
+
+def score_in_detail(truth: Path, submission: Path) -> dict[str, Any]:
+    """`score_files`, with an interval and the frame ``per_molecule``. It takes a long table of scores too."""
     answers = read_truth(truth)
-    ranked = _ranked(submission, answers)
+    is_long = is_long_table(submission)
+    ranked = _from_scores(submission, answers) if is_long else _from_guesses(submission)
+    matches_truth = _is_same_or_its_key if is_long else is_same  # the metric takes a key for a bad SMILES
     places = []
     for molecule, structures in answers.items():
         if keyless := [smiles for smiles in structures if not plain_key(smiles)]:
@@ -115,7 +121,9 @@ def score_files(truth: Path, submission: Path) -> dict[str, Any]:
                 "Give a complete structure, without wildcard atoms."
             )
         guesses, scores = ranked.get(molecule, ([], np.zeros(0)))
-        matches = (i for i, guess in enumerate(guesses) if any(_is_same(guess, one) for one in structures))
+        matches = (
+            i for i, guess in enumerate(guesses) if any(matches_truth(guess, one) for one in structures)
+        )
         places.append(place(scores, next(matches, -1)))
     better, tied = np.array(places).T
     rr = reciprocal_rank(better, tied)
@@ -136,10 +144,12 @@ def score_files(truth: Path, submission: Path) -> dict[str, Any]:
     }
 
 
-def _ranked(path: Path, asked: Collection[str]) -> dict[str, tuple[list[str], np.ndarray]]:
-    """Each molecule's guesses, best first, with their scores."""
-    if not is_long_table(path):
-        return {name: (guesses, -np.arange(len(guesses))) for name, guesses in read_submission(path).items()}
+def _from_guesses(path: Path) -> dict[str, tuple[list[str], np.ndarray]]:
+    return {name: (guesses, -np.arange(len(guesses))) for name, guesses in read_submission(path).items()}
+
+
+def _from_scores(path: Path, asked: Collection[str]) -> dict[str, tuple[list[str], np.ndarray]]:
+    """Each molecule's distinct candidates, best first, with their scores."""
     table = read_scores(path, asked).sort_values("score", ascending=False, kind="stable")
     same = [text if is_inchikey(text) else plain_key(text) or text for text in table.candidate]
     table = table.assign(same=same).drop_duplicates(["molecule_id", "same"])
@@ -160,7 +170,7 @@ def _read(path: Path, what: str, aliases: Sequence[str]) -> pd.DataFrame:
     return table
 
 
-def _is_same(guess: str, truth: str) -> bool:
+def _is_same_or_its_key(guess: str, truth: str) -> bool:
     return names_key_of(guess, truth) if is_inchikey(guess) else is_same(guess, truth)
 
 

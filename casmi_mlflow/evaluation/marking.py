@@ -112,7 +112,7 @@ def top_two_margin(ranking: RankedList) -> float:
     """How far the best score is above the next. Guesses have none."""
     if ranking.raw is None:
         return np.nan
-    if not len(ranking.raw):
+    if not ranking.offered.any():
         return -np.inf
     best, second = np.append(ranking.raw[ranking.best_first()], -np.inf)[:2]
     return 0.0 if best == second else best - second

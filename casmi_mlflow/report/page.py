@@ -104,7 +104,7 @@ class Page:
         """A whole page, or a piece of one for a notebook, whose styles then touch nothing else."""
         environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
         environment.filters["base64"] = lambda data: base64.b64encode(data).decode()
-        environment.filters["code"] = lambda text: Markup(_CODE.sub(r"<code>\1</code>", escape(text)))
+        environment.filters["code"] = lambda text: Markup(_CODE.sub(r"<code>\1</code>", str(escape(text))))
         template = Path(__file__).with_name("page.html").read_text(encoding="utf-8")
         return environment.from_string(template).render(page=self, simulated=SIMULATED, embedded=embedded)
 

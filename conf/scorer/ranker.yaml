@@ -1,9 +1,12 @@
 defaults:
   - /scorer@channels.analog: analog
+  - /scorer@channels.nearest: analog
   - /scorer@channels.fragments: fragments
   - /scorer@channels.library: library
   - _self_
 _target_: casmi_mlflow.scorers.ranker.Ranker
+channels:
+  nearest: {combine: max, top_k: 10}
 lists:
   folds: 5         # of novel molecules, each with a purged training set of its own
   known_folds: 2

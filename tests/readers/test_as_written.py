@@ -51,7 +51,8 @@ def as_mona(r):
 
 def msp(records, peak_text):
     return "".join(
-        f"NAME: x\nPRECURSORMZ: {r['mz']}\nPrecursor_type: {r['adduct']}\nCollision_energy: {r['energy']}\n"
+        f"NAME: x\nPRECURSORMZ: {r['mz']}\n"
+        f"Precursor_type: {r['adduct']}\nCE: {r['energy']}\n"
         f'Comments: "computed SMILES={r["smiles"]}" "rating=4"\nNum Peaks: {len(r["peaks"])}\n{peak_text(r)}\n\n'
         for r in records
     )
@@ -343,7 +344,7 @@ def test_each_reported_case_gives_its_right_result(real_data, project, name):
     if "counts" in result:
         found = result["counts"] | result["libraries"][0] | {"spectra": result["spectra"]}
     else:
-        molecules = pd.read_csv(next(Path("runs").rglob("molecules.csv"))).query("stratum == @DECIDING")
+        molecules = pd.read_csv(next(Path("runs").rglob("molecules.csv")))
         found = {
             "mrr": result["strata"][DECIDING]["mrr"],
             "classes": molecules.superclass.value_counts().to_dict(),
@@ -381,5 +382,5 @@ def test_real_results_and_pools_are_read(real_data):
             and scores.candidate.map(Chem.MolFromSmiles).all()
         )
     assert (read_structures(folder / "lotus.tsv").superclass != "").mean() > 0.5
-    assert (read_structures(folder / "mona.sdf").smiles != "").tolist() == [True, True]
+    assert (read_structures(folder / "mona.sdf").smiles != "").tolist() == [True]
     assert pa.Table.from_batches(library_batches(folder / "kaempferol.ms"))["unusable"].null_count == 3

@@ -86,7 +86,7 @@ def library_batches(path: Path, skip: int = 0) -> Iterator[pa.RecordBatch]:
 
 def _hint(path: Path) -> str:
     if is_massbank(path):
-        return f"It has no MassBank records, and other text is a format that is not read. {_READ}"
+        return f"It was read as MassBank records, and other text is a format that is not read. {_READ}"
     return "Check that it is UTF-8 text, and that its extension matches its format."
 
 
@@ -163,7 +163,7 @@ def _cast(array: pa.Array, field: pa.Field, path: Path, what: str) -> pa.Array:
 
 def text_records(path: Path, kind: str) -> Iterator[Record]:
     if kind not in _TEXT_FORMATS:
-        raise CasmiError(f"{path} is of a format that is not read ({kind or 'no extension'}). {_READ}")
+        raise CasmiError(f"{path} has an unknown extension: it is of a format that is not read. {_READ}")
     return _TEXT_FORMATS[kind](path)
 
 

@@ -27,8 +27,8 @@ _DAMAGE = (OSError, EOFError, zipfile.BadZipFile, lzma.LZMAError, zlib.error, pa
 class Lines(io.TextIOWrapper):
     """Text whose lines are refused past `MAX_LINE`, since a small compressed file can hold an endless one."""
 
-    def __init__(self, file: IO[bytes], label: str) -> None:
-        super().__init__(file, encoding="utf-8-sig", errors="replace")
+    def __init__(self, file: IO[bytes], label: str, errors: str = "replace") -> None:
+        super().__init__(file, encoding="utf-8-sig", errors=errors)
         self.label = label
 
     def __next__(self) -> str:  # type: ignore[override]
@@ -69,7 +69,8 @@ def open_bytes(path: Path, what: str) -> Iterator[IO[bytes]]:
 @contextmanager
 def open_text(path: Path, what: str) -> Iterator[IO[str]]:
     with open_bytes(path, what) as file:
-        yield Lines(file, f"The {what} {path}")
+        # These hold remarks that nobody reads. Elsewhere a stray byte may be in an id, which would not match.
+        yield Lines(file, f"The {what} {path}", "replace" if what in ("library", "pool") else "strict")
 
 
 @contextmanager
@@ -97,6 +98,10 @@ def _only_member(archive: zipfile.ZipFile, what: str) -> zipfile.ZipInfo:
 def naming_damage(path: Path, what: str) -> Iterator[None]:
     try:
         yield
+    except UnicodeDecodeError as error:
+        raise CasmiError(
+            f'The {what} {path} is not UTF-8 text. Save it as UTF-8 (in Excel: "CSV UTF-8").'
+        ) from error
     except _DAMAGE as error:
         raise CasmiError(
             f"The {what} {path} cannot be read: {str(error).rstrip('.')}. "
