@@ -18,8 +18,12 @@ STEPS = (
     "pipeline",
     "other_commands",
     "ms2ds",
+    "predict",
+    "massspecgym",
     "mces",
     "vectors",
+    "distances",
+    "fragments",
     "tanimoto",
     "keying",
     "search",
@@ -30,7 +34,7 @@ STEPS = (
 )
 _MET = {True: "yes", False: "**no**", None: "**unknown**"}
 _MEMORY_GB = 6
-_COMMAND_STEPS = ("pipeline", "other_commands", "ms2ds")
+_COMMAND_STEPS = ("pipeline", "other_commands", "ms2ds", "predict", "massspecgym")
 _ONCE = (
     ("Keying", "first_use", "keying_seconds"),
     ("Describing a candidate", "first_use", "describing_seconds"),
@@ -91,11 +95,7 @@ def main(steps: tuple[str, ...], data: Path, folder: Path, scale: float) -> None
 
 
 def _commands(results: dict[str, Any]) -> dict[str, Any]:
-    parts = (
-        results.get("pipeline", {}).get("full", {}),
-        results.get("other_commands", {}),
-        results.get("ms2ds", {}),
-    )
+    parts = [results.get("pipeline", {}).get("full", {}), *(results.get(step, {}) for step in _COMMAND_STEPS)]
     return {name: cost for part in parts for name, cost in part.get("commands", {}).items()}
 
 
@@ -104,6 +104,9 @@ def _targets(results: dict[str, Any]) -> Iterator[tuple[str, str, str, str, bool
     ratios = (
         ("MCES purge, pairs per CPU second", "myopic-mces", "mces", "speedup", 30_000),
         ("900 close reference pairs", "myopic-mces", "vectors", "speedup", 100),
+        ("`mces_distance` on those pairs", "myopic-mces", "distances", "speedup", 300),
+        ("`fragments`, as an evaluation asks", "a loop over candidates", "fragments", "speedup", 5),
+        ("`fragments`, on structures seen before", "a loop over candidates", "fragments", "warm_speedup", 5),
         ("Tanimoto purge", "RDKit `BulkTanimotoSimilarity`", "tanimoto", "speedup_rdkit", 10),
         ("Tanimoto purge", "FPSim2", "tanimoto", "speedup_fpsim2", 1),
         ("Keying, cold", "a plain RDKit loop", "keying", "speedup", 1.8),

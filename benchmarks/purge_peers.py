@@ -15,6 +15,7 @@ from rdkit import Chem, DataStructs
 from casmi_mlflow.chem.analogs import KEPT, MAX_NODES, MCES, UNDECIDED, AnalogSettings, judge
 from casmi_mlflow.chem.fingerprints import BITS, fingerprints
 from casmi_mlflow.chem.keys import largest_fragment, parse
+from casmi_mlflow.chem.mces.distance import THRESHOLD, mces_distance
 from casmi_mlflow.chem.tanimoto import within
 from casmi_mlflow.runtime.compute import Compute
 
@@ -74,6 +75,30 @@ def mces_vectors(path: Path, limit: int | None = None) -> dict[str, float]:
         "false_analogs": int((~near & (status == MCES)).sum()),
         "undecided": int((status == UNDECIDED).sum()),
         "peer_wrong": int((near != (distances < DISTANCE)).sum()),
+    }
+
+
+def mces_distances(path: Path) -> dict[str, float]:
+    """`mces_distance` on the reference pairs, against the peer with the same definition."""
+    from myopic_mces import MCES as myopic
+
+    table = pd.read_csv(path, sep="\t")
+    options = {"solver": "PULP_CBC_CMD", "solver_options": {"msg": False, "threads": 1}}
+    _warm_up()
+    mces_distance(["CCO"], ["CCN"])
+    distances, ours = _timed(lambda: mces_distance(table.smiles_a.tolist(), table.smiles_b.tolist()))
+    theirs, peer = _timed(
+        lambda: [
+            myopic(a, b, threshold=THRESHOLD, always_stronger_bound=True, **options)[1]
+            for a, b in zip(table.smiles_a, table.smiles_b, strict=True)
+        ]
+    )
+    return {
+        "pairs": len(table),
+        "seconds": ours,
+        "peer_seconds": peer,
+        "speedup": peer / ours,
+        "unequal": int((~np.isclose(distances, theirs)).sum()),
     }
 
 

@@ -8,8 +8,9 @@ from typing import Any
 
 import pandas as pd
 
-from benchmarks import kernel_peers, purge_peers
+from benchmarks import fragments_peer, kernel_peers, purge_peers
 from benchmarks.commands import measured, start_up, wall, watched
+from benchmarks.given_workload import write_given_set, write_unknowns
 from benchmarks.workload import drug_like, write_subset, write_workload
 from casmi_mlflow.chem.descriptors import descriptors_of
 from casmi_mlflow.chem.key_cache import TAG, identify_all
@@ -22,6 +23,7 @@ from casmi_mlflow.splits.split import Split, open_split
 
 Figures = dict[str, Any]
 _HELD_OUT = {"s_tims": 2000, "s_np": 1000}
+_UNKNOWNS = 10_000
 _INDEX_POOL = """
 from pathlib import Path
 from casmi_mlflow.data.database import open_database
@@ -165,6 +167,39 @@ class Steps:
         self._forget("fits")
         return {"commands": _costs({"ms2ds": self._run(self.full, "evaluate", "scorer=ms2ds")})}
 
+    def predict(self) -> Figures:
+        test, out = self.folder / "unknowns.parquet", self.folder / "answers.csv"
+        write_unknowns(test, self.full / "train.parquet", round(_UNKNOWNS * self.scale))
+        self._run(self.full, "evaluate", "scorer=chance")  # indexes the library
+        self._forget("fits")
+        run = self._run(self.full, "predict", "scorer=analog", f"test={test}", f"out={out}")
+        return {"molecules": run["result"]["molecules"], "commands": _costs({"predict": run})}
+
+    def massspecgym(self) -> Figures:
+        """The first command indexes the file and describes the candidates. The second finds that cached."""
+        library = self.full / "train.parquet"
+
+        def build(new: Path) -> None:
+            written = pd.read_parquet(library, columns=["normalized_smiles"]).normalized_smiles.unique()
+            write_given_set(new, library, identify_all(written, self.resources).mass.dropna(), self.scale)
+
+        given = built_once(self.folder / f"given-{self.scale:g}", build)
+        lists = f"benchmark.candidates={given / 'candidates.json'}"
+        asked = ["benchmark=massspecgym", f"test={given / 'spectra.tsv'}"]
+        self._forget("fits")
+        commands = {
+            name: measured(
+                self.folder / "runs", ["benchmark", *asked, f"cache_dir={self.resources.cache_dir}", *more]
+            )
+            for name, more in {
+                "massspecgym_chance": ["scorer=chance", lists],
+                "massspecgym_analog": ["scorer=analog", lists],
+                "massspecgym_de_novo": ["scorer=submission", f"scorer.path={given / 'de_novo.csv'}"],
+            }.items()
+        }
+        numbers = {name: run["result"]["massspecgym"] for name, run in commands.items()}
+        return {"numbers": numbers, "commands": _costs(commands)}
+
     def mces(self) -> Figures:
         split = self._split(self.full)
         groups = [split.of(stratum).smiles.tolist() for stratum in split.strata]
@@ -174,6 +209,12 @@ class Steps:
 
     def vectors(self) -> Figures:
         return purge_peers.mces_vectors(self.data / "vectors" / "mces_pairs.tsv")
+
+    def distances(self) -> Figures:
+        return purge_peers.mces_distances(self.data / "vectors" / "mces_pairs.tsv")
+
+    def fragments(self) -> Figures:
+        return fragments_peer.speedups(self.resources)
 
     def tanimoto(self) -> Figures:
         split = self._split(self.full)

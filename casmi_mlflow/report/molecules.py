@@ -14,7 +14,8 @@ _FIRST = "ranked first"
 
 def worst_first(evaluation: Evaluation) -> pd.DataFrame:
     """The molecules, with the deciding stratum on top, since MLflow previews only the first 500 rows."""
-    return deciding_first(evaluation.molecules.sort_values("rr", kind="stable"), evaluation.protocol.deciding)
+    molecules = evaluation.molecules.sort_values(["rr", "better"], ascending=[True, False], kind="stable")
+    return deciding_first(molecules, evaluation.protocol.deciding)
 
 
 def deciding_first(table: pd.DataFrame, deciding: str) -> pd.DataFrame:

@@ -11,6 +11,7 @@ NOTE = "mlflow.note.content"
 SIMULATED = "Simulated data: these numbers say nothing about real spectra."
 #: The rules under which a run holds its split's title.
 CHAMPION_TAG = "casmi.champion"
+_CLASSIC = "workflowType=machine_learning"  # or MLflow opens its pages for language models
 _WRITTEN = "casmi.description"  # a digest of the description that we wrote
 
 
@@ -22,11 +23,11 @@ def description_tags(
     if present not in ("", SIMULATED) and digest(present) != tags.get(_WRITTEN):
         return {}
     runs = f"#/experiments/{experiment_id}/runs"
-    links = {"Report": f"{runs}/{run_id}/artifacts/report.html"}
+    links = {"Report": f"{runs}/{run_id}/artifacts/report.html?{_CLASSIC}"}
     if comparison := tags.get("casmi.comparison"):
-        links["Comparison"] = f"{runs}/{comparison}/artifacts/report.html"
+        links["Comparison"] = f"{runs}/{comparison}/artifacts/report.html?{_CLASSIC}"
     if split := tags.get("casmi.split"):
-        links["All runs on this split"] = f"{runs}?viewStateShareKey={view_key(split)}"
+        links["All runs on this split"] = f"{runs}?{_CLASSIC}&viewStateShareKey={view_key(split)}"
     paragraphs = [
         SIMULATED if tags.get("casmi.simulated") == "true" else "",
         _scores(metrics),
@@ -64,7 +65,7 @@ def _verdict(tags: Mapping[str, str], runs: str) -> str:
     reasons = ", ".join(f"`{reason}`" for reason in tags.get("casmi.reasons", "").split(",") if reason)
     why = tags.get("casmi.why", "")
     return (
-        f"{outcome} against [{name}]({runs}/{tags['casmi.baseline']}) by the rule "
+        f"{outcome} against [{name}]({runs}/{tags['casmi.baseline']}?{_CLASSIC}) by the rule "
         f"{tags.get('casmi.rule', 'strata')}{f': {reasons}' if reasons else ''}. {_as_text(why)}"
     ).strip()
 

@@ -53,7 +53,8 @@ def msp(records, peak_text):
     return "".join(
         f"NAME: x\nPRECURSORMZ: {r['mz']}\n"
         f"Precursor_type: {r['adduct']}\nCE: {r['energy']}\n"
-        f'Comments: "computed SMILES={r["smiles"]}" "rating=4"\nNum Peaks: {len(r["peaks"])}\n{peak_text(r)}\n\n'
+        f'Comments: "computed SMILES={r["smiles"]}" "rating=4"\n'
+        f"Num Peaks: {len(r['peaks'])}\n{peak_text(r)}\n\n"
         for r in records
     )
 
