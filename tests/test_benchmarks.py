@@ -11,6 +11,9 @@ def commands(gigabytes):
     return {"commands": {str(gigabytes): {"seconds": 1, "gigabytes": gigabytes}}}
 
 
+PIPELINE = {"full": commands(5), "tenth": commands(1)}
+
+
 def test_nothing_measured_meets_no_target():
     assert {(row[2], row[4]) for row in _targets({})} == {("unknown", None)}
 
@@ -20,7 +23,7 @@ def test_nothing_measured_meets_no_target():
     [
         ({"other_commands": commands(5)}, None),
         ({"other_commands": commands(7)}, False),
-        ({step: commands(5) for step in _COMMAND_STEPS}, True),
+        ({step: commands(5) for step in _COMMAND_STEPS} | {"pipeline": PIPELINE}, True),
     ],
 )
 def test_the_memory_target_needs_every_command(results, met):

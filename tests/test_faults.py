@@ -9,6 +9,7 @@ import signal
 import sqlite3
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
 
@@ -87,6 +88,16 @@ def test_a_damaged_value_counts_as_absent(tmp_path):
     store.put([("a", "LFQSCWFLJHTTHZ"), ("b", b"bytes"), ("c", 1.5), ("d", float("nan"))])
     store.path.write_bytes(store.path.read_bytes().replace(b"LFQSC", b"XFQSC"))
     assert store.get(list("abcd")) == {"b": b"bytes", "c": 1.5, "d": None}
+
+
+def test_workers_that_meet_a_damaged_file_together_empty_it_once(tmp_path):
+    names = list(map(str, range(8)))
+    for trial in range(10):
+        store = KeyValueStore(tmp_path / f"{trial}.sqlite")
+        store.path.write_bytes(b"no database" * 500)
+        with ThreadPoolExecutor(len(names)) as workers:
+            list(workers.map(store.put, [[(name, "value")] for name in names]))
+        assert sorted(store.names()) == names
 
 
 def small_library(demo, folder):

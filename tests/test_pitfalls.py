@@ -1,7 +1,6 @@
 """The eighteen ways in which teams have fooled themselves, numbered as in docs/pitfalls.md."""
 
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -14,6 +13,7 @@ from casmi_mlflow.evaluation.cautions import cautions
 from casmi_mlflow.evaluation.summary import summarise
 from casmi_mlflow.splits.strata import Funnel, spectra_caps
 from casmi_mlflow.stats.rule import false_acceptance
+from casmi_mlflow.tracking.history import looks_in
 from casmi_mlflow.tracking.ledger import Ledger
 from tests.support import DECIDING, ROOT, mrr, verdict
 
@@ -159,11 +159,8 @@ def test_17_ties_are_not_optimistic(demo):
 
 def test_18_looks_are_counted():
     (stored,) = Ledger.read(ROOT / "tests" / "stored" / "format-1" / "ledger.jsonl").entries
-    book = Ledger(Path(), [], [])
-    for name in "abcdefgg":
-        entry = stored.model_copy(update={"candidate": stored.candidate.model_copy(update={"run_id": name})})
-        standing = book.standing_after(entry)
-        book.entries.append(entry)
-    assert standing.looks == 7
+    candidates = [stored.candidate.model_copy(update={"run_id": name}) for name in "abcdefgg"]
+    entries = [stored.model_copy(update={"candidate": candidate}) for candidate in candidates]
+    assert looks_in(entries) == (7, false_acceptance(7, 2))
     luckiest = np.random.default_rng(0).normal(size=(20_000, 7)).max(axis=1)
     assert false_acceptance(7, 2) == pytest.approx((luckiest > 2).mean(), abs=0.01)

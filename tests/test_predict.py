@@ -79,7 +79,9 @@ def test_features_missing_adducts_and_hopeless_queries_all_get_their_row(demo, p
         ({"NAME": "broken", "PEPMASS": 300, "ADDUCT": "[M+H]+"}, [("91", "x")]),
     ]
     Path("unknown.mgf").write_text(mgf(records), encoding="utf-8")
-    result = json.loads(casmi("predict", *demo.settings, "test=unknown.mgf", "out=s.csv", "--json")[0])
+    # These peaks are nobody's, so the truth can be far down its list.
+    files = ["test=unknown.mgf", "out=s.csv", "predict.top=500"]
+    result = json.loads(casmi("predict", *demo.settings, *files, "--json")[0])
     assert list(read_submission(Path("s.csv"))) == ["7", "negative", "=heavy", "empty", "broken"]
     assert result["unanswered"] == {
         "=heavy": "no_candidate",
@@ -88,9 +90,8 @@ def test_features_missing_adducts_and_hopeless_queries_all_get_their_row(demo, p
     }
     assert result["assumed_adducts"] == {"7": "[M+H]+", "negative": "[M-H]-"}
     scores = pd.read_csv("s_scores.csv", dtype=str)
-    assert set(scores.molecule_id[scores.key == truth.key]) == {"7", "negative"} and "'=heavy" in set(
-        scores.molecule_id
-    )
+    assert set(scores.molecule_id[scores.key == truth.key]) == {"7", "negative"}
+    assert "'=heavy" in set(scores.molecule_id)
     assert "overwrite" in casmi("predict", *demo.settings, "test=unknown.mgf", "out=unknown.mgf", code=2)[1]
 
 

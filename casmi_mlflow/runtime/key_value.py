@@ -3,15 +3,16 @@
 It holds only what can be computed again, so a damaged value counts as absent and a damaged file as empty.
 """
 
+import os
 import sqlite3
 import zlib
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
-from casmi_mlflow.runtime.files import remove
+from casmi_mlflow.runtime.files import locked
 from casmi_mlflow.runtime.progress import say
 
 T = TypeVar("T")
@@ -49,15 +50,19 @@ class KeyValueStore:
         return self._using(lambda db: [name for (name,) in db.execute(query)])
 
     def _using(self, work: Callable[[sqlite3.Connection], T]) -> T:
-        try:
+        with suppress(sqlite3.DatabaseError):
             return self._in_transaction(work)
-        except sqlite3.DatabaseError as error:
-            # Text that cannot be decoded has no error name.
-            if not getattr(error, "sqlite_errorname", _DAMAGE[0]).startswith(_DAMAGE):
-                raise
-        say(f"The cache file {self.path} is damaged, so it is filled again")
-        remove(self.path)
-        return self._in_transaction(work)
+        # Workers meet the damage together. One empties the file, and the others then find it mended.
+        with locked(self.path):
+            try:
+                return self._in_transaction(work)
+            except sqlite3.DatabaseError as error:
+                # Text that cannot be decoded has no error name.
+                if not getattr(error, "sqlite_errorname", _DAMAGE[0]).startswith(_DAMAGE):
+                    raise
+            say(f"The cache file {self.path} is damaged, so it is filled again")
+            os.truncate(self.path, 0)  # in place, since a new file would escape the others' locks
+            return self._in_transaction(work)
 
     def _in_transaction(self, work: Callable[[sqlite3.Connection], T]) -> T:
         self.path.parent.mkdir(parents=True, exist_ok=True)
