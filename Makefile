@@ -19,7 +19,7 @@ lint: .venv/installed
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install -c constraints.txt -e ".[ms2ds,dask,dev]"
+	$(BIN)/python -m pip install $(PIP_OPTIONS) -c constraints.txt -e ".[ms2ds,dask,dev]"
 	touch $@
 
 .venv/mlflows/%: | .venv/installed

@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 import sys
@@ -8,8 +9,10 @@ import pytest
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
 for name in ("MLFLOW_TRACKING_URI", "MLFLOW_EXPERIMENT_NAME", "MLFLOW_EXPERIMENT_ID", "CASMI_DEBUG"):
     os.environ.pop(name, None)
-for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):  # the test workers already fill the cores
+# The test workers already fill the cores. Tests of parallel work set compute.workers.
+for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "LOKY_MAX_CPU_COUNT"):
     os.environ.setdefault(name, "1")
+gc.set_threshold(50_000)
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -19,6 +22,31 @@ def pytest_collection_modifyitems(items):
         grouped = item.get_closest_marker("xdist_group")
         if ("example" in item.fixturenames or "[example]" in item.name) and not grouped:
             item.add_marker(pytest.mark.xdist_group("example"))
+
+
+def pytest_collection_finish():
+    """The imported libraries are millions of objects, which every full collection would walk again."""
+    gc.freeze()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def composed_once():
+    """Hydra takes a third of a second, and many tests ask it the same. A user's folder is always read."""
+    from casmi_mlflow.config.composition import _Search
+
+    compose, known = _Search.composed, {}
+
+    def composed(search):
+        if any(folder.is_dir() for folder in search.folders):
+            return compose(search)
+        question = (*search.overrides, *map(Path.read_bytes, sorted(search.scratch.rglob("*.yaml"))))
+        if question not in known:
+            known[question] = compose(search)
+        return known[question]
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(_Search, "composed", composed)
+        yield
 
 
 @pytest.fixture(autouse=True)

@@ -10,6 +10,7 @@ import subprocess
 import sys
 import tempfile
 from contextlib import closing, suppress
+from functools import cache
 from pathlib import Path
 
 import mlflow
@@ -51,7 +52,12 @@ def _has_another_schema(path: Path) -> bool:
             revisions = [row[0] for row in store.execute("SELECT version_num FROM alembic_version")]
     except sqlite3.Error:  # an empty, damaged or busy file, which MLflow fills in or reports
         return False
-    return revisions != [ScriptDirectory(str(migrations)).get_current_head()]
+    return revisions != [_latest_revision(migrations)]
+
+
+@cache  # finding it runs every migration's module
+def _latest_revision(migrations: Path) -> str | None:
+    return ScriptDirectory(str(migrations)).get_current_head()
 
 
 def _create(path: Path) -> None:

@@ -35,6 +35,8 @@ _PREFERENCES = {
     "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
     "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "3",  # the default waits minutes for a typo
 }
+#: MLflow would start half a dozen processes for jobs that the UI does not need here.
+_JOBS = "MLFLOW_SERVER_ENABLE_JOB_EXECUTION"
 _SQLITE_BY_DEFAULT = Version("3.7")  # earlier MLflows keep runs in ./mlruns
 
 
@@ -65,7 +67,8 @@ class TrackingStore:
     def serve(self, port: int) -> None:
         """Run MLflow's UI on this store until it is interrupted."""
         # In the environment, since anyone on the machine can read a password on a command line.
-        with environment({"MLFLOW_BACKEND_STORE_URI": self.uri}):
+        variables = {"MLFLOW_BACKEND_STORE_URI": self.uri, _JOBS: os.environ.get(_JOBS, "false")}
+        with environment(variables):
             if call_guarded([sys.executable, "-m", "mlflow", "ui", "--port", str(port), "--workers", "1"]):
                 raise CasmiError(f"MLflow's UI stopped. If port {port} is taken, give another with --port.")
 
