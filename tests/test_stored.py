@@ -38,7 +38,7 @@ def test_stored_runs_give_the_verdict_in_the_stored_ledger(stored, expected):
     assert found.pop("reasons") == entry["reasons"]
     later = {"scenarios", "mixture", "known_range"} - set(entry)
     found = {name: value for name, value in found.items() if name.split(".")[0] not in later}
-    assert found == pytest.approx({name: recorded[name] for name in found})
+    assert found == {name: pytest.approx(recorded[name]) for name in found}
 
 
 def test_a_stored_study_opens_with_its_trials(stored, expected):

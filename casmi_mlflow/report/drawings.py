@@ -75,9 +75,10 @@ def _labels(peaks: PeakList, scale: float, base: float, reach: float) -> str:
     mz, intensity = peaks
     placed: dict[float, str] = {}
     for i in np.argsort(-intensity)[:_MOST_PEAKS]:
-        x, y = _MARGIN + mz[i] * scale, base + intensity[i] * reach + (11 if reach > 0 else -3)
-        if len(placed) < _LABELLED_PEAKS and all(abs(x - other) > 46 for other in placed):
-            placed[x] = f"<text x='{min(x, 436):.0f}' y='{y:.0f}'>{mz[i]:.3f}</text>"
+        x = min(_MARGIN + mz[i] * scale, 436)
+        y = base + intensity[i] * reach + (11 if reach > 0 else -3)
+        if len(placed) < _LABELLED_PEAKS and all(abs(x - other) > 52 for other in placed):
+            placed[x] = f"<text x='{x:.0f}' y='{y:.0f}'>{mz[i]:.3f}</text>"
     return "".join(placed.values())
 
 

@@ -211,17 +211,17 @@ def _add_diagnosis(page: Page, diagnosis: Diagnosis) -> None:
         "perfect fingerprint scorer.",
         tone="quiet",
     )
-    page.table(
-        {
-            "stratum": name,
-            "misses": n["misses"],
-            **{text: n["miss"][cause] for cause, text in MISS_CAUSES.items()},
-            "isomer ceiling": n["isomer_ceiling"],
-            "formula accuracy": n["formula_accuracy"],
-            "risk-coverage area": n.get("risk_coverage_area"),
+    columns = {
+        stratum: {
+            "misses": f"{numbers['misses']:,}",
+            **{text: f"{numbers['miss'][cause]:,}" for cause, text in MISS_CAUSES.items()},
+            "isomer ceiling": numbers["isomer_ceiling"],
+            "formula accuracy": numbers["formula_accuracy"],
+            "risk-coverage area": numbers.get("risk_coverage_area"),
         }
-        for name, n in diagnosis.strata.items()
-    )
+        for stratum, numbers in diagnosis.strata.items()
+    }
+    page.table(pd.DataFrame(columns).reset_index(names=""))
     names = {
         "ceiling": "isomer ceiling",
         "identical_share": "share of fingerprint-identical decoys",

@@ -28,14 +28,14 @@ def description_tags(
         links["Comparison"] = f"{runs}/{comparison}/artifacts/report.html?{_CLASSIC}"
     if split := tags.get("casmi.split"):
         links["All runs on this split"] = f"{runs}?{_CLASSIC}&viewStateShareKey={view_key(split)}"
-    paragraphs = [
+    lines = [
         SIMULATED if tags.get("casmi.simulated") == "true" else "",
         _scores(metrics),
         f"**Champion** of its split, under the rule {tags[CHAMPION_TAG]}." if tags.get(CHAMPION_TAG) else "",
         _verdict(tags, runs),
         " | ".join(f"[{text}]({address})" for text, address in links.items()),
     ]
-    text = "\n\n".join(filter(None, paragraphs))
+    text = "  \n".join(filter(None, lines))  # one paragraph, since MLflow folds all but the first few lines
     return {} if text == present else {NOTE: text, _WRITTEN: digest(text)}
 
 
