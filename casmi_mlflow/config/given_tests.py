@@ -112,8 +112,7 @@ def _records_in_fold(path: Path, inputs: Inputs, folds: list[str]) -> Iterator[R
         held = ", ".join(sorted(set(folds) - {"", _TRAIN})) or "none"
         raise CasmiError(
             f"The fold {settings.fold} of {path} cannot be tested. Those that can: {held}. Set "
-            "benchmark.fold, "
-            "or give a table of identifier and fold as benchmark.folds."
+            "benchmark.fold, or give a table of identifier and fold as benchmark.folds."
         )
 
 

@@ -97,8 +97,7 @@ class Mirror:
             last = self.missing[-1]
             raise CasmiError(
                 f"The ledger {self.ledger.path} is stale: it lacks {len(self.missing)} of the entries that "
-                "the "
-                f"MLflow store recorded, the latest being {last.info.run_name!r} by "
+                f"the MLflow store recorded, the latest being {last.info.run_name!r} by "
                 f"{last.data.tags.get('mlflow.user')}. Pull the newer file, or run `casmi ledger merge` to "
                 "fetch them from the store."
             )

@@ -69,8 +69,7 @@ def _check_own_runs(mirrored: Mirror, findings: Findings) -> None:
         findings.lost.add(link.run_id)
         findings.problems.append(
             f"Entry {link.index}: Its own run {link.run_id[:8]} was deleted. Restore it, or record "
-            "the "
-            f"loss with `casmi ledger acknowledge {link.run_id[:8]}`."
+            f"the loss with `casmi ledger acknowledge {link.run_id[:8]}`."
         )
     if foreign:
         findings.notes.append(

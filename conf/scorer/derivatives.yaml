@@ -6,4 +6,4 @@ edits: [methyl, hydroxyl, methoxy, acetyl, malonyl, prenyl, sulfate, hexose, deo
         double_bond]   # each is put on and taken off
 parents: 12    # database structures that are edited, by the base scorer's rank
 keep: 10       # products that are keyed and proposed
-penalty: 1.0   # on a proposal, in standard deviations of the list's scores
+penalty: 2.0   # on a proposal, in standard deviations of the list's scores

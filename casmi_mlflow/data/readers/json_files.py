@@ -22,8 +22,7 @@ def json_records(path: Path) -> Iterator[Record]:
         if not isinstance(item, dict) or (count == 1 and not item.keys() & set(_PEAK_FIELDS)):
             raise CasmiError(
                 f"{location(path, 'library', line)}: record {count} has no peaks_json, signals or spectrum, "
-                "so "
-                "this is a format that is not read. JSON is read as GNPS, mzmine and MoNA write it."
+                "so this is a format that is not read. JSON is read as GNPS, mzmine and MoNA write it."
             )
         name = next((name for name in _PEAK_FIELDS if name in item), _PEAK_FIELDS[0])
         peaks = item.pop(name, None) or []
