@@ -258,6 +258,11 @@ def kill_tree(process):
     process.wait()
 
 
+def write(path, *lines):
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    Path(path).write_text("".join(f"{line}\n" for line in lines), encoding="utf-8")
+
+
 def mgf(records):
     """From pairs of fields and peaks."""
     return "".join(

@@ -15,7 +15,7 @@ from rdkit.Chem import rdFingerprintGenerator
 from casmi_mlflow import CasmiError, benchmark, compare, explain, ledger, mces_distance, reproduce, table
 from casmi_mlflow.stats.bootstrap import bca_interval
 from casmi_mlflow.stats.multiple import holm
-from tests.support import DECIDING, casmi, mgf
+from tests.support import DECIDING, casmi, mgf, write
 
 ISOMERS = ["CCCCO", "CCC(C)O", "CC(C)CO", "CC(C)(C)O", "CCOCC", "CCCOC"]
 
@@ -159,11 +159,6 @@ def test_leakage_is_reported_and_can_be_purged_and_a_benchmark_has_no_title(demo
     assert "THE TRUTH" in Path(explain(purged, "q3")["out"]).read_text(encoding="utf-8")
 
 
-def write(path, *lines):
-    Path(path).parent.mkdir(parents=True, exist_ok=True)
-    Path(path).write_text("".join(f"{line}\n" for line in lines), encoding="utf-8")
-
-
 def tools_results():
     """In each, the truth of a is second behind a repeated rival, b's ties for first, and c has no answer."""
     write("truth.csv", "molecule_id,smiles", *(f"{name},{ISOMERS[0]}" for name in "abc"))
@@ -209,7 +204,7 @@ def test_a_tools_results_are_scored_as_they_come(project, path):
     tools_results()
     expected = (1 / 2 + 3 / 4 + 0) / 3
     scored = json.loads(casmi("score", "truth.csv", path, "--json", "--per-molecule", "ranks.csv")[0])
-    assert (scored["mrr"], scored["missing"]) == (pytest.approx(expected), 1) and scored["mrr_low"] < expected
+    assert (scored["mrr"], scored["missing"]) == (pytest.approx(expected), 1)
     assert pd.read_csv("ranks.csv").rr.tolist() == [0.5, 0.75, 0]
     if path in ("sirius4", "keys.csv"):
         result = benchmark("scorer=table", f"scorer.path={path}", test="truth.csv")

@@ -9,6 +9,7 @@ from casmi_mlflow import CasmiError, DatabaseView, find_analogs, make_scorer, me
 from casmi_mlflow.chem.edits import NAMES, edits_of
 from casmi_mlflow.chem.keys import flattened, working_mass
 from casmi_mlflow.evaluation.scenarios import by_scenario
+from casmi_mlflow.scorers.ranker import _channel_digest
 from tests.support import DECIDING, ROOT, mrr
 
 SMALL = ["scorer.lists={folds:2,known_folds:1,size:60}", "scorer.trees.count=40", "scorer.trees.min_leaf=10"]
@@ -70,6 +71,34 @@ def test_what_was_learnt_from_lists_is_not_reused_with_another_pool(demo):
         return view.cached(lambda: sum(map(len, view.lists(1, "known", 10)[0].candidates)))
 
     assert candidates_seen(10) == candidates_seen(10) < candidates_seen(1000)
+
+
+def test_nor_is_what_was_learnt_from_a_subsets_lists_or_from_a_result_that_used_them(demo):
+    def learnt(ppm):
+        view = demo.inputs(f"pool.ppm={ppm}").prepared().task(DECIDING).view(0)
+        most = np.arange(len(view) - 1)
+        seen = view.cached(lambda: sum(map(len, view.subset(most).lists(1, "known", 10)[0].candidates)))
+        queries = demo.prepared.task(DECIDING).queries()[:1]
+
+        def search(_queries):
+            return [seen]
+
+        return {seen, view.cached(lambda: seen), *view.memo(search).fetch(queries, search)}
+
+    narrow, again, wide, wide_again = map(learnt, (10, 10, 1000, 1000))
+    assert len(narrow) == len(wide) == 1 and narrow == again != wide == wide_again
+
+
+class Weighted(casmi_mlflow.Scorer):
+    def __init__(self, weights, seed):
+        self.weights, self.seed = weights, seed
+
+
+def test_the_rankers_examples_are_kept_apart_by_a_channels_seed_and_files(tmp_path):
+    (weights := tmp_path / "weights.pt").write_bytes(b"first")
+    digests = [_channel_digest(Weighted(str(weights), seed)) for seed in (0, 0, 1)]
+    weights.write_bytes(b"second")
+    assert digests[0] == digests[1] and len({*digests, _channel_digest(Weighted(str(weights), 0))}) == 3
 
 
 def test_training_spectra_have_their_energies_in_ev(demo):

@@ -117,20 +117,22 @@ def _records_in_fold(path: Path, inputs: Inputs, folds: list[str]) -> Iterator[R
 
 
 def _pool(inputs: Inputs, unknowns: Unknowns, catalogue: Catalogue | None) -> Pool:
-    settings, resources = inputs.config.benchmark, inputs.resources
-    by_plain_key, molecules = settings.identity == PLAIN, unknowns.molecules
-    lists: dict[str, list[str]] = {name: [] for name in molecules.index}
-    if settings.candidates:
-        usable = molecules.written[molecules.problem == ""].to_dict()
-        lists |= read_candidate_lists(existing_file(settings.candidates, "file of candidates"), usable)
-    elif catalogue and not by_plain_key:
-        return gather(unknowns.masses, catalogue)
-    elif catalogue:  # each spelling with an InChIKey of its own is a candidate
-        pool = gather(unknowns.masses, catalogue)
-        spellings = pool.spellings.groupby("key").written.agg(list).to_dict()
-        keys = pool.structures.key.to_numpy()
-        lists = {
-            name: [text for key in keys[rows] for text in spellings[key]]
-            for name, rows in pool.members.items()
-        }
-    return given_pool(lists, by_plain_key, inputs.config.pool.seed, resources)
+    """By sorted id, so that its digest does not depend on the order of the test file."""
+    settings, resources, seed = inputs.config.benchmark, inputs.resources, inputs.config.pool.seed
+    by_plain_key, molecules = settings.identity == PLAIN, unknowns.molecules.sort_index()
+    if settings.candidates or not catalogue:
+        lists: dict[str, list[str]] = {name: [] for name in molecules.index}
+        if settings.candidates:
+            usable = molecules.written[molecules.problem == ""].to_dict()
+            lists |= read_candidate_lists(existing_file(settings.candidates, "file of candidates"), usable)
+        return given_pool(lists, by_plain_key, seed, resources)
+    pool = gather(unknowns.masses.sort_index(), catalogue)
+    if not by_plain_key:
+        return pool
+    # Each spelling with an InChIKey of its own is a candidate.
+    spellings = pool.spellings.groupby("key").written.agg(list).to_dict()
+    keys = pool.structures.key.to_numpy()
+    lists = {
+        name: [text for key in keys[rows] for text in spellings[key]] for name, rows in pool.members.items()
+    }
+    return given_pool(lists, by_plain_key, seed, resources, drawn_from=pool)

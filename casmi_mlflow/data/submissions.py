@@ -22,13 +22,14 @@ from casmi_mlflow.data.readers.tables import (
 from casmi_mlflow.data.readers.values import is_missing
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.progress import warn
-from casmi_mlflow.stats.bootstrap import BootstrapSettings, mean_estimate
+from casmi_mlflow.stats.bootstrap import BootstrapSettings, estimate, resampled_means
 from casmi_mlflow.stats.ranks import SLOTS, place, reciprocal_rank
 
-_SUBMISSION = ("smiles", "guesses", "predictions", "prediction", "predicted_smiles", *SMILES)
+# A file may hold both the truth and the guesses, so the names that say which come before the plain one.
+_SUBMISSION = ("predicted_smiles", "guesses", "predictions", "smiles", "prediction", *SMILES)
 _BOOTSTRAP = BootstrapSettings(resamples=10_000, seed=0, confidence=0.95, small_cell=0)
 # Keys are last, and listed only so that the message can say what is wrong with them.
-_TRUTH = ("smiles", "truth", "true_smiles", *SMILES, "inchikey", "inchikey14", "key")
+_TRUTH = ("true_smiles", "smiles", "truth", *SMILES, "inchikey", "inchikey14", "key")
 
 
 def read_submission(path: Path) -> dict[str, list[str]]:
@@ -127,7 +128,10 @@ def score_in_detail(truth: Path, submission: Path) -> dict[str, Any]:
         places.append(place(scores, next(matches, -1)))
     better, tied = np.array(places).T
     rr = reciprocal_rank(better, tied)
-    mrr = mean_estimate(rr, "score", _BOOTSTRAP)
+    # Ids that share a structure, as its several spectra do, are drawn together.
+    structure, keys = pd.factorize(pd.Series([plain_key(own[0]) for own in answers.values()]), sort=True)
+    counts = _BOOTSTRAP.counts("score", len(keys))[structure]
+    mrr = estimate(rr.mean(), resampled_means(counts, rr), _BOOTSTRAP.confidence)
     rank = pd.Series(better + 1, dtype="Int64").where(tied > 0)
     answered = [molecule in ranked for molecule in answers]
     return {

@@ -8,15 +8,17 @@ import numpy as np
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, validate_call
 from threadpoolctl import threadpool_limits
 
-from casmi_mlflow.runtime.digests import digest
+from casmi_mlflow.runtime.digests import digest, file_digest
 from casmi_mlflow.runtime.errors import CasmiError
+from casmi_mlflow.runtime.files import files_in
 from casmi_mlflow.runtime.progress import progress
 from casmi_mlflow.runtime.settings import Settings
+from casmi_mlflow.runtime.trees import flatten
 from casmi_mlflow.scorers.framework.building import describe
 from casmi_mlflow.scorers.framework.code_digests import sources
 from casmi_mlflow.scorers.framework.composite import Composite
 from casmi_mlflow.scorers.framework.contract import Candidates, Query, Scorer, checked_scores
-from casmi_mlflow.scorers.framework.inputs import scorer_modules
+from casmi_mlflow.scorers.framework.inputs import named_paths, scorer_modules
 from casmi_mlflow.scorers.framework.object_digests import object_digest
 from casmi_mlflow.scorers.framework.training import Fold, TrainingView
 from casmi_mlflow.stats.protocol import KNOWN
@@ -64,8 +66,7 @@ class Ranker(Composite):
         self._unfitted = copy.deepcopy(self.parts)
 
     def fit(self, training: TrainingView) -> None:
-        code = sources(module for part in self._unfitted for module in scorer_modules(describe(part))).digest
-        channels = digest(code, object_digest(self._unfitted, ()))
+        channels = list(map(_channel_digest, self._unfitted))
         shape = {"seeded": not self.deterministic, "channels": channels, **self.lists.model_dump()}
         super().fit(training)
         self.learn(training.cached(lambda: self.examples(training), **shape))
@@ -122,6 +123,15 @@ class Ranker(Composite):
         with threadpool_limits(1):
             scores = self._model.decision_function(rows) + 1e-6 * rows[:, len(self.parts) * _OWN_FEATURES]
         return np.split(scores, np.cumsum([one.shape[1] for one in lists])[:-1])
+
+
+def _channel_digest(channel: Scorer) -> str:
+    """Of all that shapes its scores: its config, its code, its state and the files that it names."""
+    config = describe(channel)
+    named = [path for _, path in named_paths(flatten(config))]
+    files = [file for path in named for file in (files_in(path) if path.is_dir() else [path])]
+    code = sources(scorer_modules(config)).digest
+    return digest(config, code, object_digest(channel, ()), list(map(file_digest, files)))
 
 
 def _scored(fold: Fold, channels: list[Scorer]) -> list[Example]:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 from pydantic import validate_call
 
@@ -10,6 +11,7 @@ from casmi_mlflow.chem.key_cache import plain_keys
 from casmi_mlflow.data.readers.scores import read_results, with_ids
 from casmi_mlflow.data.readers.tables import is_inchikey
 from casmi_mlflow.runtime.compute import Compute
+from casmi_mlflow.runtime.digests import lottery, text_hashes
 from casmi_mlflow.scorers.framework.answering import IN_PROCESS, Answerer, RankedList
 from casmi_mlflow.scorers.framework.by_scores import ByScores
 from casmi_mlflow.scorers.framework.contract import Candidates, Query
@@ -65,12 +67,16 @@ class Table(FromTable, Answerer):
     def prepare(self, task: Task, seed: int) -> None:
         if task.has_pool:
             ByScores(self).prepare(task, seed)
+        if task.has_pool and not task.by_plain_key:
             return
-        rows = self._rows(task.view(seed)).sort_values("score", ascending=False, kind="stable")
+        rows = self._rows(task.view(seed))
         # A structure that a tool lists under several database entries takes one rank.
         texts = rows.candidate[~rows.candidate.map(is_inchikey).astype(bool)].unique().tolist()
         same = {text: key or text for text, key in zip(texts, plain_keys(texts, task.resources), strict=True)}
         rows = rows.assign(same=rows.candidate.map(same).fillna(rows.candidate))
+        # Ties come in a shuffle, because the file may list the truth first.
+        rows["ticket"] = lottery(text_hashes(rows.molecule_id + " " + rows.same), seed, "ties")
+        rows = rows.sort_values(["score", "ticket"], ascending=False)
         self._lists = dict(iter(rows.drop_duplicates(["molecule_id", "same"]).groupby("molecule_id")))
 
     def answer(self, task: Task, queries: Sequence[Query], compute: Compute = IN_PROCESS) -> list[RankedList]:
@@ -80,8 +86,24 @@ class Table(FromTable, Answerer):
                 RankedList.from_guesses(task, query.molecule_id, rows.candidate.tolist(), rows.score.tolist())
                 for query, rows in zip(queries, lists, strict=True)
             ]
-        ranked = zip(queries, ByScores(self).answer(task, queries, compute), strict=True)
-        return [one if self.id_of(query) in self._answered else one.unanswered() for query, one in ranked]
+        rankings = []
+        for query, ranking in zip(queries, ByScores(self).answer(task, queries, compute), strict=True):
+            if self.id_of(query) not in self._answered:
+                ranking = ranking.unanswered()
+            elif task.by_plain_key:
+                ranking = self._with_tautomers_apart(task, query, ranking)
+            rankings.append(ranking)
+        return rankings
+
+    def _with_tautomers_apart(self, task: Task, query: Query, ranking: RankedList) -> RankedList:
+        """`score` goes by the metric's key, which gives all tautomers the best of their rows."""
+        assert ranking.raw is not None
+        rows = self._lists[self.id_of(query)]
+        by_plain_key = dict(zip(rows.same, rows.score, strict=True))
+        own = np.array([by_plain_key.get(key, -np.inf) for key in task.keys[ranking.members]])
+        metric_keys = pd.Series(task.candidates.keys[ranking.members])
+        is_told_apart = metric_keys.isin(metric_keys[np.isfinite(own)])
+        return RankedList.from_scores(task, query.molecule_id, np.where(is_told_apart, own, ranking.raw))
 
     def _rows(self, training: TrainingView) -> pd.DataFrame:
         asked = {name for molecule, swaps in training.swapped_ids.items() for name in (molecule, *swaps)}

@@ -112,11 +112,16 @@ def gather(masses: pd.Series, catalogue: Catalogue) -> Pool:
 
 
 def given_pool(
-    lists: Mapping[str, Sequence[str]], by_plain_key: bool, seed: int, resources: Resources
+    lists: Mapping[str, Sequence[str]],
+    by_plain_key: bool,
+    seed: int,
+    resources: Resources,
+    drawn_from: Pool | None = None,
 ) -> Pool:
     """From each molecule's list of SMILES. Neither their order nor the way they are written survives.
 
     With ``by_plain_key``, ``key`` is the ordinary InChIKey block, and scorers see ``metric_key``.
+    Lists that are ``drawn_from`` a pool keep its tiers.
     """
     identities = identify_all((text for texts in lists.values() for text in texts), resources)
     table = identities[identities.key != ""].rename_axis("written").reset_index()
@@ -126,7 +131,11 @@ def given_pool(
     table = table.drop(columns=["labelled", "problem"]).sort_values(
         ["mass", "key", "smiles"], ignore_index=True
     )
-    table = table.assign(tier=0, level=0, in_files=True, extra_level=NOT_IN_EXTRA, in_database=True)
+    origin = {"tier": 0, "level": 0, "in_files": True, "extra_level": NOT_IN_EXTRA, "in_database": True}
+    if drawn_from:
+        sources = drawn_from.structures.set_index("key").loc[table.get("metric_key", table.key)]
+        origin = {name: sources[name].to_numpy() for name in origin}
+    table = table.assign(**origin)
     row_of = dict(zip(table.written, table.index, strict=True))
     rows = {
         name: np.sort([row_of[text] for text in texts if text in row_of]).astype(int)

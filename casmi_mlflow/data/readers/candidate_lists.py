@@ -1,5 +1,6 @@
 """Given candidates: MassSpecGym's JSON of {query SMILES: [SMILES]}, the same by id, or a long table."""
 
+import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
@@ -14,16 +15,18 @@ _WHAT = "file of candidates"
 
 def read_candidate_lists(path: Path, truths: Mapping[str, str]) -> dict[str, list[str]]:
     """For each id of ``truths``, which gives its SMILES as written. One that the file lacks gets none."""
-    wanted = {*truths, *truths.values()}
+    # A spectrum that is asked on its own is ID#2, and has the list of ID.
+    names = {name: (name, re.sub(r"#\d+$", "", name), text) for name, text in truths.items()}
+    wanted = {option for options in names.values() for option in options}
     lists = {name: own for name, own in _lists(path) if name in wanted}
-    if lacking := {
-        flattened(text) for name, text in truths.items() if name not in lists and text not in lists
-    }:
-        lists |= {flattened(name): own for name, own in _lists(path) if flattened(name) in lacking - {""}}
     found = {
-        name: lists.get(name) or lists.get(text) or lists.get(flattened(text), [])
-        for name, text in truths.items()
+        name: next((lists[option] for option in options if option in lists), [])
+        for name, options in names.items()
     }
+    if lacking := {name: flattened(truths[name]) for name, own in found.items() if not own}:
+        forms = set(lacking.values()) - {""}
+        stereo_free = {flattened(name): own for name, own in _lists(path) if flattened(name) in forms}
+        found |= {name: stereo_free.get(form, []) for name, form in lacking.items()}
     if not any(found.values()):
         raise CasmiError(f"The {_WHAT} {path} has no list under any id or SMILES of the test file.")
     return found

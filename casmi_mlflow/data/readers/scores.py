@@ -1,7 +1,7 @@
 """Scores made elsewhere: tables per candidate or per formula, and the results of other tools as they come."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -31,7 +31,7 @@ _PLAIN_SCORE = ("score", "scores", "probability", "prob", "similarity", "predict
 SCORE = (*_PLAIN_SCORE, "CSI:FingerIDScore", "Total score")
 #: A row's candidate is the first of these that it fills in. A structure says more than a key.
 _CANDIDATE = {
-    "candidate": ("candidate", "candidate_smiles", *SMILES),
+    "candidate": ("candidate", "candidate_smiles", "predicted_smiles", *SMILES),
     "inchi": INCHI,
     "key": ("candidate_key", "key", "metric_key", "inchikey14", "inchikey", "InChIkey2D"),
 }
@@ -104,10 +104,23 @@ def _read_file(path: Path, needs_id: bool) -> pd.DataFrame:
     else:
         own = next((table[name] for name in _TOOL_IDS if name in table), stem)
         table = table.assign(molecule_id=own, file=stem, folder=path.resolve().parent.name)
+    _refuse_the_querys_structure(table, path)
     given = table.reindex(columns=list(_CANDIDATE), fill_value="").itertuples(index=False)
     candidates = pd.Series([_candidate(*texts) for texts in given], table.index, name="candidate")
     require_filled(candidates, path, _WHAT)
     return table.assign(candidate=candidates, score=_finite_scores(table, path, _WHAT)).reset_index(drop=True)
+
+
+def _refuse_the_querys_structure(table: pd.DataFrame, path: Path) -> None:
+    """Read as the candidate, a column of true structures would give a perfect score."""
+    if "candidate" in table and "key" in table:
+        both = table[(table.candidate != "") & (table.key != "")]
+        distinct = both.assign(key=both.key.str[:14]).groupby("molecule_id")[["candidate", "key"]].nunique()
+        if distinct.candidate.max() == 1 < distinct.key.max():
+            raise CasmiError(
+                f"In the {_WHAT} {path}, a molecule's rows have several keys but one SMILES, so that SMILES "
+                "is not the candidate's. Remove its column."
+            )
 
 
 def _candidate(written: str, inchi: str, key: str) -> str:
@@ -137,16 +150,34 @@ def _best_ids(table: pd.DataFrame, asked: set[str]) -> pd.Series:
     options = [
         table[name].fillna("") for name in ("molecule_id", *_TOOL_IDS, "file", "folder") if name in table
     ]
-    if not any(asked & set(ids) for ids in options):
-        options += [ids.map({text: _id_within(text, asked) for text in ids.unique()}) for ids in options]
-    return max(options, key=lambda ids: len(asked & set(ids)))
+    if any(asked & set(ids) for ids in options):
+        return max(options, key=lambda ids: len(asked & set(ids)))
+    readings = [(ids, reading) for ids in options for reading in _ids_within(ids.unique().tolist(), asked)]
+    names, reading = max(readings, key=lambda pair: len(asked & set(pair[1].values())))
+    first_of: dict[str, str] = {}
+    for name, found in reading.items():
+        if first_of.setdefault(found, name) != name:
+            raise CasmiError(
+                f"The results {shown(first_of[found])} and {shown(name)} both fit the id {shown(found)}. "
+                "Remove one, or give the results a molecule_id column."
+            )
+    return names.map(reading)
 
 
-def _id_within(text: str, asked: set[str]) -> str:
-    """Tools add to a query's name, as in 0_input_NAME or NAME_results.csv. The longest such part counts."""
-    cuts = [mark.start() for mark in re.finditer(r"[_.\s-]", text[:200])]
-    parts = [*(text[cut + 1 :] for cut in cuts), *(text[:cut] for cut in cuts)]
-    return max((part for part in parts if part in asked), key=len, default=text)
+def _ids_within(names: list[str], asked: set[str]) -> Iterator[dict[str, str]]:
+    """Tools add to a query's id, as in 0_input_ID or ID_results. Each way to take that off all the names.
+
+    An ending must be the same in every name, so that a leading counter is never taken for an id.
+    """
+    yield {name: next((tail[1:] for tail in _tails(name) if tail[1:] in asked), name) for name in names}
+    for ending in reversed(_tails(names[0])):
+        if all(name.endswith(ending) for name in names):
+            yield {name: name.removesuffix(ending) for name in names}
+
+
+def _tails(name: str) -> list[str]:
+    """From each separator on, the longest first."""
+    return [name[mark.start() :] for mark in re.finditer(r"[_.\s-]", name[:200])]
 
 
 def _finite_scores(table: pd.DataFrame, path: Path, what: str) -> np.ndarray:

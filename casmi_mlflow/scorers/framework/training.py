@@ -99,6 +99,13 @@ class Fold:
         return [options.keys == key for options, key in zip(self.candidates, self.truth, strict=True)]
 
 
+@dataclass
+class _ListUse:
+    """Whether a view or any of its subsets has given lists, now or in the run that made a cached result."""
+
+    seen: bool = False
+
+
 @dataclass(frozen=True)
 class Services:
     """What a view can ask of its task, which it must not be able to reach. Rows are library positions."""
@@ -114,8 +121,8 @@ class TrainingView:
     """``spectra`` has one row per spectrum, and its ``structure`` is a position in ``structures``.
 
     The arrays are built on first use. ``metric_keys`` keys a list of SMILES through the cache.
-    ``molecule_ids`` are the opaque ids that the stratum will ask about, and ``swapped_ids`` the ids of each
-    one's swapped queries.
+    ``molecule_ids`` are the ids that will be asked about, opaque in a split, and ``swapped_ids`` the
+    ids of each one's swapped queries.
     """
 
     def __init__(
@@ -147,7 +154,7 @@ class TrainingView:
         self._identity = digest(self._column("hash"), target.model_dump(exclude={"classes"}), __version__)
         self._held: dict[str, Any] = {}
         self._sizes: dict[str, int] = {}
-        self._gave_lists = False
+        self._list_use = _ListUse()
 
     def __len__(self) -> int:
         return len(self._structure)
@@ -201,7 +208,9 @@ class TrainingView:
                 f"subset takes a mask over the {len(self):,} rows of training.spectra, or positions in them. "
                 "For a mask over structures, give mask[training.spectra.structure]."
             )
-        return self._subset(np.unique(chosen))
+        view = self._subset(np.unique(chosen))
+        view._list_use = self._list_use
+        return view
 
     def lists(self, folds: int = 5, kind: Kind = "novel", size: int = SIZE) -> list[Fold]:
         """Labelled lists from inside this training set, by the evaluation's own query rules, pool and purge.
@@ -209,7 +218,7 @@ class TrainingView:
         A ``novel`` fold's training set is purged of its truths and their analogs. A ``known`` one keeps
         their spectra from other sources. Each fold has up to ``size`` molecules, and none is in two.
         """
-        self._gave_lists = True
+        self._list_use.seen = True
         return self._lists(folds, kind, size)
 
     def cached(self, build: Callable[[], T], *, seeded: bool = True, **shape: Any) -> T:
@@ -233,12 +242,13 @@ class TrainingView:
 
         def build_or_refer() -> Any:
             built.append(build())
-            return _SEE_LISTS if self._gave_lists else built[0]
+            return _SEE_LISTS if self._list_use.seen else built[0]
 
-        if not self._gave_lists:
+        if not self._list_use.seen:
             value, size = _kept_in(self._file(name), build_or_refer)
             if not (isinstance(value, str) and value == _SEE_LISTS):
                 return value, size
+            self._list_use.seen = True
         return _kept_in(
             self._file(digest(name, self._lists_digest())), lambda: built[0] if built else build()
         )
@@ -250,12 +260,14 @@ class TrainingView:
         plain = ("stratum", "seed", "molecule_ids", "swapped_ids", "_structure", "_target", "_identity")
         vars(copy).update({name: getattr(self, name) for name in (*tables, *plain)})
         vars(copy).update(dict.fromkeys(["_peaks", "_file", "_subset", "_lists", "metric_keys"], _not_saved))
-        copy._held, copy._sizes, copy._gave_lists = {}, {}, False
+        copy._held, copy._sizes, copy._list_use = {}, {}, _ListUse()
         return copy
 
     def memo(self, search: Callable[..., Any], *, seeded: bool = True, **shape: Any) -> Memo:
         """A `Memo` for ``search``, kept apart by the same things as `cached`."""
         name, lasting = self._name(search, seeded, shape)
+        if self._list_use.seen:
+            name = digest(name, self._lists_digest())
         store = KeyValueStore(self._file(f"{name}.sqlite")) if lasting else None
         return self._held.setdefault(name, Memo(store))
 
