@@ -51,7 +51,8 @@ def entrant(about: dict[str, Any], evaluation: Evaluation, first: Evaluation) ->
         },
         **de_novo_means(molecules),
         "blind": blind,
-        "training": evaluation.info.training_check.status,
+        # Not "clean", which in a table of a test set would be read as having no leak.
+        "training": "" if (status := evaluation.info.training_check.status) == "clean" else status,
         **(_leakage(molecules) if evaluation.info.given_test else _other_strata(evaluation)),
     }
     return Entrant(row, rr, replicates, between_seeds, curve)
@@ -86,10 +87,11 @@ def _difference(first: Entrant, second: Entrant, confidence: float) -> Estimate:
 
 def _leakage(molecules: pd.DataFrame) -> dict[str, float | None]:
     if "leak" not in molecules:
-        return {"leaked": None, "mrr_clean": None}
+        return {"leaked": None, "clean_molecules": None, "mrr_clean": None}
     clean = molecules.rr[molecules.leak == "clean"]
     return {
         "leaked": float((~molecules.leak.isin(["clean", ""])).mean()),
+        "clean_molecules": len(clean),
         "mrr_clean": float(clean.mean()) if len(clean) else None,
     }
 

@@ -127,9 +127,9 @@ def benchmark_cautions(
     if evaluation.info.pool and (lacking := int((~molecules.in_pool & (molecules.problem == "")).sum())):
         yield f"{lacking:,} truths are not among their candidates."
     if (structures := molecules.key.nunique()) < evaluation.info.config["checks"]["few_molecules"]:
-        yield f"There are only {structures} structures, too few for the intervals to be trusted."
+        yield f"The test set has too few structures ({structures}) for the intervals to be trusted."
     best = max(numbers["blind"], key=numbers["blind"].get)
-    if evaluation.info.pool and numbers["mrr"] <= numbers["blind"][best] + ZERO:
+    if numbers["mrr"] <= numbers["blind"][best] + ZERO:
         yield (
             f"The method does not beat the blind baseline {best}, which scores {numbers['blind'][best]:.3f}."
         )

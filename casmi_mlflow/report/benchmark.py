@@ -15,7 +15,7 @@ _LEAKS = {
     "own_spectra": "its own spectra",
     "tanimoto_analog": "a Tanimoto analog",
     "mces_analog": "an MCES analog",
-    "clean": "none of these",
+    "clean": "none of these (clean)",
 }
 
 
@@ -43,9 +43,9 @@ def add_benchmark(
         page.table([values["de_novo"]], brief=True)
     _add_massspecgym(page, values.get("massspecgym", {}))
     _add_leakage(page, values["leakage"])
-    times = "the first time" if values["times_scored"] == 1 else f"time {values['times_scored']}"
     page.text(
-        f"This is {times} that this test set is scored here. Each look makes it less of a test.", brief=True
+        f"Runs on this test set so far: {values['times_scored']}. Each look makes it less of a test.",
+        brief=True,
     )
     page.items(values["warnings"], tone="warning")
     add_forest(page, summary)
@@ -81,8 +81,8 @@ def _add_leakage(page: Page, leakage: Mapping[str, Mapping[str, Any]] | None) ->
             "molecules": group["molecules"],
             "share": f"{group['share']:.1%}",
             "MRR@25 (interval)": with_interval(group["mrr"], group["low"], group["high"])
-            if group["molecules"]
-            else None,
+            if group["molecules"] > 1
+            else group["mrr"],
         }
         for name, group in leakage.items()
     ]

@@ -54,12 +54,11 @@ def _shown(row: Mapping[str, Any]) -> dict[str, str]:
         **row.get("guards", {}),
         "mixture": row.get("mixture"),
         **{f"{name}@{k}": row.get(f"{name.lower()}_{k}") for name in ("Tanimoto", "MCES") for k in (1, 10)},
-        "MRR if clean": row.get("mrr_clean"),
     }
     return {
         "method": " ".join(row["name"].split()),
         "MRR@25 (interval)": with_interval(row["mrr"], row["mrr_low"], row["mrr_high"]),
-        "champion": ", ".join(row["champion_of"]),
+        "champion by rule": ", ".join(row["champion_of"]),
         "verdict": row["verdict"] or "",
         "D to best (interval)": with_interval(row["delta"], row["delta_low"], row["delta_high"], "+")
         if paired
@@ -68,8 +67,11 @@ def _shown(row: Mapping[str, Any]) -> dict[str, str]:
         "wins/losses": f"{row['wins']}/{row['losses']}" if paired else "",
         **{name: "" if value is None else f"{value:.3f}" for name, value in numbers.items()},
         "leaked": "" if row.get("leaked") is None else f"{row['leaked']:.0%}",
+        "MRR on the rest (n)": ""
+        if row.get("mrr_clean") is None
+        else f"{row['mrr_clean']:.3f} ({row['clean_molecules']:,})",
         "best blind": f"{row['blind'][best_blind]:.3f} {best_blind}",
-        "training": "" if row["training"] == "clean" else row["training"],
+        "training": row["training"],
     }
 
 

@@ -19,25 +19,24 @@ def add_prediction(page: Page, values: Mapping[str, Any], differing_masses: list
     notes = []
     if unanswered := values["unanswered"]:
         notes.append(
-            f"{len(unanswered):,} molecules have no answer ({_tally(unanswered.values())}), and hold the "
-            f"placeholder {PLACEHOLDER}: {_some(list(unanswered))}."
+            f"Molecules without an answer: {_tally(unanswered.values())}. They hold the placeholder "
+            f"{PLACEHOLDER}: {_some(list(unanswered))}."
         )
     if assumed := values["assumed_adducts"]:
         notes.append(
-            f"{len(assumed):,} molecules state no adduct. Their first guess takes: "
-            f"{_tally(assumed.values())}. "
-            "The table of scores has the adduct of every guess."
+            f"Molecules that state no adduct: {len(assumed):,}. The first guess assumes "
+            f"{_tally(assumed.values())}. The table of scores has the adduct of every guess."
         )
     if differing_masses:
         notes.append(
-            f"{len(differing_masses):,} ids have spectra of different masses, and the median was used: "
+            "These ids have spectra of different masses, so the median was used: "
             f"{_some(differing_masses)}. If they are different molecules, give each its own id."
         )
     page.items(notes, brief=True, tone="warning")
 
 
 def _tally(texts: Iterable[str]) -> str:
-    return ", ".join(f"{text} {count:,}" for text, count in Counter(texts).most_common())
+    return ", ".join(f"{text} ({count:,})" for text, count in Counter(texts).most_common())
 
 
 def _some(ids: list[str]) -> str:

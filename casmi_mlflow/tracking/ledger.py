@@ -128,8 +128,8 @@ class Ledger:
     def require_whole(self) -> "Ledger":
         if self.problems:
             raise CasmiError(
-                f"The ledger {self.path} is damaged. {self.problems[0]} Restore it from git; "
-                "`casmi ledger verify` lists every problem."
+                f"The ledger {self.path} is damaged. {self.problems[0]} `casmi ledger verify` lists every "
+                "problem. If nothing else mends it, restore it from git."
             )
         return self
 

@@ -9,10 +9,10 @@ from typing import Any
 from casmi_mlflow.comparison.records import Entry, Link
 from casmi_mlflow.runtime.digests import digest
 from casmi_mlflow.runtime.errors import CasmiError
-from casmi_mlflow.runtime.files import scratch_folder, write_json
+from casmi_mlflow.runtime.files import scratch_folder
 from casmi_mlflow.runtime.progress import warn
 from casmi_mlflow.tracking import provenance
-from casmi_mlflow.tracking.ledger import Ledger, entry_hash
+from casmi_mlflow.tracking.ledger import Ledger, entry_hash, lines_of
 from casmi_mlflow.tracking.loading import load_json
 from casmi_mlflow.tracking.publishing import RESULT
 from casmi_mlflow.tracking.recorder import Recorder
@@ -25,8 +25,10 @@ _ENTRY = "entry.json"
 
 
 def mirror(recorder: Recorder, ledger: Ledger, link: Link) -> None:
+    # As the file has it, so that git takes a line that is fetched from here for the same line.
+    line = next(line for line in reversed(lines_of(ledger.path)) if f'"hash": "{link.hash}"'.encode() in line)
     with scratch_folder() as folder:
-        write_json(folder / _ENTRY, link.to_json())
+        (folder / _ENTRY).write_bytes(line)
         recorder.artifacts(folder)
     recorder.tags(mirror_tags(ledger, link) | {_BRANCH: provenance.branch()})
 

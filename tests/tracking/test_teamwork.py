@@ -24,7 +24,7 @@ def test_a_stale_ledger_stops_every_read_and_write_until_it_is_mended(runs):
             assert "is stale" in casmi(*command, code=2)[1]
         assert PATH.read_bytes() == stale
         assert json.loads(casmi("ledger", "merge", "--json")[0])["entries"] == 2
-        assert list(map(json.loads, lines_of(PATH))) == list(map(json.loads, whole.splitlines()))
+        assert PATH.read_bytes() == whole  # or git would keep each entry twice
     assert verify_ledger()["ok"] and compare("champion", "weak")["champion"] == run_id("best")
 
 
