@@ -13,7 +13,8 @@ from casmi_mlflow.runtime.compute import Compute
 from casmi_mlflow.runtime.errors import CasmiError
 
 THRESHOLD = 15
-_FIRST_BUDGET, _GROWTH = 256, 4
+_FIRST_BUDGET, _GROWTH = 1024, 32
+_TIGHT_SHARE = 8  # a tight limit gets an eighth of the budget
 _MAX_NODES = 1 << 20  # beyond this, the integer programme is quicker
 _CHUNK = 500
 _WORTH_PROCESSES = 8  # chunks
@@ -79,7 +80,8 @@ def _distance(a: Graph, b: Graph, bound: float, threshold: float) -> float:
         elif outcome == NEAR:
             high = found
         else:
-            while low < high - 2 and (tight := nearest_within(both, low, nodes, work)[0]) in (FAR, NEAR):
+            few = nodes // _TIGHT_SHARE
+            while low < high - 2 and (tight := nearest_within(both, low, few, work)[0]) in (FAR, NEAR):
                 low, high = (low + 2, high) if tight == FAR else (low, low)
             nodes *= _GROWTH
     while low < high:
