@@ -80,19 +80,12 @@ def mces_vectors(path: Path, limit: int | None = None) -> dict[str, float]:
 
 def mces_distances(path: Path) -> dict[str, float]:
     """`mces_distance` on the reference pairs, against the peer with the same definition."""
-    from myopic_mces import MCES as myopic
-
     table = pd.read_csv(path, sep="\t")
-    options = {"solver": "PULP_CBC_CMD", "solver_options": {"msg": False, "threads": 1}}
     _warm_up()
     mces_distance(["CCO"], ["CCN"])
     distances, ours = _timed(lambda: mces_distance(table.smiles_a.tolist(), table.smiles_b.tolist()))
-    theirs, peer = _timed(
-        lambda: [
-            myopic(a, b, threshold=THRESHOLD, always_stronger_bound=True, **options)[1]
-            for a, b in zip(table.smiles_a, table.smiles_b, strict=True)
-        ]
-    )
+    pairs = zip(table.smiles_a, table.smiles_b, strict=True)
+    theirs, peer = _timed(lambda: [_peer_distance(a, b, THRESHOLD) for a, b in pairs])
     return {
         "pairs": len(table),
         "seconds": ours,
@@ -151,12 +144,12 @@ def _our_status(groups: Sequence[Sequence[str]], library: Sequence[str]) -> np.n
     return judge(groups, library, settings, Compute(workers=1), None)
 
 
-def _peer_distance(a: str, b: str) -> float:
+def _peer_distance(a: str, b: str, threshold: float = DISTANCE) -> float:
     """The peer is given our threshold, so that it too may stop once the answer is known."""
     from myopic_mces import MCES as myopic
 
     options: dict[str, Any] = {"msg": False, "threads": 1}
-    return myopic(a, b, threshold=DISTANCE, solver="PULP_CBC_CMD", solver_options=options)[1]
+    return myopic(a, b, threshold=threshold, solver="PULP_CBC_CMD", solver_options=options)[1]
 
 
 def _fragment(smiles: str) -> str:

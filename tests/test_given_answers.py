@@ -64,7 +64,7 @@ def test_score_resamples_structures_and_not_their_spectra(tmp_path):
     rows = [(f"s{i}", "C" * (1 + i % 10) + "O") for i in range(200)]
     write(truth := tmp_path / "truth.csv", "molecule_id,smiles", *map(",".join, rows))
     write(half := tmp_path / "half.csv", "molecule_id,smiles", *map(",".join, rows[::2]))
-    scored = score_in_detail(truth, half)
+    scored = json.loads(casmi("score", truth, half, "--json")[0])
     assert scored["se"] == pytest.approx(0.5 / np.sqrt(10), rel=0.05)
     assert (scored["mrr_low"], scored["mrr_high"]) == pytest.approx((0.2, 0.8))
 

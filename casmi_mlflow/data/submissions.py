@@ -129,8 +129,7 @@ def score_in_detail(truth: Path, submission: Path) -> dict[str, Any]:
     better, tied = np.array(places).T
     rr = reciprocal_rank(better, tied)
     # Ids that share a structure, as its several spectra do, are drawn together.
-    structure, keys = pd.factorize(pd.Series([plain_key(own[0]) for own in answers.values()]), sort=True)
-    counts = _BOOTSTRAP.counts("score", len(keys))[structure]
+    counts = _BOOTSTRAP.grouped_counts("score", [plain_key(own[0]) for own in answers.values()])
     mrr = estimate(rr.mean(), resampled_means(counts, rr), _BOOTSTRAP.confidence)
     rank = pd.Series(better + 1, dtype="Int64").where(tied > 0)
     answered = [molecule in ranked for molecule in answers]

@@ -79,10 +79,8 @@ class Evaluation:
         molecules = self.of(stratum)
         if not self.info.given_test:
             return self.bootstrap.counts(stratum, len(molecules))
-        structure, keys = pd.factorize(
-            molecules.key.where(molecules.key != "", molecules.molecule_id), sort=True
-        )
-        return self.bootstrap.counts(stratum, len(keys))[structure]
+        structures = molecules.key.where(molecules.key != "", molecules.molecule_id)
+        return self.bootstrap.grouped_counts(stratum, structures.to_numpy())
 
     def fits(self, stratum: str) -> np.ndarray:
         """Reciprocal ranks, molecules by seeds."""

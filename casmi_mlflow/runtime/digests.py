@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from casmi_mlflow.runtime.files import files_in
+
 
 def digest(*parts: Any) -> str:
     """32 hex digits over numeric arrays, bytes and JSON values.
@@ -36,6 +38,11 @@ def _in_full(value: Any) -> Any:
 def file_digest(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()[:32]
+
+
+def path_digest(path: Path) -> str:
+    """Of a file's bytes, or of a folder's files."""
+    return digest(list(map(file_digest, files_in(path)))) if path.is_dir() else file_digest(path)
 
 
 def seed_from(*parts: Any) -> int:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from casmi_mlflow.runtime.compute import Compute
-from casmi_mlflow.runtime.digests import digest, file_digest
+from casmi_mlflow.runtime.digests import digest, path_digest
 from casmi_mlflow.runtime.files import files_in
 from casmi_mlflow.runtime.key_value import KeyValueStore
 
@@ -42,13 +42,12 @@ class Resources:
         return [known[text] for text in texts]
 
     def content_digest(self, path: Path) -> str:
-        """The digest of a file's bytes, or of a folder's files, read again only when one has been touched."""
+        """`path_digest`, read again only when a file has been touched."""
         files = files_in(path) if path.is_dir() else [path]
         stamp = digest(str(path.resolve()), [_last_touched(file) for file in files])
         store = self.store("files")
         if not (known := store.get([stamp])):
-            contents = [file_digest(file) for file in files]
-            known[stamp] = digest(contents) if path.is_dir() else contents[0]
+            known[stamp] = path_digest(path)
             store.put(known.items())
         return known[stamp]
 

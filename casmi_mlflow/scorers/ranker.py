@@ -8,9 +8,8 @@ import numpy as np
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, validate_call
 from threadpoolctl import threadpool_limits
 
-from casmi_mlflow.runtime.digests import digest, file_digest
+from casmi_mlflow.runtime.digests import digest, path_digest
 from casmi_mlflow.runtime.errors import CasmiError
-from casmi_mlflow.runtime.files import files_in
 from casmi_mlflow.runtime.progress import progress
 from casmi_mlflow.runtime.settings import Settings
 from casmi_mlflow.runtime.trees import flatten
@@ -128,10 +127,9 @@ class Ranker(Composite):
 def _channel_digest(channel: Scorer) -> str:
     """Of all that shapes its scores: its config, its code, its state and the files that it names."""
     config = describe(channel)
-    named = [path for _, path in named_paths(flatten(config))]
-    files = [file for path in named for file in (files_in(path) if path.is_dir() else [path])]
+    files = [path_digest(path) for _, path in named_paths(flatten(config))]
     code = sources(scorer_modules(config)).digest
-    return digest(config, code, object_digest(channel, ()), list(map(file_digest, files)))
+    return digest(config, code, object_digest(channel, ()), files)
 
 
 def _scored(fold: Fold, channels: list[Scorer]) -> list[Example]:

@@ -1,5 +1,6 @@
 """One set of resamples per stratum, shared by every cell, baseline and run, so differences are paired."""
 
+from collections.abc import Sequence
 from functools import lru_cache
 from statistics import NormalDist
 from typing import NamedTuple
@@ -23,6 +24,11 @@ class BootstrapSettings(Settings):
     def counts(self, stratum: str, molecules: int) -> np.ndarray:
         """How often each molecule (row) is drawn in each resample (column)."""
         return _counts(molecules, self.resamples, seed_from(self.seed, stratum))
+
+    def grouped_counts(self, stratum: str, groups: Sequence[str] | np.ndarray) -> np.ndarray:
+        """`counts`, where the molecules that share a group are drawn together."""
+        names, group = np.unique(groups, return_inverse=True)
+        return self.counts(stratum, len(names))[group]
 
 
 class Estimate(NamedTuple):

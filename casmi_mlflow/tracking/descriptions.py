@@ -11,7 +11,6 @@ NOTE = "mlflow.note.content"
 SIMULATED = "Simulated data: these numbers say nothing about real spectra."
 #: The rules under which a run holds its split's title.
 CHAMPION_TAG = "casmi.champion"
-_CLASSIC = "workflowType=machine_learning"  # or MLflow opens its pages for language models
 _WRITTEN = "casmi.description"  # a digest of the description that we wrote
 
 
@@ -22,21 +21,27 @@ def description_tags(
     present = tags.get(NOTE, "")
     if present not in ("", SIMULATED) and digest(present) != tags.get(_WRITTEN):
         return {}
-    runs = f"#/experiments/{experiment_id}/runs"
-    links = {"Report": f"{runs}/{run_id}/artifacts/report.html?{_CLASSIC}"}
+    links = {"Report": ui_address(experiment_id, f"{run_id}/artifacts/report.html")}
     if comparison := tags.get("casmi.comparison"):
-        links["Comparison"] = f"{runs}/{comparison}/artifacts/report.html?{_CLASSIC}"
+        links["Comparison"] = ui_address(experiment_id, f"{comparison}/artifacts/report.html")
     if split := tags.get("casmi.split"):
-        links["All runs on this split"] = f"{runs}?{_CLASSIC}&viewStateShareKey={view_key(split)}"
+        links["All runs on this split"] = ui_address(experiment_id, view=view_key(split))
     lines = [
         SIMULATED if tags.get("casmi.simulated") == "true" else "",
         _scores(metrics),
         f"**Champion** of its split, under the rule {tags[CHAMPION_TAG]}." if tags.get(CHAMPION_TAG) else "",
-        _verdict(tags, runs),
+        _verdict(tags, experiment_id),
         " | ".join(f"[{text}]({address})" for text, address in links.items()),
     ]
     text = "  \n".join(filter(None, lines))  # one paragraph, since MLflow folds all but the first few lines
     return {} if text == present else {NOTE: text, _WRITTEN: digest(text)}
+
+
+def ui_address(experiment_id: str, below_runs: str = "", view: str = "") -> str:
+    """Within MLflow's UI. Without the workflow type, it opens its pages for language models."""
+    path = f"experiments/{experiment_id}/runs/{below_runs}".rstrip("/")
+    saved_view = f"&viewStateShareKey={view}" if view else ""
+    return f"#/{path}?workflowType=machine_learning{saved_view}"
 
 
 def view_key(split: str) -> str:
@@ -53,7 +58,7 @@ def _scores(metrics: Mapping[str, Any]) -> str:
     return f"**MRR@25 {metrics[f'{first}/mrr']:.3f}** in `{first}` ({low:.3f} to {high:.3f}){rest}."
 
 
-def _verdict(tags: Mapping[str, str], runs: str) -> str:
+def _verdict(tags: Mapping[str, str], experiment_id: str) -> str:
     if "casmi.verdict" not in tags:
         return (
             ""
@@ -65,7 +70,7 @@ def _verdict(tags: Mapping[str, str], runs: str) -> str:
     reasons = ", ".join(f"`{reason}`" for reason in tags.get("casmi.reasons", "").split(",") if reason)
     why = tags.get("casmi.why", "")
     return (
-        f"{outcome} against [{name}]({runs}/{tags['casmi.baseline']}?{_CLASSIC}) by the rule "
+        f"{outcome} against [{name}]({ui_address(experiment_id, tags['casmi.baseline'])}) by the rule "
         f"{tags.get('casmi.rule', 'strata')}{f': {reasons}' if reasons else ''}. {_as_text(why)}"
     ).strip()
 

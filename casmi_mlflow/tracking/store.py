@@ -26,6 +26,7 @@ from casmi_mlflow.runtime.processes import call_guarded, uninterrupted
 from casmi_mlflow.runtime.progress import warn
 from casmi_mlflow.tracking import database_artifacts
 from casmi_mlflow.tracking.database_artifacts import is_database_server
+from casmi_mlflow.tracking.descriptions import ui_address
 from casmi_mlflow.tracking.embedded import SQLITE, artifact_folder, prepare
 
 EXPERIMENT = "casmi"
@@ -61,8 +62,7 @@ class TrackingStore:
 
     def link(self, experiment_id: str, run_id: str = "", port: int = UI_PORT, view: str = "") -> str:
         base = without_password(self.uri).rstrip("/") if self.remote else f"http://127.0.0.1:{port}"
-        path = f"experiments/{experiment_id}/runs/{run_id}".rstrip("/")
-        return f"{base}/#/{path}?workflowType=machine_learning{view and f'&viewStateShareKey={view}'}"
+        return f"{base}/{ui_address(experiment_id, run_id, view)}"
 
     def serve(self, port: int) -> None:
         """Run MLflow's UI on this store until it is interrupted."""
