@@ -95,7 +95,7 @@ def search(
             _lay_out(a, index, b, other, work) if weight_a <= weight_b else _lay_out(b, other, a, index, work)
         )
         needed = (weight_a + weight_b - limit + 1) // 2
-        outcome = _branch(work, size, 2 * needed, nodes)
+        outcome, _ = _branch(work, size, 2 * needed, 2 * needed, nodes)
         if outcome == NEAR:
             return -1
         if outcome == OPEN:
@@ -105,14 +105,18 @@ def search(
 
 
 @njit(cache=True, nogil=True, _nrt=False)
-def nearest_within(pair: Graphs, limit: int, nodes: int, work: Workspace) -> tuple[int, int]:
-    """The outcome for two graphs and, if it is NEAR, the distance of the map that was found."""
+def nearest_within(pair: Graphs, floor: int, limit: int, nodes: int, work: Workspace) -> tuple[bool, int]:
+    """The least distance of two graphs, which is known to be ``floor`` or more.
+
+    Returns whether the search ended within its budget, and the best distance that it found: ``limit`` + 2
+    if none. Both ends must be odd or even as the graphs' total weight is.
+    """
     first, second = _weight(pair, 0), _weight(pair, 1)
     lighter = np.int64(first > second)
     size = _lay_out(pair, lighter, pair, 1 - lighter, work)
-    needed = (first + second - limit + 1) // 2
-    outcome = _branch(work, size, 2 * needed, nodes)
-    return outcome, first + second - 2 * needed - work.levels[0].slack
+    total = first + second
+    outcome, gain = _branch(work, size, total - limit, total - floor, nodes)
+    return outcome != OPEN, total - gain
 
 
 @_kernel
@@ -348,20 +352,27 @@ def _choose(work: Workspace, size: int, depth: int) -> bool:
 
 
 @_kernel
-def _branch(work: Workspace, size: int, target: int, nodes: int) -> int:
-    """Search depth first for a map that gains ``target``. ``depth`` is the number of mapped rows."""
+def _branch(work: Workspace, size: int, target: int, enough: int, nodes: int) -> tuple[int, int]:
+    """Search depth first for maps that gain ``target`` or more, each better than the last.
+
+    Returns NEAR once one gains ``enough``, and the best gain: ``target`` - 2 if there was no map.
+    ``depth`` is the number of mapped rows.
+    """
     sites, bonds, columns, frames = work.sites, work.bonds, work.columns, work.frames
-    depth, slack = 0, -target
+    depth, slack, best = 0, -target, target - 2
     for _ in range(nodes):
         slack = _repair(sites, bonds, frames[depth], columns, size, slack)
-        if slack >= 0:
-            work.levels[depth].slack = slack
-            if not _choose(work, size, depth):
-                work.levels[0].slack = slack  # by which this map beats the target
-                return NEAR
-        elif depth == 0:
-            return FAR
-        else:
+        work.levels[depth].slack = slack
+        if slack >= 0 and not _choose(work, size, depth):
+            best += 2 + slack
+            if best >= enough:
+                return NEAR, best
+            # The search goes on where it is, for a better map.
+            for above in range(depth + 1):
+                work.levels[above].slack -= 2 + slack
+        while work.levels[depth].slack < 0:
+            if depth == 0:
+                return FAR, best
             depth -= 1
         level, atoms = work.levels[depth], frames[depth]
         row, slack = level.row, level.slack
@@ -383,4 +394,4 @@ def _branch(work: Workspace, size: int, target: int, nodes: int) -> int:
             atom.image, atom.star, atom.spill = _DROPPED, 0, 0
             _leave(sites, bonds, atoms, row)
         atom.stale = 1
-    return OPEN
+    return OPEN, best

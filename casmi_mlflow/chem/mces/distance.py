@@ -1,4 +1,4 @@
-"""The myopic MCES distance itself, by asking the search about one limit after another."""
+"""The myopic MCES distance itself, by one search that keeps the best map so far."""
 
 from collections.abc import Sequence
 from functools import lru_cache
@@ -7,14 +7,12 @@ import numpy as np
 from numba import njit
 
 from casmi_mlflow.chem.keys import MAX_HEAVY_ATOMS, parse
-from casmi_mlflow.chem.mces.branch_and_bound import FAR, NEAR, nearest_within, workspace
+from casmi_mlflow.chem.mces.branch_and_bound import nearest_within, workspace
 from casmi_mlflow.chem.mces.graphs import Graph, graph, stack
 from casmi_mlflow.runtime.compute import Compute
 from casmi_mlflow.runtime.errors import CasmiError
 
 THRESHOLD = 15
-_FIRST_BUDGET, _GROWTH = 1024, 32
-_TIGHT_SHARE = 8  # a tight limit gets an eighth of the budget
 _MAX_NODES = 1 << 20  # beyond this, the integer programme is quicker
 _CHUNK = 500
 _WORTH_PROCESSES = 8  # chunks
@@ -71,19 +69,9 @@ def _distance(a: Graph, b: Graph, bound: float, threshold: float) -> float:
     low += (total - low) % 2  # the distance is the total less twice what is matched
     high = int(np.ceil(2 * min(threshold, total + 1)))
     high += (total - high) % 2
-    nodes = _FIRST_BUDGET
-    while low < high and nodes <= _MAX_NODES:
-        # One refutation just under the best map so far ends it, but a tight limit finds good maps sooner.
-        outcome, found = nearest_within(both, high - 2, nodes, work)
-        if outcome == FAR:
-            low = high
-        elif outcome == NEAR:
-            high = found
-        else:
-            few = nodes // _TIGHT_SHARE
-            while low < high - 2 and (tight := nearest_within(both, low, few, work)[0]) in (FAR, NEAR):
-                low, high = (low + 2, high) if tight == FAR else (low, low)
-            nodes *= _GROWTH
+    if low < high:
+        ended, high = nearest_within(both, low, high - 2, _MAX_NODES, work)
+        low = high if ended else low
     while low < high:
         from casmi_mlflow.chem.mces.ilp import within_by_ilp  # scipy.optimize is slow to import
 
