@@ -328,8 +328,12 @@ def _options(work: Workspace, depth: int, row: int, anchored: bool) -> int:
 
 
 @_kernel
-def _choose(work: Workspace, size: int, depth: int) -> bool:
-    """Pick the row to branch on. With none left the bound is exact, since no two free rows are bonded."""
+def _choose(work: Workspace, size: int, depth: int, improving: bool) -> bool:
+    """Pick the row to branch on. With none left the bound is exact, since no two free rows are bonded.
+
+    A search that is ``improving`` on its best map takes the row that promises most, to meet good maps early.
+    Any other takes the row with the fewest options.
+    """
     sites, bonds, atoms = work.sites, work.bonds, work.frames[depth]
     best, chosen, grows = _HUGE, -1, False
     for stage in range(2):
@@ -340,8 +344,10 @@ def _choose(work: Workspace, size: int, depth: int) -> bool:
             if stage == 0 and not _anchored(sites, bonds, atoms, row):
                 continue
             count = _options(work, depth, row, stage == 0)
-            weight = popcount(atom.star) + atom.spill
-            score = count * 16 - weight
+            if improving:
+                score = count - 4 * (atom.dual + atoms[atom.mate].dual)
+            else:
+                score = 16 * count - (popcount(atom.star) + atom.spill)
             if score < best:
                 best, chosen, grows = score, row, stage == 0
         if chosen >= 0:
@@ -363,7 +369,7 @@ def _branch(work: Workspace, size: int, target: int, enough: int, nodes: int) ->
     for _ in range(nodes):
         slack = _repair(sites, bonds, frames[depth], columns, size, slack)
         work.levels[depth].slack = slack
-        if slack >= 0 and not _choose(work, size, depth):
+        if slack >= 0 and not _choose(work, size, depth, enough > target):
             best += 2 + slack
             if best >= enough:
                 return NEAR, best
