@@ -4,6 +4,7 @@ import json
 import shutil
 import subprocess
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pandas as pd
@@ -13,6 +14,7 @@ from rdkit import Chem, DataStructs
 from rdkit.Chem import rdFingerprintGenerator
 
 from casmi_mlflow import CasmiError, benchmark, compare, explain, ledger, mces_distance, reproduce, table
+from casmi_mlflow.chem.mces.ilp import within_by_ilp
 from casmi_mlflow.stats.bootstrap import bca_interval
 from casmi_mlflow.stats.multiple import holm
 from tests.support import DECIDING, casmi, mgf, write
@@ -272,6 +274,19 @@ def test_mces_distance_equals_every_reference_value(real_data):
     assert np.minimum(mces_distance(pairs.smiles_a, pairs.smiles_b), 15) == pytest.approx(
         np.minimum(pairs.distance, 15)
     )
+
+
+@pytest.mark.parametrize("nodes", [1, 20])
+def test_a_search_that_runs_out_of_budget_ends_at_the_same_distance(example, monkeypatch, nodes):
+    structures = example.prepared.split.library.structures.query("mass < 210").sort_values("mass")
+    smiles = structures.smiles.to_numpy()
+    first = np.random.default_rng(1).integers(len(smiles) - 1, size=12)
+    searched = mces_distance(smiles[first], smiles[first + 1])
+    solver = Mock(wraps=within_by_ilp)
+    monkeypatch.setattr("casmi_mlflow.chem.mces.ilp.within_by_ilp", solver)
+    monkeypatch.setattr("casmi_mlflow.chem.mces.distance._MAX_NODES", nodes)
+    assert mces_distance(smiles[first], smiles[first + 1]).tolist() == searched.tolist()
+    assert solver.called
 
 
 def test_holm_matches_its_definition():

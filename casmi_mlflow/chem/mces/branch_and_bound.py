@@ -109,7 +109,7 @@ def nearest_within(pair: Graphs, floor: int, limit: int, nodes: int, work: Works
     """The least distance of two graphs, which is known to be ``floor`` or more.
 
     Returns whether the search ended within its budget, and the best distance that it found: ``limit`` + 2
-    if none. Both ends must be odd or even as the graphs' total weight is.
+    if none is within ``limit``. ``floor`` and ``limit`` must be odd or even as the graphs' total weight is.
     """
     first, second = _weight(pair, 0), _weight(pair, 1)
     lighter = np.int64(first > second)

@@ -59,7 +59,7 @@ def _of_chunk(threshold: float, pairs: list[tuple[str, str]]) -> list[float]:
 
 
 def _distance(a: Graph, b: Graph, bound: float, threshold: float) -> float:
-    """In the search's units, which are half bonds, ``low`` and ``high`` close in on it."""
+    """In the search's units, which are half bonds, it is ``low`` or more, and ``high`` comes down to it."""
     if bound >= threshold:
         return bound
     both = stack([a, b])
@@ -71,11 +71,11 @@ def _distance(a: Graph, b: Graph, bound: float, threshold: float) -> float:
     high += (total - high) % 2
     if low < high:
         ended, high = nearest_within(both, low, high - 2, _MAX_NODES, work)
-        low = high if ended else low
-    while low < high:
-        from casmi_mlflow.chem.mces.ilp import within_by_ilp  # scipy.optimize is slow to import
+        if not ended:
+            from casmi_mlflow.chem.mces.ilp import within_by_ilp  # scipy.optimize is slow to import
 
-        low, high = (low, high - 2) if within_by_ilp(a, b, high - 2) else (high, high)
+            while low < high and within_by_ilp(a, b, high - 2):
+                high -= 2
     return min(high / 2, threshold)
 
 
