@@ -14,7 +14,7 @@ from casmi_mlflow.config import configure
 from casmi_mlflow.config.given_tests import open_test
 from casmi_mlflow.config.inputs import Inputs
 from casmi_mlflow.data.readers.libraries import text_records
-from casmi_mlflow.evaluation.marking import Examiner, mean_over
+from casmi_mlflow.evaluation.marking import marked_rounds, mean_over
 from casmi_mlflow.evaluation.method import Method
 from casmi_mlflow.evaluation.scenarios import by_scenario
 from casmi_mlflow.evaluation.value import Evaluation
@@ -91,7 +91,7 @@ def _score(
         say(f"== {name} ({number} of {len(names)})")
         method = Method({"_target_": "benchmarks.variants.Variant", "name": name})
         local[name] = inputs.evaluate(method, prepared)
-        rounds = Examiner(task, truths).rounds(method.fitted(task, seed=0), swaps=[0])
+        rounds = marked_rounds(method.fitted(task, seed=0), task, swaps=[0])
         hidden[name] = pd.Series(mean_over(rounds), is_known)
     return local, hidden
 

@@ -12,8 +12,9 @@ from casmi_mlflow.chem.tanimoto import tanimoto
 from casmi_mlflow.config import configure
 from casmi_mlflow.runtime.digests import digest
 from casmi_mlflow.scorers.framework.building import build
-from casmi_mlflow.scorers.framework.contract import Candidates, Query, Scorer, as_scorer, checked_scores
+from casmi_mlflow.scorers.framework.contract import Scorer, as_scorer, checked_scores
 from casmi_mlflow.scorers.framework.training import TrainingView
+from casmi_mlflow.scorers.framework.values import Candidates, Query
 
 _BUILT_IN = {
     "A": ["scorer=analog"],

@@ -3,11 +3,9 @@
 import io
 import json
 import os
-import re
 import signal
 import sys
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import click
@@ -19,7 +17,6 @@ from casmi_mlflow.tracking.runner import PACKED, SECRETS
 
 _json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object on stdout.")
 _settings = click.argument("arguments", nargs=-1, type=click.UNPROCESSED, metavar="[KEY=VALUE]...")
-_RULE_SETTING = re.compile(r"\+*(rule|scenarios)(\.[\w.]+)?=")
 _HELP = {
     "evaluate": """Evaluate a scorer on the three strata, and log the run.
 
@@ -65,7 +62,7 @@ _HELP = {
     "audit": """Find what in a library would make a validation lie.
 
     \b
-    casmi audit data=casmi data.path=train.parquet audit.test=test.parquet pool.path=coconut.zip""",
+    casmi audit data=casmi data.path=train.parquet test=test.parquet pool.path=coconut.zip""",
     "ladder": """Show how a score falls as leaks are closed.
 
     \b
@@ -127,8 +124,7 @@ def compare(baseline: str, candidates: Sequence[str], check: bool, as_json: bool
     casmi compare before after --note "what changed"
     casmi compare before after rule=deployment scenarios.shares.known=0.3
     """
-    names, overrides = _runs_and_settings(candidates)
-    result = casmi_mlflow.compare(baseline, *names, overrides=overrides, **options)
+    result = casmi_mlflow.compare(baseline, *_overrides(candidates), **options)
     _print(result, as_json)
     if check and any(one["verdict"] != "accept" for one in result.get("candidates", [result])):
         raise click.exceptions.Exit(1)
@@ -154,6 +150,14 @@ def ledger(
     """
     if len(names) > {"merge": 1, "acknowledge": len(names)}.get(action or "", 0):
         raise click.UsageError(f"Got unexpected extra argument ({names[-1]})")
+    given = {
+        "--html": html and action,
+        "--full": full and action != "verify",
+        "--note": note and action != "acknowledge",
+    }
+    if idle := [option for option, is_idle in given.items() if is_idle]:
+        click.echo(f"Warning: These options have no effect here: {', '.join(idle)}.", err=True)
+    result: Mapping[str, Any]
     if action == "verify":
         result = casmi_mlflow.verify_ledger(full)
     elif action == "merge":
@@ -274,35 +278,17 @@ def score(truth: str, submission: str, out: str | None, as_json: bool) -> None:
 
     SUBMISSION may also be a long table of scores, or another tool's results.
     """
-    from casmi_mlflow.data.submissions import score_in_detail
-    from casmi_mlflow.runtime.files import existing_file
-    from casmi_mlflow.runtime.progress import warn
-    from casmi_mlflow.runtime.spreadsheets import write_csv
-
-    answers = Path(submission) if Path(submission).is_dir() else existing_file(submission, "submission")
-    scored = score_in_detail(existing_file(truth, "truth file"), answers)
-    per_molecule = scored.pop("per_molecule")
-    if out:
-        write_csv(per_molecule, Path(out))
-    if scored["missing"]:
-        warn(
-            f"{scored['missing']} of the {scored['molecules']} molecules are not in the submission, and "
-            "score 0."
-        )
-    if unknown := scored["unknown_ids"]:
-        warn(f"{len(unknown)} ids are not in the truth file and are ignored, such as {unknown[0]!r}.")
-    interval = f"95 % interval {scored['mrr_low']:.3f} to {scored['mrr_high']:.3f}"
-    _print(scored, as_json, f"MRR@25 {scored['mrr']:.6f} on {scored['molecules']} molecules ({interval})")
+    _print(casmi_mlflow.score(truth, submission, per_molecule=out), as_json)
 
 
 @casmi.command()
 @click.option("--port", default=5000, show_default=True, type=click.IntRange(1, 65535))
 def ui(port: int) -> None:
     """Serve MLflow's UI for the runs of this folder."""
-    from casmi_mlflow.tracking.ledger import Ledger
-    from casmi_mlflow.tracking.mirror import Mirror
-    from casmi_mlflow.tracking.recovery import recovered_store
-    from casmi_mlflow.tracking.views import latest_table, refresh_views
+    from casmi_mlflow.tracking.ledger.chain import Ledger
+    from casmi_mlflow.tracking.ledger.mirror import Mirror
+    from casmi_mlflow.tracking.runs.recovery import recovered_store
+    from casmi_mlflow.tracking.ui.views import latest_table, refresh_views
 
     store, book = recovered_store(), Ledger.read()
     if not book.problems and not Mirror.of(store, book).missing:  # or it would mark the wrong champion
@@ -310,14 +296,6 @@ def ui(port: int) -> None:
     click.echo(f"Runs: {latest_table(store, port)}")
     if not store.remote:
         store.serve(port)
-
-
-def _runs_and_settings(arguments: Sequence[str]) -> tuple[list[str], list[str]]:
-    """A run's name may hold an equals sign too, so settings are known by their keys."""
-    options = next((i for i, argument in enumerate(arguments) if argument.startswith("--")), len(arguments))
-    settings = [text for text in arguments[:options] if _RULE_SETTING.match(text)]
-    names = [text for text in arguments[:options] if text not in settings]
-    return names, settings + _overrides(arguments[options:])
 
 
 def _overrides(arguments: Sequence[str]) -> list[str]:

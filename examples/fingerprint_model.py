@@ -6,8 +6,7 @@ casmi evaluate scorer=examples/fingerprint_model.yaml
 import numpy as np
 from scipy import linalg, sparse
 
-from casmi_mlflow import Candidates, Query, Scorer, TrainingView
-from casmi_mlflow.chem.fingerprints import unpack
+from casmi_mlflow import Candidates, Query, Scorer, TrainingView, unpack_fingerprints
 
 BINS = 500  # of 1 Da, for peaks and again for losses
 
@@ -24,7 +23,7 @@ class FingerprintModel(Scorer):
             spectra, peaks = training.spectra.iloc[rows], training.peaks(rows)
             vectors = [features(peaks[i][0], peaks[i][1], mz) for i, mz in enumerate(spectra.precursor_mz)]
             x = sparse.csr_array(np.array(vectors))
-            y = unpack(training.fingerprints[spectra.structure]).astype(np.float32)
+            y = unpack_fingerprints(training.fingerprints[spectra.structure]).astype(np.float32)
             mean = y.mean(axis=0)
             gram = (x.T @ x).toarray() + self.ridge * np.eye(2 * BINS)
             return linalg.solve(gram, x.T @ (y - mean), assume_a="pos"), mean
@@ -34,7 +33,7 @@ class FingerprintModel(Scorer):
 
     def score(self, query: Query, candidates: Candidates) -> np.ndarray:
         x = np.mean([features(s.mz, s.intensity, s.precursor_mz) for s in query.spectra], axis=0)
-        predicted, bits = x @ self.weights, unpack(candidates.fingerprints) - self.mean
+        predicted, bits = x @ self.weights, unpack_fingerprints(candidates.fingerprints) - self.mean
         return (bits * predicted).sum(axis=1) / np.linalg.norm(bits, axis=1)
 
 

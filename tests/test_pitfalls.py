@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
+from casmi_mlflow.tracking.history import looks_in
 
 import casmi_mlflow
 from casmi_mlflow import CasmiError, Scorer, metric_key
@@ -13,7 +14,6 @@ from casmi_mlflow.evaluation.cautions import cautions
 from casmi_mlflow.evaluation.summary import summarise
 from casmi_mlflow.splits.strata import Funnel, spectra_caps
 from casmi_mlflow.stats.rule import false_acceptance
-from casmi_mlflow.tracking.history import looks_in
 from casmi_mlflow.tracking.ledger import Ledger
 from tests.support import DECIDING, ROOT, mrr, verdict
 

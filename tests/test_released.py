@@ -1,6 +1,7 @@
 """Programs written against an earlier release keep working."""
 
 import importlib
+import inspect
 import subprocess
 import sys
 
@@ -20,8 +21,10 @@ FIRST_TARGETS = [
 
 @pytest.mark.parametrize("old", moved.MODULES)
 def test_a_moved_module_gives_the_very_objects_of_its_new_home(old):
-    then, now = (importlib.import_module(f"casmi_mlflow.{name}") for name in (old, moved.MODULES[old]))
-    public = [name for name in vars(now) if not name.startswith("_")]
+    then, now = (
+        importlib.import_module(f"casmi_mlflow.{name}".rstrip(".")) for name in (old, moved.MODULES[old])
+    )
+    public = [name for name, value in vars(now).items() if name[0] != "_" and not inspect.ismodule(value)]
     assert public and all(getattr(then, name) is getattr(now, name) for name in public)
     assert not hasattr(then, "no_such_name")
 

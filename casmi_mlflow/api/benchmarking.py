@@ -4,24 +4,25 @@ from pathlib import Path
 from typing import Any
 
 from casmi_mlflow.api.job import Overrides, finish, given, open_job
-from casmi_mlflow.api.result import Result
+from casmi_mlflow.api.result import BenchmarkResult, Result
 from casmi_mlflow.config.given_tests import open_test
 from casmi_mlflow.diagnostics.explanation import explain_worst
 from casmi_mlflow.evaluation.benchmark import (
     benchmark_cautions,
-    evaluate_test,
     leakage_numbers,
     massspecgym_numbers,
 )
+from casmi_mlflow.evaluation.cautions import run_facts
 from casmi_mlflow.evaluation.given import TEST
+from casmi_mlflow.evaluation.run import evaluate
 from casmi_mlflow.evaluation.summary import summarise
 from casmi_mlflow.report.benchmark import add_benchmark
 from casmi_mlflow.report.evaluation import write_replicates
 from casmi_mlflow.report.molecules import worst_first
 from casmi_mlflow.report.page import Page
 from casmi_mlflow.runtime.progress import warn
-from casmi_mlflow.tracking.loading import BENCHMARK, times_scored
-from casmi_mlflow.tracking.publishing import log_scores, table_url
+from casmi_mlflow.tracking.runs.loading import BENCHMARK, times_scored
+from casmi_mlflow.tracking.runs.publishing import log_scores, table_url
 
 #: These need the truth among a pool's candidates.
 _OF_A_POOL = ("pool_recall", "library_only")
@@ -34,7 +35,7 @@ def benchmark(
     from_run: str | Result | None = None,
     run_name: str | None = None,
     **settings: Any,
-) -> Result:
+) -> BenchmarkResult:
     """Score a method on a given test set, under its own ids. Nothing is sampled, and no title moves.
 
     Args:
@@ -44,9 +45,6 @@ def benchmark(
         from_run: A run whose config to use, such as ``"champion"``.
         run_name: What `table` will call it.
 
-    Returns:
-        A `Result` with ``molecules``, ``mrr``, ``se``, ``hit_1``, ``blind`` and ``leakage``.
-
     Example::
 
         benchmark("scorer=table", "scorer.path=sirius.tsv", test="truth.csv", run_name="SIRIUS")["mrr"]
@@ -55,11 +53,11 @@ def benchmark(
     with open_job(BENCHMARK, overrides, settings, unused=["strata"]) as job:
         config, recorder, method = job.config, job.recorder, job.method()
         job.log_config(job.tree(method), "test", "benchmark")
-        questions = open_test(job.inputs)
-        earlier = 0 if recorder.outbox else times_scored(recorder.store, questions.digest)
+        given_test = open_test(job.inputs)
+        earlier = 0 if recorder.outbox else times_scored(recorder.store, given_test.digest)
         is_massspecgym = config.benchmark.name == "massspecgym"
-        evaluation = evaluate_test(questions, method, job.inputs.run_settings, with_mces=is_massspecgym)
-        summary, molecules, has_pool = summarise(evaluation), evaluation.molecules, questions.task.has_pool
+        evaluation = evaluate(given_test.sets, method, job.inputs.run_settings)
+        summary, molecules, has_pool = summarise(evaluation), evaluation.molecules, given_test.task.has_pool
         numbers = {
             name: value for name, value in summary.strata[TEST].items() if has_pool or name not in _OF_A_POOL
         }
@@ -70,23 +68,27 @@ def benchmark(
         more: dict[str, Any] = {"leakage": leakage_numbers(evaluation), "times_scored": earlier + 1}
         if is_massspecgym:
             more["massspecgym"] = massspecgym_numbers(evaluation, is_retrieval=has_pool)
-        warnings = list(benchmark_cautions(evaluation, numbers, questions.assumed_adducts))
+        warnings = list(benchmark_cautions(evaluation, numbers, given_test.assumed_adducts))
         for warning in warnings:
             warn(warning)
         log_scores(recorder, evaluation, {TEST: numbers}, summary.cells, more, BENCHMARK)
-        about = {"table_url": table_url(recorder, questions.digest), "test_set": questions.digest}
-        values = (
-            about | numbers | more | {"training": evaluation.info.training_check.status, "warnings": warnings}
-        )
+        about = {"table_url": table_url(recorder, given_test.digest), "test_set": given_test.digest}
+        values = about | numbers | more | {"training": evaluation.info.training_check.status}
+        values |= {"warnings": warnings, "facts": list(run_facts(evaluation.info))}
         page = Page(f"Benchmark of {job.title_name} on {Path(str(config.test)).name}", job.simulated)
-        misses = explain_worst(evaluation, questions.task, config.diagnostics)
+        misses = explain_worst(evaluation, given_test.task, config.diagnostics)
         add_benchmark(page, evaluation, summary, values, misses, recorder.run_id[:8])
         with job.artifacts(job.tree(method)) as folder:
             job.save_recipe(folder, "benchmark")
             evaluation.save(folder)
             write_replicates(summary, folder)
             result = finish(
-                recorder, folder, values, page, {"cells": summary.cells, "molecules": worst_first(evaluation)}
+                BenchmarkResult,
+                recorder,
+                folder,
+                values,
+                page,
+                {"cells": summary.cells, "molecules": worst_first(evaluation)},
             )
         result.tables |= {"molecules": molecules, "scores": evaluation.scores}
         return result

@@ -4,24 +4,30 @@ from dataclasses import replace
 from pathlib import Path
 
 from casmi_mlflow.api.comparing import checked_note
-from casmi_mlflow.api.result import Result
+from casmi_mlflow.api.result import (
+    LedgerResult,
+    LossResult,
+    MergeResult,
+    SyncResult,
+    VerificationResult,
+)
 from casmi_mlflow.report.ledger import LedgerView, champions_by_rule, ledger_page, title_sentences
 from casmi_mlflow.report.page import Page
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.files import existing_file, locked, replacing
 from casmi_mlflow.runtime.progress import warn
 from casmi_mlflow.stats.rule import STRATA_RULE
-from casmi_mlflow.tracking.history import looks_in
-from casmi_mlflow.tracking.ledger import PATH, Ledger, lines_of, merge_lines, parse_line
-from casmi_mlflow.tracking.mirror import Mirror, current_ledger
-from casmi_mlflow.tracking.recovery import recover, recovered_store
+from casmi_mlflow.tracking.ledger.chain import PATH, Ledger, lines_of, merge_lines, parse_line
+from casmi_mlflow.tracking.ledger.history import looks_in
+from casmi_mlflow.tracking.ledger.mirror import Mirror, current_ledger
+from casmi_mlflow.tracking.ledger.verdicts import acknowledge
+from casmi_mlflow.tracking.ledger.verification import examine
+from casmi_mlflow.tracking.runs.recovery import recover, recovered_store
 from casmi_mlflow.tracking.store import StoreUnreachable, TrackingStore, open_store, store_exists
-from casmi_mlflow.tracking.verdicts import acknowledge
-from casmi_mlflow.tracking.verification import examine
-from casmi_mlflow.tracking.views import refresh_views
+from casmi_mlflow.tracking.ui.views import refresh_views
 
 
-def ledger(html: str | Path | None = None) -> Result:
+def ledger(html: str | Path | None = None) -> LedgerResult:
     """The champion's history and every comparison, per split. ``html`` names a file to write it to."""
     book = Ledger.read().require_whole()
     if store := _store_if_any():
@@ -49,10 +55,10 @@ def ledger(html: str | Path | None = None) -> Result:
         "models": [model.to_json() for model in book.registrations],
         "checked": store is not None,
     }
-    return Result(values, text, page=page)
+    return LedgerResult(values, text, page=page)
 
 
-def verify_ledger(full: bool = False) -> Result:
+def verify_ledger(full: bool = False) -> VerificationResult:
     """Check the chain and its mirror in MLflow, and recompute the verdicts from the runs' artifacts.
 
     A verdict that held before is recomputed only if one of its runs has been touched, or with ``full``.
@@ -66,10 +72,12 @@ def verify_ledger(full: bool = False) -> Result:
     page = Page("The ledger does not hold." if findings.problems else holds, simulated=False)
     page.items([*findings.problems, *findings.notes], brief=True)
     values = {"ok": not findings.problems, "entries": len(book.links), "problems": findings.problems}
-    return Result(values | ({"notes": findings.notes} if findings.notes else {}), page.brief(), page=page)
+    return VerificationResult(
+        values | ({"notes": findings.notes} if findings.notes else {}), page.brief(), page=page
+    )
 
 
-def merge_ledger(file: str | Path | None = None) -> Result:
+def merge_ledger(file: str | Path | None = None) -> MergeResult:
     """Join another ledger's entries to this one. With no file, fetch those that it lacks from the store.
 
     It also settles a git conflict in the ledger. A title that both sides moved is left to a new comparison.
@@ -90,12 +98,12 @@ def merge_ledger(file: str | Path | None = None) -> Result:
         refresh_views(store, book)
     page = Page(f"Entries added: {added}. The ledger now has {len(book.links)}.", simulated=False)
     page.items(title_sentences(_view(book)), brief=True)
-    return Result(
+    return MergeResult(
         {"entries": len(book.links), "added": added, "titles": _titles(book)}, page.brief(), page=page
     )
 
 
-def acknowledge_loss(*runs: str, note: str = "") -> Result:
+def acknowledge_loss(*runs: str, note: str = "") -> LossResult:
     """Record in the ledger that compared runs are gone, so that it verifies again.
 
     Their entries stay, and their looks count. A title that one of them holds goes to the next baseline.
@@ -125,13 +133,13 @@ def acknowledge_loss(*runs: str, note: str = "") -> Result:
     loss = acknowledge(store, sorted(set(chosen)), checked_note(note))
     page = Page(f"Entry {loss.index} records the loss of {', '.join(name[:8] for name in loss.lost)}.", False)
     page.items(title_sentences(_view(Ledger.read())), brief=True)
-    return Result(loss.to_json(), page.brief(), page=page)
+    return LossResult(loss.to_json(), page.brief(), page=page)
 
 
-def sync() -> Result:
+def sync() -> SyncResult:
     """Log the results that were kept while the tracking store was down. Any other command does so too."""
     sent = recover(open_store())
-    return Result({"logged": sent}, f"Runs logged: {len(sent)}.")
+    return SyncResult({"logged": sent}, f"Runs logged: {len(sent)}.")
 
 
 def _store_if_any() -> TrackingStore | None:

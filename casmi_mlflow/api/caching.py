@@ -4,10 +4,12 @@ from pathlib import Path
 from typing import Any
 
 from casmi_mlflow.api.job import Overrides, listed
-from casmi_mlflow.api.result import Result
+from casmi_mlflow.api.result import CacheResult
 from casmi_mlflow.chem.key_cache import export_keys, import_keys
 from casmi_mlflow.config import configure
+from casmi_mlflow.config.composition import as_overrides
 from casmi_mlflow.config.inputs import Inputs
+from casmi_mlflow.config.uses import used_by, warn_of_idle
 from casmi_mlflow.report.page import Page
 from casmi_mlflow.runtime.cache_usage import COSTLY, KINDS, cache_entries, prune
 from casmi_mlflow.runtime.errors import CasmiError
@@ -22,7 +24,7 @@ def cache(
     older_than: float = 0,
     everything: bool = False,
     **settings: Any,
-) -> Result:
+) -> CacheResult:
     """Show the cache's sizes, after pruning it or handing keys over if asked.
 
     Args:
@@ -38,7 +40,9 @@ def cache(
     """
     actions = [text for text in listed(arguments) if text in ACTIONS]
     overrides = [text for text in listed(arguments) if text not in ACTIONS]
-    resources = Inputs(configure(overrides, settings, unused=["scorer", "strata"])).resources
+    resources = Inputs(configure(used_by("cache", [*overrides, *as_overrides(settings)]))).resources
+    if "prune" not in actions and (older_than or everything):
+        warn_of_idle("cache", ["--older-than" if older_than else "--all"])
     page = Page(f"The cache {resources.cache_dir}", simulated=False)
     values: dict[str, Any] = {"cache_dir": str(resources.cache_dir)}
     for action in actions:
@@ -69,7 +73,7 @@ def cache(
     ]
     page.table(rows, brief=True)
     page.text(f"In all: {_size(sum(sizes.values()))}.", brief=True)
-    return Result(values | {"bytes": sum(sizes.values()), "kinds": sizes}, page.brief(), page=page)
+    return CacheResult(values | {"bytes": sum(sizes.values()), "kinds": sizes}, page.brief(), page=page)
 
 
 def _size(count: int) -> str:

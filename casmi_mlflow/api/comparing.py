@@ -1,28 +1,29 @@
 """`compare`."""
 
-from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import NamedTuple
 
-from casmi_mlflow.api.job import finish, given
-from casmi_mlflow.api.result import Result
+from casmi_mlflow.api.job import Overrides, finish, given, listed
+from casmi_mlflow.api.result import ComparisonResult, Result
+from casmi_mlflow.api.run_names import runs_and_settings
 from casmi_mlflow.comparison import Verdict, config_difference, judge_change, tuned_on_deciding
 from casmi_mlflow.comparison.records import Comparison, Flags, TunedParameter
 from casmi_mlflow.config import configure
+from casmi_mlflow.config.uses import used_by
 from casmi_mlflow.report.comparison import comparison_page, in_short, ranking_page
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.files import scratch_folder
 from casmi_mlflow.runtime.masking import masked
 from casmi_mlflow.stats.rule import RuleSettings
-from casmi_mlflow.tracking.loading import LoadedRun, find_run, load_run
-from casmi_mlflow.tracking.mirror import current_ledger
-from casmi_mlflow.tracking.publishing import links, table_url
-from casmi_mlflow.tracking.recovery import recovered_store
+from casmi_mlflow.tracking.ledger.mirror import current_ledger
+from casmi_mlflow.tracking.ledger.titles import CHAMPION, champion_run
+from casmi_mlflow.tracking.ledger.verdicts import entering, log_verdict
+from casmi_mlflow.tracking.runs.loading import LoadedRun, find_run, load_run
+from casmi_mlflow.tracking.runs.publishing import links, table_url
+from casmi_mlflow.tracking.runs.recovery import recovered_store
+from casmi_mlflow.tracking.runs.sweeps import sweeps_before
 from casmi_mlflow.tracking.store import TrackingStore
-from casmi_mlflow.tracking.sweeps import sweeps_before
-from casmi_mlflow.tracking.titles import CHAMPION, champion_run
-from casmi_mlflow.tracking.verdicts import entering, log_verdict
 
 MAX_NOTE = 2000
 
@@ -40,9 +41,9 @@ def compare(
     note: str = "",
     allow_unverified: bool = False,
     allow_swept: bool = False,
-    overrides: Sequence[str] = (),
+    overrides: Overrides = (),
     rule: str | None = None,
-) -> Result:
+) -> ComparisonResult:
     """Accept or reject each candidate as a change to the baseline, and record that in the ledger.
 
     Args:
@@ -55,26 +56,18 @@ def compare(
             Shares that are not given are those of the baseline's run.
         rule: ``"strata"``, the default, or ``"deployment"``, which judges by the mixture of scenarios.
 
-    Returns:
-        A `Result` with ``verdict``, ``reasons``, ``strata``, ``scenarios`` and ``mixture``. With several
-        candidates it is that of the best, and its ``candidates`` ranks them all.
-
     Example::
 
         before, after = evaluate(scorer="library"), evaluate(scorer="analog")
         compare(before, after, note="propagate from analogs")["verdict"]
     """
-    if not candidates:
+    note, store = checked_note(note), recovered_store()
+    names, typed = runs_and_settings(store, [baseline, *candidates])
+    if len(names) < 2:
         raise CasmiError("Give a baseline and at least one candidate.")
-    note = checked_note(note)
-    request = configure(overrides, given({}, rule=rule))
+    request = configure(used_by("compare", [*typed, *listed([overrides])]), given({}, rule=rule))
     flags = Flags(allow_unverified=allow_unverified, allow_swept=allow_swept)
-    store = recovered_store()
-    first, *others = _load(
-        store,
-        request.config.rule.name,
-        [run.run_id if isinstance(run, Result) else run for run in (baseline, *candidates)],
-    )
+    first, *others = _load(store, request.config.rule.name, names)
     settings = request.rule(first.evaluation.info.scenario_shares)
     distinct = {run.run_id: run for run in others}.values()
     # All are judged before any is recorded. The best accepted one goes first, and so takes the title.
@@ -85,7 +78,7 @@ def compare(
         return results[0]
     ranking = ranking_page([one.comparison for one in judged])
     text = "\n\n".join([*map(str, results), ranking.brief()])
-    return Result(results[0] | {"candidates": results}, text, results[0].tables, ranking)
+    return ComparisonResult(results[0] | {"candidates": results}, text, results[0].tables, ranking)
 
 
 def checked_note(note: str) -> str:
@@ -146,7 +139,7 @@ def _tuned_on_deciding_error(name: str, tuned: list[TunedParameter]) -> CasmiErr
     )
 
 
-def _record(store: TrackingStore, judged: _Judged) -> Result:
+def _record(store: TrackingStore, judged: _Judged) -> ComparisonResult:
     verdict = judged.verdict
     with entering(store, judged.comparison) as entered:
         entry, recorder = entered.entry, entered.recorder
@@ -160,9 +153,16 @@ def _record(store: TrackingStore, judged: _Judged) -> Result:
         if entered.repeated and recorder.is_complete:
             page = comparison_page(verdict, entry, None)
             page.text(f"This repeats entry {entry.index} of the ledger, and is no new look.", brief=True)
-            return Result(values, f"{page.brief()}\n{links(recorder, values)}", page=page)
+            return ComparisonResult(values, f"{page.brief()}\n{links(recorder, values)}", page=page)
         log_verdict(recorder, entry, judged.baseline, judged.candidate, in_short(verdict, entry))
         tables = {"cells": verdict.cells(), "molecules": verdict.molecules()}
         with scratch_folder() as folder:
             verdict.replicates().to_parquet(Path(folder, "bootstrap.parquet"), index=False)
-            return finish(recorder, folder, values, comparison_page(verdict, entry, tables["cells"]), tables)
+            return finish(
+                ComparisonResult,
+                recorder,
+                folder,
+                values,
+                comparison_page(verdict, entry, tables["cells"]),
+                tables,
+            )

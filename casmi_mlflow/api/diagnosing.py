@@ -5,8 +5,8 @@ from typing import Any
 
 import pandas as pd
 
-from casmi_mlflow.api.job import Job, Overrides, finish, open_job
-from casmi_mlflow.api.result import Result
+from casmi_mlflow.api.job import Job, Overrides, R, finish, open_job
+from casmi_mlflow.api.result import AuditResult, LadderResult, TransferResult
 from casmi_mlflow.config import as_yaml
 from casmi_mlflow.data.hidden_test import case_mix, open_test_file
 from casmi_mlflow.diagnostics.audit import audit_library, case_mix_finding
@@ -16,10 +16,10 @@ from casmi_mlflow.evaluation.checks import CLEAN, training_check
 from casmi_mlflow.evaluation.info import TrainingCheck
 from casmi_mlflow.report.diagnostics import audit_page, ladder_page, transfer_page
 from casmi_mlflow.report.page import Page
-from casmi_mlflow.tracking.publishing import log_library
+from casmi_mlflow.tracking.runs.publishing import log_library
 
 
-def audit(*overrides: Overrides, **settings: Any) -> Result:
+def audit(*overrides: Overrides, **settings: Any) -> AuditResult:
     """Look through a library, and a test file and pool if given, for what would make a validation lie.
 
     It takes settings as `evaluate` does. The result's ``findings`` are sentences, and ``counts`` numbers.
@@ -30,7 +30,9 @@ def audit(*overrides: Overrides, **settings: Any) -> Result:
     """
     with open_job("audit", overrides, settings, unused=["strata", "scorer"]) as job:
         config, inputs = job.config, job.inputs
-        test_file = config.audit.test or (inputs.demo / "test.parquet" if inputs.demo else None)
+        test_file = (
+            config.audit.test or config.test or (inputs.demo / "test.parquet" if inputs.demo else None)
+        )
         test = open_test_file(test_file) if test_file else None
         has_pool = inputs.pool_settings.path or inputs.pool_settings.reference
         database = inputs.reference_database() if has_pool else None
@@ -53,10 +55,10 @@ def audit(*overrides: Overrides, **settings: Any) -> Result:
             job.recorder.params({name: job.tree()[name] for name in ("data", "audit")})
             job.recorder.metrics({"audit": audited.counts})
             page = audit_page(audited, inputs.data_name, job.simulated)
-            return finish(job.recorder, folder, values, page, audited.tables)
+            return finish(AuditResult, job.recorder, folder, values, page, audited.tables)
 
 
-def ladder(*overrides: Overrides, **settings: Any) -> Result:
+def ladder(*overrides: Overrides, **settings: Any) -> LadderResult:
     """Score the same queries with training cleaned by library name, by key, by Tanimoto and in full.
 
     It takes settings as `evaluate` does.
@@ -71,16 +73,16 @@ def ladder(*overrides: Overrides, **settings: Any) -> Result:
         climbed = climb(
             prepared, partial(job.inputs.evaluate, method), job.config.ladder, job.config.bootstrap
         )
-        climbed.findings.extend(_on_outside_training(training_check(method, prepared)))
+        climbed.findings.extend(_on_outside_training(training_check(method, prepared.question_sets())))
         for rung, numbers in climbed.numbers["rungs"].items():
             tags = {"casmi.leaky": rung != "full", "casmi.simulated": job.simulated}
             job.recorder.child("ladder_rung", f"rung-{rung}", tags, {"purge.rung": rung}, {"rung": numbers})
         page = ladder_page(climbed, job.scorer_name, job.simulated)
         tables = {"molecules": climbed.molecules, "by_similarity": climbed.by_similarity}
-        return _finish(job, "ladder", climbed, page, tables)
+        return _finish(LadderResult, job, "ladder", climbed, page, tables)
 
 
-def transfer(*overrides: Overrides, **settings: Any) -> Result:
+def transfer(*overrides: Overrides, **settings: Any) -> TransferResult:
     """Measure how much a scorer loses on the target instrument, on molecules measured on both kinds.
 
     It takes settings as `evaluate` does.
@@ -100,7 +102,7 @@ def transfer(*overrides: Overrides, **settings: Any) -> Result:
         effect = instrument_effect(evaluation, config.transfer)
         effect.findings.extend(_on_outside_training(evaluation.info.training_check))
         page = transfer_page(effect, job.scorer_name, job.simulated)
-        return _finish(job, "transfer", effect, page, {"molecules": effect.molecules})
+        return _finish(TransferResult, job, "transfer", effect, page, {"molecules": effect.molecules})
 
 
 def _on_outside_training(check: TrainingCheck) -> list[str]:
@@ -113,9 +115,16 @@ def _on_outside_training(check: TrainingCheck) -> list[str]:
 
 
 def _finish(
-    job: Job, kind: str, measured: Ladder | Transfer, page: Page, tables: dict[str, pd.DataFrame]
-) -> Result:
+    result: type[R],
+    job: Job,
+    kind: str,
+    measured: Ladder | Transfer,
+    page: Page,
+    tables: dict[str, pd.DataFrame],
+) -> R:
     job.log_config(job.tree(), kind)
     job.recorder.metrics({kind: measured.numbers})
     with job.artifacts() as folder:
-        return finish(job.recorder, folder, measured.numbers | {"findings": measured.findings}, page, tables)
+        return finish(
+            result, job.recorder, folder, measured.numbers | {"findings": measured.findings}, page, tables
+        )

@@ -4,8 +4,8 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from casmi_mlflow.api.job import Job, Overrides, finish, given, open_job
-from casmi_mlflow.api.result import Result
+from casmi_mlflow.api.job import Job, Overrides, R, finish, given, open_job
+from casmi_mlflow.api.result import EvaluationResult
 from casmi_mlflow.diagnostics.assessment import assess
 from casmi_mlflow.diagnostics.explanation import explain_worst
 from casmi_mlflow.evaluation.prepared import PreparedSplit
@@ -13,8 +13,7 @@ from casmi_mlflow.evaluation.value import Evaluation
 from casmi_mlflow.report.evaluation import add_details, add_headline, evaluation_tables, write_details
 from casmi_mlflow.report.page import Page
 from casmi_mlflow.runtime.progress import warn
-from casmi_mlflow.tracking.loading import EVALUATION
-from casmi_mlflow.tracking.publishing import log_assessment, table_url
+from casmi_mlflow.tracking.runs.publishing import log_assessment, table_url
 
 
 def evaluate(
@@ -24,7 +23,7 @@ def evaluate(
     run_name: str | None = None,
     seeds: Sequence[int] | None = None,
     **settings: Any,
-) -> Result:
+) -> EvaluationResult:
     """Score a method on the held-out molecules, beside the blind baselines, and log the run.
 
     Args:
@@ -36,10 +35,6 @@ def evaluate(
         run_name: What `compare` and MLflow will know the run by.
         seeds: One fit is made for each.
         settings: Any other config key. A section is a dict, as in ``pool={"ppm": 5}``.
-
-    Returns:
-        A `Result`. ``["strata"][NAME]`` has each stratum's numbers, ``["scenarios"]`` and ``["mixture"]``
-        those of a whole sample, and ``.tables["molecules"]`` each molecule's.
 
     Raises:
         CasmiError: For bad input. The run is then marked FAILED.
@@ -53,17 +48,20 @@ def evaluate(
         result["strata"]["s_np_tims"]["mrr"]
     """
     settings = given(settings, data=data, scorer=scorer, run_name=run_name, seeds=seeds)
-    with open_job(EVALUATION, overrides, settings) as job:
+    with open_job("evaluate", overrides, settings) as job:
         method = job.method()
         job.log_config(job.tree(method))
         prepared = job.open_pool()
         evaluation = job.inputs.evaluate(method, prepared)
         with job.artifacts(job.tree(method)) as folder:
             job.save_recipe(folder, "evaluate")
-            return log_evaluation(job, prepared, evaluation, folder, f"Evaluation of {job.title_name}")
+            return log_evaluation(
+                EvaluationResult, job, prepared, evaluation, folder, f"Evaluation of {job.title_name}"
+            )
 
 
 def log_evaluation(
+    kind: type[R],
     job: Job,
     prepared: PreparedSplit,
     evaluation: Evaluation,
@@ -71,7 +69,7 @@ def log_evaluation(
     title: str,
     more: Mapping[str, Any] | None = None,
     extend: Callable[[Page], None] | None = None,
-) -> Result:
+) -> R:
     """``more`` joins the result, and ``extend`` adds to the page below its headline."""
     config, info = job.config, evaluation.info
     assessment = assess(
@@ -85,7 +83,7 @@ def log_evaluation(
     add_headline(page, evaluation, assessment)
     if extend:
         extend(page)
-    misses = explain_worst(evaluation, prepared.task(info.protocol.deciding), config.diagnostics)
+    misses = explain_worst(evaluation, prepared.questions(info.protocol.deciding), config.diagnostics)
     add_details(page, evaluation, assessment, misses, job.recorder.run_id[:8])
     evaluation.save(folder)
     write_details(folder, assessment)
@@ -98,9 +96,10 @@ def log_evaluation(
         "training": info.training_check.status,
         "batch_check": info.batch_check.status,
         "warnings": assessment.warnings,
+        "facts": assessment.facts,
         **(more or {}),
     }
-    result = finish(job.recorder, folder, values, page, evaluation_tables(evaluation, assessment))
+    result = finish(kind, job.recorder, folder, values, page, evaluation_tables(evaluation, assessment))
     result.tables |= {
         "molecules": evaluation.molecules,
         "cells": assessment.summary.cells,

@@ -5,19 +5,22 @@ from pathlib import Path
 
 from casmi_mlflow.api.job import Overrides, listed
 from casmi_mlflow.api.rerun import inputs_of
-from casmi_mlflow.api.result import Result
+from casmi_mlflow.api.result import ExplanationResult, Result
+from casmi_mlflow.api.run_names import scored_run
 from casmi_mlflow.config.given_tests import open_test
 from casmi_mlflow.config.overrides import literal
+from casmi_mlflow.config.uses import used_by
 from casmi_mlflow.diagnostics.explanation import explain_molecule, find_molecule
 from casmi_mlflow.report.molecules import explanation_page
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.files import RUNS, replacing
-from casmi_mlflow.tracking.loading import SCORED, load_run
-from casmi_mlflow.tracking.recovery import recovered_store
-from casmi_mlflow.tracking.titles import named_run
+from casmi_mlflow.tracking.runs.loading import SCORED, load_run
+from casmi_mlflow.tracking.runs.recovery import recovered_store
 
 
-def explain(run: str | Result, molecule: str, *overrides: Overrides, out: str | Path | None = None) -> Result:
+def explain(
+    run: str | Result, molecule: str, *overrides: Overrides, out: str | Path | None = None
+) -> ExplanationResult:
     """Draw one molecule of a run: its spectra, truth, top candidates and nearest training spectrum.
 
     The scores are the run's own, and no scorer is run. The spectra come from the run's data files.
@@ -32,23 +35,23 @@ def explain(run: str | Result, molecule: str, *overrides: Overrides, out: str | 
 
         explain("champion", "m_3f2a")["out"]
     """
-    store, settings = recovered_store(), listed(overrides)
-    found = named_run(store, run.run_id if isinstance(run, Result) else run, kinds=SCORED)
+    store, settings = recovered_store(), used_by("explain", listed(overrides))
+    found = scored_run(store, run, settings)
     loaded = load_run(store, found, SCORED)
     evaluation, row = loaded.evaluation, find_molecule(loaded.evaluation, molecule)
     inputs = inputs_of(evaluation, _with_cache(settings, evaluation.info.config["cache_dir"]))
     if evaluation.info.given_test:
         given = open_test(inputs)
-        task, digest = given.task, given.digest
+        questions, digest = given.task, given.digest
     else:
         prepared = inputs.prepared()
-        task, digest = prepared.task(row.stratum), prepared.split.digest
+        questions, digest = prepared.questions(row.stratum), prepared.split.digest
     if digest != evaluation.info.split:
         raise CasmiError(
             f"These files give another split than that of {loaded.name}. Name the ones that it read."
         )
     explanation = explain_molecule(
-        evaluation, task, row.molecule_id, inputs.config.diagnostics.top_candidates
+        evaluation, questions, row.molecule_id, inputs.config.diagnostics.top_candidates
     )
     page = explanation_page(explanation, loaded.name, evaluation.info.simulated)
     name = re.sub(r"[^\w-]", "_", row.molecule_id)[:100]
@@ -64,7 +67,7 @@ def explain(run: str | Result, molecule: str, *overrides: Overrides, out: str | 
         "rr": float(row.rr),
         "miss": row.miss,
     }
-    return Result(values, f"{page.brief()}\n\nPage: {path.resolve().as_uri()}", page=page)
+    return ExplanationResult(values, f"{page.brief()}\n\nPage: {path.resolve().as_uri()}", page=page)
 
 
 def _with_cache(settings: list[str], cache_dir: str) -> list[str]:

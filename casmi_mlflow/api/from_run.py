@@ -13,20 +13,21 @@ from casmi_mlflow.config.inputs import Inputs
 from casmi_mlflow.config.overrides import unquoted
 from casmi_mlflow.config.schema import EFFECTS
 from casmi_mlflow.config.stored import foreign_code, masked_keys, stored_request
+from casmi_mlflow.config.uses import rule_in
 from casmi_mlflow.evaluation.method import Method
 from casmi_mlflow.runtime.effects import Effect, effect_of
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.masking import masked_tree
-from casmi_mlflow.runtime.trees import flatten
+from casmi_mlflow.runtime.trees import flatten, is_within
 from casmi_mlflow.scorers.framework.inputs import scorer_inputs
-from casmi_mlflow.stats.rule import STRATA_RULE
-from casmi_mlflow.tracking.loading import BENCHMARK, PREDICTION, LoadedRun, load_run
-from casmi_mlflow.tracking.recipe import import_folders, load_recipe
-from casmi_mlflow.tracking.recorder import Recorder
+from casmi_mlflow.tracking.ledger.titles import named_run
+from casmi_mlflow.tracking.reproduction.recipe import InputFile, import_folders, load_recipe
+from casmi_mlflow.tracking.runs.loading import BENCHMARK, PREDICTION, LoadedRun, load_run
+from casmi_mlflow.tracking.runs.recorder import Recorder
 from casmi_mlflow.tracking.store import TrackingStore
-from casmi_mlflow.tracking.titles import named_run
 
-_TRAINED_FROM = ("data.path", "pool.path")
+#: What shapes a fit outside a split: the library, the pool, and the rules of training lists.
+_OF_A_FIT = ("data", "pool", "query", "purge", "split.seed", "scorer", "seeds", "training", "casemix")
 
 
 def request_for(
@@ -43,8 +44,7 @@ def request_for(
         )
     name = name.run_id if isinstance(name, Result) else name
     typed = [*overrides, *as_overrides({**settings, "from_run": name})]
-    rule = next((text.partition("=")[2] for text in reversed(typed) if text.startswith("rule=")), STRATA_RULE)
-    run = named_run(recorder.store, name, rule)
+    run = named_run(recorder.store, name, rule_in(typed))
     source = load_run(recorder.store, run)
     request = stored_request(source.evaluation.info.config | {"from_sweep": None}, typed)
     if (foreign := foreign_code(request.config.scorer)) and not request.config.trust:
@@ -62,25 +62,34 @@ def request_for(
 
 def departures(store: TrackingStore, source: LoadedRun, inputs: Inputs, method: Method) -> list[str]:
     """How the method differs from the ``source`` run's: in its settings, its code or its files."""
-    info, now = (
-        source.evaluation.info,
-        flatten(inputs.request.logged_tree() | {"scorer": masked_tree(method.config())}),
-    )
+    info, recipe = source.evaluation.info, load_recipe(store, store.get(source.run_id))
     then = flatten(info.config)
-    differing = [
-        key
-        for key in sorted(
-            then.keys() & now.keys() | {key for key in (*then, *now) if key.startswith("scorer.")}
-        )
-        if then.get(key) != now.get(key) and effect_of(key, EFFECTS) == Effect.RANKING and key != "from_sweep"
+    now = flatten(inputs.request.logged_tree() | {"scorer": masked_tree(method.config())})
+    # A setting that one release lacks is no change.
+    keys = then.keys() & now.keys() | {
+        key for key in (*then, *now) if is_within(key, ["scorer", "data.demo"])
+    }
+    differing = {key for key in keys if then.get(key) != now.get(key)}
+    if recipe:  # a file counts by its content, wherever it lies
+        read = [(file.key, file.digest) for file in recipe.inputs]
+        here = [(file.key, file.digest) for file in input_files(inputs)]
+        differing -= {key for key, _ in read} - {"pool.tiers"}
+        differing |= {key for key, _ in set(read) ^ set(here)}
+    parts, before = scorer_inputs(method.config(), None, inputs.resources).parts, info.scorer_inputs or {}
+    return [
+        *(
+            key
+            for key in sorted(differing)
+            if is_within(key, _OF_A_FIT) and effect_of(key, EFFECTS) != Effect.REPORT
+        ),
+        *(name for name in parts if before.get(name, parts[name]) != parts[name]),
     ]
-    parts = scorer_inputs(method.config(), None, inputs.resources).parts
-    before = info.scorer_inputs or {}
-    differing += [name for name in parts if before.get(name, parts[name]) != parts[name]]
-    recipe = load_recipe(store, store.get(source.run_id))
-    if recipe:
-        read = {file.digest for file in recipe.inputs if file.key in _TRAINED_FROM}
-        files = [path for key, path in inputs.named_files() if key in _TRAINED_FROM]
-        if read != {inputs.resources.content_digest(Path(path).expanduser()) for path in files}:
-            differing.append("the library or the pool")
-    return differing
+
+
+def input_files(inputs: Inputs) -> list[InputFile]:
+    """Those that are there. A command need not read all that its config names."""
+    paths = [(key, name, Path(name).expanduser()) for key, name in inputs.named_files()]
+    digest_of = inputs.resources.content_digest
+    return [
+        InputFile(key=key, path=name, digest=digest_of(path)) for key, name, path in paths if path.exists()
+    ]

@@ -5,11 +5,11 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, redirect_stdout
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import pandas as pd
 
-from casmi_mlflow.api.from_run import request_for
+from casmi_mlflow.api.from_run import departures, input_files, request_for
 from casmi_mlflow.api.result import Result
 from casmi_mlflow.chem.keys import PINNED_RDKIT, RDKIT_VERSION
 from casmi_mlflow.comparison.differences import EarlierSweep
@@ -17,6 +17,7 @@ from casmi_mlflow.config import Config, as_yaml
 from casmi_mlflow.config.given_tests import is_self_contained
 from casmi_mlflow.config.inputs import Inputs
 from casmi_mlflow.config.schema import sections_with
+from casmi_mlflow.config.uses import used_by
 from casmi_mlflow.evaluation.method import Method
 from casmi_mlflow.evaluation.prepared import PreparedSplit
 from casmi_mlflow.report.page import Page
@@ -27,16 +28,26 @@ from casmi_mlflow.runtime.processes import no_silent_exit
 from casmi_mlflow.runtime.progress import warn
 from casmi_mlflow.scorers.framework.inputs import scorer_modules
 from casmi_mlflow.splits.split import Split
-from casmi_mlflow.tracking.descriptions import NOTE, SIMULATED
-from casmi_mlflow.tracking.loading import BENCHMARK, EVALUATION, LoadedRun, find_run, load_run
-from casmi_mlflow.tracking.publishing import links, log_library, log_pool, log_split, publish
-from casmi_mlflow.tracking.recipe import InputFile, Snapshot
-from casmi_mlflow.tracking.recorder import Recorder, recording
-from casmi_mlflow.tracking.recovery import recovered_store
-from casmi_mlflow.tracking.sweeps import sweeps_on
-from casmi_mlflow.tuning.crossfit import building_on, require_same_folds
+from casmi_mlflow.tracking.reproduction.recipe import Snapshot
+from casmi_mlflow.tracking.runs.loading import (
+    BENCHMARK,
+    EVALUATION,
+    PREDICTION,
+    SCORED,
+    LoadedRun,
+    find_run,
+    load_run,
+)
+from casmi_mlflow.tracking.runs.publishing import links, log_library, log_pool, log_split, publish
+from casmi_mlflow.tracking.runs.recorder import Recorder, recording
+from casmi_mlflow.tracking.runs.recovery import recovered_store
+from casmi_mlflow.tracking.runs.sweeps import sweeps_on
+from casmi_mlflow.tracking.ui.descriptions import NOTE, SIMULATED
+from casmi_mlflow.tuning.crossfit import building_on, require_same_halves
 
 Overrides = str | Sequence[str]
+_KINDS = {"evaluate": EVALUATION, "sweep": EVALUATION, "predict": PREDICTION, "register": PREDICTION}
+R = TypeVar("R", bound=Result)
 
 
 @dataclass
@@ -45,8 +56,9 @@ class Job:
     inputs: Inputs
     #: The sweeps that had looked at the deciding molecules when this run began.
     sweeps: list[EarlierSweep] = field(default_factory=list)
-    #: The run that ``from_run`` names.
+    #: The run that ``from_run`` names, and how the method differs from that run's.
     source: LoadedRun | None = None
+    departures: list[str] = field(default_factory=list)
     _snapshot: Snapshot | None = None
 
     @property
@@ -73,12 +85,20 @@ class Job:
         """The configured method, under the parameters of ``from_sweep`` if that is given."""
         method = self.inputs.method()
         self._snapshot = Snapshot.take(scorer_modules(method.scorer))
+        self.departures = (
+            departures(self.recorder.store, self.source, self.inputs, method) if self.source else []
+        )
+        if self.source and self.departures:
+            warn(
+                f"This is not quite what {self.source.name} was judged as. It differs in: "
+                f"{', '.join(self.departures)}."
+            )
         if self.config.from_sweep is None:
             return method
         store = self.recorder.store
         sweep = load_run(store, find_run(store, self.config.from_sweep))
         method = building_on(method, sweep.evaluation, sweep.name, self.inputs.request.typed_keys)
-        require_same_folds(sweep.evaluation, sweep.name, self.inputs.split)
+        require_same_halves(sweep.evaluation, sweep.name, self.inputs.split)
         self.recorder.tags({"casmi.from_sweep": sweep.run_id})
         return method
 
@@ -114,11 +134,7 @@ class Job:
     def save_recipe(self, folder: Path, verb: str) -> None:
         """All that `reproduce` needs besides the config."""
         assert self._snapshot
-        request, digest_of = self.inputs.request, self.inputs.resources.content_digest
-        inputs = [
-            InputFile(key=key, path=path, digest=digest_of(Path(path).expanduser()))
-            for key, path in self.inputs.named_files()
-        ]
+        request, inputs = self.inputs.request, input_files(self.inputs)
         typed = [
             text for text in request.overrides if request.scorer is None or not text.startswith("scorer=")
         ]
@@ -135,13 +151,15 @@ class Job:
 
 @contextmanager
 def open_job(
-    kind: str, overrides: Sequence[Overrides], settings: Mapping[str, Any], unused: Collection[str] = ()
+    command: str, overrides: Sequence[Overrides], settings: Mapping[str, Any], unused: Collection[str] = ()
 ) -> Iterator[Job]:
     """The run opens first, so that bad input of any kind leaves a FAILED run."""
+    kind = _KINDS.get(command, command)
     with running_a_scorer(), recording(recovered_store(), kind) as recorder:
         recorder.keeps_results = True
         recorder.name(None, kind)
         request, source = request_for(recorder, kind, listed(overrides), settings, unused)
+        used_by(command, request.overrides)
         job = Job(recorder, Inputs(request), source=source)
         if kind == BENCHMARK:
             job.inputs.has_data = not is_self_contained(job.inputs)
@@ -149,7 +167,7 @@ def open_job(
         recorder.tags({"casmi.simulated": job.simulated, "casmi.rdkit_pinned": RDKIT_VERSION == PINNED_RDKIT})
         if job.simulated:
             recorder.tags({NOTE: SIMULATED})
-        if RDKIT_VERSION != PINNED_RDKIT and kind != EVALUATION:  # which has it among its own warnings
+        if RDKIT_VERSION != PINNED_RDKIT and kind not in SCORED:  # which have it among their own warnings
             warn(
                 f"RDKit is {RDKIT_VERSION}, not {PINNED_RDKIT}: some keys may differ from the competition's."
             )
@@ -173,12 +191,13 @@ def given(settings: Mapping[str, Any], **named: Any) -> dict[str, Any]:
 
 
 def finish(
+    kind: type[R],
     recorder: Recorder,
     folder: Path,
     values: Mapping[str, Any],
     page: Page,
     tables: Mapping[str, pd.DataFrame],
-) -> Result:
+) -> R:
     """End the run with its page, its tables and all in ``folder``."""
     published = publish(recorder, folder, values, page, tables)
-    return Result(published, f"{page.brief()}\n\n{links(recorder, values)}", tables, page)
+    return kind(published, f"{page.brief()}\n\n{links(recorder, values)}", tables, page)

@@ -7,9 +7,8 @@ from typing import Any
 
 import pandas as pd
 
-from casmi_mlflow.api.from_run import departures
 from casmi_mlflow.api.job import Job, Overrides, finish, given, open_job
-from casmi_mlflow.api.result import Result
+from casmi_mlflow.api.result import ModelResult, PredictionResult, Result
 from casmi_mlflow.data.queries import WHAT, Unknowns, library_sample, read_unknowns
 from casmi_mlflow.evaluation.method import Method
 from casmi_mlflow.evaluation.predicting import Predictor, submission_rows
@@ -20,10 +19,9 @@ from casmi_mlflow.runtime.files import existing_file, replacing
 from casmi_mlflow.runtime.progress import say, warn
 from casmi_mlflow.runtime.spreadsheets import csv_text
 from casmi_mlflow.scorers.framework.inputs import scorer_modules
-from casmi_mlflow.tracking.loading import PREDICTION
-from casmi_mlflow.tracking.mirror import current_ledger
-from casmi_mlflow.tracking.publishing import log_library
-from casmi_mlflow.tracking.verdicts import enter_model
+from casmi_mlflow.tracking.ledger.mirror import current_ledger
+from casmi_mlflow.tracking.ledger.verdicts import enter_model
+from casmi_mlflow.tracking.runs.publishing import log_library
 
 _PROBED = 5  # spectra on which a saved model must answer as the fitted one
 
@@ -35,7 +33,7 @@ def predict(
     from_run: str | Result | None = None,
     scorer: Any = None,
     **settings: Any,
-) -> Result:
+) -> PredictionResult:
     """Fit a method on the whole library, answer a file of unknowns, and write a submission.
 
     Args:
@@ -45,15 +43,12 @@ def predict(
         from_run: A run whose config to use, such as ``"champion"``. Add ``trust=True`` for your own scorer.
         scorer: As for `evaluate`.
 
-    Returns:
-        A `Result` with ``molecules``, ``out``, ``scores``, and ``unanswered``, which says why for each id.
-
     Example::
 
         predict(from_run="champion", test="test.parquet", out="submission.csv")
     """
     settings = given(settings, test=test, out=out, from_run=from_run, scorer=scorer)
-    with open_job(PREDICTION, overrides, settings, unused=["strata"]) as job:
+    with open_job("predict", overrides, settings, unused=["strata"]) as job:
         if not (job.config.test and job.config.out):
             raise CasmiError("Name both files: casmi predict test=FILE out=submission.csv")
         source, path = existing_file(job.config.test, WHAT), Path(job.config.out).expanduser()
@@ -64,7 +59,7 @@ def predict(
         if unknowns.spectra.empty:
             reasons = ", ".join(set(unknowns.molecules.problem) - {""}) or "it has no peaks"
             raise CasmiError(f"The {WHAT} {source} has no spectrum that can be used: {reasons}.")
-        method, predictor, changes = _fitted(job, unknowns.molecules.index.tolist())
+        method, predictor = _fitted(job, unknowns.molecules.index.tolist())
         molecules = _write(predictor, unknowns, path, scores)
         unanswered = molecules[molecules.problem != ""].set_index("molecule_id").problem.to_dict()
         tried = molecules[molecules.molecule_id.isin(unknowns.adducts_to_try(job.config.predict.adducts))]
@@ -78,18 +73,18 @@ def predict(
         page = Page(f"Answers of {job.title_name} to {source.name}", job.simulated)
         add_prediction(page, values, unknowns.with_differing_masses())
         if job.config.predict.model:
-            values["model"] = _register(job, method, predictor, changes, page)
+            values["model"] = _register(job, method, predictor, page)
         job.recorder.metrics({"predict": {"molecules": len(molecules), "unanswered": len(unanswered)}})
         with job.artifacts(job.tree(method)) as folder:
             shutil.copyfile(path, folder / "submission.csv")
-            result = finish(job.recorder, folder, values, page, {})
+            result = finish(PredictionResult, job.recorder, folder, values, page, {})
         result.tables["molecules"] = molecules
         return result
 
 
 def register(
     *overrides: Overrides, from_run: str | Result | None = None, scorer: Any = None, **settings: Any
-) -> Result:
+) -> ModelResult:
     """Fit a method on the whole library, log it as an MLflow model, and register that as ``casmi``.
 
     It gets the alias ``champion`` only if ``from_run`` holds a title, and nothing about it has changed.
@@ -100,29 +95,25 @@ def register(
         mlflow.pyfunc.load_model("models:/casmi@champion").predict(pd.read_parquet("test.parquet"))
     """
     with open_job(
-        PREDICTION, overrides, given(settings, from_run=from_run, scorer=scorer), unused=["strata"]
+        "register", overrides, given(settings, from_run=from_run, scorer=scorer), unused=["strata"]
     ) as job:
         job.name_run("model")
-        method, predictor, changes = _fitted(job, [])
+        method, predictor = _fitted(job, [])
         page = Page(f"A model of {job.title_name}", job.simulated)
-        values = _register(job, method, predictor, changes, page)
+        values = _register(job, method, predictor, page)
         with job.artifacts(job.tree(method)) as folder:
-            return finish(job.recorder, folder, values, page, {})
+            return finish(ModelResult, job.recorder, folder, values, page, {})
 
 
-def _fitted(job: Job, ids: list[str]) -> tuple[Method, Predictor, list[str]]:
-    """The method, its fit, and how it departs from the run that it was taken from."""
+def _fitted(job: Job, ids: list[str]) -> tuple[Method, Predictor]:
     method = job.method()
     job.log_config(job.tree(method), "predict")
     training = job.inputs.whole_library()
     log_library(job.recorder, training.library, job.inputs.data_name)
-    changes = departures(job.recorder.store, job.source, job.inputs, method) if job.source else []
-    if job.source and changes:
-        warn(f"This is not quite what {job.source.name} was judged as. It differs in: {', '.join(changes)}.")
     if len(method.seeds) > 1:
         warn(f"One fit is made, with the first seed, {method.seeds[0]}.")
     say(f"Fitting on all {len(training.rows):,} spectra")
-    return method, Predictor.fitted(method, training, job.config.predict, ids), changes
+    return method, Predictor.fitted(method, training, job.config.predict, ids)
 
 
 def _write(predictor: Predictor, unknowns: Unknowns, path: Path, scores: Path) -> pd.DataFrame:
@@ -140,15 +131,13 @@ def _write(predictor: Predictor, unknowns: Unknowns, path: Path, scores: Path) -
     return rows
 
 
-def _register(
-    job: Job, method: Method, predictor: Predictor, changes: list[str], page: Page
-) -> dict[str, Any]:
+def _register(job: Job, method: Method, predictor: Predictor, page: Page) -> dict[str, Any]:
     from casmi_mlflow.tracking.model import ALIAS, NAME, log_model  # mlflow.pyfunc is slow to import
 
     current_ledger(job.recorder.store)  # before a version is made that could not be recorded
     probe = library_sample(job.inputs.library, _PROBED)
     version = log_model(job.recorder, predictor, scorer_modules(method.scorer), probe)
-    source = job.source.run_id if job.source and not changes else None
+    source = job.source.run_id if job.source and not job.departures else None
     entry = enter_model(job.recorder, NAME, version, source, ALIAS)
     uri = f"models:/{NAME}@{ALIAS}" if entry.alias else f"models:/{NAME}/{version}"
     why = "" if entry.alias else " It is not a champion's config unchanged, so it does not get that alias."

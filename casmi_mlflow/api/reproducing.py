@@ -11,25 +11,28 @@ from typing import Any
 
 from casmi_mlflow.api import rerun
 from casmi_mlflow.api.job import Overrides, listed
-from casmi_mlflow.api.result import Result
+from casmi_mlflow.api.result import ReproductionResult, Result
+from casmi_mlflow.api.run_names import scored_run
 from casmi_mlflow.comparison.reproduction import changed_inputs, differing_rankings
 from casmi_mlflow.config.inputs import Inputs
 from casmi_mlflow.config.stored import foreign_code, masked_keys
+from casmi_mlflow.config.uses import used_by
 from casmi_mlflow.evaluation.value import MANIFEST, Evaluation
 from casmi_mlflow.report.page import Page
 from casmi_mlflow.runtime.errors import CasmiError, machine_fault
 from casmi_mlflow.runtime.files import read_json, scratch_folder, write_json
 from casmi_mlflow.runtime.processes import process_mark
 from casmi_mlflow.scorers.framework.parameters import TARGET
-from casmi_mlflow.tracking import recipe as recipes
-from casmi_mlflow.tracking.checkout import check_out
-from casmi_mlflow.tracking.loading import SCORED, LoadedRun, artifact, load_run
-from casmi_mlflow.tracking.recipe import Recipe, load_recipe, version_differences
-from casmi_mlflow.tracking.recovery import recovered_store
-from casmi_mlflow.tracking.titles import named_run
+from casmi_mlflow.tracking.reproduction import recipe as recipes
+from casmi_mlflow.tracking.reproduction.checkout import check_out
+from casmi_mlflow.tracking.reproduction.recipe import Recipe, load_recipe, version_differences
+from casmi_mlflow.tracking.runs.loading import SCORED, LoadedRun, artifact, load_run
+from casmi_mlflow.tracking.runs.recovery import recovered_store
 
 
-def reproduce(run: str | Result, *overrides: Overrides, trust: bool = False, scorer: Any = None) -> Result:
+def reproduce(
+    run: str | Result, *overrides: Overrides, trust: bool = False, scorer: Any = None
+) -> ReproductionResult:
     """Make a run again from what it logged, with fresh fits, and say whether every ranking is the same.
 
     Args:
@@ -38,21 +41,18 @@ def reproduce(run: str | Result, *overrides: Overrides, trust: bool = False, sco
         trust: Run the code that the run logged. Without this, only built-in scorers are run.
         scorer: The Python object, for a run that was given one in a notebook.
 
-    Returns:
-        A `Result` with ``reproduced``. ``missing`` says why it could not be run, ``differing`` counts the
-        rankings that are not the same, and ``differences`` lists what is not as it was.
-
     Example::
 
         reproduce("champion")["reproduced"]
     """
-    store, settings = recovered_store(), listed(overrides)
-    found = named_run(store, run.run_id if isinstance(run, Result) else run, kinds=SCORED)
+    store, settings = recovered_store(), used_by("reproduce", listed(overrides))
+    found = scored_run(store, run, settings)
     before = load_run(store, found, SCORED)
     differences = version_differences(found.data.tags)
     with artifact(store, found) as artifacts:
         recipe = load_recipe(store, found)
         inputs = rerun.inputs_of(before.evaluation, settings)
+        trust = trust or inputs.config.trust
         missing = [*_missing_files(recipe, inputs), *_missing_code(recipe, inputs, trust, scorer)]
         if missing:
             return _result(before, recipe, missing, differences)
@@ -134,7 +134,7 @@ def _result(
     missing: list[str],
     differences: list[str],
     counts: tuple[int, int] | None = None,
-) -> Result:
+) -> ReproductionResult:
     differing, rankings = counts or (None, None)
     page = Page(f"Reproducing {before.name} ({before.run_id[:8]})", before.evaluation.info.simulated)
     if recipe:
@@ -154,4 +154,4 @@ def _result(
         "missing": missing,
         "differences": differences,
     }
-    return Result(values, page.brief(), page=page)
+    return ReproductionResult(values, page.brief(), page=page)

@@ -1,37 +1,205 @@
-"""What every verb returns."""
+"""What the commands return: the object that ``--json`` prints, with its fields typed."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from casmi_mlflow.report.page import Page
+if TYPE_CHECKING:  # slow to import, and `score` has no page
+    from casmi_mlflow.report.page import Page
+
+Numbers = dict[str, Any]
 
 
 class Result(dict[str, Any]):
-    """The object that ``--json`` prints, as a dict.
+    """A dict whose keys are also attributes: ``result.strata`` is ``result["strata"]``.
 
     It prints as the terminal's view, and a notebook shows its tables and figures. ``tables`` holds frames.
     """
+
+    run_id: str  #: of the MLflow run, for a command that makes one or reads one
+    url: str  #: that run's address in MLflow
+    simulated: bool  #: whether the data is the demo
 
     def __init__(
         self,
         values: Mapping[str, Any],
         text: str,
         tables: Mapping[str, pd.DataFrame] | None = None,
-        page: Page | None = None,
+        page: "Page | None" = None,
     ) -> None:
         super().__init__(values)
         self.text = text
         self.tables = dict(tables or {})
         self._page = page
 
-    @property
-    def run_id(self) -> str:
-        return self["run_id"]
+    if not TYPE_CHECKING:  # so that a type checker still reports a misspelt field
+
+        def __getattr__(self, name: str) -> Any:
+            if name not in self:
+                raise AttributeError(f"This result has no {name}. It has: {', '.join(self)}.")
+            return self[name]
 
     def __repr__(self) -> str:
         return self.text
 
     def _repr_html_(self) -> str | None:
         return self._page.html(embedded=True) if self._page else None
+
+
+class ScoredResult(Result):
+    table_url: str  #: the table of all runs on these molecules, in MLflow
+    training: str  #: clean, contaminated or unverified
+    warnings: list[str]  #: what may make the numbers wrong, and can be mended
+    facts: list[str]  #: what holds for any method on this data
+
+
+class EvaluationResult(ScoredResult):
+    split: str  #: its digest
+    pool: str  #: its digest
+    strata: dict[str, Numbers]  #: by stratum: molecules, mrr, se, recall, blind and the other metrics
+    scenarios: dict[str, Numbers]  #: known, novel and unlisted: share, molecules, mrr, se
+    mixture: Numbers  #: their weighted mean: mrr, se, and the scenarios that it is without
+    batch_check: str  #: passed, failed or not run
+
+
+class SweepResult(EvaluationResult):
+    best_params: dict[str, Any]  #: those to ship, by config key
+    mrr_out_of_fold: float  #: the sweep's result
+    mrr_best_trial: float  #: on the molecules that it was chosen on
+    optimism: float  #: the second minus the first
+    studies: dict[str, Numbers]  #: each study's molecules, trials and winner
+    importance: dict[str, float]  #: of each parameter
+
+
+class ScoreResult(Result):
+    molecules: int  #: all that have a truth
+    mrr: float  #: MRR@25
+    se: float  #: its standard error
+    mrr_low: float  #: the lower limit of its interval
+    mrr_high: float  #: the upper limit
+
+
+class SubmissionResult(ScoreResult):
+    missing: int  #: molecules without an answer, which score 0
+    unknown_ids: list[str]  #: answered ids that have no truth
+
+
+class BenchmarkResult(ScoredResult, ScoreResult):
+    test_set: str  #: its digest
+    hit_1: float  #: the share of truths that rank first
+    blind: dict[str, float]  #: each blind baseline's MRR
+    unusable: dict[str, int]  #: molecules that score 0 with any method, by reason
+    leakage: dict[str, Numbers] | None  #: molecules and MRR, by how training has seen the truth
+    times_scored: int  #: runs on this test set so far
+
+
+class ComparisonResult(Result):
+    verdict: str  #: accept or reject
+    reasons: list[str]  #: the causes of a rejection
+    advice: list[str]  #: what to do about them
+    notes: list[str]  #: what else a reader should know
+    conditions: list[Numbers]  #: the rule's: number, holds, text
+    strata: dict[str, Numbers]  #: candidate minus baseline, by stratum: delta, se, low, high, blind
+    scenarios: dict[str, Numbers]  #: likewise by scenario
+    mixture: Numbers  #: likewise for their weighted mean
+    champion: str | None  #: the id of the run that now holds the title
+    looks: int  #: comparisons on this split so far
+    candidates: list["ComparisonResult"]  #: if there were several, each one's result, best first
+
+
+class SplitResult(Result):
+    split: str  #: its digest
+    strata: dict[str, dict[str, int]]  #: by stratum: molecules, spectra, train_structures, train_spectra
+    filters: dict[str, list[Numbers]]  #: by stratum, the rows that each step dropped
+    purge: dict[str, list[Numbers]]  #: by stratum, what left training, by reason
+
+
+class ExportResult(SplitResult):
+    out: str  #: the folder
+    pool: str  #: its digest
+
+
+class ModelResult(Result):
+    name: str  #: in MLflow's registry
+    version: int  #: under that name
+    alias: str | None  #: champion, if it is a title holder's method unchanged
+    uri: str  #: for mlflow.pyfunc.load_model
+
+
+class PredictionResult(Result):
+    molecules: int  #: in the test file
+    out: str  #: the submission's path
+    scores: str  #: that of the table of scores
+    unanswered: dict[str, str]  #: the reason, by id
+    assumed_adducts: dict[str, str]  #: by id, that of the first guess, where the file states none
+
+
+class FindingsResult(Result):
+    findings: list[str]  #: as sentences
+
+
+class AuditResult(FindingsResult):
+    spectra: int  #: in the library
+    structures: int  #: distinct by the metric's key
+    counts: Numbers  #: the numbers behind the findings
+
+
+class LadderResult(FindingsResult):
+    rungs: dict[str, Numbers]  #: mrr and se, leakiest first
+    drops: dict[str, Numbers]  #: the paired differences between them
+    leaderboard: Numbers  #: the score to expect: mrr, se
+
+
+class TransferResult(FindingsResult):
+    recall: Numbers  #: on the target instrument, on the others, and the drop
+    mrr: Numbers  #: likewise
+    fine_tune: bool  #: whether the drop calls for that
+
+
+class TableResult(Result):
+    rows: list[Numbers]  #: best first: name, mrr, se, champion, and the difference to the best
+    pairs: list[Numbers]  #: every pair's difference and test
+
+
+class ExplanationResult(Result):
+    out: str  #: the page's path
+    molecule_id: str  #: in full
+    rr: float  #: its reciprocal rank
+    miss: str  #: why its truth is not first alone, or ""
+
+
+class ReproductionResult(Result):
+    reproduced: bool  #: whether every ranking is the same
+    differing: int | None  #: how many are not
+    missing: list[str]  #: why it could not be run
+    differences: list[str]  #: what is not as it was
+
+
+class LedgerResult(Result):
+    entries: list[Numbers]  #: every comparison
+    champions_by_rule: dict[str, Numbers]  #: by split and rule, the title's holders in order
+    titles: list[Numbers]  #: who holds each now
+
+
+class VerificationResult(Result):
+    ok: bool  #: whether the ledger holds
+    problems: list[str]  #: why it does not
+
+
+class MergeResult(Result):
+    entries: int  #: in the ledger now
+    added: int  #: by this merge
+
+
+class LossResult(Result):
+    lost: list[str]  #: the runs' ids
+
+
+class SyncResult(Result):
+    logged: list[str]  #: the runs' ids
+
+
+class CacheResult(Result):
+    bytes: int  #: in all
+    kinds: dict[str, int]  #: the bytes of each kind of entry

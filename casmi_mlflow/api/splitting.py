@@ -3,8 +3,8 @@
 from pathlib import Path
 from typing import Any
 
-from casmi_mlflow.api.job import Job, Overrides, finish, given, open_job
-from casmi_mlflow.api.result import Result
+from casmi_mlflow.api.job import Job, Overrides, R, finish, given, open_job
+from casmi_mlflow.api.result import ExportResult, SplitResult
 from casmi_mlflow.report.page import Page
 from casmi_mlflow.report.splits import add_removals, add_strata, export_page, removal_tables
 from casmi_mlflow.runtime.errors import CasmiError
@@ -13,7 +13,7 @@ from casmi_mlflow.splits.export import write_export
 from casmi_mlflow.splits.split import Split
 
 
-def split(*overrides: Overrides, **settings: Any) -> Result:
+def split(*overrides: Overrides, **settings: Any) -> SplitResult:
     """Build the strata and their purged training sets, or find them in the cache.
 
     It takes settings as `evaluate` does.
@@ -26,10 +26,10 @@ def split(*overrides: Overrides, **settings: Any) -> Result:
         built = job.open_split()
         page = Page(f"Split {built.digest}", job.simulated)
         add_removals(page, built.info["filters"], built.info["purge"], brief=True)
-        return _finish(job, built, page, {})
+        return _finish(SplitResult, job, built, page, {})
 
 
-def export(*overrides: Overrides, out: str | Path | None = None, **settings: Any) -> Result:
+def export(*overrides: Overrides, out: str | Path | None = None, **settings: Any) -> ExportResult:
     """Write each stratum under the folder ``out``, laid out as the competition's files.
 
     It takes other settings as `evaluate` does.
@@ -52,10 +52,12 @@ def export(*overrides: Overrides, out: str | Path | None = None, **settings: Any
             prepared.resources,
         )
         page = export_page(prepared.split, job.config.export, folder, job.simulated)
-        return _finish(job, prepared.split, page, {"out": str(folder), "pool": prepared.pool.digest})
+        return _finish(
+            ExportResult, job, prepared.split, page, {"out": str(folder), "pool": prepared.pool.digest}
+        )
 
 
-def _finish(job: Job, built: Split, page: Page, more: dict[str, Any]) -> Result:
+def _finish(result: type[R], job: Job, built: Split, page: Page, more: dict[str, Any]) -> R:
     strata = {name: built.sizes(name) for name in built.strata}
     filters, purge = built.info["filters"], built.info["purge"]
     add_strata(page, strata)
@@ -65,4 +67,4 @@ def _finish(job: Job, built: Split, page: Page, more: dict[str, Any]) -> Result:
     job.recorder.metrics(strata)
     values = {"split": built.digest, "strata": strata, "filters": filters, "purge": purge, **more}
     with job.artifacts() as folder:
-        return finish(job.recorder, folder, values, page, removal_tables(filters, purge))
+        return finish(result, job.recorder, folder, values, page, removal_tables(filters, purge))

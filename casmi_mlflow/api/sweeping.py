@@ -6,7 +6,7 @@ from typing import Any
 
 from casmi_mlflow.api.evaluating import log_evaluation
 from casmi_mlflow.api.job import Job, Overrides, given, open_job
-from casmi_mlflow.api.result import Result
+from casmi_mlflow.api.result import SweepResult
 from casmi_mlflow.config import as_yaml
 from casmi_mlflow.config.schema import sections_with
 from casmi_mlflow.evaluation.checks import CONTAMINATED, training_check
@@ -20,10 +20,9 @@ from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.files import RUNS, locked
 from casmi_mlflow.runtime.progress import say, warn
 from casmi_mlflow.runtime.spreadsheets import write_csv
-from casmi_mlflow.tracking.loading import EVALUATION
-from casmi_mlflow.tracking.publishing import links, published_result
-from casmi_mlflow.tracking.recorder import Recorder
-from casmi_mlflow.tracking.sweeps import join_sweep, log_trial, logged_trials, mark_winner, sweeps_on
+from casmi_mlflow.tracking.runs.publishing import links, published_result
+from casmi_mlflow.tracking.runs.recorder import Recorder
+from casmi_mlflow.tracking.runs.sweeps import join_sweep, log_trial, logged_trials, mark_winner, sweeps_on
 from casmi_mlflow.tuning.crossfit import (
     ALL_MOLECULES,
     Objective,
@@ -43,7 +42,7 @@ def sweep(
     data: str | Mapping[str, Any] | None = None,
     run_name: str | None = None,
     **settings: Any,
-) -> Result:
+) -> SweepResult:
     """Tune the scorer on the deciding stratum by cross-fitting. The same call resumes a sweep, or joins one.
 
     The arguments are those of `evaluate`. So is the result, with ``best_params`` and ``mrr_out_of_fold``.
@@ -52,7 +51,7 @@ def sweep(
 
         sweep("sweep.trials=20", data="example", scorer="analog")["best_params"]
     """
-    with open_job(EVALUATION, overrides, given(settings, data=data, scorer=scorer, run_name=run_name)) as job:
+    with open_job("sweep", overrides, given(settings, data=data, scorer=scorer, run_name=run_name)) as job:
         config, recorder = job.config, job.recorder
         recorder.keeps_results = False  # its workers share a run, and the studies keep every trial
         job.name_run(f"sweep-{job.scorer_name}")
@@ -63,7 +62,7 @@ def sweep(
         space = read_space(config.sweep.space, config.scorer)
         method = job.method()
         prepared = job.open_pool()
-        if training_check(method, prepared).status == CONTAMINATED:
+        if training_check(method, prepared.question_sets()).status == CONTAMINATED:
             raise CasmiError(
                 f"A contaminated model cannot be swept: {config.trained_on} holds held-out structures or "
                 "their analogs."
@@ -79,7 +78,7 @@ def sweep(
             if recorder.is_complete:
                 say("This sweep is already finished")
                 values, text = published_result(recorder)
-                return Result(values, f"{text}\n\n{links(recorder, values)}")
+                return SweepResult(values, f"{text}\n\n{links(recorder, values)}")
             return _conclude(job, with_winners(method, searched, studies), prepared, studies, goals)
 
 
@@ -116,7 +115,7 @@ def _conclude(
     prepared: PreparedSplit,
     studies: Mapping[str, Any],
     goals: Mapping[str, Objective],
-) -> Result:
+) -> SweepResult:
     results = study_results(studies, goals)
     evaluation = job.inputs.evaluate(method, prepared)
     headline = sweep_headline(results, evaluation)
@@ -138,7 +137,7 @@ def _conclude(
         write_csv(trials, folder / "trials.csv")
         extend = partial(add_sweep, numbers=numbers, trials=trials)
         result = log_evaluation(
-            job, prepared, evaluation, folder, f"Sweep of {job.title_name}", numbers, extend
+            SweepResult, job, prepared, evaluation, folder, f"Sweep of {job.title_name}", numbers, extend
         )
     result.tables["trials"] = trials
     return result

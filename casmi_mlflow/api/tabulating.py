@@ -3,24 +3,25 @@
 from pathlib import Path
 from typing import Any
 
-from casmi_mlflow.api.result import Result
+from casmi_mlflow.api.result import Result, TableResult
+from casmi_mlflow.api.run_names import runs_and_settings, scored_run
 from casmi_mlflow.comparison.league import entrant, paired_differences
+from casmi_mlflow.config.uses import used_by
 from casmi_mlflow.report.league import FORMATS, formatted, shown_rows, write_all
 from casmi_mlflow.report.page import Page
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.progress import progress, warn
-from casmi_mlflow.tracking.ledger import Ledger
-from casmi_mlflow.tracking.loading import SCORED, SPLIT, finished_runs, load_run
-from casmi_mlflow.tracking.mirror import current_ledger
-from casmi_mlflow.tracking.recovery import recovered_store
+from casmi_mlflow.tracking.ledger.chain import Ledger
+from casmi_mlflow.tracking.ledger.mirror import current_ledger
+from casmi_mlflow.tracking.runs.loading import SCORED, SPLIT, finished_runs, load_run
+from casmi_mlflow.tracking.runs.recovery import recovered_store
 from casmi_mlflow.tracking.store import TrackingStore
-from casmi_mlflow.tracking.titles import named_run
-from casmi_mlflow.tracking.views import refresh_views
+from casmi_mlflow.tracking.ui.views import refresh_views
 
 _AGAINST_BEST = ("delta", "delta_se", "delta_low", "delta_high", "wins", "losses", "p", "p_holm")
 
 
-def table(*runs: str | Result, format: str | None = None, out: str | Path | None = None) -> Result:
+def table(*runs: str | Result, format: str | None = None, out: str | Path | None = None) -> TableResult:
     """Put runs on one test set or split in one table, best first. No title moves.
 
     Args:
@@ -29,9 +30,6 @@ def table(*runs: str | Result, format: str | None = None, out: str | Path | None
         format: ``"markdown"``, ``"latex"`` or ``"csv"``, for the result's text.
         out: A folder for the table in all three, every pair's test, and the figures as PDF and SVG.
 
-    Returns:
-        A `Result` whose ``rows`` each have ``name``, ``mrr``, ``champion``, and the difference to the best.
-
     Example::
 
         print(table("SIRIUS", "MetFrag", "ours", format="latex"))
@@ -39,7 +37,8 @@ def table(*runs: str | Result, format: str | None = None, out: str | Path | None
     if format is not None and format not in FORMATS:
         raise CasmiError(f"There is no format {format}. They are: {', '.join(FORMATS)}.")
     store = recovered_store()
-    found, book = _chosen(store, runs), current_ledger(store)
+    names, settings = runs_and_settings(store, runs)
+    found, book = _chosen(store, names, used_by("table", settings)), current_ledger(store)
     refresh_views(store, book)
     first, entrants, pools = load_run(store, found[0], SCORED).evaluation, [], set()
     with progress("Reading runs", len(found)) as advance:
@@ -71,15 +70,11 @@ def table(*runs: str | Result, format: str | None = None, out: str | Path | None
         files = write_all(Path(out).expanduser(), rows, pairs, [one.curve for one in entrants], simulated)
         values["files"] = list(map(str, files))
         text += "" if format else f"\n\nWrote {', '.join(file.name for file in files)} to {out}."
-    return Result(values, text, {"pairs": pairs}, page)
+    return TableResult(values, text, {"pairs": pairs}, page)
 
 
-def _chosen(store: TrackingStore, names: tuple[str | Result, ...]) -> list[Any]:
-    if not names:
-        return finished_runs(store)
-    found = [
-        named_run(store, name.run_id if isinstance(name, Result) else name, kinds=SCORED) for name in names
-    ]
+def _chosen(store: TrackingStore, names: list[str], settings: list[str]) -> list[Any]:
+    found = [scored_run(store, name, settings) for name in names] or finished_runs(store)
     found = list({run.info.run_id: run for run in found}.values())
     for run in found:
         if len({each.data.tags.get(SPLIT) for each in (run, found[0])} - {None}) > 1:

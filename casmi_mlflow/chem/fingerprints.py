@@ -22,11 +22,11 @@ def fingerprint(mol: Any) -> np.ndarray:
 
 
 def fingerprints(smiles: Sequence[str], compute: Compute | None = None) -> np.ndarray:
-    """One packed row per SMILES, as in ``candidates.fingerprints``. `unpack` gives the 2,048 bits.
+    """One packed row per SMILES, as in ``candidates.fingerprints``. See `unpack_fingerprints`.
 
     A salt gives its largest fragment's, and a SMILES that does not parse all zeros.
 
-    >>> int(unpack(fingerprints(["CCO"])).sum())
+    >>> int(unpack_fingerprints(fingerprints(["CCO"])).sum())
     6
     """
     if isinstance(smiles, str):
@@ -40,8 +40,8 @@ def fingerprints(smiles: Sequence[str], compute: Compute | None = None) -> np.nd
     return packed
 
 
-def unpack(packed: np.ndarray) -> np.ndarray:
-    """Rows of 2,048 zeros and ones."""
+def unpack_fingerprints(packed: np.ndarray) -> np.ndarray:
+    """Rows of 2,048 zeros and ones, from packed rows such as ``candidates.fingerprints``."""
     return np.unpackbits(np.ascontiguousarray(packed).view(np.uint8), axis=-1, bitorder="little")
 
 

@@ -4,8 +4,8 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from casmi_mlflow.comparison.bars import Pair
 from casmi_mlflow.comparison.changes import POWER_80
+from casmi_mlflow.comparison.run_faults import Pair
 from casmi_mlflow.stats.evidence import Cause
 from casmi_mlflow.stats.rule import NOISE, STRATA_RULE
 

@@ -12,10 +12,16 @@ import pandas as pd
 from casmi_mlflow.comparison.records import Difference, MeanDifference, StratumDifference
 from casmi_mlflow.evaluation.scenarios import by_scenario, means_by_seed, scenario_counts
 from casmi_mlflow.evaluation.value import Evaluation
-from casmi_mlflow.stats.bootstrap import Estimate, estimate, resampled_means, seed_variance, widened
+from casmi_mlflow.stats.bootstrap import (
+    Estimate,
+    estimate,
+    resampled_means,
+    seed_covariance,
+    widened,
+)
 from casmi_mlflow.stats.casemix import Standardiser, standardiser
 from casmi_mlflow.stats.evidence import SWAPPED
-from casmi_mlflow.stats.mixture import ScenarioMeans, Shares, covariance_of_seeds
+from casmi_mlflow.stats.mixture import ScenarioMeans, Shares
 from casmi_mlflow.stats.protocol import NOVEL
 from casmi_mlflow.stats.ranks import ZERO
 
@@ -96,10 +102,9 @@ class Change:
 
     @cached_property
     def _seed_variance(self) -> float:
-        before, after = self.baseline.fits(self.stratum), self.candidate.fits(self.stratum)
-        if _share_seeds(self.baseline, self.candidate):
-            return seed_variance(after - before)
-        return seed_variance(before) + seed_variance(after)
+        return seed_covariance(
+            *(run.mrr_by_seed(self.stratum) for run in (self.candidate, self.baseline))
+        ).item()
 
     def _estimate(self, column: str) -> Estimate:
         replicates = self._replicates[column].to_numpy()
@@ -130,11 +135,7 @@ class ScenarioChanges:
     def of(cls, baseline: Evaluation, candidate: Evaluation) -> "ScenarioChanges":
         before, after = by_scenario(baseline), by_scenario(candidate)
         shared = [name for name in before if name in after]
-        seeds_before, seeds_after = means_by_seed(baseline)[shared], means_by_seed(candidate)[shared]
-        if _share_seeds(baseline, candidate):
-            between_seeds = covariance_of_seeds(seeds_after - seeds_before)
-        else:
-            between_seeds = covariance_of_seeds(seeds_before) + covariance_of_seeds(seeds_after)
+        between_seeds = seed_covariance(means_by_seed(candidate)[shared], means_by_seed(baseline)[shared])
         counts, confidence = scenario_counts(baseline), baseline.bootstrap.confidence
         delta = ScenarioMeans.of(after[shared] - before[shared], counts, confidence, between_seeds)
         identical = by_scenario(baseline, "ranking")[shared].equals(by_scenario(candidate, "ranking")[shared])
@@ -158,8 +159,3 @@ def _mean_difference(change: Estimate, before: float, molecules: int) -> MeanDif
         baseline_mrr=before,
         candidate_mrr=before + change.value,
     )
-
-
-def _share_seeds(baseline: Evaluation, candidate: Evaluation) -> bool:
-    """Such runs may share fits, whose luck then cancels."""
-    return baseline.info.seeds == candidate.info.seeds

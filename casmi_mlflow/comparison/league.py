@@ -11,7 +11,13 @@ import pandas as pd
 from casmi_mlflow.evaluation.de_novo import de_novo_means
 from casmi_mlflow.evaluation.scenarios import scenario_means
 from casmi_mlflow.evaluation.value import Evaluation
-from casmi_mlflow.stats.bootstrap import Estimate, estimate, resampled_means, seed_variance, widened
+from casmi_mlflow.stats.bootstrap import (
+    Estimate,
+    estimate,
+    resampled_means,
+    seed_covariance,
+    widened,
+)
 from casmi_mlflow.stats.multiple import holm, p_value
 from casmi_mlflow.stats.ranks import HITS, SLOTS, ZERO, hit
 
@@ -23,7 +29,7 @@ class Entrant:
     row: dict[str, Any]
     rr: np.ndarray
     replicates: np.ndarray
-    seed_variance: float
+    by_seed: pd.DataFrame
     #: hit@k for k from 1 to `SLOTS`.
     curve: np.ndarray
 
@@ -32,9 +38,11 @@ def entrant(about: dict[str, Any], evaluation: Evaluation, first: Evaluation) ->
     """The resamples are those of the ``first`` run, so that every difference is paired."""
     stratum = first.protocol.deciding
     molecules = evaluation.of(stratum)
-    rr, between_seeds = molecules.rr.to_numpy(), seed_variance(evaluation.fits(stratum))
+    rr, by_seed = molecules.rr.to_numpy(), evaluation.mrr_by_seed(stratum)
     replicates = resampled_means(first.counts(stratum), rr)
-    mrr = widened(estimate(rr.mean(), replicates, first.bootstrap.confidence), between_seeds)
+    mrr = widened(
+        estimate(rr.mean(), replicates, first.bootstrap.confidence), seed_covariance(by_seed).item()
+    )
     curve = np.array(
         [hit(molecules.better.to_numpy(), molecules.tied.to_numpy(), k).mean() for k in range(1, SLOTS + 1)]
     )
@@ -55,7 +63,7 @@ def entrant(about: dict[str, Any], evaluation: Evaluation, first: Evaluation) ->
         "training": "" if (status := evaluation.info.training_check.status) == "clean" else status,
         **(_leakage(molecules) if evaluation.info.given_test else _other_strata(evaluation)),
     }
-    return Entrant(row, rr, replicates, between_seeds, curve)
+    return Entrant(row, rr, replicates, by_seed, curve)
 
 
 def paired_differences(entrants: Sequence[Entrant], confidence: float) -> pd.DataFrame:
@@ -82,7 +90,7 @@ def paired_differences(entrants: Sequence[Entrant], confidence: float) -> pd.Dat
 
 def _difference(first: Entrant, second: Entrant, confidence: float) -> Estimate:
     over_molecules = estimate((second.rr - first.rr).mean(), second.replicates - first.replicates, confidence)
-    return widened(over_molecules, first.seed_variance + second.seed_variance)
+    return widened(over_molecules, seed_covariance(second.by_seed, first.by_seed).item())
 
 
 def _leakage(molecules: pd.DataFrame) -> dict[str, float | None]:

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from casmi_mlflow.comparison.bars import Pair
 from casmi_mlflow.comparison.differences import code_is_comparable, has_stale_swaps
+from casmi_mlflow.comparison.run_faults import Pair
 from casmi_mlflow.evaluation.checks import CLEAN, UNVERIFIED
 from casmi_mlflow.evaluation.scenarios import by_scenario
 from casmi_mlflow.evaluation.value import Evaluation

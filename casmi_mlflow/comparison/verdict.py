@@ -1,4 +1,4 @@
-"""Judging a change: measure the differences, apply the rule, and then the bars."""
+"""Judging a change: measure the differences, apply the rule, and look for faults in the runs."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -6,11 +6,11 @@ from typing import Any
 import pandas as pd
 
 from casmi_mlflow.comparison.advice import advice_on
-from casmi_mlflow.comparison.bars import FAULTS, MISSING_CHECKS, Pair, bars_against
 from casmi_mlflow.comparison.changes import Change, ScenarioChanges
 from casmi_mlflow.comparison.differences import only_a_seed_differs, only_breaks_ties, require_comparable
 from casmi_mlflow.comparison.notes import notes_on
 from casmi_mlflow.comparison.records import Outcome
+from casmi_mlflow.comparison.run_faults import FAULTS, MISSING_CHECKS, Pair, faults_against
 from casmi_mlflow.evaluation.value import Evaluation, by_stratum
 from casmi_mlflow.stats.bias import Bias, judge_bias
 from casmi_mlflow.stats.cells import cell_table
@@ -126,7 +126,7 @@ def judge_change(
     pair = Pair(baseline, candidate, evidence, bias, rule)
 
     conditions, against_numbers = apply_rule(evidence, rule)
-    against_runs = bars_against(pair, passes_rule=not against_numbers, allow_unverified=allow_unverified)
+    against_runs = faults_against(pair, passes_rule=not against_numbers, allow_unverified=allow_unverified)
     causes: list[Cause[Any]] = [*against_numbers, *against_runs]
     return Verdict(
         baseline=baseline,

@@ -28,7 +28,7 @@ from casmi_mlflow.runtime.files import existing_file
 from casmi_mlflow.runtime.masking import masked_tree
 from casmi_mlflow.runtime.settings import validation_message
 from casmi_mlflow.runtime.trees import flatten, with_values
-from casmi_mlflow.scorers.framework.building import describe
+from casmi_mlflow.scorers.framework.building import describe, other_attributes
 from casmi_mlflow.stats.mixture import Shares
 from casmi_mlflow.stats.rule import RuleSettings
 
@@ -84,7 +84,7 @@ def configure(
 ) -> Request:
     """``settings`` are overrides given as Python values. The ``unused`` groups may lack required keys."""
     settings = dict(settings or {})
-    given = None
+    given, settable = None, {}
     # A run's name is the user's own text, which Hydra must not see as an expression.
     names = [unquoted(text.partition("=")[2]) for text in overrides if _RUN_NAME.match(text)]
     names += [settings.pop("run_name")] if "run_name" in settings else []
@@ -92,10 +92,16 @@ def configure(
         if not isinstance(settings.get("scorer", ""), str | Path | Mapping):
             given = settings.pop("scorer")
             path = Path(scratch, f"{getattr(given, '__name__', type(given).__name__).strip('<>')}.yaml")
-            path.write_text(yaml.safe_dump(describe(given)), encoding="utf-8")
+            settable = other_attributes(given)
+            path.write_text(yaml.safe_dump(describe(given) | settable, sort_keys=False), encoding="utf-8")
             settings["scorer"] = path
         typed = [*overrides, *as_overrides(settings)]
         tree, choices = _compose([text for text in typed if not _RUN_NAME.match(text)], Path(scratch), unused)
+    for name, value in settable.items():  # such an attribute is a parameter only once it is set or swept
+        if tree["scorer"].get(name) == value and f"scorer.{name}." not in str(
+            flatten(tree["sweep"]["space"])
+        ):
+            tree["scorer"].pop(name, None)
     if names:
         tree["run_name"] = names[-1]
     try:

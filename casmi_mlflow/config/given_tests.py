@@ -1,9 +1,12 @@
-"""Opening the test set, the candidates and the training fold that a benchmark's config names."""
+"""Opening the test set, the candidates and the training part that a benchmark's config names."""
 
 from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 from casmi_mlflow.config.inputs import Inputs
 from casmi_mlflow.data.queries import Unknowns, read_unknowns, records_of
@@ -16,18 +19,23 @@ from casmi_mlflow.evaluation.given import (
     TEST,
     GivenTest,
     cell_shares,
+    leaks,
     purged_of,
+    questions_about,
     truth_table,
-    with_swaps,
 )
+from casmi_mlflow.evaluation.prepared import QuestionSets
+from casmi_mlflow.runtime.digests import digest
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.files import existing_file
-from casmi_mlflow.scorers.framework.proposals import Proposals
-from casmi_mlflow.scorers.framework.task import Task
+from casmi_mlflow.scorers.framework.answering import Answerer
 from casmi_mlflow.splits.catalogue import Catalogue
 from casmi_mlflow.splits.pool import Pool, gather, given_pool
+from casmi_mlflow.stats.protocol import Protocol, Stratum
+from casmi_mlflow.stats.ranks import SLOTS
 
 _TRAIN = "train"
+_PROTOCOL = Protocol(deciding=TEST, strata=(Stratum(name=TEST, holds="the given test set"),))
 
 
 def is_self_contained(inputs: Inputs) -> bool:
@@ -46,34 +54,51 @@ def open_test(inputs: Inputs) -> GivenTest:
         raise CasmiError("Name the test set: casmi benchmark test=FILE.")
     unknowns, library = _questions_and_library(inputs, existing_file(config.test, "test file"))
     options = unknowns.adducts_to_try(config.predict.adducts)
-    unknowns = unknowns.assuming({name: adducts[0] for name, adducts in options.items() if adducts})
+    first_reading = unknowns.assuming({name: adducts[0] for name, adducts in options.items() if adducts})
     catalogue = Catalogue(inputs.pool_settings, library, resources)
-    has_database = bool(inputs.pool_settings.path)
-    by_plain_key = settings.identity == PLAIN
-    database = catalogue.reference if has_database else None
-    truths = truth_table(unknowns, by_plain_key, database, resources)
+    database = catalogue.reference if inputs.pool_settings.path else None
+    truths = truth_table(first_reading, settings.identity == PLAIN, database, resources)
+    # Without spectra there is no mass to look a pool up by, but the truth's.
+    by_mass = database is not None and len(first_reading.spectra) > 0 and not settings.candidates
+    _require_enough(inputs.method().make(), truths, by_mass or bool(settings.candidates))
     permitted = np.arange(len(library.spectra))
     if settings.purge:
-        permitted = purged_of(library, truths, unknowns.peaks, config.purge, resources)
-    # Without spectra there is no mass to look a pool up by, but the truth's.
-    from_database = has_database and len(unknowns.spectra) > 0
-    if (
-        not (settings.candidates or from_database)
-        and inputs.method().make().needs_pool
-        and not inputs.method().make().proposes
-    ):
-        raise CasmiError("This scorer ranks candidates. Add pool.path=FILE or benchmark.candidates=FILE.")
-    task = Task(
-        name=TEST,
-        asked=with_swaps(unknowns, truths, config.split.swaps, config.split.seed),
-        pool=_pool(inputs, unknowns, catalogue if from_database else None),
-        training=inputs.training_set(catalogue, permitted, database.class_shares() if database else {}),
-        proposals=Proposals(catalogue),
-        resources=resources,
-        by_plain_key=by_plain_key,
-        has_pool=bool(settings.candidates or from_database),
+        permitted = purged_of(library, truths, first_reading.peaks, config.purge, resources)
+    if len(permitted):
+        trained = library.structures.iloc[library.spectra.structure.iloc[permitted].unique()]
+        truths["leak"] = leaks(truths, trained, config.purge, resources)
+    questions = questions_about(
+        TEST,
+        unknowns,
+        inputs.training_set(catalogue, permitted, database.class_shares() if database else {}),
+        catalogue,
+        config.predict.adducts,
+        partial(_drawn_pool, inputs, catalogue) if by_mass else lambda _: _listed_pool(inputs, unknowns),
+        truths,
+        config.split,
+        slots=SLOTS if by_mass else 0,
     )
-    return GivenTest(task, truths, cell_shares(unknowns), config.purge, len(options))
+    facts = {
+        # Of the ids and their truths alone, so that a truth table and its spectra are the same test set.
+        "split": digest(sorted(zip(truths.molecule_id, truths.key, strict=True))),
+        "shortfalls": config.purge.shortfalls() if len(permitted) else [],
+        "purge": {},
+        "filters": {},
+        "protocol": _PROTOCOL,
+        "given_test": True,
+    }
+    distances = [1] if settings.name == "massspecgym" else []
+    sets = QuestionSets([questions], cell_shares(first_reading), config.purge, facts, distances=distances)
+    return GivenTest(sets, len(options))
+
+
+def _require_enough(method: Answerer, truths: pd.DataFrame, has_candidates: bool) -> None:
+    if method.needs_pool and not method.proposes and not has_candidates:
+        raise CasmiError("This scorer ranks candidates. Add pool.path=FILE or benchmark.candidates=FILE.")
+    if method.computes and not truths.spectra.any():
+        raise CasmiError(
+            "The test file has no usable spectra, so it serves only scorer=table and scorer=submission."
+        )
 
 
 def _questions_and_library(inputs: Inputs, path: Path) -> tuple[Unknowns, Library]:
@@ -86,15 +111,15 @@ def _questions_and_library(inputs: Inputs, path: Path) -> tuple[Unknowns, Librar
             f"With benchmark.fold, training is the {_TRAIN} fold of the test file alone. Leave data out."
         )
     folds: list[str] = []
-    unknowns = read_unknowns(path, each_spectrum, _records_in_fold(path, inputs, folds))
+    unknowns = read_unknowns(path, each_spectrum, _records_in_part(path, inputs, folds))
     training = np.flatnonzero(np.array(folds) == _TRAIN)
     if not len(training):
         return unknowns, Library.empty()
     return unknowns, open_library([path], config.data.infer_adduct_ppm, inputs.resources).only(training)
 
 
-def _records_in_fold(path: Path, inputs: Inputs, folds: list[str]) -> Iterator[Record]:
-    """Those of the tested fold. ``folds`` is filled with that of every record."""
+def _records_in_part(path: Path, inputs: Inputs, folds: list[str]) -> Iterator[Record]:
+    """Those of the tested part, which such files call a fold. ``folds`` is filled with every record's."""
     settings, given = inputs.config.benchmark, {}
     if settings.folds:
         columns = {"identifier": ("identifier", *MOLECULE_ID), "fold": ("fold", "split")}
@@ -116,18 +141,20 @@ def _records_in_fold(path: Path, inputs: Inputs, folds: list[str]) -> Iterator[R
         )
 
 
-def _pool(inputs: Inputs, unknowns: Unknowns, catalogue: Catalogue | None) -> Pool:
+def _listed_pool(inputs: Inputs, unknowns: Unknowns) -> Pool:
     """By sorted id, so that its digest does not depend on the order of the test file."""
-    settings, resources, seed = inputs.config.benchmark, inputs.resources, inputs.config.pool.seed
-    by_plain_key, molecules = settings.identity == PLAIN, unknowns.molecules.sort_index()
-    if settings.candidates or not catalogue:
-        lists: dict[str, list[str]] = {name: [] for name in molecules.index}
-        if settings.candidates:
-            usable = molecules.written[molecules.problem == ""].to_dict()
-            lists |= read_candidate_lists(existing_file(settings.candidates, "file of candidates"), usable)
-        return given_pool(lists, by_plain_key, seed, resources)
-    pool = gather(unknowns.masses.sort_index(), catalogue)
-    if not by_plain_key:
+    settings, molecules = inputs.config.benchmark, unknowns.molecules.sort_index()
+    lists: dict[str, list[str]] = {name: [] for name in molecules.index}
+    if settings.candidates:
+        usable = molecules.written[molecules.problem == ""].to_dict()
+        lists |= read_candidate_lists(existing_file(settings.candidates, "file of candidates"), usable)
+    pool = given_pool(lists, settings.identity == PLAIN, inputs.config.pool.seed, inputs.resources)
+    return pool if settings.candidates else replace(pool, digest="")
+
+
+def _drawn_pool(inputs: Inputs, catalogue: Catalogue, masses: pd.Series) -> Pool:
+    pool = gather(masses.sort_index(), catalogue)
+    if inputs.config.benchmark.identity != PLAIN:
         return pool
     # Each spelling with an InChIKey of its own is a candidate.
     spellings = pool.spellings.groupby("key").written.agg(list).to_dict()
@@ -135,4 +162,4 @@ def _pool(inputs: Inputs, unknowns: Unknowns, catalogue: Catalogue | None) -> Po
     lists = {
         name: [text for key in keys[rows] for text in spellings[key]] for name, rows in pool.members.items()
     }
-    return given_pool(lists, by_plain_key, seed, resources, drawn_from=pool)
+    return given_pool(lists, True, inputs.config.pool.seed, inputs.resources, drawn_from=pool)

@@ -18,7 +18,7 @@ from casmi_mlflow.data.hidden_test import case_mix, open_test_file
 from casmi_mlflow.data.spectral_library import Library, open_library
 from casmi_mlflow.evaluation.method import Method
 from casmi_mlflow.evaluation.prepared import PreparedSplit
-from casmi_mlflow.evaluation.run import RunSettings, evaluate_split
+from casmi_mlflow.evaluation.run import RunSettings, evaluate
 from casmi_mlflow.evaluation.value import Evaluation
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.files import existing_file
@@ -26,7 +26,7 @@ from casmi_mlflow.runtime.resources import Resources
 from casmi_mlflow.runtime.settings import validation_message
 from casmi_mlflow.runtime.trees import flatten
 from casmi_mlflow.scorers.framework.inputs import named_paths
-from casmi_mlflow.scorers.framework.task import TrainingSet
+from casmi_mlflow.scorers.framework.questions import TrainingSet
 from casmi_mlflow.splits.catalogue import DATABASE, LIBRARY, Catalogue, PoolSettings
 from casmi_mlflow.splits.lists import ListRules
 from casmi_mlflow.splits.pool import open_pool
@@ -157,7 +157,7 @@ class Inputs:
     def evaluate(
         self, method: Method, prepared: PreparedSplit, strata: Sequence[str] | None = None
     ) -> Evaluation:
-        return evaluate_split(prepared, method, self.run_settings, strata)
+        return evaluate(prepared.question_sets(strata), method, self.run_settings)
 
     @property
     def run_settings(self) -> RunSettings:

@@ -7,10 +7,10 @@ import pandas as pd
 import pyarrow as pa
 
 from casmi_mlflow.chem.adducts import parse_adduct
-from casmi_mlflow.data.indexing import ABOVE_PRECURSOR, clean_peaks
+from casmi_mlflow.data.indexing import clean_peaks
 from casmi_mlflow.data.peak_hash import peak_hashes
 from casmi_mlflow.data.readers.libraries import read_test_file
-from casmi_mlflow.data.spectra import energy_kind
+from casmi_mlflow.data.spectra import ABOVE_PRECURSOR, energy_kind
 from casmi_mlflow.runtime.files import existing_file
 from casmi_mlflow.stats.casemix import OTHER
 

@@ -16,7 +16,7 @@ from casmi_mlflow.data.peak_hash import peak_hashes
 from casmi_mlflow.data.readers.libraries import library_batches, library_size
 from casmi_mlflow.data.readers.records import MAX_PEAKS
 from casmi_mlflow.data.readers.values import is_missing, parse_polarity
-from casmi_mlflow.data.spectra import Peaks, energy_text
+from casmi_mlflow.data.spectra import ABOVE_PRECURSOR, Peaks, energy_text
 from casmi_mlflow.data.staging import Staging
 from casmi_mlflow.runtime.digests import mix, text_hashes
 from casmi_mlflow.runtime.errors import CasmiError
@@ -25,8 +25,6 @@ from casmi_mlflow.runtime.progress import progress, say
 from casmi_mlflow.runtime.resources import Resources
 
 MAX_MZ = 1e7
-# Peaks further above the precursor cannot be its fragments or isotopes; the competition's test has none.
-ABOVE_PRECURSOR = 2.0
 
 _TEXTS = {
     "library": "ingest_lib",

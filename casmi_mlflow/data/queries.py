@@ -11,14 +11,14 @@ import pandas as pd
 import pyarrow as pa
 
 from casmi_mlflow.chem.adducts import UNKNOWN, infer_adduct, neutral_masses, parse_adduct
-from casmi_mlflow.data.indexing import ABOVE_PRECURSOR, MAX_MZ, clean_peaks
+from casmi_mlflow.data.indexing import MAX_MZ, clean_peaks
 from casmi_mlflow.data.readers.libraries import SCHEMA, parquet_batches, text_records
 from casmi_mlflow.data.readers.massbank import is_massbank, massbank_records
 from casmi_mlflow.data.readers.massspecgym import has_peaks, table_records
 from casmi_mlflow.data.readers.opening import PARQUET, extension
 from casmi_mlflow.data.readers.records import NOT_MS2, Record, library_row, structure_of
 from casmi_mlflow.data.readers.values import parse_polarity
-from casmi_mlflow.data.spectra import Peaks, energy_text
+from casmi_mlflow.data.spectra import ABOVE_PRECURSOR, Peaks, energy_text
 from casmi_mlflow.data.spectral_library import Library
 from casmi_mlflow.data.submissions import read_truth_rows
 from casmi_mlflow.runtime.errors import CasmiError
@@ -44,6 +44,11 @@ class Unknowns:
     molecules: pd.DataFrame
     spectra: pd.DataFrame
     peaks: Peaks
+
+    @classmethod
+    def without_spectra(cls, ids: Sequence[str], written: Any = "") -> "Unknowns":
+        nothing = unknowns_from(pd.DataFrame())
+        return cls(pd.DataFrame({"written": written, "problem": ""}, ids), nothing.spectra, nothing.peaks)
 
     @property
     def masses(self) -> pd.Series:
@@ -101,8 +106,7 @@ def read_unknowns(
     """With ``each_spectrum``, those that share an id are asked apart. ``records`` are some of the file's."""
     if records is None and is_truth_table(path):
         truths = read_truth_rows(path)
-        nothing = unknowns_from(pd.DataFrame())
-        return Unknowns(pd.DataFrame({"written": truths, "problem": ""}), nothing.spectra, nothing.peaks)
+        return Unknowns.without_spectra(truths.index, truths)
     if records is None and extension(path, WHAT) in PARQUET:
         batches = parquet_batches(path, WHAT, TEST_SCHEMA, ("molecule_id", *_SPECTRUM))
         table = pa.Table.from_batches(batches, TEST_SCHEMA).to_pandas()

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
+# Peaks further above the precursor cannot be its fragments or isotopes; the competition's test has none.
+ABOVE_PRECURSOR = 2.0
 ENERGIES = ("unknown", "single", "merged")
 
 

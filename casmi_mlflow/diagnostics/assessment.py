@@ -7,7 +7,7 @@ import pandas as pd
 
 from casmi_mlflow.comparison.differences import EarlierSweep, tuned_on_deciding
 from casmi_mlflow.diagnostics.misses import Diagnosis, DiagnosticSettings, diagnose
-from casmi_mlflow.evaluation.cautions import cautions
+from casmi_mlflow.evaluation.cautions import cautions, standing_facts
 from casmi_mlflow.evaluation.checks import CheckSettings
 from casmi_mlflow.evaluation.scenarios import scenario_means, scenario_numbers
 from casmi_mlflow.evaluation.summary import Summary, summarise
@@ -19,6 +19,7 @@ class Assessment:
     summary: Summary
     diagnosis: Diagnosis
     warnings: list[str]
+    facts: list[str]
     #: ``scenarios`` and ``mixture``, as a result has them, and the replicates behind their intervals.
     scenario_numbers: dict[str, Any]
     scenario_replicates: pd.DataFrame
@@ -48,6 +49,7 @@ def assess(
         summary=summary,
         diagnosis=diagnose(evaluation, diagnostics),
         warnings=warnings,
+        facts=standing_facts(evaluation, summary.strata, checks, production_median),
         scenario_numbers=scenario_numbers(evaluation, means, shares),
         scenario_replicates=means.replicates.assign(mixture=means.mixture_replicates(shares)),
     )

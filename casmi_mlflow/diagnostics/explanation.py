@@ -12,8 +12,8 @@ from casmi_mlflow.diagnostics.misses import DiagnosticSettings
 from casmi_mlflow.evaluation.value import Evaluation
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.scorers.fragments import Fragments, pieces_of
-from casmi_mlflow.scorers.framework.contract import Spectrum
-from casmi_mlflow.scorers.framework.task import Task
+from casmi_mlflow.scorers.framework.questions import Questions
+from casmi_mlflow.scorers.framework.values import Spectrum
 from casmi_mlflow.scorers.search import SearchSettings
 from casmi_mlflow.scorers.search_kernels import pair_similarities
 
@@ -58,12 +58,16 @@ class Explanation:
     neighbour: Neighbour | None
 
 
-def explain_worst(evaluation: Evaluation, task: Task, settings: DiagnosticSettings) -> list[Explanation]:
+def explain_worst(
+    evaluation: Evaluation, questions: Questions, settings: DiagnosticSettings
+) -> list[Explanation]:
     """The deciding stratum's molecules that have most structures ranked above their truth."""
     molecules = evaluation.of(evaluation.protocol.deciding)
     missed = molecules[(molecules.miss != "") & (molecules.spectra > 0) & (molecules.key != "")]
     worst = missed.sort_values(["better", "tied"], ascending=False, kind="stable")[: settings.worst_misses]
-    return [explain_molecule(evaluation, task, name, settings.top_candidates) for name in worst.molecule_id]
+    return [
+        explain_molecule(evaluation, questions, name, settings.top_candidates) for name in worst.molecule_id
+    ]
 
 
 def find_molecule(evaluation: Evaluation, text: str) -> pd.Series:
@@ -80,15 +84,15 @@ def find_molecule(evaluation: Evaluation, text: str) -> pd.Series:
     raise CasmiError(f"{problem} {text!r}. Give an id from the report's list, such as {example}.")
 
 
-def explain_molecule(evaluation: Evaluation, task: Task, molecule_id: str, top: int) -> Explanation:
+def explain_molecule(evaluation: Evaluation, questions: Questions, molecule_id: str, top: int) -> Explanation:
     molecule = find_molecule(evaluation, molecule_id)
-    spectra = task.queries()[task.asked.masses.index.get_loc(molecule_id)].spectra
+    spectra = questions.queries()[questions.asked.masses.index.get_loc(molecule_id)].spectra
     if not spectra:
         raise CasmiError(
             f"Molecule {molecule_id} has no spectrum that can be used, so there is none to show."
         )
     shown = max(spectra, key=lambda spectrum: len(spectrum.mz))
-    entries = _entries(evaluation, task, molecule)
+    entries = _entries(evaluation, questions, molecule)
     if molecule.tied and not (entries.key == molecule.key).any():  # a guess is stored without its key
         matching = [bool(text) and is_same(text, molecule.smiles) for text in entries.smiles]
         entries = entries.assign(key=entries.key.mask(matching, molecule.key))
@@ -100,15 +104,15 @@ def explain_molecule(evaluation: Evaluation, task: Task, molecule_id: str, top: 
             for _, row in entries[entries.key != molecule.key][:top].iterrows()
         ),
     ]
-    return Explanation(molecule, spectra, shown, listed, _neighbour(task, shown, molecule.smiles))
+    return Explanation(molecule, spectra, shown, listed, _neighbour(questions, shown, molecule.smiles))
 
 
-def _entries(evaluation: Evaluation, task: Task, molecule: pd.Series) -> pd.DataFrame:
+def _entries(evaluation: Evaluation, questions: Questions, molecule: pd.Series) -> pd.DataFrame:
     """The first seed's list, best first."""
     scores = evaluation.scores
     entries = scores[(scores.molecule_id == molecule.molecule_id) & (scores.seed == evaluation.info.seeds[0])]
     if "smiles" not in entries:  # the first release stored keys alone
-        members = task.pool.structures.iloc[task.pool.members[molecule.molecule_id]]
+        members = questions.pool.structures.iloc[questions.pool.members[molecule.molecule_id]]
         entries = entries.merge(members[["key", "smiles"]], on="key")
     entries = entries[np.isfinite(entries.score)].sort_values("score", ascending=False, kind="stable")
     return entries.assign(position=entries.score.rank(method="min", ascending=False).astype(int))
@@ -124,8 +128,8 @@ def _listed(
     return Listed(smiles, rank, None if entry is None else float(entry.score), is_truth, explains)
 
 
-def _neighbour(task: Task, spectrum: Spectrum, truth: str) -> Neighbour | None:
-    library, rows = task.training.library, task.training.rows
+def _neighbour(questions: Questions, spectrum: Spectrum, truth: str) -> Neighbour | None:
+    library, rows = questions.training.library, questions.training.rows
     rows = rows[(library.spectra.polarity.to_numpy()[rows] > 0) == spectrum.positive]
     if not len(rows) or not len(spectrum.mz):
         return None

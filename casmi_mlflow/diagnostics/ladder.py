@@ -64,7 +64,7 @@ def climb(
     for rung, step in _rungs(prepared, stratum):
         say(f"Rung {rung}: training cleaned {CLEANED[rung]}")
         evaluation = evaluate(step, None if rung == "full" else [stratum])  # the last has the scenarios
-        trained = step.task(stratum).training.keys
+        trained = step.questions(stratum).training.keys
         similarity = nearest(library.fingerprints[held.structure], library.fingerprints[trained.index])[0]
         table = evaluation.of(stratum)[["molecule_id", "key", "smiles", "rr"]]
         tables[rung] = table.assign(nearest=similarity, in_training=table.key.isin(trained))

@@ -1,4 +1,4 @@
-"""Given test set + method -> Evaluation, and the numbers that it comes to."""
+"""The numbers that only the evaluation of a given test set comes to."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -7,23 +7,11 @@ import numpy as np
 import pandas as pd
 
 from casmi_mlflow.evaluation.cautions import run_cautions
-from casmi_mlflow.evaluation.checks import check_declared
-from casmi_mlflow.evaluation.de_novo import de_novo_columns
-from casmi_mlflow.evaluation.given import LEAKS, TEST, GivenTest, leaks
-from casmi_mlflow.evaluation.info import RunInfo
-from casmi_mlflow.evaluation.method import Method
-from casmi_mlflow.evaluation.outcomes import list_table, molecule_table
-from casmi_mlflow.evaluation.run import RunSettings, method_facts
-from casmi_mlflow.evaluation.sitting import Sitting
+from casmi_mlflow.evaluation.given import LEAKS, TEST
 from casmi_mlflow.evaluation.value import Evaluation
-from casmi_mlflow.runtime.errors import CasmiError
-from casmi_mlflow.runtime.progress import say
-from casmi_mlflow.scorers.framework.inputs import scorer_inputs
 from casmi_mlflow.stats.bootstrap import bca_interval, estimate, resampled_means
-from casmi_mlflow.stats.protocol import Protocol, Stratum
 from casmi_mlflow.stats.ranks import ZERO
 
-_PROTOCOL = Protocol(deciding=TEST, strata=(Stratum(name=TEST, holds="the given test set"),))
 #: MassSpecGym's names for our columns, and its intervals.
 _RETRIEVAL = {"hit_rate_1": "hit_1", "hit_rate_5": "hit_5", "hit_rate_20": "hit_20", "mces_1": "mces_1"}
 _DE_NOVO = {
@@ -32,43 +20,6 @@ _DE_NOVO = {
     for theirs, ours in (("accuracy", "hit"), ("max_tanimoto_sim", "tanimoto"), ("mces_dist", "mces"))
 }
 _BCA_CONFIDENCE, _BCA_RESAMPLES = 0.999, 20_000
-
-
-def evaluate_test(given: GivenTest, method: Method, settings: RunSettings, with_mces: bool) -> Evaluation:
-    """``with_mces`` measures how far the first answer is from the truth, even if the method only ranks."""
-    task, truths = given.task, given.truths
-    if method.make().computes and not truths.spectra.any():
-        raise CasmiError(
-            "The test file has no usable spectra, so it serves only scorer=table and scorer=submission."
-        )
-    inputs = scorer_inputs(method.config(), method.given, task.resources)
-    training = check_declared(
-        method, {TEST: truths[truths.key != ""].assign(key=truths.metric_key)}, given.purge, task.resources
-    )
-    say(f"Evaluating {len(truths):,} molecules")
-    sitting = Sitting(method, settings.checks)
-    ((examiner, answers),) = sitting.answer(task, truths, None)
-    molecules = molecule_table(examiner, answers, task.proposals.settings.ppm)
-    if with_mces and not answers.open_ended:
-        molecules = molecules.assign(**de_novo_columns(examiner, answers.first, top=[1]))
-    if len(task.training.permitted):
-        library = task.training.library
-        trained = library.structures.iloc[library.spectra.structure.iloc[task.training.permitted].unique()]
-        molecules["leak"] = leaks(truths, trained, given.purge, task.resources)
-    info = RunInfo(
-        **method_facts(sitting, inputs, training, settings),
-        split=given.digest,
-        pool=task.pool.digest if task.has_pool else "",
-        shortfalls=[],
-        target=task.training.target,
-        purge={},
-        filters={},
-        unreadable_candidates=task.pool.unreadable,
-        protocol=_PROTOCOL,
-        no_known=None,
-        given_test=True,
-    )
-    return Evaluation(molecules, given.shares, list_table(truths, answers), info)
 
 
 def leakage_numbers(evaluation: Evaluation) -> dict[str, dict[str, Any]] | None:
@@ -121,9 +72,7 @@ def benchmark_cautions(
     if numbers["unanswered"]:
         yield f"{numbers['unanswered']:,} molecules were not answered, and score 0."
     if assumed_adducts:
-        yield (
-            f"{assumed_adducts:,} molecules state no adduct, and were given the commonest of their polarity."
-        )
+        yield f"{assumed_adducts:,} molecules state no adduct, so predict.adducts were tried in turn."
     if evaluation.info.pool and (lacking := int((~molecules.in_pool & (molecules.problem == "")).sum())):
         yield f"{lacking:,} truths are not among their candidates."
     if (structures := molecules.key.nunique()) < evaluation.info.config["checks"]["few_molecules"]:

@@ -1,6 +1,9 @@
-"""Reasons not to take an evaluation's numbers at face value, as sentences."""
+"""Reasons not to take an evaluation's numbers at face value, as sentences.
 
-from collections.abc import Iterator
+A warning is for what may make this number wrong and can be mended. A fact holds for any method on the data.
+"""
+
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -8,6 +11,7 @@ import numpy as np
 from casmi_mlflow.chem.keys import PINNED_RDKIT, RDKIT_VERSION
 from casmi_mlflow.evaluation.checks import CONTAMINATED, FAILED, UNVERIFIED, CheckSettings
 from casmi_mlflow.evaluation.info import RunInfo
+from casmi_mlflow.evaluation.run import NO_ANSWERS, NO_FIT
 from casmi_mlflow.evaluation.value import Evaluation
 from casmi_mlflow.stats.cells import UNCLASSIFIED
 from casmi_mlflow.stats.evidence import SWAPPED
@@ -15,25 +19,59 @@ from casmi_mlflow.stats.ranks import ZERO
 
 _RAKING_GAP = 0.01
 _UNSCORED = 0.5
+#: A sentence with a gap, and one stratum's part of what fills it.
+Found = tuple[str, str]
+_NO_KNOWN = "The known scenario is not available, so the mixture is without it"
+_RAKING = "The case mix misses a target margin ({}), as some cells are empty."
+_OPTIMISTIC = "The absolute MRR is optimistic where truths are in the pool only as library structures ({})."
+_PRIOR = "In {}, swapping the peaks changes nothing. The scorer is a prior, or caches by molecule_id."
+_FAVOURS_LIBRARY = (
+    "The scorer ranks decoys that only the library holds above other decoys ({}). The truths there are of "
+    "that kind, so part of its score may come from where a candidate is from. Check its features for that."
+)
 
 
 def cautions(
     evaluation: Evaluation, strata: dict[str, dict[str, Any]], checks: CheckSettings, production_median: float
 ) -> list[str]:
-    warnings = [*run_cautions(evaluation.info)]
+    """The warnings, each said once for all the strata that it concerns."""
+    found = [
+        *_of_size(strata, checks, production_median, wanted=not _is_shipped(evaluation.info)),
+        *(each for name in strata for each in _of_scores(evaluation, name)),
+        *(each for name in strata for each in _of_baselines(evaluation, name, checks)),
+    ]
+    return [*run_cautions(evaluation.info), *_said_once(found)]
+
+
+def standing_facts(
+    evaluation: Evaluation, strata: dict[str, dict[str, Any]], checks: CheckSettings, production_median: float
+) -> list[str]:
+    info = evaluation.info
+    found = list(_of_size(strata, checks, production_median, wanted=_is_shipped(info)))
+    found += [
+        (_RAKING, f"{name}: {numbers['raking_gap']:.0%}")
+        for name, numbers in strata.items()
+        if numbers["raking_gap"] > _RAKING_GAP
+    ]
+    found += [
+        (_OPTIMISTIC, f"{name}: that alone scores {strata[name]['blind']['provenance']:.3f}")
+        for name in strata
+        if _has_library_truths(evaluation, name)
+    ]
+    facts = [*_said_once(found), *run_facts(info)]
     if not evaluation.target.classes and (evaluation.molecules.superclass == UNCLASSIFIED).all():
-        warnings.append(
+        facts.append(
             "The pool has no classes, so there are no cells by class, and the standardised MRR does not "
             "adjust for them. Give it the columns np_classifier_pathway and np_classifier_superclass."
         )
-    for stratum, numbers in strata.items():
-        sentences = (
-            *_of_numbers(numbers, checks, production_median),
-            *_of_scores(evaluation, stratum),
-            *_of_baselines(evaluation, stratum, checks),
-        )
-        warnings += [f"{stratum}: {sentence}" for sentence in sentences]
-    return warnings
+    return facts
+
+
+def run_facts(info: RunInfo) -> Iterator[str]:
+    if info.no_known and not info.no_known.startswith((NO_ANSWERS, NO_FIT)):
+        yield f"{_NO_KNOWN}: {info.no_known}."
+    if info.unreadable_candidates:
+        yield f"{info.unreadable_candidates:,} structures in the pool files cannot be read and were left out."
 
 
 def run_cautions(info: RunInfo) -> Iterator[str]:
@@ -60,62 +98,68 @@ def run_cautions(info: RunInfo) -> Iterator[str]:
         yield (
             "Unverified: the model was trained elsewhere. List its training structures with trained_on=FILE."
         )
-    if info.no_known:
-        yield f"The known scenario is not available, so the mixture is without it: {info.no_known}."
+    if info.no_known and info.no_known.startswith((NO_ANSWERS, NO_FIT)):
+        yield f"{_NO_KNOWN}: {info.no_known}."
     if info.extra_covered < info.extra_wanted:
         yield (
             f"pool.extra_coverage asks for {info.extra_wanted} unlisted molecules in the extra files, but "
             f"they hold the truths of only {info.extra_covered}."
         )
-    if info.unreadable_candidates:
-        yield f"{info.unreadable_candidates:,} structures in the pool files cannot be read and were left out."
 
 
-def _of_numbers(numbers: dict[str, Any], checks: CheckSettings, production_median: float) -> Iterator[str]:
-    if (median := numbers["candidates"]["p50"]) < production_median / 2:
-        yield (
-            f"the pool is thin, a median of {median:g} candidates against {production_median:g} in "
-            "production. Scores and gains will shrink there."
-        )
-    if numbers.get("unanswered"):
-        yield f"{numbers['unanswered']:,} molecules were not answered, and score 0."
-    if numbers["molecules"] < checks.few_molecules:
-        yield f"only {numbers['molecules']} molecules, too few for the intervals to be trusted."
-    if numbers["raking_gap"] > _RAKING_GAP:
-        yield f"the case mix misses a target margin by {numbers['raking_gap']:.0%}; some cells are empty."
-    if SWAPPED not in numbers["blind"]:
-        yield "swapped was not checked. Run the method on test_swapped.parquet too."
+def _said_once(found: Iterable[Found]) -> list[str]:
+    places: dict[str, list[str]] = {}
+    for sentence, where in found:
+        places.setdefault(sentence, []).append(where)
+    return [sentence.format("; ".join(where)) for sentence, where in places.items()]
 
 
-def _of_scores(evaluation: Evaluation, stratum: str) -> Iterator[str]:
+def _is_shipped(info: RunInfo) -> bool:
+    """Whether its data and candidates are the demo's or the example's, as they come."""
+    data, pool = info.config["data"], info.config["pool"]
+    as_it_comes = (pool["path"], pool["tiers"], pool["ppm"]) == (None, ["database", "library"], 10)
+    return bool(data["demo"] or data.get("example")) and as_it_comes
+
+
+def _has_library_truths(evaluation: Evaluation, stratum: str) -> bool:
+    return any(guard.name == stratum and guard.library_truths for guard in evaluation.protocol.guards)
+
+
+def _of_size(
+    strata: dict[str, dict[str, Any]], checks: CheckSettings, production: float, wanted: bool
+) -> Iterator[Found]:
+    thin = (
+        f"The pool is thin (median candidates, {{}}). With {production:g} in production, gains will shrink."
+    )
+    for name, numbers in strata.items() if wanted else ():
+        if (median := numbers["candidates"]["p50"]) < production / 2:
+            yield thin, f"{name}: {median:g}"
+        if numbers["molecules"] < checks.few_molecules:
+            yield (
+                "There are too few molecules for the intervals to be trusted ({}).",
+                f"{name}: {numbers['molecules']}",
+            )
+
+
+def _of_scores(evaluation: Evaluation, stratum: str) -> Iterator[Found]:
     molecules, blind = evaluation.of(stratum), evaluation.blind(stratum)
-    if molecules.unscored.sum() > _UNSCORED * molecules.candidates.sum():
-        yield f"{molecules.unscored.sum() / molecules.candidates.sum():.0%} of the candidates are unscored."
-    if (
-        SWAPPED in blind
-        and not np.allclose(molecules.rr, blind["chance"])
-        and np.allclose(molecules.rr, blind[SWAPPED])
-    ):
-        yield (
-            "swapping the peaks changes nothing. The scorer is a prior, or caches by molecule_id and not "
-            "query_id."
-        )
+    if unanswered := (~molecules.answered).sum():
+        yield "Some molecules were not answered, and score 0 ({}).", f"{stratum}: {unanswered:,}"
+    if (unscored := molecules.unscored.sum() / max(molecules.candidates.sum(), 1)) > _UNSCORED:
+        yield "Most of the candidates are unscored ({}).", f"{stratum}: {unscored:.0%}"
+    if SWAPPED not in blind:
+        yield "swapped was not checked ({}). Run the method on test_swapped.parquet too.", stratum
+    elif not np.allclose(molecules.rr, blind["chance"]) and np.allclose(molecules.rr, blind[SWAPPED]):
+        yield _PRIOR, stratum
 
 
-def _of_baselines(evaluation: Evaluation, stratum: str, checks: CheckSettings) -> Iterator[str]:
+def _of_baselines(evaluation: Evaluation, stratum: str, checks: CheckSettings) -> Iterator[Found]:
     molecules, blind = evaluation.of(stratum), evaluation.blind(stratum)
-    if any(guard.name == stratum and guard.library_truths for guard in evaluation.protocol.guards):
-        provenance = blind.pop("provenance")  # no honest scorer is expected to beat it here
-        yield (
-            "the absolute MRR is optimistic. Its truths are in the pool only as library structures without "
-            f"spectra, which alone scores {provenance.mean():.3f}."
-        )
+    if _has_library_truths(evaluation, stratum):
+        del blind["provenance"]  # no honest scorer is expected to beat it here
         auc = molecules.marked_decoy_auc.dropna()
         if len(auc) > 1 and auc.mean() - 0.5 > 2 * auc.sem() + ZERO:
-            yield (
-                f"the scorer ranks decoys of that kind above other decoys (AUC {auc.mean():.2f}), so part of "
-                "its score here may come from where a candidate is from."
-            )
+            yield _FAVOURS_LIBRARY, f"{stratum}: AUC {auc.mean():.2f}"
     cells = evaluation.membership(stratum)
     cells = cells[(cells.adduct == checks.cell_adduct) & (cells.energies == checks.cell_energies)]
     low, high = checks.cell_mass
@@ -128,7 +172,8 @@ def _of_baselines(evaluation: Evaluation, stratum: str, checks: CheckSettings) -
             best = max(means, key=means.__getitem__)
             own = np.average(molecules.rr, weights=weights)
             if own <= means[best] + ZERO:
+                shown = f"{own:.3f} against {means[best]:.3f}, on {weights.sum():.0f} molecules"
                 yield (
-                    f"the scorer does not beat the blind baseline {best} {where} ({own:.3f} against "
-                    f"{means[best]:.3f}, on {weights.sum():.0f} molecules)."
+                    "The scorer does not beat the blind baseline: {}.",
+                    f"{stratum}: {best} {where} ({shown})",
                 )

@@ -1,6 +1,7 @@
 """Checks on the method itself: silent dependence on its batch, and what it was trained on."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Final
 
 import numpy as np
@@ -9,14 +10,14 @@ from pydantic import PositiveFloat, PositiveInt
 
 from casmi_mlflow.chem.analogs import KEPT
 from casmi_mlflow.evaluation.info import BatchCheck, Leak, TrainingCheck
-from casmi_mlflow.evaluation.marking import Examiner, Round
+from casmi_mlflow.evaluation.marking import Round
 from casmi_mlflow.evaluation.method import Method
-from casmi_mlflow.evaluation.prepared import PreparedSplit
-from casmi_mlflow.runtime.resources import Resources
+from casmi_mlflow.evaluation.prepared import QuestionSets
 from casmi_mlflow.runtime.settings import Settings
 from casmi_mlflow.scorers.framework.answering import Answerer
+from casmi_mlflow.scorers.framework.questions import Questions
 from casmi_mlflow.splits.declared import are_clear, declared_structures
-from casmi_mlflow.splits.purge import PurgeSettings, analog_status
+from casmi_mlflow.splits.purge import analog_status
 
 PASSED: Final = "passed"
 FAILED: Final = "failed"
@@ -37,21 +38,24 @@ class CheckSettings(Settings):
 
 
 def batch_check(
-    answerer: Answerer, examiner: Examiner, seed: int, answers: Round, settings: CheckSettings
+    answerer: Answerer, questions: Questions, seed: int, answers: Round, settings: CheckSettings
 ) -> BatchCheck:
     """Ask about a few molecules again, alone and then with their candidates reversed, and compare."""
-    task = examiner.task
-    with_a_choice = [i for i, answer in enumerate(answers) if len(answer.ranking.members) > 1]
+    lists = [(answer.ranking.by_adduct or [answer.ranking])[0] for answer in answers]
+    with_a_choice = [i for i, ranking in enumerate(lists) if len(ranking.members) > 1]
     if not answerer.computes or not with_a_choice:
         return BatchCheck(status=NOT_RUN)
-    queries = task.queries(answerer.own_swaps(task)[0])
+    queries = questions.queries(answerer.own_swaps(questions)[0])
     stride = -(-len(with_a_choice) // settings.batch_sample)
-    with task.view(seed).recomputing():
+    with questions.view(seed).recomputing():
         for i in with_a_choice[::stride]:
-            query, before = queries[examiner.truths.index[i]], answers[i].ranking
+            query, before = queries[i], lists[i]
             scale = np.abs(before.scores[np.isfinite(before.scores)]).max(initial=0)
             for step, cause in ((1, "the other molecules in its batch"), (-1, "the order of its candidates")):
-                alone = task.with_candidates({query.molecule_id: before.members[::step]})
+                alone = replace(
+                    questions,
+                    pool=replace(questions.pool, members={query.molecule_id: before.members[::step]}),
+                )
                 again = answerer.answer(alone, [query])[0].candidate_scores[::step]
                 if not np.allclose(
                     again, before.candidate_scores, rtol=0, atol=settings.batch_tolerance * scale
@@ -65,22 +69,15 @@ def worst_batch_check(checks: Sequence[BatchCheck]) -> BatchCheck:
     return min(checks, key=lambda check: (FAILED, PASSED, NOT_RUN).index(check.status))
 
 
-def training_check(method: Method, prepared: PreparedSplit) -> TrainingCheck:
-    split = prepared.split
-    held_out = {stratum: split.of(stratum) for stratum in split.strata}
-    return check_declared(method, held_out, split.purge_settings, prepared.resources)
-
-
-def check_declared(
-    method: Method, held_out: Mapping[str, pd.DataFrame], purge: PurgeSettings, resources: Resources
-) -> TrainingCheck:
+def training_check(method: Method, sets: QuestionSets) -> TrainingCheck:
     """Put the structures that a model was trained on elsewhere through the purge."""
     if method.trained_on is None:
-        pretrained = method.pretrained or any(method.make(fold).pretrained for fold in method.folds)
+        pretrained = method.pretrained or any(method.make(half).traits.pretrained for half in method.halves)
         return TrainingCheck(status=UNVERIFIED if pretrained else CLEAN)
-    declared, unreadable = declared_structures(method.trained_on, _TRAINED_ON, resources)
+    declared, unreadable = declared_structures(method.trained_on, _TRAINED_ON, sets.resources)
+    held_out = {stratum.name: _readable(stratum.answer_key) for stratum in sets.strata}
     groups = [molecules.smiles.tolist() for molecules in held_out.values()]
-    statuses = analog_status(groups, declared.smiles.tolist(), purge, resources)
+    statuses = analog_status(groups, declared.smiles.tolist(), sets.purge, sets.resources)
     leaks = {}
     for (stratum, molecules), status in zip(held_out.items(), statuses, strict=True):
         same = declared.key.isin(molecules.key).to_numpy()
@@ -94,7 +91,13 @@ def check_declared(
     )
 
 
-def clean_molecules(molecules: pd.DataFrame, method: Method, prepared: PreparedSplit) -> np.ndarray:
+def clean_molecules(molecules: pd.DataFrame, method: Method, sets: QuestionSets) -> np.ndarray:
     """Which molecules are clear of all that the model was trained on elsewhere."""
-    declared, _ = declared_structures(str(method.trained_on), _TRAINED_ON, prepared.resources)
-    return are_clear(molecules, declared, prepared.split.purge_settings, prepared.resources)
+    declared, _ = declared_structures(str(method.trained_on), _TRAINED_ON, sets.resources)
+    readable = _readable(molecules)
+    return molecules.index.isin(readable.index[are_clear(readable, declared, sets.purge, sets.resources)])
+
+
+def _readable(truths: pd.DataFrame) -> pd.DataFrame:
+    """Under the metric's keys."""
+    return truths[truths.key != ""].assign(key=lambda table: table.get("metric_key", table.key))

@@ -9,8 +9,8 @@ from casmi_mlflow.chem.fingerprints import fingerprint
 from casmi_mlflow.chem.keys import parse
 from casmi_mlflow.chem.mces.distance import least_distance
 from casmi_mlflow.chem.tanimoto import tanimoto
-from casmi_mlflow.evaluation.marking import Examiner, Marked, Round, Truth
-from casmi_mlflow.scorers.framework.task import Task
+from casmi_mlflow.evaluation.marking import Marked, Round, Truth, truths_of
+from casmi_mlflow.scorers.framework.questions import Questions
 
 TOP = (1, 10)
 COLUMNS = tuple(f"{name}_{k}" for name in ("tanimoto", "mces") for k in TOP)
@@ -20,18 +20,18 @@ _CHUNK = 200
 _WORTH_PROCESSES = 10  # chunks
 
 
-def de_novo_columns(examiner: Examiner, answers: Round, top: Sequence[int] = TOP) -> dict[str, np.ndarray]:
+def de_novo_columns(questions: Questions, answers: Round, top: Sequence[int] = TOP) -> dict[str, np.ndarray]:
     """The best Tanimoto similarity and the least MCES distance among each molecule's first guesses.
 
     Tied guesses come in the pool's seeded order. There are no columns for a list of bare keys.
     """
-    truths = examiner.answer_key()
-    guesses = [_first_guesses(examiner.task, *pair, max(top)) for pair in zip(answers, truths, strict=True)]
+    truths = truths_of(questions)
+    guesses = [_first_guesses(questions, *pair, max(top)) for pair in zip(answers, truths, strict=True)]
     if any("" in own for own in guesses):
         return {}
     cases = [(_drawn(truth), own) for truth, own in zip(truths, guesses, strict=True)]
     chunks = [cases[start : start + _CHUNK] for start in range(0, len(cases), _CHUNK)]
-    compute = examiner.task.resources.compute
+    compute = questions.resources.compute
     done = dict(compute.map(_closeness, top, chunks, "De novo metrics", small=len(chunks) < _WORTH_PROCESSES))
     rows = [row for number in range(len(chunks)) for row in done[number]]
     return {name: np.array([row[name] for row in rows]) for name in rows[0]}
@@ -50,13 +50,13 @@ def _drawn(truth: Truth) -> str:
     return truth.written if truth.by_plain_key else truth.smiles
 
 
-def _first_guesses(task: Task, answer: Marked, truth: Truth, count: int) -> list[str]:
+def _first_guesses(questions: Questions, answer: Marked, truth: Truth, count: int) -> list[str]:
     ranking, guesses = answer.ranking, []
     for position in ranking.best_first()[:count]:
-        if position == answer.truth and not task.by_plain_key:  # in whichever tautomer it was guessed
+        if position == answer.truth and not truth.by_plain_key:  # in whichever tautomer it was guessed
             guesses.append(truth.smiles)
-        elif task.by_plain_key and ranking.raw is not None and position < len(ranking.members):
-            guesses.append(task.pool.structures.written.iat[ranking.members[position]])
+        elif truth.by_plain_key and ranking.raw is not None and position < len(ranking.members):
+            guesses.append(questions.pool.structures.written.iat[ranking.members[position]])
         else:
             guesses.append(ranking.smiles[position])
     return guesses

@@ -1,6 +1,7 @@
-"""A test set that is given: its questions as a task, its truths, and how much of it training has seen."""
+"""Questions from a file of spectra, with any truths that it has, and what training has seen of those."""
 
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Literal
 
@@ -11,19 +12,22 @@ from casmi_mlflow.chem import analogs
 from casmi_mlflow.chem.adducts import UNKNOWN
 from casmi_mlflow.chem.key_cache import identify_all, plain_keys
 from casmi_mlflow.data.database import Database
-from casmi_mlflow.data.indexing import ABOVE_PRECURSOR
 from casmi_mlflow.data.peak_hash import peak_hashes
 from casmi_mlflow.data.queries import Unknowns
-from casmi_mlflow.data.spectra import Peaks, energy_kind, energy_values
+from casmi_mlflow.data.spectra import ABOVE_PRECURSOR, Peaks, energy_kind, energy_values
 from casmi_mlflow.data.spectral_library import Library
-from casmi_mlflow.runtime.digests import digest
+from casmi_mlflow.evaluation.prepared import QuestionSets
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.resources import Resources
 from casmi_mlflow.runtime.settings import Settings
-from casmi_mlflow.scorers.framework.task import QuerySet, Task
+from casmi_mlflow.scorers.framework.questions import QuerySet, Questions, TrainingSet
 from casmi_mlflow.splits.assignments import donors
+from casmi_mlflow.splits.catalogue import Catalogue
+from casmi_mlflow.splits.pool import Pool, sharing_structures
 from casmi_mlflow.splits.purge import PurgeSettings, analog_status
+from casmi_mlflow.splits.split import Draws
 from casmi_mlflow.stats.cells import TERCILES, UNCLASSIFIED
+from casmi_mlflow.stats.ranks import SLOTS
 
 TEST = "test"
 #: How training has seen a truth, from the most to the least.
@@ -41,21 +45,56 @@ class BenchmarkSettings(Settings):
     purge: bool
 
 
+def questions_about(
+    name: str,
+    unknowns: Unknowns,
+    training: TrainingSet,
+    catalogue: Catalogue,
+    adducts: Sequence[str],
+    candidates: Callable[[pd.Series], Pool],
+    truths: pd.DataFrame | None = None,
+    draws: Draws | None = None,
+    slots: int = SLOTS,
+) -> Questions:
+    """``candidates`` gives the pool for the molecules' masses. With ``truths`` and ``draws`` there are swaps.
+
+    A molecule that states no adduct is asked under each of ``adducts`` in turn, until its candidates would
+    fill the ``slots``.
+    """
+    options = unknowns.adducts_to_try(adducts)
+    assumed = {molecule: own[0] for molecule, own in options.items() if own}
+    waiting, found = unknowns.molecules.index, pd.Series(0, unknowns.molecules.index)
+    asked, pools = [], []
+    while len(waiting):
+        reading = unknowns.assuming(assumed)
+        masses = reading.masses.where(unknowns.molecules.index.isin(waiting))
+        asked.append(replace(_with_swaps(reading, truths, draws), masses=masses))
+        pools.append(candidates(masses))
+        found += pd.Series({molecule: len(rows) for molecule, rows in pools[-1].members.items()})
+        turn = len(asked)
+        waiting = [one for one in waiting if found[one] < slots and turn < len(options.get(one, ()))]
+        assumed |= {molecule: options[molecule][turn] for molecule in waiting}
+    first, *others = zip(asked, sharing_structures(pools), strict=True)
+    return Questions(name, *first, training, catalogue, truths, other_adducts=others)
+
+
 @dataclass(frozen=True)
 class GivenTest:
-    """``truths`` has a row for each query of the task, as a split's molecules do."""
-
-    task: Task
-    truths: pd.DataFrame
-    shares: pd.DataFrame
-    purge: PurgeSettings
-    #: The molecules that state no adduct, and were given the commonest of their polarity.
+    sets: QuestionSets
+    #: The molecules that state no adduct.
     assumed_adducts: int
 
     @property
+    def task(self) -> Questions:
+        return self.sets.strata[0]
+
+    @property
+    def truths(self) -> pd.DataFrame:
+        return self.task.answer_key
+
+    @property
     def digest(self) -> str:
-        """Of the ids and their truths alone, so that a truth table and its spectra are the same test set."""
-        return digest(sorted(zip(self.truths.molecule_id, self.truths.key, strict=True)))
+        return self.sets.facts["split"]
 
 
 def truth_table(
@@ -116,16 +155,16 @@ def cell_shares(unknowns: Unknowns) -> pd.DataFrame:
     return shares.assign(share=shares.share / shares.groupby("molecule_id").share.transform("sum"))
 
 
-def with_swaps(unknowns: Unknowns, truths: pd.DataFrame, swaps: int, seed: int) -> QuerySet:
+def _with_swaps(unknowns: Unknowns, truths: pd.DataFrame | None, draws: Draws | None) -> QuerySet:
     """The queries, and for each swap the peaks of another formula's."""
-    spectra, peaks = unknowns.spectra, unknowns.peaks
+    spectra, peaks, swaps = unknowns.spectra, unknowns.peaks, draws.swaps if draws else 0
     lent = np.zeros((0, swaps), int)
-    if len(spectra):
+    if truths is not None and draws and len(spectra):
         molecule = pd.Index(truths.molecule_id).get_indexer(spectra.molecule_id)
         table = spectra.assign(
             structure=molecule, hash=peak_hashes(peaks), lowest_mz=peaks.mz[peaks.offsets[:-1]]
         )
-        lent = donors(table, truths.formula.to_numpy()[molecule], swaps, seed)
+        lent = donors(table, truths.formula.to_numpy()[molecule], swaps, draws.seed)
     return QuerySet(unknowns.masses, partial(_swapped, spectra, peaks, lent), swaps)
 
 

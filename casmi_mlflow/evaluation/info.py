@@ -52,7 +52,7 @@ class Swept(Record):
 
 
 class CrossFitted(Swept):
-    """``values`` has the parameter's value for the molecules of each fold, and under "-1" for all others."""
+    """``values`` has the parameter's value for the molecules of each half, and under "-1" for all others."""
 
     values: dict[str, Any]
 

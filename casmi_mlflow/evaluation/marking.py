@@ -1,18 +1,16 @@
 """Holding ranked lists against the truth. Nothing before this step knows it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 from rdkit.Chem.rdMolDescriptors import CalcMolFormula
 
 from casmi_mlflow.chem.keys import parse, plain_key
 from casmi_mlflow.chem.matching import has_key
 from casmi_mlflow.runtime.compute import Compute
-from casmi_mlflow.scorers.framework.answering import IN_PROCESS, Answerer, RankedList
-from casmi_mlflow.scorers.framework.task import Task
+from casmi_mlflow.scorers.framework.answering import IN_PROCESS, Answerer, RankedList, ask
+from casmi_mlflow.scorers.framework.questions import Questions
 from casmi_mlflow.stats.metrics import MRR, Metric
 from casmi_mlflow.stats.ranks import Place, place
 
@@ -58,26 +56,20 @@ def mark(ranking: RankedList, truth: Truth) -> Marked:
     return Marked(ranking, position, place(ranking.scores, position))
 
 
-@dataclass(frozen=True)
-class Examiner:
-    """Asks about some of a task's molecules. ``truths`` has their ``key`` and ``smiles``, indexed by row."""
+def marked_rounds(
+    answerer: Answerer, questions: Questions, swaps: Sequence[int], compute: Compute = IN_PROCESS
+) -> list[Round]:
+    """A round for each swap."""
+    truths = truths_of(questions)
+    return [list(map(mark, rankings, truths)) for rankings in ask(answerer, questions, swaps, compute)]
 
-    task: Task
-    truths: pd.DataFrame
 
-    def rounds(self, answerer: Answerer, swaps: Sequence[int], compute: Compute = IN_PROCESS) -> list[Round]:
-        """A round for each swap."""
-        queries = [self.task.queries(swap)[row] for swap in swaps for row in self.truths.index]
-        rankings = iter(answerer.answer(self.task, queries, compute))
-        truths = self.answer_key()
-        return [[mark(next(rankings), truth) for truth in truths] for _ in swaps]
-
-    def answer_key(self) -> list[Truth]:
-        """A record that cannot be used has no key here, and so scores 0 with any method."""
-        table = self.truths
-        keys = table.key.where(table.problem == "", "") if "problem" in table else table.key
-        rows = zip(keys, table.smiles, table.get("written", table.smiles), strict=True)
-        return [Truth(*row, self.task.by_plain_key) for row in rows]
+def truths_of(questions: Questions) -> list[Truth]:
+    """A record that cannot be used has no key here, and so scores 0 with any method."""
+    table = questions.answer_key
+    keys = table.key.where(table.problem == "", "") if "problem" in table else table.key
+    rows = zip(keys, table.smiles, table.get("written", table.smiles), strict=True)
+    return [Truth(*row, questions.pool.has_plain_keys) for row in rows]
 
 
 def mean_over(rounds: Sequence[Round], metric: Metric = MRR) -> np.ndarray:
@@ -112,6 +104,10 @@ def top_two_margin(ranking: RankedList) -> float:
     """How far the best score is above the next. Guesses have none."""
     if ranking.raw is None:
         return np.nan
+    if ranking.by_adduct:  # scores under different adducts cannot be compared
+        return top_two_margin(
+            next((one for one in ranking.by_adduct if one.offered.any()), ranking.by_adduct[0])
+        )
     if not ranking.offered.any():
         return -np.inf
     best, second = np.append(ranking.raw[ranking.best_first()], -np.inf)[:2]

@@ -1,4 +1,4 @@
-"""The method under test: how to make its scorer, for each fold and with each seed."""
+"""The method under test: how to make its scorer, for each half of a sweep and with each seed."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -9,9 +9,9 @@ from casmi_mlflow.runtime.trees import with_values
 from casmi_mlflow.scorers.framework.answering import Answerer
 from casmi_mlflow.scorers.framework.building import build
 from casmi_mlflow.scorers.framework.by_scores import as_answerer
-from casmi_mlflow.scorers.framework.task import Task
+from casmi_mlflow.scorers.framework.questions import Questions
 
-#: The "fold" of every molecule outside the deciding stratum, whose parameters are the ones to ship.
+#: The "half" of every molecule outside the deciding stratum, whose parameters are the ones to ship.
 SHIPPED = -1
 
 
@@ -19,7 +19,7 @@ SHIPPED = -1
 class Method:
     """``scorer`` is its config, and ``given`` the Python object that this describes, if it came as one.
 
-    ``cross_fitted`` lists the parameters that differ by fold. The last two say what it learnt elsewhere.
+    ``cross_fitted`` lists the parameters that differ by half. The last two say what it learnt elsewhere.
     """
 
     scorer: Mapping[str, Any]
@@ -30,22 +30,22 @@ class Method:
     pretrained: bool = False
 
     @property
-    def folds(self) -> tuple[int, ...]:
+    def halves(self) -> tuple[int, ...]:
         """Those that have parameters of their own."""
         return (SHIPPED, 0, 1) if self.cross_fitted else (SHIPPED,)
 
-    def config(self, fold: int = SHIPPED, changes: Mapping[str, Any] | None = None) -> dict[str, Any]:
+    def config(self, half: int = SHIPPED, changes: Mapping[str, Any] | None = None) -> dict[str, Any]:
         """``changes`` are by config key, such as ``scorer.power``."""
-        values = {parameter.path: parameter.values[str(fold)] for parameter in self.cross_fitted}
+        values = {parameter.path: parameter.values[str(half)] for parameter in self.cross_fitted}
         return with_values({"scorer": self.scorer}, values | dict(changes or {}))["scorer"]
 
-    def make(self, fold: int = SHIPPED, changes: Mapping[str, Any] | None = None) -> Answerer:
+    def make(self, half: int = SHIPPED, changes: Mapping[str, Any] | None = None) -> Answerer:
         """A fresh one, so that nothing learnt from one training set can reach another."""
-        return as_answerer(build(self.config(fold, changes), self.given))
+        return as_answerer(build(self.config(half, changes), self.given))
 
     def fitted(
-        self, task: Task, seed: int, fold: int = SHIPPED, changes: Mapping[str, Any] | None = None
+        self, questions: Questions, seed: int, half: int = SHIPPED, changes: Mapping[str, Any] | None = None
     ) -> Answerer:
-        answerer = self.make(fold, changes)
-        answerer.prepare(task, seed)
+        answerer = self.make(half, changes)
+        answerer.prepare(questions, seed)
         return answerer

@@ -1,7 +1,7 @@
 """From marked answers to the two tables that a run stores: a row per molecule, and a row per list entry."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -10,14 +10,14 @@ from rdkit.Chem.rdMolDescriptors import CalcMolFormula
 
 from casmi_mlflow.chem.fingerprints import fingerprints
 from casmi_mlflow.chem.keys import parse
-from casmi_mlflow.evaluation.de_novo import de_novo_columns
+from casmi_mlflow.evaluation.de_novo import TOP, de_novo_columns
 from casmi_mlflow.evaluation.marking import (
-    Examiner,
     Marked,
     Round,
     best_rival,
     flagged_decoy_auc,
     formula_first,
+    marked_rounds,
     mean_over,
     top_two_margin,
 )
@@ -25,7 +25,7 @@ from casmi_mlflow.runtime.digests import digest
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.scorers.blind import FROM_POOL, Blind, blind_scores
 from casmi_mlflow.scorers.framework.answering import RankedList
-from casmi_mlflow.scorers.framework.task import Task
+from casmi_mlflow.scorers.framework.questions import Questions
 from casmi_mlflow.stats.evidence import SWAPPED
 from casmi_mlflow.stats.metrics import IN_CELLS, METRICS
 from casmi_mlflow.stats.ranks import Place, dense_ranks, reciprocal_rank
@@ -41,12 +41,12 @@ MISS_CAUSES = {
 }
 
 
-@dataclass(frozen=True)
+@dataclass
 class Answers:
     """A method's own rounds for each seed, and those of all seeds on swapped peaks."""
 
-    by_seed: Mapping[int, Sequence[Round]]
-    swapped: Sequence[Round] = ()
+    by_seed: dict[int, Sequence[Round]] = field(default_factory=dict)
+    swapped: list[Round] = field(default_factory=list)
     #: Whether the method can name structures of its own, so that its near misses are worth measuring.
     open_ended: bool = False
 
@@ -60,19 +60,22 @@ class Answers:
         return self.rounds[0]
 
 
-def molecule_table(examiner: Examiner, answers: Answers, ppm: float) -> pd.DataFrame:
-    """The examiner's truths, with all that was measured on each."""
-    task, truths = examiner.task, examiner.truths
-    _require_some_score(task, answers.first)
+def molecule_table(questions: Questions, answers: Answers, distances: Sequence[int] = ()) -> pd.DataFrame:
+    """The truths, with all that was measured on each.
+
+    Of a method that only ranks, closeness to the truth is measured only among so many ``distances`` guesses.
+    """
+    truths, top = questions.answer_key, TOP if answers.open_ended else distances
+    _require_some_score(questions, answers.first)
     table = truths.assign(
-        **_pool_columns(task, truths, answers.first),
+        **_pool_columns(questions, truths, answers.first),
         **metric_columns(answers),
         **_place_columns(answers),
-        **_baseline_columns(examiner, answers.first, answers.swapped),
-        **_top_columns(task, truths, answers.first),
-        **(de_novo_columns(examiner, answers.first) if answers.open_ended else {}),
+        **_baseline_columns(questions, answers.first, answers.swapped),
+        **_top_columns(questions, truths, answers.first),
+        **(de_novo_columns(questions, answers.first, top) if top else {}),
     )
-    return table.assign(**_miss_columns(task, table, ppm))
+    return table.assign(**_miss_columns(questions, table, answers.first))
 
 
 def list_table(truths: pd.DataFrame, answers: Answers) -> pd.DataFrame:
@@ -92,14 +95,14 @@ def list_table(truths: pd.DataFrame, answers: Answers) -> pd.DataFrame:
     return pd.concat(tables, ignore_index=True)
 
 
-def scenario_table(examiner: Examiner, answers: Answers) -> pd.DataFrame:
+def scenario_table(questions: Questions, answers: Answers) -> pd.DataFrame:
     columns = (
         metric_columns(answers) | _place_columns(answers) | {"rival": list(map(best_rival, answers.first))}
     )
     if answers.open_ended:
-        columns |= de_novo_columns(examiner, answers.first)
-    ids = examiner.truths.molecule_id.to_numpy()
-    return pd.DataFrame({"scenario": examiner.task.scenario, "molecule_id": ids, **columns})
+        columns |= de_novo_columns(questions, answers.first)
+    ids = questions.answer_key.molecule_id.to_numpy()
+    return pd.DataFrame({"scenario": questions.scenario, "molecule_id": ids, **columns})
 
 
 def metric_columns(answers: Answers) -> dict[str, Any]:
@@ -107,20 +110,20 @@ def metric_columns(answers: Answers) -> dict[str, Any]:
     return means | {f"rr_seed_{seed}": mean_over(rounds) for seed, rounds in answers.by_seed.items()}
 
 
-def _require_some_score(task: Task, answers: Round) -> None:
+def _require_some_score(questions: Questions, answers: Round) -> None:
     scores = [answer.ranking.raw for answer in answers if answer.ranking.raw is not None]
     if any(map(len, scores)) and not any(np.isfinite(row).any() for row in scores):
         raise CasmiError(
-            f"The scorer left every candidate of {task.name} unscored, so there is nothing to rank."
+            f"The scorer left every candidate of {questions.name} unscored, so there is nothing to rank."
         )
 
 
-def _pool_columns(task: Task, truths: pd.DataFrame, answers: Round) -> dict[str, Any]:
+def _pool_columns(questions: Questions, truths: pd.DataFrame, answers: Round) -> dict[str, Any]:
     lists = [answer.ranking for answer in answers]
-    keys, in_files = task.keys, task.pool.structures.in_files.to_numpy()
+    keys, in_files = questions.keys, questions.pool.structures.in_files.to_numpy()
     truth_rows = [one.members[keys[one.members] == key] for key, one in zip(truths.key, lists, strict=True)]
     return {
-        "candidates": [len(one.members) if task.has_pool else int(one.offered.sum()) for one in lists],
+        "candidates": [len(one.members) if questions.has_pool else int(one.offered.sum()) for one in lists],
         "unscored": [
             0 if one.raw is None else int(np.isneginf(one.raw[: len(one.members)]).sum()) for one in lists
         ],
@@ -155,18 +158,18 @@ def _order_digest(ranking: RankedList) -> str:
     return digest(ranks[:candidates][np.argsort(ranking.members)], *added)
 
 
-def _baseline_columns(examiner: Examiner, own: Round, swapped: Sequence[Round]) -> dict[str, Any]:
+def _baseline_columns(questions: Questions, own: Round, swapped: Sequence[Round]) -> dict[str, Any]:
     columns: dict[str, Any] = {}
     for name in (*FROM_POOL, SWAPPED):
-        rounds = swapped if name == SWAPPED else _blind_rounds(examiner, name, own)
+        rounds = swapped if name == SWAPPED else _blind_rounds(questions, name, own)
         columns |= {f"blind_{m.column}_{name}": mean_over(rounds, m) if rounds else np.nan for m in IN_CELLS}
     return columns
 
 
-def _blind_rounds(examiner: Examiner, name: Any, own: Round) -> Sequence[Round]:
+def _blind_rounds(questions: Questions, name: Any, own: Round) -> Sequence[Round]:
     """Without a pool there is only chance: the method's own list, in any order."""
-    if examiner.task.has_pool:
-        return examiner.rounds(Blind(name), [0])
+    if questions.has_pool:
+        return marked_rounds(Blind(name), questions, [0])
     tied = [
         answer._replace(place=Place(0, int(answer.ranking.offered.sum()) if answer.place.tied else 0))
         for answer in own
@@ -174,27 +177,29 @@ def _blind_rounds(examiner: Examiner, name: Any, own: Round) -> Sequence[Round]:
     return [tied] if name == "chance" else []
 
 
-def _top_columns(task: Task, truths: pd.DataFrame, answers: Round) -> dict[str, Any]:
-    flagged = blind_scores(task.pool.structures, task.training.keys)["provenance"] > 0
+def _top_columns(questions: Questions, truths: pd.DataFrame, answers: Round) -> dict[str, Any]:
+    flagged = blind_scores(questions.pool.structures, questions.training.keys)["provenance"] > 0
     lists = [answer.ranking for answer in answers]
     return {
         "rival": list(map(best_rival, answers)),
         "formula_first": list(map(formula_first, answers, truths.formula)),
         "margin": list(map(top_two_margin, lists)),
         "marked_decoy_auc": [
-            flagged_decoy_auc(one.candidate_scores, task.keys[one.members] != key, flagged[one.members])
+            flagged_decoy_auc(one.candidate_scores, questions.keys[one.members] != key, flagged[one.members])
             for one, key in zip(lists, truths.key, strict=True)
         ],
     }
 
 
-def _miss_columns(task: Task, table: pd.DataFrame, ppm: float) -> dict[str, Any]:
+def _miss_columns(questions: Questions, table: pd.DataFrame, answers: Round) -> dict[str, Any]:
     """``twins`` are the decoys with the truth's fingerprint, and ``ceiling`` is the RR if those alone tie."""
-    twins, causes = [], []
-    for molecule, rival in zip(table.itertuples(), fingerprints(table.rival.tolist()), strict=True):
-        members = task.pool.members[molecule.molecule_id]
-        prints = task.pool.fingerprints[members]
-        truth = prints[task.keys[members] == molecule.key]
+    twins, causes, ppm = [], [], questions.catalogue.settings.ppm
+    for molecule, answer, rival in zip(
+        table.itertuples(), answers, fingerprints(table.rival.tolist()), strict=True
+    ):
+        members = answer.ranking.members
+        prints = questions.pool.fingerprints[members]
+        truth = prints[questions.keys[members] == molecule.key]
         twins.append(int((prints == truth).all(axis=1).sum()) - 1 if len(truth) else 0)
         causes.append(
             _miss_cause(molecule, ppm, rival_is_twin=len(truth) > 0 and bool((rival == truth).all()))

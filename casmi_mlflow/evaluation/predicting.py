@@ -2,21 +2,21 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
 from pydantic import Field, PositiveInt, field_validator
 
 from casmi_mlflow.data.queries import Unknowns
-from casmi_mlflow.data.spectra import Peaks
 from casmi_mlflow.data.spectral_library import Library
+from casmi_mlflow.evaluation.given import questions_about
 from casmi_mlflow.evaluation.marking import top_two_margin
 from casmi_mlflow.evaluation.method import Method
 from casmi_mlflow.runtime.progress import progress
 from casmi_mlflow.runtime.settings import Settings
-from casmi_mlflow.scorers.framework.answering import Answerer, RankedList
-from casmi_mlflow.scorers.framework.proposals import Proposals
-from casmi_mlflow.scorers.framework.task import QuerySet, Task, TrainingSet
+from casmi_mlflow.scorers.framework.answering import Answerer, RankedList, ask
+from casmi_mlflow.scorers.framework.questions import TrainingSet
 from casmi_mlflow.splits.catalogue import Catalogue
 from casmi_mlflow.splits.pool import gather
 from casmi_mlflow.splits.strata import usual_spelling
@@ -66,12 +66,11 @@ class Predictor:
     ) -> "Predictor":
         """With the first seed. ``ids`` are those that will be asked, which a table of scores checks."""
         assert training.rules
-        catalogue, masses = training.rules.catalogue, pd.Series(np.nan, list(ids) or [""])
-        nothing = QuerySet(masses, lambda _swap: (pd.DataFrame(), Peaks.of([], [])))
-        task = Task(
-            NAME, nothing, gather(masses, catalogue), training, Proposals(catalogue), catalogue.resources
+        catalogue, named = training.rules.catalogue, Unknowns.without_spectra(list(ids) or [""])
+        questions = questions_about(
+            NAME, named, training, catalogue, (), partial(gather, catalogue=catalogue)
         )
-        return cls(method.fitted(task, method.seeds[0]), catalogue, training, settings)
+        return cls(method.fitted(questions, method.seeds[0]), catalogue, training, settings)
 
     def detached(self) -> "Predictor":
         """One that leads to no library and no pool file."""
@@ -87,66 +86,51 @@ class Predictor:
                 advance(len(ids[start : start + size]))
 
     def _answer(self, unknowns: Unknowns) -> pd.DataFrame:
-        """Where the adduct is not stated, each usual one in turn fills the slots that are left."""
-        options = unknowns.adducts_to_try(self.settings.adducts)
-        slots = max(self.settings.top, SLOTS)
-        rows: dict[str, list[dict[str, object]]] = {name: [] for name in unknowns.molecules.index}
-        waiting, turn = list(rows), 0
-        while waiting:
-            assumed = {name: options[name][turn] for name in waiting if options.get(name)}
-            asked = unknowns.only(waiting).assuming(assumed)
-            for name, entries in self._entries(asked, slots).items():
-                listed = {row["key"] for row in rows[name]}
-                rows[name] += [
-                    row | {"adduct_assumed": name in assumed} for row in entries if row["key"] not in listed
-                ]
-            turn += 1
-            waiting = [name for name in assumed if len(rows[name]) < slots and turn < len(options[name])]
-        table = []
-        for name, entries in rows.items():
-            table += [
-                row | {"molecule_id": name, "rank": rank, "problem": ""}
-                for rank, row in enumerate(entries[:slots], 1)
-            ]
-            if not entries:
-                table.append(
-                    {"molecule_id": name, "problem": unknowns.molecules.problem[name] or NO_CANDIDATE}
-                )
-        return pd.DataFrame(table, columns=COLUMNS).astype({"rank": "Int64", "score": float, "margin": float})
-
-    def _entries(self, asked: Unknowns, slots: int) -> dict[str, list[dict[str, object]]]:
-        resources, masses = self.catalogue.resources, asked.masses
-        queries = QuerySet(masses, lambda _swap: (asked.spectra, asked.peaks))
-        task = Task(
-            NAME, queries, gather(masses, self.catalogue), self.training, Proposals(self.catalogue), resources
-        )
-        lists = self.answerer.answer(task, task.queries(), resources.compute)
+        catalogue, adducts, slots = self.catalogue, self.settings.adducts, max(self.settings.top, SLOTS)
+        by_mass = partial(gather, catalogue=catalogue)
+        questions = questions_about(NAME, unknowns, self.training, catalogue, adducts, by_mass, slots=slots)
+        (lists,) = ask(self.answerer, questions, compute=questions.resources.compute)
         tops = [ranking.best_first()[:slots] for ranking in lists]
         in_pool = np.concatenate(
             [one.members[top[top < len(one.members)]] for one, top in zip(lists, tops, strict=True)]
         )
         official = dict(
-            zip(task.candidates.smiles[in_pool], task.pool.official_smiles(in_pool, resources), strict=True)
+            zip(
+                questions.candidates.smiles[in_pool],
+                questions.pool.official_smiles(in_pool, questions.resources),
+                strict=True,
+            )
         )
-        entries = {}
-        for query, ranking, top in zip(task.queries(), lists, tops, strict=True):
-            if query.spectra:
-                shared = {"margin": top_two_margin(ranking), "adduct": query.spectra[0].adduct}
-                entries[query.molecule_id] = [
-                    _entry(ranking, position, official) | shared for position in top
-                ]
-        return entries
+        options, rows = unknowns.adducts_to_try(adducts), []
+        for query, ranking, top in zip(questions.queries(), lists, tops, strict=True):
+            name = query.molecule_id
+            if not (query.spectra and len(top)):
+                rows.append(
+                    {"molecule_id": name, "problem": unknowns.molecules.problem[name] or NO_CANDIDATE}
+                )
+                continue
+            about = {"molecule_id": name, "adduct_assumed": name in options, "problem": ""}
+            tried = options.get(name, [query.spectra[0].adduct])
+            rows += [about | entry for entry in _entries(ranking, top, tried, official)]
+        return pd.DataFrame(rows, columns=COLUMNS).astype({"rank": "Int64", "score": float, "margin": float})
 
 
-def _entry(ranking: RankedList, position: int, official: dict[str, str]) -> dict[str, object]:
-    smiles = ranking.smiles[position]
-    return {
-        "smiles": official.get(smiles, smiles),
-        "key": ranking.keys[position],
-        "formula": ranking.formulas[position],
-        "score": (ranking.scores if ranking.raw is None else ranking.raw)[position],
-        "proposed": bool(position >= len(ranking.members)),
-    }
+def _entries(
+    ranking: RankedList, top: np.ndarray, adducts: list[str], official: dict[str, str]
+) -> Iterator[dict[str, object]]:
+    margins = list(map(top_two_margin, ranking.by_adduct or [ranking]))
+    for rank, position in enumerate(top, 1):
+        smiles, turn = ranking.smiles[position], 0 if ranking.sources is None else ranking.sources[position]
+        yield {
+            "rank": rank,
+            "smiles": official.get(smiles, smiles),
+            "key": ranking.keys[position],
+            "formula": ranking.formulas[position],
+            "score": (ranking.scores if ranking.raw is None else ranking.raw)[position],
+            "margin": margins[turn],
+            "adduct": adducts[turn],
+            "proposed": bool(position >= len(ranking.members)),
+        }
 
 
 def submission_rows(answers: pd.DataFrame) -> pd.DataFrame:

@@ -1,12 +1,13 @@
-"""Split + method -> Evaluation."""
+"""Sets of questions + method -> Evaluation."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 import pandas as pd
 
 from casmi_mlflow import __version__
+from casmi_mlflow.evaluation.asking import Answered, answer
 from casmi_mlflow.evaluation.checks import (
     CONTAMINATED,
     CheckSettings,
@@ -14,19 +15,22 @@ from casmi_mlflow.evaluation.checks import (
     training_check,
     worst_batch_check,
 )
-from casmi_mlflow.evaluation.info import RunInfo, TrainingCheck
+from casmi_mlflow.evaluation.info import RunInfo
 from casmi_mlflow.evaluation.method import Method
-from casmi_mlflow.evaluation.outcomes import list_table, molecule_table
-from casmi_mlflow.evaluation.prepared import PreparedSplit
-from casmi_mlflow.evaluation.sitting import NoKnownFit, Sitting
+from casmi_mlflow.evaluation.outcomes import list_table, molecule_table, scenario_table
+from casmi_mlflow.evaluation.prepared import QuestionSets
 from casmi_mlflow.evaluation.value import Evaluation
 from casmi_mlflow.runtime.effects import Effect
 from casmi_mlflow.runtime.masking import masked_tree
 from casmi_mlflow.runtime.progress import say
-from casmi_mlflow.scorers.framework.code_digests import Sources
+from casmi_mlflow.scorers.framework.by_scores import FitError
 from casmi_mlflow.scorers.framework.inputs import scorer_inputs
+from casmi_mlflow.scorers.framework.traits import Traits
 from casmi_mlflow.splits.scenarios import ScenarioSettings
 from casmi_mlflow.stats.bootstrap import BootstrapSettings
+
+#: How the reasons for having no known result begin, where the user can mend them.
+NO_ANSWERS, NO_FIT = "no answers were given for it", "the scorer has no fit"
 
 
 @dataclass(frozen=True)
@@ -41,103 +45,81 @@ class RunSettings:
     effects: Mapping[str, Effect]
 
 
-def evaluate_split(
-    prepared: PreparedSplit, method: Method, settings: RunSettings, strata: Sequence[str] | None = None
-) -> Evaluation:
-    """A whole evaluation, with all that a comparison needs to know about it. No run needs to be open.
-
-    Given ``strata``, it is of those alone, and has no scenarios.
-    """
-    split = prepared.split
-    in_scenarios = () if strata else split.protocol.scenario_strata
-    strata = strata or split.strata
+def evaluate(sets: QuestionSets, method: Method, settings: RunSettings) -> Evaluation:
+    """A whole evaluation, with all that a comparison needs to know about it. No run needs to be open."""
     # Before any fit, so that it is of the code and files that the scores will come from.
-    inputs = scorer_inputs(method.config(), method.given, prepared.resources)
-    training = training_check(method, prepared)
-    sitting = Sitting(method, settings.checks)
-    molecules, lists = [], []
-    for stratum in strata:
-        truths = split.of(stratum).drop(columns="structure")
-        say(f"Evaluating {stratum}: {len(truths):,} molecules")
-        groups = []
-        unlisted = prepared.unlisted_task(stratum) if stratum in in_scenarios else None
-        for examiner, answers in sitting.answer(prepared.task(stratum), truths, unlisted):
-            groups.append(molecule_table(examiner, answers, prepared.pool_settings.ppm))
-            lists.append(list_table(examiner.truths, answers))
-        molecules.append(pd.concat(groups).sort_index())
+    inputs = scorer_inputs(method.config(), method.given, sets.resources)
+    training = training_check(method, sets)
+    molecules, lists, scenarios, traits, batch_checks = [], [], [], [], []
+    for stratum in sets.strata:
+        say(f"Evaluating {stratum.name}: {len(stratum.answer_key):,} molecules")
+        groups = answer(method, stratum, settings.checks, sets.unlisted.get(stratum.name))
+        tables = [molecule_table(done.questions, done.answers, sets.distances) for done in groups]
+        molecules.append(pd.concat(tables).sort_index())
+        for done in groups:
+            lists.append(list_table(done.questions.answer_key, done.answers))
+            scenarios += (
+                [scenario_table(done.unlisted.questions, done.unlisted.answers)] if done.unlisted else []
+            )
+            traits += done.traits
+            batch_checks += done.batch_checks
     # Last, so that nothing which the scorer keeps from this fit can reach another.
-    no_known = (
-        _answer_known(sitting, prepared, settings.scenarios) if in_scenarios else "no scenario was asked"
-    )
+    known, no_known = _answer_known(method, sets, settings.scenarios)
+    scenarios += [scenario_table(done.questions, done.answers) for done in known]
+    first, shown = sets.strata[0], Traits.combined(traits)
     info = RunInfo(
-        **method_facts(sitting, inputs, training, settings),
-        split=split.digest,
-        pool=prepared.pool.digest,
-        shortfalls=split.info["shortfalls"],
-        target=prepared.target,
-        purge=split.info["purge"],
-        filters=split.info["filters"],
-        unreadable_candidates=prepared.pool.unreadable,
-        protocol=split.protocol,
+        **sets.facts,
+        pool=first.pool.digest,
+        unreadable_candidates=first.pool.unreadable,
+        target=first.training.target,
         no_known=no_known,
-        extra_wanted=prepared.unlisted.wanted if in_scenarios else 0,
-        extra_covered=prepared.unlisted.covered if in_scenarios else 0,
+        bootstrap=settings.bootstrap,
+        seeds=list(method.seeds),
+        deterministic=shown.deterministic,
+        answers_read=dict(shown.answers_read),
+        scorer_warnings=list(shown.warnings),
+        batch_check=worst_batch_check(batch_checks),
+        config=masked_tree({**settings.config, "scorer": method.config()}),
+        simulated=settings.simulated,
+        scorer_sources=inputs.digest,
+        scorer_inputs=inputs.parts,
+        cross_fitted=list(method.cross_fitted),
+        training_check=training,
+        effects=dict(settings.effects),
+        release=__version__,
+        scenario_shares=settings.scenarios.shares,
     )
-    table, shares = pd.concat(molecules, ignore_index=True), split.shares()
+    table = pd.concat(molecules, ignore_index=True)
     if training.status == CONTAMINATED:
-        table["clean"] = clean_molecules(table, method, prepared)
-    scenarios = sitting.scenario_tables or [pd.DataFrame(columns=["scenario", "molecule_id"])]
-    return Evaluation(
-        molecules=table,
-        shares=shares[shares.stratum.isin(strata)],
-        scores=pd.concat(lists, ignore_index=True),
-        scenarios=pd.concat(scenarios, ignore_index=True),
-        info=info,
-    )
+        table["clean"] = clean_molecules(table, method, sets)
+    evaluation = Evaluation(table, sets.shares, pd.concat(lists, ignore_index=True), info)
+    return replace(evaluation, scenarios=pd.concat(scenarios, ignore_index=True)) if scenarios else evaluation
 
 
-def method_facts(
-    sitting: Sitting, inputs: Sources, training: TrainingCheck, settings: RunSettings
-) -> dict[str, Any]:
-    """The fields of `RunInfo` that do not depend on where the questions came from."""
-    method = sitting.method
-    return {
-        "bootstrap": settings.bootstrap,
-        "seeds": list(method.seeds),
-        "deterministic": sitting.deterministic,
-        "answers_read": sitting.answers_read,
-        "batch_check": worst_batch_check(sitting.batch_checks),
-        "scorer_warnings": sitting.warnings,
-        "config": masked_tree({**settings.config, "scorer": method.config()}),
-        "simulated": settings.simulated,
-        "scorer_sources": inputs.digest,
-        "scorer_inputs": inputs.parts,
-        "cross_fitted": list(method.cross_fitted),
-        "training_check": training,
-        "effects": dict(settings.effects),
-        "release": __version__,
-        "scenario_shares": settings.scenarios.shares,
-    }
-
-
-def _answer_known(sitting: Sitting, prepared: PreparedSplit, settings: ScenarioSettings) -> str | None:
-    """Make the extra fit, or return why there is none."""
+def _answer_known(
+    method: Method, sets: QuestionSets, settings: ScenarioSettings
+) -> tuple[list[Answered], str | None]:
+    """The answers of the extra fit, or why there is none."""
+    if sets.known is None:
+        return [], None if sets.facts.get("given_test") else "no scenario was asked"
     if not settings.known:
-        return "scenarios.known is false"
-    if not sitting.method.make().answers_known:
-        return (
-            "no answers were given for it. Export with export.known=true, and save known/submission.csv or "
-            "give scorer.known_path"
+        return [], "scenarios.known is false"
+    if not method.make().traits.answers_known:
+        return [], (
+            f"{NO_ANSWERS}. Export with export.known=true, and save known/submission.csv or give "
+            "scorer.known_path"
         )
-    truths = prepared.known.molecules
-    if len(truths) < settings.min_known:
+    known = sets.known()
+    if (count := len(known.answer_key)) < settings.min_known:
         return (
-            f"only {len(truths)} molecules have spectra from a second source, and it needs "
-            f"{settings.min_known}"
+            [],
+            f"only {count} molecules have spectra from a second source, and it needs {settings.min_known}",
         )
-    say(f"Evaluating known: {len(truths):,} molecules")
+    say(f"Evaluating known: {count:,} molecules")
     try:
-        sitting.answer_known(prepared.known_task(), truths)
-    except NoKnownFit as error:
-        return str(error)
-    return None
+        return answer(method, known, checks=None), None
+    except FitError as error:
+        # As when it loads a file for each stratum.
+        if isinstance(error.__cause__, LookupError | AttributeError | FileNotFoundError):
+            return [], f"{NO_FIT} for training.stratum == 'known'. {error}"
+        raise

@@ -7,8 +7,8 @@ import pandas as pd
 
 from casmi_mlflow.evaluation.de_novo import de_novo_means
 from casmi_mlflow.evaluation.value import Evaluation
-from casmi_mlflow.stats.bootstrap import Estimate
-from casmi_mlflow.stats.mixture import ScenarioMeans, Shares, covariance_of_seeds
+from casmi_mlflow.stats.bootstrap import Estimate, seed_covariance
+from casmi_mlflow.stats.mixture import ScenarioMeans, Shares
 from casmi_mlflow.stats.protocol import KNOWN, NOVEL, UNLISTED
 
 
@@ -41,11 +41,12 @@ def scenario_counts(evaluation: Evaluation) -> np.ndarray:
 
 def means_by_seed(evaluation: Evaluation) -> pd.DataFrame:
     """A row for each seed, and a column for each scenario."""
-    return pd.DataFrame([by_scenario(evaluation, f"rr_seed_{seed}").mean() for seed in evaluation.info.seeds])
+    means = {seed: by_scenario(evaluation, f"rr_seed_{seed}").mean() for seed in evaluation.info.seeds}
+    return pd.DataFrame(means).T
 
 
 def scenario_means(evaluation: Evaluation) -> ScenarioMeans:
-    between_seeds = covariance_of_seeds(means_by_seed(evaluation))
+    between_seeds = seed_covariance(means_by_seed(evaluation))
     confidence = evaluation.bootstrap.confidence
     return ScenarioMeans.of(by_scenario(evaluation), scenario_counts(evaluation), confidence, between_seeds)
 

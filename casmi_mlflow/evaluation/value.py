@@ -22,7 +22,7 @@ FILES = (MANIFEST, *(f"{name}.parquet" for name in TABLES))
 
 
 def deciding_digest(molecules: pd.DataFrame, columns: Sequence[str] = ("key",)) -> str:
-    """Of the molecules that decide, which alone are in folds. Splits that differ otherwise can share them."""
+    """Of the molecules that decide, which alone are in halves. Different splits can share them."""
     deciding = molecules[molecules.fold >= 0].sort_values("key")
     return digest(deciding[list(columns)].to_csv(index=False, lineterminator=";"))
 
@@ -85,6 +85,9 @@ class Evaluation:
     def fits(self, stratum: str) -> np.ndarray:
         """Reciprocal ranks, molecules by seeds."""
         return self.of(stratum).filter(regex="^rr_seed_").to_numpy()
+
+    def mrr_by_seed(self, stratum: str) -> pd.DataFrame:
+        return pd.DataFrame(self.fits(stratum).mean(axis=0), self.info.seeds)
 
     def blind(self, stratum: str) -> dict[str, np.ndarray]:
         """The reciprocal ranks of each blind baseline that was run."""

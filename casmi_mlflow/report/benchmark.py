@@ -6,7 +6,7 @@ from typing import Any
 from casmi_mlflow.diagnostics.explanation import Explanation
 from casmi_mlflow.evaluation.summary import Summary
 from casmi_mlflow.evaluation.value import Evaluation
-from casmi_mlflow.report.evaluation import add_bootstrap, add_cells, add_forest
+from casmi_mlflow.report.evaluation import add_bootstrap, add_cautions, add_cells, add_forest
 from casmi_mlflow.report.molecules import add_molecule_list, add_worst_misses
 from casmi_mlflow.report.page import Page, with_interval
 from casmi_mlflow.stats.ranks import HITS
@@ -47,7 +47,7 @@ def add_benchmark(
         f"Runs on this test set so far: {values['times_scored']}. Each look makes it less of a test.",
         brief=True,
     )
-    page.items(values["warnings"], tone="warning")
+    add_cautions(page, values["warnings"], values["facts"])
     add_forest(page, summary)
     add_cells(page, evaluation, summary)
     add_bootstrap(page, evaluation, summary)

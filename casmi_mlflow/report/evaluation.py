@@ -78,7 +78,18 @@ def add_headline(page: Page, evaluation: Evaluation, assessment: Assessment) -> 
     _add_clean(page, summary)
     add_forest(page, summary)
     add_scenarios(page, **assessment.scenario_numbers)
-    page.items(assessment.warnings, tone="warning")
+    add_cautions(page, assessment.warnings, assessment.facts)
+
+
+def add_cautions(page: Page, warnings: list[str], facts: list[str]) -> None:
+    page.items(warnings, tone="warning")
+    if facts:
+        page.text(
+            "The report lists standing facts about this data, as `--json` does under `facts`.",
+            brief=True,
+            tone="quiet",
+        )
+        page.items(facts, tone="quiet")
 
 
 def add_forest(page: Page, summary: Summary) -> None:

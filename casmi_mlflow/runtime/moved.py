@@ -13,7 +13,7 @@ from types import ModuleType
 from typing import Any
 
 _PREFIX = "casmi_mlflow."
-#: Modules that are gone, and where their names are now.
+#: Modules that are gone or emptied, and where their names are now.
 MODULES = {
     "chem.mces.search": "chem.mces.branch_and_bound",
     "data.library": "data.spectral_library",
@@ -30,6 +30,21 @@ MODULES = {
     "scorers.parameters": "scorers.framework.parameters",
     "scorers.sources": "scorers.framework.code_digests",
     "scorers.training": "scorers.framework.training",
+    "api": "",
+    "comparison.bars": "comparison.run_faults",
+    "evaluation.sitting": "evaluation.asking",
+    "scorers.framework.task": "scorers.framework.questions",
+    "tracking.ledger": "tracking.ledger.chain",
+    **{
+        f"tracking.{name}": f"tracking.{folder}.{name}"
+        for folder, names in {
+            "ledger": "history mirror titles verdicts verification",
+            "reproduction": "checkout provenance recipe",
+            "runs": "loading names outbox publishing recorder recovery sweeps",
+            "ui": "descriptions headline saved_view views",
+        }.items()
+        for name in names.split()
+    },
 }
 #: Single names that were renamed or moved, by their old module, as ``module:name``.
 NAMES = {
@@ -49,6 +64,21 @@ NAMES = {
     "runtime.settings": {"explained": "runtime.settings:validation_message"},
     "runtime.store": {"Store": "runtime.key_value:KeyValueStore"},
     "runtime.workshop": {"Workshop": "runtime.resources:Resources"},
+    "chem.fingerprints": {"unpack": "chem.fingerprints:unpack_fingerprints"},
+    "comparison.bars": {"bars_against": "comparison.run_faults:faults_against"},
+    "evaluation.benchmark": {"evaluate_test": "evaluation.released:evaluate_test"},
+    "evaluation.marking": {"Examiner": "evaluation.released:Examiner"},
+    "evaluation.run": {"evaluate_split": "evaluation.released:evaluate_split"},
+    "scorers.framework.contract": {
+        "_Borrowed": "scorers.framework.contract:Borrowed",  # in saved models
+        "Spectrum": "scorers.framework.values:Spectrum",
+        "TrainingView": "scorers.framework.training:TrainingView",
+    },
+    "scorers.framework.task": {"Task": "scorers.framework.questions:Questions"},
+    "splits.assignments": {"folds": "splits.assignments:halves"},
+    "splits.lists": {"SIZE": "stats.protocol:FOLD_SIZE", "Kind": "stats.protocol:FoldKind"},
+    "stats.mixture": {"covariance_of_seeds": "stats.bootstrap:seed_covariance"},
+    "tuning.crossfit": {"require_same_folds": "tuning.crossfit:require_same_halves"},
     "splits.pool": {name: f"splits.catalogue:{name}" for name in ("DATABASE", "LIBRARY")},
     "splits.purge": {"judge": "splits.purge:analog_status"},
     "stats.rule": {
@@ -75,7 +105,7 @@ class _Finder:
         old = name.removeprefix(_PREFIX)
         if old == name or (old not in MODULES and old not in NAMES):
             return None
-        spec: Any = ModuleSpec(name, _Empty()) if old in MODULES else PathFinder.find_spec(name, path)  # type: ignore[arg-type]
+        spec: Any = PathFinder.find_spec(name, path) or ModuleSpec(name, _Empty())  # type: ignore[arg-type]
         spec.loader.exec_module = partial(_execute, spec.loader.exec_module, old)
         return spec
 
@@ -98,5 +128,5 @@ def _look_up(old: str, name: str) -> Any:
         home, _, attribute = NAMES[old][name].partition(":")
         return attrgetter(attribute)(import_module(_PREFIX + home))
     if old in MODULES and not name.startswith("__"):
-        return getattr(import_module(_PREFIX + MODULES[old]), name)
+        return getattr(import_module((_PREFIX + MODULES[old]).rstrip(".")), name)
     raise AttributeError(f"module {_PREFIX + old!r} has no attribute {name!r}")

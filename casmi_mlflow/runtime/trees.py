@@ -1,7 +1,7 @@
 """Nested mappings, such as a resolved config, addressed by dotted paths."""
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 
@@ -18,6 +18,10 @@ def flatten(tree: Mapping[str, Any], separator: str = ".") -> dict[str, Any]:
         else:
             flat[str(name)] = value
     return flat
+
+
+def is_within(path: str, sections: Iterable[str]) -> bool:
+    return any(f"{path}.".startswith(f"{section}.") for section in sections)
 
 
 def as_section(value: Any) -> Mapping[str, Any] | None:

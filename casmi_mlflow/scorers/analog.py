@@ -7,8 +7,9 @@ import numpy as np
 from pydantic import Field
 from pydantic.dataclasses import dataclass
 
-from casmi_mlflow.scorers.framework.contract import Candidates, Query
 from casmi_mlflow.scorers.framework.training import TrainingView
+from casmi_mlflow.scorers.framework.traits import Traits
+from casmi_mlflow.scorers.framework.values import Candidates, Query
 from casmi_mlflow.scorers.propagation import Propagation
 from casmi_mlflow.scorers.search import Index, SearchSettings, query_references, training_references
 
@@ -17,7 +18,7 @@ from casmi_mlflow.scorers.search import Index, SearchSettings, query_references,
 class Analog(Propagation):
     shift_weight: Annotated[float, Field(ge=0, le=1)]
     search: SearchSettings
-    deterministic = parallel = threads = True
+    traits = Traits(deterministic=True, parallel=True, threads=True)
 
     def fit(self, training: TrainingView) -> None:
         def build() -> dict[bool, Index]:

@@ -1,6 +1,7 @@
 """The spectrum-blind baselines as methods. Every evaluation runs all six anyway."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
@@ -11,9 +12,11 @@ from casmi_mlflow.runtime.compute import Compute
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.scorers.framework.answering import IN_PROCESS, Answerer, RankedList
 from casmi_mlflow.scorers.framework.by_scores import as_answerer
-from casmi_mlflow.scorers.framework.contract import Candidates, Query, Scorer
+from casmi_mlflow.scorers.framework.contract import Scorer
 from casmi_mlflow.scorers.framework.outside import FromTable
-from casmi_mlflow.scorers.framework.task import Task
+from casmi_mlflow.scorers.framework.questions import Questions
+from casmi_mlflow.scorers.framework.traits import Traits
+from casmi_mlflow.scorers.framework.values import Candidates, Query
 from casmi_mlflow.scorers.submission import Submission
 
 BlindName = Literal["chance", "pool_order", "np_likeness", "chiral_count", "provenance"]
@@ -39,12 +42,14 @@ class Blind(Scorer, Answerer):
     """On its own it answers from the pool's table. As a part of another scorer, it sees what scorers see."""
 
     name: BlindName
-    deterministic = parallel = threads = True
+    traits = Traits(deterministic=True, parallel=True, threads=True)
 
-    def answer(self, task: Task, queries: Sequence[Query], compute: Compute = IN_PROCESS) -> list[RankedList]:
-        column = blind_scores(task.pool.structures, task.training.keys)[self.name]
+    def answer(
+        self, questions: Questions, queries: Sequence[Query], compute: Compute = IN_PROCESS
+    ) -> list[RankedList]:
+        column = blind_scores(questions.pool.structures, questions.training.keys)[self.name]
         ids = [query.molecule_id for query in queries]
-        return [RankedList.from_scores(task, name, column[task.pool.members[name]]) for name in ids]
+        return [RankedList.from_scores(questions, name, column[questions.pool.members[name]]) for name in ids]
 
     def score(self, query: Query, candidates: Candidates) -> np.ndarray:
         if self.name == "chance":
@@ -60,23 +65,22 @@ class Swapped(Answerer):
     def __init__(self, base: Any) -> None:
         self.base = base
         self._base = as_answerer(base)
-        self.pretrained, self.computes = self._base.pretrained, self._base.computes
-        # Files hold no swapped answers for the known folder.
-        self.answers_known = self._base.answers_known and not isinstance(base, FromTable | Submission)
+        self.computes, self.traits = self._base.computes, self._base.traits
+        if isinstance(base, FromTable | Submission):  # files hold no swapped answers for the known folder
+            self.traits = replace(self.traits, answers_known=False)
 
     @property
     def proposes(self) -> bool:
         return self._base.proposes
 
-    def prepare(self, task: Task, seed: int) -> None:
-        self._base.prepare(task, seed)
-        self.deterministic = self._base.deterministic
-        self.swappable = self._base.swappable
-        self.answers_read = self._base.answers_read
-        self.warnings = self._base.warnings
+    def prepare(self, questions: Questions, seed: int) -> None:
+        self._base.prepare(questions, seed)
+        self.traits = self._base.traits
 
-    def answer(self, task: Task, queries: Sequence[Query], compute: Compute = IN_PROCESS) -> list[RankedList]:
-        return self._base.answer(task, queries, compute)
+    def answer(
+        self, questions: Questions, queries: Sequence[Query], compute: Compute = IN_PROCESS
+    ) -> list[RankedList]:
+        return self._base.answer(questions, queries, compute)
 
-    def own_swaps(self, task: Task) -> Sequence[int]:
-        return task.swaps
+    def own_swaps(self, questions: Questions) -> Sequence[int]:
+        return questions.swaps

@@ -12,8 +12,8 @@ from casmi_mlflow.chem.descriptors import PRIORS, RECORD, record_of
 from casmi_mlflow.chem.edits import NAMES, Edit, edits_of
 from casmi_mlflow.chem.keys import flattened, parse
 from casmi_mlflow.scorers.framework.composite import Composite
-from casmi_mlflow.scorers.framework.contract import Candidates, DatabaseView, Query, checked_scores
-from casmi_mlflow.scorers.framework.proposals import PROPOSED
+from casmi_mlflow.scorers.framework.contract import checked_scores
+from casmi_mlflow.scorers.framework.values import PROPOSED, Candidates, DatabaseView, Query
 
 
 class Derivatives(Composite):
@@ -29,6 +29,7 @@ class Derivatives(Composite):
         if unknown := set(edits) - set(NAMES):
             raise ValueError(f"there is no edit {min(unknown)}. They are: {', '.join(NAMES)}")
         super().__init__([base])
+        (self.base,) = self.parts
         self.edits, self.parents, self.keep, self.penalty = edits, parents, keep, penalty
 
     def propose(self, query: Query, candidates: Candidates, database: DatabaseView) -> list[str]:

@@ -11,9 +11,9 @@ from pydantic import Field, PositiveInt, validate_call
 from casmi_mlflow.data.readers.scores import read_formulas
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.files import existing_file
-from casmi_mlflow.scorers.framework.contract import Candidates, Query
 from casmi_mlflow.scorers.framework.outside import FromTable, Kind
 from casmi_mlflow.scorers.framework.training import TrainingView
+from casmi_mlflow.scorers.framework.values import Candidates, Query
 
 
 class FormulaPrior(FromTable):
@@ -38,7 +38,7 @@ class FormulaPrior(FromTable):
 
         tables = [read(file) for file in (path, swapped_path) if file]
         super().__init__(path, swapped_path, kind, tables, read(known_path) if known_path else None)
-        self.top_k, self.log_scores, self.floor = top_k, log_scores, floor
+        self.top_k, self.log_scores, self.floor, self.known_path = top_k, log_scores, floor, known_path
 
     def fit(self, training: TrainingView) -> None:
         self._priors = {

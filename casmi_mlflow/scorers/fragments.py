@@ -10,7 +10,9 @@ from pydantic.dataclasses import dataclass
 
 from casmi_mlflow.chem.adducts import ELECTRON, parse_adduct
 from casmi_mlflow.chem.cleavage import HYDROGEN, piece_masses
-from casmi_mlflow.scorers.framework.contract import Candidates, Query, Scorer, Spectrum
+from casmi_mlflow.scorers.framework.contract import Scorer
+from casmi_mlflow.scorers.framework.traits import Traits
+from casmi_mlflow.scorers.framework.values import Candidates, Query, Spectrum
 
 _KEEP_METAL = ("[M+Na]+", "[M+K]+")
 #: The pieces of several structures end to end, and where each list begins: one break, then two, for each.
@@ -26,7 +28,7 @@ class Fragments(Scorer):
     second_break: Annotated[float, Field(ge=0, le=1)]
     intensity_power: NonNegativeFloat
 
-    deterministic = parallel = True
+    traits = Traits(deterministic=True, parallel=True)
 
     def score(self, query: Query, candidates: Candidates) -> np.ndarray:
         scores, pieces = np.zeros(len(candidates)), pieces_of(candidates.smiles)

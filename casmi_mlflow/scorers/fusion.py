@@ -6,6 +6,8 @@ import numpy as np
 from pydantic import NonNegativeFloat, validate_call
 
 from casmi_mlflow.scorers.framework.composite import Composite
+from casmi_mlflow.scorers.framework.contract import Scorer, as_scorer
+from casmi_mlflow.scorers.framework.traits import Traits
 
 
 class Fusion(Composite):
@@ -20,13 +22,22 @@ class Fusion(Composite):
     ) -> None:
         if set(parts) != set(weights) or not any(weights.values()):
             raise ValueError(f"weights needs one number for each of {', '.join(parts)}, not all 0")
-        used = [name for name in parts if weights[name]]
-        super().__init__([parts[name] for name in used])
-        self.weights = [weights[name] for name in used]
-        self.mode = mode
+        self.parts = {name: as_scorer(part) for name, part in parts.items()}
+        self.weights, self.mode = weights, mode
+        self.traits = Traits.combined([part.traits for part in self.members])
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A model of format 2 holds its parts and weights as lists."""
+        listed = [name for name in ("parts", "weights") if isinstance(state[name], list)]
+        vars(self).update(state | {name: dict(enumerate(state[name])) for name in listed})
+
+    @property
+    def members(self) -> list[Scorer]:
+        return [part for name, part in self.parts.items() if self.weights[name]]
 
     def combine(self, scores: np.ndarray) -> np.ndarray:
-        total = sum(weight * self._scaled(row) for weight, row in zip(self.weights, scores, strict=True))
+        weights = [self.weights[name] for name in self.parts if self.weights[name]]
+        total = sum(weight * self._scaled(row) for weight, row in zip(weights, scores, strict=True))
         return np.where(np.isneginf(scores).all(axis=0), -np.inf, total)
 
     def _scaled(self, scores: np.ndarray) -> np.ndarray:

@@ -4,8 +4,10 @@ import numpy as np
 from pydantic.dataclasses import dataclass
 
 from casmi_mlflow.data.spectra import spans
-from casmi_mlflow.scorers.framework.contract import Candidates, Query, Scorer
+from casmi_mlflow.scorers.framework.contract import Scorer
 from casmi_mlflow.scorers.framework.training import TrainingView
+from casmi_mlflow.scorers.framework.traits import Traits
+from casmi_mlflow.scorers.framework.values import Candidates, Query
 from casmi_mlflow.scorers.search import SearchSettings, query_references, training_references
 from casmi_mlflow.scorers.search_kernels import pair_similarities
 
@@ -13,7 +15,7 @@ from casmi_mlflow.scorers.search_kernels import pair_similarities
 @dataclass
 class LibrarySearch(Scorer):
     search: SearchSettings
-    deterministic = parallel = threads = True
+    traits = Traits(deterministic=True, parallel=True, threads=True)
 
     def fit(self, training: TrainingView) -> None:
         shape = self.search.model_dump()

@@ -13,8 +13,9 @@ from casmi_mlflow.runtime.digests import file_digest
 from casmi_mlflow.runtime.errors import missing_extra
 from casmi_mlflow.runtime.files import existing_file
 from casmi_mlflow.runtime.progress import progress
-from casmi_mlflow.scorers.framework.contract import Candidates, Query
 from casmi_mlflow.scorers.framework.training import TrainingView
+from casmi_mlflow.scorers.framework.traits import Traits
+from casmi_mlflow.scorers.framework.values import Candidates, Query
 from casmi_mlflow.scorers.ms2ds_encoder import Encoder, NetworkSettings, Spectra
 from casmi_mlflow.scorers.propagation import Propagation
 
@@ -40,7 +41,7 @@ class MS2DS(Propagation):
         if not all(map(find_spec, ("ms2deepscore", "torch", "onnxruntime"))):
             raise missing_extra("scorer=ms2ds", "ms2ds")
         self._weights = existing_file(self.weights, "weights file") if self.weights else None
-        self.pretrained = self.deterministic = self._weights is not None
+        self.traits = Traits(pretrained=bool(self.weights), deterministic=bool(self.weights))
 
     def fit(self, training: TrainingView) -> None:
         """Nothing is trained or loaded until a query has no cached result."""
@@ -48,7 +49,7 @@ class MS2DS(Propagation):
         self._shape: dict[str, Any] = {
             "source": source,
             "spectra": self.spectra_per_structure,
-            "seeded": not self.pretrained,
+            "seeded": not self.traits.pretrained,
         }
         self._training = training
         self._memo = training.memo(self._search, neighbours=self.neighbours, **self._shape)
@@ -86,7 +87,7 @@ class MS2DS(Propagation):
     def _sample(self) -> np.ndarray:
         """Up to so many spectra of each structure and polarity, drawn by the view's sampling weights."""
         training = self._training
-        random = np.random.default_rng(0 if self.pretrained else training.seed)
+        random = np.random.default_rng(0 if self.traits.pretrained else training.seed)
         waits = random.exponential(size=len(training)) / np.maximum(training.weights, 1e-300)
         groups = training.spectra[["structure", "positive"]].assign(wait=waits)
         turn = groups.groupby(["structure", "positive"]).wait.rank(method="first")

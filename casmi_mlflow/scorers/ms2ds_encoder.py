@@ -7,11 +7,10 @@ import numpy as np
 from pydantic import Field, PositiveFloat, PositiveInt
 from scipy import sparse
 
-from casmi_mlflow.data.indexing import ABOVE_PRECURSOR
-from casmi_mlflow.data.spectra import Peaks
+from casmi_mlflow.data.spectra import ABOVE_PRECURSOR, Peaks
 from casmi_mlflow.runtime.settings import Settings
-from casmi_mlflow.scorers.framework.contract import Query
 from casmi_mlflow.scorers.framework.training import TrainingView
+from casmi_mlflow.scorers.framework.values import Query
 
 METADATA_INPUTS = 2  # the precursor and the polarity
 _PRECURSOR_SCALE = 1000.0

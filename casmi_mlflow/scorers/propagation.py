@@ -7,7 +7,8 @@ from pydantic import Field, PositiveInt
 from pydantic.dataclasses import dataclass
 
 from casmi_mlflow.chem.tanimoto import tanimoto
-from casmi_mlflow.scorers.framework.contract import Candidates, Scorer
+from casmi_mlflow.scorers.framework.contract import Scorer
+from casmi_mlflow.scorers.framework.values import Candidates
 
 
 @dataclass

@@ -16,10 +16,11 @@ from casmi_mlflow.runtime.trees import flatten
 from casmi_mlflow.scorers.framework.building import describe
 from casmi_mlflow.scorers.framework.code_digests import sources
 from casmi_mlflow.scorers.framework.composite import Composite
-from casmi_mlflow.scorers.framework.contract import Candidates, Query, Scorer, checked_scores
+from casmi_mlflow.scorers.framework.contract import Scorer, checked_scores
 from casmi_mlflow.scorers.framework.inputs import named_paths, scorer_modules
 from casmi_mlflow.scorers.framework.object_digests import object_digest
 from casmi_mlflow.scorers.framework.training import Fold, TrainingView
+from casmi_mlflow.scorers.framework.values import Candidates, Query
 from casmi_mlflow.stats.protocol import KNOWN
 
 _OWN_FEATURES = 3  # for each channel: the score, its z-score, and its distance from the list's best
@@ -61,12 +62,12 @@ class Ranker(Composite):
         if not (used := [channel for channel in channels.values() if channel is not None]):
             raise ValueError("it needs at least one channel")
         super().__init__(used)
-        self.lists, self.known_share, self.trees = lists, known_share, trees
+        self.channels, self.lists, self.known_share, self.trees = channels, lists, known_share, trees
         self._unfitted = copy.deepcopy(self.parts)
 
     def fit(self, training: TrainingView) -> None:
         channels = list(map(_channel_digest, self._unfitted))
-        shape = {"seeded": not self.deterministic, "channels": channels, **self.lists.model_dump()}
+        shape = {"seeded": not self.traits.deterministic, "channels": channels, **self.lists.model_dump()}
         super().fit(training)
         self.learn(training.cached(lambda: self.examples(training), **shape))
 

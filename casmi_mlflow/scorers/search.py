@@ -12,8 +12,8 @@ from casmi_mlflow.data.spectra import Peaks
 from casmi_mlflow.runtime.progress import progress
 from casmi_mlflow.runtime.settings import Settings
 from casmi_mlflow.scorers import search_kernels
-from casmi_mlflow.scorers.framework.contract import Query
 from casmi_mlflow.scorers.framework.training import TrainingView
+from casmi_mlflow.scorers.framework.values import Query
 
 # The precursor and its isotopes would match every reference once shifted, and every isomer unshifted.
 _BELOW_PRECURSOR = 1.6

@@ -12,9 +12,9 @@ from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.files import existing_file, read_json
 from casmi_mlflow.runtime.progress import warn
 from casmi_mlflow.scorers.framework.answering import IN_PROCESS, Answerer, RankedList
-from casmi_mlflow.scorers.framework.contract import Query
 from casmi_mlflow.scorers.framework.outside import answers_swaps, check_answers
-from casmi_mlflow.scorers.framework.task import Task
+from casmi_mlflow.scorers.framework.questions import Questions
+from casmi_mlflow.scorers.framework.values import Query
 from casmi_mlflow.splits.export import MANIFEST
 from casmi_mlflow.stats.protocol import KNOWN, UNLISTED
 
@@ -28,7 +28,7 @@ class Submission(Answerer):
 
     @validate_call
     def __init__(self, path: str) -> None:
-        self.folder = Path(path).expanduser()
+        self.path, self.folder = path, Path(path).expanduser()
         if not self.folder.exists():
             raise CasmiError(
                 f"scorer.path={path} does not exist. Give a folder that holds <stratum>/submission.csv, or "
@@ -43,12 +43,12 @@ class Submission(Answerer):
     def proposes(self) -> bool:
         return bool(self._unlisted)
 
-    def prepare(self, task: Task, seed: int) -> None:
-        training = task.view(seed)
+    def prepare(self, questions: Questions, seed: int) -> None:
+        training = questions.view(seed)
         path = (
             self.folder
             if self.folder.is_file()
-            else existing_file(self.folder / task.name / _FILE, "submission")
+            else existing_file(self.folder / questions.name / _FILE, "submission")
         )
         self.guesses = read_submission(path)
         self.warnings = check_answers(self.guesses, training, path)
@@ -61,24 +61,26 @@ class Submission(Answerer):
             self.answers_read = {digest(swapped): digest(self.guesses)}
             self.guesses = swapped | self.guesses
             if not answers_swaps(self.guesses, training, swapped_path):
-                raise CasmiError(f"{swapped_path} has no id from {task.name}/test_swapped.parquet.")
+                raise CasmiError(f"{swapped_path} has no id from {questions.name}/test_swapped.parquet.")
         if (unlisted := self.folder / UNLISTED / _FILE).is_file():
             self._unlisted = read_submission(unlisted)
-        if self.exported_pool not in (None, task.pool.digest):
+        if self.exported_pool not in (None, questions.pool.digest):
             raise CasmiError(
                 f"{self.folder} was exported with another pool, which the blind baselines would not see. "
                 "Give the pool settings of that export; if your method uses this pool, export again to the "
                 "same folder."
             )
 
-    def answer(self, task: Task, queries: Sequence[Query], compute: Compute = IN_PROCESS) -> list[RankedList]:
-        guesses = self._guesses_without_truths(task) if task.scenario == UNLISTED else self.guesses
+    def answer(
+        self, questions: Questions, queries: Sequence[Query], compute: Compute = IN_PROCESS
+    ) -> list[RankedList]:
+        guesses = self._guesses_without_truths(questions) if questions.scenario == UNLISTED else self.guesses
         return [
-            RankedList.from_guesses(task, query.molecule_id, guesses.get(query.query_id, []))
+            RankedList.from_guesses(questions, query.molecule_id, guesses.get(query.query_id, []))
             for query in queries
         ]
 
-    def _guesses_without_truths(self, task: Task) -> dict[str, list[str]]:
+    def _guesses_without_truths(self, questions: Questions) -> dict[str, list[str]]:
         if self._unlisted:
-            check_answers(self._unlisted, task.view(0), self.folder / UNLISTED / _FILE)
+            check_answers(self._unlisted, questions.view(0), self.folder / UNLISTED / _FILE)
         return self._unlisted

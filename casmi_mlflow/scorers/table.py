@@ -14,10 +14,10 @@ from casmi_mlflow.runtime.compute import Compute
 from casmi_mlflow.runtime.digests import lottery, text_hashes
 from casmi_mlflow.scorers.framework.answering import IN_PROCESS, Answerer, RankedList
 from casmi_mlflow.scorers.framework.by_scores import ByScores
-from casmi_mlflow.scorers.framework.contract import Candidates, Query
 from casmi_mlflow.scorers.framework.outside import FromTable, Kind
-from casmi_mlflow.scorers.framework.task import Task
+from casmi_mlflow.scorers.framework.questions import Questions
 from casmi_mlflow.scorers.framework.training import TrainingView
+from casmi_mlflow.scorers.framework.values import Candidates, Query
 
 
 class Table(FromTable, Answerer):
@@ -38,6 +38,7 @@ class Table(FromTable, Answerer):
             table = read_results(Path(file).expanduser())
             return table.assign(score=-table.score) if lower_is_better else table
 
+        self.lower_is_better, self.known_path = lower_is_better, known_path
         self._results = [read(file) for file in (path, swapped_path) if file]
         super().__init__(path, swapped_path, kind, self._results, read(known_path) if known_path else None)
 
@@ -64,46 +65,52 @@ class Table(FromTable, Answerer):
     def score(self, query: Query, candidates: Candidates) -> list[float | None]:
         return [self._scores.get((self.id_of(query), key)) for key in candidates.keys]
 
-    def prepare(self, task: Task, seed: int) -> None:
-        if task.has_pool:
-            ByScores(self).prepare(task, seed)
-        if task.has_pool and not task.by_plain_key:
+    def prepare(self, questions: Questions, seed: int) -> None:
+        if questions.has_pool:
+            ByScores(self).prepare(questions, seed)
+        if questions.has_pool and not questions.pool.has_plain_keys:
             return
-        rows = self._rows(task.view(seed))
+        rows = self._rows(questions.view(seed))
         # A structure that a tool lists under several database entries takes one rank.
         texts = rows.candidate[~rows.candidate.map(is_inchikey).astype(bool)].unique().tolist()
-        same = {text: key or text for text, key in zip(texts, plain_keys(texts, task.resources), strict=True)}
+        same = {
+            text: key or text for text, key in zip(texts, plain_keys(texts, questions.resources), strict=True)
+        }
         rows = rows.assign(same=rows.candidate.map(same).fillna(rows.candidate))
         # Ties come in a shuffle, because the file may list the truth first.
         rows["ticket"] = lottery(text_hashes(rows.molecule_id + " " + rows.same), seed, "ties")
         rows = rows.sort_values(["score", "ticket"], ascending=False)
         self._lists = dict(iter(rows.drop_duplicates(["molecule_id", "same"]).groupby("molecule_id")))
 
-    def answer(self, task: Task, queries: Sequence[Query], compute: Compute = IN_PROCESS) -> list[RankedList]:
-        if not task.has_pool:
+    def answer(
+        self, questions: Questions, queries: Sequence[Query], compute: Compute = IN_PROCESS
+    ) -> list[RankedList]:
+        if not questions.has_pool:
             lists = (self._lists.get(self.id_of(query), self.table[:0]) for query in queries)
             return [
-                RankedList.from_guesses(task, query.molecule_id, rows.candidate.tolist(), rows.score.tolist())
+                RankedList.from_guesses(
+                    questions, query.molecule_id, rows.candidate.tolist(), rows.score.tolist()
+                )
                 for query, rows in zip(queries, lists, strict=True)
             ]
         rankings = []
-        for query, ranking in zip(queries, ByScores(self).answer(task, queries, compute), strict=True):
+        for query, ranking in zip(queries, ByScores(self).answer(questions, queries, compute), strict=True):
             if self.id_of(query) not in self._answered:
                 ranking = ranking.unanswered()
-            elif task.by_plain_key:
-                ranking = self._with_tautomers_apart(task, query, ranking)
+            elif questions.pool.has_plain_keys:
+                ranking = self._with_tautomers_apart(questions, query, ranking)
             rankings.append(ranking)
         return rankings
 
-    def _with_tautomers_apart(self, task: Task, query: Query, ranking: RankedList) -> RankedList:
+    def _with_tautomers_apart(self, questions: Questions, query: Query, ranking: RankedList) -> RankedList:
         """`score` goes by the metric's key, which gives all tautomers the best of their rows."""
         assert ranking.raw is not None
         rows = self._lists[self.id_of(query)]
         by_plain_key = dict(zip(rows.same, rows.score, strict=True))
-        own = np.array([by_plain_key.get(key, -np.inf) for key in task.keys[ranking.members]])
-        metric_keys = pd.Series(task.candidates.keys[ranking.members])
+        own = np.array([by_plain_key.get(key, -np.inf) for key in questions.keys[ranking.members]])
+        metric_keys = pd.Series(questions.candidates.keys[ranking.members])
         is_told_apart = metric_keys.isin(metric_keys[np.isfinite(own)])
-        return RankedList.from_scores(task, query.molecule_id, np.where(is_told_apart, own, ranking.raw))
+        return RankedList.from_scores(questions, query.molecule_id, np.where(is_told_apart, own, ranking.raw))
 
     def _rows(self, training: TrainingView) -> pd.DataFrame:
         asked = {name for molecule, swaps in training.swapped_ids.items() for name in (molecule, *swaps)}

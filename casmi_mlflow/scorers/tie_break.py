@@ -11,6 +11,7 @@ from casmi_mlflow.stats.ranks import dense_ranks
 class TieBreak(Composite):
     def __init__(self, base: Any, prior: Any) -> None:
         super().__init__([base, prior])
+        self.base, self.prior = self.parts
 
     def combine(self, scores: np.ndarray) -> np.ndarray:
         """The base's scores, each moved by no more than it takes, so that margins keep their meaning."""

@@ -1,25 +1,23 @@
-"""What a split fixes besides its molecules: the sweep folds and the swapped spectra."""
+"""What a split fixes besides its molecules: a sweep's halves and the swapped spectra."""
 
 import numpy as np
 import pandas as pd
 from scipy.sparse.csgraph import connected_components
 
 from casmi_mlflow.chem.tanimoto import tanimoto
-from casmi_mlflow.data.indexing import ABOVE_PRECURSOR
+from casmi_mlflow.data.spectra import ABOVE_PRECURSOR
 from casmi_mlflow.runtime.digests import lottery
 
 
-def folds(fingerprints: np.ndarray, threshold: float) -> np.ndarray:
-    """0 or 1 per molecule: connected groups of similar ones, largest first, into the smaller fold."""
+def halves(fingerprints: np.ndarray, threshold: float) -> np.ndarray:
+    """0 or 1 per molecule: connected groups of similar ones, largest first, into the smaller half."""
     _, group = connected_components(tanimoto(fingerprints, fingerprints) >= threshold, directed=False)
     sizes = np.bincount(group)
-    fold = np.zeros(len(sizes), int)
-    filled = [0, 0]
+    half, filled = np.zeros(len(sizes), int), [0, 0]
     for member in np.argsort(-sizes, kind="stable"):
-        side = 1 if filled[1] < filled[0] else 0
-        fold[member] = side
+        half[member] = side = 1 if filled[1] < filled[0] else 0
         filled[side] += sizes[member]
-    return fold[group]
+    return half[group]
 
 
 def donors(spectra: pd.DataFrame, formula: np.ndarray, swaps: int, seed: int) -> np.ndarray:

@@ -22,11 +22,11 @@ from casmi_mlflow.runtime.files import read_json, remove, replacing, require_for
 from casmi_mlflow.runtime.resources import Resources
 from casmi_mlflow.runtime.settings import Settings
 from casmi_mlflow.splits.catalogue import LIBRARY, Catalogue, PoolSettings
-from casmi_mlflow.splits.lists import SIZE, ListRules, list_rules
+from casmi_mlflow.splits.lists import ListRules, list_rules
 from casmi_mlflow.splits.pool import Pool
 from casmi_mlflow.splits.scenarios import Unlisted, known_scenario, scenario_molecules, unlisted_scenario
 from casmi_mlflow.splits.split import Split, query_id
-from casmi_mlflow.stats.protocol import KNOWN, NOVEL, UNLISTED
+from casmi_mlflow.stats.protocol import FOLD_SIZE, KNOWN, NOVEL, UNLISTED
 
 FORMAT = 1
 MANIFEST = "export.json"
@@ -142,7 +142,7 @@ def _write_questions(split: Split, folder: _Folder, path: Path, resources: Resou
 
 def _write_lists(rules: ListRules, training: np.ndarray, folds: int, path: Path) -> None:
     for kind in (NOVEL, KNOWN):
-        for number, fold in enumerate(rules.draw(training, folds, kind, SIZE)):
+        for number, fold in enumerate(rules.draw(training, folds, kind, FOLD_SIZE)):
             folder = path / f"{kind}_{number}"
             candidates = _candidates(fold.pool, fold.molecules.index, rules.catalogue.resources)
             candidates["is_truth"] = candidates.key == candidates.molecule_id.map(fold.molecules.key)

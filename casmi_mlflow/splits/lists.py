@@ -2,14 +2,12 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Literal
 
 import numpy as np
 import pandas as pd
 
 from casmi_mlflow.chem.adducts import neutral_masses
-from casmi_mlflow.data.indexing import ABOVE_PRECURSOR
-from casmi_mlflow.data.spectra import Peaks
+from casmi_mlflow.data.spectra import ABOVE_PRECURSOR, Peaks
 from casmi_mlflow.data.spectral_library import Library
 from casmi_mlflow.runtime.digests import digest, lottery, text_hashes
 from casmi_mlflow.runtime.errors import CasmiError
@@ -21,8 +19,6 @@ from casmi_mlflow.splits.split import Split
 from casmi_mlflow.splits.strata import Funnel, QuerySettings, Selector, eligible, sample
 from casmi_mlflow.stats.protocol import KNOWN, NOVEL
 
-Kind = Literal["novel", "known"]
-SIZE = 200
 #: A novel fold holds out at most this share of the structures, since the purge takes many times as many.
 _LARGEST_SHARE = 0.05
 _FEWEST_MEMBERS = 10  # for each fold, or else any structure may be drawn

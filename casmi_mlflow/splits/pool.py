@@ -1,7 +1,7 @@
 """Candidate pools: all that the tiers hold near the mass implied by the query. The truth is never added."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -10,7 +10,7 @@ import pandas as pd
 
 from casmi_mlflow.chem.descriptors import PRIORS, descriptors_of
 from casmi_mlflow.chem.key_cache import identify_all, plain_keys
-from casmi_mlflow.chem.keys import flattened
+from casmi_mlflow.chem.keys import flattened, plain_key
 from casmi_mlflow.data.spectral_library import Library
 from casmi_mlflow.runtime.cache_entries import cached_folder
 from casmi_mlflow.runtime.digests import digest, lottery, text_hashes
@@ -42,6 +42,15 @@ class Pool:
     @cached_property
     def levels(self) -> np.ndarray | None:
         return self.structures.level.to_numpy() if self.structures.level.any() else None
+
+    @property
+    def has_plain_keys(self) -> bool:
+        """Whether its structures count as the same by their ordinary InChIKeys, and not by the metric's."""
+        return "metric_key" in self.structures
+
+    def keys_of(self, smiles: Iterable[str], metric_keys: Iterable[str | None]) -> list[str | None]:
+        """The keys that structures from outside the pool go by. None is one that is not yet worked out."""
+        return list(map(plain_key, smiles)) if self.has_plain_keys else list(metric_keys)
 
     def official_smiles(self, rows: np.ndarray, resources: Resources) -> np.ndarray:
         """For these structures, SMILES that the competition's metric gives the keys that we credit.
@@ -142,6 +151,27 @@ def given_pool(
         for name, texts in lists.items()
     }
     return _assembled(table, rows, spellings, len(identities) - len(table), seed, resources)
+
+
+def sharing_structures(pools: Sequence[Pool]) -> list[Pool]:
+    """The same lists of candidates, with positions in one table. All get the digest of the whole."""
+    if len(pools) == 1:
+        return list(pools)
+    whole = replace(
+        pools[0],
+        digest=digest([pool.digest for pool in pools]),
+        structures=pd.concat(
+            [pool.structures for pool in pools if len(pool.structures)] or [pools[0].structures],
+            ignore_index=True,
+        ),
+        fingerprints=np.concatenate([pool.fingerprints for pool in pools]),
+        spellings=pd.concat([pool.spellings for pool in pools]).drop_duplicates("written"),
+    )
+    starts = np.cumsum([0, *(len(pool.structures) for pool in pools)])
+    return [
+        replace(whole, members={name: rows + start for name, rows in pool.members.items()})
+        for pool, start in zip(pools, starts, strict=False)
+    ]
 
 
 def _assembled(

@@ -6,9 +6,8 @@ import numpy as np
 import pandas as pd
 from pydantic import PositiveInt
 
-from casmi_mlflow.data.indexing import ABOVE_PRECURSOR
 from casmi_mlflow.data.mirrors import mirrored
-from casmi_mlflow.data.spectra import Peaks
+from casmi_mlflow.data.spectra import ABOVE_PRECURSOR, Peaks
 from casmi_mlflow.data.spectral_library import Library
 from casmi_mlflow.runtime.digests import lottery, text_hashes
 from casmi_mlflow.runtime.settings import Settings

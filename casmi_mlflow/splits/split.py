@@ -12,8 +12,7 @@ from pydantic import Field, PositiveInt
 from casmi_mlflow.chem.adducts import neutral_masses
 from casmi_mlflow.chem.keys import RDKIT_VERSION
 from casmi_mlflow.data.database import Database, open_database
-from casmi_mlflow.data.indexing import ABOVE_PRECURSOR
-from casmi_mlflow.data.spectra import Peaks, energy_kind
+from casmi_mlflow.data.spectra import ABOVE_PRECURSOR, Peaks, energy_kind
 from casmi_mlflow.data.spectral_library import Library
 from casmi_mlflow.runtime.cache_entries import cached_folder
 from casmi_mlflow.runtime.digests import digest
@@ -22,7 +21,7 @@ from casmi_mlflow.runtime.files import existing_file, read_json, require_format,
 from casmi_mlflow.runtime.progress import say
 from casmi_mlflow.runtime.resources import Resources
 from casmi_mlflow.runtime.settings import Settings
-from casmi_mlflow.splits.assignments import donors, folds
+from casmi_mlflow.splits.assignments import donors, halves
 from casmi_mlflow.splits.declared import are_clear, declared_structures
 from casmi_mlflow.splits.purge import PurgeSettings, account, purge
 from casmi_mlflow.splits.strata import Funnel, QuerySettings, Selector, eligible, sample
@@ -160,7 +159,7 @@ def _clear_of(
 def assemble(
     funnels: Mapping[str, Funnel], database: Database, settings: SplitSettings, resources: Resources
 ) -> Split:
-    """Purge around the chosen query spectra, and fix ids, labels, folds and swaps."""
+    """Purge around the chosen query spectra, and fix ids, labels, halves and swaps."""
     library = next(iter(funnels.values())).library
     draws = settings.draws
     reasons = purge(
@@ -230,7 +229,7 @@ def _molecules(name: str, funnel: Funnel, split: str, database: Database, draws:
         pathway=labels.pathway.to_numpy(),
         superclass=labels.superclass.replace("", UNCLASSIFIED).to_numpy(),
         tercile=np.array(TERCILES)[np.searchsorted(edges, table.mass)],
-        fold=folds(fingerprints, draws.fold_tanimoto) if name == PROTOCOL.deciding else -1,
+        fold=halves(fingerprints, draws.fold_tanimoto) if name == PROTOCOL.deciding else -1,
     )
 
 

@@ -10,8 +10,8 @@ from pydantic import ConfigDict, Field, NonNegativeFloat, PositiveFloat, Positiv
 
 from casmi_mlflow.chem.adducts import parse_adduct
 from casmi_mlflow.data.database import Database
-from casmi_mlflow.data.indexing import ABOVE_PRECURSOR
 from casmi_mlflow.data.readers.records import INSTRUMENT_PARTS
+from casmi_mlflow.data.spectra import ABOVE_PRECURSOR
 from casmi_mlflow.data.spectral_library import Library
 from casmi_mlflow.runtime.digests import lottery, text_hashes
 from casmi_mlflow.runtime.errors import CasmiError

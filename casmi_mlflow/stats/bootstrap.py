@@ -6,6 +6,7 @@ from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 from pydantic import Field
 
 from casmi_mlflow.runtime.digests import seed_from
@@ -84,9 +85,19 @@ def mean_estimate(values: np.ndarray, stratum: str, settings: BootstrapSettings)
     return estimate(values.mean(), replicates, settings.confidence)
 
 
+def seed_covariance(means: pd.DataFrame, minus: pd.DataFrame | None = None) -> np.ndarray:
+    """What the choice of seeds adds to the covariance of some means, or of their differences from another
+    run's. Each table has a row for each seed. Runs with the same seeds may share fits, whose luck cancels.
+    """
+    if minus is not None and not means.index.equals(minus.index):
+        return seed_covariance(means) + seed_covariance(minus)
+    values = means if minus is None else means - minus
+    return values.cov().to_numpy() / len(values) if len(values) > 1 else np.zeros((values.shape[1],) * 2)
+
+
 def seed_variance(fits: np.ndarray) -> float:
-    """The variance that the choice of seeds adds to a mean over fits; ``fits`` is molecules by seeds."""
-    return float(fits.mean(axis=0).var(ddof=1) / fits.shape[1]) if fits.shape[1] > 1 else 0.0
+    """`seed_covariance` of one mean. ``fits`` is molecules by seeds."""
+    return seed_covariance(pd.DataFrame(fits.mean(axis=0))).item()
 
 
 def widened(found: Estimate, variance: float) -> Estimate:

@@ -96,10 +96,3 @@ class ScenarioMeans:
             self.means.to_numpy() @ vector, self.replicates.to_numpy() @ vector, self.confidence
         )
         return widened(over_molecules, max(float(vector @ self.seed_covariance @ vector), 0.0))
-
-
-def covariance_of_seeds(means: pd.DataFrame) -> np.ndarray:
-    """What the choice of seeds adds to the scenarios' covariance. ``means`` has a row for each seed."""
-    if len(means) < 2:
-        return np.zeros((means.shape[1],) * 2)
-    return means.cov().to_numpy() / len(means)

@@ -1,6 +1,7 @@
 """The strata and their roles, as one value. Each run stores the protocol that it followed."""
 
 from collections.abc import Collection
+from typing import Literal
 
 from casmi_mlflow.runtime.records import Record
 
@@ -11,6 +12,9 @@ SCENARIOS = {
     NOVEL: "is in a database, with no spectra of it or of analogs",
     UNLISTED: "is in no database",
 }
+#: The scenarios that a training fold can imitate, and its usual number of molecules.
+FoldKind = Literal["novel", "known"]
+FOLD_SIZE = 200
 
 
 class Stratum(Record):

@@ -18,8 +18,8 @@ from casmi_mlflow.evaluation.saving import load_predictor, save_predictor
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.files import scratch_folder
 from casmi_mlflow.runtime.resources import Resources
-from casmi_mlflow.tracking import provenance
-from casmi_mlflow.tracking.recorder import Recorder
+from casmi_mlflow.tracking.reproduction import provenance
+from casmi_mlflow.tracking.runs.recorder import Recorder
 
 NAME, ALIAS, ARTIFACT = "casmi", "champion", "model"
 _NUMBERS = Array(DataType.double)

@@ -26,8 +26,8 @@ from casmi_mlflow.runtime.processes import call_guarded, uninterrupted
 from casmi_mlflow.runtime.progress import warn
 from casmi_mlflow.tracking import database_artifacts
 from casmi_mlflow.tracking.database_artifacts import is_database_server
-from casmi_mlflow.tracking.descriptions import ui_address
 from casmi_mlflow.tracking.embedded import SQLITE, artifact_folder, prepare
+from casmi_mlflow.tracking.ui.descriptions import ui_address
 
 EXPERIMENT = "casmi"
 UI_PORT = 5000

@@ -1,4 +1,4 @@
-"""Cross-fitting: a study per fold, each scoring the other fold, and a third on all molecules to ship."""
+"""Cross-fitting: a study per half, each scoring the other half, and a third on all molecules to ship."""
 
 import time
 import uuid
@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from casmi_mlflow.evaluation.info import CrossFitted, Swept
-from casmi_mlflow.evaluation.marking import Examiner, mean_over
+from casmi_mlflow.evaluation.marking import marked_rounds, mean_over
 from casmi_mlflow.evaluation.method import SHIPPED, Method
 from casmi_mlflow.evaluation.prepared import PreparedSplit
 from casmi_mlflow.evaluation.value import Evaluation, deciding_digest
@@ -19,6 +19,7 @@ from casmi_mlflow.runtime.progress import progress, say
 from casmi_mlflow.scorers.framework.answering import Answerer
 from casmi_mlflow.scorers.framework.inputs import scorer_inputs
 from casmi_mlflow.scorers.framework.parameters import parameters
+from casmi_mlflow.scorers.framework.questions import Questions
 from casmi_mlflow.splits.split import Split
 from casmi_mlflow.tuning.space import Dimension, SweepSettings
 
@@ -26,7 +27,7 @@ if TYPE_CHECKING:  # Optuna is slow to import
     from casmi_mlflow.tuning.studies import Study
 
 ALL_MOLECULES = "all"
-#: Each study, and the fold that its winner is for: the one it never sees.
+#: Each study, and the half that its winner is for: the one it never sees.
 WINNER_FOR = {"fold_0": 1, "fold_1": 0, ALL_MOLECULES: SHIPPED}
 _THIS_PROCESS = uuid.uuid4().hex  # stands for code that exists only here
 
@@ -35,35 +36,33 @@ _THIS_PROCESS = uuid.uuid4().hex  # stands for code that exists only here
 class Objective:
     """MRR@25 on some molecules of the deciding stratum. Nothing else can be scored through it."""
 
-    examiner: Examiner
+    questions: Questions
     method: Method
-    fold: int
+    half: int
 
     def __call__(self, params: Mapping[str, Any]) -> float:
-        task = self.examiner.task
-        return float(np.mean([self._mrr(fit, fit.own_swaps(task)) for fit in self._fits(params)]))
+        return float(np.mean([self._mrr(fit, fit.own_swaps(self.questions)) for fit in self._fits(params)]))
 
     def swapped(self, params: Mapping[str, Any]) -> float | None:
-        scores = [self._mrr(fit, self.examiner.task.swaps) for fit in self._fits(params) if fit.swappable]
+        scores = [self._mrr(fit, self.questions.swaps) for fit in self._fits(params) if fit.traits.swappable]
         return float(np.mean(scores)) if scores else None
 
     def _fits(self, params: Mapping[str, Any]) -> Iterator[Answerer]:
-        return (self.method.fitted(self.examiner.task, seed, self.fold, params) for seed in self.method.seeds)
+        return (self.method.fitted(self.questions, seed, self.half, params) for seed in self.method.seeds)
 
     def _mrr(self, fit: Answerer, swaps: Any) -> float:
-        return mean_over(self.examiner.rounds(fit, swaps)).mean()
+        return mean_over(marked_rounds(fit, self.questions, swaps)).mean()
 
 
 def objectives(prepared: PreparedSplit, method: Method) -> dict[str, Objective]:
     deciding = prepared.split.protocol.deciding
-    truths, task = prepared.split.of(deciding), prepared.task(deciding)
+    truths, questions = prepared.split.of(deciding), prepared.questions(deciding)
     if truths.fold.nunique() < 2:
         raise CasmiError(
-            f"{deciding} cannot be cut into two folds: its molecules are all analogs of one another. Enlarge "
-            "it."
+            f"{deciding} cannot be cut in half: its molecules are all analogs of one another. Enlarge it."
         )
     return {
-        study: Objective(Examiner(task, truths[truths.fold != unseen]), method, unseen)
+        study: Objective(questions.only(truths[truths.fold != unseen]), method, unseen)
         for study, unseen in WINNER_FOR.items()
     }
 
@@ -122,11 +121,11 @@ def swept(scorer: Mapping[str, Any], space: Mapping[str, Dimension]) -> list[Swe
 
 
 def with_winners(method: Method, searched: list[Swept], studies: Mapping[str, "Study"]) -> Method:
-    """The method that scores each fold with the winner of the study that never saw it."""
+    """The method that scores each half with the winner of the study that never saw it."""
     winners = {str(WINNER_FOR[part]): study.best().params for part, study in studies.items()}
     tuned = [
         CrossFitted(
-            **parameter.to_json(), values={fold: best[parameter.path] for fold, best in winners.items()}
+            **parameter.to_json(), values={half: best[parameter.path] for half, best in winners.items()}
         )
         for parameter in searched
     ]
@@ -136,7 +135,7 @@ def with_winners(method: Method, searched: list[Swept], studies: Mapping[str, "S
 
 
 def building_on(method: Method, sweep: Evaluation, name: str, typed_keys: Collection[str]) -> Method:
-    """The method with an earlier sweep's values per fold, in a scorer that may since have been nested."""
+    """The method with an earlier sweep's values per half, in a scorer that may since have been nested."""
     earlier = sweep.info.cross_fitted
     if not earlier:
         raise CasmiError(f"from_sweep names {name}, which is not a sweep.")
@@ -147,7 +146,7 @@ def building_on(method: Method, sweep: Evaluation, name: str, typed_keys: Collec
             continue
         if parameter.path in typed_keys:
             raise CasmiError(
-                f"{parameter.path} is set by from_sweep, per fold. To change it, sweep it again."
+                f"{parameter.path} is set by from_sweep, per half. To change it, sweep it again."
             )
         source = next((tuned for tuned in alike if tuned.path == parameter.path), alike[0])
         inherited.append(source.model_copy(update={"path": parameter.path}))
@@ -156,10 +155,10 @@ def building_on(method: Method, sweep: Evaluation, name: str, typed_keys: Collec
     return replace(method, cross_fitted=inherited)
 
 
-def require_same_folds(sweep: Evaluation, name: str, split: Split) -> None:
+def require_same_halves(sweep: Evaluation, name: str, split: Split) -> None:
     then, now = (deciding_digest(table, ("key", "fold")) for table in (sweep.molecules, split.molecules))
     if then != now:
         raise CasmiError(
-            f"{name} swept another split, with other molecules or folds in {split.protocol.deciding}. Sweep "
+            f"{name} swept another split, with other molecules or halves in {split.protocol.deciding}. Sweep "
             "this one."
         )

@@ -19,7 +19,7 @@ def study_results(
     for part, study in studies.items():
         best, trials = study.best(), study.trials()
         results[part] = {
-            "molecules": len(goals[part].examiner.truths),
+            "molecules": len(goals[part].questions.answer_key),
             "trials": len(trials),
             "failed": sum(trial.value is None for trial in trials),
             "mrr": best.value,
@@ -30,7 +30,7 @@ def study_results(
 
 
 def sweep_headline(results: Mapping[str, Mapping[str, Any]], evaluation: Evaluation) -> dict[str, float]:
-    """``evaluation`` is that of the winners, each on the fold that it never saw."""
+    """``evaluation`` is that of the winners, each on the half that it never saw."""
     best_trial = results[ALL_MOLECULES]["mrr"]
     out_of_fold = float(evaluation.of(evaluation.protocol.deciding).rr.mean())
     return {

@@ -5,6 +5,8 @@ import sqlite3
 from contextlib import closing
 
 import pytest
+from casmi_mlflow.tracking.recorder import Recorder
+from casmi_mlflow.tracking.sweeps import SWEPT, join_sweep, sweeps_before
 
 from casmi_mlflow import CasmiError, compare
 from casmi_mlflow.evaluation.info import Swept
@@ -12,9 +14,7 @@ from casmi_mlflow.evaluation.value import deciding_digest
 from casmi_mlflow.runtime.trees import with_values
 from casmi_mlflow.scorers.framework.building import describe
 from casmi_mlflow.scorers.framework.parameters import parameters
-from casmi_mlflow.tracking.recorder import Recorder
 from casmi_mlflow.tracking.store import open_store
-from casmi_mlflow.tracking.sweeps import SWEPT, join_sweep, sweeps_before
 
 WEIGHTS = [
     Swept(

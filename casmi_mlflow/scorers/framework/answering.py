@@ -1,17 +1,18 @@
 """The one way in which every method answers: a ranked list for each query, from scores or from guesses."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from types import MappingProxyType
+from itertools import islice
 
 import numpy as np
+import pandas as pd
 
-from casmi_mlflow.chem.keys import plain_key
 from casmi_mlflow.data.readers.tables import is_inchikey
 from casmi_mlflow.runtime.compute import Compute
-from casmi_mlflow.scorers.framework.contract import Candidates, Query
-from casmi_mlflow.scorers.framework.task import Task
+from casmi_mlflow.scorers.framework.questions import Questions
+from casmi_mlflow.scorers.framework.traits import HasTraits, Traits
+from casmi_mlflow.scorers.framework.values import Candidates, Query
 from casmi_mlflow.stats.ranks import dense_ranks
 
 IN_PROCESS = Compute(workers=1)
@@ -35,48 +36,51 @@ class RankedList:
     raw: np.ndarray | None
     #: False if a file of answers has no row for this query.
     answered: bool = True
+    #: Where several adducts were tried, the list under each, and whose list each entry came from.
+    by_adduct: Sequence["RankedList"] = ()
+    sources: np.ndarray | None = None
 
     @classmethod
     def from_scores(
-        cls, task: Task, molecule_id: str, raw: np.ndarray, scored: Candidates | None = None
+        cls, questions: Questions, molecule_id: str, raw: np.ndarray, scored: Candidates | None = None
     ) -> "RankedList":
         """One score for each candidate, or for each of ``scored`` if proposals have joined them.
 
         Unscored is minus infinity, and ties for last.
         """
-        members, pool, scores = task.pool.members[molecule_id], task.candidates, raw
-        if task.pool.levels is not None:
-            level = np.append(task.pool.levels[members], np.zeros(len(raw) - len(members)))
+        members, pool, scores = questions.pool.members[molecule_id], questions.candidates, raw
+        if questions.pool.levels is not None:
+            level = np.append(questions.pool.levels[members], np.zeros(len(raw) - len(members)))
             if len(set(level)) > 1:
                 scores = dense_ranks(raw) - level * float(len(raw))
         if scored is None:
-            labels = pool.smiles[members], task.keys[members], pool.formulas[members]
+            labels = pool.smiles[members], questions.keys[members], pool.formulas[members]
         else:
-            added = scored.keys[len(members) :]
-            if task.by_plain_key:
-                added = np.array(list(map(plain_key, scored.smiles[len(members) :])), object)
-            labels = scored.smiles, np.append(task.keys[members], added), scored.formulas
+            added = questions.pool.keys_of(scored.smiles[len(members) :], scored.keys[len(members) :])
+            labels = scored.smiles, np.array([*questions.keys[members], *added], object), scored.formulas
         return cls(members, *labels, scores, np.ones(len(raw), bool), raw)
 
     @classmethod
     def from_guesses(
-        cls, task: Task, molecule_id: str, guesses: Sequence[str], own_scores: Sequence[float] | None = None
+        cls,
+        questions: Questions,
+        molecule_id: str,
+        guesses: Sequence[str],
+        own_scores: Sequence[float] | None = None,
     ) -> "RankedList":
         """SMILES, best first. Each uses up a rank, even if it is unreadable or repeats another.
 
         With ``own_scores`` they can tie, and a guess can be the first block of an InChIKey.
         """
-        members, pool = task.pool.members[molecule_id], task.candidates
-        unguessed = {key: position for position, key in enumerate(task.keys[members])}
+        members, pool = questions.pool.members[molecule_id], questions.candidates
+        unguessed = {key: position for position, key in enumerate(questions.keys[members])}
         smiles, scores = list(pool.smiles[members]), [-np.inf] * len(members)
         added_keys = []
         ranked = -np.arange(len(guesses), dtype=float) if own_scores is None else own_scores
-        for guess, score in zip(guesses, ranked, strict=True):
+        keys = questions.pool.keys_of(guesses, [questions.known_keys.get(guess) for guess in guesses])
+        for guess, key, score in zip(guesses, keys, ranked, strict=True):
             if own_scores is not None and is_inchikey(guess):
-                key: str | None = guess
-                guess = ""
-            else:
-                key = plain_key(guess) if task.by_plain_key else task.known_keys.get(guess)
+                guess, key = "", guess
             if key in unguessed:
                 position = unguessed.pop(key)
                 smiles[position], scores[position] = guess, score
@@ -87,13 +91,32 @@ class RankedList:
         return cls(
             members=members,
             smiles=np.array(smiles, object),
-            keys=np.array([*task.keys[members], *added_keys], object),
+            keys=np.array([*questions.keys[members], *added_keys], object),
             formulas=np.array([*pool.formulas[members], *[None] * len(added_keys)], object),
             scores=np.array(scores, float),
             offered=np.isfinite(scores),
             raw=None,
             answered=len(guesses) > 0,
         )
+
+    @classmethod
+    def in_turn(cls, lists: Sequence["RankedList"]) -> "RankedList":
+        """One molecule's lists under several adducts, each ranked behind the one before."""
+        if len(lists) == 1:
+            return lists[0]
+        sources = np.repeat(np.arange(len(lists)), [len(one.keys) for one in lists])
+        in_pool = np.concatenate([np.arange(len(one.keys)) < len(one.members) for one in lists])
+        order = np.argsort(~in_pool, kind="stable")
+        joined = {
+            name: np.concatenate([getattr(one, name) for one in lists])[order]
+            for name in ("smiles", "keys", "formulas", "scores", "offered", "raw")
+        }
+        # A key ignores protonation, so two adducts can lead to one structure.
+        joined["offered"] &= ~pd.Index(np.concatenate([one.keys for one in lists])).duplicated()[order]
+        behind = dense_ranks(joined["scores"]) - sources[order] * float(len(order))
+        joined["scores"] = np.where(joined["offered"], behind, -np.inf)
+        members = np.concatenate([one.members for one in lists])
+        return cls(members, **joined, answered=lists[0].answered, by_adduct=lists, sources=sources[order])
 
     def unanswered(self) -> "RankedList":
         return replace(self, offered=np.zeros_like(self.offered), answered=False)
@@ -108,16 +131,10 @@ class RankedList:
         return order[self.offered[order]]
 
 
-class Answerer(ABC):
+class Answerer(HasTraits, ABC):
     """All that an evaluation asks of a method. A `Scorer` becomes one through `as_answerer`."""
 
-    #: These are as on `Scorer`.
-    deterministic = False
-    pretrained = False
-    swappable = True
-    answers_known = True
-    answers_read: Mapping[str, str] = MappingProxyType({})
-    warnings: Sequence[str] = ()
+    traits = Traits()
     #: Whether it computes its answers, so that asking again tests their dependence on the batch.
     computes = False
     #: False for a method that brings its own lists.
@@ -128,13 +145,36 @@ class Answerer(ABC):
         """Whether it can name a structure that is in no database. Read after `prepare`."""
         return False
 
-    def prepare(self, task: Task, seed: int) -> None:  # noqa: B027
+    def prepare(self, questions: Questions, seed: int) -> None:
         """Fit, or read files. The default does nothing."""
 
     @abstractmethod
-    def answer(self, task: Task, queries: Sequence[Query], compute: Compute = IN_PROCESS) -> list[RankedList]:
+    def answer(
+        self, questions: Questions, queries: Sequence[Query], compute: Compute = IN_PROCESS
+    ) -> list[RankedList]:
         """One list for each query."""
 
-    def own_swaps(self, task: Task) -> Sequence[int]:
+    def own_swaps(self, questions: Questions) -> Sequence[int]:
         """The versions of the queries whose answers are this method's result. 0 is the real one."""
         return [0]
+
+
+def ask(
+    answerer: Answerer, questions: Questions, swaps: Sequence[int] = (0,), compute: Compute = IN_PROCESS
+) -> list[list[RankedList]]:
+    """For each of these versions of the queries, a ranked list for every molecule. 0 is the real one."""
+    queries = [query for swap in swaps for query in questions.queries(swap)]
+    lists = [[ranking] for ranking in answerer.answer(questions, queries, compute)]
+    for asked, pool in questions.other_adducts:
+        again = replace(questions, asked=asked, pool=pool)
+        queries = [query for swap in swaps for query in again.queries(swap)]
+        # A list of guesses is whole as it is.
+        slots = [
+            i for i, query in enumerate(queries) if query.neutral_mass > 0 and lists[i][0].raw is not None
+        ]
+        for slot, ranking in zip(
+            slots, answerer.answer(again, [queries[i] for i in slots], compute), strict=True
+        ):
+            lists[slot].append(ranking)
+    joined = map(RankedList.in_turn, lists)
+    return [list(islice(joined, len(lists) // len(swaps))) for _ in swaps]

@@ -13,6 +13,8 @@ from pydantic import BaseModel, ValidationError
 from casmi_mlflow.runtime.digests import digest
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.settings import validation_message
+from casmi_mlflow.scorers.framework.contract import Borrowed
+from casmi_mlflow.scorers.framework.object_digests import SEEDS, object_digest
 from casmi_mlflow.scorers.framework.parameters import TARGET
 
 _PLAIN = (str, int, float, bool, type(None))
@@ -27,7 +29,7 @@ def build(tree: Mapping[str, Any], given: Any = None, where: str = "scorer") -> 
     try:
         target = _resolve(tree[TARGET], where) if given is None else given
         if not _takes_arguments(target):
-            return _adjusted(target, settings)
+            return _adjusted(target, settings, where)
         arguments = {name: _argument(value, f"{where}.{name}") for name, value in settings.items()}
         return _called(target, arguments, tree[TARGET], where)
     except CasmiError:
@@ -56,27 +58,51 @@ def _called(target: Any, arguments: dict[str, Any], name: str, where: str) -> An
 
 
 def describe(scorer: Any) -> dict[str, Any]:
-    """The config of a class, a function or an instance: its name, and its plain attributes or defaults."""
+    """The config of a class, a function or an instance: its name, and the arguments that it takes."""
+    scorer = _unwrapped(scorer)
     if _takes_arguments(scorer):
         named = getattr(scorer, "func", scorer)
         defaults = {p.name: p.default for p in inspect.signature(scorer).parameters.values()}
         values = {name: value for name, value in defaults.items() if isinstance(value, _PLAIN)}
     else:
         named = type(scorer)
-        values = getattr(scorer, "__dict__", {})
-    shown = {name: _described(value) for name, value in values.items() if not name.startswith("_")}
-    kept = {name: value for name, value in shown.items() if value is not ...}
-    return {TARGET: f"{named.__module__}.{named.__qualname__}", **kept}
+        values = _arguments(scorer) | {name: getattr(scorer, name) for name in SEEDS if hasattr(scorer, name)}
+    return {TARGET: f"{named.__module__}.{named.__qualname__}", **_all_described(values)}
+
+
+def other_attributes(scorer: Any) -> dict[str, Any]:
+    """Those of an instance that are no parameters, and that an override may set all the same."""
+    own, held = describe(scorer), {} if _takes_arguments(scorer) else getattr(scorer, "__dict__", {})
+    return _all_described({name: value for name, value in held.items() if name not in own})
+
+
+def _arguments(instance: Any) -> dict[str, Any]:
+    """Its constructor's, from the attributes of the same names. Those that it passes on are its bases'."""
+    names: list[str] = []
+    for base in type(instance).__mro__[:-1]:
+        try:
+            takes = inspect.signature(base).parameters.values()
+        except ValueError:  # a compiled class
+            break
+        names += [p.name for p in takes if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+        if not any(p.kind == p.VAR_KEYWORD for p in takes):
+            break
+    return {name: getattr(instance, name) for name in names if hasattr(instance, name)}
+
+
+def _all_described(values: Mapping[str, Any]) -> dict[str, Any]:
+    shown = {str(name): _described(value) for name, value in values.items()}
+    return {name: value for name, value in shown.items() if value is not ... and not name.startswith("_")}
+
+
+def _unwrapped(scorer: Any) -> Any:
+    return scorer.target if isinstance(scorer, Borrowed) else scorer
 
 
 def _is_scorer(value: Any) -> bool:
-    """Also one that has the methods without inheriting them."""
-    return not inspect.isclass(value) and (hasattr(type(value), "score_batch") or _has_own_score(value))
-
-
-def _has_own_score(value: Any) -> bool:
-    """A scikit-learn model has a `score` too, and is no scorer."""
-    return hasattr(type(value), "score") and not hasattr(value, "get_params")
+    """Also one that has the methods without inheriting them. A scikit-learn model's `score` is not ours."""
+    has_score = hasattr(type(value), "score") and not hasattr(value, "get_params")
+    return not inspect.isclass(value) and (hasattr(type(value), "score_batch") or has_score)
 
 
 def _holds_scorer(value: Any) -> bool:
@@ -94,13 +120,16 @@ def _described(value: Any) -> Any:
     if _is_scorer(value):
         return describe(value)
     if _holds_scorer(value):
-        named = value if isinstance(value, Mapping) else {f"part_{i}": part for i, part in enumerate(value)}
-        return {str(name): shown for name, part in named.items() if (shown := _described(part)) is not ...}
+        return _all_described(_named(value))
     try:
         text = json.dumps(value)
     except (TypeError, ValueError):
         return ...
     return json.loads(text) if len(text) <= _LONGEST else digest(text)
+
+
+def _named(parts: Any) -> Mapping[str, Any]:
+    return parts if isinstance(parts, Mapping) else {f"part_{i}": part for i, part in enumerate(parts)}
 
 
 def _takes_arguments(scorer: Any) -> bool:
@@ -118,15 +147,44 @@ def _argument(value: Any, where: str) -> Any:
     return value
 
 
-def _adjusted(instance: Any, settings: Mapping[str, Any]) -> Any:
+def _adjusted(instance: Any, settings: Mapping[str, Any], where: str) -> Any:
     """A copy, so that nothing learnt from one stratum's training set can reach another."""
-    own, fresh = describe(instance), copy.deepcopy(instance)
-    for name, value in settings.items():
-        if name not in own or (value != own[name] and isinstance(value, dict)):
-            raise CasmiError(f"scorer.{name} is not a plain attribute of {own[TARGET]}, so it cannot be set.")
-        if value != own[name]:
-            setattr(fresh, name, value)
+    fresh = copy.deepcopy(instance)
+    arguments, own = _arguments(fresh), describe(instance) | other_attributes(instance)
+    if strange := settings.keys() - own.keys():
+        raise CasmiError(f"{where}.{min(strange)} is no parameter of {own[TARGET]}, so it cannot be set.")
+    changes = {
+        name: _changed(getattr(fresh, name), value, f"{where}.{name}")
+        for name, value in settings.items()
+        if value != own[name]
+    }
+    if changes and changes.keys() <= arguments.keys() and _is_as_constructed(instance):
+        return type(instance)(**arguments | changes)  # so that what it derives from them follows
+    for name, value in changes.items():
+        setattr(fresh, name, value)
     return fresh
+
+
+def _changed(held: Any, wanted: Any, where: str) -> Any:
+    """The value that ``wanted`` describes, with the scorers and settings objects that ``held`` has."""
+    if isinstance(held, BaseModel):
+        return type(held).model_validate(wanted)
+    if _is_scorer(held) and wanted is not None:
+        return build(wanted, _unwrapped(held), where)
+    if not _holds_scorer(held):
+        return wanted
+    parts = {
+        name: _changed(part, wanted.get(name, part), f"{where}.{name}") for name, part in _named(held).items()
+    }
+    return parts if isinstance(held, Mapping) else list(parts.values())
+
+
+def _is_as_constructed(instance: Any) -> bool:
+    """False for one that has been given more since, such as trained weights."""
+    try:
+        return object_digest(type(instance)(**_arguments(instance)), ()) == object_digest(instance, ())
+    except (TypeError, ValueError):
+        return False
 
 
 def _resolve(name: str, where: str) -> Any:

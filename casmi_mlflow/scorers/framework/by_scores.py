@@ -13,11 +13,17 @@ from casmi_mlflow.runtime.compute import Compute
 from casmi_mlflow.runtime.errors import CasmiError, machine_fault
 from casmi_mlflow.runtime.progress import progress
 from casmi_mlflow.scorers.framework.answering import IN_PROCESS, Answerer, RankedList
-from casmi_mlflow.scorers.framework.contract import Candidates, Query, Scorer, as_scorer, checked_scores
-from casmi_mlflow.scorers.framework.task import Task
+from casmi_mlflow.scorers.framework.contract import Scorer, as_scorer, checked_scores
+from casmi_mlflow.scorers.framework.proposals import Proposals
+from casmi_mlflow.scorers.framework.questions import Questions
+from casmi_mlflow.scorers.framework.values import Candidates, Query
 
 BATCH = 64
 _WORTH_PROCESSES = 64  # batches
+
+
+class FitError(CasmiError):
+    """A scorer's own exception in `fit`, which is this one's cause."""
 
 
 def as_answerer(target: Any) -> Answerer:
@@ -29,62 +35,62 @@ class ByScores(Answerer):
     computes = True
 
     def __init__(self, scorer: Scorer) -> None:
-        self.scorer = scorer
-        self.pretrained = scorer.pretrained
-        self.answers_known = scorer.answers_known
+        self.scorer, self.traits = scorer, scorer.traits
 
     @property
     def proposes(self) -> bool:
         return self.scorer.proposes
 
-    def prepare(self, task: Task, seed: int) -> None:
-        training = task.view(seed)
-        with blaming(f"while fitting on {task.name}"):
+    def prepare(self, questions: Questions, seed: int) -> None:
+        training = questions.view(seed)
+        with blaming(f"while fitting on {questions.name}", FitError):
             self.scorer.fit(training)
-        self.deterministic = self.scorer.deterministic
-        self.swappable = self.scorer.swappable
-        self.answers_read = self.scorer.answers_read
-        self.warnings = self.scorer.warnings
+        self.traits = self.scorer.traits
 
-    def answer(self, task: Task, queries: Sequence[Query], compute: Compute = IN_PROCESS) -> list[RankedList]:
-        joined = self._with_proposals(task, queries) if self.proposes else [None] * len(queries)
+    def answer(
+        self, questions: Questions, queries: Sequence[Query], compute: Compute = IN_PROCESS
+    ) -> list[RankedList]:
+        joined = self._with_proposals(questions, queries) if self.proposes else [None] * len(queries)
         # Positions in the pool, where that is all that a worker needs.
         options = [
-            task.pool.members[q.molecule_id] if own is None else own
+            questions.pool.members[q.molecule_id] if own is None else own
             for q, own in zip(queries, joined, strict=True)
         ]
         batches = _batches(queries, [slot for slot, listed in enumerate(options) if len(listed)])
         work = [([queries[slot] for slot in batch], [options[slot] for slot in batch]) for batch in batches]
-        finished = (compute if self.scorer.parallel else IN_PROCESS).map(
+        finished = (compute if self.traits.parallel else IN_PROCESS).map(
             _score_batch,
-            (self.scorer, task.candidates),
+            (self.scorer, questions.candidates),
             work,
-            f"Scoring {task.name}",
-            small=len(work) < _WORTH_PROCESSES and not self.scorer.threads,
-            threads=self.scorer.threads,
+            f"Scoring {questions.name}",
+            small=len(work) < _WORTH_PROCESSES and not self.traits.threads,
+            threads=self.traits.threads,
         )
         scores = [np.zeros(0)] * len(queries)
         for number, batch_scores in finished:
             for slot, row in zip(batches[number], batch_scores, strict=True):
                 scores[slot] = row
         answered = zip(queries, scores, joined, strict=True)
-        return [RankedList.from_scores(task, query.molecule_id, row, own) for query, row, own in answered]
+        return [
+            RankedList.from_scores(questions, query.molecule_id, row, own) for query, row, own in answered
+        ]
 
-    def _with_proposals(self, task: Task, queries: Sequence[Query]) -> list[Candidates | None]:
+    def _with_proposals(self, questions: Questions, queries: Sequence[Query]) -> list[Candidates | None]:
         joined: list[Candidates | None] = []
-        with progress(f"Proposing for {task.name}", len(queries)) as advance:
+        proposals = Proposals(questions.catalogue)
+        with progress(f"Proposing for {questions.name}", len(queries)) as advance:
             for query in queries:
-                candidates = task.candidates.take(task.pool.members[query.molecule_id])
-                database = task.proposals.database(task.hidden.get(query.molecule_id))
+                candidates = questions.candidates.take(questions.pool.members[query.molecule_id])
+                database = proposals.database(questions.hidden.get(query.molecule_id))
                 with blaming(f"while proposing for molecule {query.molecule_id}"):
                     proposed = self.scorer.propose(query, candidates, database) if query.spectra else ()
-                    joined.append(task.proposals.joined(query, candidates, proposed))
+                    joined.append(proposals.joined(query, candidates, proposed))
                 advance(1)
         return joined
 
 
 @contextmanager
-def blaming(step: str) -> Iterator[None]:
+def blaming(step: str, kind: type[CasmiError] = CasmiError) -> Iterator[None]:
     """Report a scorer's own exception as a message that says where it came from."""
     try:
         yield
@@ -96,7 +102,7 @@ def blaming(step: str) -> Iterator[None]:
         frames = traceback.extract_tb(error.__traceback__)
         frame = [frame for frame in frames if frame.filename != processes.__file__][-1]
         where = f"{Path(frame.filename).name}, line {frame.lineno}"
-        raise CasmiError(f"The scorer raised {type(error).__name__} {step}: {error} ({where})") from error
+        raise kind(f"The scorer raised {type(error).__name__} {step}: {error} ({where})") from error
 
 
 def _score_batch(

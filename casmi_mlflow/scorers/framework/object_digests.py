@@ -17,6 +17,7 @@ import pandas as pd
 from casmi_mlflow.runtime.digests import digest
 from casmi_mlflow.scorers.framework.code_digests import is_users, sources
 
+SEEDS = ("seed", "random_state")
 _PLAIN = (str, int, float, complex, bool, type(None), type(...))
 _BOOKKEEPING = {"__dict__", "__weakref__", "__doc__", "__firstlineno__", "__slotnames__", "_abc_impl"}
 
@@ -99,7 +100,7 @@ def _parts(value: Any) -> Collection[Any] | None:
 
 def _is_seed(name: str, value: Any) -> bool:
     """A nested scorer's seed stands in the config, where a change of seed alone is recognised."""
-    return name in ("seed", "random_state") and isinstance(value, int)
+    return name in SEEDS and isinstance(value, int)
 
 
 def _definition(value: Any) -> list[Any]:

@@ -7,8 +7,10 @@ from typing import Literal
 import pandas as pd
 
 from casmi_mlflow.runtime.errors import CasmiError
-from casmi_mlflow.scorers.framework.contract import Query, Scorer
+from casmi_mlflow.scorers.framework.contract import Scorer
 from casmi_mlflow.scorers.framework.training import TrainingView
+from casmi_mlflow.scorers.framework.traits import Traits
+from casmi_mlflow.scorers.framework.values import Query
 from casmi_mlflow.stats.protocol import KNOWN
 
 Kind = Literal["spectrum", "prior"]
@@ -46,8 +48,6 @@ def answers_swaps(ids: Collection[str], training: TrainingView, path: Path | str
 class FromTable(Scorer):
     """A ``prior`` holds for swapped and known queries too; a ``spectrum`` table needs rows for each."""
 
-    deterministic = True
-
     def __init__(
         self,
         path: str,
@@ -59,7 +59,7 @@ class FromTable(Scorer):
         self.path, self.swapped_path, self.kind = path, swapped_path, kind
         self.table = pd.concat(tables, ignore_index=True)
         self._known: pd.DataFrame | None = known
-        self.answers_known = known is not None or kind == "prior"
+        self.traits = Traits(deterministic=True, answers_known=known is not None or kind == "prior")
 
     def rows_for(self, training: TrainingView) -> pd.DataFrame:
         """Check the table against a stratum, and return the rows that concern it."""

@@ -11,10 +11,9 @@ from casmi_mlflow.chem.key_cache import identify_all, one_per_key
 from casmi_mlflow.chem.keys import working_mass
 from casmi_mlflow.runtime.digests import lottery, text_hashes
 from casmi_mlflow.runtime.errors import CasmiError
-from casmi_mlflow.scorers.framework.contract import Candidates, DatabaseView, Query
+from casmi_mlflow.scorers.framework.values import PROPOSED, Candidates, DatabaseView, Query
 from casmi_mlflow.splits.catalogue import Catalogue
 
-PROPOSED = "proposed"
 _MAX_READ = 100_000  # SMILES of one query, in case `propose` is a generator that never ends
 
 

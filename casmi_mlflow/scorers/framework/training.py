@@ -15,19 +15,19 @@ import pandas as pd
 
 from casmi_mlflow import __version__
 from casmi_mlflow.data.spectra import Peaks, energy_kind, energy_values
-from casmi_mlflow.data.spectral_library import Library
 from casmi_mlflow.runtime.cache_entries import cached_folder
 from casmi_mlflow.runtime.digests import digest
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.key_value import KeyValueStore
 from casmi_mlflow.runtime.settings import Settings
 from casmi_mlflow.scorers.framework.code_digests import sources
-from casmi_mlflow.splits.lists import SIZE, Kind
+from casmi_mlflow.scorers.framework.values import Candidates, Query
 from casmi_mlflow.stats.casemix import Target, standardiser
 from casmi_mlflow.stats.cells import UNCLASSIFIED
+from casmi_mlflow.stats.protocol import FOLD_SIZE, FoldKind
 
-if TYPE_CHECKING:
-    from casmi_mlflow.scorers.framework.contract import Candidates, Query
+if TYPE_CHECKING:  # importing it would tie every cached fit to the readers' code
+    from casmi_mlflow.data.spectral_library import Library
 
 T = TypeVar("T")
 _HELD_BYTES = 1_000_000_000
@@ -89,8 +89,8 @@ class Fold:
 
     kind: str
     training: "TrainingView"
-    queries: list["Query"]
-    candidates: list["Candidates"]
+    queries: list[Query]
+    candidates: list[Candidates]
     truth: list[str]
 
     @property
@@ -108,7 +108,7 @@ class _ListUse:
 
 @dataclass(frozen=True)
 class Services:
-    """What a view can ask of its task, which it must not be able to reach. Rows are library positions."""
+    """What a view can ask of its questions, which it must not reach. Rows are library positions."""
 
     metric_keys: Callable[[Sequence[str]], Mapping[str, str]]
     pool_keys: Callable[[bool], Mapping[str, str]]
@@ -127,7 +127,7 @@ class TrainingView:
 
     def __init__(
         self,
-        library: Library,
+        library: "Library",
         rows: np.ndarray,
         target: Target,
         fits_dir: Path,
@@ -212,7 +212,7 @@ class TrainingView:
         view._list_use = self._list_use
         return view
 
-    def lists(self, folds: int = 5, kind: Kind = "novel", size: int = SIZE) -> list[Fold]:
+    def lists(self, folds: int = 5, kind: FoldKind = "novel", size: int = FOLD_SIZE) -> list[Fold]:
         """Labelled lists from inside this training set, by the evaluation's own query rules, pool and purge.
 
         A ``novel`` fold's training set is purged of its truths and their analogs. A ``known`` one keeps

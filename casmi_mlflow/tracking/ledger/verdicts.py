@@ -8,13 +8,13 @@ from typing import Any
 
 from casmi_mlflow.comparison.records import Comparison, Entry, Loss, Registration, RunRecord, Standing
 from casmi_mlflow.runtime.processes import uninterrupted
-from casmi_mlflow.tracking import provenance
-from casmi_mlflow.tracking.ledger import Ledger, writing
-from casmi_mlflow.tracking.loading import VERSUS, LoadedRun
-from casmi_mlflow.tracking.mirror import current_ledger, is_mirrored, mirror
-from casmi_mlflow.tracking.recorder import Recorder, recording
+from casmi_mlflow.tracking.ledger.chain import Ledger, writing
+from casmi_mlflow.tracking.ledger.mirror import current_ledger, is_mirrored, mirror
+from casmi_mlflow.tracking.reproduction import provenance
+from casmi_mlflow.tracking.runs.loading import VERSUS, LoadedRun
+from casmi_mlflow.tracking.runs.recorder import Recorder, recording
 from casmi_mlflow.tracking.store import TrackingStore
-from casmi_mlflow.tracking.views import BASELINE_NAME, describe, refresh_views
+from casmi_mlflow.tracking.ui.views import BASELINE_NAME, describe, refresh_views
 
 
 @dataclass(frozen=True)

@@ -3,8 +3,8 @@
 from casmi_mlflow.runtime.files import locked, remove
 from casmi_mlflow.runtime.processes import has_died
 from casmi_mlflow.runtime.progress import say, warn
-from casmi_mlflow.tracking import outbox
-from casmi_mlflow.tracking.recorder import COMPLETE, ERROR, PROCESS, Recorder
+from casmi_mlflow.tracking.runs import outbox
+from casmi_mlflow.tracking.runs.recorder import COMPLETE, ERROR, PROCESS, Recorder
 from casmi_mlflow.tracking.store import TrackingStore, open_store
 
 

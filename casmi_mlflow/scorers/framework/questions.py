@@ -1,9 +1,8 @@
-"""What a method is asked: queries, their candidates and a training set, from a split or from files."""
+"""A set of questions: what a stratum, a scenario, a file of spectra and a training fold each make."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,9 +13,9 @@ from casmi_mlflow.data.spectra import Peaks, energy_values
 from casmi_mlflow.data.spectral_library import Library
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.resources import Resources
-from casmi_mlflow.scorers.framework.contract import Candidates, Query, Spectrum
-from casmi_mlflow.scorers.framework.proposals import Proposals
 from casmi_mlflow.scorers.framework.training import Fold, Services, TrainingSettings, TrainingView
+from casmi_mlflow.scorers.framework.values import Candidates, Query, Spectrum
+from casmi_mlflow.splits.catalogue import Catalogue
 from casmi_mlflow.splits.lists import DrawnFold, ListRules
 from casmi_mlflow.splits.pool import Pool
 from casmi_mlflow.splits.split import query_id
@@ -35,8 +34,14 @@ class QuerySet:
     masses: pd.Series
     spectra: Callable[[int], tuple[pd.DataFrame, Peaks]]
     swaps: int = 0
+    _made: dict[int, list[Query]] = field(default_factory=dict, init=False)
 
     def queries(self, swap: int) -> list[Query]:
+        if swap not in self._made:
+            self._made[swap] = self._make(swap)
+        return self._made[swap]
+
+    def _make(self, swap: int) -> list[Query]:
         table, peaks = self.spectra(swap)
         peaks.mz.flags.writeable = peaks.intensity.flags.writeable = False  # they outlive one scorer
         spectra: dict[str, list[Spectrum]] = {}
@@ -76,28 +81,46 @@ class TrainingSet:
 
 
 @dataclass
-class Task:
-    """``name`` is that of the stratum, or whatever else is being answered. A scorer never sees the task."""
+class Questions:
+    """A scorer never sees this value, only its queries, their candidates and the training `view`."""
 
+    #: That of the stratum, or of whatever else is being answered.
     name: str
     asked: QuerySet
+    #: Its digest is empty where there are no candidates, and a method's own list is all there is.
     pool: Pool
     training: TrainingSet
-    proposals: Proposals
-    resources: Resources
+    catalogue: Catalogue
+    #: Each molecule's ``key`` and ``smiles``, indexed by its position in ``asked``. Only these are asked.
+    truths: pd.DataFrame | None = None
+    #: For molecules that state no adduct, the queries and candidates under each further one, in order.
+    other_adducts: Sequence[tuple[QuerySet, Pool]] = ()
     scenario: str = NOVEL
     #: By molecule id, a key that the database must not show.
     hidden: Mapping[str, str] = field(default_factory=dict)
-    #: Whether structures count as the same by their ordinary InChIKeys, and not by the metric's.
-    by_plain_key: bool = False
-    #: False where there are no candidates, and a method's own list is all there is.
-    has_pool: bool = True
-    _queries: dict[int, list[Query]] = field(default_factory=dict, init=False)
-    _views: dict[int, TrainingView] = field(default_factory=dict, init=False)
+    _views: dict[int, TrainingView] = field(default_factory=dict)
+
+    @property
+    def resources(self) -> Resources:
+        return self.catalogue.resources
+
+    @property
+    def has_pool(self) -> bool:
+        return bool(self.pool.digest)
 
     @property
     def swaps(self) -> range:
         return range(1, self.asked.swaps + 1)
+
+    @property
+    def answer_key(self) -> pd.DataFrame:
+        """``truths``, for the steps that cannot do without them."""
+        assert self.truths is not None
+        return self.truths
+
+    def only(self, truths: pd.DataFrame) -> "Questions":
+        """Those about some of its molecules. Like any copy, they share its fits."""
+        return replace(self, truths=truths)
 
     @cached_property
     def candidates(self) -> Candidates:
@@ -128,9 +151,8 @@ class Task:
         return {text: self.known_keys.get(text) or computed[text] for text in smiles}
 
     def queries(self, swap: int = 0) -> list[Query]:
-        if swap not in self._queries:
-            self._queries[swap] = self.asked.queries(swap)
-        return self._queries[swap]
+        queries = self.asked.queries(swap)
+        return queries if self.truths is None else [queries[row] for row in self.truths.index]
 
     def view(self, seed: int) -> TrainingView:
         if not len(self.training.rows) and len(self.training.permitted):
@@ -142,7 +164,7 @@ class Task:
         return self._views[seed]
 
     def _view_of(self, rows: np.ndarray, seed: int) -> TrainingView:
-        services = Services(  # a bound method would lead to the task
+        services = Services(  # a bound method would lead to the truths
             metric_keys=lambda smiles: self.metric_keys(smiles),
             pool_keys=lambda plain_too: self._pool_keys(plain_too),
             view=lambda part: self._view_of(part, seed),
@@ -176,19 +198,12 @@ class Task:
     def _fold(self, drawn: DrawnFold, seed: int) -> Fold:
         asked = QuerySet(drawn.molecules.query_mass, lambda _swap: (drawn.spectra, drawn.peaks))
         training = replace(self.training, permitted=drawn.training)
-        task = Task(self.name, asked, drawn.pool, training, self.proposals, self.resources)
-        candidates = [task.candidates.take(drawn.pool.members[name]) for name in drawn.molecules.index]
-        return Fold(drawn.kind, task.view(seed), task.queries(), candidates, drawn.molecules.key.tolist())
+        fold = Questions(
+            self.name, asked, drawn.pool, training, self.catalogue, drawn.molecules.reset_index()
+        )
+        candidates = [fold.candidates.take(drawn.pool.members[name]) for name in drawn.molecules.index]
+        return Fold(drawn.kind, fold.view(seed), fold.queries(), candidates, fold.answer_key.key.tolist())
 
     def forget_fits(self) -> None:
         """Free what scorers have left in the views, which can be a gigabyte."""
         self._views.clear()
-
-    def changed(self, **fields: Any) -> "Task":
-        """The same queries and fits, with another pool or scenario."""
-        task = replace(self, **fields)
-        task._queries, task._views = self._queries, self._views
-        return task
-
-    def with_candidates(self, members: dict[str, np.ndarray]) -> "Task":
-        return self.changed(pool=replace(self.pool, members=members))

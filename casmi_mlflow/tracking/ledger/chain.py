@@ -14,7 +14,7 @@ from casmi_mlflow.runtime.digests import digest
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.files import RUNS, locked, replacing, require_format
 from casmi_mlflow.stats.rule import STRATA_RULE
-from casmi_mlflow.tracking.history import History
+from casmi_mlflow.tracking.ledger.history import History
 
 FORMAT = 2
 PATH = RUNS / "ledger.jsonl"

@@ -12,8 +12,8 @@ from casmi_mlflow.runtime.files import require_format, write_json
 from casmi_mlflow.runtime.progress import warn
 from casmi_mlflow.runtime.records import Record
 from casmi_mlflow.scorers.framework.code_digests import is_users, source_file
-from casmi_mlflow.tracking import provenance
-from casmi_mlflow.tracking.loading import load_json
+from casmi_mlflow.tracking.reproduction import provenance
+from casmi_mlflow.tracking.runs.loading import load_json
 from casmi_mlflow.tracking.store import TrackingStore
 
 FORMAT = 2

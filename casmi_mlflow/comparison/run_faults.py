@@ -60,7 +60,7 @@ MISSING_CHECKS: list[Cause[Pair]] = [
 ]
 
 
-def bars_against(pair: Pair, passes_rule: bool, allow_unverified: bool) -> list[Cause[Pair]]:
+def faults_against(pair: Pair, passes_rule: bool, allow_unverified: bool) -> list[Cause[Pair]]:
     if pair.evidence.identical:
         return []
     faults = [cause for cause in FAULTS if cause.applies(pair)]

@@ -2,8 +2,8 @@
 
 import json
 
-from casmi_mlflow.tracking.descriptions import CHAMPION_TAG, view_key
-from casmi_mlflow.tracking.headline import headline_names
+from casmi_mlflow.tracking.ui.descriptions import CHAMPION_TAG, view_key
+from casmi_mlflow.tracking.ui.headline import headline_names
 
 _SHOWN_TAGS = (CHAMPION_TAG, "casmi.verdict", "casmi.reasons", "casmi.baseline_name")
 

@@ -3,13 +3,13 @@
 from typing import Any
 
 from casmi_mlflow.stats.protocol import PROTOCOL
-from casmi_mlflow.tracking.descriptions import CHAMPION_TAG, description_tags, view_key
-from casmi_mlflow.tracking.headline import headline_metrics, headline_names
-from casmi_mlflow.tracking.ledger import Ledger
-from casmi_mlflow.tracking.loading import EVALUATION, SPLIT
-from casmi_mlflow.tracking.recorder import COMPLETE, KIND, Recorder
-from casmi_mlflow.tracking.saved_view import saved_view
+from casmi_mlflow.tracking.ledger.chain import Ledger
+from casmi_mlflow.tracking.runs.loading import EVALUATION, SPLIT
+from casmi_mlflow.tracking.runs.recorder import COMPLETE, KIND, Recorder
 from casmi_mlflow.tracking.store import TrackingStore
+from casmi_mlflow.tracking.ui.descriptions import CHAMPION_TAG, description_tags, view_key
+from casmi_mlflow.tracking.ui.headline import headline_metrics, headline_names
+from casmi_mlflow.tracking.ui.saved_view import saved_view
 
 BASELINE_NAME = "casmi.baseline_name"
 

@@ -11,11 +11,11 @@ from casmi_mlflow.runtime.digests import digest
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.files import scratch_folder
 from casmi_mlflow.runtime.progress import warn
-from casmi_mlflow.tracking import provenance
-from casmi_mlflow.tracking.ledger import Ledger, entry_hash, lines_of
-from casmi_mlflow.tracking.loading import load_json
-from casmi_mlflow.tracking.publishing import RESULT
-from casmi_mlflow.tracking.recorder import Recorder
+from casmi_mlflow.tracking.ledger.chain import Ledger, entry_hash, lines_of
+from casmi_mlflow.tracking.reproduction import provenance
+from casmi_mlflow.tracking.runs.loading import load_json
+from casmi_mlflow.tracking.runs.publishing import RESULT
+from casmi_mlflow.tracking.runs.recorder import Recorder
 from casmi_mlflow.tracking.store import TrackingStore
 
 _ID, _PLACE, _REPOSITORY, _BRANCH, _INDEX, _HASH = (

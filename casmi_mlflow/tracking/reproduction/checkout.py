@@ -10,8 +10,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from casmi_mlflow.runtime.errors import CasmiError
-from casmi_mlflow.tracking import provenance
-from casmi_mlflow.tracking.recipe import PATCH, SOURCE, Recipe
+from casmi_mlflow.tracking.reproduction import provenance
+from casmi_mlflow.tracking.reproduction.recipe import PATCH, SOURCE, Recipe
 
 
 @dataclass

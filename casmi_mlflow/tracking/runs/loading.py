@@ -16,9 +16,9 @@ from casmi_mlflow.evaluation.value import FILES, Evaluation
 from casmi_mlflow.runtime.digests import digest, file_digest
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.files import read_json, require_format, scratch_folder
-from casmi_mlflow.tracking.headline import is_true_copy
-from casmi_mlflow.tracking.recorder import ASKED, COMPLETE, ERROR, FORMAT, KIND, local_artifacts
+from casmi_mlflow.tracking.runs.recorder import ASKED, COMPLETE, ERROR, FORMAT, KIND, local_artifacts
 from casmi_mlflow.tracking.store import TrackingStore
+from casmi_mlflow.tracking.ui.headline import is_true_copy
 
 EVALUATION, BENCHMARK, PREDICTION = "evaluation", "benchmark", "prediction"
 #: The kinds of run that hold an `Evaluation`.
@@ -52,10 +52,7 @@ def find_run(store: TrackingStore, text: str, kinds: Sequence[str] = (EVALUATION
         if runs := [run for search in newest for run in islice(search, 1)]:
             return max(runs, key=lambda run: int(run.data.tags.get(ASKED, 0)))
         raise CasmiError("There is no evaluation yet. Run `casmi evaluate` first.")
-    pattern = re.sub(r"[^A-Za-z0-9 .-]", "_", text) or "_"  # wildcards keep the user's text out of the query
-    matching = [
-        run for run in store.search(f"attributes.run_name LIKE '{pattern}'") if run.info.run_name == text
-    ]
+    matching = runs_called(store, text)
     matching = [run for run in matching if run.data.tags.get(KIND) in kinds] or matching
     if matching and COMPLETE not in matching[0].data.tags:
         return matching[0]  # the newest of that name did not finish; an older one is not what is meant
@@ -71,6 +68,11 @@ def find_run(store: TrackingStore, text: str, kinds: Sequence[str] = (EVALUATION
     recent = list(islice(store.search(_EVALUATIONS, page=5), 5))
     hint = f"The latest evaluations are {_listed(recent)}." if recent else "The store holds no evaluation."
     raise CasmiError(f"No run has the id, id prefix or name {text!r}. {hint}")
+
+
+def runs_called(store: TrackingStore, name: str) -> list[Any]:
+    pattern = re.sub(r"[^A-Za-z0-9 .-]", "_", name) or "_"  # wildcards keep the user's text out of the query
+    return [run for run in store.search(f"attributes.run_name LIKE '{pattern}'") if run.info.run_name == name]
 
 
 def load_run(store: TrackingStore, run: Any, kinds: Sequence[str] = (EVALUATION,)) -> LoadedRun:

@@ -15,10 +15,10 @@ from casmi_mlflow.runtime.files import RUNS
 from casmi_mlflow.runtime.key_value import KeyValueStore
 from casmi_mlflow.runtime.progress import progress
 from casmi_mlflow.runtime.trees import flatten
-from casmi_mlflow.tracking.ledger import Ledger
-from casmi_mlflow.tracking.loading import LoadedRun, load_run, metrics_digest, require_run
-from casmi_mlflow.tracking.mirror import Mirror
-from casmi_mlflow.tracking.recorder import COMPLETE, local_artifacts
+from casmi_mlflow.tracking.ledger.chain import Ledger
+from casmi_mlflow.tracking.ledger.mirror import Mirror
+from casmi_mlflow.tracking.runs.loading import LoadedRun, load_run, metrics_digest, require_run
+from casmi_mlflow.tracking.runs.recorder import COMPLETE, local_artifacts
 from casmi_mlflow.tracking.store import TrackingStore
 
 #: For each entry that has held, the state that its runs were in then.

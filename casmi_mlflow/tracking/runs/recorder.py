@@ -21,10 +21,10 @@ from casmi_mlflow.runtime.masking import masked, masked_tree
 from casmi_mlflow.runtime.processes import process_mark
 from casmi_mlflow.runtime.progress import warn
 from casmi_mlflow.runtime.trees import flatten
-from casmi_mlflow.tracking import provenance
-from casmi_mlflow.tracking.names import legal
-from casmi_mlflow.tracking.outbox import Outbox
+from casmi_mlflow.tracking.reproduction import provenance
 from casmi_mlflow.tracking.runner import OWN_RUN, UNNAMED
+from casmi_mlflow.tracking.runs.names import legal
+from casmi_mlflow.tracking.runs.outbox import Outbox
 from casmi_mlflow.tracking.store import TrackingStore, is_outage
 
 FORMAT = 2

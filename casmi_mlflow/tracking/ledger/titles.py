@@ -5,9 +5,9 @@ from typing import Any
 
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.stats.rule import STRATA_RULE
-from casmi_mlflow.tracking.ledger import Ledger
-from casmi_mlflow.tracking.loading import EVALUATION, find_run, require_run
-from casmi_mlflow.tracking.mirror import current_ledger
+from casmi_mlflow.tracking.ledger.chain import Ledger
+from casmi_mlflow.tracking.ledger.mirror import current_ledger
+from casmi_mlflow.tracking.runs.loading import EVALUATION, find_run, require_run
 from casmi_mlflow.tracking.store import TrackingStore
 
 CHAMPION = "champion"

@@ -1,0 +1,87 @@
+"""What a scorer is asked. Nothing here tells which candidate is the truth."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from casmi_mlflow.runtime.digests import digest
+
+PROPOSED = "proposed"
+
+
+@dataclass(frozen=True)
+class Spectrum:
+    """One query spectrum. ``mz`` ascends and ends at the precursor + 2; ``intensity`` has a base peak of 1.
+
+    ``energies_ev`` is empty where the energy is unknown, and has several values for a merged spectrum.
+    """
+
+    mz: np.ndarray
+    intensity: np.ndarray
+    precursor_mz: float
+    adduct: str
+    positive: bool
+    energies_ev: tuple[float, ...]
+    instrument: str
+
+
+@dataclass(frozen=True)
+class Query:
+    """One unknown molecule. ``query_id`` is ``molecule_id``, plus a suffix when the peaks are swapped."""
+
+    molecule_id: str
+    query_id: str
+    neutral_mass: float
+    spectra: tuple[Spectrum, ...]
+
+    @cached_property
+    def digest(self) -> str:
+        """Equal for queries with the same spectra."""
+        labels = [(s.precursor_mz, s.adduct, s.energies_ev, s.instrument) for s in self.spectra]
+        peaks = (array for s in self.spectra for array in (s.mz, s.intensity))
+        return digest(self.query_id, self.neutral_mass, labels, *peaks)
+
+
+@dataclass(frozen=True)
+class Candidates:
+    """Working forms in a seeded shuffle. ``columns`` holds ``np_likeness`` and ``chiral_count``.
+
+    For a scorer that proposes structures, those come last, and ``columns["proposed"]`` marks them.
+    """
+
+    keys: np.ndarray
+    smiles: np.ndarray
+    formulas: np.ndarray
+    masses: np.ndarray
+    fingerprints: np.ndarray
+    columns: Mapping[str, np.ndarray]
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    def take(self, rows: np.ndarray) -> "Candidates":
+        arrays = (self.keys, self.smiles, self.formulas, self.masses, self.fingerprints)
+        keys, smiles, formulas, masses, fingerprints = (array[rows] for array in arrays)
+        columns = {name: column[rows] for name, column in self.columns.items()}
+        return Candidates(keys, smiles, formulas, masses, fingerprints, columns)
+
+
+class DatabaseView:
+    """The pool's files and the library's structures, by mass. In `unlisted` it lacks the query's truth."""
+
+    def __init__(
+        self,
+        near: Callable[[float, float | None], Candidates],
+        smiles_near: Callable[[float, float | None], list[str]],
+    ) -> None:
+        self._near, self._smiles_near = near, smiles_near
+
+    def smiles_near(self, mass: float, ppm: float | None = None) -> list[str]:
+        """As `near`, but stereo-free SMILES alone. Nothing is keyed, so use it to make a shortlist."""
+        return self._smiles_near(mass, ppm)
+
+    def near(self, mass: float, ppm: float | None = None) -> Candidates:
+        """The structures within ``ppm`` of a neutral mass, by default the pool's. They are keyed once."""
+        return self._near(mass, ppm)

@@ -1,0 +1,1 @@
+"""The ledger: its chain of entries, its titles, its copy in the store, and verifying it."""

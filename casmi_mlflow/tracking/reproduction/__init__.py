@@ -1,0 +1,1 @@
+"""What a run records so that it can be made again, and putting its code back together."""

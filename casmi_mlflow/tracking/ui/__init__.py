@@ -1,0 +1,1 @@
+"""What MLflow's UI shows: descriptions, headline metrics and saved tables."""
