@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -15,6 +16,8 @@ from tests.support import casmi
 def test_every_command_has_help(command):
     result = CliRunner().invoke(cli.casmi, [command, "--help"])
     assert result.exit_code == 0 and len(result.output.splitlines()) > 4
+    _usage, summary, *_ = result.output.split("\n\n")  # with no help, click's list of options comes second
+    assert re.fullmatch(r"  [A-Z].{20,}\.", summary, re.DOTALL), summary
 
 
 def imported(*arguments):

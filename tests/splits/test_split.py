@@ -10,7 +10,7 @@ from casmi_mlflow.chem.keys import largest_fragment
 from casmi_mlflow.chem.tanimoto import tanimoto
 from casmi_mlflow.data.spectral_library import open_library
 from casmi_mlflow.evaluation.summary import summarise
-from casmi_mlflow.runtime.files import built_once
+from casmi_mlflow.runtime.cache_entries import CONTENTS, cached_folder
 from casmi_mlflow.runtime.resources import Resources
 from tests.support import DECIDING, STRATA, Lab
 
@@ -141,15 +141,18 @@ def test_an_empty_training_set_is_an_error(demo):
         demo.inputs("purge.tanimoto=0.001").prepared()
 
 
-def test_an_interrupted_build_is_never_taken_for_complete(tmp_path):
+@pytest.mark.parametrize(("resumes", "kept"), [(False, set()), (True, {"half"})])
+def test_an_interrupted_build_is_never_taken_for_complete(tmp_path, resumes, kept):
     def interrupted(folder):
         (folder / "half").touch()
         raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        built_once(tmp_path / "split", interrupted)
-    folder = built_once(tmp_path / "split", lambda new: (new / "whole").touch())
-    assert [path.name for path in built_once(folder, interrupted).iterdir()] == ["whole"]
+        cached_folder(tmp_path / "split", interrupted, resumes)
+    assert not (tmp_path / "split").exists()
+    folder = cached_folder(tmp_path / "split", lambda new: (new / "whole").touch(), resumes)
+    again = cached_folder(folder, lambda _: pytest.fail("a whole entry was built again"), resumes)
+    assert {path.name for path in again.iterdir()} == {"whole", CONTENTS, *kept}
 
 
 def test_records_past_a_limit_are_dropped_and_counted(demo, tmp_path):

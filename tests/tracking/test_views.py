@@ -81,17 +81,16 @@ def test_the_ledgers_page_says_who_did_what_with_which_code(runs):
     assert "does not verify" in str(ledger("ledger.html"))
 
 
+@pytest.mark.renders
 def test_a_report_is_titled_by_its_run_and_leads_to_its_molecules(demo, project):
     result = demo.run("scorer.power=5", run_name="analog-power5")
     page = (artifacts(result.run_id) / "report.html").read_text(encoding="utf-8")
     molecules = result.tables["molecules"].query("stratum == @DECIDING")
     worst = molecules.sort_values(["better", "tied"]).iloc[-1]
     assert "<h1>Evaluation of analog-power5" in page and "`" not in page and "<script" not in page
-    assert (
-        page.count('<tr class="f0-') == 140
-        and page.count('<section class="case">') == 4
-        and len(page) < 500_000
-    )
+    assert page.count('<tr class="f0-') == 140 and page.count('<section class="case">') == 4
+    assert page.count("data:image/png;base64,iVBOR") == page.count("src=") > 0
+    assert len(page.encode()) < 900_000
     assert f"THE TRUTH: rank {worst.better + 1}," in page
     assert (
         DECIDING in (artifacts(result.run_id) / "molecules.csv").read_text(encoding="utf-8").splitlines()[1]
