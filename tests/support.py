@@ -5,7 +5,6 @@ import json
 import os
 import socket
 import subprocess
-import sys
 import time
 import zlib
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
@@ -23,9 +22,17 @@ from casmi_mlflow.config import configure
 from casmi_mlflow.config.inputs import Inputs
 from casmi_mlflow.runtime.digests import seed_from
 from casmi_mlflow.stats.protocol import PROTOCOL
+from tests.forking import python
 
 ROOT = Path(__file__).parent.parent
 DECIDING, STRATA = PROTOCOL.deciding, PROTOCOL.names
+#: `mlflow`, for a server whose log nobody reads, and would fill a pipe.
+QUIET_MLFLOW = """
+import os, mlflow.cli
+os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+os.dup2(1, 2)
+mlflow.cli.cli()
+"""
 
 
 @dataclass
@@ -66,12 +73,11 @@ class Lab:
         )
 
     def evaluation(self, *overrides, **settings):
-        """Those of a built-in scorer with its defaults are shared between tests."""
-        if (
-            overrides
-            or set(settings) - {"scorer"}
-            or not isinstance(name := settings.get("scorer", "analog"), str)
-        ):
+        """Those of a built-in or a planted scorer, with no other setting, are shared between tests."""
+        name = settings.get("scorer", "analog")
+        if type(name) is Planted and name.truths is self.truths:
+            name = tuple(value for value in vars(name).values() if not isinstance(value, dict))
+        if overrides or set(settings) - {"scorer"} or not isinstance(name, str | tuple):
             return self._evaluate(overrides, settings)
         if name not in self._shared:
             self._shared[name] = self._evaluate(overrides, settings)
@@ -187,13 +193,8 @@ def mlflow_server(folder, port):
     """A tracking server on loopback, for the store in this folder."""
     options = ["--host", "127.0.0.1", "--port", str(port), "--workers", "1"]
     variables = {name: value for name, value in os.environ.items() if name != "MLFLOW_TRACKING_URI"}
-    server = subprocess.Popen(
-        [sys.executable, "-m", "mlflow", "server", *options],
-        cwd=folder,
-        env=variables | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"},
-        stdout=subprocess.DEVNULL,
-        stderr=subprocess.DEVNULL,
-    )
+    variables["MLFLOW_SERVER_ENABLE_JOB_EXECUTION"] = "false"
+    server = python("-c", QUIET_MLFLOW, "server", *options, cwd=folder, env=variables)
     try:
         wait_for(lambda: listening(port), server)
         yield server
@@ -207,8 +208,14 @@ def artifacts(run_id):
 
 
 def start(*arguments, **options):
-    command = [sys.executable, "-m", "casmi_mlflow", *map(str, arguments)]
-    return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, **options)
+    """Start the command in a process of its own. Its figures are rendered only with ``renders``."""
+    return python("-m", "casmi_mlflow", *arguments, **options)
+
+
+def output_of(process, code=0):
+    out, err = process.communicate(timeout=600)
+    assert process.returncode == code, err
+    return out, err
 
 
 def casmi(*arguments, code=0):
@@ -219,11 +226,9 @@ def casmi(*arguments, code=0):
     return out.getvalue(), err.getvalue()
 
 
-def casmi_process(*arguments, code=0):
-    """The same in a new process, which takes seconds to start."""
-    process = start(*arguments)
-    out, err = process.communicate(timeout=600)
-    assert process.returncode == code, err
+def casmi_process(*arguments, code=0, **options):
+    """The same in a process of its own."""
+    out, err = output_of(start(*arguments, **options), code)
     assert "Traceback" not in err
     return out, err
 

@@ -3,7 +3,6 @@
 import json
 import os
 import shutil
-import subprocess
 import sys
 from pathlib import Path
 
@@ -17,6 +16,7 @@ from casmi_mlflow import CasmiError, compare, ledger, metric_key, predict, regis
 from casmi_mlflow.chem.keys import identify
 from casmi_mlflow.data.submissions import read_submission
 from casmi_mlflow.splits.pool import given_pool
+from tests.forking import python
 from tests.support import (
     DECIDING,
     casmi,
@@ -175,7 +175,7 @@ def test_the_registered_champion_answers_elsewhere_and_when_served(
         str(port),
     ]
     variables = os.environ | {"PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])}
-    server = subprocess.Popen([sys.executable, "-m", "mlflow", *command], env=variables)
+    server = python("-m", "mlflow", *command, env=variables)
     try:
         wait_for(lambda: listening(port), server)
         records = json.loads(test.to_json(orient="records", double_precision=15))

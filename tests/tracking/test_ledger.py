@@ -1,5 +1,4 @@
 import json
-import subprocess
 import sys
 from pathlib import Path
 
@@ -10,7 +9,8 @@ import casmi_mlflow
 from casmi_mlflow import CasmiError, compare, ledger, verify_ledger
 from casmi_mlflow.runtime.spreadsheets import write_csv
 from casmi_mlflow.tracking.ledger import PATH, Ledger, entry_hash
-from tests.support import DECIDING, ROOT, artifacts, casmi, client, run_id, wait_for
+from tests.forking import python
+from tests.support import DECIDING, ROOT, artifacts, casmi, client, output_of, run_id, wait_for
 
 
 def rewrite(entries, rehash=False):
@@ -119,9 +119,7 @@ def test_verify_reports_each_kind_of_tampering(runs):
 # Forked after the imports, which would otherwise be paid for eight times.
 EIGHT = """
 import itertools, multiprocessing
-from matplotlib.figure import Figure
 from casmi_mlflow import compare
-Figure.savefig = lambda *_, **__: None
 def entry_hash(pair):
     together.wait()
     return compare(*pair)["hash"]
@@ -134,7 +132,7 @@ with context.Pool(8) as pool:
 
 @pytest.mark.skipif(sys.platform != "linux", reason="forks")
 def test_eight_processes_at_once_leave_a_valid_ledger(runs):
-    hashes = subprocess.check_output([sys.executable, "-c", EIGHT], text=True).split()
+    hashes = output_of(python("-c", EIGHT))[0].split()
     assert sorted(hashes) == sorted(entry["hash"] for entry in ledger()["entries"])
     assert [entry["looks"] for entry in ledger()["entries"]] == list(range(1, 9))
     assert verify_ledger()["ok"]
@@ -153,11 +151,7 @@ while True:
 def test_a_kill_during_a_write_loses_no_finished_entry(project):
     finished = []
     for _ in range(2):
-        process = subprocess.Popen(
-            [sys.executable, "-c", WRITER, ROOT / "tests/stored/format-1/ledger.jsonl"],
-            stdout=subprocess.PIPE,
-            text=True,
-        )
+        process = python("-c", WRITER, ROOT / "tests/stored/format-1/ledger.jsonl")
         finished.append(process.stdout.readline().strip())
         stale = set(Path("runs").glob(".*.partial*"))
         wait_for(lambda stale=stale: set(Path("runs").glob(".*.partial*")) - stale, process)
@@ -189,7 +183,7 @@ def test_names_and_notes_stay_text(demo, runs):
 
 
 def test_a_failed_rerun_is_not_replaced_by_an_older_run_of_its_name(demo, runs):
-    with pytest.raises(CasmiError):
+    with pytest.raises(CasmiError, match=r"scorer\.power=-1"):
         demo.run("run_name=good", "scorer.power=-1")
     with pytest.raises(CasmiError, match="its status is FAILED"):
         compare("weak", "good")

@@ -8,7 +8,8 @@ from types import SimpleNamespace
 import pytest
 
 from casmi_mlflow.tracking import runner
-from tests.support import ROOT, all_runs, client
+from tests.forking import python
+from tests.support import ROOT, all_runs, client, output_of
 
 MLFLOW = shutil.which("mlflow", path=Path(sys.executable).parent)
 
@@ -17,6 +18,12 @@ def mlflow_run(*arguments, uri="."):
     """With no pyenv, and not even this environment, on the PATH."""
     command = [MLFLOW, "run", uri, *arguments]
     return subprocess.run(command, env=os.environ | {"PATH": os.defpath}, capture_output=True, text=True)
+
+
+def forked_mlflow_run(*arguments, uri=".", code=0):
+    """The same, with MLflow already imported. It returns stderr."""
+    process = python("-m", "mlflow", "run", uri, *arguments, env=os.environ | {"PATH": os.defpath})
+    return output_of(process, code)[1]
 
 
 def parameters(settings):
@@ -53,8 +60,7 @@ def test_from_elsewhere_paths_are_the_callers_and_names_are_respected(
     shutil.copy(demo.folder / "pool.csv", ".")
     settings = parameters([*demo.settings, "pool.path=pool.csv"])
     uri = clone.as_uri() if source == "git_url" else str(clone)
-    done = mlflow_run("-e", "split", "--run-name", "first", *options, *settings, uri=uri)
-    assert done.returncode == 0, done.stderr
+    forked_mlflow_run("-e", "split", "--run-name", "first", *options, *settings, uri=uri)
     (run,) = all_runs()
     assert (client().get_experiment(run.info.experiment_id).name, run.info.run_name) == (experiment, "first")
     assert sorted(path.name for path in clone.iterdir()) == [".git", "MLproject"]
@@ -80,13 +86,13 @@ def test_an_empty_environment_is_named():
 
 def test_an_explicit_environment_manager_wins(project):
     shutil.copy(ROOT / "MLproject", ".")
-    assert "pyenv" in mlflow_run("--env-manager", "virtualenv").stderr
+    assert "pyenv" in forked_mlflow_run("--env-manager", "virtualenv", code=1)
 
 
 def test_the_plugin_is_light_and_inert_in_other_projects(project):
     Path("MLproject").write_text(
         "name: other\nentry_points:\n  main:\n    command: echo hello\n", encoding="utf-8"
     )
-    assert "pyenv" in mlflow_run().stderr
+    assert "pyenv" in forked_mlflow_run(code=1)
     script = "import mlflow, sys; print(mlflow.start_run().info.experiment_id, 'rdkit' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "0 False\n"

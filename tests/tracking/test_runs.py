@@ -36,7 +36,7 @@ def test_an_evaluation_logs_all_that_is_promised(demo, project):
         "def score(query, candidates):\n    __import__('os').write(1, b'noise')\n    print('noise')\n    "
         "return candidates.masses * 0"
     )
-    result = json.loads(casmi_process("evaluate", *demo.settings, printing, "--json")[0])
+    result = json.loads(casmi_process("evaluate", *demo.settings, printing, "--json", renders=True)[0])
     run, folder = client().get_run(result["run_id"]), artifacts(result["run_id"])
     metrics, tags, molecules = run.data.metrics, run.data.tags, pd.read_parquet(folder / "molecules.parquet")
     assert (
