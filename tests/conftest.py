@@ -1,7 +1,12 @@
 import gc
+import io
 import os
+import pickle
 import shutil
+import signal
+import sqlite3
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -13,11 +18,27 @@ for name in ("MLFLOW_TRACKING_URI", "MLFLOW_EXPERIMENT_NAME", "MLFLOW_EXPERIMENT
 for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "LOKY_MAX_CPU_COUNT"):
     os.environ.setdefault(name, "1")
 gc.set_threshold(50_000)
+# Optional for matchms and unused here. Its import compiles for most of a minute.
+sys.modules["pynndescent"] = None
+# A shell's background job ignores Ctrl-C, and so would every process that a test starts.
+signal.signal(signal.SIGINT, signal.default_int_handler)
+
+PACKAGE = Path(__file__).parent.parent / "casmi_mlflow"
+
+
+def pytest_ignore_collect(collection_path):
+    """Every worker would import a module to look for doctests, and some modules import torch."""
+    if collection_path.suffix == ".py" and collection_path.is_relative_to(PACKAGE):
+        return b">>>" not in collection_path.read_bytes() or None
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """One worker takes the tests on the example, so that no other waits while it builds their split."""
+    """One worker takes the tests on the example, so that no other waits while it builds their split.
+
+    The doctests and other quick tests go last, so that the workers finish together.
+    """
+    items.sort(key=lambda item: not {"demo", "example", "project"} & set(item.fixturenames))
     for item in items:
         grouped = item.get_closest_marker("xdist_group")
         if ("example" in item.fixturenames or "[example]" in item.name) and not grouped:
@@ -47,6 +68,39 @@ def composed_once():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(_Search, "composed", composed)
         yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def parsed_once():
+    """A third of a new composition goes into parsing the same YAML texts."""
+    from omegaconf import OmegaConf
+
+    load, known = OmegaConf.load, {}
+
+    def loaded(file):
+        if not isinstance(file, io.TextIOBase):
+            return load(file)
+        start, text = file.tell(), file.read()
+        if text not in known:
+            file.seek(start)
+            known[text] = pickle.dumps(load(file))
+        return pickle.loads(known[text])
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(OmegaConf, "load", staticmethod(loaded))
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def unsynced_stores():
+    """A run commits a hundred times, and each would wait for the disk. Only a power cut could tell."""
+    from sqlalchemy import Engine, event
+
+    @event.listens_for(Engine, "connect")
+    def unsynced(connection, _record):
+        if isinstance(connection, sqlite3.Connection):
+            with suppress(sqlite3.DatabaseError):  # a store that a test has damaged
+                connection.execute("PRAGMA synchronous=OFF")
 
 
 @pytest.fixture(autouse=True)
