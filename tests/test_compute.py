@@ -1,4 +1,5 @@
 import os
+import random
 import subprocess
 import sys
 
@@ -100,7 +101,8 @@ def test_an_interrupted_split_resumes_near_where_it_stopped(demo, monkeypatch):
         return judge(job, chunk)
 
     monkeypatch.setattr(analogs, "_judge_chunk", interrupted)
-    settings = ["purge.max_nodes=100001", "compute.workers=1"]  # a split that no other test has cached
+    # A split that no test has cached, even in a folder that is kept.
+    settings = [f"purge.max_nodes={random.randrange(100_001, 200_000)}", "compute.workers=1"]
     with pytest.raises(KeyboardInterrupt):
         demo.inputs(*settings).prepared()
     assert demo.inputs(*settings).split.digest == demo.prepared.split.digest
