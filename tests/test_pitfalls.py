@@ -29,8 +29,8 @@ def official(folder, truth, guesses):
 
 
 def test_01_a_library_held_out_by_name_leaves_its_structures(demo):
-    assert mrr(demo.evaluation("scorer=library", "purge.rung=library")) > 7 * mrr(
-        demo.evaluation("scorer=library")
+    assert mrr(demo.deciding_only("scorer=library", "purge.rung=library")) > 7 * mrr(
+        demo.evaluation(scorer="library")
     )
 
 
@@ -82,7 +82,7 @@ def test_06_a_scorer_gets_only_the_permitted_rows(demo):
     # The control: handed the whole library, the same scorer is perfect.
     inputs, split = demo.inputs(scorer=Memoriser), demo.prepared.split
     unpurged = replace(split, reasons={DECIDING: np.zeros_like(split.reasons[DECIDING])})
-    assert mrr(inputs.evaluate(inputs.method(), replace(demo.prepared, split=unpurged))) > 0.95
+    assert mrr(inputs.evaluate(inputs.method(), replace(demo.prepared, split=unpurged), [DECIDING])) > 0.95
 
 
 def test_07_two_splits_are_never_both_fold_0(demo):
@@ -136,7 +136,7 @@ def test_13_spectra_per_molecule_match_the_test(demo):
 
 
 def test_14_truths_lost_from_the_pool_stay_in_the_denominator(demo):
-    numbers = summarise(demo.evaluation("pool.ppm=0.7", scorer=demo.planted(100))).strata[DECIDING]
+    numbers = summarise(demo.deciding_only("pool.ppm=0.7", scorer=demo.planted(100))).strata[DECIDING]
     assert numbers["molecules"] == 60 and numbers["mrr"] == numbers["pool_recall"] < 0.8
 
 
@@ -154,7 +154,7 @@ def test_16_scores_that_change_with_the_batch_are_caught(demo):
 
 
 def test_17_ties_are_not_optimistic(demo):
-    assert mrr(demo.evaluation(scorer=lambda query, candidates: np.ones(len(candidates)))) < 0.1
+    assert mrr(demo.deciding_only(scorer=lambda query, candidates: np.ones(len(candidates)))) < 0.1
 
 
 def test_18_looks_are_counted():

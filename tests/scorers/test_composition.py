@@ -51,10 +51,10 @@ def test_a_formula_prior_reorders_and_never_filters(demo, tmp_path):
     molecules = demo.prepared.split.molecules
     wide = ["scorer=formula_prior", f"scorer.path={tmp_path}/f.csv", "scorer.kind=prior", "pool.ppm=100"]
     molecules[["molecule_id", "formula"]].to_csv(tmp_path / "f.csv", index=False)
-    right = demo.evaluation(*wide).of(DECIDING)
+    right = demo.deciding_only(*wide).of(DECIDING)
     assert (right.formula_first == 1).all() and right.rr.mean() > right.blind_rr_chance.mean()
     pd.DataFrame({"molecule_id": molecules.molecule_id, "formula": "CH4"}).to_csv(tmp_path / "f.csv")
-    wrong = demo.evaluation(*wide).of(DECIDING)
+    wrong = demo.deciding_only(*wide).of(DECIDING)
     assert wrong.rr.equals(wrong.blind_rr_chance)
 
 

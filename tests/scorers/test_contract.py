@@ -107,7 +107,7 @@ def test_unscored_candidates_rank_last_and_tie(demo):
         decoy = min(set(candidates.keys) - {demo.truths[query.molecule_id]})
         return [-1e9 if key == decoy else None for key in candidates.keys]
 
-    molecules = demo.evaluation(scorer=one_decoy).of(DECIDING)
+    molecules = demo.deciding_only(scorer=one_decoy).of(DECIDING)
     assert (molecules.better == 1).all() and (molecules.tied == molecules.candidates - 1).all()
 
 
@@ -120,7 +120,7 @@ class Random(Scorer):
 
 
 def test_seeds_are_averaged_and_their_spread_enters_the_standard_error(demo):
-    found = demo.evaluation("seeds=[0,1,2]", scorer=Random)
+    found = demo.deciding_only("seeds=[0,1,2]", scorer=Random)
     fits, molecules = found.fits(DECIDING), found.of(DECIDING)
     assert molecules.rr.to_numpy() == pytest.approx(fits.mean(axis=1))
     between, within = fits.mean(axis=0).var(ddof=1) / 3, molecules.rr.var(ddof=0) / len(molecules)

@@ -63,6 +63,6 @@ def test_spectrum_scorers_beat_the_blind_baselines(demo, scorer):
 @pytest.mark.parametrize("similarity", ["entropy", "cosine"])
 def test_library_search_wins_only_through_a_leak(demo, similarity):
     settings = ["scorer=library", f"scorer.search.similarity={similarity}"]
-    clean = demo.evaluation(*settings)
+    clean = demo.deciding_only(*settings)
     assert mrr(clean) <= clean.blind(DECIDING)["chance"].mean()
-    assert mrr(demo.evaluation(*settings, "purge.rung=library")) > 0.6
+    assert mrr(demo.deciding_only(*settings, "purge.rung=library")) > 0.6

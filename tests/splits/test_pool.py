@@ -30,9 +30,9 @@ def test_the_truth_is_never_inserted(demo):
 
 def test_a_fill_only_tier_takes_only_leftover_slots(demo, tmp_path):
     thin = demo.thinned_pool(tmp_path)
-    alone = demo.evaluation(*thin, scorer="fragments").of(DECIDING)
+    alone = demo.deciding_only(*thin, scorer="fragments").of(DECIDING)
     whole = demo.folder / "pool.csv"
-    filled = demo.evaluation(
+    filled = demo.deciding_only(
         *thin, f"pool.extra=[{whole}]", f"pool.fill_only=[{whole}]", scorer="fragments"
     ).of(DECIDING)
     assert (filled.candidates > alone.candidates).all()

@@ -3,6 +3,7 @@ from contextlib import chdir
 
 import pytest
 
+from casmi_mlflow import compare
 from casmi_mlflow.runtime.files import built_once
 
 
@@ -21,4 +22,17 @@ def three_runs(shared, demo, empty_store):
 def runs(project, three_runs):
     """A working folder with the runs weak, good and best, and no data."""
     shutil.copytree(three_runs, project, dirs_exist_ok=True)
+    return project
+
+
+@pytest.fixture
+def compared(project, shared, three_runs):
+    """The same after `compare("weak", "good")`."""
+
+    def create(folder):
+        shutil.copytree(three_runs, folder, dirs_exist_ok=True)
+        with chdir(folder):
+            compare("weak", "good")
+
+    shutil.copytree(built_once(shared / "compared", create), project, dirs_exist_ok=True)
     return project

@@ -13,8 +13,7 @@ from casmi_mlflow.tracking.ledger import PATH, Ledger, lines_of, merge_lines
 from tests.support import DECIDING, ROOT, artifacts, casmi, client, git, run_id
 
 
-def test_a_stale_ledger_stops_every_read_and_write_until_it_is_mended(runs):
-    compare("weak", "good")
+def test_a_stale_ledger_stops_every_read_and_write_until_it_is_mended(compared):
     earlier = PATH.read_bytes()
     compare("champion", "best")
     whole = PATH.read_bytes()
@@ -30,8 +29,7 @@ def test_a_stale_ledger_stops_every_read_and_write_until_it_is_mended(runs):
 
 @pytest.mark.parametrize("line_end", [b"\n", b"\r\n", b"\r"])
 @pytest.mark.parametrize("damage", [b"", b'{"format": 2, "ind', b"a remark \xff\n"])
-def test_no_byte_of_a_ledger_is_ever_dropped(runs, line_end, damage):
-    compare("weak", "good")
+def test_no_byte_of_a_ledger_is_ever_dropped(compared, line_end, damage):
     PATH.write_bytes(before := PATH.read_bytes().replace(b"\n", line_end) + damage)
     assert verify_ledger()["ok"] == (not damage)
     assert compare("good", "best")["index"] == 2
@@ -124,8 +122,7 @@ def test_any_order_of_merges_gives_the_same_titles_and_looks(tmp_path):
             assert (again.holders, again.looks) == (entry.holders, entry.looks)
 
 
-def test_merge_refuses_an_edited_entry_and_a_file_that_is_no_ledger(runs):
-    compare("weak", "good")
+def test_merge_refuses_an_edited_entry_and_a_file_that_is_no_ledger(compared):
     before = PATH.read_bytes()
     Path("edited.jsonl").write_bytes(before.replace(b'"accept"', b'"reject"'))
     assert "was edited" in casmi("ledger", "merge", "edited.jsonl", code=2)[1]
@@ -149,8 +146,7 @@ def test_a_deleted_run_is_named_and_its_loss_can_be_acknowledged(runs):
     assert (later["champion"], later["looks"]) == (run_id("best"), 2) and verify_ledger(full=True)["ok"]
 
 
-def test_a_repeated_verify_recomputes_only_what_was_touched(runs):
-    compare("weak", "good")
+def test_a_repeated_verify_recomputes_only_what_was_touched(compared):
     compare("weak", "best")
     assert "recomputed: 2" in str(verify_ledger())
     assert "recomputed: 0" in str(verify_ledger())

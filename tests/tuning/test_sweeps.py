@@ -205,7 +205,7 @@ def test_trials_repeat_no_search_and_the_best_config_is_ready_to_use(demo, proje
         "scenarios.known=false",
     )
     assert len(searched) == 140 * 6 and sum(count > 1 for count in searched.values()) == 4  # the batch checks
-    shipped = demo.evaluation(f"scorer={artifacts(result.run_id) / 'best.yaml'}")
+    shipped = demo.deciding_only(f"scorer={artifacts(result.run_id) / 'best.yaml'}")
     assert shipped.of(DECIDING).rr.mean() == pytest.approx(result["mrr_best_trial"])
 
 
