@@ -93,15 +93,15 @@ class Lab:
         return inputs.evaluate(inputs.method(), inputs.prepared(), [DECIDING])
 
     def view(self, seed=0):
-        return self.prepared.task(DECIDING).view(seed)
+        return self.prepared.questions(DECIDING).view(seed)
 
     @property
     def candidates(self):
-        return self.prepared.task(DECIDING).candidates
+        return self.prepared.questions(DECIDING).candidates
 
     @cached_property
     def own_peaks(self):
-        queries = (query for stratum in STRATA for query in self.prepared.task(stratum).queries())
+        queries = (query for stratum in STRATA for query in self.prepared.questions(stratum).queries())
         return {query.molecule_id: peaks_of(query) for query in queries}
 
     def run(self, *overrides, **settings):

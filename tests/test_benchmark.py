@@ -130,7 +130,7 @@ def test_the_bca_interval_is_scipys():
 
 
 def test_leakage_is_reported_and_can_be_purged_and_a_benchmark_has_no_title(demo, project):
-    task, truths = demo.prepared.task(DECIDING), demo.prepared.split.of(DECIDING)
+    task, truths = demo.prepared.questions(DECIDING), demo.prepared.split.of(DECIDING)
     records = [
         (
             {"NAME": f"q{i}", "SMILES": smiles, "PEPMASS": s.precursor_mz, "ADDUCT": s.adduct},

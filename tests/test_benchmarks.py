@@ -39,7 +39,7 @@ def test_the_hidden_gain_weights_known_and_novel_molecules_by_their_shares_and_n
 
 
 def test_fragments_scores_as_a_plain_loop_does(example):
-    task, scorer = example.inputs().prepared().task("s_np"), make_scorer("fragments")
+    task, scorer = example.inputs().prepared().questions("s_np"), make_scorer("fragments")
     for query in task.queries()[:60]:
         candidates = task.candidates.take(task.pool.members[query.molecule_id])
         assert scorer.score(query, candidates) == pytest.approx(

@@ -95,7 +95,7 @@ class Reader:
 def known_spectra(demo, count=6):
     """Some molecules' truths, each with its first query spectrum."""
     truths = demo.prepared.split.of(DECIDING).set_index("molecule_id").smiles
-    queries = demo.prepared.task(DECIDING).queries()[:count]
+    queries = demo.prepared.questions(DECIDING).queries()[:count]
     return [(f"q{i}", truths[query.molecule_id], query.spectra[0]) for i, query in enumerate(queries)]
 
 

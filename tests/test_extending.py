@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from casmi_mlflow.comparison import bars
+from casmi_mlflow.comparison import run_faults
 from casmi_mlflow.config import Config
 from casmi_mlflow.config.schema import EFFECTS
 from casmi_mlflow.evaluation.summary import summarise
@@ -32,7 +32,7 @@ def test_a_fourth_stratum_guards_and_runs_without_it_still_compare(demo, monkeyp
 
 def test_a_new_cause_rejects_and_explains_itself(demo, monkeypatch):
     cause = Cause("simulated", "it ran on the demo.", lambda pair: pair.candidate.info.simulated)
-    monkeypatch.setattr(bars, "FAULTS", [*bars.FAULTS, cause])
+    monkeypatch.setattr(run_faults, "FAULTS", [*run_faults.FAULTS, cause])
     assert verdict(demo.evaluation(scorer="chance"), demo.evaluation()).causes[-1] is cause
 
 

@@ -79,7 +79,7 @@ def test_under_the_plain_key_a_table_tells_tautomers_apart(project, truths_score
 
 
 def test_the_plain_key_keeps_a_pools_tiers_and_the_order_of_a_test_file_changes_nothing(demo, project):
-    truths, queries = demo.prepared.split.of("s_tims").head(6), demo.prepared.task("s_tims").queries()
+    truths, queries = demo.prepared.split.of("s_tims").head(6), demo.prepared.questions("s_tims").queries()
     records = [
         (
             {"NAME": query.molecule_id, "SMILES": smiles, "PEPMASS": s.precursor_mz, "ADDUCT": s.adduct},

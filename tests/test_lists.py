@@ -33,7 +33,7 @@ def test_no_truth_or_analog_of_it_is_in_a_novel_lists_training_set(demo, novel):
 
 
 def test_lists_follow_the_evaluations_query_rules_and_pool(demo, novel):
-    pool = demo.prepared.task(DECIDING).proposals.database(None)
+    pool = demo.prepared.questions(DECIDING).proposals.database(None)
     for query, candidates in zip(novel[0].queries, novel[0].candidates, strict=True):
         assert sorted(candidates.keys) == sorted(pool.near(query.neutral_mass).keys)
         assert all(s.mz.max() <= s.precursor_mz + 2 and "2M" not in s.adduct for s in query.spectra)
@@ -50,7 +50,7 @@ def test_a_known_list_keeps_its_truths_spectra_from_other_sources_only(demo):
 
 
 def test_a_subset_never_reads_the_full_sets_cache(demo):
-    view, task = demo.view(), demo.prepared.task("s_np")
+    view, task = demo.view(), demo.prepared.questions("s_np")
     known = view.spectra.structure == view.spectra.structure.mode()[0]
     query = task.queries()[0]
     scores = []
@@ -67,7 +67,7 @@ def test_a_subset_never_reads_the_full_sets_cache(demo):
 
 def test_what_was_learnt_from_lists_is_not_reused_with_another_pool(demo):
     def candidates_seen(ppm):
-        view = demo.inputs(f"pool.ppm={ppm}").prepared().task(DECIDING).view(0)
+        view = demo.inputs(f"pool.ppm={ppm}").prepared().questions(DECIDING).view(0)
         return view.cached(lambda: sum(map(len, view.lists(1, "known", 10)[0].candidates)))
 
     assert candidates_seen(10) == candidates_seen(10) < candidates_seen(1000)
@@ -75,10 +75,10 @@ def test_what_was_learnt_from_lists_is_not_reused_with_another_pool(demo):
 
 def test_nor_is_what_was_learnt_from_a_subsets_lists_or_from_a_result_that_used_them(demo):
     def learnt(ppm):
-        view = demo.inputs(f"pool.ppm={ppm}").prepared().task(DECIDING).view(0)
+        view = demo.inputs(f"pool.ppm={ppm}").prepared().questions(DECIDING).view(0)
         most = np.arange(len(view) - 1)
         seen = view.cached(lambda: sum(map(len, view.subset(most).lists(1, "known", 10)[0].candidates)))
-        queries = demo.prepared.task(DECIDING).queries()[:1]
+        queries = demo.prepared.questions(DECIDING).queries()[:1]
 
         def search(_queries):
             return [seen]
@@ -182,7 +182,7 @@ def test_derivatives_score_in_unlisted_where_no_lookup_shows_the_truth(demo):
     found = demo.evaluation("scorer=derivatives", "scorer.keep=4", "scorer.parents=4", *few)
     assert by_scenario(found).unlisted.mean() > 0 and {"mces_10", "tanimoto_1"} <= set(found.scenarios)
     assert 0 < (~found.scores.in_pool).groupby(found.scores.molecule_id).sum().max() <= 4
-    task, truth = demo.prepared.unlisted_task(DECIDING), demo.prepared.split.of(DECIDING).iloc[0]
+    task, truth = demo.prepared.unlisted_questions(DECIDING), demo.prepared.split.of(DECIDING).iloc[0]
     for hidden, expected in ((None, True), (truth.key, False)):
         near = task.proposals.database(hidden).smiles_near(truth.mass)
         assert (truth.key in map(metric_key, near)) == expected

@@ -5,7 +5,6 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
-from casmi_mlflow.tracking.history import looks_in
 
 import casmi_mlflow
 from casmi_mlflow import CasmiError, Scorer, metric_key
@@ -14,7 +13,8 @@ from casmi_mlflow.evaluation.cautions import cautions
 from casmi_mlflow.evaluation.summary import summarise
 from casmi_mlflow.splits.strata import Funnel, spectra_caps
 from casmi_mlflow.stats.rule import false_acceptance
-from casmi_mlflow.tracking.ledger import Ledger
+from casmi_mlflow.tracking.ledger.chain import Ledger
+from casmi_mlflow.tracking.ledger.history import looks_in
 from tests.support import DECIDING, ROOT, mrr, verdict
 
 

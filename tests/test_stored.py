@@ -4,7 +4,6 @@ import json
 import shutil
 
 import pytest
-from casmi_mlflow.tracking.loading import seal
 
 from casmi_mlflow import ledger
 from casmi_mlflow.comparison import judge_change
@@ -12,6 +11,7 @@ from casmi_mlflow.config import configure
 from casmi_mlflow.evaluation.value import Evaluation
 from casmi_mlflow.runtime.trees import flatten
 from casmi_mlflow.stats.rule import RuleSettings
+from casmi_mlflow.tracking.runs.loading import seal
 from casmi_mlflow.tuning.studies import Study, open_storage
 from tests.support import ROOT
 

@@ -32,7 +32,7 @@ def saved_earlier(name, text):
 def test_a_fit_is_reused_only_for_the_same_class_and_code(demo, project, monkeypatch):
     def fitted(name):
         scorer = getattr(model, name)()
-        scorer.fit(demo.inputs().prepared().task(DECIDING).view(0))
+        scorer.fit(demo.inputs().prepared().questions(DECIDING).view(0))
         return scorer.fitted[:2]
 
     monkeypatch.syspath_prepend(project)

@@ -105,7 +105,7 @@ def test_a_noise_seed_fools_the_best_trial_and_not_the_out_of_fold_result(demo, 
     monkeypatch.setattr("casmi_mlflow.tuning.studies.open_storage", lambda *_: InMemoryStorage())
     inputs = demo.inputs("+sweep.space.scorer.seed={type:int,low:0,high:149}", scorer=demo.planted(1.5))
     method, config, truths = inputs.method(), inputs.config, demo.prepared.split.of(DECIDING)
-    examiner, fold = Examiner(demo.prepared.task(DECIDING), truths), truths.fold.to_numpy()
+    examiner, fold = Examiner(demo.prepared.questions(DECIDING), truths), truths.fold.to_numpy()
     fits = (method.fitted(examiner.task, 0, changes={"scorer.seed": seed}) for seed in range(150))
     rr = np.array([mean_over(examiner.rounds(fit, [0])) for fit in fits])
     rows = {part: goal.examiner.truths.index for part, goal in objectives(demo.prepared, method).items()}
