@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import scipy.stats
 
+import casmi_mlflow
 from casmi_mlflow import CasmiError
 from casmi_mlflow.scorers.tie_break import TieBreak
 from casmi_mlflow.stats.bias import merged_cells
@@ -123,3 +124,44 @@ def test_the_luck_of_shared_fits_cancels(demo):
     same, other = (demo.evaluation(f"seeds={seeds}", scorer=scorer) for seeds in ([0, 1], [1, 2]))
     assert verdict(same, same).changes[DECIDING].mrr.se == 0
     assert verdict(same, other).changes[DECIDING].mrr.se > 0.1
+
+
+class Seeded:
+    """Its fits differ widely from seed to seed, and alike for any ``lift``."""
+
+    def __init__(self, truths, lift):
+        self.truths, self.lift = truths, lift
+
+    def fit(self, training):
+        self.skill = self.lift + 2 * training.seed
+
+    def score(self, query, candidates):
+        return np.sin(1e4 * candidates.columns["np_likeness"]) + self.skill * (
+            candidates.keys == self.truths[query.molecule_id]
+        )
+
+
+def test_table_and_compare_give_one_standard_error_with_several_seeds(demo, project):
+    runs = [demo.run("scenarios.known=false", scorer=Seeded(demo.truths, x), seeds=[0, 1]) for x in (0, 0.2)]
+    compared = casmi_mlflow.compare(*runs, overrides="rule.sigmas=3")
+    assert compared["rule"]["sigmas"] == 3
+    assert casmi_mlflow.table(*runs).pairs[0]["delta_se"] == pytest.approx(compared.strata[DECIDING]["se"])
+
+
+def test_results_have_the_fields_that_their_types_declare(demo, project):
+    run = demo.run(scorer="chance")
+    results = [
+        run,
+        casmi_mlflow.compare(run, run, demo.run(scorer="np_likeness")),
+        casmi_mlflow.split(demo.settings),
+        casmi_mlflow.table(run),
+        casmi_mlflow.ledger(),
+        casmi_mlflow.verify_ledger(),
+        casmi_mlflow.sync(),
+        casmi_mlflow.cache(cache_dir=str(demo.cache)),
+    ]
+    for result in results:
+        own = [kind for kind in type(result).__mro__ if casmi_mlflow.Result in kind.__mro__[1:]]
+        declared = [name for kind in own for name in kind.__annotations__]
+        assert isinstance(result, dict) and declared
+        assert all(getattr(result, name) is result[name] for name in declared)

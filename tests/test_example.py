@@ -6,6 +6,7 @@ import pytest
 from casmi_mlflow.chem import key_cache
 from casmi_mlflow.chem.keys import Identity, identify
 from casmi_mlflow.data import example as shipped
+from casmi_mlflow.diagnostics.assessment import assess
 from casmi_mlflow.runtime.resources import Resources
 from scripts.build_example import OPEN_LICENCES, open_spectra, sample_spectra
 from tests.readers.test_massbank import RECORD
@@ -51,3 +52,10 @@ def test_the_script_keeps_four_open_spectra_of_a_structure_contributor_and_polar
     (tmp_path / "all.txt").write_text("".join(records), encoding="utf-8")
     kept = sample_spectra(open_spectra(tmp_path / "all.txt"), Resources(tmp_path))
     assert kept.ingest_lib.value_counts().to_dict() == {"some_lab": 4, "other": 3}
+
+
+@pytest.mark.parametrize("scorer", ["analog", "library"])
+def test_a_first_run_has_at_most_one_warning_and_keeps_the_standing_facts(example, scorer):
+    config = example.inputs().config
+    found = assess(example.evaluation(scorer=scorer), [], config.checks, config.diagnostics, 58)
+    assert len(found.warnings) <= 1 and any("pool is thin" in fact for fact in found.facts)

@@ -315,3 +315,15 @@ def test_escapes_are_shown_and_passwords_are_masked(demo, project):
     stored = [Path("mlflow.db"), *filter(Path.is_file, artifacts(result.run_id).rglob("*"))]
     assert not any(b"hunter" in path.read_bytes() for path in stored)
     assert "scorer.api_key=VALUE" in casmi_mlflow.reproduce(result, trust=True)["missing"][0]
+
+
+def test_a_watchdog_ends_its_process_while_exits_are_being_refused():
+    script = """
+import time
+from casmi_mlflow.runtime.processes import exit_with, no_silent_exit, process_mark
+host, pid, _ = process_mark().split("-")
+with no_silent_exit():
+    exit_with(f"{host}-{pid}-0")  # an owner that had this number before
+    time.sleep(30)
+"""
+    assert subprocess.run([sys.executable, "-c", script]).returncode == 1

@@ -1,9 +1,13 @@
 """Data flows down the list in docs/architecture.md: a package imports only from those above it."""
 
 import ast
+import subprocess
+import sys
+from graphlib import TopologicalSorter
 
 import pytest
 
+from casmi_mlflow.scorers.framework.code_digests import _read, sources
 from tests.support import ROOT
 
 LAYERS = [
@@ -39,3 +43,25 @@ def test_every_module_has_a_layer():
         *LAYERS,
         "__init__",
     }
+
+
+def module_name(path):
+    return ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__")
+
+
+def test_no_modules_import_each_other_in_a_circle():
+    modules = {module_name(path): path for path in PACKAGE.rglob("*.py")}
+    imported = {
+        name: (set(_read(name, path, 0)[1]) & set(modules)) - {name, "casmi_mlflow"}
+        for name, path in modules.items()
+    }
+    assert "casmi_mlflow.scorers.framework.values" in imported["casmi_mlflow.scorers.framework.contract"]
+    TopologicalSorter(imported).prepare()
+
+
+def test_a_scorer_neither_loads_a_reader_nor_loses_its_fits_when_one_is_edited():
+    script = "from casmi_mlflow import Scorer; import sys; print([m for m in sys.modules if 'readers' in m])"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "[]"
+    behind_a_fit = sources(["casmi_mlflow.scorers.analog"]).parts
+    assert "casmi_mlflow.scorers.search" in behind_a_fit
+    assert not [module for module in behind_a_fit if "readers" in module]

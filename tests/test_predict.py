@@ -12,7 +12,7 @@ import pandas as pd
 import pytest
 import requests
 
-from casmi_mlflow import CasmiError, compare, ledger, metric_key, predict, register, verify_ledger
+from casmi_mlflow import CasmiError, benchmark, compare, ledger, metric_key, predict, register, verify_ledger
 from casmi_mlflow.chem.keys import identify
 from casmi_mlflow.data.submissions import read_submission
 from casmi_mlflow.splits.pool import given_pool
@@ -192,3 +192,23 @@ def test_a_champion_with_a_changed_setting_does_not_get_the_alias(demo, project)
     run = demo.run(scorer="fragments")
     compare(run, run)
     assert register(f"cache_dir={demo.cache}", "scorer.tolerance=0.01", from_run="champion")["alias"] is None
+
+
+@pytest.mark.parametrize("change", ["data.demo.seed=5 data.demo.scale=0.1", "pool.ppm=5"])
+def test_a_champion_fitted_on_other_data_does_not_get_the_alias(demo, project, change):
+    run = demo.run(scorer="chance")
+    compare(run, run)
+    out, err = casmi("register", f"cache_dir={demo.cache}", "from_run=champion", *change.split(), "--json")
+    assert json.loads(out)["alias"] is None and change.split()[0].partition("=")[0] in err
+
+
+def test_a_benchmark_tries_the_adducts_that_predict_does(demo, project):
+    truth = demo.prepared.split.of(DECIDING).iloc[0]
+    fields = {"NAME": "sodiated", "SMILES": truth.smiles, "PEPMASS": truth.mass + 22.98922}
+    Path("one.mgf").write_text(mgf([(fields, [(91.054, 1)])]), encoding="utf-8")
+    settings = [*demo.settings, "test=one.mgf", "predict.adducts=[[M+K]+,[M+Na]+]", "pool.ppm=2"]
+    answered = pd.read_csv(predict(settings, "predict.top=500", out="s.csv").scores)
+    scored = benchmark(settings, "purge.mces=null")
+    assert answered.adduct[answered.key == truth.key].tolist() == ["[M+Na]+"]
+    assert scored.tables["molecules"].better[0] + 1 == answered["rank"][answered.key == truth.key].item()
+    assert any("weaker than the protocol" in warning for warning in scored.warnings)
