@@ -189,7 +189,7 @@ def test_a_page_can_be_followed(demo, project, monkeypatch, page):
     ("text", "message"),
     [
         ("```sh\ncasmi evalute data=example\n```", "No such command"),
-        ("```sh\ncasmi compare a b --notes x\n```", "notes"),
+        ("```sh\ncasmi compare a b --notes\n```", "notes"),
         ("```sh\ncasmi evaluate data=exampel\n```", "exampel"),
         ("```sh\ncasmi evaluate data=example scorer=analogue\n```", "analogue"),
         ("```sh\ncasmi evaluate data=example pool.pmm=5\n```", "pool.pmm"),

@@ -3,6 +3,7 @@
 import json
 import shutil
 
+import pandas as pd
 import pytest
 
 from casmi_mlflow import ledger
@@ -11,6 +12,7 @@ from casmi_mlflow.config import configure
 from casmi_mlflow.evaluation.value import Evaluation
 from casmi_mlflow.runtime.trees import flatten
 from casmi_mlflow.stats.rule import RuleSettings
+from casmi_mlflow.tracking.model import Model
 from casmi_mlflow.tracking.runs.loading import seal
 from casmi_mlflow.tuning.studies import Study, open_storage
 from tests.support import ROOT
@@ -45,3 +47,11 @@ def test_a_stored_study_opens_with_its_trials(stored, expected):
     (name,) = (path.name for path in (stored / "studies").iterdir())
     study = Study(name, "all", open_storage(name, None), {}, configure([]).config.sweep)
     assert (study.done(), study.best().params) == (2, expected["best_params"])
+
+
+def test_a_stored_model_answers_as_it_did(stored):
+    if stored.name == "format-1":
+        pytest.skip("the first release saved no models")
+    expected = json.loads((stored / "model" / "expected.json").read_text(encoding="utf-8"))
+    answers = Model(stored / "model").predict(pd.DataFrame(expected["spectra"]))
+    assert answers.smiles.tolist() == expected["smiles"]

@@ -19,15 +19,20 @@ from casmi_mlflow.stats.ranks import ZERO
 
 _RAKING_GAP = 0.01
 _UNSCORED = 0.5
-#: A sentence with a gap, and one stratum's part of what fills it.
-Found = tuple[str, str]
+#: A sentence, a stratum that it concerns, and that stratum's part of what fills its gap.
+Found = tuple[str, str, str]
 _NO_KNOWN = "The known scenario is not available, so the mixture is without it"
-_RAKING = "The case mix misses a target margin ({}), as some cells are empty."
-_OPTIMISTIC = "The absolute MRR is optimistic where truths are in the pool only as library structures ({})."
-_PRIOR = "In {}, swapping the peaks changes nothing. The scorer is a prior, or caches by molecule_id."
+_RAKING = "{strata}: the case mix misses a target margin (by {}), as some cells are empty."
+_OPTIMISTIC = (
+    "{strata}: the absolute MRR is optimistic, as its truths are in the pool only as library structures. "
+    "That alone scores {}."
+)
+_TOO_FEW = "{strata}: too few molecules ({}) for the intervals to be trusted."
+_NO_SWAPS = "{strata}: swapped was not checked. Run the method on test_swapped.parquet too."
+_PRIOR = "{strata}: swapping the peaks changes nothing. The scorer is a prior, or caches by molecule_id."
 _FAVOURS_LIBRARY = (
-    "The scorer ranks decoys that only the library holds above other decoys ({}). The truths there are of "
-    "that kind, so part of its score may come from where a candidate is from. Check its features for that."
+    "{strata}: the truths are in the pool only as library structures, and the scorer ranks decoys of that "
+    "kind above other decoys (AUC {}). Check its features for what tells where a candidate is from."
 )
 
 
@@ -49,12 +54,12 @@ def standing_facts(
     info = evaluation.info
     found = list(_of_size(strata, checks, production_median, wanted=_is_shipped(info)))
     found += [
-        (_RAKING, f"{name}: {numbers['raking_gap']:.0%}")
+        (_RAKING, name, f"{numbers['raking_gap']:.0%}")
         for name, numbers in strata.items()
         if numbers["raking_gap"] > _RAKING_GAP
     ]
     found += [
-        (_OPTIMISTIC, f"{name}: that alone scores {strata[name]['blind']['provenance']:.3f}")
+        (_OPTIMISTIC, name, f"{strata[name]['blind']['provenance']:.3f}")
         for name in strata
         if _has_library_truths(evaluation, name)
     ]
@@ -108,10 +113,12 @@ def run_cautions(info: RunInfo) -> Iterator[str]:
 
 
 def _said_once(found: Iterable[Found]) -> list[str]:
-    places: dict[str, list[str]] = {}
-    for sentence, where in found:
-        places.setdefault(sentence, []).append(where)
-    return [sentence.format("; ".join(where)) for sentence, where in places.items()]
+    places: dict[str, dict[str, str]] = {}
+    for sentence, stratum, detail in found:
+        places.setdefault(sentence, {}).setdefault(stratum, detail)
+    return [
+        sentence.format("; ".join(own.values()), strata=", ".join(own)) for sentence, own in places.items()
+    ]
 
 
 def _is_shipped(info: RunInfo) -> bool:
@@ -129,28 +136,26 @@ def _of_size(
     strata: dict[str, dict[str, Any]], checks: CheckSettings, production: float, wanted: bool
 ) -> Iterator[Found]:
     thin = (
-        f"The pool is thin (median candidates, {{}}). With {production:g} in production, gains will shrink."
+        f"{{strata}}: the pool is thin (median candidates: {{}}). With {production:g} in production, gains "
+        "shrink."
     )
     for name, numbers in strata.items() if wanted else ():
         if (median := numbers["candidates"]["p50"]) < production / 2:
-            yield thin, f"{name}: {median:g}"
+            yield thin, name, f"{median:g}"
         if numbers["molecules"] < checks.few_molecules:
-            yield (
-                "There are too few molecules for the intervals to be trusted ({}).",
-                f"{name}: {numbers['molecules']}",
-            )
+            yield _TOO_FEW, name, str(numbers["molecules"])
 
 
 def _of_scores(evaluation: Evaluation, stratum: str) -> Iterator[Found]:
     molecules, blind = evaluation.of(stratum), evaluation.blind(stratum)
     if unanswered := (~molecules.answered).sum():
-        yield "Some molecules were not answered, and score 0 ({}).", f"{stratum}: {unanswered:,}"
+        yield "{strata}: some molecules were not answered, and score 0 ({}).", stratum, f"{unanswered:,}"
     if (unscored := molecules.unscored.sum() / max(molecules.candidates.sum(), 1)) > _UNSCORED:
-        yield "Most of the candidates are unscored ({}).", f"{stratum}: {unscored:.0%}"
+        yield "{strata}: most of the candidates are unscored ({}).", stratum, f"{unscored:.0%}"
     if SWAPPED not in blind:
-        yield "swapped was not checked ({}). Run the method on test_swapped.parquet too.", stratum
+        yield _NO_SWAPS, stratum, ""
     elif not np.allclose(molecules.rr, blind["chance"]) and np.allclose(molecules.rr, blind[SWAPPED]):
-        yield _PRIOR, stratum
+        yield _PRIOR, stratum, ""
 
 
 def _of_baselines(evaluation: Evaluation, stratum: str, checks: CheckSettings) -> Iterator[Found]:
@@ -159,7 +164,7 @@ def _of_baselines(evaluation: Evaluation, stratum: str, checks: CheckSettings) -
         del blind["provenance"]  # no honest scorer is expected to beat it here
         auc = molecules.marked_decoy_auc.dropna()
         if len(auc) > 1 and auc.mean() - 0.5 > 2 * auc.sem() + ZERO:
-            yield _FAVOURS_LIBRARY, f"{stratum}: AUC {auc.mean():.2f}"
+            yield _FAVOURS_LIBRARY, stratum, f"{auc.mean():.2f}"
     cells = evaluation.membership(stratum)
     cells = cells[(cells.adduct == checks.cell_adduct) & (cells.energies == checks.cell_energies)]
     low, high = checks.cell_mass
@@ -174,6 +179,7 @@ def _of_baselines(evaluation: Evaluation, stratum: str, checks: CheckSettings) -
             if own <= means[best] + ZERO:
                 shown = f"{own:.3f} against {means[best]:.3f}, on {weights.sum():.0f} molecules"
                 yield (
-                    "The scorer does not beat the blind baseline: {}.",
-                    f"{stratum}: {best} {where} ({shown})",
+                    "{strata}: the scorer does not beat the blind baseline {}.",
+                    stratum,
+                    f"{best} {where} ({shown})",
                 )

@@ -350,9 +350,7 @@ def test_each_reported_case_gives_its_right_result(real_data, project, name):
             "mrr": result["strata"][DECIDING]["mrr"],
             "classes": molecules.superclass.value_counts().to_dict(),
         }
-        assert any("has no classes" in warning for warning in result["warnings"]) == (
-            "classes" not in CASES[name]
-        )
+        assert any("has no classes" in fact for fact in result["facts"]) == ("classes" not in CASES[name])
     assert {key: found[key] for key in CASES[name]} == CASES[name]
 
 

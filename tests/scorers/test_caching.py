@@ -68,4 +68,4 @@ def test_the_parameters_of_python_scorers_reach_the_config(demo):
     tree = describe(given := partial(weighted, x=0.7))
     assert (tree["x"], tree["y"]) == (0.7, 2) and build(tree | {"y": 3}, given)(None, None) == (0.7, 3)
     tree = describe(Fusion({"a": build(demo.inputs("scorer.power=5").config.scorer)}, {"a": 0.5}, "ranks"))
-    assert (tree["weights"], tree["parts"]["part_0"]["power"]) == ([0.5], 5)
+    assert (tree["weights"], tree["parts"]["a"]["power"]) == ({"a": 0.5}, 5)

@@ -108,7 +108,7 @@ def test_a_noise_seed_fools_the_best_trial_and_not_the_out_of_fold_result(demo, 
     examiner, fold = Examiner(demo.prepared.questions(DECIDING), truths), truths.fold.to_numpy()
     fits = (method.fitted(examiner.task, 0, changes={"scorer.seed": seed}) for seed in range(150))
     rr = np.array([mean_over(examiner.rounds(fit, [0])) for fit in fits])
-    rows = {part: goal.examiner.truths.index for part, goal in objectives(demo.prepared, method).items()}
+    rows = {part: goal.questions.answer_key.index for part, goal in objectives(demo.prepared, method).items()}
     goals = {
         part: lambda params, own=own: rr[params["scorer.seed"], own].mean() for part, own in rows.items()
     }

@@ -87,6 +87,8 @@ def _arguments(instance: Any) -> dict[str, Any]:
         names += [p.name for p in takes if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
         if not any(p.kind == p.VAR_KEYWORD for p in takes):
             break
+    if not names:  # then only its attributes can be set, or have been swept
+        return {name: value for name, value in getattr(instance, "__dict__", {}).items() if name[0] != "_"}
     return {name: getattr(instance, name) for name in names if hasattr(instance, name)}
 
 

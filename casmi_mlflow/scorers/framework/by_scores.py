@@ -14,7 +14,6 @@ from casmi_mlflow.runtime.errors import CasmiError, machine_fault
 from casmi_mlflow.runtime.progress import progress
 from casmi_mlflow.scorers.framework.answering import IN_PROCESS, Answerer, RankedList
 from casmi_mlflow.scorers.framework.contract import Scorer, as_scorer, checked_scores
-from casmi_mlflow.scorers.framework.proposals import Proposals
 from casmi_mlflow.scorers.framework.questions import Questions
 from casmi_mlflow.scorers.framework.values import Candidates, Query
 
@@ -77,7 +76,7 @@ class ByScores(Answerer):
 
     def _with_proposals(self, questions: Questions, queries: Sequence[Query]) -> list[Candidates | None]:
         joined: list[Candidates | None] = []
-        proposals = Proposals(questions.catalogue)
+        proposals = questions.proposals
         with progress(f"Proposing for {questions.name}", len(queries)) as advance:
             for query in queries:
                 candidates = questions.candidates.take(questions.pool.members[query.molecule_id])

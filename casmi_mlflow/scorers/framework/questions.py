@@ -13,6 +13,7 @@ from casmi_mlflow.data.spectra import Peaks, energy_values
 from casmi_mlflow.data.spectral_library import Library
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.resources import Resources
+from casmi_mlflow.scorers.framework.proposals import Proposals
 from casmi_mlflow.scorers.framework.training import Fold, Services, TrainingSettings, TrainingView
 from casmi_mlflow.scorers.framework.values import Candidates, Query, Spectrum
 from casmi_mlflow.splits.catalogue import Catalogue
@@ -103,6 +104,10 @@ class Questions:
     @property
     def resources(self) -> Resources:
         return self.catalogue.resources
+
+    @property
+    def proposals(self) -> Proposals:
+        return Proposals(self.catalogue)
 
     @property
     def has_pool(self) -> bool:
