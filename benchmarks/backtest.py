@@ -1,6 +1,7 @@
 """`python -m benchmarks.backtest`: judge changes on MassBank, and check them on others' spectra."""
 
 from collections.abc import Iterator
+from functools import cache
 from itertools import permutations
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,8 @@ import click
 import numpy as np
 import pandas as pd
 
+from benchmarks.traps import BlindProposer, GatedStandard, OwnDatabase, PurgeEdge, Trap
+from benchmarks.variants import Variant
 from casmi_mlflow.comparison.verdict import measure_change
 from casmi_mlflow.config import configure
 from casmi_mlflow.config.given_tests import open_test
@@ -16,10 +19,12 @@ from casmi_mlflow.config.inputs import Inputs
 from casmi_mlflow.data.readers.libraries import text_records
 from casmi_mlflow.evaluation.marking import marked_rounds, mean_over
 from casmi_mlflow.evaluation.method import Method
+from casmi_mlflow.evaluation.prepared import PreparedSplit
 from casmi_mlflow.evaluation.scenarios import by_scenario
 from casmi_mlflow.evaluation.value import Evaluation
 from casmi_mlflow.runtime.progress import say
-from casmi_mlflow.stats.rule import apply_rule
+from casmi_mlflow.scorers.framework.building import describe
+from casmi_mlflow.stats.rule import RuleSettings, apply_rule, decide
 
 #: Of variants.tsv: the first five are trivial, and the last six are the known-standard priors.
 _ROWS = slice(5, 42)
@@ -27,9 +32,18 @@ _KNOWN_SHARE = 0.25
 _TRUE_GAIN = 0.02
 _RULES = {
     "`strata`, version 1": ["rule.version=1"],
-    "`strata`, version 2": [],
-    "`deployment`": ["rule=deployment"],
+    "`strata`, version 2": ["rule.version=2"],
+    "`strata`, version 3": [],
+    "`deployment`, version 1": ["rule=deployment", "rule.version=1"],
+    "`deployment`, version 2": ["rule=deployment"],
 }
+_LEARNT = {
+    "ranker": ["scorer=ranker"],
+    "ms2ds": ["scorer=ms2ds"],
+    "ms2ds fused": ["scorer=fusion", "scorer@scorer.parts.first=ms2ds"],
+}
+#: The default fusion and analog, as variants.tsv calls them.
+_FUSION, _ANALOG = "AF", "A"
 
 
 @click.command()
@@ -55,9 +69,13 @@ def main(data: Path, cache: str, folder: Path) -> None:
         configure(["data=massbank", *files, f"cache_dir={cache}", f"test={data}/backtest/hidden.mgf"])
     )
     reference = pd.read_csv(data / "backtest" / "variants.tsv", sep="\t", index_col="variant")[_ROWS]
-    local, hidden = _score(inputs, data / "backtest" / "hidden.mgf", list(reference.index))
+    methods = {
+        name: Method({"_target_": "benchmarks.variants.Variant", "name": name}) for name in reference.index
+    }
+    methods |= {name: Method(configure(overrides).config.scorer) for name, overrides in _LEARNT.items()}
+    local, hidden = _score(inputs, data / "backtest" / "hidden.mgf", methods)
     folder.mkdir(parents=True, exist_ok=True)
-    variants = pd.DataFrame([_means(local[name], hidden[name]) for name in local], reference.index)
+    variants = pd.DataFrame([_means(local[name], hidden[name]) for name in local], list(local))
     variants.to_csv(folder / "variants.csv")
     pairs = pd.DataFrame(_judge_pairs(local, hidden))
     pairs.to_csv(folder / "pairs.csv", index=False)
@@ -73,11 +91,46 @@ def main(data: Path, cache: str, folder: Path) -> None:
         print(f"| {rule} | {len(accepted)} | {helped:.0%} | {harmed} | {found:.0%} |")
     print(f"\n{len(pairs):,} pairs, {(pairs.gain >= _TRUE_GAIN).sum()} with a gain of {_TRUE_GAIN} or more.")
     print("\nDistance from the MRRs in variants.tsv:")
-    print((variants - reference).abs().agg(["median", "max"]).round(3).to_string())
+    print((variants - reference).abs().agg(["median", "max"]).round(3).to_string(), flush=True)
+
+    print(
+        f"\n| Change | D in `s_np_tims` | D in `unlisted` | {' | '.join(_RULES)} "
+        f"|\n{'|---' * (3 + len(_RULES))}|"
+    )
+    _print_verdicts("`analog` to `fusion`", local[_ANALOG], local[_FUSION])
+    for name in _LEARNT:
+        _print_verdicts(f"`fusion` to {name}", local[_FUSION], local[name])
+    prepared = inputs.prepared()
+    for name, trap in _traps(prepared).items():
+        _print_verdicts(name, local[_FUSION], inputs.evaluate(Method(describe(trap), trap), prepared))
+
+
+def _traps(prepared: PreparedSplit) -> dict[str, Trap]:
+    base, pool = Variant(_FUSION), prepared.pool.structures
+    return {
+        "gated standard": GatedStandard(base, prepared.split.library.structures.key),
+        "purge edge": PurgeEdge(base),
+        "own database": OwnDatabase(base, pool.smiles, pool.mass),
+        "blind proposer": BlindProposer(base),
+    }
+
+
+def _print_verdicts(name: str, baseline: Evaluation, candidate: Evaluation) -> None:
+    _, scenarios, evidence = measure_change(baseline, candidate)
+    changes = [
+        f"{d.value:+.3f} ({d.se:.3f})" for d in (evidence.deciding, scenarios.delta.estimate("unlisted"))
+    ]
+    verdicts = [", ".join(decide(evidence, rule)[1]) or "accepted" for rule in _rules().values()]
+    print(f"| {' | '.join([name, *changes, *verdicts])} |", flush=True)
+
+
+@cache
+def _rules() -> dict[str, RuleSettings]:
+    return {name: configure(overrides).config.rule for name, overrides in _RULES.items()}
 
 
 def _score(
-    inputs: Inputs, hidden_file: Path, names: list[str]
+    inputs: Inputs, hidden_file: Path, methods: dict[str, Method]
 ) -> tuple[dict[str, Evaluation], dict[str, pd.Series]]:
     """Each variant's evaluation, and its reciprocal ranks on the hidden molecules, indexed by `known`."""
     prepared = inputs.prepared()
@@ -87,9 +140,8 @@ def _score(
     known = {record.first("compound_name", "title") for record in records if record.first("class") == "1"}
     is_known = pd.Index(truths.molecule_id.isin(known), name="known")
     local, hidden = {}, {}
-    for number, name in enumerate(names, 1):
-        say(f"== {name} ({number} of {len(names)})")
-        method = Method({"_target_": "benchmarks.variants.Variant", "name": name})
+    for number, (name, method) in enumerate(methods.items(), 1):
+        say(f"== {name} ({number} of {len(methods)})")
         local[name] = inputs.evaluate(method, prepared)
         rounds = marked_rounds(method.fitted(task, seed=0), task, swaps=[0])
         hidden[name] = pd.Series(mean_over(rounds), is_known)
@@ -108,10 +160,9 @@ def _means(local: Evaluation, hidden: pd.Series) -> dict[str, float]:
 
 
 def _judge_pairs(local: dict[str, Evaluation], hidden: dict[str, pd.Series]) -> Iterator[dict[str, Any]]:
-    rules = {name: configure(overrides).config.rule for name, overrides in _RULES.items()}
     for baseline, candidate in permutations(local, 2):
         _, _, evidence = measure_change(local[baseline], local[candidate])
-        accepted = {name: not apply_rule(evidence, rule)[1] for name, rule in rules.items()}
+        accepted = {name: not apply_rule(evidence, rule)[1] for name, rule in _rules().items()}
         gain, se = hidden_gain(hidden[baseline], hidden[candidate])
         yield {"baseline": baseline, "candidate": candidate, "gain": gain, "se": se, **accepted}
 

@@ -13,6 +13,7 @@ if TYPE_CHECKING:  # what editors and type checkers see
     from casmi_mlflow.api.bookkeeping import acknowledge_loss, ledger, merge_ledger, sync, verify_ledger
     from casmi_mlflow.api.caching import cache
     from casmi_mlflow.api.comparing import compare
+    from casmi_mlflow.api.confirming import confirm
     from casmi_mlflow.api.diagnosing import audit, ladder, transfer
     from casmi_mlflow.api.evaluating import evaluate
     from casmi_mlflow.api.explaining import explain
@@ -51,6 +52,7 @@ __all__ = [
     "benchmark",
     "cache",
     "compare",
+    "confirm",
     "evaluate",
     "explain",
     "export",
@@ -77,6 +79,7 @@ __all__ = [
 
 _HOMES = {
     "api.benchmarking": "benchmark", "api.caching": "cache", "api.comparing": "compare",
+    "api.confirming": "confirm",
     "api.bookkeeping": "acknowledge_loss ledger merge_ledger sync verify_ledger",
     "api.diagnosing": "audit ladder transfer", "api.evaluating": "evaluate", "api.explaining": "explain",
     "api.predicting": "predict register", "api.reproducing": "reproduce", "api.result": "Result",

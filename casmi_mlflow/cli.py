@@ -130,6 +130,25 @@ def compare(baseline: str, candidates: Sequence[str], check: bool, as_json: bool
         raise click.exceptions.Exit(1)
 
 
+@casmi.command(context_settings={"ignore_unknown_options": True})
+@click.argument("arguments", nargs=-1, type=click.UNPROCESSED, metavar="[BASELINE CANDIDATE] [KEY=VALUE]...")
+@click.option("--trust", is_flag=True, help="Let the runs' configs run code that is not built in.")
+@click.option("--allow-unverified", is_flag=True, help="Let a method pass whose training is unknown.")
+@_json
+def confirm(arguments: Sequence[str], as_json: bool, **options: Any) -> None:
+    """Measure the champion's gain on sealed molecules, once.
+
+    It fits the first baseline and the champion again, scores both on molecules that no run has been asked,
+    and records that in the ledger. A second opening of the same molecules confirms nothing.
+
+    \b
+    casmi confirm
+    casmi confirm rule=deployment --trust
+    casmi confirm first best test=new_standards.mgf
+    """
+    _print(casmi_mlflow.confirm(*_overrides(arguments), **options), as_json)
+
+
 @casmi.command()
 @click.argument("action", type=click.Choice(["verify", "merge", "acknowledge"]), required=False)
 @click.argument("names", nargs=-1, metavar="[FILE | RUN...]")

@@ -17,9 +17,10 @@ cache_dir: runs/cache
 seeds: [0]          # one fit per seed; reciprocal ranks are averaged over the fits
 from_sweep: null    # a sweep whose out-of-fold parameters this run builds on
 trained_on: null    # a file of the structures that an outside model was trained on
+structures_seen: null   # a file of the structures that a generator has learnt without spectra
 pretrained: false   # true if the scorer learnt from more than the training set it was given
 out: null           # the folder that `export` writes, or the submission that `predict` does
-test: null          # the file that `predict` answers, or that `benchmark` scores on
+test: null          # the file that `predict` answers, or that `benchmark` or `confirm` scores on
 from_run: null      # a run whose config `predict`, `benchmark` or `register` takes, such as champion
 trust: false        # true lets that config run code that is not built in
 
@@ -74,7 +75,7 @@ scenarios:
   shares: {known: 0.15, novel: 0.45, unlisted: 0.40}   # your belief about a real sample
   known: true     # false saves the extra fit
   min_known: 20   # with fewer molecules that keep a spectrum, known is not available
-
+  unlisted_discount: 0.35   # your belief about how much of a proposer's score carries over to real unknowns
 bootstrap:
   resamples: 10000
   seed: 0

@@ -46,7 +46,7 @@ def ranked(
 
 def main(folder: Path) -> None:
     counts = count_peaks(pd.read_parquet(folder / "train.parquet", columns=["ms2_mzs"]).ms2_mzs)
-    # The folders of the scenarios have no swapped queries.
+    # The folder `known` has no swapped queries.
     for suffix in ("", "_swapped") if (folder / "test_swapped.parquet").is_file() else ("",):
         candidates = (
             pd.read_parquet(folder / f"candidates{suffix}.parquet").groupby("molecule_id").smiles.agg(list)

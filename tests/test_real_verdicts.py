@@ -36,3 +36,8 @@ def test_analog_to_fusion_is_accepted(example, rule):
 def test_adding_library_hits_to_fragments_is_accepted_by_deployment(example):
     with_hits = example.evaluation("scorer=fusion", "scorer@scorer.parts.first=library")
     assert verdict(example.evaluation(scorer="fragments"), with_hits, "rule=deployment").accepted
+
+
+def test_fusion_to_ranker_is_accepted_by_deployment(example):
+    ranker = example.evaluation("scorer.lists={folds:2,known_folds:1,size:150}", scorer="ranker")
+    assert verdict(example.evaluation(scorer="fusion"), ranker, "rule=deployment").accepted

@@ -10,9 +10,9 @@ import pytest
 import casmi_mlflow
 from casmi_mlflow import CasmiError, Scorer
 from casmi_mlflow.config import configure
-from casmi_mlflow.evaluation.scenarios import by_scenario
+from casmi_mlflow.evaluation.scenarios import by_scenario, with_proposals
 from casmi_mlflow.evaluation.summary import summarise
-from tests.support import DECIDING, STRATA, artifacts, casmi, client, verdict, write_submissions
+from tests.support import DECIDING, STRATA, artifacts, casmi, client, peaks_of, verdict, write_submissions
 
 DEPLOYMENT = "rule=deployment"
 
@@ -24,7 +24,7 @@ def baseline(demo):
 
 @dataclass
 class Generator(Scorer):
-    """Proposes the truth where the pool lacks it, and otherwise ranks as ``base`` does."""
+    """Tells the truth from its own peaks where the pool lacks it, and otherwise ranks as ``base`` does."""
 
     base: object
     smiles: dict
@@ -38,7 +38,7 @@ class Generator(Scorer):
         if truth in candidates.keys:
             return []
         assert truth not in database.near(query.neutral_mass).keys
-        return [self.smiles[query.molecule_id]]
+        return [self.smiles[query.molecule_id]] * (peaks_of(query) == self.base.own_peaks[query.molecule_id])
 
     def score(self, query, candidates):
         return self.base.score(query, candidates)
@@ -161,8 +161,8 @@ def test_each_rule_has_its_own_champion_and_entries_name_their_rule(demo, projec
     assert "ACCEPT" in out and re.search(r"known +15%", out)
     entries = casmi_mlflow.ledger()["entries"]
     assert [(entry["rule"]["name"], entry["rule"]["version"], entry["verdict"]) for entry in entries] == [
-        ("strata", 2, "reject"),
-        ("deployment", 1, "accept"),
+        ("strata", 3, "reject"),
+        ("deployment", 2, "accept"),
     ]
     assert casmi_mlflow.verify_ledger()["ok"]
     assert casmi_mlflow.compare("champion", "first", rule="deployment")["reasons"] == ["regression"]
@@ -197,6 +197,12 @@ def test_a_notebook_takes_part_through_the_scenario_folders(demo, project):
         "novel": 0,
         "unlisted": 0.5,
     }
+    swapped = pd.read_parquet("out/unlisted/test_swapped.parquet").molecule_id.drop_duplicates()
+    answers = "C;C;C;" + asked["unlisted"].smiles[swapped.str.rsplit("_", n=1).str[0]].set_axis(swapped)
+    answers.to_csv("out/unlisted/submission_swapped.csv")
+    assert with_proposals(demo.evaluation(*overrides)).swapped_proposals.mean() == 0.25
+    withheld = demo.prepared.unlisted_questions(DECIDING).withheld_parents()
+    assert (parents := set(pd.concat(filter(len, withheld.values())).key)) and not parents & set(keys)
 
 
 def test_a_table_takes_part_in_known_with_a_second_file(demo, tmp_path):
@@ -246,7 +252,7 @@ def test_a_pretrained_model_earns_a_verdict_on_molecules_that_avoid_what_it_saw(
     assert avoiding.info.training_check.status == "clean"
 
 
-def test_the_lean_preset_asks_at_most_3000_queries_of_the_competitions_split():
+def test_the_lean_preset_asks_a_ranker_at_most_3000_queries_of_the_competitions_split():
     config = configure(["data=casmi", "data.path=train.parquet", "preset=lean"]).config
     sizes = [config.strata[name].size for name in STRATA]
     assert sum(sizes) * (1 + config.split.swaps) + 2 * sum(sizes[1:]) <= 3000

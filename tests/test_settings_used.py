@@ -9,7 +9,7 @@ from tests.support import casmi
 
 FITTING = "evaluate sweep ladder transfer benchmark predict register reproduce"
 DRAWING = "evaluate sweep split export ladder reproduce explain"
-READING = f"{FITTING} split export audit explain"
+READING = f"{FITTING} split export audit explain confirm"
 SCORING = "evaluate sweep ladder transfer benchmark reproduce"
 #: A setting of each section, and the commands that read it.
 READERS = {
@@ -17,30 +17,31 @@ READERS = {
     "cache_dir": f"{READING} cache",
     "seeds": FITTING,
     "from_sweep": FITTING,
-    "trained_on": SCORING,
+    "trained_on": f"{SCORING} confirm",
+    "structures_seen": "evaluate sweep ladder reproduce confirm",
     "pretrained": SCORING,
     "out": "export predict explain",
-    "test": "audit benchmark predict reproduce explain",
+    "test": "audit benchmark predict reproduce explain confirm",
     "from_run": "benchmark predict register",
-    "trust": "reproduce",
+    "trust": "reproduce confirm",
     "data.path": READING,
     "strata.s_np.size": DRAWING,
     "query.ppm": f"{FITTING} {DRAWING}",
     "purge.scope": f"{FITTING} {DRAWING}",
     "split.seed": f"{FITTING} {DRAWING}",
     "pool.ppm": f"{FITTING} export explain",
-    "scorer.power": FITTING,
+    "scorer.power": f"{FITTING} confirm",
     "training.dimers": FITTING,
     "casemix.classes": FITTING,
     "scenarios.known": "evaluate sweep ladder reproduce",
     "bootstrap.seed": SCORING,
     "checks.batch_sample": "evaluate sweep benchmark",
     "diagnostics.worst_misses": "evaluate sweep benchmark",
-    "rule.sigmas": "compare",
+    "rule.sigmas": "compare confirm",
     "compute.workers": READING,
     "sweep.trials": "sweep",
     "export.light": "export",
-    "benchmark.purge": "benchmark reproduce explain",
+    "benchmark.purge": "benchmark reproduce explain confirm",
     "predict.top": "predict register",
     "audit.ppm": "audit",
     "ladder.stratum": "ladder",

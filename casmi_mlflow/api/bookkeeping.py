@@ -51,6 +51,7 @@ def ledger(html: str | Path | None = None) -> LedgerResult:
         },
         "champions_by_rule": by_rule,
         "titles": _titles(book),
+        "confirmations": [entry.to_json() for entry in book.confirmations],
         "losses": [loss.to_json() for loss in book.losses],
         "models": [model.to_json() for model in book.registrations],
         "checked": store is not None,
@@ -157,11 +158,27 @@ def _store_if_any() -> TrackingStore | None:
 def _view(book: Ledger) -> LedgerView:
     by_split = {split: book.of(split) for split in dict.fromkeys(entry.split for entry in book.entries)}
     looks = {split: looks_in(list(entries)) for split, entries in by_split.items()}
-    return LedgerView(by_split, looks, book.history.titles(), book.names(), book.losses, book.registrations)
+    return LedgerView(
+        by_split,
+        looks,
+        book.history.titles(),
+        book.names(),
+        book.losses,
+        book.registrations,
+        campaigns=book.campaigns(),
+        confirmations=book.confirmations,
+    )
 
 
 def _titles(book: Ledger) -> list[dict[str, object]]:
+    gains = {title: campaign.status for title, campaign in book.campaigns().items()}
     return [
-        {"split": split, "rule": rule, "champion": book.champion(split, rule), "holders": sorted(holders)}
+        {
+            "split": split,
+            "rule": rule,
+            "champion": book.champion(split, rule),
+            "holders": sorted(holders),
+            "gain": gains.get((split, rule)),
+        }
         for (split, rule), holders in book.history.titles().items()
     ]

@@ -68,7 +68,7 @@ def compare(
     request = configure(used_by("compare", [*typed, *listed([overrides])]), given({}, rule=rule))
     flags = Flags(allow_unverified=allow_unverified, allow_swept=allow_swept)
     first, *others = _load(store, request.config.rule.name, names)
-    settings = request.rule(first.evaluation.info.scenario_shares)
+    settings = request.rule(first.evaluation.info.scenario_shares, first.evaluation.info.unlisted_discount)
     distinct = {run.run_id: run for run in others}.values()
     # All are judged before any is recorded. The best accepted one goes first, and so takes the title.
     judged = [_judge(store, first, candidate, settings, flags, note) for candidate in distinct]

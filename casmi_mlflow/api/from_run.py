@@ -46,8 +46,16 @@ def request_for(
     typed = [*overrides, *as_overrides({**settings, "from_run": name})]
     run = named_run(recorder.store, name, rule_in(typed))
     source = load_run(recorder.store, run)
-    request = stored_request(source.evaluation.info.config | {"from_sweep": None}, typed)
-    if (foreign := foreign_code(request.config.scorer)) and not request.config.trust:
+    request = request_of(recorder.store, source, typed)
+    recorder.tags({"casmi.from_run": source.run_id})
+    return request, source
+
+
+def request_of(store: TrackingStore, source: LoadedRun, overrides: list[str], scorer: Any = None) -> Request:
+    """A run's config, if it is safe to use. ``scorer`` is the Python object, for a run that was given one."""
+    request = stored_request(source.evaluation.info.config | {"from_sweep": None}, overrides)
+    foreign = foreign_code(request.config.scorer) if scorer is None else []
+    if foreign and not request.config.trust:
         raise CasmiError(
             f"The config of {source.name} runs code that is not built in: {', '.join(foreign)}. If you trust "
             "it, add --trust. The code is imported from this machine."
@@ -55,9 +63,8 @@ def request_for(
     if secrets := masked_keys(request.config.scorer):
         raise CasmiError(f"{secrets[0]} holds a secret, which was not logged. Give it as {secrets[0]}=VALUE.")
     if foreign:
-        sys.path += [folder for folder in import_folders(recorder.store, run) if folder not in sys.path]
-    recorder.tags({"casmi.from_run": source.run_id})
-    return replace(request, choices=request.choices | {"scorer": source.name}), source
+        sys.path += [one for one in import_folders(store, store.get(source.run_id)) if one not in sys.path]
+    return replace(request, choices=request.choices | {"scorer": source.name}, scorer=scorer)
 
 
 def departures(store: TrackingStore, source: LoadedRun, inputs: Inputs, method: Method) -> list[str]:
@@ -75,7 +82,10 @@ def departures(store: TrackingStore, source: LoadedRun, inputs: Inputs, method: 
         here = [(file.key, file.digest) for file in input_files(inputs)]
         differing -= {key for key, _ in read} - {"pool.tiers"}
         differing |= {key for key, _ in set(read) ^ set(here)}
-    parts, before = scorer_inputs(method.config(), None, inputs.resources).parts, info.scorer_inputs or {}
+    parts, before = (
+        scorer_inputs(method.config(), method.given, inputs.resources).parts,
+        info.scorer_inputs or {},
+    )
     return [
         *(
             key

@@ -1,9 +1,6 @@
 """`reproduce`."""
 
-import os
 import shlex
-import subprocess
-import sys
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
@@ -17,14 +14,10 @@ from casmi_mlflow.comparison.reproduction import changed_inputs, differing_ranki
 from casmi_mlflow.config.inputs import Inputs
 from casmi_mlflow.config.stored import foreign_code, masked_keys
 from casmi_mlflow.config.uses import used_by
-from casmi_mlflow.evaluation.value import MANIFEST, Evaluation
 from casmi_mlflow.report.page import Page
 from casmi_mlflow.runtime.errors import CasmiError, machine_fault
-from casmi_mlflow.runtime.files import read_json, scratch_folder, write_json
-from casmi_mlflow.runtime.processes import process_mark
 from casmi_mlflow.scorers.framework.parameters import TARGET
 from casmi_mlflow.tracking.reproduction import recipe as recipes
-from casmi_mlflow.tracking.reproduction.checkout import check_out
 from casmi_mlflow.tracking.reproduction.recipe import Recipe, load_recipe, version_differences
 from casmi_mlflow.tracking.runs.loading import SCORED, LoadedRun, artifact, load_run
 from casmi_mlflow.tracking.runs.recovery import recovered_store
@@ -58,7 +51,7 @@ def reproduce(
             return _result(before, recipe, missing, differences)
         try:
             if trust and recipe and scorer is None:
-                after = _rerun_its_code(before.evaluation, settings, recipe, artifacts, differences)
+                after = rerun.with_its_code(before.evaluation, settings, recipe, artifacts, differences)
             else:
                 after = rerun.rerun(before.evaluation, settings, scorer)
         except CasmiError as error:
@@ -105,27 +98,6 @@ def _missing_code(recipe: Recipe | None, inputs: Inputs, trust: bool, scorer: An
             else "Its source was not logged"
         )
         yield f"The run uses code that is not built in: {', '.join(foreign)}. {where}; --trust runs it."
-
-
-def _rerun_its_code(
-    before: Evaluation, overrides: list[str], recipe: Recipe, artifacts: Path, notes: list[str]
-) -> Evaluation:
-    """In another process, since this one may have imported later versions of the same modules."""
-    with scratch_folder() as folder:
-        checkout = check_out(recipe, artifacts, folder)
-        notes += checkout.notes
-        for name in (rerun.BEFORE, rerun.AFTER):
-            (folder / name).mkdir()
-        before.save(folder / rerun.BEFORE)
-        write_json(folder / rerun.REQUEST, {"overrides": overrides, "owner": process_mark()})
-        path = [*map(str, checkout.import_folders), *filter(None, [os.environ.get("PYTHONPATH")])]
-        command = [sys.executable, "-P", "-m", rerun.__name__, str(folder)]
-        subprocess.run(command, env=os.environ | {"PYTHONPATH": os.pathsep.join(path)}, stdout=2)
-        if (folder / rerun.ERROR).is_file():
-            raise CasmiError(read_json(folder / rerun.ERROR))
-        if not (folder / rerun.AFTER / MANIFEST).is_file():
-            raise CasmiError("The run's code ended before it had a result. Its output is above.")
-        return Evaluation.load(folder / rerun.AFTER)
 
 
 def _result(

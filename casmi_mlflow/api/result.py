@@ -108,6 +108,19 @@ class ComparisonResult(Result):
     candidates: list["ComparisonResult"]  #: if there were several, each one's result, best first
 
 
+class ConfirmationResult(Result):
+    confirmed: bool  #: whether the gain holds on the sealed molecules, at their first opening
+    reused: bool  #: whether they had been opened before
+    molecules: int  #: in the sealed set or the file
+    delta: float  #: candidate minus baseline there
+    se: float  #: its standard error
+    low: float  #: the lower limit of its interval
+    high: float  #: the upper limit
+    selected: float  #: the same difference on the molecules that it was selected on
+    reasons: list[str]  #: why it is no gain by the rule
+    notes: list[str]  #: what else a reader should know
+
+
 class SplitResult(Result):
     split: str  #: its digest
     strata: dict[str, dict[str, int]]  #: by stratum: molecules, spectra, train_structures, train_spectra
@@ -179,7 +192,8 @@ class ReproductionResult(Result):
 class LedgerResult(Result):
     entries: list[Numbers]  #: every comparison
     champions_by_rule: dict[str, Numbers]  #: by split and rule, the title's holders in order
-    titles: list[Numbers]  #: who holds each now
+    titles: list[Numbers]  #: who holds each now, and whether the gain is confirmed, not confirmed or selected
+    confirmations: list[Numbers]  #: every opening of a sealed set
 
 
 class VerificationResult(Result):

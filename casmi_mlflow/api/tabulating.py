@@ -7,6 +7,7 @@ from casmi_mlflow.api.result import Result, TableResult
 from casmi_mlflow.api.run_names import runs_and_settings, scored_run
 from casmi_mlflow.comparison.league import entrant, paired_differences
 from casmi_mlflow.config.uses import used_by
+from casmi_mlflow.report.confirmation import campaign_sentence
 from casmi_mlflow.report.league import FORMATS, formatted, shown_rows, write_all
 from casmi_mlflow.report.page import Page
 from casmi_mlflow.runtime.errors import CasmiError
@@ -58,6 +59,9 @@ def table(*runs: str | Result, format: str | None = None, out: str | Path | None
     simulated = any(run.data.tags.get("casmi.simulated") == "true" for run in found)
     page = Page(f"{len(rows)} runs on the {len(first.of(stratum)):,} molecules of {where}", simulated)
     page.table(shown_rows(rows), brief=True)
+    listed = {row["run_id"] for row in rows}
+    campaigns = [campaign for campaign in book.campaigns().values() if campaign.champion.run_id in listed]
+    page.items(dict.fromkeys(map(campaign_sentence, campaigns)), brief=True)
     if len(pools) > 1:
         warn("These runs did not rank the same candidates, so part of a difference may be their lists'.")
     for shortfall in info.shortfalls:
@@ -89,10 +93,12 @@ def _about(run: Any, book: Ledger) -> dict[str, Any]:
     run_id = run.info.run_id
     rules = sorted(rule for (_, rule), holders in book.history.titles().items() if holders == {run_id})
     verdict = run.data.tags.get("casmi.verdict")
+    gains = [campaign.status for campaign in book.campaigns().values() if campaign.champion.run_id == run_id]
     return {
         "name": run.info.run_name,
         "run_id": run_id,
         "champion": bool(rules),
         "champion_of": rules,
+        "gain": gains[0] if gains else None,
         "verdict": verdict,
     }

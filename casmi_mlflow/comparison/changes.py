@@ -9,8 +9,8 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from casmi_mlflow.comparison.records import Difference, MeanDifference, StratumDifference
-from casmi_mlflow.evaluation.scenarios import by_scenario, means_by_seed, scenario_counts
+from casmi_mlflow.comparison.records import Difference, MeanDifference, ProposalDifference, StratumDifference
+from casmi_mlflow.evaluation.scenarios import by_scenario, means_by_seed, scenario_counts, with_proposals
 from casmi_mlflow.evaluation.value import Evaluation
 from casmi_mlflow.stats.bootstrap import (
     Estimate,
@@ -21,7 +21,7 @@ from casmi_mlflow.stats.bootstrap import (
 )
 from casmi_mlflow.stats.casemix import Standardiser, standardiser
 from casmi_mlflow.stats.evidence import SWAPPED
-from casmi_mlflow.stats.mixture import ScenarioMeans, Shares
+from casmi_mlflow.stats.mixture import PROPOSALS, SWAPPED_PROPOSALS, ScenarioMeans, Shares
 from casmi_mlflow.stats.protocol import NOVEL
 from casmi_mlflow.stats.ranks import ZERO
 
@@ -88,7 +88,7 @@ class Change:
 
     @property
     def _counts(self) -> np.ndarray:
-        return self.baseline.bootstrap.counts(self.stratum, len(self.delta))
+        return self.baseline.counts(self.stratum)
 
     @cached_property
     def _replicates(self) -> pd.DataFrame:
@@ -133,12 +133,13 @@ class ScenarioChanges:
 
     @classmethod
     def of(cls, baseline: Evaluation, candidate: Evaluation) -> "ScenarioChanges":
-        before, after = by_scenario(baseline), by_scenario(candidate)
+        before, after = with_proposals(baseline), with_proposals(candidate)
         shared = [name for name in before if name in after]
         between_seeds = seed_covariance(means_by_seed(candidate)[shared], means_by_seed(baseline)[shared])
         counts, confidence = scenario_counts(baseline), baseline.bootstrap.confidence
         delta = ScenarioMeans.of(after[shared] - before[shared], counts, confidence, between_seeds)
-        identical = by_scenario(baseline, "ranking")[shared].equals(by_scenario(candidate, "ranking")[shared])
+        then, now = (by_scenario(run, "ranking")[list(delta.molecules)] for run in (baseline, candidate))
+        identical = then.equals(now)
         return cls(before[shared].mean(), delta, identical)
 
     def records(self) -> dict[str, MeanDifference]:
@@ -147,8 +148,20 @@ class ScenarioChanges:
             for name, molecules in self.delta.molecules.items()
         }
 
+    def proposals_record(self) -> ProposalDifference | None:
+        """None where proposals earn alike in both runs, as when neither proposes."""
+        if not (change := self.delta.estimate(PROPOSALS)).se and not change.value:
+            return None
+        beyond = self.delta.beyond_swapped
+        return ProposalDifference(
+            **Difference.of(change).to_json(),
+            swapped=beyond and Difference.of(self.delta.estimate(SWAPPED_PROPOSALS)),
+            beyond_swapped=beyond and Difference.of(beyond),
+            credit=self.delta.credit,
+        )
+
     def mixture_record(self, shares: Shares) -> MeanDifference:
-        before = sum(weight * self.before[name] for name, weight in self.delta.weights(shares).items())
+        before = sum(weight * self.before[name] for name, weight in self.delta.terms(shares).items())
         return _mean_difference(self.delta.mixture(shares), before, self.delta.molecules[NOVEL])
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from casmi_mlflow.comparison.differences import code_is_comparable, has_stale_swaps
+from casmi_mlflow.comparison.peers import FEWEST, peers_of
 from casmi_mlflow.comparison.run_faults import Pair
 from casmi_mlflow.evaluation.checks import CLEAN, UNVERIFIED
 from casmi_mlflow.evaluation.scenarios import by_scenario
@@ -17,6 +18,7 @@ def notes_on(pair: Pair) -> list[str]:
     return [
         *_on_the_change(pair),
         *_on_checks(pair),
+        *_on_selection(pair),
         *_on_known(pair),
         *_on_the_split(pair.baseline, pair.candidate),
     ]
@@ -56,6 +58,23 @@ def _on_checks(pair: Pair) -> Iterator[str]:
                 f"Not replicated: the {role} has one fit, or the same one for every seed. If it is random, "
                 "make it follow training.seed and give seeds=[0,1,2]. A submission is always one fit."
             )
+
+
+def _on_selection(pair: Pair) -> Iterator[str]:
+    if pair.rule.rule.checks_selection and pair.evidence.peers is None:
+        if (peers := peers_of(pair.baseline, pair.candidate)) is None:
+            why = "an earlier release made both runs, and did not mark their peers. Evaluate one again"
+        else:
+            why = (
+                f"only {peers.molecule_id.nunique()} molecules have a peer, and it needs {FEWEST}. Hold out "
+                "more molecules, or use a library with more of the database's structures"
+            )
+        yield f"selection_fitting was not checked: {why}."
+    if pair.has_unchecked_proposals:
+        yield (
+            "The proposals' gain in unlisted was not checked: a run has no answers to the swapped queries "
+            "there. Evaluate it again; for a submission, answer unlisted/test_swapped.parquet."
+        )
 
 
 def _on_known(pair: Pair) -> Iterator[str]:

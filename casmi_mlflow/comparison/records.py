@@ -7,6 +7,7 @@ from pydantic import Field
 from casmi_mlflow.runtime.records import Record
 from casmi_mlflow.stats.bias import Bias
 from casmi_mlflow.stats.bootstrap import Estimate
+from casmi_mlflow.stats.evidence import PeerChanges
 from casmi_mlflow.stats.protocol import FIRST_PROTOCOL, Protocol
 from casmi_mlflow.stats.rule import RuleSettings
 
@@ -41,6 +42,30 @@ class StratumDifference(MeanDifference):
     blind: dict[str, Difference]
 
 
+class PeerDifferences(Record):
+    """As `PeerChanges`."""
+
+    molecules: int
+    whole: Difference
+    among_peers: Difference
+    stand_in: Difference
+
+    @classmethod
+    def of(cls, peers: PeerChanges) -> "PeerDifferences":
+        differences = {
+            name: Difference.of(value) for name, value in vars(peers).items() if name != "molecules"
+        }
+        return cls(molecules=peers.molecules, **differences)
+
+
+class ProposalDifference(Difference):
+    """In what proposals earn in `unlisted`. ``credit`` is what the mixture multiplies it by."""
+
+    swapped: Difference | None
+    beyond_swapped: Difference | None
+    credit: float
+
+
 class Outcome(Record):
     """What follows from two runs and a rule, and so can be computed again."""
 
@@ -53,6 +78,9 @@ class Outcome(Record):
     mixture: MeanDifference | None = None
     #: The shares of known molecules between which the rule decides alike.
     known_range: tuple[float, float] | None = None
+    #: None where the check was not made, and where no proposal makes a difference.
+    peers: PeerDifferences | None = None
+    proposals: ProposalDifference | None = None
 
 
 class ConfigDifference(Record):
@@ -162,6 +190,40 @@ class Link(Record):
 
 class Entry(Comparison, Standing, Link):
     """A comparison in the ledger."""
+
+
+class SealedOutcome(MeanDifference):
+    """What follows from two evaluations on molecules that neither method was selected on."""
+
+    #: Why it is no gain by the rule. Empty if it is one.
+    reasons: list[str]
+    blind: dict[str, Difference]
+
+
+class Opening(SealedOutcome):
+    """All of a confirmation that does not depend on what the ledger already holds."""
+
+    #: A digest of the truths, and the name of the user's file if they came from one.
+    sealed: str
+    test: str | None
+    split: str
+    simulated: bool
+    baseline: RunRecord
+    candidate: RunRecord
+    rule: RuleSettings
+    flags: Flags
+    #: The same difference on the molecules that it was selected on.
+    selected: float
+    #: A digest of each of the two evaluations, which its own run holds.
+    seals: dict[str, str]
+    notes: list[str]
+
+
+class Confirmation(Opening, Link):
+    """An opening in the ledger. Only the first of a set can confirm."""
+
+    reused: bool
+    confirmed: bool
 
 
 class Loss(Link):

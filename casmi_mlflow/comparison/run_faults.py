@@ -7,6 +7,8 @@ from casmi_mlflow.evaluation.checks import CONTAMINATED, FAILED, UNVERIFIED
 from casmi_mlflow.evaluation.value import Evaluation
 from casmi_mlflow.stats.bias import Bias
 from casmi_mlflow.stats.evidence import SWAPPED, Cause, Evidence
+from casmi_mlflow.stats.mixture import PROPOSALS
+from casmi_mlflow.stats.ranks import ZERO
 from casmi_mlflow.stats.rule import RuleSettings
 
 
@@ -17,6 +19,13 @@ class Pair:
     evidence: Evidence
     bias: Bias
     rule: RuleSettings
+
+    @property
+    def has_unchecked_proposals(self) -> bool:
+        scenarios = self.evidence.scenarios
+        if not (self.rule.rule.checks_selection and scenarios and scenarios.beyond_swapped is None):
+            return False
+        return bool(scenarios.means[PROPOSALS] > ZERO)
 
 
 #: Named beside any other cause.
@@ -49,7 +58,15 @@ MISSING_CHECKS: list[Cause[Pair]] = [
         "unverified",
         "what the candidate was trained on is unknown.",
         lambda pair: pair.candidate.info.training_check.status == UNVERIFIED,
-        "Evaluate it with trained_on=FILE, or add --allow-unverified.",
+        "Evaluate it with trained_on=FILE, and a proposer with structures_seen=FILE too, or add "
+        "--allow-unverified.",
+    ),
+    Cause(
+        "unverified",
+        "proposals gain in unlisted, and a run has no answers to the swapped queries there.",
+        lambda pair: pair.rule.rule.by_mixture and pair.has_unchecked_proposals,
+        "Evaluate both runs again. For a submission, export again and answer unlisted/test_swapped.parquet. "
+        "Or add --allow-unverified.",
     ),
     Cause(
         "swapped_not_checked",

@@ -1,6 +1,6 @@
 """Judging a change: measure the differences, apply the rule, and look for faults in the runs."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import pandas as pd
@@ -9,14 +9,15 @@ from casmi_mlflow.comparison.advice import advice_on
 from casmi_mlflow.comparison.changes import Change, ScenarioChanges
 from casmi_mlflow.comparison.differences import only_a_seed_differs, only_breaks_ties, require_comparable
 from casmi_mlflow.comparison.notes import notes_on
-from casmi_mlflow.comparison.records import Outcome
+from casmi_mlflow.comparison.peers import peer_changes
+from casmi_mlflow.comparison.records import Outcome, PeerDifferences
 from casmi_mlflow.comparison.run_faults import FAULTS, MISSING_CHECKS, Pair, faults_against
 from casmi_mlflow.evaluation.value import Evaluation, by_stratum
 from casmi_mlflow.stats.bias import Bias, judge_bias
 from casmi_mlflow.stats.cells import cell_table
 from casmi_mlflow.stats.evidence import Cause, Condition, Evidence
 from casmi_mlflow.stats.mixture import Shares
-from casmi_mlflow.stats.rule import RuleSettings, apply_rule, known_share_range
+from casmi_mlflow.stats.rule import RuleSettings, apply_rule, as_counted, known_share_range
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ class Verdict:
 
     @property
     def reasons(self) -> list[str]:
-        return [cause.name for cause in self.causes]
+        return list(dict.fromkeys(cause.name for cause in self.causes))
 
     @property
     def shares(self) -> Shares:
@@ -52,7 +53,13 @@ class Verdict:
         return (0.0, 1.0) if shares and barred else shares
 
     def outcome(self) -> Outcome:
+        peers = self.evidence.peers
+        selection: dict[str, Any] = {
+            "peers": peers and PeerDifferences.of(peers),
+            "proposals": self.scenarios.proposals_record(),
+        }
         return Outcome(
+            **selection if self.rule.rule.checks_selection else {},
             verdict="accept" if self.accepted else "reject",
             reasons=self.reasons,
             strata={stratum: change.record(self.rule.sigmas) for stratum, change in self.changes.items()},
@@ -112,6 +119,8 @@ def measure_change(
         scenarios=scenarios.delta,
         shares=shares or baseline.info.scenario_shares,
         blind_in_novel=novel.mean().to_dict(),
+        peers=peer_changes(baseline, candidate),
+        discount=baseline.info.unlisted_discount,
     )
     return changes, scenarios, evidence
 
@@ -120,6 +129,8 @@ def judge_change(
     baseline: Evaluation, candidate: Evaluation, rule: RuleSettings, allow_unverified: bool
 ) -> Verdict:
     changes, scenarios, evidence = measure_change(baseline, candidate, rule.shares)
+    evidence = as_counted(evidence, rule)
+    scenarios = replace(scenarios, delta=evidence.scenarios or scenarios.delta)
     deciding = changes[baseline.protocol.deciding]
     cells = baseline.membership(deciding.stratum)
     bias = judge_bias(cells, deciding.weights, deciding.delta, rule.bias, baseline.bootstrap.seed)

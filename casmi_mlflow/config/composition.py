@@ -26,10 +26,11 @@ from casmi_mlflow.config.schema import Config
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.files import existing_file
 from casmi_mlflow.runtime.masking import masked_tree
+from casmi_mlflow.runtime.progress import warn
 from casmi_mlflow.runtime.settings import validation_message
 from casmi_mlflow.runtime.trees import flatten, with_values
 from casmi_mlflow.scorers.framework.building import describe, other_attributes
-from casmi_mlflow.stats.mixture import Shares
+from casmi_mlflow.stats.mixture import DISCOUNT, Shares
 from casmi_mlflow.stats.rule import RuleSettings
 
 _PACKAGE = Path(__file__).parent.parent
@@ -62,8 +63,8 @@ class Request:
         """`tree`, fit to be shown to others."""
         return masked_tree(self.tree())
 
-    def rule(self, stored: Shares) -> RuleSettings:
-        """The rule, with the ``stored`` shares of a run for those that the user did not set."""
+    def rule(self, stored: Shares, stored_discount: float = DISCOUNT) -> RuleSettings:
+        """The rule, with a run's ``stored`` beliefs for those that the user did not set."""
         own = self.config.scenarios.shares.model_dump()
         typed = {
             name: share
@@ -71,7 +72,17 @@ class Request:
             if {"scenarios.shares", f"scenarios.shares.{name}"} & self.typed_keys
         }
         shares = self.config.rule.shares or Shares(**stored.model_dump() | typed)
-        return RuleSettings.model_validate(self.config.rule.model_dump() | {"shares": shares})
+        rule, discount = self.config.rule, self.config.rule.unlisted_discount
+        if "scenarios.unlisted_discount" in self.typed_keys:
+            discount = self.config.scenarios.unlisted_discount
+        if rule.rule.checks_selection:
+            discount = stored_discount if discount is None else discount
+        elif discount is not None:
+            warn(f"scenarios.unlisted_discount has no effect under version {rule.version} of {rule.name}.")
+            discount = None
+        return RuleSettings.model_validate(
+            rule.model_dump() | {"shares": shares, "unlisted_discount": discount}
+        )
 
     @property
     def typed_keys(self) -> set[str]:

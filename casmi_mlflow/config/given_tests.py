@@ -31,6 +31,7 @@ from casmi_mlflow.runtime.files import existing_file
 from casmi_mlflow.scorers.framework.answering import Answerer
 from casmi_mlflow.splits.catalogue import Catalogue
 from casmi_mlflow.splits.pool import Pool, gather, given_pool
+from casmi_mlflow.splits.sealed import sealed_split
 from casmi_mlflow.stats.protocol import Protocol, Stratum
 from casmi_mlflow.stats.ranks import SLOTS
 
@@ -90,6 +91,16 @@ def open_test(inputs: Inputs) -> GivenTest:
     distances = [1] if settings.name == "massspecgym" else []
     sets = QuestionSets([questions], cell_shares(first_reading), config.purge, facts, distances=distances)
     return GivenTest(sets, len(options))
+
+
+def sealed_questions(inputs: Inputs) -> QuestionSets:
+    """What `casmi confirm` asks: the user's test file if there is one, or else the split's sealed set."""
+    config = inputs.config
+    if config.test:
+        return open_test(inputs).sets
+    sealed = sealed_split(inputs.split, inputs.reference_database(), config.split_settings, inputs.resources)
+    sets = inputs.prepared(sealed).question_sets()
+    return sets if config.rule.rule.by_mixture else replace(sets, known=None, unlisted={})
 
 
 def _require_enough(method: Answerer, truths: pd.DataFrame, has_candidates: bool) -> None:

@@ -133,6 +133,7 @@ class Inputs:
             "strata.avoid": config.strata.avoid,
             "casemix.path": config.casemix.path,
             "trained_on": config.trained_on,
+            "structures_seen": config.structures_seen,
             "test": config.test,
             "benchmark.candidates": config.benchmark.candidates,
             "benchmark.folds": config.benchmark.folds,
@@ -150,6 +151,7 @@ class Inputs:
             seeds=config.seeds,
             trained_on=config.trained_on,
             pretrained=config.pretrained,
+            structures_seen=config.structures_seen,
         )
         method.make()
         return method

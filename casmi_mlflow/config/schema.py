@@ -65,6 +65,7 @@ class Config(Settings):
     seeds: Annotated[list[Seed], Effect.RANKING] = Field(min_length=1)
     from_sweep: Annotated[str | None, Effect.RANKING]
     trained_on: Annotated[str | None, Effect.REPORT]
+    structures_seen: Annotated[str | None, Effect.REPORT] = None
     pretrained: Annotated[bool, Effect.REPORT]
     out: Annotated[str | None, Effect.NOTHING]
     test: Annotated[str | None, Effect.NOTHING]

@@ -14,8 +14,10 @@ _POOL = "pool.tiers pool.extra pool.fill_only pool.ppm pool.seed"
 _METHOD = f"{_POOL} pool.max_proposals scorer seeds training casemix"
 _SCORED = f"{_METHOD} from_sweep trained_on pretrained bootstrap"
 _FITTED = f"run_name {_DATA} {_METHOD} query purge split.seed from_run trust predict.adducts"
-_EVALUATION = f"run_name {_SPLIT} {_SCORED} pool scenarios checks diagnostics"
+_EVALUATION = f"run_name {_SPLIT} {_SCORED} pool scenarios structures_seen checks diagnostics"
 _STORED_RUN = f"{_SPLIT} {_POOL} rule.name test benchmark predict.adducts"
+_RULE = "rule scenarios.shares scenarios.unlisted_discount"
+_FILES = "pool.tiers pool.extra strata.avoid casemix.path trained_on structures_seen"
 USES = {
     command: keys.split()
     for command, keys in {
@@ -23,16 +25,20 @@ USES = {
         "sweep": f"{_EVALUATION} sweep",
         "split": f"run_name {_SPLIT}",
         "export": f"run_name {_SPLIT} {_POOL} pool.extra_coverage export out",
-        "ladder": f"run_name {_SPLIT} {_SCORED} pool.extra_coverage scenarios ladder",
+        "ladder": f"run_name {_SPLIT} {_SCORED} pool.extra_coverage scenarios structures_seen ladder",
         "transfer": f"run_name {_DATA} {_SCORED} query purge split preset transfer "
         "strata.s_np_tims.instrument strata.s_np.instrument",
         "audit": f"run_name {_DATA} audit test casemix.rare transfer.target strata.s_np_tims.instrument",
         "benchmark": f"{_FITTED} {_SCORED} split.swaps preset test benchmark checks diagnostics",
         "predict": f"{_FITTED} from_sweep predict test out",
         "register": f"{_FITTED} from_sweep predict.top predict.chunk",
-        "reproduce": f"{_STORED_RUN} {_SCORED} pool scenarios.known scenarios.min_known trust",
+        "reproduce": (
+            f"{_STORED_RUN} {_SCORED} pool scenarios.known scenarios.min_known trust structures_seen"
+        ),
         "explain": f"{_STORED_RUN} diagnostics.top_candidates out",
-        "compare": "rule scenarios.shares",
+        "compare": _RULE,
+        "confirm": f"{_RULE} {_DATA} {_FILES} scorer trust test predict.adducts benchmark.purge "
+        "benchmark.candidates benchmark.identity benchmark.unit",
         "table": "rule.name",
         "cache": "cache_dir",
     }.items()
@@ -55,7 +61,7 @@ def used_by(command: str, overrides: Sequence[str]) -> list[str]:
     """Those that are not known to have no effect. One line names the others."""
     keys = list(map(key_of, overrides))
     read = [*USES[command], "hydra", *(["rule.name"] if "from_run" in keys else [])]
-    if "from_run" not in keys and command != "reproduce":
+    if "from_run" not in keys and command not in ("reproduce", "confirm"):
         read = [key for key in read if key != "trust"]
     # Choosing a group sets the keys within it.
     idle = [

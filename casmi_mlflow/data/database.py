@@ -35,12 +35,16 @@ class Database:
     def rows_of(self, structures: pd.DataFrame) -> pd.DataFrame:
         """The rows that spell one of these structures, with its ``key``."""
         # A key ignores protonation, and a permanent cation keeps its extra mass in the working form.
-        masses = np.add.outer(structures.mass.to_numpy(), _PROTON * np.arange(-2, 3)).ravel()
-        near = self.within(masses - _SAME_MASS, masses + _SAME_MASS)
-        wanted = set(self._skeletons(structures.smiles))
-        alike = near[np.array([shape in wanted for shape in self._skeletons(near.smiles)], bool)]
+        masses = np.add.outer(structures.mass.to_numpy(float), _PROTON * np.arange(-2, 3)).ravel()
+        alike = self.shaped_like(masses, set(self._skeletons(structures.smiles)))
         keyed = alike.assign(key=identify_all(alike.smiles, self.resources).key[alike.smiles].to_numpy())
         return keyed[keyed.key.isin(structures.key)]
+
+    def shaped_like(self, masses: np.ndarray, skeletons: set[str]) -> pd.DataFrame:
+        """The rows that have one of these masses and one of these skeletons, with that ``skeleton``."""
+        near = self.within(masses - _SAME_MASS, masses + _SAME_MASS)
+        near = near.assign(skeleton=np.array(self._skeletons(near.smiles), object))
+        return near[near.skeleton.isin(skeletons)]
 
     def lookup(self, structures: pd.DataFrame) -> pd.DataFrame:
         """``pathway`` and ``superclass`` of those structures that are members, indexed by key."""

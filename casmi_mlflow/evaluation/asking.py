@@ -12,7 +12,7 @@ from casmi_mlflow.evaluation.outcomes import Answers
 from casmi_mlflow.scorers.framework.answering import Answerer
 from casmi_mlflow.scorers.framework.questions import Questions
 from casmi_mlflow.scorers.framework.traits import Traits
-from casmi_mlflow.stats.protocol import KNOWN, NOVEL
+from casmi_mlflow.stats.protocol import KNOWN, NOVEL, UNLISTED
 
 
 @dataclass
@@ -23,6 +23,7 @@ class Answered:
     answers: Answers = field(default_factory=Answers)
     #: The same fits' answers without the truths, about those molecules that the method could still find.
     unlisted: "Answered | None" = None
+    proposes: bool = False
     traits: list[Traits] = field(default_factory=list)
     batch_checks: list[BatchCheck] = field(default_factory=list)
 
@@ -52,9 +53,8 @@ def _add_answers(done: Answered, answerer: Answerer, seed: int) -> Round:
     """Ask the real queries and every swap at once. Return the method's first round."""
     questions, answers = done.questions, done.answers
     own = answerer.own_swaps(questions)
-    swaps = sorted(
-        {*own, *(questions.swaps if answerer.traits.swappable and questions.scenario == NOVEL else ())}
-    )
+    is_checked = questions.scenario == NOVEL or (questions.scenario == UNLISTED and answerer.proposes)
+    swaps = sorted({*own, *(questions.swaps if is_checked and answerer.can_swap(questions) else ())})
     rounds = dict(
         zip(swaps, marked_rounds(answerer, questions, swaps, questions.resources.compute), strict=True)
     )
@@ -64,9 +64,11 @@ def _add_answers(done: Answered, answerer: Answerer, seed: int) -> Round:
         answerer.proposes or answers.first[0].ranking.raw is None
     )
     done.traits.append(answerer.traits)
+    done.proposes = answerer.proposes
     return rounds[own[0]]
 
 
 def _findable(truths: pd.DataFrame, unlisted: Questions, answerer: Answerer) -> pd.DataFrame:
     """A method that only ranks cannot find a hidden truth, so it is not asked."""
+    truths = truths[truths.index.isin(unlisted.answer_key.index)]
     return truths if answerer.proposes else truths[~truths.molecule_id.isin(unlisted.hidden)]

@@ -12,9 +12,11 @@ from casmi_mlflow.chem.keys import PINNED_RDKIT, RDKIT_VERSION
 from casmi_mlflow.evaluation.checks import CONTAMINATED, FAILED, UNVERIFIED, CheckSettings
 from casmi_mlflow.evaluation.info import RunInfo
 from casmi_mlflow.evaluation.run import NO_ANSWERS, NO_FIT
+from casmi_mlflow.evaluation.scenarios import lacks_swapped_proposals
 from casmi_mlflow.evaluation.value import Evaluation
 from casmi_mlflow.stats.cells import UNCLASSIFIED
 from casmi_mlflow.stats.evidence import SWAPPED
+from casmi_mlflow.stats.protocol import UNLISTED
 from casmi_mlflow.stats.ranks import ZERO
 
 _RAKING_GAP = 0.01
@@ -43,6 +45,7 @@ def cautions(
     found = [
         *_of_size(strata, checks, production_median, wanted=not _is_shipped(evaluation.info)),
         *(each for name in strata for each in _of_scores(evaluation, name)),
+        *([(_NO_SWAPS, UNLISTED, "")] if lacks_swapped_proposals(evaluation) else []),
         *(each for name in strata for each in _of_baselines(evaluation, name, checks)),
     ]
     return [*run_cautions(evaluation.info), *_said_once(found)]
@@ -99,6 +102,11 @@ def run_cautions(info: RunInfo) -> Iterator[str]:
         )
     elif training.status == UNVERIFIED and training.unreadable:
         yield f"Unverified: {training.unreadable} declared training structures cannot be read. Correct them."
+    elif training.undeclared_proposer:
+        yield (
+            "Unverified: the model was trained elsewhere, and proposes structures. List all that it has "
+            "learnt with structures_seen=FILE, and those that it learnt with spectra with trained_on=FILE."
+        )
     elif training.status == UNVERIFIED:
         yield (
             "Unverified: the model was trained elsewhere. List its training structures with trained_on=FILE."

@@ -8,7 +8,7 @@ from casmi_mlflow.runtime.effects import Effect
 from casmi_mlflow.runtime.records import Record
 from casmi_mlflow.stats.bootstrap import BootstrapSettings
 from casmi_mlflow.stats.casemix import Target
-from casmi_mlflow.stats.mixture import Shares
+from casmi_mlflow.stats.mixture import DISCOUNT, Shares
 from casmi_mlflow.stats.protocol import FIRST_PROTOCOL, Protocol
 
 #: What each setting affected in runs that do not state it. Fixed, as their verdicts rest on it.
@@ -39,6 +39,8 @@ class TrainingCheck(Record):
     status: Literal["clean", "contaminated", "unverified"]
     declared: int = 0
     unreadable: int = 0
+    #: Whether it is a pretrained proposer that does not declare the structures that it has seen.
+    undeclared_proposer: bool = False
     leaks: dict[str, Leak] = Field(default_factory=dict)
 
 
@@ -89,6 +91,9 @@ class RunInfo(Record):
     #: How many unlisted molecules were to keep their truth in the extra files, and how many could.
     extra_wanted: int = 0
     extra_covered: int = 0
+    unlisted_discount: float = DISCOUNT
+    #: How many unlisted truths are among a proposer's ``structures_seen``, and so earn nothing.
+    truths_seen: int = 0
     scorer_warnings: list[str] = Field(default_factory=list)
     #: Whether it is a benchmark's. Those may ask about one structure many times.
     given_test: bool = False

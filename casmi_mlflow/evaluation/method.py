@@ -19,7 +19,7 @@ SHIPPED = -1
 class Method:
     """``scorer`` is its config, and ``given`` the Python object that this describes, if it came as one.
 
-    ``cross_fitted`` lists the parameters that differ by half. The last two say what it learnt elsewhere.
+    ``cross_fitted`` lists the parameters that differ by half. The last three say what it learnt elsewhere.
     """
 
     scorer: Mapping[str, Any]
@@ -28,6 +28,7 @@ class Method:
     cross_fitted: Sequence[CrossFitted] = ()
     trained_on: str | None = None
     pretrained: bool = False
+    structures_seen: str | None = None
 
     @property
     def halves(self) -> tuple[int, ...]:

@@ -10,6 +10,7 @@ from rdkit.Chem.rdMolDescriptors import CalcMolFormula
 
 from casmi_mlflow.chem.fingerprints import fingerprints
 from casmi_mlflow.chem.keys import parse
+from casmi_mlflow.chem.matching import has_key
 from casmi_mlflow.evaluation.de_novo import TOP, de_novo_columns
 from casmi_mlflow.evaluation.marking import (
     Marked,
@@ -21,6 +22,7 @@ from casmi_mlflow.evaluation.marking import (
     mean_over,
     top_two_margin,
 )
+from casmi_mlflow.evaluation.scenarios import COVERED, SWAPPED_RR
 from casmi_mlflow.runtime.digests import digest
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.scorers.blind import FROM_POOL, Blind, blind_scores
@@ -28,6 +30,7 @@ from casmi_mlflow.scorers.framework.answering import RankedList
 from casmi_mlflow.scorers.framework.questions import Questions
 from casmi_mlflow.stats.evidence import SWAPPED
 from casmi_mlflow.stats.metrics import IN_CELLS, METRICS
+from casmi_mlflow.stats.protocol import UNLISTED
 from casmi_mlflow.stats.ranks import Place, dense_ranks, reciprocal_rank
 
 #: Why a truth was not ranked first alone, in the order in which the causes are tried.
@@ -78,8 +81,11 @@ def molecule_table(questions: Questions, answers: Answers, distances: Sequence[i
     return table.assign(**_miss_columns(questions, table, answers.first))
 
 
-def list_table(truths: pd.DataFrame, answers: Answers) -> pd.DataFrame:
-    """Every entry of each seed's ranked lists. ``in_pool`` is false for one that the method added."""
+def list_table(truths: pd.DataFrame, answers: Answers, peers: pd.DataFrame | None = None) -> pd.DataFrame:
+    """Every entry of each seed's ranked lists. ``in_pool`` is false for one that the method added.
+
+    ``peers`` has the ``key`` and ``smiles`` of the structures that could have been truths.
+    """
     tables = []
     for seed, rounds in answers.by_seed.items():
         lists = [answer.ranking for answer in rounds[0]]
@@ -92,7 +98,24 @@ def list_table(truths: pd.DataFrame, answers: Answers) -> pd.DataFrame:
             "in_pool": np.concatenate([np.arange(len(one.keys)) < len(one.members) for one in lists]),
         }
         tables.append(pd.DataFrame(columns))
-    return pd.concat(tables, ignore_index=True)
+    table = pd.concat(tables, ignore_index=True)
+    return table if peers is None else _with_peers(table, truths, peers)
+
+
+def _with_peers(entries: pd.DataFrame, truths: pd.DataFrame, peers: pd.DataFrame) -> pd.DataFrame:
+    true_keys = entries.molecule_id.map(truths.set_index("molecule_id").key)
+    is_peer = entries.in_pool & entries.key.isin(peers.key) & (entries.key != true_keys)
+
+    # Guesses have no keys. Left so, a submission could hide its peers by spelling them in another way.
+    spellings = dict(zip(peers.key, peers.smiles, strict=True)) | dict(
+        zip(truths.key, truths.smiles, strict=True)
+    )
+    own_peers = entries[is_peer].groupby("molecule_id").key.agg(set).to_dict()
+    keys = entries.key.copy()
+    for guess in entries[(entries.key == "") & entries.molecule_id.isin(own_peers)].itertuples():
+        wanted = (true_keys[guess.Index], *own_peers[guess.molecule_id])
+        keys[guess.Index] = next((key for key in wanted if has_key(guess.smiles, key, spellings[key])), "")
+    return entries.assign(key=keys, peer=is_peer)
 
 
 def scenario_table(questions: Questions, answers: Answers) -> pd.DataFrame:
@@ -102,6 +125,8 @@ def scenario_table(questions: Questions, answers: Answers) -> pd.DataFrame:
     if answers.open_ended:
         columns |= de_novo_columns(questions, answers.first)
     ids = questions.answer_key.molecule_id.to_numpy()
+    columns[COVERED] = [questions.scenario == UNLISTED and name not in questions.hidden for name in ids]
+    columns[SWAPPED_RR] = mean_over(answers.swapped) if answers.swapped else np.nan
     return pd.DataFrame({"scenario": questions.scenario, "molecule_id": ids, **columns})
 
 

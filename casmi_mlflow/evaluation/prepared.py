@@ -13,9 +13,17 @@ from casmi_mlflow.scorers.framework.questions import QuerySet, Questions, Traini
 from casmi_mlflow.scorers.framework.training import TrainingSettings
 from casmi_mlflow.splits.catalogue import Catalogue, PoolSettings
 from casmi_mlflow.splits.lists import ListRules, list_rules
+from casmi_mlflow.splits.parents import withheld
+from casmi_mlflow.splits.peers import possible_truths
 from casmi_mlflow.splits.pool import Pool
 from casmi_mlflow.splits.purge import PurgeSettings
-from casmi_mlflow.splits.scenarios import Known, Unlisted, known_scenario, unlisted_scenario
+from casmi_mlflow.splits.scenarios import (
+    Known,
+    Unlisted,
+    known_scenario,
+    scenario_molecules,
+    unlisted_scenario,
+)
 from casmi_mlflow.splits.split import Split
 from casmi_mlflow.stats.casemix import Target
 from casmi_mlflow.stats.protocol import KNOWN, UNLISTED
@@ -37,6 +45,8 @@ class QuestionSets:
     known: Callable[[], Questions] | None = None
     #: As for `molecule_table`.
     distances: Sequence[int] = ()
+    #: By stratum, the keys of the candidates that could have been truths.
+    peers: dict[str, set[str]] = field(default_factory=dict)
 
     @property
     def resources(self) -> Resources:
@@ -65,6 +75,17 @@ class PreparedSplit:
     def list_rules(self) -> ListRules:
         return list_rules(self.split, Catalogue(self.pool_settings, self.split.library, self.resources))
 
+    @cached_property
+    def _withheld_parents(self) -> dict[str, pd.DataFrame]:
+        return withheld(scenario_molecules(self.split), self.list_rules.catalogue)
+
+    def peers(self, stratum: str) -> set[str]:
+        """The keys of the stratum's candidates that could have been truths."""
+        split = self.split
+        rows = np.concatenate([self.pool.members[name] for name in split.of(stratum).molecule_id])
+        candidates, training = self.pool.structures.iloc[np.unique(rows)], split.training(stratum)
+        return possible_truths(candidates, split.library, training, split.purge_settings, self.resources)
+
     def questions(self, stratum: str) -> Questions:
         if stratum not in self._made:
             self._made[stratum] = self._about(stratum, self.split.of(stratum), self.split.training(stratum))
@@ -75,7 +96,13 @@ class PreparedSplit:
 
     def unlisted_questions(self, stratum: str) -> Questions:
         without = self.unlisted
-        return replace(self.questions(stratum), scenario=UNLISTED, pool=without.pool, hidden=without.hidden)
+        return replace(
+            self.questions(stratum),
+            scenario=UNLISTED,
+            pool=without.pool,
+            hidden=without.hidden,
+            withheld_parents=lambda: self._withheld_parents,
+        )
 
     task, known_task, unlisted_task = questions, known_questions, unlisted_questions  # as released
 
@@ -96,6 +123,7 @@ class PreparedSplit:
             facts=sets.facts | {"extra_wanted": self.unlisted.wanted, "extra_covered": self.unlisted.covered},
             unlisted={name: self.unlisted_questions(name) for name in split.protocol.scenario_strata},
             known=self.known_questions,
+            peers={name: self.peers(name) for name in split.protocol.scenario_strata},
         )
 
     def _about(self, name: str, molecules: pd.DataFrame, permitted: np.ndarray) -> Questions:

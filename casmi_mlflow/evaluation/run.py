@@ -7,9 +7,12 @@ from typing import Any
 import pandas as pd
 
 from casmi_mlflow import __version__
+from casmi_mlflow.data.database import open_database
 from casmi_mlflow.evaluation.asking import Answered, answer
 from casmi_mlflow.evaluation.checks import (
+    CLEAN,
     CONTAMINATED,
+    UNVERIFIED,
     CheckSettings,
     clean_molecules,
     training_check,
@@ -21,10 +24,12 @@ from casmi_mlflow.evaluation.outcomes import list_table, molecule_table, scenari
 from casmi_mlflow.evaluation.prepared import QuestionSets
 from casmi_mlflow.evaluation.value import Evaluation
 from casmi_mlflow.runtime.effects import Effect
+from casmi_mlflow.runtime.files import existing_file
 from casmi_mlflow.runtime.masking import masked_tree
 from casmi_mlflow.runtime.progress import say
 from casmi_mlflow.scorers.framework.by_scores import FitError
 from casmi_mlflow.scorers.framework.inputs import scorer_inputs
+from casmi_mlflow.scorers.framework.questions import Questions
 from casmi_mlflow.scorers.framework.traits import Traits
 from casmi_mlflow.splits.scenarios import ScenarioSettings
 from casmi_mlflow.stats.bootstrap import BootstrapSettings
@@ -50,14 +55,17 @@ def evaluate(sets: QuestionSets, method: Method, settings: RunSettings) -> Evalu
     # Before any fit, so that it is of the code and files that the scores will come from.
     inputs = scorer_inputs(method.config(), method.given, sets.resources)
     training = training_check(method, sets)
+    unlisted, truths_seen = _without_seen(sets, method.structures_seen)
     molecules, lists, scenarios, traits, batch_checks = [], [], [], [], []
+    proposes = False
     for stratum in sets.strata:
         say(f"Evaluating {stratum.name}: {len(stratum.answer_key):,} molecules")
-        groups = answer(method, stratum, settings.checks, sets.unlisted.get(stratum.name))
+        groups = answer(method, stratum, settings.checks, unlisted.get(stratum.name))
         tables = [molecule_table(done.questions, done.answers, sets.distances) for done in groups]
         molecules.append(pd.concat(tables).sort_index())
         for done in groups:
-            lists.append(list_table(done.questions.answer_key, done.answers))
+            lists.append(list_table(done.questions.answer_key, done.answers, _peers(sets, stratum)))
+            proposes |= done.proposes
             scenarios += (
                 [scenario_table(done.unlisted.questions, done.unlisted.answers)] if done.unlisted else []
             )
@@ -67,6 +75,13 @@ def evaluate(sets: QuestionSets, method: Method, settings: RunSettings) -> Evalu
     known, no_known = _answer_known(method, sets, settings.scenarios)
     scenarios += [scenario_table(done.questions, done.answers) for done in known]
     first, shown = sets.strata[0], Traits.combined(traits)
+    warnings = list(shown.warnings)
+    if method.structures_seen and sets.unlisted and not proposes:
+        warnings.append("structures_seen has no effect, as this method proposes no structures.")
+    is_pretrained = method.pretrained or shown.pretrained or method.trained_on is not None
+    if proposes and sets.unlisted and is_pretrained and not method.structures_seen:
+        status = UNVERIFIED if training.status == CLEAN else training.status
+        training = training.model_copy(update={"status": status, "undeclared_proposer": True})
     info = RunInfo(
         **sets.facts,
         pool=first.pool.digest,
@@ -77,7 +92,7 @@ def evaluate(sets: QuestionSets, method: Method, settings: RunSettings) -> Evalu
         seeds=list(method.seeds),
         deterministic=shown.deterministic,
         answers_read=dict(shown.answers_read),
-        scorer_warnings=list(shown.warnings),
+        scorer_warnings=warnings,
         batch_check=worst_batch_check(batch_checks),
         config=masked_tree({**settings.config, "scorer": method.config()}),
         simulated=settings.simulated,
@@ -88,12 +103,32 @@ def evaluate(sets: QuestionSets, method: Method, settings: RunSettings) -> Evalu
         effects=dict(settings.effects),
         release=__version__,
         scenario_shares=settings.scenarios.shares,
+        unlisted_discount=settings.scenarios.unlisted_discount,
+        truths_seen=truths_seen if proposes else 0,
     )
     table = pd.concat(molecules, ignore_index=True)
     if training.status == CONTAMINATED:
         table["clean"] = clean_molecules(table, method, sets)
     evaluation = Evaluation(table, sets.shares, pd.concat(lists, ignore_index=True), info)
     return replace(evaluation, scenarios=pd.concat(scenarios, ignore_index=True)) if scenarios else evaluation
+
+
+def _peers(sets: QuestionSets, stratum: Questions) -> pd.DataFrame | None:
+    structures = stratum.pool.structures
+    return structures[structures.key.isin(sets.peers.get(stratum.name, ()))] if sets.peers else None
+
+
+def _without_seen(sets: QuestionSets, file: str | None) -> tuple[dict[str, Questions], int]:
+    """`unlisted` less the molecules whose truth a generator could recite, and their number."""
+    if not (file and sets.unlisted):
+        return sets.unlisted, 0
+    learnt = open_database(existing_file(file, "list of structures seen"), sets.resources)
+    left, count = {}, 0
+    for name, questions in sets.unlisted.items():
+        truths = questions.answer_key
+        is_seen = truths.key.isin(learnt.rows_of(truths).key) & truths.molecule_id.isin(questions.hidden)
+        left[name], count = questions.only(truths[~is_seen]), count + int(is_seen.sum())
+    return left, count
 
 
 def _answer_known(

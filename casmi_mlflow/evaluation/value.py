@@ -15,7 +15,7 @@ from casmi_mlflow.stats.bootstrap import BootstrapSettings
 from casmi_mlflow.stats.casemix import Target
 from casmi_mlflow.stats.protocol import Protocol
 
-FORMAT = 2
+FORMAT = 3
 MANIFEST = "evaluation.json"
 TABLES = ("molecules", "shares", "scores", "scenarios")
 FILES = (MANIFEST, *(f"{name}.parquet" for name in TABLES))

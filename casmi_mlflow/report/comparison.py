@@ -9,10 +9,11 @@ from casmi_mlflow.comparison.records import Comparison, ConfigDifference, Entry
 from casmi_mlflow.report import figures
 from casmi_mlflow.report.drawings import structure_svg
 from casmi_mlflow.report.page import Page, with_interval
-from casmi_mlflow.report.scenarios import add_scenario_changes, scenario_remarks
+from casmi_mlflow.report.scenarios import add_peers, add_scenario_changes, scenario_remarks
 from casmi_mlflow.scorers.framework.parameters import TARGET
 from casmi_mlflow.stats.bias import Bias
 from casmi_mlflow.stats.ranks import ZERO
+from casmi_mlflow.stats.rule import SELECTION_FITTING
 
 _MOVERS = 4
 
@@ -26,6 +27,9 @@ def comparison_page(verdict: Verdict, entry: Entry, cells: pd.DataFrame | None) 
     add_scenario_changes(page, entry, decides=entry.rule.rule.by_mixture)
     if cells is not None:
         _add_forest(page, entry)
+    if entry.peers:
+        add_peers(page, entry.peers, brief=SELECTION_FITTING in verdict.causes)
+
     page.heading("The rule")
     page.text(f"Rule: {entry.rule.name}, version {entry.rule.version}.", brief=True)
     page.items(
@@ -164,8 +168,8 @@ def _bias(bias: Bias) -> str:
 def _standing(entry: Entry) -> Iterator[str]:
     looks = "1 look" if entry.looks == 1 else f"{entry.looks} looks"
     yield (
-        f"This split has had {looks}. Were every change useless, the chance of at least one false acceptance "
-        f"by now would be up to {entry.false_acceptance:.1%}."
+        f"This split has had {looks}. A gain that was selected on its molecules is optimistic. When you are "
+        "done, `casmi confirm` measures it on sealed ones."
     )
     if entry.contenders:
         yield "The title is contested between merged branches. `casmi ledger` shows how to settle it."

@@ -59,6 +59,7 @@ def _shown(row: Mapping[str, Any]) -> dict[str, str]:
         "method": " ".join(row["name"].split()),
         "MRR@25 (interval)": with_interval(row["mrr"], row["mrr_low"], row["mrr_high"]),
         "champion by rule": ", ".join(row["champion_of"]),
+        "its gain": row.get("gain") or "",
         "verdict": row["verdict"] or "",
         "D to best (interval)": with_interval(row["delta"], row["delta_low"], row["delta_high"], "+")
         if paired

@@ -1,5 +1,6 @@
 """The view of the ledger: each split's champions, and every comparison."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -7,10 +8,15 @@ from typing import Any
 
 from matplotlib.ticker import MaxNLocator
 
-from casmi_mlflow.comparison.records import Entry, Loss, Registration, RunRecord
+from casmi_mlflow.comparison.confirmation import CONFIRMED, Campaign
+from casmi_mlflow.comparison.records import Confirmation, Entry, Loss, Registration, RunRecord
 from casmi_mlflow.report import figures
 from casmi_mlflow.report.comparison import add_differences
+from casmi_mlflow.report.confirmation import campaign_sentence, confirmation_row
 from casmi_mlflow.report.page import Link, Page
+
+#: Each rule's latest version while an earlier format was written. Using it then was no loosening.
+_LATEST_IN_FORMAT = {(1, "strata"): 1, (2, "strata"): 2, (2, "deployment"): 1}
 
 
 @dataclass(frozen=True)
@@ -28,6 +34,8 @@ class LedgerView:
     #: Each run's address in MLflow, and what verifying found. None where that was not done.
     urls: dict[str, str] = field(default_factory=dict)
     problems: list[str] | None = None
+    campaigns: dict[tuple[str, str], Campaign] = field(default_factory=dict)
+    confirmations: list[Confirmation] = field(default_factory=list)
 
 
 def champions_by_rule(entries: Sequence[Entry]) -> dict[str, list[dict[str, Any]]]:
@@ -73,17 +81,19 @@ def ledger_page(view: LedgerView, plots: bool) -> Page:
     for split, entries in view.by_split.items():
         page.heading(f"Split {split[:12]}")
         name = f"Split {split[:12]} (SIMULATED DATA)" if entries[-1].simulated else f"Split {split[:12]}"
-        looks, chance = view.looks[split]
-        page.text(
-            f"{name}. Looks: {looks}; the chance of a false acceptance by now is up to {chance:.1%}.",
-            brief=True,
-        )
+        page.text(f"{name}. Looks: {view.looks[split][0]}.", brief=True)
         for rule, under_one_rule in _by_rule(entries).items():
             page.text(f"Under the rule {rule}, {_title_state(view, split, rule)}", brief=True)
+            if campaign := view.campaigns.get((split, rule)):
+                tone = "good" if campaign.status == CONFIRMED else "warning"
+                page.text(campaign_sentence(campaign), brief=True, tone=tone)
             _add_champions(page, under_one_rule, view.urls, plots)
         page.table(map(_entry_row, entries), brief=True)
         for entry in entries if plots else ():
             _add_entry(page, entry, view.urls)
+    if view.confirmations:
+        page.heading("Confirmations")
+        page.table(map(confirmation_row, view.confirmations), brief=True)
     if view.models:
         page.heading("Registered models")
         page.table(map(partial(_model_row, view), view.models), brief=True)
@@ -194,8 +204,8 @@ def _add_champions(page: Page, entries: Sequence[Entry], urls: dict[str, str], p
 
 
 def _entry_row(entry: Entry) -> dict[str, Any]:
-    # An entry of format 1 was made when its rule's version was the latest.
-    looser = entry.rule.shortfalls() if entry.format > 1 else entry.rule.looser_settings()
+    was_latest = entry.rule.version >= _LATEST_IN_FORMAT.get((entry.format, entry.rule.name), math.inf)
+    looser = entry.rule.looser_settings() if was_latest else entry.rule.shortfalls()
     flags = entry.flags.to_json() | {"looser_rule": looser}
     return {
         "entry": entry.index,

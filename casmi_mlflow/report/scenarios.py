@@ -3,14 +3,12 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from casmi_mlflow.comparison.records import Entry, MeanDifference
+from casmi_mlflow.comparison.records import Entry, MeanDifference, PeerDifferences, ProposalDifference
 from casmi_mlflow.report.page import Page, with_interval
 from casmi_mlflow.stats.protocol import KNOWN, SCENARIOS, UNLISTED
+from casmi_mlflow.stats.rule import RuleSettings
 
-_UNLISTED_CAVEAT = (
-    "unlisted has not been backtested, and is likely optimistic: its molecules come from well-studied "
-    "families."
-)
+_UNLISTED_CAVEAT = "That is a belief: no set of standards can test unlisted."
 
 
 def add_scenarios(page: Page, scenarios: Mapping[str, Mapping[str, Any]], mixture: Mapping[str, Any]) -> None:
@@ -32,8 +30,17 @@ def add_scenarios(page: Page, scenarios: Mapping[str, Mapping[str, Any]], mixtur
     rows.append({"scenario": _mixture_name(bool(mixture["without"])), "MRR@25 (interval)": score(mixture)})
     page.heading("Scenarios")
     page.table(rows, brief=True)
-    if scenarios[UNLISTED]["mrr"]:
-        page.text(_UNLISTED_CAVEAT, brief=True, tone="quiet")
+    if "proposals" in (unlisted := scenarios[UNLISTED]):
+        swapped = "" if unlisted["swapped"] is None else f", and {unlisted['swapped']:.3f} with swapped peaks"
+        seen = f" {unlisted['seen']:,} truths are in structures_seen, and earn nothing." * bool(
+            unlisted["seen"]
+        )
+        page.text(
+            f"In unlisted, proposals earn {unlisted['proposals']:.3f}{swapped}.{seen} The mixture multiplies "
+            f"their score by {unlisted['discount']:g}. {_UNLISTED_CAVEAT}",
+            brief=True,
+            tone="quiet",
+        )
 
 
 def add_scenario_changes(page: Page, entry: Entry, decides: bool) -> None:
@@ -53,8 +60,43 @@ def scenario_remarks(entry: Entry) -> Iterator[str]:
     if entry.known_range:
         low, high = entry.known_range
         yield f"The shares are a belief. This verdict stands for a known share from {low:.0%} to {high:.0%}."
-    if UNLISTED in entry.scenarios and entry.scenarios[UNLISTED].delta:
-        yield _UNLISTED_CAVEAT
+    if proposals := entry.proposals:
+        yield _on_proposals(proposals, entry.rule)
+
+
+def _on_proposals(proposals: ProposalDifference, rule: RuleSettings) -> str:
+    text = f"In unlisted, proposals make a difference of {proposals.delta:+.3f}"
+    if proposals.swapped and (beyond := proposals.beyond_swapped):
+        text += (
+            f": {proposals.swapped.delta:+.3f} with swapped peaks, and {beyond.delta:+.3f} (s.e. "
+            f"{beyond.se:.3f}) beyond that"
+        )
+    if proposals.credit or not rule.unlisted_discount:
+        return f"{text}. The mixture multiplies it by {proposals.credit:g}. {_UNLISTED_CAVEAT}"
+    return (
+        f"{text}. It counts as 0: the swapped part must be under {rule.swapped_share:.0%}, and the rest over "
+        f"{rule.sigmas:g} s.e."
+    )
+
+
+def add_peers(page: Page, peers: PeerDifferences, brief: bool) -> None:
+    page.heading("Peers")
+    page.text(
+        f"{peers.molecules:,} novel molecules have a peer: a wrong candidate that could have been held out "
+        "as the truth was. A real gain also lifts the truth above its peers. One that comes from how the "
+        "truths were chosen lifts the peers with it.",
+        brief,
+    )
+    questions = {
+        "Does the truth rise among all its candidates?": peers.whole,
+        "Does it rise against its peers alone?": peers.among_peers,
+        "Do the peers rise against the other wrong candidates?": peers.stand_in,
+    }
+    rows = (
+        {"question": text, "D (interval)": with_interval(d.delta, d.low, d.high, "+"), "s.e.": d.se}
+        for text, d in questions.items()
+    )
+    page.table(rows, brief)
 
 
 def _mixture_name(lacks_known: bool) -> str:

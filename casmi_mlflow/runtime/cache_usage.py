@@ -30,6 +30,8 @@ _FILES = {
     "skeletons": "structures' skeletons",
     "descriptors": "candidates' fingerprints and priors",
     "purge": "finished parts of purges",
+    "peers": "which decoys could have been truths",
+    "parents": "the parents of unlisted truths",
     "files": "input files' digests",
 }
 KINDS = _FOLDERS | _FILES

@@ -82,5 +82,8 @@ class Swapped(Answerer):
     ) -> list[RankedList]:
         return self._base.answer(questions, queries, compute)
 
+    def can_swap(self, questions: Questions) -> bool:
+        return self._base.can_swap(questions)
+
     def own_swaps(self, questions: Questions) -> Sequence[int]:
         return questions.swaps

@@ -14,6 +14,7 @@ from casmi_mlflow.runtime.progress import warn
 from casmi_mlflow.scorers.framework.answering import IN_PROCESS, Answerer, RankedList
 from casmi_mlflow.scorers.framework.outside import answers_swaps, check_answers
 from casmi_mlflow.scorers.framework.questions import Questions
+from casmi_mlflow.scorers.framework.training import TrainingView
 from casmi_mlflow.scorers.framework.values import Query
 from casmi_mlflow.splits.export import MANIFEST
 from casmi_mlflow.stats.protocol import KNOWN, UNLISTED
@@ -38,6 +39,7 @@ class Submission(Answerer):
         self.exported_pool = read_json(manifest).get("pool") if manifest.is_file() else None
         self.answers_known = (self.folder / KNOWN / _FILE).is_file()
         self._unlisted: dict[str, list[str]] = {}
+        self._unlisted_swappable = False
 
     @property
     def proposes(self) -> bool:
@@ -54,22 +56,32 @@ class Submission(Answerer):
         self.warnings = check_answers(self.guesses, training, path)
         if unknown := sorted(self.guesses.keys() - set(training.molecule_ids)):
             warn(f"{path} has {len(unknown)} unknown ids, which are ignored, such as {unknown[0]}.")
-        swapped_path = path.with_stem(f"{path.stem}_swapped")
-        self.swappable = swapped_path.is_file()
-        if self.swappable:
-            swapped = read_submission(swapped_path)
-            self.answers_read = {digest(swapped): digest(self.guesses)}
-            self.guesses = swapped | self.guesses
-            if not answers_swaps(self.guesses, training, swapped_path):
-                raise CasmiError(f"{swapped_path} has no id from {questions.name}/test_swapped.parquet.")
+        self.answers_read: dict[str, str] = {}
+        self.swappable = self._add_swapped(self.guesses, path, training)
         if (unlisted := self.folder / UNLISTED / _FILE).is_file():
             self._unlisted = read_submission(unlisted)
+            if not self._unlisted.keys().isdisjoint(training.molecule_ids):
+                self._unlisted_swappable = self._add_swapped(self._unlisted, unlisted, training)
         if self.exported_pool not in (None, questions.pool.digest):
             raise CasmiError(
                 f"{self.folder} was exported with another pool, which the blind baselines would not see. "
                 "Give the pool settings of that export; if your method uses this pool, export again to the "
                 "same folder."
             )
+
+    def _add_swapped(self, guesses: dict[str, list[str]], path: Path, training: TrainingView) -> bool:
+        """Join the answers to the swapped queries, from the file beside ``path``. False if there is none."""
+        if not (swapped_path := path.with_stem(f"{path.stem}_swapped")).is_file():
+            return False
+        swapped = read_submission(swapped_path)
+        self.answers_read = {**self.answers_read, digest(swapped): digest(guesses)}
+        guesses |= swapped | guesses
+        if not answers_swaps(guesses, training, swapped_path):
+            raise CasmiError(f"{swapped_path} has no id from {path.parent.name}/test_swapped.parquet.")
+        return True
+
+    def can_swap(self, questions: Questions) -> bool:
+        return self._unlisted_swappable if questions.scenario == UNLISTED else self.swappable
 
     def answer(
         self, questions: Questions, queries: Sequence[Query], compute: Compute = IN_PROCESS

@@ -164,13 +164,25 @@ class Catalogue:
         tables = [identify_all(written, self.resources), _near(self._library_structures, mass, ppm)]
         return one_per_key(pd.concat([table for table in tables if len(table)] or tables[:1]))
 
-    def smiles_near(self, mass: float, ppm: float, hidden_key: str | None) -> list[str]:
-        """Stereo-free SMILES, with nothing keyed but what might be the hidden structure."""
+    def shaped_like(self, structures: pd.DataFrame) -> pd.DataFrame:
+        """``smiles`` and ``skeleton`` of all that has the ``mass`` and ``skeleton`` of one of these."""
+        tiers = [*map(self._database, self.files), Database(self._library_structures, 0, self.resources)]
+        found = [
+            tier.shaped_like(structures.mass.to_numpy(float), set(structures.skeleton)) for tier in tiers
+        ]
+        return pd.concat([rows[["smiles", "skeleton"]] for rows in found])
+
+    def smiles_near(
+        self, mass: float, ppm: float, hidden_key: str | None, withheld: pd.DataFrame | None = None
+    ) -> list[str]:
+        """Stereo-free SMILES, with nothing keyed but what might be a hidden or ``withheld`` structure."""
         structures = self.library.structures
         hidden = structures[structures.key == hidden_key] if hidden_key else structures[:0]
+        if withheld is not None and len(withheld):
+            hidden = pd.concat([hidden, withheld])
         hidden = hidden[(hidden.mass - mass).abs() < _SAME_KEY_WITHIN + mass * ppm * 1e-6]
         own = _near(self._library_structures, mass, ppm)
-        texts = set(own.smiles[own.key != hidden_key])
+        texts = set(own.smiles[~own.key.isin(hidden.key)])
         for database in map(self._database, self.files):
             rows = _near(database.table, mass, ppm)
             if len(hidden):

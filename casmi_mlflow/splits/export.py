@@ -1,5 +1,6 @@
 """Each stratum, and on request each scenario, as a competition folder for methods that run elsewhere."""
 
+from collections.abc import Iterable
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -23,6 +24,7 @@ from casmi_mlflow.runtime.resources import Resources
 from casmi_mlflow.runtime.settings import Settings
 from casmi_mlflow.splits.catalogue import LIBRARY, Catalogue, PoolSettings
 from casmi_mlflow.splits.lists import ListRules, list_rules
+from casmi_mlflow.splits.parents import withheld
 from casmi_mlflow.splits.pool import Pool
 from casmi_mlflow.splits.scenarios import Unlisted, known_scenario, scenario_molecules, unlisted_scenario
 from casmi_mlflow.splits.split import Split, query_id
@@ -76,7 +78,9 @@ def write_export(
         assert pool_settings
         unlisted = unlisted_scenario(split, pool, pool_settings)
         folders.append(_unlisted_folder(split, unlisted))
-        database = _database_without(set(unlisted.hidden.values()), split, pool_settings, resources)
+        truths = split.molecules[split.molecules.molecule_id.isin(unlisted.hidden)]
+        catalogue = Catalogue(pool_settings, split.library, resources)
+        database = database_without(truths, withheld(truths, catalogue).values(), catalogue)
         _write(pa.Table.from_pandas(database).replace_schema_metadata(), out / UNLISTED / "database.parquet")
     for folder in folders:
         _write_questions(split, folder, out / folder.name, resources)
@@ -105,21 +109,26 @@ def _unlisted_folder(split: Split, unlisted: Unlisted) -> _Folder:
     members = {name: rows[listed[rows]] for name, rows in unlisted.pool.members.items()}
     training = np.all([split.reasons[name] == 0 for name in split.protocol.scenario_strata], axis=0)
     return _Folder(
-        UNLISTED, scenario_molecules(split).molecule_id, replace(unlisted.pool, members=members), training
+        UNLISTED,
+        scenario_molecules(split).molecule_id,
+        replace(unlisted.pool, members=members),
+        training,
+        split.swaps,
     )
 
 
-def _database_without(
-    keys: set[str], split: Split, settings: PoolSettings, resources: Resources
+def database_without(
+    truths: pd.DataFrame, parents: Iterable[pd.DataFrame], catalogue: Catalogue
 ) -> pd.DataFrame:
-    """``smiles`` and ``mass`` of all that the pool's tiers hold, less every spelling of these keys."""
-    structures, tables = split.library.structures, []
+    """``smiles`` and ``mass`` of all that the pool's tiers hold, less every spelling of these structures."""
+    hidden = pd.concat([truths[["key", "smiles", "mass"]], *filter(len, parents)])
+    structures, settings, tables = catalogue.library.structures, catalogue.settings, []
     for tier in settings.all_tiers:
         if tier == LIBRARY:
-            tables.append(structures[~structures.key.isin(keys)])
+            tables.append(structures[~structures.key.isin(hidden.key)])
         else:
-            database = open_database(settings.file_of(tier), resources)
-            tables.append(database.table.drop(database.rows_of(structures[structures.key.isin(keys)]).index))
+            database = open_database(settings.file_of(tier), catalogue.resources)
+            tables.append(database.table.drop(database.rows_of(hidden).index))
     rows = pd.concat([table[["smiles", "mass"]] for table in tables]).drop_duplicates("smiles")
     return rows.sort_values(["mass", "smiles"], ignore_index=True)
 

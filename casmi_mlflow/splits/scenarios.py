@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
-from pydantic import PositiveInt
+from pydantic import Field, PositiveInt
 
 from casmi_mlflow.data.mirrors import mirrored
 from casmi_mlflow.data.spectra import ABOVE_PRECURSOR, Peaks
@@ -14,13 +14,14 @@ from casmi_mlflow.runtime.settings import Settings
 from casmi_mlflow.splits.catalogue import NOT_IN_EXTRA, PoolSettings
 from casmi_mlflow.splits.pool import Pool
 from casmi_mlflow.splits.split import Split
-from casmi_mlflow.stats.mixture import Shares
+from casmi_mlflow.stats.mixture import DISCOUNT, Shares
 
 
 class ScenarioSettings(Settings):
     shares: Shares
     known: bool
     min_known: PositiveInt
+    unlisted_discount: float = Field(default=DISCOUNT, ge=0, le=1)
 
 
 @dataclass(frozen=True)

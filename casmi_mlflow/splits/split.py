@@ -129,7 +129,7 @@ def open_split(
     def build(folder: Path) -> None:
         say("Building the split (once; it is cached)")
         database = open_database(path, resources)
-        is_clear = _clear_of(settings.avoid, library, settings.purge, resources) if settings.avoid else None
+        is_clear = clear_of(settings.avoid, library, settings.purge, resources) if settings.avoid else None
         funnels: dict[str, Funnel] = {}
         protocol = PROTOCOL.only(settings.strata)
         for name in (protocol.deciding, *(guard.name for guard in protocol.guards)):
@@ -148,7 +148,7 @@ def open_split(
     return _load(cached_folder(resources.cache_dir / "splits" / name, build), library)
 
 
-def _clear_of(
+def clear_of(
     file: str, library: Library, settings: PurgeSettings, resources: Resources
 ) -> Callable[[np.ndarray], np.ndarray]:
     """Tells, for positions in the library's structures, which are clear of those in the file."""

@@ -5,11 +5,24 @@ from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
 from casmi_mlflow.stats.bootstrap import Estimate
-from casmi_mlflow.stats.mixture import ScenarioMeans, Shares
+from casmi_mlflow.stats.mixture import DISCOUNT, ScenarioMeans, Shares
 from casmi_mlflow.stats.protocol import PROTOCOL, Protocol
 
 SWAPPED = "swapped"
 T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class PeerChanges:
+    """Three differences in MRR, on the novel molecules that have a peer."""
+
+    molecules: int
+    #: Of the truth in its whole list.
+    whole: Estimate
+    #: Of the truth against its peers alone.
+    among_peers: Estimate
+    #: Of a peer in the truth's place, against the decoys that are no peers.
+    stand_in: Estimate
 
 
 @dataclass(frozen=True)
@@ -30,6 +43,10 @@ class Evidence:
     scenarios: ScenarioMeans | None = None
     shares: Shares | None = None
     blind_in_novel: Mapping[str, float] = field(default_factory=dict)
+    #: None where that check cannot be made.
+    peers: PeerChanges | None = None
+    #: The baseline's ``scenarios.unlisted_discount``.
+    discount: float = DISCOUNT
 
     @property
     def mixture(self) -> Estimate:

@@ -10,7 +10,11 @@ from pydantic import NonNegativeFloat, model_validator
 
 from casmi_mlflow.runtime.settings import Settings
 from casmi_mlflow.stats.bootstrap import Estimate, estimate, resampled_sums, widened
-from casmi_mlflow.stats.protocol import KNOWN
+from casmi_mlflow.stats.protocol import KNOWN, SCENARIOS, UNLISTED
+
+#: Beside the scenarios: the part of `unlisted` that proposals earn, and that part with swapped peaks.
+PROPOSALS, SWAPPED_PROPOSALS = "proposals", "swapped_proposals"
+DISCOUNT = 0.35  # for runs that state none
 
 
 class Shares(Settings):
@@ -48,6 +52,8 @@ class ScenarioMeans:
     replicates: pd.DataFrame
     seed_covariance: np.ndarray
     confidence: float
+    #: What the mixture multiplies the earnings of proposals by.
+    credit: float = 1.0
 
     @classmethod
     def of(
@@ -62,7 +68,7 @@ class ScenarioMeans:
         sums = resampled_sums(counts, values.fillna(0).to_numpy())
         replicates = np.divide(sums, drawn, out=np.full_like(sums, np.nan), where=drawn > 0)
         return cls(
-            molecules=values.count().to_dict(),
+            molecules=values.filter(SCENARIOS).count().to_dict(),
             means=values.mean(),
             replicates=pd.DataFrame(replicates, columns=values.columns),
             seed_covariance=np.zeros((values.shape[1],) * 2) if seed_covariance is None else seed_covariance,
@@ -82,13 +88,27 @@ class ScenarioMeans:
         return {name: share / (sum(available.values()) or 1) for name, share in available.items()}
 
     def mixture(self, shares: Shares) -> Estimate:
-        return self._weighted(self.weights(shares))
+        return self._weighted(self.terms(shares))
+
+    def terms(self, shares: Shares) -> dict[str, float]:
+        """The weight of each column in the mixture."""
+        weights = self.weights(shares)
+        if PROPOSALS not in self.means:
+            return weights
+        return weights | {PROPOSALS: weights[UNLISTED] * (self.credit - 1)}
+
+    @property
+    def beyond_swapped(self) -> Estimate | None:
+        """What proposals earn more than with swapped peaks, if they were asked so."""
+        if SWAPPED_PROPOSALS not in self.means:
+            return None
+        return self._weighted({PROPOSALS: 1.0, SWAPPED_PROPOSALS: -1.0})
 
     def mixture_replicates(self, shares: Shares) -> np.ndarray:
-        return self.replicates.to_numpy() @ self._vector(self.weights(shares))
+        return self.replicates.to_numpy() @ self._vector(self.terms(shares))
 
     def _vector(self, weights: Mapping[str, float]) -> np.ndarray:
-        return np.array([weights.get(name, 0.0) for name in self.molecules])
+        return np.array([weights.get(name, 0.0) for name in self.means.index])
 
     def _weighted(self, weights: Mapping[str, float]) -> Estimate:
         vector = self._vector(weights)

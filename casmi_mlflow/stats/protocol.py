@@ -12,6 +12,8 @@ SCENARIOS = {
     NOVEL: "is in a database, with no spectra of it or of analogs",
     UNLISTED: "is in no database",
 }
+#: The one stratum of the split that `casmi confirm` asks.
+SEALED = "sealed"
 #: The scenarios that a training fold can imitate, and its usual number of molecules.
 FoldKind = Literal["novel", "known"]
 FOLD_SIZE = 200
@@ -56,6 +58,8 @@ class Protocol(Record):
         return {guard.name: guard.fitting for guard in self.guards}
 
     def only(self, names: Collection[str]) -> "Protocol":
+        if SEALED in names:
+            return Protocol(deciding=SEALED, strata=(Stratum(name=SEALED, holds="the sealed set"),))
         return Protocol(
             deciding=self.deciding,
             strata=tuple(stratum for stratum in self.strata if stratum.name in names),

@@ -13,17 +13,21 @@ from casmi_mlflow.runtime.settings import Settings
 from casmi_mlflow.stats.bias import BiasSettings
 from casmi_mlflow.stats.bootstrap import Estimate
 from casmi_mlflow.stats.evidence import SWAPPED, Cause, Condition, Evidence
-from casmi_mlflow.stats.mixture import Shares
+from casmi_mlflow.stats.mixture import PROPOSALS, SWAPPED_PROPOSALS, ScenarioMeans, Shares
 from casmi_mlflow.stats.protocol import KNOWN, NOVEL, Protocol
 from casmi_mlflow.stats.ranks import ZERO
 
 STRATA_RULE, DEPLOYMENT_RULE = "strata", "deployment"
 _SIGMAS, _SWAPPED_SHARE = 2, 0.4  # the protocol's
 _SHARE_STEPS = 100
+_PEER_SHARE = 0.25  # of a gain, that must remain against the peers alone
 
 
 class RuleSettings(Settings):
-    """The defaults serve ledger entries that lack these fields. Without ``shares``, the baseline's count."""
+    """The defaults serve ledger entries that lack these fields.
+
+    Without ``shares`` or ``unlisted_discount``, the baseline's count.
+    """
 
     name: str = STRATA_RULE
     version: int = 1
@@ -31,6 +35,7 @@ class RuleSettings(Settings):
     blind_share: float = Field(gt=0)
     swapped_share: float = Field(default=_SWAPPED_SHARE, gt=0)
     shares: Shares | None = None
+    unlisted_discount: float | None = Field(default=None, ge=0, le=1)
     bias: BiasSettings
 
     @model_validator(mode="after")
@@ -98,6 +103,8 @@ class Rule:
     causes: Callable[[Protocol], list[Cause[Case]]]
     blind_share: float
     by_mixture: bool = False
+    #: Whether it checks peers and proposals, and discounts those.
+    checks_selection: bool = False
 
 
 NO_CHANGE: Cause[Case] = Cause(
@@ -123,6 +130,21 @@ POOL_FITTING: Cause[Case] = Cause(
     "a baseline that never sees the spectrum gains too, so the gain comes from the pool or a prior.",
     lambda case: not case.fails(1) and case.fails(3),
     "Compare on one pool, and take the prior out or let it only break ties (scorer=tie_break).",
+)
+SELECTION_FITTING: Cause[Case] = Cause(
+    "selection_fitting",
+    "the change favours structures that look like held-out standards, right or wrong. Real unknowns do not.",
+    lambda case: case.fails(5),
+    "Test the change without what it knows of standards or of the training set, or on new spectra with "
+    "`casmi benchmark`.",
+)
+BLIND_PROPOSALS: Cause[Case] = Cause(
+    "pool_fitting",
+    "the proposals gain as well with another molecule's peaks, so their gain comes from the database or a "
+    "prior, and counts as 0.",
+    lambda case: case.fails(1) and _rests_on_blind_proposals(case),
+    "Let the peaks choose what is proposed. If the generator has learnt a database, give "
+    "structures_seen=FILE.",
 )
 GUARD_INCONCLUSIVE: Cause[Case] = Cause(
     "guard_inconclusive",
@@ -153,6 +175,33 @@ def _trades_known_for_novel(case: Case) -> bool:
     return settings.is_gain(scenarios.estimate(NOVEL)) and settings.is_loss(scenarios.estimate(KNOWN))
 
 
+def _rests_on_blind_proposals(case: Case) -> bool:
+    scenarios = case.evidence.scenarios
+    if scenarios is None or not is_blind(scenarios, case.settings):
+        return False
+    return case.settings.is_gain(scenarios.estimate(PROPOSALS))
+
+
+def is_blind(scenarios: ScenarioMeans, settings: RuleSettings) -> bool:
+    """Whether proposals gain in `unlisted`, but too much of that remains with swapped peaks."""
+    if not settings.rule.checks_selection or (beyond := scenarios.beyond_swapped) is None:
+        return False
+    gain, swapped = scenarios.means[PROPOSALS], scenarios.means[SWAPPED_PROPOSALS]
+    return bool(gain > ZERO and not (swapped < settings.swapped_share * gain and settings.is_gain(beyond)))
+
+
+def as_counted(evidence: Evidence, settings: RuleSettings) -> Evidence:
+    """With a mixture in which proposals have the credit that this rule gives them."""
+    if evidence.scenarios is None:
+        return evidence
+    credit = 1.0
+    if is_blind(evidence.scenarios, settings):
+        credit = 0.0
+    elif settings.rule.checks_selection:
+        credit = evidence.discount if settings.unlisted_discount is None else settings.unlisted_discount
+    return replace(evidence, scenarios=replace(evidence.scenarios, credit=credit))
+
+
 def _a_guard_dips(case: Case) -> bool:
     guards = case.evidence.guards.values()
     return any(change.value < -ZERO and not case.settings.is_loss(change) for change in guards)
@@ -171,11 +220,11 @@ def _strata_causes(protocol: Protocol) -> list[Cause[Case]]:
         for guard in protocol.guards
         if guard.fitting
     ]
-    return [REGRESSION, POOL_FITTING, *fitting, HARMS_KNOWN, GUARD_INCONCLUSIVE]
+    return [REGRESSION, POOL_FITTING, SELECTION_FITTING, *fitting, HARMS_KNOWN, GUARD_INCONCLUSIVE]
 
 
 def _deployment_causes(_protocol: Protocol) -> list[Cause[Case]]:
-    return [WORSE_MIXTURE, POOL_FITTING, KNOWN_OUTWEIGHS_NOVEL]
+    return [WORSE_MIXTURE, POOL_FITTING, BLIND_PROPOSALS, SELECTION_FITTING, KNOWN_OUTWEIGHS_NOVEL]
 
 
 def _strata_1(
@@ -223,6 +272,29 @@ def _deployment_1(evidence: Evidence, settings: RuleSettings) -> Iterator[Condit
         yield Condition(3, bool(part < settings.blind_share), text)
 
 
+def _strata_3(evidence: Evidence, settings: RuleSettings) -> Iterator[Condition]:
+    yield from _strata_2(evidence, settings)
+    yield from _peer_condition(evidence, settings)
+
+
+def _deployment_2(evidence: Evidence, settings: RuleSettings) -> Iterator[Condition]:
+    yield from _deployment_1(evidence, settings)
+    yield from _peer_condition(evidence, settings)
+
+
+def _peer_condition(evidence: Evidence, settings: RuleSettings) -> Iterator[Condition]:
+    peers, novel = evidence.peers, [evidence.scenarios.estimate(NOVEL)] if evidence.scenarios else []
+    if peers is None or not any(map(settings.is_gain, [evidence.deciding, *novel])):
+        return
+    vanishes = peers.among_peers.value < _PEER_SHARE * peers.whole.value
+    text = (
+        f"peers: against them alone D = {peers.among_peers.value:+.4f}, and must reach {_PEER_SHARE:.0%} of "
+        f"{peers.whole.value:+.4f}, unless they gain nothing themselves: {peers.stand_in.value:+.4f} (s.e. "
+        f"{peers.stand_in.se:.4f})"
+    )
+    yield Condition(5, not (vanishes and settings.is_gain(peers.stand_in)), text)
+
+
 def _blind_condition(name: str, evidence: Evidence, settings: RuleSettings, swapped_cap: float) -> Condition:
     moved, gain = evidence.blind[name].value, evidence.deciding.value
     text = (
@@ -247,12 +319,17 @@ RULES = {
         Rule(STRATA_RULE, 1, _strata_1, _strata_causes, blind_share=0.2),
         Rule(STRATA_RULE, 2, _strata_2, _strata_causes, blind_share=0.2),
         Rule(DEPLOYMENT_RULE, 1, _deployment_1, _deployment_causes, blind_share=0.4, by_mixture=True),
+        Rule(STRATA_RULE, 3, _strata_3, _strata_causes, blind_share=0.2, checks_selection=True),
+        Rule(
+            DEPLOYMENT_RULE, 2, _deployment_2, _deployment_causes, 0.4, by_mixture=True, checks_selection=True
+        ),
     )
 }
 
 
 def apply_rule(evidence: Evidence, settings: RuleSettings) -> tuple[list[Condition], list[Cause[Case]]]:
     """Each condition with its numbers, and the causes of a rejection: none means accept."""
+    evidence = as_counted(evidence, settings)
     case = Case(evidence, settings, list(settings.rule.conditions(evidence, settings)))
     for overriding in (NO_CHANGE, NOISE):
         if overriding.applies(case):

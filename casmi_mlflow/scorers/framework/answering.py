@@ -154,6 +154,10 @@ class Answerer(HasTraits, ABC):
     ) -> list[RankedList]:
         """One list for each query."""
 
+    def can_swap(self, questions: Questions) -> bool:
+        """Whether it can answer these questions with swapped peaks."""
+        return self.traits.swappable
+
     def own_swaps(self, questions: Questions) -> Sequence[int]:
         """The versions of the queries whose answers are this method's result. 0 is the real one."""
         return [0]

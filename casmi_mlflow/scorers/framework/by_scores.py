@@ -76,11 +76,12 @@ class ByScores(Answerer):
 
     def _with_proposals(self, questions: Questions, queries: Sequence[Query]) -> list[Candidates | None]:
         joined: list[Candidates | None] = []
-        proposals = questions.proposals
+        proposals, withheld = questions.proposals, questions.withheld_parents()
         with progress(f"Proposing for {questions.name}", len(queries)) as advance:
             for query in queries:
                 candidates = questions.candidates.take(questions.pool.members[query.molecule_id])
-                database = proposals.database(questions.hidden.get(query.molecule_id))
+                hidden = questions.hidden.get(query.molecule_id, "")
+                database = proposals.database(hidden, withheld.get(hidden))
                 with blaming(f"while proposing for molecule {query.molecule_id}"):
                     proposed = self.scorer.propose(query, candidates, database) if query.spectra else ()
                     joined.append(proposals.joined(query, candidates, proposed))

@@ -21,15 +21,17 @@ class Proposals:
     def __init__(self, catalogue: Catalogue) -> None:
         self.catalogue, self.settings, self.resources = catalogue, catalogue.settings, catalogue.resources
 
-    def database(self, hidden_key: str | None) -> DatabaseView:
-        """All the pool's tiers, less one structure."""
+    def database(self, hidden_key: str | None, withheld: pd.DataFrame | None = None) -> DatabaseView:
+        """All the pool's tiers, less a truth and its ``withheld`` parents."""
+        hidden = [hidden_key, *([] if withheld is None else withheld.key)]
 
         def near(mass: float, ppm: float | None) -> Candidates:
             table = self.catalogue.near(mass, self.settings.ppm if ppm is None else ppm)
-            return self._as_candidates(table[table.key != hidden_key])
+            return self._as_candidates(table[~table.key.isin(hidden)])
 
         def smiles_near(mass: float, ppm: float | None) -> list[str]:
-            return self.catalogue.smiles_near(mass, self.settings.ppm if ppm is None else ppm, hidden_key)
+            ppm = self.settings.ppm if ppm is None else ppm
+            return self.catalogue.smiles_near(mass, ppm, hidden_key, withheld)
 
         return DatabaseView(near, smiles_near)
 

@@ -99,6 +99,8 @@ class Questions:
     scenario: str = NOVEL
     #: By molecule id, a key that the database must not show.
     hidden: Mapping[str, str] = field(default_factory=dict)
+    #: By such a key, its parents that the database must not show either. Slow, and only proposers need it.
+    withheld_parents: Callable[[], Mapping[str, pd.DataFrame]] = dict
     _views: dict[int, TrainingView] = field(default_factory=dict)
 
     @property

@@ -69,7 +69,9 @@ class Candidates:
 
 
 class DatabaseView:
-    """The pool's files and the library's structures, by mass. In `unlisted` it lacks the query's truth."""
+    """The pool's files and the library's structures, by mass. In `unlisted` it lacks the query's truth,
+    and all but one of the structures that are one edit from it.
+    """
 
     def __init__(
         self,

@@ -9,14 +9,23 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from casmi_mlflow.comparison.records import Comparison, Entry, Link, Loss, Registration, Standing
+from casmi_mlflow.comparison.confirmation import Campaign
+from casmi_mlflow.comparison.records import (
+    Comparison,
+    Confirmation,
+    Entry,
+    Link,
+    Loss,
+    Registration,
+    Standing,
+)
 from casmi_mlflow.runtime.digests import digest
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.files import RUNS, locked, replacing, require_format
 from casmi_mlflow.stats.rule import STRATA_RULE
 from casmi_mlflow.tracking.ledger.history import History
 
-FORMAT = 2
+FORMAT = 3
 PATH = RUNS / "ledger.jsonl"
 CONFLICT_MARKS = (b"<<<<<<<", b"|||||||", b"=======", b">>>>>>>")
 
@@ -40,6 +49,8 @@ def parse_line(line: bytes, where: str) -> Link | None:
 def _typed(content: Mapping[str, Any]) -> Link:
     if "lost" in content:
         return Loss(**content)
+    if "sealed" in content:
+        return Confirmation(**content)
     return Registration(**content) if "model" in content else Entry(**content)
 
 
@@ -118,6 +129,20 @@ class Ledger:
         return [link for link in self.links if isinstance(link, Registration)]
 
     @property
+    def confirmations(self) -> list[Confirmation]:
+        return [link for link in self.links if isinstance(link, Confirmation)]
+
+    def campaign(self, split: str, rule: str = STRATA_RULE) -> Campaign | None:
+        """None unless the title has one holder, who is not its first."""
+        champion = self.champion(split, rule)
+        entries = [entry for entry in self.of(split) if entry.rule.name == rule]
+        return Campaign.of(entries, champion, self.confirmations) if champion else None
+
+    def campaigns(self) -> dict[tuple[str, str], Campaign]:
+        """By split and rule."""
+        return {title: found for title in self.history.titles() if (found := self.campaign(*title))}
+
+    @property
     def lost(self) -> set[str]:
         return {run_id for loss in self.losses for run_id in loss.lost}
 
@@ -146,7 +171,8 @@ class Ledger:
 
     def names(self) -> dict[str, str]:
         """Each compared run's name, by id."""
-        return {run.run_id: run.name for entry in self.entries for run in (entry.baseline, entry.candidate)}
+        pairs = [link for link in self.links if isinstance(link, Entry | Confirmation)]
+        return {run.run_id: run.name for pair in pairs for run in (pair.baseline, pair.candidate)}
 
     def standing_after(self, comparison: Comparison) -> Standing:
         return self.history.standing_after(comparison, self.history.tips)

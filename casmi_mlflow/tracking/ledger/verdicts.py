@@ -4,9 +4,19 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import Any
 
-from casmi_mlflow.comparison.records import Comparison, Entry, Loss, Registration, RunRecord, Standing
+from casmi_mlflow.comparison.records import (
+    Comparison,
+    Confirmation,
+    Entry,
+    Loss,
+    Opening,
+    Registration,
+    RunRecord,
+    Standing,
+)
 from casmi_mlflow.runtime.processes import uninterrupted
 from casmi_mlflow.tracking.ledger.chain import Ledger, writing
 from casmi_mlflow.tracking.ledger.mirror import current_ledger, is_mirrored, mirror
@@ -77,6 +87,19 @@ def enter_model(recorder: Recorder, model: str, version: int, source: str | None
             mirror(recorder, ledger, entry)
             if holds_title:
                 store.client.set_registered_model_alias(model, alias, str(version))
+    return entry
+
+
+def enter_opening(recorder: Recorder, opening: Opening, evaluations: Path) -> Confirmation:
+    """The folder of ``evaluations`` is logged only once the ledger says that the set is open."""
+    with writing() as ledger:
+        history = current_ledger(recorder.store, ledger).history
+        reused = history.was_opened(opening.sealed, history.tips)
+        result = {"reused": reused, "confirmed": not (reused or opening.reasons)}
+        with uninterrupted():
+            entry = ledger.append(_stamp(recorder) | opening.to_json() | result)
+            mirror(recorder, ledger, entry)
+            recorder.artifacts(evaluations)
     return entry
 
 

@@ -8,7 +8,9 @@ from typing import Any
 
 from casmi_mlflow import __version__
 from casmi_mlflow.comparison import judge_change
-from casmi_mlflow.comparison.records import Entry
+from casmi_mlflow.comparison.confirmation import sealed_outcome
+from casmi_mlflow.comparison.records import Confirmation, Entry, Link
+from casmi_mlflow.evaluation.value import Evaluation
 from casmi_mlflow.runtime.digests import digest
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.files import RUNS
@@ -17,7 +19,14 @@ from casmi_mlflow.runtime.progress import progress
 from casmi_mlflow.runtime.trees import flatten
 from casmi_mlflow.tracking.ledger.chain import Ledger
 from casmi_mlflow.tracking.ledger.mirror import Mirror
-from casmi_mlflow.tracking.runs.loading import LoadedRun, load_run, metrics_digest, require_run
+from casmi_mlflow.tracking.runs.loading import (
+    LoadedRun,
+    artifact,
+    load_run,
+    metrics_digest,
+    require_run,
+    seal,
+)
 from casmi_mlflow.tracking.runs.recorder import COMPLETE, local_artifacts
 from casmi_mlflow.tracking.store import TrackingStore
 
@@ -53,6 +62,12 @@ def examine(store: TrackingStore, ledger: Ledger, full: bool = False) -> Finding
             f"Verdicts that rest on a run whose loss is acknowledged, and cannot be recomputed: {skipped}."
         )
     _check_verdicts(store, ledger, checkable, findings, full)
+    for opening in ledger.confirmations:
+        if opening.run_id not in ledger.lost and (run := store.get(opening.run_id)):
+            if fault := _opening_fault(store, ledger, opening, run):
+                findings.lost.add(opening.run_id)
+                findings.problems.append(f"Entry {opening.index}: {fault}")
+            findings.recomputed += 1
     return findings
 
 
@@ -111,6 +126,26 @@ def _check_verdicts(
             advance(1)
 
 
+def _opening_fault(store: TrackingStore, ledger: Ledger, entry: Confirmation, run: Any) -> str | None:
+    try:
+        with artifact(store, run) as folder:
+            if {role: seal(folder / role) for role in entry.seals} != entry.seals:
+                return "Its evaluations are missing or have changed."
+            baseline, candidate = (Evaluation.load(folder / role) for role in ("baseline", "candidate"))
+    except CasmiError as error:
+        return str(error)
+    outcome = sealed_outcome(judge_change(baseline, candidate, entry.rule, entry.flags.allow_unverified))
+    reused = ledger.history.was_opened(entry.sealed, entry.parents)
+    fresh = flatten(outcome.to_json()) | {"reused": reused, "confirmed": not (reused or outcome.reasons)}
+    return _disagreement(fresh, entry)
+
+
+def _disagreement(fresh: dict[str, Any], entry: Link) -> str | None:
+    recorded = flatten(entry.to_json())
+    differing = [name for name, value in fresh.items() if not _same(value, recorded.get(name, value))]
+    return f"The artifacts give another result for {', '.join(differing[:4])}." if differing else None
+
+
 def _state_of(store: TrackingStore, run: Any) -> str:
     """Changes with the run, as far as can be told without reading its artifacts."""
     files: list[Any]
@@ -143,9 +178,8 @@ def _recomputed(
     standing = ledger.history.standing_after(
         entry.model_copy(update={"verdict": outcome.verdict}), entry.parents
     )
-    recorded, fresh = flatten(entry.to_json()), flatten(outcome.to_json() | standing.to_json())
-    if differing := [name for name, value in fresh.items() if not _same(value, recorded.get(name, value))]:
-        yield f"The artifacts give another result for {', '.join(differing[:4])}."
+    if fault := _disagreement(flatten(outcome.to_json() | standing.to_json()), entry):
+        yield fault
 
 
 def _same(a: Any, b: Any) -> bool:
