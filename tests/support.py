@@ -101,7 +101,8 @@ class Lab:
 
     @cached_property
     def own_peaks(self):
-        queries = (query for stratum in STRATA for query in self.prepared.questions(stratum).queries())
+        strata = self.prepared.split.strata
+        queries = (query for stratum in strata for query in self.prepared.questions(stratum).queries())
         return {query.molecule_id: peaks_of(query) for query in queries}
 
     def run(self, *overrides, **settings):

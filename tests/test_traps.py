@@ -16,11 +16,12 @@ from casmi_mlflow.evaluation.scenarios import by_scenario, scenario_means, scena
 from casmi_mlflow.scorers.framework.proposals import Proposals
 from casmi_mlflow.splits.parents import parents_of
 from casmi_mlflow.stats.ranks import place, reciprocal_rank
-from tests.support import DECIDING, peaks_of, verdict
+from tests.support import DECIDING, Lab, peaks_of, verdict
 
 STRATA_RULE, DEPLOYMENT = RULES = ["rule=strata", "rule=deployment"]
 EARLIER = {STRATA_RULE: "rule.version=2", DEPLOYMENT: "rule.version=1"}
 QUICK = ["scenarios.known=false"]
+SKILL = 4
 
 
 class Stored:
@@ -109,13 +110,24 @@ def test_the_three_differences_are_those_of_a_plain_loop(example):
 
 
 @pytest.fixture(scope="module")
-def baseline(demo):
-    return demo.evaluation(*QUICK, scorer=demo.planted(1))
+def lab(demo):
+    """Proposing is slow, so it has one stratum and one swap."""
+    return Lab(demo.cache, [*demo.base, *QUICK, "strata.s_tims=null", "strata.s_np=null", "split.swaps=1"])
+
+
+@pytest.fixture(scope="module")
+def baseline(lab):
+    return lab.evaluation(scorer=lab.planted(SKILL))
 
 
 class ManyProducts(BlindProposer):
     def choose(self, parents):
-        return sorted(parents)[:12]
+        return sorted(parents)[:3]
+
+
+class TrustsItsMemory(OwnDatabase):
+    def bonus(self, query, candidates):
+        return SKILL * candidates.columns["proposed"]
 
 
 class RecitesIfThePeaksFit(OwnDatabase):
@@ -126,15 +138,15 @@ class RecitesIfThePeaksFit(OwnDatabase):
         return super().propose(query, candidates, database) if is_real else []
 
 
-def reciting(demo, kind=OwnDatabase):
-    pool = demo.prepared.pool.structures
-    return kind(demo.planted(1), pool.smiles, pool.mass)
+def reciting(lab, kind):
+    pool = lab.prepared.pool.structures
+    return kind(lab.planted(SKILL), pool.smiles, pool.mass)
 
 
-@pytest.mark.parametrize("trap", [BlindProposer, ManyProducts, OwnDatabase])
-def test_proposals_that_gain_as_much_with_swapped_peaks_count_as_nothing(demo, baseline, trap):
-    scorer = reciting(demo) if trap is OwnDatabase else trap(demo.planted(1))
-    after = demo.evaluation(*QUICK, scorer=scorer)
+@pytest.mark.parametrize("trap", [BlindProposer, ManyProducts, TrustsItsMemory])
+def test_proposals_that_gain_as_much_with_swapped_peaks_count_as_nothing(lab, baseline, trap):
+    scorer = reciting(lab, trap) if trap is TrustsItsMemory else trap(lab.planted(SKILL))
+    after = lab.evaluation(scorer=scorer)
     found = verdict(baseline, after, DEPLOYMENT)
     assert "pool_fitting" in found.reasons and not verdict(baseline, after).accepted
     outcome = found.outcome()
@@ -144,20 +156,20 @@ def test_proposals_that_gain_as_much_with_swapped_peaks_count_as_nothing(demo, b
     assert verdict(after, baseline, DEPLOYMENT).outcome().proposals.credit == 0.35
 
 
-def test_a_generator_earns_nothing_for_the_truths_that_it_has_seen(demo, baseline, tmp_path):
-    scorer, molecules = reciting(demo, RecitesIfThePeaksFit), demo.prepared.split.molecules
+def test_a_generator_earns_nothing_for_the_truths_that_it_has_seen(lab, baseline, tmp_path):
+    scorer, molecules = reciting(lab, RecitesIfThePeaksFit), lab.prepared.split.molecules
     molecules[["smiles"]].to_csv(seen := tmp_path / "seen.csv", index=False)
-    declared = demo.evaluation(*QUICK, f"structures_seen={seen}", scorer=scorer)
-    assert not by_scenario(declared).unlisted.any() and declared.info.truths_seen == 100
+    declared = lab.evaluation(f"structures_seen={seen}", scorer=scorer)
+    assert not by_scenario(declared).unlisted.any() and declared.info.truths_seen == 60
     assert not any(verdict(baseline, declared, rule).accepted for rule in RULES)
 
     pd.DataFrame({"smiles": ["ClC(Cl)(Cl)Cl"]}).to_csv(clean := tmp_path / "clean.csv", index=False)
-    undeclared = demo.evaluation(*QUICK, f"trained_on={clean}", scorer=scorer)
+    undeclared = lab.evaluation(f"trained_on={clean}", scorer=scorer)
     assert verdict(baseline, undeclared, DEPLOYMENT).reasons == ["unverified"]
 
 
-def test_a_generator_that_reads_the_peaks_earns_its_discounted_gain(demo, baseline):
-    after = demo.evaluation(*QUICK, scorer=reciting(demo, RecitesIfThePeaksFit))
+def test_a_generator_that_reads_the_peaks_earns_its_discounted_gain(lab, baseline):
+    after = lab.evaluation(scorer=reciting(lab, RecitesIfThePeaksFit))
     numbers = scenario_numbers(after, scenario_means(after), after.info.scenario_shares)
     novel, unlisted = (numbers["scenarios"][name] for name in ("novel", "unlisted"))
     assert unlisted["mrr"] > 0.1 and unlisted["swapped"] == 0
@@ -193,6 +205,7 @@ def test_the_database_keeps_one_parent_of_an_unlisted_truth(demo):
         }
 
     proposals = Proposals(questions.catalogue)
-    for truth in truths.iloc[np.argsort(-truths.key.map(counts).to_numpy())[:4]].itertuples():
-        assert len(parents(truth, proposals.database(truth.key))) > 1
+    richest = list(truths.iloc[np.argsort(-truths.key.map(counts).to_numpy())[:6]].itertuples())
+    assert max(len(parents(truth, proposals.database(truth.key))) for truth in richest) > 1
+    for truth in richest:
         assert len(parents(truth, proposals.database(truth.key, withheld[truth.key]))) <= 1

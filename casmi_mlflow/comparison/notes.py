@@ -79,6 +79,8 @@ def _on_selection(pair: Pair) -> Iterator[str]:
 
 def _on_known(pair: Pair) -> Iterator[str]:
     baseline, candidate = pair.baseline, pair.candidate
+    if baseline.info.given_test:
+        return
     for role, evaluation in (("baseline", baseline), ("candidate", candidate)):
         if evaluation.info.no_known:
             yield (
