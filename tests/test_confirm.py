@@ -102,7 +102,11 @@ def test_a_baseline_whose_module_was_edited_since_is_rebuilt_from_its_logged_cod
 def test_under_deployment_the_mixture_is_confirmed(demo, small, project):
     runs = [demo.run("scenarios.min_known=5", scorer=name) for name in ("chance", "library")]
     result = confirm(*runs, "rule=deployment")
-    assert result.confirmed and result["rule"]["name"] == "deployment"
+    mixtures = [
+        scenario_means(run).mixture(run.info.scenario_shares).value
+        for run in (Evaluation.load(artifacts(result.run_id) / role) for role in ("baseline", "candidate"))
+    ]
+    assert result.delta == pytest.approx(mixtures[1] - mixtures[0]) and result.delta > 0
 
 
 def test_the_sealed_gain_is_unbiased_where_the_selected_one_is_too_high():

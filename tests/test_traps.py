@@ -49,7 +49,7 @@ class GradedStandard(GatedStandard):
 
 class FarFromTraining(Trap):
     def bonus(self, query, candidates):
-        return -8 * np.maximum(nearest(candidates.fingerprints, self._prints)[0] - 0.55, 0)
+        return -60 * np.maximum(nearest(candidates.fingerprints, self._prints)[0] - 0.69, 0)
 
 
 @pytest.fixture(scope="module")
@@ -148,7 +148,8 @@ def test_proposals_that_gain_as_much_with_swapped_peaks_count_as_nothing(lab, ba
     scorer = reciting(lab, trap) if trap is TrustsItsMemory else trap(lab.planted(SKILL))
     after = lab.evaluation(scorer=scorer)
     found = verdict(baseline, after, DEPLOYMENT)
-    assert "pool_fitting" in found.reasons and not verdict(baseline, after).accepted
+    # With one parent left, counting parents finds too few truths to be a gain at all.
+    assert found.reasons == ["pool_fitting" if trap is TrustsItsMemory else "noise"] and not verdict(baseline, after).accepted
     outcome = found.outcome()
     assert outcome.proposals.delta > 0 == outcome.proposals.credit
     assert outcome.mixture.delta == pytest.approx(outcome.scenarios["novel"].delta * 0.45 / 0.85)
