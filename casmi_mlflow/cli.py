@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import shlex
 import signal
 import sys
 from collections.abc import Mapping, Sequence
@@ -321,11 +322,10 @@ def _overrides(arguments: Sequence[str]) -> list[str]:
     """`mlflow run` passes an undeclared -P KEY=VALUE as --KEY VALUE."""
     overrides, rest = [], iter(arguments)
     for argument in rest:
-        if argument in ("-m", "--multirun") or argument.startswith("hydra.mode="):
+        if _is_multirun(argument):
             raise click.UsageError(
                 "Hydra's multirun is not supported: the best of several runs on the same molecules looks "
-                "better than it is. To tune a scorer, use `casmi sweep`, which corrects for that. To try a "
-                "few scorers, evaluate each and give them all to `casmi compare`."
+                f"better than it is. {_in_place_of_multirun(arguments)}"
             )
         if argument == "--trust":
             argument = "trust=true"
@@ -336,6 +336,24 @@ def _overrides(arguments: Sequence[str]) -> list[str]:
         overrides.append(argument.removeprefix("--"))
     secrets = json.loads(os.environ.get(SECRETS, "{}"))
     return [secrets.get(override, override) for override in overrides]
+
+
+def _is_multirun(argument: str) -> bool:
+    return argument in ("-m", "--multirun") or argument.startswith("hydra.mode=")
+
+
+def _in_place_of_multirun(arguments: Sequence[str]) -> str:
+    from casmi_mlflow.config.overrides import as_grid
+
+    if grid := as_grid([argument for argument in arguments if not _is_multirun(argument)]):
+        return (
+            "This sweep tries the same values, and corrects for "
+            f"that:\n\n{shlex.join(['casmi', 'sweep', *grid])}"
+        )
+    return (
+        "To tune a scorer, use `casmi sweep`, which corrects for that. To try a few scorers, evaluate each "
+        "and give them all to `casmi compare`."
+    )
 
 
 def _print(result: Mapping[str, Any], as_json: bool, text: str | None = None) -> None:

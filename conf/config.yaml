@@ -106,6 +106,7 @@ rule:   # the rule group adds the rest
     gate: false           # true rejects a concentrated gain
 
 export:
+  format: parquet   # or mgf: MGF for spectra, and CSV for tables
   light: false   # training row numbers and keys in place of train.parquet
   known: false   # adds the known folder, whose training set holds spectra of held-out structures
   unlisted: false   # adds the unlisted folder, for methods that propose structures

@@ -29,7 +29,8 @@ class FingerprintModel(Scorer):
             return linalg.solve(gram, x.T @ (y - mean), assume_a="pos"), mean
 
         # Named here are the parameters that shape the fit; a sweep over any others reuses it.
-        self.weights, self.mean = training.cached(train, ridge=self.ridge, samples=self.samples)
+        # With a version, an edit to `score` keeps the fit. Raise it when you change `train` or `features`.
+        self.weights, self.mean = training.cached(train, version=1, ridge=self.ridge, samples=self.samples)
 
     def score(self, query: Query, candidates: Candidates) -> np.ndarray:
         x = np.mean([features(s.mz, s.intensity, s.precursor_mz) for s in query.spectra], axis=0)

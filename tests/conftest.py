@@ -135,6 +135,15 @@ def demo(shared):
 
 
 @pytest.fixture(scope="session")
+def small_demo(demo):
+    """One stratum and one swap, for methods that are slow."""
+    from tests.support import Lab
+
+    fewer = ["strata.s_tims=null", "strata.s_np=null", "split.swaps=1", "scenarios.known=false"]
+    return Lab(demo.cache, [*demo.base, *fewer])
+
+
+@pytest.fixture(scope="session")
 def example(shared):
     """The real spectra that come with the package, in their default split."""
     from tests.support import Lab

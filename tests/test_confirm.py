@@ -10,6 +10,8 @@ import pytest
 from benchmarks.campaigns import campaigns
 from casmi_mlflow import CasmiError, compare, confirm, ledger, table, verify_ledger
 from casmi_mlflow.config.given_tests import sealed_questions
+from casmi_mlflow.evaluation.scenarios import scenario_means
+from casmi_mlflow.evaluation.value import Evaluation
 from casmi_mlflow.splits import sealed
 from tests.support import DECIDING, Lab, artifacts, casmi, mgf, write_scorer
 

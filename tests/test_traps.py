@@ -16,7 +16,7 @@ from casmi_mlflow.evaluation.scenarios import by_scenario, scenario_means, scena
 from casmi_mlflow.scorers.framework.proposals import Proposals
 from casmi_mlflow.splits.parents import parents_of
 from casmi_mlflow.stats.ranks import place, reciprocal_rank
-from tests.support import DECIDING, Lab, peaks_of, verdict
+from tests.support import DECIDING, peaks_of, verdict
 
 STRATA_RULE, DEPLOYMENT = RULES = ["rule=strata", "rule=deployment"]
 EARLIER = {STRATA_RULE: "rule.version=2", DEPLOYMENT: "rule.version=1"}
@@ -110,14 +110,8 @@ def test_the_three_differences_are_those_of_a_plain_loop(example):
 
 
 @pytest.fixture(scope="module")
-def lab(demo):
-    """Proposing is slow, so it has one stratum and one swap."""
-    return Lab(demo.cache, [*demo.base, *QUICK, "strata.s_tims=null", "strata.s_np=null", "split.swaps=1"])
-
-
-@pytest.fixture(scope="module")
-def baseline(lab):
-    return lab.evaluation(scorer=lab.planted(SKILL))
+def baseline(small_demo):
+    return small_demo.evaluation(scorer=small_demo.planted(SKILL))
 
 
 class ManyProducts(BlindProposer):
@@ -138,18 +132,21 @@ class RecitesIfThePeaksFit(OwnDatabase):
         return super().propose(query, candidates, database) if is_real else []
 
 
-def reciting(lab, kind):
-    pool = lab.prepared.pool.structures
-    return kind(lab.planted(SKILL), pool.smiles, pool.mass)
+def reciting(small_demo, kind):
+    pool = small_demo.prepared.pool.structures
+    return kind(small_demo.planted(SKILL), pool.smiles, pool.mass)
 
 
 @pytest.mark.parametrize("trap", [BlindProposer, ManyProducts, TrustsItsMemory])
-def test_proposals_that_gain_as_much_with_swapped_peaks_count_as_nothing(lab, baseline, trap):
-    scorer = reciting(lab, trap) if trap is TrustsItsMemory else trap(lab.planted(SKILL))
-    after = lab.evaluation(scorer=scorer)
+def test_proposals_that_gain_as_much_with_swapped_peaks_count_as_nothing(small_demo, baseline, trap):
+    scorer = reciting(small_demo, trap) if trap is TrustsItsMemory else trap(small_demo.planted(SKILL))
+    after = small_demo.evaluation(scorer=scorer)
     found = verdict(baseline, after, DEPLOYMENT)
     # With one parent left, counting parents finds too few truths to be a gain at all.
-    assert found.reasons == ["pool_fitting" if trap is TrustsItsMemory else "noise"] and not verdict(baseline, after).accepted
+    assert (
+        found.reasons == ["pool_fitting" if trap is TrustsItsMemory else "noise"]
+        and not verdict(baseline, after).accepted
+    )
     outcome = found.outcome()
     assert outcome.proposals.delta > 0 == outcome.proposals.credit
     assert outcome.mixture.delta == pytest.approx(outcome.scenarios["novel"].delta * 0.45 / 0.85)
@@ -157,20 +154,20 @@ def test_proposals_that_gain_as_much_with_swapped_peaks_count_as_nothing(lab, ba
     assert verdict(after, baseline, DEPLOYMENT).outcome().proposals.credit == 0.35
 
 
-def test_a_generator_earns_nothing_for_the_truths_that_it_has_seen(lab, baseline, tmp_path):
-    scorer, molecules = reciting(lab, RecitesIfThePeaksFit), lab.prepared.split.molecules
+def test_a_generator_earns_nothing_for_the_truths_that_it_has_seen(small_demo, baseline, tmp_path):
+    scorer, molecules = reciting(small_demo, RecitesIfThePeaksFit), small_demo.prepared.split.molecules
     molecules[["smiles"]].to_csv(seen := tmp_path / "seen.csv", index=False)
-    declared = lab.evaluation(f"structures_seen={seen}", scorer=scorer)
+    declared = small_demo.evaluation(f"structures_seen={seen}", scorer=scorer)
     assert not by_scenario(declared).unlisted.any() and declared.info.truths_seen == 60
     assert not any(verdict(baseline, declared, rule).accepted for rule in RULES)
 
     pd.DataFrame({"smiles": ["ClC(Cl)(Cl)Cl"]}).to_csv(clean := tmp_path / "clean.csv", index=False)
-    undeclared = lab.evaluation(f"trained_on={clean}", scorer=scorer)
+    undeclared = small_demo.evaluation(f"trained_on={clean}", scorer=scorer)
     assert verdict(baseline, undeclared, DEPLOYMENT).reasons == ["unverified"]
 
 
-def test_a_generator_that_reads_the_peaks_earns_its_discounted_gain(lab, baseline):
-    after = lab.evaluation(scorer=reciting(lab, RecitesIfThePeaksFit))
+def test_a_generator_that_reads_the_peaks_earns_its_discounted_gain(small_demo, baseline):
+    after = small_demo.evaluation(scorer=reciting(small_demo, RecitesIfThePeaksFit))
     numbers = scenario_numbers(after, scenario_means(after), after.info.scenario_shares)
     novel, unlisted = (numbers["scenarios"][name] for name in ("novel", "unlisted"))
     assert unlisted["mrr"] > 0.1 and unlisted["swapped"] == 0

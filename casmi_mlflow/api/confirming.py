@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from casmi_mlflow.api import rerun
-from casmi_mlflow.api.from_run import departures, request_of
+from casmi_mlflow.api.from_run import departures, request_of, with_its_cache
 from casmi_mlflow.api.job import Overrides, finish, given, listed
 from casmi_mlflow.api.result import ConfirmationResult, Result
 from casmi_mlflow.api.run_names import runs_and_settings
@@ -19,7 +19,6 @@ from casmi_mlflow.comparison.verdict import Verdict, judge_change
 from casmi_mlflow.config import configure
 from casmi_mlflow.config.composition import as_overrides
 from casmi_mlflow.config.inputs import Inputs
-from casmi_mlflow.config.overrides import literal
 from casmi_mlflow.config.uses import key_of, rule_in, used_by
 from casmi_mlflow.data.peak_hash import peak_hashes
 from casmi_mlflow.data.queries import read_unknowns
@@ -168,8 +167,7 @@ class _Rebuilt:
             for text in settings
             if (key := key_of(text)) in own_keys or not is_within(key, ["scorer", *_BELIEFS])
         ]
-        if Path(cache := info.config["cache_dir"], "libraries").expanduser().is_dir():
-            overrides.insert(0, f"cache_dir={literal(cache)}")
+        overrides = with_its_cache(info.config, overrides)
         inputs = Inputs(request_of(store, run, overrides, scorer))
         if inputs.split.digest != info.split:
             raise CasmiError(

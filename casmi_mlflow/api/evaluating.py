@@ -10,7 +10,13 @@ from casmi_mlflow.diagnostics.assessment import assess
 from casmi_mlflow.diagnostics.explanation import explain_worst
 from casmi_mlflow.evaluation.prepared import PreparedSplit
 from casmi_mlflow.evaluation.value import Evaluation
-from casmi_mlflow.report.evaluation import add_details, add_headline, evaluation_tables, write_details
+from casmi_mlflow.report.evaluation import (
+    add_details,
+    add_fit_runs,
+    add_headline,
+    evaluation_tables,
+    write_details,
+)
 from casmi_mlflow.report.page import Page
 from casmi_mlflow.runtime.progress import warn
 from casmi_mlflow.tracking.runs.publishing import log_assessment, table_url
@@ -85,6 +91,7 @@ def log_evaluation(
         extend(page)
     misses = explain_worst(evaluation, prepared.questions(info.protocol.deciding), config.diagnostics)
     add_details(page, evaluation, assessment, misses, job.recorder.run_id[:8])
+    add_fit_runs(page, job.fits.runs)
     evaluation.save(folder)
     write_details(folder, assessment)
     values = {
@@ -97,6 +104,7 @@ def log_evaluation(
         "batch_check": info.batch_check.status,
         "warnings": assessment.warnings,
         "facts": assessment.facts,
+        "fits": job.fits.runs,
         **(more or {}),
     }
     result = finish(kind, job.recorder, folder, values, page, evaluation_tables(evaluation, assessment))

@@ -3,12 +3,12 @@
 import re
 from pathlib import Path
 
+from casmi_mlflow.api.from_run import with_its_cache
 from casmi_mlflow.api.job import Overrides, listed
 from casmi_mlflow.api.rerun import inputs_of
 from casmi_mlflow.api.result import ExplanationResult, Result
 from casmi_mlflow.api.run_names import scored_run
 from casmi_mlflow.config.given_tests import open_test
-from casmi_mlflow.config.overrides import literal
 from casmi_mlflow.config.uses import used_by
 from casmi_mlflow.diagnostics.explanation import explain_molecule, find_molecule
 from casmi_mlflow.report.molecules import explanation_page
@@ -39,7 +39,7 @@ def explain(
     found = scored_run(store, run, settings)
     loaded = load_run(store, found, SCORED)
     evaluation, row = loaded.evaluation, find_molecule(loaded.evaluation, molecule)
-    inputs = inputs_of(evaluation, _with_cache(settings, evaluation.info.config["cache_dir"]))
+    inputs = inputs_of(evaluation, with_its_cache(evaluation.info.config, settings))
     if evaluation.info.given_test:
         given = open_test(inputs)
         questions, digest = given.task, given.digest
@@ -68,9 +68,3 @@ def explain(
         "miss": row.miss,
     }
     return ExplanationResult(values, f"{page.brief()}\n\nPage: {path.resolve().as_uri()}", page=page)
-
-
-def _with_cache(settings: list[str], cache_dir: str) -> list[str]:
-    """The run's own cache serves if it is here, since no fit is read from it."""
-    is_here = Path(cache_dir, "libraries").expanduser().is_dir()
-    return [f"cache_dir={literal(cache_dir)}", *settings] if is_here else settings

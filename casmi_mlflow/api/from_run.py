@@ -10,7 +10,7 @@ from casmi_mlflow.api.result import Result
 from casmi_mlflow.config import Request, configure
 from casmi_mlflow.config.composition import as_overrides
 from casmi_mlflow.config.inputs import Inputs
-from casmi_mlflow.config.overrides import unquoted
+from casmi_mlflow.config.overrides import literal, unquoted
 from casmi_mlflow.config.schema import EFFECTS
 from casmi_mlflow.config.stored import foreign_code, masked_keys, stored_request
 from casmi_mlflow.config.uses import rule_in
@@ -53,7 +53,8 @@ def request_for(
 
 def request_of(store: TrackingStore, source: LoadedRun, overrides: list[str], scorer: Any = None) -> Request:
     """A run's config, if it is safe to use. ``scorer`` is the Python object, for a run that was given one."""
-    request = stored_request(source.evaluation.info.config | {"from_sweep": None}, overrides)
+    stored = source.evaluation.info.config
+    request = stored_request(stored | {"from_sweep": None}, with_its_cache(stored, overrides))
     foreign = foreign_code(request.config.scorer) if scorer is None else []
     if foreign and not request.config.trust:
         raise CasmiError(
@@ -65,6 +66,12 @@ def request_of(store: TrackingStore, source: LoadedRun, overrides: list[str], sc
     if foreign:
         sys.path += [one for one in import_folders(store, store.get(source.run_id)) if one not in sys.path]
     return replace(request, choices=request.choices | {"scorer": source.name}, scorer=scorer)
+
+
+def with_its_cache(stored: Mapping[str, Any], overrides: list[str]) -> list[str]:
+    """A run's own cache serves if it is on this machine, and the user names no other."""
+    is_here = Path(stored["cache_dir"], "libraries").expanduser().is_dir()
+    return [f"cache_dir={literal(stored['cache_dir'])}", *overrides] if is_here else overrides
 
 
 def departures(store: TrackingStore, source: LoadedRun, inputs: Inputs, method: Method) -> list[str]:

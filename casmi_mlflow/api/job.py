@@ -4,6 +4,7 @@ import sys
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, redirect_stdout
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -23,12 +24,14 @@ from casmi_mlflow.evaluation.prepared import PreparedSplit
 from casmi_mlflow.report.page import Page
 from casmi_mlflow.runtime.effects import Effect
 from casmi_mlflow.runtime.files import scratch_folder
+from casmi_mlflow.runtime.journal import keeping
 from casmi_mlflow.runtime.masking import masked_override
 from casmi_mlflow.runtime.processes import no_silent_exit
 from casmi_mlflow.runtime.progress import warn
 from casmi_mlflow.scorers.framework.inputs import scorer_modules
 from casmi_mlflow.splits.split import Split
 from casmi_mlflow.tracking.reproduction.recipe import Snapshot
+from casmi_mlflow.tracking.runs.fits import FitLog
 from casmi_mlflow.tracking.runs.loading import (
     BENCHMARK,
     EVALUATION,
@@ -60,6 +63,10 @@ class Job:
     source: LoadedRun | None = None
     departures: list[str] = field(default_factory=list)
     _snapshot: Snapshot | None = None
+
+    @cached_property
+    def fits(self) -> FitLog:
+        return FitLog(self.recorder.store, self.recorder)
 
     @property
     def config(self) -> Config:
@@ -144,6 +151,7 @@ class Job:
 
     @contextmanager
     def artifacts(self, tree: Mapping[str, Any] | None = None) -> Iterator[Path]:
+        self.fits.log()
         with scratch_folder() as folder:
             Path(folder, "config.yaml").write_text(as_yaml(tree or self.tree()), encoding="utf-8")
             yield folder
@@ -171,7 +179,8 @@ def open_job(
             warn(
                 f"RDKit is {RDKIT_VERSION}, not {PINNED_RDKIT}: some keys may differ from the competition's."
             )
-        yield job
+        with keeping(job.fits):
+            yield job
 
 
 @contextmanager

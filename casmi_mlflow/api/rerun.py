@@ -15,10 +15,13 @@ from casmi_mlflow.evaluation.run import evaluate
 from casmi_mlflow.evaluation.value import MANIFEST, Evaluation
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.files import read_json, scratch_folder, write_json
+from casmi_mlflow.runtime.journal import keeping
 from casmi_mlflow.runtime.processes import exit_with, process_mark
 from casmi_mlflow.scorers.framework.building import describe, other_attributes
 from casmi_mlflow.tracking.reproduction.checkout import check_out
 from casmi_mlflow.tracking.reproduction.recipe import Recipe
+from casmi_mlflow.tracking.runs.fits import FitLog
+from casmi_mlflow.tracking.store import open_store
 
 REQUEST, ERROR, BEFORE, AFTER = "request.json", "error.json", "before", "after"
 
@@ -41,7 +44,7 @@ def inputs_of(before: Evaluation, overrides: list[str], scorer: Any = None) -> I
 
 def rerun(before: Evaluation, overrides: list[str], scorer: Any = None) -> Evaluation:
     inputs = inputs_of(before, overrides, scorer)
-    with scratch_folder() as fits, running_a_scorer():
+    with scratch_folder() as fits, running_a_scorer(), keeping(FitLog(open_store())):
         inputs.resources = replace(inputs.resources, own_fits_dir=fits)
         method = replace(inputs.method(), cross_fitted=before.info.cross_fitted)
         sets = open_test(inputs).sets if before.info.given_test else inputs.prepared().question_sets()
@@ -55,7 +58,7 @@ def confirming_inputs(before: Evaluation, overrides: list[str], scorer: Any = No
 
 
 def on_sealed(inputs: Inputs) -> Evaluation:
-    with running_a_scorer():
+    with running_a_scorer(), keeping(FitLog(open_store())):
         return evaluate(sealed_questions(inputs), inputs.method(), inputs.run_settings)
 
 

@@ -60,6 +60,7 @@ class EvaluationResult(ScoredResult):
     strata: dict[str, Numbers]  #: by stratum: molecules, mrr, se, recall, blind and the other metrics
     scenarios: dict[str, Numbers]  #: known, novel and unlisted: share, molecules, mrr, se
     mixture: Numbers  #: their weighted mean: mrr, se, and the scenarios that it is without
+    fits: list[Numbers]  #: the runs that the scorer logged to while fitting: stratum, seed, run_id, cached
     batch_check: str  #: passed, failed or not run
 
 

@@ -9,6 +9,7 @@ from casmi_mlflow.api.job import Job, Overrides, given, open_job
 from casmi_mlflow.api.result import SweepResult
 from casmi_mlflow.config import as_yaml
 from casmi_mlflow.config.schema import sections_with
+from casmi_mlflow.config.uses import warn_of_idle
 from casmi_mlflow.evaluation.checks import CONTAMINATED, training_check
 from casmi_mlflow.evaluation.method import Method
 from casmi_mlflow.evaluation.prepared import PreparedSplit
@@ -33,7 +34,7 @@ from casmi_mlflow.tuning.crossfit import (
     with_winners,
 )
 from casmi_mlflow.tuning.results import study_results, sweep_headline, trial_table
-from casmi_mlflow.tuning.space import read_space
+from casmi_mlflow.tuning.space import read_space, shared_points
 
 
 def sweep(
@@ -60,6 +61,10 @@ def sweep(
                 f"A sweep needs the protocol's purge, or it would tune on a leak: {'; '.join(shortfalls)}."
             )
         space = read_space(config.sweep.space, config.scorer)
+        shared, settings_of_sweep = shared_points(space, config.sweep), config.sweep
+        if config.sweep.grid:
+            settings_of_sweep = config.sweep.model_copy(update={"trials": len(shared)})
+            warn_of_idle("sweep sweep.grid=true", list({"sweep.trials"} & job.inputs.request.typed_keys))
         method = job.method()
         prepared = job.open_pool()
         if training_check(method, prepared.question_sets()).status == CONTAMINATED:
@@ -67,13 +72,13 @@ def sweep(
                 f"A contaminated model cannot be swept: {config.trained_on} holds held-out structures or "
                 "their analogs."
             )
-        goals = objectives(prepared, method)
+        goals = objectives(prepared, method, shared)
         name = study_name(method, prepared, config.pool.seed, config.sweep)
         searched = swept(config.scorer, space)
         with locked(RUNS / "studies" / name / "parent"):
             join_sweep(recorder, _run_key(job, name), searched, deciding_digest(prepared.split.molecules))
         job.sweeps = sweeps_on(recorder.store, prepared.split.molecules, recorder.started)  # of a resumed run
-        studies = run_studies(name, goals, space, config.sweep, partial(_log_trial, recorder))
+        studies = run_studies(name, goals, space, settings_of_sweep, partial(_log_trial, recorder))
         with locked(RUNS / "studies" / name / "result"):
             if recorder.is_complete:
                 say("This sweep is already finished")
@@ -117,7 +122,7 @@ def _conclude(
     goals: Mapping[str, Objective],
 ) -> SweepResult:
     results = study_results(studies, goals)
-    evaluation = job.inputs.evaluate(method, prepared)
+    evaluation = job.inputs.evaluate(goals[ALL_MOLECULES].with_kept_fits(method), prepared)
     headline = sweep_headline(results, evaluation)
     numbers = {
         "best_params": results[ALL_MOLECULES]["params"],

@@ -9,7 +9,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from casmi_mlflow.chem.keys import RDKIT_VERSION, Identity, identify, plain_key
+from casmi_mlflow.chem.keys import RDKIT_VERSION, Identity, flattened, identify, plain_key
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.files import replacing
 from casmi_mlflow.runtime.resources import Resources
@@ -18,6 +18,7 @@ FORMAT = 1
 TAG = f"v{FORMAT}-rdkit-{RDKIT_VERSION}"  # in the name of every cache that depends on RDKit
 KEYS = f"keys-{TAG}"
 _CHECKED = 50
+_RARE_ATOM = r"\[(?!nH\]|[Nn]\+\]|O-\])"
 _MADE_BY = b"casmi.keys"
 
 
@@ -93,3 +94,13 @@ def one_per_key(identities: pd.DataFrame) -> pd.DataFrame:
 
 def _identity_text(smiles: str) -> str:
     return json.dumps(identify(smiles))
+
+
+def with_readable_forms(identities: pd.DataFrame) -> pd.DataFrame:
+    """RDKit cannot read a few of its own canonical tautomers. Those stay as drawn, which the index has."""
+    forms = identities.smiles
+    broken = [
+        form for form in forms[forms.astype(str).str.contains(_RARE_ATOM)].unique() if not flattened(form)
+    ]
+    as_drawn = {form: flattened(forms.index[forms == form][0]) for form in broken}
+    return identities.assign(smiles=forms.replace(as_drawn)) if broken else identities

@@ -40,6 +40,7 @@ GROUP = re.compile(
     r"\+?(data|strata|pool|scorer|casemix|compute|sweep|sweep/space|rule|benchmark|preset)(@[\w.]+)?"
 )
 _RUN_NAME = re.compile(r"\+*run_name=")
+_PARAMETER = re.compile(r"scorer\.(.+\.)?params\..+")  # a command's, which no config declares
 _FROM_FILE = "file__"  # so that a user's analog.yaml cannot be taken for ours
 
 
@@ -155,7 +156,7 @@ class _Search:
                 self.folders.append(folder)
                 self.import_folders += [folder, folder.parent]
         else:
-            self.overrides.append(quoted(override))
+            self.overrides.append(("++" if _PARAMETER.fullmatch(key) else "") + quoted(override))
 
     def _add_file(self, group: str, file: str) -> str:
         """Make a user's file an option of its group, and return the option's name."""

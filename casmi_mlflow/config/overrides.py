@@ -1,7 +1,8 @@
 """Overrides as people type them, turned into Hydra's grammar."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from itertools import islice
 from pathlib import Path
 from types import UnionType
 from typing import Any, Union, get_args, get_origin
@@ -16,6 +17,7 @@ from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.splits.strata import Selector, Strata
 
 # A scorer's parameters have no declared types, so a file is known by its key.
+_COMMAND_LINE = re.compile(r"\{[\w.]+\}")
 _SCORER_PATH = re.compile(r"^scorer\.(.*[._])?(path|instrument)$")
 
 
@@ -34,9 +36,12 @@ def quoted(override: str) -> str:
         raise CasmiError(f"{override!r} is not a setting. Write KEY=VALUE, such as scorer=analog.")
     name = key.lstrip("+~")
     types = _declared_types(Config, name.split("."))
-    takes_list = list[str] in types or name == "hydra.searchpath"
-    takes_text = str in types or bool(_SCORER_PATH.match(name))
-    if value == "null" or re.fullmatch(r"'.*'|\".*\"", value):
+    is_command = (
+        name.startswith("scorer.") and name.endswith((".fit", ".answer")) and _COMMAND_LINE.search(value)
+    )
+    takes_list = list[str] in types or name == "hydra.searchpath" or is_command
+    takes_text = str in types or _SCORER_PATH.match(name) or is_command
+    if value == "null" or (re.fullmatch(r"'.*'|\".*\"", value) and _parses(override)):
         return override
     if takes_list and re.fullmatch(r"\[[^'\"]*\]", value):
         return f"{key}=[{','.join(literal(item.strip()) for item in value[1:-1].split(',') if item.strip())}]"
@@ -55,6 +60,30 @@ def parsed(override: str) -> tuple[str, Any]:
     check_override(override)
     read = OverridesParser.create().parse_override(quoted(override))
     return read.key_or_group, read.value()
+
+
+def as_grid(overrides: Sequence[str]) -> list[str]:
+    """Those of Hydra's multirun as a grid's. Empty unless it varies the scorer's parameters, and only those.
+
+    >>> as_grid(["data=example", "scorer.power=2,3"])[::3]
+    ['data=example', '+sweep.space.scorer.power={type:categorical,choices:[2,3]}']
+    """
+    fixed, space = [], []
+    for override in overrides:
+        try:
+            read = OverridesParser.create().parse_override(override)
+        except HydraException:
+            read = None
+        if read is None or not read.is_sweep_override():
+            fixed.append(override)
+        elif read.is_discrete_sweep() and (key := read.key_or_group).startswith("scorer."):
+            values = list(islice(read.sweep_string_iterator(), 100))
+            space.append(f"+sweep.space.{key}={{type:categorical,choices:[{','.join(values)}]}}")
+            if ".params." in key:  # a command has only the parameters that it is given
+                fixed.append(f"{key}={values[0]}")
+        else:
+            return []
+    return [*fixed, "sweep.grid=true", "sweep/space=none", *space] if space else []
 
 
 def unquoted(value: str) -> str | None:

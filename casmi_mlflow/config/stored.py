@@ -1,6 +1,7 @@
 """A config that was read from a run. Someone else may have written it, so Hydra never sees it."""
 
 import re
+import shlex
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
@@ -18,6 +19,7 @@ from casmi_mlflow.runtime.masking import MASK
 from casmi_mlflow.runtime.settings import validation_message
 from casmi_mlflow.runtime.trees import flatten, with_values
 from casmi_mlflow.scorers.framework.parameters import TARGET
+from casmi_mlflow.scorers.framework.programs import COMMAND, STEPS, words_of
 
 
 def stored_request(
@@ -56,7 +58,14 @@ def foreign_code(scorer: Mapping[str, Any]) -> list[str]:
         str(value) for key, value in leaves.items() if key.endswith(TARGET) and str(value) not in _built_in()
     ]
     pickles = [f"{key}=true" for key, value in leaves.items() if key.endswith("allow_legacy") and value]
-    return list(dict.fromkeys([*targets, *pickles]))
+    commands = [
+        f"the command `{shlex.join(words_of(line))}`"
+        for key, value in leaves.items()
+        if key.endswith(TARGET) and value == COMMAND
+        for step in STEPS
+        if (line := leaves.get(key.removesuffix(TARGET) + step))
+    ]
+    return list(dict.fromkeys([*targets, *pickles, *commands]))
 
 
 def masked_keys(scorer: Mapping[str, Any]) -> list[str]:

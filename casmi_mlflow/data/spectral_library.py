@@ -10,6 +10,7 @@ import pandas as pd
 
 from casmi_mlflow.chem.fingerprints import WORDS
 from casmi_mlflow.chem.key_cache import TAG
+from casmi_mlflow.chem.keys import flattened
 from casmi_mlflow.data.indexing import build_index
 from casmi_mlflow.data.spectra import Peaks
 from casmi_mlflow.data.staging import PEAK_BYTES, PEAKS
@@ -59,6 +60,15 @@ class Library:
     def fingerprints(self) -> np.ndarray:
         every = np.load(self.folder / "fingerprints.npy") if self.paths else np.zeros((0, WORDS), np.uint64)
         return every if self.kept_structures is None else every[self.kept_structures]
+
+    @cached_property
+    def readable_structures(self) -> pd.DataFrame:
+        """``structures`` as scorers get them. The purge goes by the working forms themselves."""
+        if not self.paths or not (is_broken := ~self.fingerprints.any(axis=1)).any():
+            return self.structures
+        written = self.written().drop_duplicates("key").set_index("key").written
+        as_drawn = self.structures.key[is_broken].map(written).map(flattened)
+        return self.structures.assign(smiles=self.structures.smiles.mask(is_broken, as_drawn))
 
     def written(self) -> pd.DataFrame:
         """Each distinct SMILES as written with its shipped key, metric key and row count."""

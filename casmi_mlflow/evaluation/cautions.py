@@ -3,6 +3,7 @@
 A warning is for what may make this number wrong and can be mended. A fact holds for any method on the data.
 """
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -14,6 +15,7 @@ from casmi_mlflow.evaluation.info import RunInfo
 from casmi_mlflow.evaluation.run import NO_ANSWERS, NO_FIT
 from casmi_mlflow.evaluation.scenarios import lacks_swapped_proposals
 from casmi_mlflow.evaluation.value import Evaluation
+from casmi_mlflow.scorers.framework.proposals import DROPPED, KEPT
 from casmi_mlflow.stats.cells import UNCLASSIFIED
 from casmi_mlflow.stats.evidence import SWAPPED
 from casmi_mlflow.stats.protocol import UNLISTED
@@ -76,6 +78,8 @@ def standing_facts(
 
 
 def run_facts(info: RunInfo) -> Iterator[str]:
+    if info.proposal_counts and not _loses_proposals(info):
+        yield _on_proposals(info)
     if info.no_known and not info.no_known.startswith((NO_ANSWERS, NO_FIT)):
         yield f"{_NO_KNOWN}: {info.no_known}."
     if info.unreadable_candidates:
@@ -84,6 +88,8 @@ def run_facts(info: RunInfo) -> Iterator[str]:
 
 def run_cautions(info: RunInfo) -> Iterator[str]:
     yield from info.scorer_warnings
+    if _loses_proposals(info):
+        yield f"{_on_proposals(info)} Propose SMILES of the query's neutral mass, best first."
     if RDKIT_VERSION != PINNED_RDKIT:
         yield f"RDKit is {RDKIT_VERSION}, not {PINNED_RDKIT}: some keys may differ from the competition's."
     for shortfall in info.shortfalls:
@@ -118,6 +124,17 @@ def run_cautions(info: RunInfo) -> Iterator[str]:
             f"pool.extra_coverage asks for {info.extra_wanted} unlisted molecules in the extra files, but "
             f"they hold the truths of only {info.extra_covered}."
         )
+
+
+def _loses_proposals(info: RunInfo) -> bool:
+    counts = Counter(info.proposal_counts)
+    return counts["unreadable"] + counts["outside_window"] + counts["over_limit"] > counts[KEPT]
+
+
+def _on_proposals(info: RunInfo) -> str:
+    counts = Counter(info.proposal_counts)
+    dropped = ", ".join(f"{text} ({counts[name]:,})" for name, text in DROPPED.items() if counts[name])
+    return f"Of the proposals, {counts[KEPT]:,} were kept. Dropped: {dropped or 'none'}."
 
 
 def _said_once(found: Iterable[Found]) -> list[str]:

@@ -25,6 +25,7 @@ NOT_RUN: Final = "not run"
 CLEAN: Final = "clean"
 CONTAMINATED: Final = "contaminated"
 UNVERIFIED: Final = "unverified"
+_BATCH, _ORDER = "the other molecules in its batch", "the order of its candidates"
 _TRAINED_ON = "list of training structures"
 
 
@@ -40,27 +41,34 @@ class CheckSettings(Settings):
 def batch_check(
     answerer: Answerer, questions: Questions, seed: int, answers: Round, settings: CheckSettings
 ) -> BatchCheck:
-    """Ask about a few molecules again, alone and then with their candidates reversed, and compare."""
+    """Ask about a few molecules again, without the others and with their candidates reversed, and compare."""
     lists = [(answer.ranking.by_adduct or [answer.ranking])[0] for answer in answers]
     with_a_choice = [i for i, ranking in enumerate(lists) if len(ranking.members) > 1]
     if not answerer.computes or not with_a_choice:
         return BatchCheck(status=NOT_RUN)
     queries = questions.queries(answerer.own_swaps(questions)[0])
     stride = -(-len(with_a_choice) // settings.batch_sample)
+    sample = with_a_choice[::stride]
+    if answerer.traits.queries_per_batch is None:  # each call is costly. Guesses may tie in any order.
+        step = 1 if lists[sample[0]].raw is None else -1
+        trials = [(sample[: len(queries) // 2 or 1], step, f"{_BATCH} or {_ORDER}")]
+    else:
+        trials = [([i], step, cause) for i in sample for step, cause in ((1, _BATCH), (-1, _ORDER))]
     with questions.view(seed).recomputing():
-        for i in with_a_choice[::stride]:
-            query, before = queries[i], lists[i]
-            scale = np.abs(before.scores[np.isfinite(before.scores)]).max(initial=0)
-            for step, cause in ((1, "the other molecules in its batch"), (-1, "the order of its candidates")):
-                alone = replace(
-                    questions,
-                    pool=replace(questions.pool, members={query.molecule_id: before.members[::step]}),
+        for chosen, step, cause in trials:
+            members = {queries[i].molecule_id: lists[i].members[::step] for i in chosen}
+            apart = replace(questions, pool=replace(questions.pool, members=members))
+            for i, again in zip(chosen, answerer.answer(apart, [queries[i] for i in chosen]), strict=True):
+                before = lists[i]
+                tolerance = settings.batch_tolerance * np.abs(before.scores[np.isfinite(before.scores)]).max(
+                    initial=0
                 )
-                again = answerer.answer(alone, [query])[0].candidate_scores[::step]
                 if not np.allclose(
-                    again, before.candidate_scores, rtol=0, atol=settings.batch_tolerance * scale
+                    again.candidate_scores[::step], before.candidate_scores, rtol=0, atol=tolerance
                 ):
-                    detail = f"the scores of {query.molecule_id} change with {cause}, or from call to call"
+                    detail = (
+                        f"the scores of {queries[i].molecule_id} change with {cause}, or from call to call"
+                    )
                     return BatchCheck(status=FAILED, detail=detail)
     return BatchCheck(status=PASSED)
 

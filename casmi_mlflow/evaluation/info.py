@@ -94,6 +94,8 @@ class RunInfo(Record):
     unlisted_discount: float = DISCOUNT
     #: How many unlisted truths are among a proposer's ``structures_seen``, and so earn nothing.
     truths_seen: int = 0
+    #: How many proposals were kept, and dropped for each reason, over all queries and swaps.
+    proposal_counts: dict[str, int] = Field(default_factory=dict)
     scorer_warnings: list[str] = Field(default_factory=list)
     #: Whether it is a benchmark's. Those may ask about one structure many times.
     given_test: bool = False

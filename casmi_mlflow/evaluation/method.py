@@ -1,10 +1,12 @@
 """The method under test: how to make its scorer, for each half of a sweep and with each seed."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from casmi_mlflow.evaluation.info import CrossFitted
+from casmi_mlflow.runtime.digests import digest
+from casmi_mlflow.runtime.journal import journal
 from casmi_mlflow.runtime.trees import with_values
 from casmi_mlflow.scorers.framework.answering import Answerer
 from casmi_mlflow.scorers.framework.building import build
@@ -19,7 +21,7 @@ SHIPPED = -1
 class Method:
     """``scorer`` is its config, and ``given`` the Python object that this describes, if it came as one.
 
-    ``cross_fitted`` lists the parameters that differ by half. The last three say what it learnt elsewhere.
+    ``cross_fitted`` lists the parameters that differ by half. The next three say what it learnt elsewhere.
     """
 
     scorer: Mapping[str, Any]
@@ -29,6 +31,8 @@ class Method:
     trained_on: str | None = None
     pretrained: bool = False
     structures_seen: str | None = None
+    #: By `fit_name`, those that a sweep has made already.
+    kept_fits: Mapping[str, Answerer] = field(default_factory=dict)
 
     @property
     def halves(self) -> tuple[int, ...]:
@@ -47,6 +51,12 @@ class Method:
     def fitted(
         self, questions: Questions, seed: int, half: int = SHIPPED, changes: Mapping[str, Any] | None = None
     ) -> Answerer:
+        if self.kept_fits and (kept := self.kept_fits.get(self.fit_name(questions, seed, half, changes))):
+            return kept
         answerer = self.make(half, changes)
-        answerer.prepare(questions, seed)
+        with journal().fitting(questions.name, seed):
+            answerer.prepare(questions, seed)
         return answerer
+
+    def fit_name(self, questions: Questions, seed: int, half: int, changes: Mapping[str, Any] | None) -> str:
+        return digest(questions.name, seed, self.config(half, changes))

@@ -1,5 +1,6 @@
 """Sets of questions + method -> Evaluation."""
 
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -57,7 +58,7 @@ def evaluate(sets: QuestionSets, method: Method, settings: RunSettings) -> Evalu
     training = training_check(method, sets)
     unlisted, truths_seen = _without_seen(sets, method.structures_seen)
     molecules, lists, scenarios, traits, batch_checks = [], [], [], [], []
-    proposes = False
+    proposes, proposal_counts = False, Counter[str]()
     for stratum in sets.strata:
         say(f"Evaluating {stratum.name}: {len(stratum.answer_key):,} molecules")
         groups = answer(method, stratum, settings.checks, unlisted.get(stratum.name))
@@ -66,6 +67,8 @@ def evaluate(sets: QuestionSets, method: Method, settings: RunSettings) -> Evalu
         for done in groups:
             lists.append(list_table(done.questions.answer_key, done.answers, _peers(sets, stratum)))
             proposes |= done.proposes
+            for each in filter(None, (done, done.unlisted)):
+                proposal_counts += each.questions.proposal_counts
             scenarios += (
                 [scenario_table(done.unlisted.questions, done.unlisted.answers)] if done.unlisted else []
             )
@@ -104,6 +107,7 @@ def evaluate(sets: QuestionSets, method: Method, settings: RunSettings) -> Evalu
         release=__version__,
         scenario_shares=settings.scenarios.shares,
         unlisted_discount=settings.scenarios.unlisted_discount,
+        proposal_counts=dict(proposal_counts),
         truths_seen=truths_seen if proposes else 0,
     )
     table = pd.concat(molecules, ignore_index=True)

@@ -14,6 +14,7 @@ from casmi_mlflow.evaluation.predicting import Predictor
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.files import read_json, require_format, write_json
 from casmi_mlflow.runtime.resources import Resources
+from casmi_mlflow.scorers.command import Command
 from casmi_mlflow.scorers.framework.code_digests import is_users
 from casmi_mlflow.scorers.framework.training import Memo, TrainingView
 
@@ -27,6 +28,11 @@ class _Pickler(cloudpickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, TrainingView):
             return _restored_view, (vars(value.detached()),)
+        if isinstance(value, Command):
+            raise CasmiError(
+                "A model cannot carry a program's environment, so scorer=command cannot be registered. Use "
+                "`casmi predict`."
+            )
         if isinstance(value, Memo):
             return Memo, (None,)
         if isinstance(value, Resources):

@@ -1,6 +1,8 @@
 """The view of an evaluation."""
 
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,7 +16,7 @@ from casmi_mlflow.evaluation.summary import Summary
 from casmi_mlflow.evaluation.value import Evaluation
 from casmi_mlflow.report import figures
 from casmi_mlflow.report.molecules import add_molecule_list, add_worst_misses, deciding_first, worst_first
-from casmi_mlflow.report.page import Page, with_interval
+from casmi_mlflow.report.page import Link, Page, with_interval
 from casmi_mlflow.report.scenarios import add_scenarios
 from casmi_mlflow.report.splits import add_removals, removal_tables
 from casmi_mlflow.runtime.spreadsheets import write_csv
@@ -143,6 +145,18 @@ def add_details(
         "seeds": info.seeds,
     }
     page.items(f"{name}: {value}" for name, value in facts.items())
+
+
+def add_fit_runs(page: Page, runs: Sequence[Mapping[str, Any]]) -> None:
+    page.table(
+        {
+            "fit for": run["stratum"],
+            "seed": run["seed"],
+            "what it logged": Link(run["run_id"], run["url"]),
+            "from the cache": run["cached"],
+        }
+        for run in runs
+    )
 
 
 def _add_strata(page: Page, summary: Summary) -> None:

@@ -69,5 +69,9 @@ def export_page(split: Split, settings: ExportSettings, out: Path, simulated: bo
         steps.insert(
             -1, "Run known last, and reuse nothing from it: its training set holds every stratum's answers."
         )
+    if settings.format == "mgf":
+        steps = [
+            step.replace("database.parquet", "database.csv").replace(".parquet", ".mgf") for step in steps
+        ]
     page.items(steps, brief=True)
     return page

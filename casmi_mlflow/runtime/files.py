@@ -31,10 +31,10 @@ def existing_file(path: str | Path, what: str) -> Path:
 
 
 def files_in(folder: Path) -> list[Path]:
-    """Every file below a folder, in order of name, less those in hidden folders such as .git."""
+    """Every file below a folder, in order of name, less those in __pycache__ and hidden folders."""
     files: list[Path] = []
     for parent, folders, names in os.walk(folder):
-        folders[:] = [name for name in folders if not name.startswith(".")]
+        folders[:] = [name for name in folders if not name.startswith((".", "__pycache__"))]
         files += [Path(parent, name) for name in names]
     return sorted(files, key=Path.as_posix)
 

@@ -74,6 +74,7 @@ NAMES = {
         "Spectrum": "scorers.framework.values:Spectrum",
         "TrainingView": "scorers.framework.training:TrainingView",
     },
+    "scorers.framework.by_scores": {"BATCH": "scorers.framework.traits:BATCH"},
     "scorers.framework.task": {"Task": "scorers.framework.questions:Questions"},
     "splits.assignments": {"folds": "splits.assignments:halves"},
     "splits.lists": {"SIZE": "stats.protocol:FOLD_SIZE", "Kind": "stats.protocol:FoldKind"},

@@ -8,7 +8,7 @@ import sys
 import threading
 import time
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, NoReturn
 
@@ -56,11 +56,16 @@ def exit_with(owner: str) -> None:
     threading.Thread(target=watch, daemon=True).start()
 
 
-def call_guarded(command: Sequence[str]) -> int:
-    """Run a command whose whole tree of processes ends with this one, even after `kill -9`."""
-    guard = subprocess.Popen([sys.executable, "-m", __name__, process_mark(), *command])
+def call_guarded(command: Sequence[str], meanwhile: Callable[[], object] = object, **options: Any) -> int:
+    """Run a command whose whole tree of processes ends with this one, even after `kill -9`.
+
+    ``meanwhile`` is called a few times a second, and ``options`` are those of `subprocess.Popen`.
+    """
+    guard = subprocess.Popen([sys.executable, "-m", __name__, process_mark(), *command], **options)
     try:
-        return guard.wait()
+        while not _ends_soon(guard):
+            meanwhile()
+        return guard.returncode
     finally:
         if guard.poll() is None:
             _stop_children_of(psutil.Process(guard.pid))
@@ -68,14 +73,21 @@ def call_guarded(command: Sequence[str]) -> int:
 
 
 def _guard(owner: str, command: Sequence[str]) -> int:
-    child = subprocess.Popen(command)
     try:
-        while child.poll() is None and not has_died(owner):
-            time.sleep(_POLL_SECONDS)
-    except KeyboardInterrupt:
-        pass
+        child = subprocess.Popen(command)
+    except OSError as error:
+        sys.exit(f"{command[0]} cannot be started: {error.strerror}")
+    with suppress(KeyboardInterrupt):
+        while not _ends_soon(child) and not has_died(owner):
+            pass
     _stop_children_of(psutil.Process())
     return child.wait()
+
+
+def _ends_soon(process: subprocess.Popen[bytes]) -> bool:
+    with suppress(subprocess.TimeoutExpired):
+        process.wait(_POLL_SECONDS)
+    return process.returncode is not None
 
 
 def _stop_children_of(parent: psutil.Process) -> None:

@@ -30,6 +30,8 @@ class Derivatives(Composite):
             raise ValueError(f"there is no edit {min(unknown)}. They are: {', '.join(NAMES)}")
         super().__init__([base])
         (self.base,) = self.parts
+        if self.traits.queries_per_batch is None:
+            raise ValueError("its base is asked twice for each query, so it cannot be a command")
         self.edits, self.parents, self.keep, self.penalty = edits, parents, keep, penalty
 
     def propose(self, query: Query, candidates: Candidates, database: DatabaseView) -> list[str]:

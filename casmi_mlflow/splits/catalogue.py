@@ -1,5 +1,6 @@
 """All the structures that a pool can draw on, by mass. Only those that are asked for are keyed."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Annotated, Any, NamedTuple, Self
@@ -8,7 +9,7 @@ import numpy as np
 import pandas as pd
 from pydantic import Field, NonNegativeFloat, model_validator
 
-from casmi_mlflow.chem.key_cache import identify_all, one_per_key
+from casmi_mlflow.chem.key_cache import identify_all, one_per_key, with_readable_forms
 from casmi_mlflow.chem.keys import flattened
 from casmi_mlflow.data.database import Database, in_windows, open_database
 from casmi_mlflow.data.spectral_library import Library
@@ -102,7 +103,7 @@ class Catalogue:
         databases = {file: self._database(file) for file in (*self.files, self.settings.reference_path)}
         copy = Catalogue(
             self.settings,
-            replace(Library.empty(), structures=self.library.structures),
+            replace(Library.empty(), structures=self.library.readable_structures),
             self.resources,
             databases,
         )
@@ -123,7 +124,7 @@ class Catalogue:
         tiers, spellings, unreadable, level = [], [], 0, 0
         for position, tier in enumerate(settings.all_tiers):
             if tier == LIBRARY:
-                held = self.library.structures
+                held = self.library.readable_structures
                 spellings.append(self._library_spellings)
             else:
                 held, lost = self._keyed(settings.file_of(tier), low, high)
@@ -161,8 +162,18 @@ class Catalogue:
         written = [
             text for file in self.files for text in _near(self._database(file).table, mass, ppm).smiles
         ]
-        tables = [identify_all(written, self.resources), _near(self._library_structures, mass, ppm)]
+        keyed = with_readable_forms(identify_all(written, self.resources))
+        tables = [keyed, _near(self._library_structures, mass, ppm)]
         return one_per_key(pd.concat([table for table in tables if len(table)] or tables[:1]))
+
+    def without(self, hidden: pd.DataFrame) -> Iterator[pd.DataFrame]:
+        """``smiles`` and ``mass`` of all that the tiers hold, less every spelling of these structures."""
+        own = self._library_structures
+        tables = [own[~own.key.isin(hidden.key)]]
+        for database in map(self._database, self.files):
+            tables.append(database.table.drop(database.rows_of(hidden).index))
+        rows = pd.concat([table[["smiles", "mass"]] for table in tables]).drop_duplicates("smiles")
+        yield rows.sort_values(["mass", "smiles"], ignore_index=True)
 
     def shaped_like(self, structures: pd.DataFrame) -> pd.DataFrame:
         """``smiles`` and ``skeleton`` of all that has the ``mass`` and ``skeleton`` of one of these."""
@@ -192,7 +203,8 @@ class Catalogue:
 
     @property
     def _library_structures(self) -> pd.DataFrame:
-        return self.library.structures if LIBRARY in self.settings.all_tiers else self.library.structures[:0]
+        structures = self.library.readable_structures
+        return structures if LIBRARY in self.settings.all_tiers else structures[:0]
 
     @cached_property
     def _library_spellings(self) -> pd.DataFrame:
@@ -207,7 +219,7 @@ class Catalogue:
         database = self._database(file)
         identities = identify_all(database.within(low - 1e-4, high + 1e-4).smiles, self.resources)
         keyless = identities.key == ""
-        return identities[~keyless], database.unreadable + int(keyless.sum())
+        return with_readable_forms(identities[~keyless]), database.unreadable + int(keyless.sum())
 
 
 def _near(table: pd.DataFrame, mass: float, ppm: float) -> Any:

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from casmi_mlflow.chem.descriptors import PRIORS, descriptors_of
-from casmi_mlflow.chem.key_cache import identify_all, plain_keys
+from casmi_mlflow.chem.key_cache import identify_all, plain_keys, with_readable_forms
 from casmi_mlflow.chem.keys import flattened, plain_key
 from casmi_mlflow.data.spectral_library import Library
 from casmi_mlflow.runtime.cache_entries import cached_folder
@@ -20,7 +20,7 @@ from casmi_mlflow.runtime.resources import Resources
 from casmi_mlflow.splits.catalogue import NOT_IN_EXTRA, Catalogue, PoolSettings
 from casmi_mlflow.splits.split import Split
 
-FORMAT = 3
+FORMAT = 4
 
 
 @dataclass(frozen=True)
@@ -133,7 +133,7 @@ def given_pool(
     Lists that are ``drawn_from`` a pool keep its tiers.
     """
     identities = identify_all((text for texts in lists.values() for text in texts), resources)
-    table = identities[identities.key != ""].rename_axis("written").reset_index()
+    table = with_readable_forms(identities[identities.key != ""]).rename_axis("written").reset_index()
     spellings = table[["written", "key"]]
     if by_plain_key:
         table = table.assign(metric_key=table.key, key=plain_keys(table.written.tolist(), resources))

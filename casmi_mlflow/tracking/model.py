@@ -18,6 +18,7 @@ from casmi_mlflow.evaluation.saving import load_predictor, save_predictor
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.files import scratch_folder
 from casmi_mlflow.runtime.resources import Resources
+from casmi_mlflow.scorers.framework.contract import Borrowed
 from casmi_mlflow.tracking.reproduction import provenance
 from casmi_mlflow.tracking.runs.recorder import Recorder
 
@@ -64,6 +65,17 @@ class Model:
     def __init__(self, folder: Path) -> None:
         self._cache = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
         self._predictor = load_predictor(folder, Resources(Path(self._cache.name)))
+
+    @property
+    def python_model(self) -> "Model":
+        """What MLflow's `unwrap_python_model` returns."""
+        return self
+
+    @property
+    def scorer(self) -> Any:
+        """The fitted scorer."""
+        scorer = getattr(self._predictor.answerer, "scorer", self._predictor.answerer)
+        return scorer.target if isinstance(scorer, Borrowed) else scorer
 
     def predict(self, model_input: pd.DataFrame, params: dict[str, Any] | None = None) -> pd.DataFrame:
         return _answered(self._predictor, model_input)

@@ -1,5 +1,10 @@
 """MLflow's way in. It loads in every `import mlflow`, so it is light, and inert outside our own project."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import ClassVar
+
+from mlflow.tracking.context.abstract_context import RunContextProvider
 from mlflow.tracking.default_experiment.abstract_context import DefaultExperimentProvider
 
 from casmi_mlflow.tracking import runner
@@ -18,3 +23,26 @@ class ExperimentProvider(DefaultExperimentProvider):
         from casmi_mlflow.tracking.store import open_store
 
         return open_store().experiment_id
+
+
+class FitTags(RunContextProvider):
+    """Marks the runs that a scorer's own calls to MLflow start while it is being fitted."""
+
+    current: ClassVar[dict[str, str]] = {}
+    were_used = False
+
+    @classmethod
+    @contextmanager
+    def given(cls, tags: dict[str, str]) -> Iterator[None]:
+        before, cls.current, cls.were_used = cls.current, tags, False
+        try:
+            yield
+        finally:
+            cls.current = before
+
+    def in_context(self) -> bool:
+        return bool(self.current)
+
+    def tags(self) -> dict[str, str]:
+        FitTags.were_used = True
+        return self.current

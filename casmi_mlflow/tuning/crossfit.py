@@ -2,11 +2,12 @@
 
 import time
 import uuid
-from collections.abc import Callable, Collection, Iterator, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pandas as pd
 
 from casmi_mlflow.evaluation.info import CrossFitted, Swept
 from casmi_mlflow.evaluation.marking import marked_rounds, mean_over
@@ -32,6 +33,28 @@ WINNER_FOR = {"fold_0": 1, "fold_1": 0, ALL_MOLECULES: SHIPPED}
 _THIS_PROCESS = uuid.uuid4().hex  # stands for code that exists only here
 
 
+@dataclass
+class Trials:
+    """What the three studies have in common. A ``shared`` point is fitted once, and scored for them all."""
+
+    questions: Questions
+    shared: Sequence[Mapping[str, Any]] = ()
+    #: By config, each molecule's reciprocal rank.
+    ranks: dict[str, pd.Series] = field(default_factory=dict)
+    #: For each half that a winner is for, the best MRR so far and its fits, by name.
+    best: dict[int, tuple[float, dict[str, Answerer]]] = field(default_factory=dict)
+
+    @property
+    def kept_fits(self) -> dict[str, Answerer]:
+        return {name: fit for _, fits in self.best.values() for name, fit in fits.items()}
+
+    def keep_if_best(self, ranks: pd.Series, fits: dict[str, Answerer], halves: Iterable[int]) -> None:
+        for half in halves:
+            mrr = ranks[self.questions.answer_key.fold.loc[ranks.index] != half].mean()
+            if half not in self.best or mrr > self.best[half][0]:
+                self.best[half] = mrr, fits
+
+
 @dataclass(frozen=True)
 class Objective:
     """MRR@25 on some molecules of the deciding stratum. Nothing else can be scored through it."""
@@ -39,30 +62,51 @@ class Objective:
     questions: Questions
     method: Method
     half: int
+    trials: Trials | None = None
 
     def __call__(self, params: Mapping[str, Any]) -> float:
-        return float(np.mean([self._mrr(fit, fit.own_swaps(self.questions)) for fit in self._fits(params)]))
+        trials = self.trials or Trials(self.questions)
+        name, own = digest(self.method.config(self.half, params)), self.questions.answer_key.index
+        if name not in trials.ranks or not own.isin(trials.ranks[name].index).all():
+            is_shared = params in trials.shared and not self.method.cross_fitted
+            questions, fits = trials.questions if is_shared else self.questions, self._fits(params)
+            ranks = [
+                mean_over(marked_rounds(fit, questions, fit.own_swaps(questions))) for fit in fits.values()
+            ]
+            trials.ranks[name] = pd.Series(np.mean(ranks, axis=0), questions.answer_key.index)
+            trials.keep_if_best(trials.ranks[name], fits, WINNER_FOR.values() if is_shared else [self.half])
+        return float(trials.ranks[name][own].mean())
 
     def swapped(self, params: Mapping[str, Any]) -> float | None:
-        scores = [self._mrr(fit, self.questions.swaps) for fit in self._fits(params) if fit.traits.swappable]
+        fits = [fit for fit in self._fits(params).values() if fit.traits.swappable]
+        scores = [mean_over(marked_rounds(fit, self.questions, self.questions.swaps)).mean() for fit in fits]
         return float(np.mean(scores)) if scores else None
 
-    def _fits(self, params: Mapping[str, Any]) -> Iterator[Answerer]:
-        return (self.method.fitted(self.questions, seed, self.half, params) for seed in self.method.seeds)
+    def with_kept_fits(self, method: Method) -> Method:
+        return replace(method, kept_fits=self.trials.kept_fits) if self.trials else method
 
-    def _mrr(self, fit: Answerer, swaps: Any) -> float:
-        return mean_over(marked_rounds(fit, self.questions, swaps)).mean()
+    def _fits(self, params: Mapping[str, Any]) -> dict[str, Answerer]:
+        method = self.with_kept_fits(self.method)
+        return {
+            method.fit_name(self.questions, seed, self.half, params): method.fitted(
+                self.questions, seed, self.half, params
+            )
+            for seed in method.seeds
+        }
 
 
-def objectives(prepared: PreparedSplit, method: Method) -> dict[str, Objective]:
+def objectives(
+    prepared: PreparedSplit, method: Method, shared: Sequence[Mapping[str, Any]] = ()
+) -> dict[str, Objective]:
     deciding = prepared.split.protocol.deciding
     truths, questions = prepared.split.of(deciding), prepared.questions(deciding)
     if truths.fold.nunique() < 2:
         raise CasmiError(
             f"{deciding} cannot be cut in half: its molecules are all analogs of one another. Enlarge it."
         )
+    trials = Trials(questions, shared)
     return {
-        study: Objective(questions.only(truths[truths.fold != unseen]), method, unseen)
+        study: Objective(questions.only(truths[truths.fold != unseen]), method, unseen, trials)
         for study, unseen in WINNER_FOR.items()
     }
 
@@ -76,7 +120,7 @@ def study_name(method: Method, prepared: PreparedSplit, pool_seed: int, settings
     scorer = (method.scorer, [parameter.to_json() for parameter in method.cross_fitted], list(method.seeds))
     data = (prepared.split.digest, prepared.pool.digest, pool_seed, prepared.training.model_dump())
     target = prepared.target.model_dump(exclude={"classes"})
-    return digest(*code, *scorer, *data, target, settings.space, settings.seed)[:16]
+    return digest(*code, *scorer, *data, target, settings.space, settings.seed, settings.grid)[:16]
 
 
 def run_studies(

@@ -1,13 +1,19 @@
 """Search spaces. They may name only the scorer's parameters, so no setting can change the objective."""
 
-from collections.abc import Iterator, Mapping
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import product
 from typing import Any, Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, ValidationError, model_validator
 
+from casmi_mlflow.runtime.digests import seed_from
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.settings import Settings, validation_message
 from casmi_mlflow.scorers.framework.parameters import parameters
+
+RANDOM_TRIALS = 10  # that a study makes before it learns from them
+_LARGEST_GRID = 10_000
 
 
 class SweepSettings(Settings):
@@ -16,6 +22,7 @@ class SweepSettings(Settings):
     storage: str | None
     stale_after: PositiveFloat
     space: dict[str, Any]
+    grid: bool = False
 
 
 class Dimension(Settings):
@@ -48,6 +55,34 @@ class Dimension(Settings):
         if self.type == "int":
             return distributions.IntDistribution(int(self.low), int(self.high), step=self.step)
         return distributions.FloatDistribution(self.low, self.high, log=self.type == "log")
+
+
+def shared_points(space: Mapping[str, Dimension], settings: SweepSettings) -> list[dict[str, Any]]:
+    """The parameters of the trials that every study begins with: the whole grid, or the random ones."""
+    if settings.grid:
+        axes = [_grid_values(name, dimension) for name, dimension in space.items()]
+        if (size := math.prod(map(len, axes))) > _LARGEST_GRID:
+            raise CasmiError(
+                f"The grid has {size:,} points, and the limit is {_LARGEST_GRID:,}. Give fewer values."
+            )
+        return [dict(zip(space, values, strict=True)) for values in product(*axes)]
+    import optuna
+
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    drawing = optuna.create_study(sampler=optuna.samplers.RandomSampler(seed_from(settings.seed)))
+    distributions = {name: dimension.distribution() for name, dimension in space.items()}
+    return [drawing.ask(distributions).params for _ in range(RANDOM_TRIALS)]
+
+
+def _grid_values(name: str, dimension: Dimension) -> Sequence[Any]:
+    if dimension.type == "categorical":
+        return list(dict.fromkeys(dimension.choices))
+    if dimension.type == "int" and dimension.low is not None and dimension.high is not None:
+        return range(int(dimension.low), int(dimension.high) + 1, dimension.step)
+    raise CasmiError(
+        f"A grid needs a list of values for {name}. Give sweep/space=none and "
+        f"'+sweep.space.{name}={{type:categorical,choices:[1,2,3]}}', or a file with such a space."
+    )
 
 
 def read_space(space: Mapping[str, Any], scorer: Mapping[str, Any]) -> dict[str, Dimension]:

@@ -7,6 +7,7 @@ import uuid
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +20,7 @@ from optuna.trial import FrozenTrial, TrialState
 from casmi_mlflow.runtime.digests import seed_from
 from casmi_mlflow.runtime.errors import CasmiError, missing_driver
 from casmi_mlflow.runtime.files import RUNS, locked, require_format
-from casmi_mlflow.tuning.space import Dimension, SweepSettings
+from casmi_mlflow.tuning.space import Dimension, SweepSettings, shared_points
 
 FORMAT = 1
 _TO_CLAIM = 5  # seconds that another machine may take between starting a trial and saying so
@@ -54,6 +55,15 @@ def open_storage(name: str, url: str | None) -> Any:
         raise CasmiError(
             f"Cannot open sweep.storage: {cause}. Check the URL, and that its driver is installed."
         ) from error
+
+
+class _Given(optuna.samplers.RandomSampler):
+    def __init__(self, point: Mapping[str, Any]) -> None:
+        super().__init__()
+        self._point = point
+
+    def sample_independent(self, study: Any, trial: Any, param_name: str, param_distribution: Any) -> Any:
+        return self._point[param_name]
 
 
 @dataclass
@@ -120,6 +130,10 @@ class Study:
                 self.study.set_user_attr(f"error/{number}", str(error))
             return self.study.tell(number, value, state, skip_if_finished=True)
 
+    @cached_property
+    def _shared_points(self) -> list[dict[str, Any]]:
+        return shared_points(self.space, self.settings)
+
     def _live(self) -> list[FrozenTrial]:
         return [trial for trial in self.study.get_trials(deepcopy=False) if trial.state != TrialState.PRUNED]
 
@@ -127,7 +141,10 @@ class Study:
         if (count := len(self._live())) >= self.settings.trials:
             return None
         # Seeded per trial: a resumed sweep then goes on as if it had never stopped.
-        self.study.sampler = optuna.samplers.TPESampler(seed=seed_from(self.settings.seed, self.part, count))
+        seed, points = seed_from(self.settings.seed, self.part, count), self._shared_points
+        self.study.sampler = (
+            _Given(points[count]) if count < len(points) else optuna.samplers.TPESampler(seed=seed)
+        )
         trial = self.study.ask({name: dimension.distribution() for name, dimension in self.space.items()})
         if trial.number not in [counted.number for counted in self.trials()]:  # another machine was quicker
             self.study.tell(trial, state=TrialState.PRUNED)

@@ -1,6 +1,7 @@
 import json
 import os
 import random
+import shlex
 from collections import Counter
 from pathlib import Path
 from typing import ClassVar
@@ -21,6 +22,7 @@ from tests.support import (
     Lab,
     all_runs,
     artifacts,
+    casmi,
     casmi_process,
     client,
     start,
@@ -137,7 +139,38 @@ class Recording(Scorer):
         return np.sin(self.x * 99 * candidates.columns["np_likeness"])
 
 
-def test_each_molecule_is_scored_by_a_winner_that_never_saw_it(demo, project):
+@pytest.fixture
+def unshared(monkeypatch):
+    monkeypatch.setattr("casmi_mlflow.tuning.space.RANDOM_TRIALS", 0)
+
+
+class Counting(Recording):
+    fits: ClassVar[list] = []
+
+    def fit(self, training):
+        self.fits.append((training.stratum, self.x))
+
+
+@pytest.mark.parametrize("grid", [True, False])
+def test_three_points_make_three_fits_and_each_half_gets_the_others_best(demo, project, grid):
+    Counting.fits.clear()
+    points = ["sweep.grid=true", "+sweep.space.scorer.x={type:categorical,choices:[0.1,0.5,0.9]}"]
+    result = sweep(demo.settings, points if grid else [X, "sweep.trials=3"], scorer=Counting)
+    tried = [x for stratum, x in Counting.fits if stratum == DECIDING]
+    assert len(tried) == len(set(tried)) == 3 and len(result.tables["trials"]) == 9
+    ranks = pd.DataFrame({x: demo.deciding_only(scorer=Recording(x)).molecules.rr for x in tried})
+    half = demo.prepared.split.of(DECIDING).fold
+    crossed = [ranks[half == own][ranks[half != own].mean().idxmax()] for own in (0, 1)]
+    assert result.mrr_out_of_fold == pytest.approx(pd.concat(crossed).mean())
+
+
+def test_the_sweep_that_a_refused_multirun_prints_can_be_run(demo, project):
+    error = casmi("evaluate", "-m", *demo.settings, "scorer=analog", "scorer.power=2,3", code=2)[1]
+    result = json.loads(casmi(*shlex.split(error.splitlines()[-1])[1:], "--json")[0])
+    assert result["studies"]["all"]["trials"] == 2 and result["best_params"]["scorer.power"] in (2, 3)
+
+
+def test_each_molecule_is_scored_by_a_winner_that_never_saw_it(demo, project, unshared):
     result = sweep(demo.settings, X, "sweep.trials=3", scorer=Recording)
     molecules, calls = (
         demo.prepared.split.molecules.set_index("molecule_id"),
@@ -235,22 +268,20 @@ def started():
 
 
 def test_a_killed_sweep_resumes_with_no_lost_or_repeated_trial(demo, project):
-    hang = "os.path.exists('hang') and len(pathlib.Path('started').read_text().splitlines()) == 6"
+    hang = "os.path.exists('hang') and len(pathlib.Path('started').read_text().splitlines()) == 3"
     settings = [*demo.settings, write_scorer(WATCHED.replace("WAIT", hang), x=0.0), X, "sweep.trials=4"]
     Path("hang").touch()
     process = start("sweep", *settings)
-    wait_for(lambda: len(started()) == 6, process)
+    wait_for(lambda: len(started()) == 3, process)
     process.kill()
     process.communicate()
     Path("hang").unlink()
     (parent,) = (run.info.run_id for run in all_runs() if "casmi.sweep" in run.data.tags)
     result = json.loads(casmi_process("sweep", *settings, "--json")[0])
-    tried = [float(x) for _, x in started()[:13]]
-    assert result["run_id"] == parent and tried[5] == tried[6]
+    tried = [float(x) for _, x in started()[:5]]
+    assert result["run_id"] == parent and tried[2] == tried[3] and len(children(parent)) == 12
     recorded = pd.read_csv(artifacts(parent) / "trials.csv")["scorer.x"].tolist()
-    assert (
-        recorded == pytest.approx(tried[:6] + tried[7:]) and len(set(recorded)) == len(children(parent)) == 12
-    )
+    assert recorded == pytest.approx((tried[:3] + tried[4:]) * 3)
     assert json.loads(casmi_process("sweep", *settings, "--json")[0]) == result and len(all_runs()) == 13
 
 
@@ -265,5 +296,4 @@ def test_two_workers_share_one_study(demo, project, storage):
     assert [worker.returncode for worker in workers] == [0, 0], outputs
     first, second = (json.loads(out) for out, _ in outputs)
     assert first == second and len(children(first["run_id"])) == 18 and len(all_runs()) == 19
-    trials = started()[:18]
-    assert len({pid for pid, _ in trials}) == 2 and len({x for _, x in trials}) == 18
+    assert len({pid for pid, _ in started()}) == 2 and len({x for _, x in started()}) == 6

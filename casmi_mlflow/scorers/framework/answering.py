@@ -1,5 +1,6 @@
 """The one way in which every method answers: a ranked list for each query, from scores or from guesses."""
 
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -10,6 +11,7 @@ import pandas as pd
 
 from casmi_mlflow.data.readers.tables import is_inchikey
 from casmi_mlflow.runtime.compute import Compute
+from casmi_mlflow.runtime.journal import journal
 from casmi_mlflow.scorers.framework.questions import Questions
 from casmi_mlflow.scorers.framework.traits import HasTraits, Traits
 from casmi_mlflow.scorers.framework.values import Candidates, Query
@@ -167,6 +169,7 @@ def ask(
     answerer: Answerer, questions: Questions, swaps: Sequence[int] = (0,), compute: Compute = IN_PROCESS
 ) -> list[list[RankedList]]:
     """For each of these versions of the queries, a ranked list for every molecule. 0 is the real one."""
+    began = time.monotonic()
     queries = [query for swap in swaps for query in questions.queries(swap)]
     lists = [[ranking] for ranking in answerer.answer(questions, queries, compute)]
     for asked, pool in questions.other_adducts:
@@ -180,5 +183,6 @@ def ask(
             slots, answerer.answer(again, [queries[i] for i in slots], compute), strict=True
         ):
             lists[slot].append(ranking)
+    journal().answered(questions.name, time.monotonic() - began)
     joined = map(RankedList.in_turn, lists)
     return [list(islice(joined, len(lists) // len(swaps))) for _ in swaps]

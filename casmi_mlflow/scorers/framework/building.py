@@ -72,12 +72,15 @@ def describe(scorer: Any) -> dict[str, Any]:
 
 def other_attributes(scorer: Any) -> dict[str, Any]:
     """Those of an instance that are no parameters, and that an override may set all the same."""
-    own, held = describe(scorer), {} if _takes_arguments(scorer) else getattr(scorer, "__dict__", {})
+    has_none = _takes_arguments(scorer) or hasattr(scorer, "constructor_arguments")
+    own, held = describe(scorer), {} if has_none else getattr(scorer, "__dict__", {})
     return _all_described({name: value for name, value in held.items() if name not in own})
 
 
 def _arguments(instance: Any) -> dict[str, Any]:
     """Its constructor's, from the attributes of the same names. Those that it passes on are its bases'."""
+    if hasattr(instance, "constructor_arguments"):
+        return instance.constructor_arguments
     names: list[str] = []
     for base in type(instance).__mro__[:-1]:
         try:
@@ -156,7 +159,9 @@ def _adjusted(instance: Any, settings: Mapping[str, Any], where: str) -> Any:
     if strange := settings.keys() - own.keys():
         raise CasmiError(f"{where}.{min(strange)} is no parameter of {own[TARGET]}, so it cannot be set.")
     changes = {
-        name: _changed(getattr(fresh, name), value, f"{where}.{name}")
+        name: _changed(
+            arguments[name] if name in arguments else getattr(fresh, name), value, f"{where}.{name}"
+        )
         for name, value in settings.items()
         if value != own[name]
     }

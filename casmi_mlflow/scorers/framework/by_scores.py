@@ -17,7 +17,6 @@ from casmi_mlflow.scorers.framework.contract import Scorer, as_scorer, checked_s
 from casmi_mlflow.scorers.framework.questions import Questions
 from casmi_mlflow.scorers.framework.values import Candidates, Query
 
-BATCH = 64
 _WORTH_PROCESSES = 64  # batches
 
 
@@ -55,7 +54,8 @@ class ByScores(Answerer):
             questions.pool.members[q.molecule_id] if own is None else own
             for q, own in zip(queries, joined, strict=True)
         ]
-        batches = _batches(queries, [slot for slot, listed in enumerate(options) if len(listed)])
+        slots = [slot for slot, listed in enumerate(options) if len(listed)]
+        batches = _batches(queries, slots, self.traits.queries_per_batch)
         work = [([queries[slot] for slot in batch], [options[slot] for slot in batch]) for batch in batches]
         finished = (compute if self.traits.parallel else IN_PROCESS).map(
             _score_batch,
@@ -75,18 +75,20 @@ class ByScores(Answerer):
         ]
 
     def _with_proposals(self, questions: Questions, queries: Sequence[Query]) -> list[Candidates | None]:
-        joined: list[Candidates | None] = []
-        proposals, withheld = questions.proposals, questions.withheld_parents()
+        proposals, joined = questions.proposals, []
+        listed = [questions.candidates_of(query) for query in queries]
+        asked = [query for query in queries if query.spectra]
+        with blaming(f"while proposing for {questions.name}"):
+            own = [candidates for query, candidates in zip(queries, listed, strict=True) if query.spectra]
+            proposed = iter(self.scorer.propose_batch(asked, own, questions.databases(asked)))
         with progress(f"Proposing for {questions.name}", len(queries)) as advance:
-            for query in queries:
-                candidates = questions.candidates.take(questions.pool.members[query.molecule_id])
-                hidden = questions.hidden.get(query.molecule_id, "")
-                database = proposals.database(hidden, withheld.get(hidden))
+            for query, candidates in zip(queries, listed, strict=True):
                 with blaming(f"while proposing for molecule {query.molecule_id}"):
-                    proposed = self.scorer.propose(query, candidates, database) if query.spectra else ()
-                    joined.append(proposals.joined(query, candidates, proposed))
+                    joined.append(
+                        proposals.joined(query, candidates, next(proposed) if query.spectra else ())
+                    )
                 advance(1)
-        return joined
+        return list(joined)
 
 
 @contextmanager
@@ -115,11 +117,18 @@ def _score_batch(
         return checked_scores(scorer, queries, candidates)
 
 
-def _batches(queries: Sequence[Query], slots: list[int]) -> list[list[int]]:
+def _batches(queries: Sequence[Query], slots: list[int], size: int | None) -> list[list[int]]:
     """Batches of one swap each, ordered so that the same candidates come up in a row and stay cached."""
+    if size is None:
+        return [slots] if slots else []
+    if not isinstance(size, int) or size < 1:
+        raise CasmiError(
+            f"The scorer's queries_per_batch is {size!r}. Give a number from 1, or None for all."
+        )
     by_swap: dict[str, list[int]] = {}
     for slot in slots:
         suffix = queries[slot].query_id.removeprefix(queries[slot].molecule_id)
         by_swap.setdefault(suffix, []).append(slot)
     longest = max(map(len, by_swap.values()), default=0)
-    return [swap[start : start + BATCH] for start in range(0, longest, BATCH) for swap in by_swap.values()]
+    batches = (swap[start : start + size] for start in range(0, longest, size) for swap in by_swap.values())
+    return [batch for batch in batches if batch]

@@ -10,7 +10,7 @@ import numpy as np
 from casmi_mlflow.scorers.framework.contract import Scorer, as_scorer, checked_scores, unscored_as_masked
 from casmi_mlflow.scorers.framework.training import TrainingView
 from casmi_mlflow.scorers.framework.traits import Traits
-from casmi_mlflow.scorers.framework.values import Candidates, DatabaseView, Query
+from casmi_mlflow.scorers.framework.values import Candidates, Databases, DatabaseView, Query
 
 
 class Composite(Scorer, ABC):
@@ -29,6 +29,14 @@ class Composite(Scorer, ABC):
 
     def propose(self, query: Query, candidates: Candidates, database: DatabaseView) -> Iterable[str]:
         return chain.from_iterable(part.propose(query, candidates, database) for part in self.members)
+
+    def propose_batch(
+        self, queries: Sequence[Query], candidates: Sequence[Candidates], databases: Databases
+    ) -> Iterable[Iterable[str]]:
+        if type(self).propose is not Composite.propose:
+            return super().propose_batch(queries, candidates, databases)
+        per_part = [part.propose_batch(queries, candidates, databases) for part in self.members]
+        return map(chain.from_iterable, zip(*per_part, strict=True))
 
     def fit(self, training: TrainingView) -> None:
         for part in self.members:

@@ -7,7 +7,7 @@ import numpy as np
 
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.scorers.framework.traits import HasTraits, Traits
-from casmi_mlflow.scorers.framework.values import Candidates, DatabaseView, Query
+from casmi_mlflow.scorers.framework.values import Candidates, Databases, DatabaseView, Query
 
 if TYPE_CHECKING:
     from casmi_mlflow.scorers.framework.training import TrainingView
@@ -28,6 +28,12 @@ class Scorer(HasTraits):
     def propose(self, query: Query, candidates: Candidates, database: DatabaseView) -> Iterable[str]:
         """Further SMILES, best first, to be scored with the candidates. The default proposes none."""
         return ()
+
+    def propose_batch(
+        self, queries: Sequence[Query], candidates: Sequence[Candidates], databases: Databases
+    ) -> Iterable[Iterable[str]]:
+        """`propose` for all of a fit's queries."""
+        return map(self.propose, queries, candidates, databases.views)
 
     @property
     def proposes(self) -> bool:

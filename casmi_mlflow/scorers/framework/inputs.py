@@ -11,6 +11,7 @@ from casmi_mlflow.runtime.trees import flatten
 from casmi_mlflow.scorers.framework.code_digests import Sources, source_file, sources
 from casmi_mlflow.scorers.framework.object_digests import object_digest
 from casmi_mlflow.scorers.framework.parameters import TARGET
+from casmi_mlflow.scorers.framework.programs import COMMAND, STEPS, scripts_in, words_of
 
 SOURCE_OF = "source of "
 # A value such as "scores" or "data" can be a folder by chance, so a folder counts only under such a key.
@@ -48,7 +49,19 @@ def _module_of(target: str) -> str:
 
 
 def named_paths(leaves: Mapping[str, Any]) -> Iterator[tuple[str, Path]]:
+    commands = tuple(
+        key.removesuffix(TARGET) for key, value in leaves.items() if key.endswith(TARGET) and value == COMMAND
+    )
+    for section in commands:  # its other words may name files that it writes
+        files = leaves.get(f"{section}files") or []
+        declared = [files] if isinstance(files, str) else files
+        yield from ((f"{section}files.{i}", Path(file).expanduser()) for i, file in enumerate(declared))
+        for step in STEPS:
+            scripts = scripts_in(words_of(leaves.get(section + step)))
+            yield from ((f"{section}{step}.{i}", Path(script)) for i, script in enumerate(scripts))
     for key, value in leaves.items():
+        if key.startswith(commands):
+            continue
         listed = isinstance(value, list)
         for position, text in enumerate(value if listed else [value]):
             if isinstance(text, str) and (path := _existing(text, bool(_NAMES_A_PLACE.search(key)))):

@@ -1,24 +1,42 @@
 """Structures that a scorer adds to its candidates, and the database that it may look them up in."""
 
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
+from rdkit import Chem
 
 from casmi_mlflow.chem.descriptors import PRIORS, descriptors_of
-from casmi_mlflow.chem.key_cache import identify_all, one_per_key
+from casmi_mlflow.chem.key_cache import identify_all, one_per_key, with_readable_forms
 from casmi_mlflow.chem.keys import working_mass
-from casmi_mlflow.runtime.digests import lottery, text_hashes
+from casmi_mlflow.data.writing import Format, table_path, write_tables
+from casmi_mlflow.runtime.cache_entries import cached_folder
+from casmi_mlflow.runtime.digests import digest, lottery, text_hashes
 from casmi_mlflow.runtime.errors import CasmiError
-from casmi_mlflow.scorers.framework.values import PROPOSED, Candidates, DatabaseView, Query
+from casmi_mlflow.scorers.framework.values import PROPOSED, Candidates, Databases, DatabaseView, Query
 from casmi_mlflow.splits.catalogue import Catalogue
 
+KEPT = "kept"
+#: Why a proposal is dropped.
+DROPPED = {
+    "unreadable": "not a readable structure",
+    "outside_window": "outside the mass window",
+    "candidate": "a candidate already",
+    "repeated": "proposed twice",
+    "over_limit": "queries cut off at pool.max_proposals",
+}
 _MAX_READ = 100_000  # SMILES of one query, in case `propose` is a generator that never ends
 
 
 class Proposals:
-    def __init__(self, catalogue: Catalogue) -> None:
+    """``counts`` is filled with the proposals that are `KEPT`, and with the others under their reasons."""
+
+    def __init__(self, catalogue: Catalogue, counts: Counter[str] | None = None) -> None:
+        self.counts = Counter() if counts is None else counts
         self.catalogue, self.settings, self.resources = catalogue, catalogue.settings, catalogue.resources
 
     def database(self, hidden_key: str | None, withheld: pd.DataFrame | None = None) -> DatabaseView:
@@ -34,6 +52,22 @@ class Proposals:
             return self.catalogue.smiles_near(mass, ppm, hidden_key, withheld)
 
         return DatabaseView(near, smiles_near)
+
+    def databases(self, hidden_keys: Sequence[str], withheld: Mapping[str, pd.DataFrame]) -> Databases:
+        def as_file(kind: Format) -> Path:
+            keys, structures = sorted(set(hidden_keys)), self.catalogue.library.structures
+            parents = [withheld[key] for key in keys if len(withheld.get(key, ()))]
+            hidden = pd.concat([structures[structures.key.isin(keys)], *parents])
+            folder = (
+                self.resources.cache_dir / "databases" / digest(self.catalogue.digest, list(hidden.key), kind)
+            )
+            cached_folder(
+                folder,
+                lambda new: write_tables(table_path(new, "database", kind), self.catalogue.without(hidden)),
+            )
+            return table_path(folder, "database", kind)
+
+        return Databases([self.database(key, withheld.get(key)) for key in hidden_keys], as_file)
 
     def joined(self, query: Query, candidates: Candidates, proposed: Iterable[str]) -> Candidates:
         """The candidates, and after them the proposals that lie in the mass window and are new."""
@@ -53,16 +87,40 @@ class Proposals:
 
     def _accepted(self, query: Query, candidates: Candidates, proposed: Iterable[str]) -> pd.DataFrame:
         """The first that fit count. They come in a seeded shuffle, so that their order tells nothing."""
-        low, high = self.settings.window(np.array(query.neutral_mass))
-        listed = set(candidates.smiles)
-        fitting = (
-            text
-            for text in dict.fromkeys(map(str, proposed))
-            if text not in listed and low <= working_mass(text) <= high
-        )
-        table = one_per_key(identify_all(islice(fitting, self.settings.max_proposals), self.resources))
-        table = table[~table.key.isin(candidates.keys)]
+        fitting, limit = self._fitting(query, candidates, proposed), self.settings.max_proposals
+        keyed, listed, new = [identify_all([], self.resources)], set(candidates.keys), set[str]()
+        while texts := list(islice(fitting, limit - len(new))):  # a respelling leaves its place to the next
+            keyed.append(with_readable_forms(identify_all(texts, self.resources)))
+            for key in keyed[-1].key[texts]:
+                fate = (
+                    "unreadable"
+                    if not key
+                    else "candidate"
+                    if key in listed
+                    else "repeated"
+                    if key in new
+                    else KEPT
+                )
+                self.counts[fate] += 1
+                new |= {key} if fate == KEPT else set()
+        if next(fitting, None):
+            self.counts["over_limit"] += 1
+        table = one_per_key(pd.concat(keyed[1:] or keyed))
+        table = table[table.key.isin(new)]
         return table.iloc[np.argsort(lottery(text_hashes(table.key), self.settings.seed, query.molecule_id))]
+
+    def _fitting(self, query: Query, candidates: Candidates, proposed: Iterable[Any]) -> Iterator[str]:
+        """Those that are worth keying."""
+        low, high = self.settings.window(np.array(query.neutral_mass))
+        fates = dict.fromkeys(candidates.smiles, "candidate")
+        for text in map(_as_smiles, proposed):
+            if text in fates:
+                self.counts[fates[text]] += 1
+            elif low <= (mass := working_mass(text)) <= high:
+                fates[text] = "repeated"
+                yield text
+            else:
+                self.counts["unreadable" if np.isnan(mass) else "outside_window"] += 1
 
     def _as_candidates(self, table: pd.DataFrame) -> Candidates:
         described = descriptors_of(table.smiles.tolist(), self.resources)
@@ -74,3 +132,12 @@ class Proposals:
             fingerprints=described["fingerprint"],
             columns={name: described[name] for name in PRIORS},
         )
+
+
+def _as_smiles(proposal: Any) -> str:
+    """From a SMILES or an RDKit molecule, alone or first in a pair. "" for anything else."""
+    if isinstance(proposal, tuple | list) and proposal:
+        proposal = proposal[0]
+    if isinstance(proposal, Chem.Mol):
+        return Chem.MolToSmiles(proposal)
+    return proposal if isinstance(proposal, str) else ""

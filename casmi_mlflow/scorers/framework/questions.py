@@ -1,5 +1,6 @@
 """A set of questions: what a stratum, a scenario, a file of spectra and a training fold each make."""
 
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -15,7 +16,7 @@ from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.resources import Resources
 from casmi_mlflow.scorers.framework.proposals import Proposals
 from casmi_mlflow.scorers.framework.training import Fold, Services, TrainingSettings, TrainingView
-from casmi_mlflow.scorers.framework.values import Candidates, Query, Spectrum
+from casmi_mlflow.scorers.framework.values import Candidates, Databases, Query, Spectrum
 from casmi_mlflow.splits.catalogue import Catalogue
 from casmi_mlflow.splits.lists import DrawnFold, ListRules
 from casmi_mlflow.splits.pool import Pool
@@ -101,6 +102,8 @@ class Questions:
     hidden: Mapping[str, str] = field(default_factory=dict)
     #: By such a key, its parents that the database must not show either. Slow, and only proposers need it.
     withheld_parents: Callable[[], Mapping[str, pd.DataFrame]] = dict
+    #: What became of the structures that were proposed for them.
+    proposal_counts: Counter[str] = field(default_factory=Counter, init=False)
     _views: dict[int, TrainingView] = field(default_factory=dict)
 
     @property
@@ -109,7 +112,7 @@ class Questions:
 
     @property
     def proposals(self) -> Proposals:
-        return Proposals(self.catalogue)
+        return Proposals(self.catalogue, self.proposal_counts)
 
     @property
     def has_pool(self) -> bool:
@@ -151,6 +154,13 @@ class Questions:
     def known_keys(self) -> dict[str, str]:
         """A candidate's SMILES keeps its key: canonicalising twice does not always give the same tautomer."""
         return dict(zip(self.candidates.smiles, self.candidates.keys, strict=True))
+
+    def candidates_of(self, query: Query) -> Candidates:
+        return self.candidates.take(self.pool.members[query.molecule_id])
+
+    def databases(self, queries: Sequence[Query]) -> Databases:
+        keys = [self.hidden.get(query.molecule_id, "") for query in queries]
+        return self.proposals.databases(keys, self.withheld_parents())
 
     def metric_keys(self, smiles: Sequence[str]) -> dict[str, str]:
         unknown = [text for text in smiles if text not in self.known_keys]

@@ -1,7 +1,9 @@
 """The training view: a stratum's permitted spectra, and caches for what is computed from them."""
 
 import inspect
+import os
 import pickle
+import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -18,13 +20,17 @@ from casmi_mlflow.data.spectra import Peaks, energy_kind, energy_values
 from casmi_mlflow.runtime.cache_entries import cached_folder
 from casmi_mlflow.runtime.digests import digest
 from casmi_mlflow.runtime.errors import CasmiError
+from casmi_mlflow.runtime.journal import journal
 from casmi_mlflow.runtime.key_value import KeyValueStore
+from casmi_mlflow.runtime.progress import say
 from casmi_mlflow.runtime.settings import Settings
-from casmi_mlflow.scorers.framework.code_digests import sources
+from casmi_mlflow.scorers.framework.contract import as_scorer, checked_scores
+from casmi_mlflow.scorers.framework.fit_names import FitName
 from casmi_mlflow.scorers.framework.values import Candidates, Query
 from casmi_mlflow.stats.casemix import Target, standardiser
 from casmi_mlflow.stats.cells import UNCLASSIFIED
 from casmi_mlflow.stats.protocol import FOLD_SIZE, FoldKind
+from casmi_mlflow.stats.ranks import place, reciprocal_rank
 
 if TYPE_CHECKING:  # importing it would tie every cached fit to the readers' code
     from casmi_mlflow.data.spectral_library import Library
@@ -93,6 +99,19 @@ class Fold:
     candidates: list[Candidates]
     truth: list[str]
 
+    def mrr(self, scorer: Any) -> float:
+        """MRR@25 of a scorer as it is now, or of a function ``(query, candidates)``. It is not fitted."""
+        scorer, labels, places = as_scorer(scorer), self.labels, []
+        findable = [i for i, is_truth in enumerate(labels) if is_truth.any()]
+        size = scorer.traits.queries_per_batch or len(labels)
+        for start in range(0, len(findable), size):
+            batch = findable[start : start + size]
+            scores = checked_scores(
+                scorer, [self.queries[i] for i in batch], [self.candidates[i] for i in batch]
+            )
+            places += [place(row, int(labels[i].argmax())) for i, row in zip(batch, scores, strict=True)]
+        return float(reciprocal_rank(*np.array(places, int).reshape(-1, 2).T).sum() / len(labels))
+
     @property
     def labels(self) -> list[np.ndarray]:
         """For each query, whether each candidate is its truth."""
@@ -144,7 +163,7 @@ class TrainingView:
         # Closures, so that the view has no attribute that leads to a file or to a purged row.
         self._column = lambda name: library.spectra[name].iloc[rows].to_numpy()
         self._peaks = lambda positions: library.peaks(rows[positions])
-        self._structures = lambda: library.structures.iloc[kept].reset_index(drop=True)
+        self._structures = lambda: library.readable_structures.iloc[kept].reset_index(drop=True)
         self._fingerprints = lambda: library.fingerprints[kept]
         self._file = lambda name: fits_dir / name
         self._subset = lambda positions: services.view(rows[positions])
@@ -221,19 +240,49 @@ class TrainingView:
         self._list_use.seen = True
         return self._lists(folds, kind, size)
 
-    def cached(self, build: Callable[[], T], *, seeded: bool = True, **shape: Any) -> T:
+    def validation(self, size: int = 100) -> Fold:
+        """A novel fold for early stopping. Train on its ``training``, and watch its `Fold.mrr`."""
+        if not (folds := self.lists(1, "novel", size)):
+            raise CasmiError("No training spectrum can be a query, so there is no validation fold.")
+        (fold,) = folds
+        say(
+            f"The validation fold of {self.stratum} has {len(fold.queries):,} molecules. With their analogs, "
+            f"they cost {1 - len(fold.training) / len(self):.0%} of the training spectra."
+        )
+        return fold
+
+    def folder(self, *, seeded: bool = True, version: Any = None, **shape: Any) -> Path:
+        """A folder for checkpoints that outlives a kill, kept apart by the same things as `cached`."""
+        caller = sys._getframe(1)
+        module, near = caller.f_globals.get("__name__", ""), [caller.f_locals.get("self")]
+        name = FitName.of(self._identity, caller.f_code, module, near, version, self._inputs(seeded, shape))
+        path = self._file(f"{name.digest}.files")
+        path.mkdir(parents=True, exist_ok=True)
+        os.utime(path)  # pruning goes by the time of last use
+        return path
+
+    def cached(self, build: Callable[[], T], *, seeded: bool = True, version: Any = None, **shape: Any) -> T:
         """The result of ``build()``, computed once per training set, seed and value of ``shape``.
 
-        Name in ``shape`` every parameter that ``build`` uses. Editing its source files starts afresh.
+        Name in ``shape`` every parameter that ``build`` uses. Editing its source files starts afresh, unless
+        it has a ``version``. Then raise that whenever you change what ``build`` does.
         """
-        name, lasting = self._name(build, seeded, shape)
-        if name not in self._held and not lasting:
-            self._held[name] = build()
+        fit, built = self._name(build, seeded, version, shape), []
+
+        def explained() -> T:
+            fit.say_why_it_is_new(KeyValueStore(self._file("makers.sqlite")), self.stratum)
+            built.append(True)
+            return build()
+
+        name = fit.digest
+        if name not in self._held and not fit.lasting:
+            self._held[name] = explained()
         elif name not in self._held:
             while sum(self._sizes.values()) > _HELD_BYTES:  # a sweep may ask for many large fits
                 oldest = next(iter(self._sizes))
                 del self._sizes[oldest], self._held[oldest]
-            self._held[name], self._sizes[name] = self._from_disk(name, build)
+            self._held[name], self._sizes[name] = self._from_disk(name, explained)
+        journal().cached(name, is_new=bool(built))
         return self._held[name]
 
     def _from_disk(self, name: str, build: Callable[[], T]) -> tuple[T, int]:
@@ -263,9 +312,12 @@ class TrainingView:
         copy._held, copy._sizes, copy._list_use = {}, {}, _ListUse()
         return copy
 
-    def memo(self, search: Callable[..., Any], *, seeded: bool = True, **shape: Any) -> Memo:
+    def memo(
+        self, search: Callable[..., Any], *, seeded: bool = True, version: Any = None, **shape: Any
+    ) -> Memo:
         """A `Memo` for ``search``, kept apart by the same things as `cached`."""
-        name, lasting = self._name(search, seeded, shape)
+        fit = self._name(search, seeded, version, shape)
+        name, lasting = fit.digest, fit.lasting
         if self._list_use.seen:
             name = digest(name, self._lists_digest())
         store = KeyValueStore(self._file(f"{name}.sqlite")) if lasting else None
@@ -283,11 +335,11 @@ class TrainingView:
             for memo, store in memos:
                 memo._store = store
 
-    def _name(self, work: Callable[..., Any], seeded: bool, shape: dict[str, Any]) -> tuple[str, bool]:
-        """The name of a result, and whether the code is known well enough for it to be kept on disk."""
-        # Subclasses share an inherited method, so the class of the scorer that it works for counts too.
+    def _name(self, work: Callable[..., Any], seeded: bool, version: Any, shape: dict[str, Any]) -> FitName:
         near = [getattr(work, "__self__", None), *inspect.getclosurevars(work).nonlocals.values()]
-        classes = [base for each in near if hasattr(each, "fit") for base in type(each).__mro__[:-1]]
-        code = sources([work.__module__, *(base.__module__ for base in classes)])
-        names = [work.__qualname__, work.__code__.co_firstlineno, *(base.__qualname__ for base in classes)]
-        return digest(self._identity, names, code.digest, self.seed if seeded else None, shape), code.settled
+        return FitName.of(
+            self._identity, work.__code__, work.__module__, near, version, self._inputs(seeded, shape)
+        )
+
+    def _inputs(self, seeded: bool, shape: dict[str, Any]) -> dict[str, Any]:
+        return {"the seed": self.seed if seeded else None, **shape}

@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
+BATCH = 64
+
 
 @dataclass(frozen=True)
 class Traits:
@@ -17,6 +19,8 @@ class Traits:
     parallel: bool = False
     #: Whether a parallel scorer works outside the GIL, so that threads can share one copy of it.
     threads: bool = False
+    #: How many queries `score_batch` gets at a time. None is all of a fit's, with their swaps.
+    queries_per_batch: int | None = BATCH
     #: Whether it can answer queries with swapped peaks. Read after `fit`.
     swappable: bool = True
     #: Whether it can be fitted for the known scenario. A table cannot, unless it has rows for that.
@@ -36,7 +40,9 @@ class Traits:
     @classmethod
     def combined(cls, parts: Sequence["Traits"]) -> "Traits":
         """Of something that rests on all these parts."""
+        chosen = {part.queries_per_batch for part in parts} - {BATCH}
         return cls(
+            queries_per_batch=None if None in chosen else min(filter(None, chosen), default=BATCH),
             deterministic=all(part.deterministic for part in parts),
             pretrained=any(part.pretrained for part in parts),
             parallel=all(part.parallel for part in parts),

@@ -1,8 +1,10 @@
 """What a scorer is asked. Nothing here tells which candidate is the truth."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -87,3 +89,11 @@ class DatabaseView:
     def near(self, mass: float, ppm: float | None = None) -> Candidates:
         """The structures within ``ppm`` of a neutral mass, by default the pool's. They are keyed once."""
         return self._near(mass, ppm)
+
+
+@dataclass(frozen=True)
+class Databases:
+    """``views`` has one for each query. ``as_file(format)`` gives a table of what all of them may see."""
+
+    views: Sequence[DatabaseView]
+    as_file: Callable[[Any], Path]

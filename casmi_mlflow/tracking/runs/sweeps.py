@@ -95,7 +95,9 @@ def log_trial(
 def logged_trials(recorder: Recorder) -> dict[str, str]:
     """The id of each trial's run, by name. Those that a kill left unfinished or doubled are deleted."""
     children: dict[str, str] = {}
-    for run in list(recorder.store.search(f"tags.`{PARENT}` = '{recorder.run_id}'")):
+    for run in list(
+        recorder.store.search(f"tags.`{PARENT}` = '{recorder.run_id}' AND tags.`{_TRIAL}` LIKE '%'")
+    ):
         name = run.data.tags[_TRIAL]
         if run.info.status == "RUNNING" or name in children:
             recorder.store.client.delete_run(run.info.run_id)

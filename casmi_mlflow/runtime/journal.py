@@ -1,0 +1,39 @@
+"""What fits and programs tell the run that they work for, without knowing MLflow."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from pathlib import Path
+
+
+class Journal:
+    """This one keeps nothing."""
+
+    @contextmanager
+    def fitting(self, questions: str, seed: int) -> Iterator[None]:
+        yield
+
+    def answered(self, questions: str, seconds: float) -> None:
+        """The time that one round of answers took."""
+
+    def cached(self, name: str, is_new: bool) -> None:
+        """The current fit has made the cached result of this name, or has found it."""
+
+    def output(self, name: str, log: Path) -> None:
+        """All that a program printed in one launch."""
+
+
+_CURRENT: ContextVar[Journal | None] = ContextVar("journal", default=None)
+
+
+def journal() -> Journal:
+    return _CURRENT.get() or Journal()
+
+
+@contextmanager
+def keeping(kept: Journal) -> Iterator[None]:
+    token = _CURRENT.set(kept)
+    try:
+        yield
+    finally:
+        _CURRENT.reset(token)

@@ -1,0 +1,258 @@
+"""A program in an environment of its own, which is fitted and asked through files."""
+
+import shlex
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+import pandas as pd
+from pydantic import validate_call
+
+from casmi_mlflow.data.writing import Format, spectra_path, table_path, write_tables
+from casmi_mlflow.runtime.compute import Compute
+from casmi_mlflow.runtime.digests import digest, file_digest, path_digest
+from casmi_mlflow.runtime.errors import CasmiError
+from casmi_mlflow.runtime.files import locked
+from casmi_mlflow.runtime.journal import journal
+from casmi_mlflow.runtime.progress import say
+from casmi_mlflow.runtime.trees import flatten
+from casmi_mlflow.scorers.command_files import (
+    ProgramAnswers,
+    candidate_table,
+    opaque_id,
+    write_queries,
+    write_training,
+)
+from casmi_mlflow.scorers.framework.answering import IN_PROCESS, Answerer, RankedList
+from casmi_mlflow.scorers.framework.by_scores import ByScores
+from casmi_mlflow.scorers.framework.contract import Scorer
+from casmi_mlflow.scorers.framework.programs import (
+    STEPS,
+    filled,
+    last_lines,
+    placeholders,
+    run_program,
+    scripts_in,
+    words_of,
+)
+from casmi_mlflow.scorers.framework.questions import Questions
+from casmi_mlflow.scorers.framework.training import TrainingView
+from casmi_mlflow.scorers.framework.traits import Traits
+from casmi_mlflow.scorers.framework.values import PROPOSED, Candidates, Databases, Query
+
+_DONE, _LOG, _OUT = "done", "output.log", "out.csv"
+T = TypeVar("T")
+Line = str | list[str | int | float]
+
+
+class Command(Scorer, Answerer):
+    """On its own, a program that writes a submission is scored by the official rules. As a part of another
+    scorer, its ranks are its scores.
+    """
+
+    computes = True
+
+    @validate_call
+    def __init__(
+        self,
+        answer: Line,
+        fit: Line | None = None,
+        format: Format = "parquet",
+        params: dict[str, Any] | None = None,
+        files: list[str] | str | None = None,
+        deterministic: bool = False,
+    ) -> None:
+        # Not as attributes, since two have the names of methods.
+        self.constructor_arguments = {
+            "answer": answer, "fit": fit, "format": format, "params": params or {}, "files": files or [],
+            "deterministic": deterministic,
+        }  # fmt: skip
+        self._lines = {"fit": words_of(fit), "answer": words_of(answer)}
+        self._format, self._params = format, flatten({"params": params}) if params else {}
+        self._files = [
+            Path(file).expanduser() for file in ([files] if isinstance(files, str) else files or [])
+        ]
+        self._check()
+        self.needs_pool = self._uses("candidates") or self.proposes
+        self._latest: ProgramAnswers | None = None
+        idle = [name for name in self._params if not self._uses(name)]
+        warnings = [f"scorer.{name} has no effect, as no command holds {{{name}}}." for name in idle]
+        self.traits = Traits(deterministic=deterministic, queries_per_batch=None, warnings=warnings)
+
+    def _check(self) -> None:
+        for step, words in self._lines.items():
+            if strange := placeholders(words) - {*STEPS[step], *self._params}:
+                usable = ", ".join(f"{{{name}}}" for name in (*STEPS[step], *self._params))
+                raise CasmiError(
+                    f"scorer.{step} holds {{{min(strange)}}}, which has no value there. It can use {usable}."
+                )
+        if lacking := {"test", "out"} - placeholders(self._lines["answer"]):
+            raise CasmiError(
+                f"scorer.answer lacks {{{max(lacking)}}}. The program reads its queries from {{test}}, and "
+                f"writes its answers to {{out}}."
+            )
+        for path in self._files:
+            if not path.exists() or Path.cwd().is_relative_to(path.resolve()):
+                problem = (
+                    "holds the working folder, which every run changes" if path.exists() else "does not exist"
+                )
+                raise CasmiError(f"scorer.files names {path}, which {problem}. Name the program's own files.")
+
+    def _uses(self, placeholder: str) -> bool:
+        return any(placeholder in placeholders(words) for words in self._lines.values())
+
+    @property
+    def proposes(self) -> bool:
+        return self._uses("database")
+
+    def fit(self, training: TrainingView) -> None:
+        self._training, self._values = training, self._params | {"seed": training.seed}
+        self._declared = list(map(path_digest, self._files))
+        self._folder = training.folder(seeded=not self.traits.deterministic, version=self._identity("fit"))
+        (self._folder / "model").mkdir(exist_ok=True)
+        if not self._lines["fit"]:
+            return
+        train = spectra_path(self._folder, "train", self._format)
+        inputs = {"train": (train, partial(write_training, training))} if self._uses("train") else {}
+        journal().cached(self._folder.name, is_new=not (self._folder / _DONE).exists())
+        self._step("fit", self._folder, inputs, {}, lambda: None)
+
+    def _identity(self, step: str) -> str:
+        words = self._lines[step]
+        scripts = [file_digest(Path(script)) for script in scripts_in(words)]
+        return digest(filled(words, self._values), scripts, self._declared, self._format)
+
+    def _step(
+        self,
+        step: str,
+        folder: Path,
+        inputs: Mapping[str, tuple[Path, Callable[[Path], object]]],
+        others: Mapping[str, Path],
+        result: Callable[[], T],
+    ) -> T:
+        """Launch the program unless that has succeeded before. ``inputs`` says how to write each file."""
+        log, stratum = folder / _LOG, self._training.stratum
+        with locked(folder):
+            try:
+                if not (folder / _DONE).exists():
+                    for path, write in inputs.values():
+                        write(path)
+                    (folder / _OUT).unlink(missing_ok=True)
+                    paths = {name: path for name, (path, _) in inputs.items()} | {
+                        "model": self._folder / "model",
+                        **others,
+                    }
+                    words = filled(self._lines[step], self._values | paths)
+                    say(f"Running the program's {step} step for {stratum}")
+                    if code := run_program(words, log):
+                        raise CasmiError(f"It exited with code {code}. Its command was: {shlex.join(words)}")
+                value = result()
+            except CasmiError as error:
+                (folder / _DONE).unlink(missing_ok=True)
+                if not log.exists():
+                    raise
+                raise CasmiError(
+                    f"The program's {step} step failed for {stratum}, in the folder {folder}. "
+                    f"{error}\n{last_lines(log)}"
+                ) from error
+            finally:
+                if log.exists():
+                    journal().output(f"{stratum}-seed_{self._training.seed}-{step}-{folder.name[:8]}", log)
+            (folder / _DONE).touch()
+            for path, _ in inputs.values():  # which can be gigabytes
+                path.unlink(missing_ok=True)
+        return value
+
+    def _ask(
+        self, queries: Sequence[Query], candidates: Sequence[Candidates], databases: Databases | None
+    ) -> ProgramAnswers:
+        """One launch. A training fold has no database, so there a proposer only ranks."""
+        pairs = {
+            opaque_id(query): (query, own)
+            for query, own in zip(queries, candidates, strict=True)
+            if query.spectra and (len(own) or self.proposes or not self.needs_pool)
+        }
+        answers = partial(
+            ProgramAnswers, metric_keys=self._training.metric_keys, adds_structures=self.proposes
+        )
+        if not pairs:
+            return answers({}, False)
+        asked, lists = zip(*(pairs[name] for name in sorted(pairs)), strict=True)
+        table, kind = candidate_table(asked, lists), self._format
+        database = databases.as_file(kind) if databases else None
+        content = pd.util.hash_pandas_object(table, index=False).to_numpy()
+        name = digest(
+            self._identity("answer"), sorted(pairs), content, list(table), database and database.parent.name
+        )
+        folder = self._folder / "answers" / name
+        inputs: dict[str, tuple[Path, Callable[[Path], object]]] = {
+            "test": (spectra_path(folder, "test", kind), partial(write_queries, asked)),
+            "candidates": (table_path(folder, "candidates", kind), partial(write_tables, tables=[table])),
+        }
+        if self.proposes and not database:
+            nothing = [table[["smiles", "mass"]][:0]]
+            inputs["database"] = table_path(folder, "database", kind), partial(write_tables, tables=nothing)
+        others = {"out": folder / _OUT} | ({"database": database} if database else {})
+        due = [name for name, (_, own) in pairs.items() if len(own) or not self.needs_pool]
+        return answers(
+            *self._step("answer", folder, inputs, others, partial(_whole_answer, folder / _OUT, due))
+        )
+
+    def propose_batch(
+        self, queries: Sequence[Query], candidates: Sequence[Candidates], databases: Databases
+    ) -> Iterable[Iterable[str]]:
+        if not self.proposes:
+            return [()] * len(queries)
+        self._latest = self._ask(queries, candidates, databases)
+        return self._latest.propose_batch(queries, candidates, databases)
+
+    def score_batch(self, queries: Sequence[Query], candidates: Sequence[Candidates]) -> Sequence[Any]:
+        has_just_proposed = all(PROPOSED in own.columns for own in candidates)
+        answers = self._latest if self._latest and has_just_proposed else self._ask(queries, candidates, None)
+        return answers.score_batch(queries, candidates)
+
+    def score(self, query: Query, candidates: Candidates) -> Any:
+        return self.score_batch([query], [candidates])[0]
+
+    def prepare(self, questions: Questions, seed: int) -> None:
+        self.fit(questions.view(seed))
+
+    def answer(
+        self, questions: Questions, queries: Sequence[Query], compute: Compute = IN_PROCESS
+    ) -> list[RankedList]:
+        candidates = list(map(questions.candidates_of, queries))
+        answers = self._ask(queries, candidates, questions.databases(queries) if self.proposes else None)
+        if questions.has_pool and not answers.are_guesses:
+            return ByScores(answers).answer(questions, queries, compute)
+        rows = np.concatenate([questions.pool.members[query.molecule_id] for query in queries])
+        official = dict(
+            zip(
+                questions.candidates.smiles[rows],
+                questions.pool.official_smiles(rows, questions.resources),
+                strict=True,
+            )
+        )
+        return [
+            RankedList.from_guesses(
+                questions,
+                query.molecule_id,
+                [official.get(text, text) for text in texts],
+                None if answers.are_guesses else scores,
+            )
+            for query, (texts, scores) in zip(queries, map(answers.of, queries), strict=True)
+        ]
+
+
+def _whole_answer(path: Path, due: Sequence[str]) -> tuple[dict[str, tuple[list[str], list[float]]], bool]:
+    """A partial answer would flatter the run, if it lacks swapped queries."""
+    if not path.is_file():
+        raise CasmiError(f"It wrote no answer to {{out}}, which is {path}.")
+    lists, are_guesses = ProgramAnswers.read(path)
+    if missing := [name for name in due if name not in lists]:
+        raise CasmiError(
+            f"Its answer lacks {len(missing):,} of the {len(due):,} queries, such as {missing[0]}. Give each "
+            "at least one row; for one that it cannot answer, name the structure C."
+        )
+    return lists, are_guesses

@@ -1,0 +1,121 @@
+"""A run's fits in MLflow. What a scorer logs in `fit` lands in a child run, which a cache hit links to."""
+
+import json
+import time
+import uuid
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import mlflow
+
+from casmi_mlflow.runtime.environment import environment
+from casmi_mlflow.runtime.files import RUNS, scratch_folder
+from casmi_mlflow.runtime.journal import Journal
+from casmi_mlflow.runtime.key_value import KeyValueStore
+from casmi_mlflow.runtime.masking import masked
+from casmi_mlflow.runtime.processes import process_mark
+from casmi_mlflow.tracking.plugin import FitTags
+from casmi_mlflow.tracking.runs.recorder import KIND, PARENT, PROCESS, Recorder
+from casmi_mlflow.tracking.store import TrackingStore, preferences
+
+FIT = "fit"
+_FIT_ID = "casmi.fit_id"
+#: By a cached result's name, the runs that were logged while it was made.
+_LOGGED = KeyValueStore(RUNS / "fit_runs.sqlite")
+
+
+@dataclass
+class FitLog(Journal):
+    """Without a ``recorder`` the fits' runs have no parent, and nothing else is kept."""
+
+    store: TrackingStore
+    recorder: Recorder | None = None
+    #: A row for each fit's run: ``stratum``, ``seed``, ``run_id``, ``url`` and whether it was ``cached``.
+    runs: list[dict[str, Any]] = field(default_factory=list)
+    _seconds: dict[str, dict[str, float]] = field(default_factory=dict)
+    _is_new: dict[str, bool] = field(default_factory=dict)
+
+    @contextmanager
+    def fitting(self, questions: str, seed: int) -> Iterator[None]:
+        began, self._is_new = time.monotonic(), {}
+        tags = {
+            KIND: FIT,
+            _FIT_ID: uuid.uuid4().hex,
+            PROCESS: process_mark(),
+            "mlflow.runName": f"fit-{questions}-seed_{seed}",
+            "casmi.stratum": questions,
+            "casmi.seed": str(seed),
+        } | ({PARENT: self.recorder.run_id} if self.recorder else {})
+        with self._receiving(tags):
+            yield
+        self._add_time(questions, "fit", time.monotonic() - began)
+        own = self._runs_tagged(tags) if FitTags.were_used else []
+        self._link(questions, seed, own)
+
+    @contextmanager
+    def _receiving(self, tags: dict[str, str]) -> Iterator[None]:
+        """MLflow starts a run at the first call that needs one, so a fit that logs nothing makes none."""
+        outer, status = mlflow.active_run(), "FAILED"
+        variables = {"MLFLOW_TRACKING_URI": self.store.uri, "MLFLOW_EXPERIMENT_ID": self.store.experiment_id}
+        with environment(variables), preferences(), FitTags.given(tags):
+            if outer:  # the caller's own, where every fit would log the same names
+                mlflow.start_run(nested=True, experiment_id=self.store.experiment_id)
+                mlflow.set_tags(tags)
+            try:
+                yield
+                status = "FINISHED"
+            except KeyboardInterrupt:
+                status = "KILLED"
+                raise
+            finally:
+                while (active := mlflow.active_run()) and active is not outer:
+                    mlflow.end_run(status)
+
+    def _runs_tagged(self, tags: dict[str, str]) -> list[list[str]]:
+        runs = list(self.store.search(f"tags.`{_FIT_ID}` = '{tags[_FIT_ID]}'"))[::-1]
+        return [[run.info.experiment_id, run.info.run_id] for run in runs]
+
+    def _link(self, questions: str, seed: int, own: list[list[str]]) -> None:
+        if own:
+            _LOGGED.put((name, json.dumps(own)) for name, is_new in self._is_new.items() if is_new)
+        found = [name for name, is_new in self._is_new.items() if not is_new]
+        earlier = _LOGGED.get(found).values() if found and _LOGGED.path.exists() else ()
+        for experiment_id, run_id in (*own, *(run for text in earlier for run in json.loads(text))):
+            if all(row["run_id"] != run_id for row in self.runs):
+                where = {"run_id": run_id, "url": self.store.link(experiment_id, run_id)}
+                cached = [experiment_id, run_id] not in own
+                self.runs.append({"stratum": questions, "seed": seed, **where, "cached": cached})
+
+    def answered(self, questions: str, seconds: float) -> None:
+        self._add_time(questions, "answer", seconds)
+
+    def cached(self, name: str, is_new: bool) -> None:
+        self._is_new.setdefault(name, is_new)
+
+    def output(self, name: str, log: Path) -> None:
+        if self.recorder:
+            with scratch_folder() as folder, log.open(encoding="utf-8", errors="replace") as lines:
+                (folder / "program").mkdir()
+                with (folder / "program" / f"{name}.log").open("w", encoding="utf-8") as kept:
+                    kept.writelines(map(masked, lines))
+                self.recorder.artifacts(folder)
+
+    def _add_time(self, questions: str, step: str, seconds: float) -> None:
+        spent = self._seconds.setdefault(step, {})
+        for name in ("all", questions):
+            spent[name] = spent.get(name, 0) + seconds
+
+    def log(self) -> None:
+        """The times so far, and for each stratum and seed the ids of its fits' runs."""
+        assert self.recorder
+        if self._seconds:
+            self.recorder.metrics({"seconds": self._seconds})
+        ids = defaultdict(list)
+        for row in self.runs:
+            ids[f"casmi.fit.{row['stratum']}.seed_{row['seed']}"].append(row["run_id"])
+        if ids:
+            self.recorder.tags({name: " ".join(own) for name, own in ids.items()})

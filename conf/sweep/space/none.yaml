@@ -1,0 +1,2 @@
+# For a space that is given on the command line.
+{}
