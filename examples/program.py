@@ -50,7 +50,7 @@ def score(weights: Weights, seen: set[str], smiles: str, size_power: float) -> f
 
 def read_mgf(path: str, by: str) -> dict[str, set[str]]:
     """The features of all the spectra that share a value of the field ``by``."""
-    found = defaultdict(set)
+    found: dict[str, set[str]] = defaultdict(set)
     for fields, peaks in records(path):
         found[fields[by]] |= features(peaks, float(fields["PEPMASS"]))
     return found

@@ -105,14 +105,14 @@ def test_a_failure_names_the_step_the_folder_and_the_last_lines(small_demo, proj
     with pytest.raises(
         CasmiError, match=f"(?s)answer step failed for s_np_tims, in the folder .*{cause}"
     ) as error:
-        small_demo.run(command(mode))
+        small_demo.run(*command(mode))
     assert "working on it" in str(error.value)
     assert list((artifacts(all_runs()[0].info.run_id) / "program").iterdir())
 
 
 def test_words_stay_words_and_only_trust_runs_a_stored_command(small_demo, project):
     text = "$(touch x); ${y} 'z {out} {other}"
-    run = small_demo.run(command("scores", "{params.word}"), scorer={"params": {"word": text}})
+    run = small_demo.run(*command("scores", "{params.word}"), scorer={"params": {"word": text}})
     assert launches()[0].split(" ", 1)[1] == text and not Path("x").exists()
     assert run.strata[DECIDING]["mrr"] == pytest.approx(run.strata[DECIDING]["blind"]["np_likeness"])
     count, test = len(launches()), small_demo.folder / "test.parquet"
