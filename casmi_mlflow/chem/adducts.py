@@ -1,5 +1,6 @@
 """Adducts are parsed, not listed: libraries hold over a hundred, in many spellings."""
 
+import math
 import re
 from collections import Counter
 from collections.abc import Iterable
@@ -81,6 +82,19 @@ def parse_adduct(text: str, positive: bool | None = None) -> Adduct | None:
     written = f"[{multimer if multimer > 1 else ''}M{terms}]{size}{'+' if charge > 0 else '-'}"
     shift = sum(_ELEMENTS[element] * count for element, count in change) - charge * ELECTRON
     return Adduct(_usual().get((multimer, change, charge), written), multimer, charge, shift)
+
+
+@lru_cache(maxsize=500_000)
+def formula_mass(formula: str) -> float:
+    """The monoisotopic mass of a plain, neutral formula. NaN for any other text.
+
+    >>> round(formula_mass("C2H6O"), 5), formula_mass("C5H14NO+")
+    (46.04186, nan)
+    """
+    if not re.fullmatch(r"(?:[A-Z][a-z]?\d{0,4})+", formula):
+        return math.nan
+    atoms = re.findall(r"([A-Z][a-z]?)(\d*)", formula)
+    return sum(_ELEMENTS.get(element, math.nan) * int(count or 1) for element, count in atoms)
 
 
 def neutral_masses(adducts: Iterable[str], precursors: Iterable[float]) -> list[float]:

@@ -35,6 +35,10 @@ def plain_keys(smiles: Sequence[str], resources: Resources) -> list[str]:
     return resources.remembered(f"inchikeys-{TAG}", plain_key, smiles, "Computing InChIKeys", chunk=2000)
 
 
+def flat_forms(smiles: Sequence[str], resources: Resources) -> list[str]:
+    return resources.remembered(f"flat-{TAG}", flattened, smiles, "Removing stereochemistry", chunk=2000)
+
+
 def save_keys(path: Path, resources: Resources, smiles: Iterable[str]) -> None:
     """Write the keys of these SMILES to one parquet file."""
     keys = identify_all(smiles, resources).rename_axis("written").reset_index()

@@ -17,6 +17,15 @@ def advice_on(pair: Pair, causes: Sequence[Cause[Any]]) -> list[str]:
         return ["To average over seeds, give the same several to both runs: seeds=[0,1,2]."]
     particular = [*_too_small(pair)] if NOISE in causes else []
     general = [cause.advice for cause in causes if cause.advice and not (cause is NOISE and particular)]
+    if (priors := pair.candidate.info.priors) and {"pool_fitting", "selection_fitting"} & {
+        c.name for c in causes
+    }:
+        general = [
+            *(cause.advice for cause in causes if cause.name != "pool_fitting"),
+            "Every truth here is a purchasable standard, so only a real test can show what "
+            f"{', '.join(priors)} is worth. "
+            "To judge another change, give both runs the same priors and shortlist, and use them alike.",
+        ]
     return [*particular, *general, *_other_rule(pair)]
 
 

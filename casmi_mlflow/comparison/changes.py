@@ -43,7 +43,9 @@ class Change:
     @cached_property
     def blind_deltas(self) -> dict[str, np.ndarray]:
         before, after = self.baseline.blind(self.stratum), self.candidate.blind(self.stratum)
-        return {name: after[name] - rr for name, rr in before.items() if name in after}
+        # A prior that the baseline lacks tells it no more than chance.
+        before = dict.fromkeys(self.candidate.info.priors, before["chance"]) | before
+        return {name: rr - before[name] for name, rr in after.items() if name in before}
 
     @property
     def baseline_mrr(self) -> float:

@@ -110,6 +110,8 @@ def code_is_comparable(baseline: Evaluation, candidate: Evaluation) -> bool:
 
 def only_breaks_ties(baseline: Evaluation, candidate: Evaluation) -> bool:
     """Over a baseline that is itself blind everything is a tie, so the baseline must beat its blind ones."""
+    if candidate.info.priors:  # every truth is a standard, so popularity breaks any tie in its favour
+        return False
     deciding = baseline.protocol.deciding
     best_blind = max(rr.mean() for rr in baseline.blind(deciding).values())
     if baseline.info.pool != candidate.info.pool or baseline.of(deciding).rr.mean() <= best_blind + ZERO:

@@ -27,9 +27,10 @@ from casmi_mlflow.runtime.settings import validation_message
 from casmi_mlflow.runtime.trees import flatten
 from casmi_mlflow.scorers.framework.inputs import named_paths
 from casmi_mlflow.scorers.framework.questions import TrainingSet
-from casmi_mlflow.splits.catalogue import DATABASE, LIBRARY, Catalogue, PoolSettings
+from casmi_mlflow.splits.catalogue import Catalogue
 from casmi_mlflow.splits.lists import ListRules
 from casmi_mlflow.splits.pool import open_pool
+from casmi_mlflow.splits.pool_settings import DATABASE, LIBRARY, PoolSettings
 from casmi_mlflow.splits.split import Split, open_split
 from casmi_mlflow.stats.casemix import OTHER, Target
 
@@ -92,12 +93,14 @@ class Inputs:
         return ", ".join(path.name for path in self.library.paths)[:200]
 
     def reference_database(self) -> Database:
-        return open_database(self.pool_settings.reference_path, self.resources)
+        return open_database(self.pool_settings.reference_path, self.resources, self.pool_settings.priors)
 
     @cached_property
     def split(self) -> Split:
         reference = existing_file(self.pool_settings.reference_path, "pool file")  # before the slow part
-        return open_split(self.library, reference, self.config.split_settings, self.resources)
+        return open_split(
+            self.library, reference, self.config.split_settings, self.resources, self.pool_settings.priors
+        )
 
     def prepared(self, split: Split | None = None) -> PreparedSplit:
         """The configured split, or another of the same library, with its pool."""

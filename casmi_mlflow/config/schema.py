@@ -16,8 +16,8 @@ from casmi_mlflow.runtime.compute import Compute
 from casmi_mlflow.runtime.effects import Effect, declared_effects
 from casmi_mlflow.runtime.settings import Seed, Settings
 from casmi_mlflow.scorers.framework.training import TrainingSettings
-from casmi_mlflow.splits.catalogue import PoolSettings
 from casmi_mlflow.splits.export import ExportSettings
+from casmi_mlflow.splits.pool_settings import PoolSettings
 from casmi_mlflow.splits.purge import PurgeSettings
 from casmi_mlflow.splits.scenarios import ScenarioSettings
 from casmi_mlflow.splits.split import Draws, SplitSettings

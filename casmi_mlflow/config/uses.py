@@ -10,7 +10,7 @@ from casmi_mlflow.stats.rule import STRATA_RULE
 
 _DATA = "cache_dir compute data pool.path pool.reference"
 _SPLIT = f"{_DATA} strata query purge split preset"
-_POOL = "pool.tiers pool.extra pool.fill_only pool.ppm pool.seed"
+_POOL = "pool.tiers pool.extra pool.fill_only pool.ppm pool.seed pool.priors pool.shortlist"
 _METHOD = f"{_POOL} pool.max_proposals scorer seeds training casemix"
 _SCORED = f"{_METHOD} from_sweep trained_on pretrained bootstrap"
 _FITTED = f"run_name {_DATA} {_METHOD} query purge split.seed from_run trust predict.adducts"

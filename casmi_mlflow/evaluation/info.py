@@ -99,3 +99,8 @@ class RunInfo(Record):
     scorer_warnings: list[str] = Field(default_factory=list)
     #: Whether it is a benchmark's. Those may ask about one structure many times.
     given_test: bool = False
+
+    @property
+    def priors(self) -> list[str]:
+        """The user's own, from the pool's files."""
+        return self.config["pool"].get("priors", [])

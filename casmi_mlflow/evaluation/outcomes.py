@@ -155,7 +155,20 @@ def _pool_columns(questions: Questions, truths: pd.DataFrame, answers: Round) ->
         "answered": [one.answered for one in lists],
         "in_pool": [len(rows) > 0 for rows in truth_rows],
         "library_only": [len(rows) > 0 and not in_files[rows].any() for rows in truth_rows],
+        **({"cut_by_shortlist": _is_cut(questions, truths)} if questions.pool.shortlists else {}),
     }
+
+
+def _is_cut(questions: Questions, truths: pd.DataFrame) -> pd.Series:
+    """Whether the shortlist's files hold a truth in its window, and it was left out. Another tier may have
+    it.
+    """
+    truths, catalogue = truths.assign(key=truths.get("metric_key", truths.key)), questions.catalogue
+    is_kept = [row.key in questions.pool.shortlists.get(row.molecule_id, ()) for row in truths.itertuples()]
+    left_out = truths.mass.between(*catalogue.settings.window(truths.query_mass.to_numpy())) & ~np.array(
+        is_kept
+    )
+    return left_out & truths.key.isin(catalogue.cut_by_shortlist(truths[left_out]))
 
 
 def _place_columns(answers: Answers) -> dict[str, Any]:
@@ -185,7 +198,7 @@ def _order_digest(ranking: RankedList) -> str:
 
 def _baseline_columns(questions: Questions, own: Round, swapped: Sequence[Round]) -> dict[str, Any]:
     columns: dict[str, Any] = {}
-    for name in (*FROM_POOL, SWAPPED):
+    for name in dict.fromkeys((*FROM_POOL, *questions.pool.priors, SWAPPED)):
         rounds = swapped if name == SWAPPED else _blind_rounds(questions, name, own)
         columns |= {f"blind_{m.column}_{name}": mean_over(rounds, m) if rounds else np.nan for m in IN_CELLS}
     return columns

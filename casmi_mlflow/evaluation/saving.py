@@ -1,8 +1,10 @@
 """A fitted method in a folder of its own, from which it answers with no library, pool file or cache."""
 
 import pickle
+import shutil
 import sys
 from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +20,7 @@ from casmi_mlflow.scorers.command import Command
 from casmi_mlflow.scorers.framework.code_digests import is_users
 from casmi_mlflow.scorers.framework.training import Memo, TrainingView
 
-FORMAT = 2
+FORMAT = 3
 _ABOUT, _FITTED, _KEYS = "casmi.json", "predictor.pickle", "keys.parquet"
 
 
@@ -55,6 +57,8 @@ def save_predictor(predictor: Predictor, modules: Iterable[str], folder: Path) -
     finally:
         for module in own:
             cloudpickle.unregister_pickle_by_value(module)
+    for store in predictor.catalogue.stores:
+        shutil.copyfile(store, _copy_of(folder, store))
     resources = predictor.catalogue.resources
     keyed = set(resources.store(KEYS).names())
     save_keys(folder / _KEYS, resources, [text for text in predictor.catalogue.all_smiles() if text in keyed])
@@ -66,9 +70,13 @@ def load_predictor(folder: Path, resources: Resources) -> Predictor:
     require_format(read_json(folder / _ABOUT)["format"], FORMAT, "This model")
     with (folder / _FITTED).open("rb") as file:
         predictor = pickle.load(file)
-    predictor.catalogue.use(resources)
+    predictor.catalogue.use(resources, partial(_copy_of, folder))
     load_keys(folder / _KEYS, resources)
     return predictor
+
+
+def _copy_of(folder: Path, store: Path) -> Path:
+    return folder / f"pool-{store.parent.name[:16]}.parquet"
 
 
 def _restored_view(state: dict[str, Any]) -> TrainingView:

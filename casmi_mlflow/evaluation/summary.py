@@ -75,6 +75,8 @@ def _numbers(
             numbers[metric.name] = float(molecules[metric.column].mean())
     if "library_only" in molecules:
         numbers["library_only"] = float(molecules.library_only.mean())
+    if "cut_by_shortlist" in molecules:
+        numbers["cut_by_shortlist"] = int(molecules.cut_by_shortlist.sum())
     if "answered" in molecules:
         numbers["unanswered"] = int((~molecules.answered).sum())
     if de_novo := de_novo_means(molecules):

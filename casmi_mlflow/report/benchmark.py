@@ -39,6 +39,8 @@ def add_benchmark(
         "" if evaluation.info.pool else " There is no pool, so chance is the method's own list in any order."
     )
     page.text(f"Blind baselines: {blind}.{within}", brief=True)
+    if "cut_by_shortlist" in values:
+        page.text(f"Truths that the shortlist cut: {values['cut_by_shortlist']:,}.", brief=True)
     if "de_novo" in values and "massspecgym" not in values:
         page.table([values["de_novo"]], brief=True)
     _add_massspecgym(page, values.get("massspecgym", {}))

@@ -77,6 +77,10 @@ def add_headline(page: Page, evaluation: Evaluation, assessment: Assessment) -> 
     page.table(rows, brief=True)
     shares = ", ".join(f"{name} {n['library_only']:.0%}" for name, n in summary.strata.items())
     page.text(f"Truths that are in the pool only as library structures: {shares}.", brief=True, tone="quiet")
+    if cut := [
+        f"{name} {n['cut_by_shortlist']:,}" for name, n in summary.strata.items() if "cut_by_shortlist" in n
+    ]:
+        page.text(f"Truths that the shortlist cut: {', '.join(cut)}.", brief=True)
     _add_clean(page, summary)
     add_forest(page, summary)
     add_scenarios(page, **assessment.scenario_numbers)

@@ -80,7 +80,8 @@ NAMES = {
     "splits.lists": {"SIZE": "stats.protocol:FOLD_SIZE", "Kind": "stats.protocol:FoldKind"},
     "stats.mixture": {"covariance_of_seeds": "stats.bootstrap:seed_covariance"},
     "tuning.crossfit": {"require_same_folds": "tuning.crossfit:require_same_halves"},
-    "splits.pool": {name: f"splits.catalogue:{name}" for name in ("DATABASE", "LIBRARY")},
+    "splits.catalogue": {"DATABASE": "splits.pool_settings:DATABASE"},
+    "splits.pool": {name: f"splits.pool_settings:{name}" for name in ("DATABASE", "LIBRARY")},
     "splits.purge": {"judge": "splits.purge:analog_status"},
     "stats.rule": {
         "DECIDING": "stats.protocol:FIRST_PROTOCOL.deciding",

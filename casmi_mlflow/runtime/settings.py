@@ -1,6 +1,6 @@
 """The base of every package's settings. Defaults live in conf/, not here."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
@@ -10,6 +10,16 @@ Seed = Annotated[int, Field(ge=0, le=2**63 - 1)]
 
 class Settings(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
+
+    def __setstate__(self, state: dict[Any, Any]) -> None:
+        """A saved model lacks the settings that were added after it."""
+        fields = type(self).model_fields.items()
+        added = {
+            name: field.get_default(call_default_factory=True)
+            for name, field in fields
+            if not field.is_required()
+        }
+        super().__setstate__(state | {"__dict__": added | state["__dict__"]})
 
 
 def validation_message(error: ValidationError, *prefix: str) -> str:

@@ -18,19 +18,19 @@ from casmi_mlflow.scorers.framework.questions import Questions
 from casmi_mlflow.scorers.framework.traits import Traits
 from casmi_mlflow.scorers.framework.values import Candidates, Query
 from casmi_mlflow.scorers.submission import Submission
+from casmi_mlflow.splits.pool import priors_of
 
 BlindName = Literal["chance", "pool_order", "np_likeness", "chiral_count", "provenance"]
 FROM_POOL: tuple[BlindName, ...] = ("chance", "pool_order", "np_likeness", "chiral_count", "provenance")
 
 
 def blind_scores(structures: pd.DataFrame, trained_keys: pd.Series) -> dict[str, np.ndarray]:
-    """Each `FROM_POOL` baseline's score for every structure of a pool."""
+    """The score of each `FROM_POOL` baseline and each of the user's priors, for every structure of a pool."""
     return {
         "chance": np.zeros(len(structures)),
         # By tier alone: the order of rows in a file is not allowed to change any metric.
         "pool_order": -structures.tier.to_numpy(float),
-        "np_likeness": structures.np_likeness.to_numpy(),
-        "chiral_count": structures.chiral_count.to_numpy(),
+        **priors_of(structures),
         "provenance": (
             ~structures.in_database & ~structures.get("metric_key", structures.key).isin(trained_keys)
         ).to_numpy(float),
@@ -41,22 +41,32 @@ def blind_scores(structures: pd.DataFrame, trained_keys: pd.Series) -> dict[str,
 class Blind(Scorer, Answerer):
     """On its own it answers from the pool's table. As a part of another scorer, it sees what scorers see."""
 
-    name: BlindName
+    name: str
     traits = Traits(deterministic=True, parallel=True, threads=True)
 
     def answer(
         self, questions: Questions, queries: Sequence[Query], compute: Compute = IN_PROCESS
     ) -> list[RankedList]:
-        column = blind_scores(questions.pool.structures, questions.training.keys)[self.name]
+        column = blind_scores(questions.pool.structures, questions.training.keys).get(self.name)
+        if column is None:
+            raise self._undeclared()
         ids = [query.molecule_id for query in queries]
         return [RankedList.from_scores(questions, name, column[questions.pool.members[name]]) for name in ids]
 
     def score(self, query: Query, candidates: Candidates) -> np.ndarray:
         if self.name == "chance":
             return np.zeros(len(candidates))
+        if self.name not in (*candidates.columns, *FROM_POOL):
+            raise self._undeclared()
         if self.name not in candidates.columns:
             raise CasmiError(f"{self.name} reads what scorers may not see, so it can only run on its own.")
         return candidates.columns[self.name]
+
+    def _undeclared(self) -> CasmiError:
+        return CasmiError(
+            f"{self.name} is none of {', '.join(FROM_POOL)}. For a column of the pool, add "
+            f"pool.priors=[{self.name}]."
+        )
 
 
 class Swapped(Answerer):

@@ -1,6 +1,6 @@
 """Proposes structures that are one biosynthetic step from a database's, and lets a base scorer rank them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -43,10 +43,10 @@ class Derivatives(Composite):
         }
         products = {
             product
-            for parent in self._best(query, list(steps), self.parents)
+            for parent in self._best(query, list(steps), self.parents, candidates)
             for product in _products(steps[parent], parent)
         }
-        return self._best(query, sorted(products - set(candidates.smiles)), self.keep)
+        return self._best(query, sorted(products - set(candidates.smiles)), self.keep, candidates)
 
     def score_batch(self, queries: Sequence[Query], candidates: Sequence[Candidates]) -> list[np.ndarray]:
         scaled = super().score_batch(queries, candidates)
@@ -59,10 +59,10 @@ class Derivatives(Composite):
         given = np.sort(scores[0][np.isfinite(scores[0])])
         return scores[0] / given.std() if len(given) and given[0] < given[-1] else scores[0]
 
-    def _best(self, query: Query, smiles: list[str], count: int) -> list[str]:
+    def _best(self, query: Query, smiles: list[str], count: int, listed: Candidates) -> list[str]:
         if not smiles:
             return []
-        (scores,) = checked_scores(self.parts[0], [query], [_drafts(smiles)])
+        (scores,) = checked_scores(self.parts[0], [query], [_drafts(smiles, listed.columns)])
         return [smiles[i] for i in np.argsort(-scores, kind="stable")[:count]]
 
 
@@ -71,11 +71,12 @@ def _products(edit: Edit, parent: str) -> frozenset[str]:
     return frozenset(filter(None, map(flattened, set(edit.products(parent)))))
 
 
-def _drafts(smiles: list[str]) -> Candidates:
-    """Candidates without keys, which are what takes the time."""
+def _drafts(smiles: list[str], priors: Iterable[str] = ()) -> Candidates:
+    """Candidates without keys, which are what takes the time. They tie in the user's ``priors``."""
     formulas, masses, records = zip(*map(_described, smiles), strict=True)
     described = np.frombuffer(b"".join(records), RECORD)
-    columns = {name: described[name] for name in PRIORS} | {PROPOSED: np.ones(len(smiles), bool)}
+    columns: dict[str, np.ndarray] = dict.fromkeys(priors, np.zeros(len(smiles)))
+    columns |= {name: described[name] for name in PRIORS} | {PROPOSED: np.ones(len(smiles), bool)}
     keys, texts = np.full(len(smiles), "", object), np.array(smiles, object)
     return Candidates(
         keys, texts, np.array(formulas, object), np.array(masses), described["fingerprint"].copy(), columns

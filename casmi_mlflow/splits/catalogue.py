@@ -1,72 +1,32 @@
 """All the structures that a pool can draw on, by mass. Only those that are asked for are keyed."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
-from functools import cached_property
-from typing import Annotated, Any, NamedTuple, Self
+from functools import cache, cached_property
+from itertools import chain
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from pydantic import Field, NonNegativeFloat, model_validator
 
-from casmi_mlflow.chem.key_cache import identify_all, one_per_key, with_readable_forms
+from casmi_mlflow.chem.key_cache import one_per_key, with_readable_forms
 from casmi_mlflow.chem.keys import flattened
-from casmi_mlflow.data.database import Database, in_windows, open_database
+from casmi_mlflow.data.database import Database, LargeDatabase, in_windows, open_database, pool_file_digest
+from casmi_mlflow.data.pool_index import STATED_WITHIN
+from casmi_mlflow.data.readers.values import prior_column
 from casmi_mlflow.data.spectral_library import Library
 from casmi_mlflow.runtime.digests import digest
-from casmi_mlflow.runtime.effects import Effect
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.files import existing_file
+from casmi_mlflow.runtime.progress import progress
 from casmi_mlflow.runtime.resources import Resources
-from casmi_mlflow.runtime.settings import Settings
+from casmi_mlflow.splits.pool_settings import LIBRARY, PoolSettings
+from casmi_mlflow.splits.shortlist import shortlist
 
 NOT_IN_EXTRA = -1
-DATABASE, LIBRARY = "database", "library"
 _SAME_KEY_WITHIN = 2.1  # Da, since a key ignores protonation
-
-
-class PoolSettings(Settings):
-    path: Annotated[str | None, Effect.SPLIT]
-    reference: Annotated[str | None, Effect.SPLIT]
-    tiers: list[str] = Field(min_length=1)
-    extra: list[str]
-    fill_only: list[str]
-    extra_coverage: float = Field(default=0, ge=0, le=1)
-    max_proposals: int = Field(default=150, ge=0, le=10_000)
-    ppm: float = Field(gt=0, le=1000)
-    seed: int
-    production_median: Annotated[NonNegativeFloat, Effect.REPORT]
-
-    @model_validator(mode="after")
-    def _fills_are_tiers(self) -> Self:
-        if strange := set(self.fill_only) - set(self.all_tiers):
-            raise ValueError(f"fill_only names {', '.join(sorted(strange))}, which is in no tier")
-        if self.extra_coverage and not self.extra:
-            raise ValueError("extra_coverage is about the files of pool.extra, and there are none")
-        return self
-
-    @property
-    def all_tiers(self) -> list[str]:
-        return [*self.tiers, *self.extra]
-
-    @property
-    def database_path(self) -> str:
-        if not self.path:
-            raise CasmiError(
-                "This needs a database of candidates: add pool.path=FILE, such as COCONUT's CSV or zip, or "
-                "any list of structures."
-            )
-        return self.path
-
-    @property
-    def reference_path(self) -> str:
-        return self.reference or self.database_path
-
-    def file_of(self, tier: str) -> str:
-        return self.database_path if tier == DATABASE else tier
-
-    def window(self, masses: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return masses * (1 - self.ppm * 1e-6), masses * (1 + self.ppm * 1e-6)
 
 
 class Found(NamedTuple):
@@ -75,6 +35,8 @@ class Found(NamedTuple):
     structures: pd.DataFrame
     spellings: pd.DataFrame
     unreadable: int
+    #: For each window, the keys of its shortlist. A structure that is not ``whole`` belongs to those alone.
+    shortlists: Sequence[set[str]] = ()
 
 
 @dataclass
@@ -96,7 +58,30 @@ class Catalogue:
     def digest(self) -> str:
         paths = [existing_file(file, "pool file") for file in (*self.files, self.settings.reference_path)]
         settings = self.settings.model_dump(exclude={"extra_coverage", "max_proposals"})
-        return digest(self.library.digest, list(map(self.resources.content_digest, paths)), settings)
+        contents = [pool_file_digest(path, self.settings.priors, self.resources) for path in paths]
+        return digest(self.library.digest, contents, settings)
+
+    @property
+    def shortlisted_files(self) -> list[str]:
+        prior = self.settings.shortlist.by
+        return [file for file in self.files if prior and self._database(file).has(prior)]
+
+    @cached_property
+    def lowest_priors(self) -> dict[str, float]:
+        """What a structure without a value gets."""
+        lowest = {}
+        for name in self.settings.priors:
+            values = [
+                database.lowest(name) for database in map(self._database, self.files) if database.has(name)
+            ]
+            if not np.isfinite(values).any():
+                raise CasmiError(
+                    f"pool.priors names {name}, and no pool file has numbers in such a column: "
+                    f"{', '.join(self.files)}. "
+                    f"Beside PubChem's CID-SMILES, it is the file CID-{name}."
+                )
+            lowest[name] = float(np.nanmin(values))
+        return lowest
 
     def detached(self) -> "Catalogue":
         """One that holds its structures and needs no file."""
@@ -111,33 +96,54 @@ class Catalogue:
         return copy
 
     def all_smiles(self) -> set[str]:
-        """As the files write them."""
+        """As the files write them, less the large files."""
         return {text for file in self.files for text in self._database(file).table.smiles}
 
-    def use(self, resources: Resources) -> None:
+    @property
+    def stores(self) -> set[Path]:
+        """Those of the large files, which a detached one still needs."""
+        return {held.path for held in self._databases.values() if isinstance(held, LargeDatabase)}
+
+    def use(self, resources: Resources, moved: Callable[[Path], Path] = Path) -> None:
+        """``moved`` says where each of the `stores` is now."""
         self.resources = resources
-        self._databases = {file: replace(held, resources=resources) for file, held in self._databases.items()}
+        for file, held in self._databases.items():
+            store = {"path": moved(held.path)} if isinstance(held, LargeDatabase) else {}
+            self._databases[file] = replace(held, resources=resources, **store)
 
     def within(self, low: np.ndarray, high: np.ndarray) -> Found:
-        """All that the tiers hold in these windows."""
+        """All that the tiers hold in these windows, or their shortlists."""
         settings = self.settings
         tiers, spellings, unreadable, level = [], [], 0, 0
+        chosen, shortlists = self._shortlists(low, high), [set[str]() for _ in low]
         for position, tier in enumerate(settings.all_tiers):
+            file = settings.file_of(tier)
             if tier == LIBRARY:
                 held = self.library.readable_structures
                 spellings.append(self._library_spellings)
             else:
-                held, lost = self._keyed(settings.file_of(tier), low, high)
+                held, lost = self._keyed(
+                    file, chain(*chosen[file]) if file in chosen else self._in(file, low, high)
+                )
                 spellings.append(held.key.rename_axis("written").reset_index())
                 unreadable += lost
+            if file in chosen:
+                keys = held.key.to_dict()
+                for own, texts in zip(shortlists, chosen[file], strict=True):
+                    own.update(keys[text] for text in texts if text in keys)
             fills = tier in settings.fill_only
             if fills:
                 level += 1
             near = held.loc[in_windows(held.mass.to_numpy(), low, high), ["key", "smiles", "mass", "formula"]]
             own_level = level if fills else 0
-            extra_level = own_level if position >= len(settings.tiers) else np.nan
+            origin = {
+                "tier": position,
+                "level": own_level,
+                "in_files": tier != LIBRARY,
+                "whole": file not in chosen,
+            }
             tiers.append(
-                near.assign(tier=position, level=own_level, in_files=tier != LIBRARY, extra_level=extra_level)
+                near.assign(**origin, extra_level=own_level if position >= len(settings.tiers) else np.nan)
             )
         rows = pd.concat([tier for tier in tiers if len(tier)] or tiers, ignore_index=True).sort_values(
             "smiles"
@@ -149,39 +155,50 @@ class Catalogue:
             tier=("tier", "min"),
             level=("level", "min"),
             in_files=("in_files", "any"),
+            whole=("whole", "any"),
             extra_level=("extra_level", "min"),
         )
         table["extra_level"] = table.extra_level.fillna(NOT_IN_EXTRA).astype(int)
         table = table.sort_values(["mass", "key"], ignore_index=True)
-        table["in_database"] = table.key.isin(self._keyed(settings.reference_path, low, high)[0].key)
+        rows_in = self._rows_in(table)
+        if (reference := settings.reference_path) in chosen or isinstance(self.reference, LargeDatabase):
+            members = rows_in(reference)
+        else:
+            members = self._keyed(reference, self._in(reference, low, high))[0]
+        table = table.assign(in_database=table.key.isin(members.key), **self._priors(table, rows_in))
         written = pd.concat(spellings).drop_duplicates("written").sort_values("written")
-        return Found(table, written[written.key.isin(table.key)].reset_index(drop=True), unreadable)
+        written = written[written.key.isin(table.key)].reset_index(drop=True)
+        return Found(table, written, unreadable, shortlists if chosen else ())
+
+    def cut_by_shortlist(self, structures: pd.DataFrame) -> set[str]:
+        """Of structures that are on no shortlist, the keys of those that its files do hold."""
+        return {key for file in self.shortlisted_files for key in self._rows_in(structures)(file).key}
 
     def near(self, mass: float, ppm: float) -> pd.DataFrame:
-        """One working form for each key."""
-        written = [
-            text for file in self.files for text in _near(self._database(file).table, mass, ppm).smiles
-        ]
-        keyed = with_readable_forms(identify_all(written, self.resources))
-        tables = [keyed, _near(self._library_structures, mass, ppm)]
-        return one_per_key(pd.concat([table for table in tables if len(table)] or tables[:1]))
+        """One working form for each key, with its priors."""
+        keyed = [self._keyed(file, texts)[0] for file, texts in self._written_near(mass, ppm).items()]
+        tables = [*keyed, _near(self._library_structures, mass, ppm)]
+        table = one_per_key(pd.concat([table for table in tables if len(table)] or tables[:1]))
+        return table.assign(**self._priors(table, self._rows_in(table)))
 
     def without(self, hidden: pd.DataFrame) -> Iterator[pd.DataFrame]:
         """``smiles`` and ``mass`` of all that the tiers hold, less every spelling of these structures."""
         own = self._library_structures
-        tables = [own[~own.key.isin(hidden.key)]]
+        in_memory, on_disk = [own[~own.key.isin(hidden.key)]], []
         for database in map(self._database, self.files):
-            tables.append(database.table.drop(database.rows_of(hidden).index))
-        rows = pd.concat([table[["smiles", "mass"]] for table in tables]).drop_duplicates("smiles")
-        yield rows.sort_values(["mass", "smiles"], ignore_index=True)
+            rows = _less(database.chunks(), database.rows_of(hidden).index)
+            if isinstance(database, LargeDatabase):
+                on_disk.append(rows)
+            else:
+                in_memory += rows
+        # Together and in order, so that no row shows that it is the library's.
+        table = pd.concat([table[["smiles", "mass"]] for table in in_memory]).drop_duplicates("smiles")
+        return chain([table.sort_values(["mass", "smiles"], ignore_index=True)], *on_disk)
 
-    def shaped_like(self, structures: pd.DataFrame) -> pd.DataFrame:
-        """``smiles`` and ``skeleton`` of all that has the ``mass`` and ``skeleton`` of one of these."""
+    def shaped_like(self, masses: np.ndarray, graphs: np.ndarray) -> list[str]:
+        """The SMILES of all that has one of these masses and one of these `graph_hashes`."""
         tiers = [*map(self._database, self.files), Database(self._library_structures, 0, self.resources)]
-        found = [
-            tier.shaped_like(structures.mass.to_numpy(float), set(structures.skeleton)) for tier in tiers
-        ]
-        return pd.concat([rows[["smiles", "skeleton"]] for rows in found])
+        return [text for tier in tiers for text in tier.shaped_like(masses, graphs).smiles]
 
     def smiles_near(
         self, mass: float, ppm: float, hidden_key: str | None, withheld: pd.DataFrame | None = None
@@ -194,12 +211,53 @@ class Catalogue:
         hidden = hidden[(hidden.mass - mass).abs() < _SAME_KEY_WITHIN + mass * ppm * 1e-6]
         own = _near(self._library_structures, mass, ppm)
         texts = set(own.smiles[~own.key.isin(hidden.key)])
-        for database in map(self._database, self.files):
-            rows = _near(database.table, mass, ppm)
-            if len(hidden):
-                rows = rows.drop(database.rows_of(hidden).index, errors="ignore")
-            texts.update(map(flattened, rows.smiles))
+        for file, written in self._written_near(mass, ppm).items():
+            spelt = set(self._database(file).rows_of(hidden).smiles) if len(hidden) else set()
+            texts.update(flattened(text) for text in written if text not in spelt)
         return sorted(texts - {""})
+
+    def _written_near(self, mass: float, ppm: float) -> dict[str, list[str]]:
+        low, high = np.array([mass * (1 - ppm * 1e-6)]), np.array([mass * (1 + ppm * 1e-6)])
+        chosen = self._shortlists(low, high)
+        return {
+            file: chosen[file][0]
+            if file in chosen
+            else self._database(file).within(low, high).smiles.tolist()
+            for file in self.files
+        }
+
+    def _shortlists(self, low: np.ndarray, high: np.ndarray) -> dict[str, list[list[str]]]:
+        """For each file that has the shortlist's prior, its SMILES that each window keeps."""
+        if not (self.lowest_priors and (files := self.shortlisted_files)):
+            return {}
+        databases, windows = list(map(self._database, files)), []
+        with progress("Shortlisting", len(low)) if len(low) > 1 else nullcontext(lambda _: None) as advance:
+            for window in zip(low, high, strict=True):
+                windows.append(
+                    shortlist(databases, window[0], window[1], self.settings.shortlist, self.settings.seed)
+                )
+                advance(1)
+        return {file: [window[i] for window in windows] for i, file in enumerate(files)}
+
+    def _rows_in(self, structures: pd.DataFrame) -> Callable[[str], pd.DataFrame]:
+        """Gives a file's rows of these structures, on a shortlist or not."""
+        return cache(lambda file: self._database(file).rows_of(structures, protons=0))
+
+    def _priors(
+        self, structures: pd.DataFrame, rows_in: Callable[[str], pd.DataFrame]
+    ) -> dict[str, pd.Series]:
+        columns = {}
+        for name, lowest in self.lowest_priors.items():
+            rows = pd.concat(
+                [
+                    rows_in(file)[["key", prior_column(name)]]
+                    for file in self.files
+                    if self._database(file).has(name)
+                ]
+            )
+            highest = rows.groupby("key")[prior_column(name)].max()
+            columns[prior_column(name)] = structures.key.map(highest).astype(float).fillna(lowest)
+        return columns
 
     @property
     def _library_structures(self) -> pd.DataFrame:
@@ -212,12 +270,17 @@ class Catalogue:
 
     def _database(self, file: str) -> Database:
         if file not in self._databases:
-            self._databases[file] = open_database(file, self.resources)
+            self._databases[file] = open_database(file, self.resources, self.settings.priors)
         return self._databases[file]
 
-    def _keyed(self, file: str, low: np.ndarray, high: np.ndarray) -> tuple[pd.DataFrame, int]:
+    def _in(self, file: str, low: np.ndarray, high: np.ndarray) -> pd.Series:
         database = self._database(file)
-        identities = identify_all(database.within(low - 1e-4, high + 1e-4).smiles, self.resources)
+        margin = STATED_WITHIN if isinstance(database, LargeDatabase) else 1e-4
+        return database.within(low - margin, high + margin).smiles
+
+    def _keyed(self, file: str, written: Iterable[str]) -> tuple[pd.DataFrame, int]:
+        database = self._database(file)
+        identities = database.keyed(written)
         keyless = identities.key == ""
         return with_readable_forms(identities[~keyless]), database.unreadable + int(keyless.sum())
 
@@ -225,3 +288,7 @@ class Catalogue:
 def _near(table: pd.DataFrame, mass: float, ppm: float) -> Any:
     masses = table.mass.to_numpy()
     return table[(masses >= mass * (1 - ppm * 1e-6)) & (masses <= mass * (1 + ppm * 1e-6))]
+
+
+def _less(tables: Iterable[pd.DataFrame], hidden: pd.Index) -> Iterator[pd.DataFrame]:
+    return (table.loc[~table.index.isin(hidden), ["smiles", "mass"]] for table in tables)

@@ -10,7 +10,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import NonNegativeInt
 
-from casmi_mlflow.chem.descriptors import PRIORS
 from casmi_mlflow.data.indexing import numbered_batches
 from casmi_mlflow.data.readers.libraries import SCHEMA
 from casmi_mlflow.data.spectra import Peaks, energy_values
@@ -27,10 +26,11 @@ from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.files import read_json, remove, require_format, write_json
 from casmi_mlflow.runtime.resources import Resources
 from casmi_mlflow.runtime.settings import Settings
-from casmi_mlflow.splits.catalogue import Catalogue, PoolSettings
+from casmi_mlflow.splits.catalogue import Catalogue
 from casmi_mlflow.splits.lists import ListRules, list_rules
 from casmi_mlflow.splits.parents import withheld
 from casmi_mlflow.splits.pool import Pool
+from casmi_mlflow.splits.pool_settings import PoolSettings
 from casmi_mlflow.splits.scenarios import Unlisted, known_scenario, scenario_molecules, unlisted_scenario
 from casmi_mlflow.splits.split import Split, query_id
 from casmi_mlflow.stats.protocol import FOLD_SIZE, KNOWN, NOVEL, UNLISTED
@@ -187,7 +187,12 @@ def _test(spectra: pd.DataFrame, peaks: Peaks, swap: int = 0) -> pa.Table:
 def _candidates(pool: Pool, ids: pd.Series, resources: Resources) -> pd.DataFrame:
     members = [pool.members[name] for name in ids]
     rows = np.concatenate(members)
-    table = pool.structures.iloc[rows][["smiles", "key", "formula", "mass", *PRIORS]].reset_index(drop=True)
+    table = (
+        pool.structures[["smiles", "key", "formula", "mass"]]
+        .assign(**pool.priors)
+        .iloc[rows]
+        .reset_index(drop=True)
+    )
     table.insert(0, "molecule_id", np.repeat(list(ids), list(map(len, members))))
     return table.assign(smiles=pool.official_smiles(rows, resources))
 

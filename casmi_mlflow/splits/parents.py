@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 
 from casmi_mlflow.chem.edits import NAMES, edits_of
+from casmi_mlflow.chem.graph_hashes import graph_hashes
 from casmi_mlflow.chem.key_cache import TAG, identify_all, one_per_key
-from casmi_mlflow.chem.keys import skeleton
 from casmi_mlflow.runtime.digests import digest, lottery, text_hashes
 from casmi_mlflow.runtime.progress import say
 from casmi_mlflow.splits.catalogue import Catalogue
@@ -46,21 +46,20 @@ def _search(truths: pd.DataFrame, catalogue: Catalogue) -> dict[str, list[list[o
     resources, rows = catalogue.resources, truths[_COLUMNS].to_numpy().tolist()
     chunks = [rows[start : start + _CHUNK] for start in range(0, len(rows), _CHUNK)]
     done = resources.compute.map(_products, None, chunks, "Editing the truths", small=len(chunks) < 8)
-    products = pd.DataFrame(
-        [row for _, made in done for row in made], columns=["truth", "smiles", "mass", "skeleton"]
-    )
-    alike = catalogue.shaped_like(products)
-    products = products[products.skeleton.isin(alike.skeleton)]  # only these are worth keying
+    products = pd.DataFrame([row for _, made in done for row in made], columns=["truth", "smiles", "mass"])
+    graphs = graph_hashes(products.smiles)
+    alike = catalogue.shaped_like(products.mass.to_numpy(float), graphs)
+    products = products[np.isin(graphs, graph_hashes(alike))]  # only these are worth keying
     products = products.assign(key=products.smiles.map(identify_all(products.smiles, resources).key))
-    listed = one_per_key(identify_all(alike.smiles, resources))[_COLUMNS]
+    listed = one_per_key(identify_all(alike, resources))[_COLUMNS]
     pairs = products.loc[products.key != products.truth, ["truth", "key"]].drop_duplicates().merge(listed)
     by_truth = pairs.sort_values("key").groupby("truth")
     return defaultdict(list, {key: own[_COLUMNS].to_numpy().tolist() for key, own in by_truth})
 
 
-def _products(_: None, truths: list[tuple[str, str, float]]) -> list[tuple[str, str, float, str]]:
+def _products(_: None, truths: list[tuple[str, str, float]]) -> list[tuple[str, str, float]]:
     return [
-        (key, product, mass + edit.shift, skeleton(product))
+        (key, product, mass + edit.shift)
         for key, smiles, mass in truths
         for name in NAMES
         for edit in edits_of(name)

@@ -9,18 +9,20 @@ import numpy as np
 import pandas as pd
 
 from casmi_mlflow.chem.descriptors import PRIORS, descriptors_of
-from casmi_mlflow.chem.key_cache import identify_all, plain_keys, with_readable_forms
-from casmi_mlflow.chem.keys import flattened, plain_key
+from casmi_mlflow.chem.key_cache import flat_forms, identify_all, plain_keys, with_readable_forms
+from casmi_mlflow.chem.keys import plain_key
+from casmi_mlflow.data.readers.values import prior_column
 from casmi_mlflow.data.spectral_library import Library
 from casmi_mlflow.runtime.cache_entries import cached_folder
 from casmi_mlflow.runtime.digests import digest, lottery, text_hashes
 from casmi_mlflow.runtime.files import read_json, write_json
 from casmi_mlflow.runtime.progress import say
 from casmi_mlflow.runtime.resources import Resources
-from casmi_mlflow.splits.catalogue import NOT_IN_EXTRA, Catalogue, PoolSettings
+from casmi_mlflow.splits.catalogue import NOT_IN_EXTRA, Catalogue
+from casmi_mlflow.splits.pool_settings import PoolSettings
 from casmi_mlflow.splits.split import Split
 
-FORMAT = 4
+FORMAT = 5
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,13 @@ class Pool:
     members: dict[str, np.ndarray]
     unreadable: int
     spellings: pd.DataFrame = field(default_factory=lambda: pd.DataFrame(columns=["written", "key"]))
+    #: By molecule, the keys of its shortlist, if the pool has one.
+    shortlists: dict[str, list[str]] = field(default_factory=dict)
+
+    @property
+    def priors(self) -> dict[str, np.ndarray]:
+        """Ours and the user's, by name."""
+        return priors_of(self.structures)
 
     @cached_property
     def levels(self) -> np.ndarray | None:
@@ -59,7 +68,7 @@ class Pool:
         """
         table = self.structures.iloc[np.unique(rows)]
         spelt = self.spellings[self.spellings.key.isin(table.key)]
-        spelt = spelt.assign(flat=spelt.written.map(flattened))
+        spelt = spelt.assign(flat=flat_forms(spelt.written.tolist(), resources))
         doubtful = table[~table.smiles.isin(spelt.flat)]
         wrong = doubtful[
             identify_all(doubtful.smiles, resources).key[doubtful.smiles].to_numpy() != doubtful.key
@@ -79,6 +88,12 @@ class Pool:
         texts = [*self.spellings.written, *table.smiles]
         keys = [*self.spellings.key, *table.get("metric_key", table.key)]
         return dict(zip(plain_keys(texts, resources), keys, strict=True))
+
+
+def priors_of(structures: pd.DataFrame) -> dict[str, np.ndarray]:
+    mark = prior_column("")
+    columns = [*PRIORS, *(name for name in structures if name.startswith(mark))]
+    return {name.removeprefix(mark): structures[name].to_numpy() for name in columns}
 
 
 def open_pool(split: Split, settings: PoolSettings, resources: Resources) -> Pool:
@@ -108,16 +123,26 @@ def pool_for(
         members=dict(zip(masses.index, members, strict=True)),
         unreadable=info["unreadable"],
         spellings=pd.read_parquet(folder / "spellings.parquet"),
+        shortlists=info["shortlists"],
     )
 
 
 def gather(masses: pd.Series, catalogue: Catalogue) -> Pool:
     """``masses`` are those that the queries imply, by molecule id. NaN has no candidates."""
     low, high = catalogue.settings.window(masses.fillna(-1).to_numpy())
-    table, spellings, unreadable = catalogue.within(low[low > 0], high[low > 0])
+    table, spellings, unreadable, kept = catalogue.within(low[low > 0], high[low > 0])
     starts, stops = np.searchsorted(table.mass, low), np.searchsorted(table.mass, high, "right")
     lists = {name: np.arange(*span) for name, *span in zip(masses.index, starts, stops, strict=True)}
-    return _assembled(table, lists, spellings, unreadable, catalogue.settings.seed, catalogue.resources)
+    shortlists = dict(zip(masses.index[low > 0], map(sorted, kept), strict=False))
+    for name, keys in shortlists.items():
+        own = table.iloc[lists[name]]
+        lists[name] = lists[name][own.whole | own.key.isin(keys)]
+    pool = _assembled(table, lists, spellings, unreadable, catalogue.settings.seed, catalogue.resources)
+    if shortlists:
+        return replace(
+            pool, shortlists=shortlists, digest=digest(pool.digest, catalogue.settings.shortlist.model_dump())
+        )
+    return pool
 
 
 def given_pool(
@@ -143,7 +168,9 @@ def given_pool(
     origin = {"tier": 0, "level": 0, "in_files": True, "extra_level": NOT_IN_EXTRA, "in_database": True}
     if drawn_from:
         sources = drawn_from.structures.set_index("key").loc[table.get("metric_key", table.key)]
-        origin = {name: sources[name].to_numpy() for name in origin}
+        origin = {
+            name: sources[name].to_numpy() for name in (*origin, *sources.filter(like=prior_column("")))
+        }
     table = table.assign(**origin)
     row_of = dict(zip(table.written, table.index, strict=True))
     rows = {
@@ -189,7 +216,13 @@ def _assembled(
         distinct = rows[np.unique(hashes[rows], return_index=True)[1]]
         members[molecule] = distinct[np.argsort(lottery(hashes[distinct], seed, molecule))]
     ordered = np.concatenate([np.sort(rows) for rows in members.values()])
-    identity = digest(hashes[ordered], table.level.to_numpy(np.int64)[ordered], _sizes(members))
+    own_priors = [
+        part
+        for name, values in priors_of(table).items()
+        if name not in PRIORS
+        for part in (name, values[ordered])
+    ]
+    identity = digest(hashes[ordered], table.level.to_numpy(np.int64)[ordered], _sizes(members), *own_priors)
     fingerprints = np.ascontiguousarray(described["fingerprint"])
     return Pool(identity, table, fingerprints, members, unreadable, spellings)
 
@@ -203,4 +236,7 @@ def _save(pool: Pool, folder: Path) -> None:
     pool.spellings.to_parquet(folder / "spellings.parquet")
     members = np.concatenate(list(pool.members.values()))
     np.savez(folder / "pool.npz", members=members, sizes=_sizes(pool.members), fingerprints=pool.fingerprints)
-    write_json(folder / "pool.json", {"digest": pool.digest, "unreadable": pool.unreadable})
+    write_json(
+        folder / "pool.json",
+        {"digest": pool.digest, "unreadable": pool.unreadable, "shortlists": pool.shortlists},
+    )

@@ -1,6 +1,6 @@
 """A split: held-out molecules, their query spectra and a purged training set per stratum. Built once."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -121,14 +121,18 @@ class Split:
 
 
 def open_split(
-    library: Library, reference: str | Path, settings: SplitSettings, resources: Resources
+    library: Library,
+    reference: str | Path,
+    settings: SplitSettings,
+    resources: Resources,
+    priors: Sequence[str] = (),
 ) -> Split:
-    """The protocol's strata, from the cache if they have been built before."""
+    """The protocol's strata, from the cache if they are there. ``priors`` only spare a second index."""
     path = existing_file(reference, "pool file")
 
     def build(folder: Path) -> None:
         say("Building the split (once; it is cached)")
-        database = open_database(path, resources)
+        database = open_database(path, resources, priors)
         is_clear = clear_of(settings.avoid, library, settings.purge, resources) if settings.avoid else None
         funnels: dict[str, Funnel] = {}
         protocol = PROTOCOL.only(settings.strata)

@@ -1,18 +1,31 @@
 """Lists of structures: candidate pools, and the training sets that models declare."""
 
 import re
-from collections.abc import Iterator
-from itertools import islice
+from collections.abc import Iterator, Sequence
+from functools import cache, partial
+from itertools import accumulate, islice
 from pathlib import Path
 
 import pandas as pd
+import pyarrow as pa
 from rdkit import Chem, rdBase
 
 from casmi_mlflow.chem.keys import MAX_HEAVY_ATOMS, parse
 from casmi_mlflow.data.readers.inchi import INCHI, smiles_or_inchi
-from casmi_mlflow.data.readers.opening import PARQUET, extension, open_text
-from casmi_mlflow.data.readers.tables import SMILES, is_inchikey, plain, read_table, shown
-from casmi_mlflow.data.readers.values import is_missing
+from casmi_mlflow.data.readers.opening import PARQUET, extension, open_bytes, open_parquet, open_text
+from casmi_mlflow.data.readers.pubchem import is_pubchem, joined_files, pubchem_chunks
+from casmi_mlflow.data.readers.tables import (
+    SMILES,
+    Columns,
+    arrow_chunks,
+    has_columns,
+    is_inchikey,
+    numbers,
+    plain,
+    read_table,
+    shown,
+)
+from casmi_mlflow.data.readers.values import is_missing, prior_column
 from casmi_mlflow.runtime.errors import CasmiError
 
 _LEVELS = ("pathway", "superclass")
@@ -34,19 +47,109 @@ _CLASSES = {
         "superclass",
     ),
 }
+#: What a prediction shows of a candidate. No scorer sees them.
+LABELS = {
+    "name": (
+        "name",
+        "compound_name",
+        "preferred_name",
+        "structure_name",
+        "structure_nameTraditional",
+        "title",
+    ),
+    "id": (
+        "identifier",
+        "id",
+        "compound_id",
+        "database_id",
+        "coconut_id",
+        "cid",
+        "pubchem_cid",
+        "accession",
+        "structure_wikidata",
+    ),
+}
+_COLUMNS = {"smiles": SMILES, "inchi": INCHI, **_CLASSES, **LABELS}
+#: What a large file is weighed by.
+_STATED = {
+    "formula": ("molecular_formula", "formula", "structure_molecular_formula"),
+    "stated_mass": (
+        "monoisotopic_mass",
+        "exact_mass",
+        "exact_molecular_weight",
+        "monoisotopic_weight",
+        "structure_exact_mass",
+        "mass",
+    ),
+}
+_SDF, _SMI = (".sdf", ".sd", ".mol"), (".smi", ".smiles", ".ism", ".cxsmiles")
 _SD_FIELD = re.compile(r"^>[^<\n]*<([^>\n]+)>.*\n(.*)", re.MULTILINE)
 
 
 def read_structures(path: Path, what: str = "pool") -> pd.DataFrame:
     """One row per record: ``smiles``, ``pathway`` and ``superclass``, each "" where the record has none."""
-    kind = extension(path, what)
-    if kind in (".sdf", ".sd", ".mol"):
-        table = pd.DataFrame(_sdf_records(path, what))
-    elif kind in (".smi", ".smiles", ".ism", ".cxsmiles") or _is_bare_list(path, kind, what):
-        table = pd.DataFrame({"smiles": list(_smi_records(path, what))})
+    return read_pool(path, what=what)[["smiles", *_LEVELS]]
+
+
+def priors_in(path: Path, priors: Sequence[str]) -> list[str]:
+    """Those that the file has."""
+    if not priors:
+        return []
+    if is_pubchem(path):
+        return [name for name in priors if prior_column(name) in joined_files(path, priors)]
+    if extension(path, "pool") in _SDF:
+        first = list(islice(_sdf_records(path, "pool", _columns_with(priors)), 1000))
+        return [name for name in priors if any(record[prior_column(name)] for record in first)]
+    return [name for name in priors if has_columns(path, "pool", {name: (name,)})]
+
+
+def has_more_records(path: Path, count: int) -> bool:
+    if (kind := extension(path, "pool")) in PARQUET:
+        with open_parquet(path, "pool") as parquet:
+            return parquet.metadata.num_rows > count
+    with open_bytes(path, "pool") as file:
+        blocks = iter(partial(file.read, 1 << 20), b"")
+        return any(
+            seen > count
+            for seen in accumulate(block.count(b"$$$$" if kind in _SDF else b"\n") for block in blocks)
+        )
+
+
+def pool_chunks(path: Path, priors: Sequence[str]) -> Iterator[pa.Table]:
+    """A large file, with whichever it has of the columns of `read_pool`, ``inchi`` and `_STATED`."""
+    if is_pubchem(path):
+        yield from pubchem_chunks(path, priors)
+    elif records := _records(path, "pool", _columns_with(priors)):
+        while chunk := list(islice(records, 20_000)):
+            yield pa.Table.from_pylist(chunk)
     else:
-        table = read_table(path, what, {"smiles": SMILES, "inchi": INCHI, **_CLASSES}, ["smiles|inchi"])
-    table = table.reindex(columns=["smiles", "inchi", *_LEVELS]).astype(object).fillna("")
+        yield from arrow_chunks(path, "pool", _columns_with(priors) | _STATED, ["smiles|inchi"])
+
+
+def _columns_with(priors: Sequence[str]) -> dict[str, Sequence[str]]:
+    return {**_COLUMNS, **{prior_column(name): (name,) for name in priors}}
+
+
+def _records(path: Path, what: str, columns: Columns) -> Iterator[dict[str, str]] | None:
+    """None for a table."""
+    if (kind := extension(path, what)) in _SDF:
+        return _sdf_records(path, what, columns)
+    if (kind in _SMI and len(columns) == len(_COLUMNS)) or _is_bare_list(path, kind, what):
+        return _smi_records(path, what)
+    return None
+
+
+def read_pool(path: Path, priors: Sequence[str] = (), what: str = "pool") -> pd.DataFrame:
+    """`read_structures`, with the `LABELS` and a column of numbers for each of ``priors``."""
+    columns = _columns_with(priors)
+    if is_pubchem(path):
+        table = pd.concat([chunk.to_pandas() for chunk in pubchem_chunks(path, priors)] or [pd.DataFrame()])
+    elif records := _records(path, what, columns):
+        table = pd.DataFrame(records)
+    else:
+        table = read_table(path, what, columns, ["smiles|inchi"])
+    table = table.reindex(columns=list(columns))
+    table = table.astype(object).where(table.notna(), "").astype(str)
     given = [text for text in table["smiles"].mask(table["smiles"] == "", table["inchi"]) if text]
     keys = [text for text in given if is_inchikey(text)]
     if 2 * len(keys) > len(given):
@@ -57,7 +160,9 @@ def read_structures(path: Path, what: str = "pool") -> pd.DataFrame:
     smiles = list(map(smiles_or_inchi, table["smiles"], table["inchi"]))
     if not any(smiles):
         raise CasmiError(f"The {what} {path} holds no structures. Give each record a SMILES or an InChI.")
-    return pd.DataFrame({"smiles": smiles, **{level: table[level].map(_label).tolist() for level in _LEVELS}})
+    labels = {name: table[name].map(cache(_label)).tolist() for name in (*_LEVELS, *LABELS)}
+    values = {column: numbers(table[column], path, what) for column in map(prior_column, priors)}
+    return pd.DataFrame({"smiles": smiles, **labels, **values})
 
 
 def _is_bare_list(path: Path, kind: str, what: str) -> bool:
@@ -79,8 +184,8 @@ def _label(text: str) -> str:
     )  # a no-break space must not make a new class
 
 
-def _smi_records(path: Path, what: str) -> Iterator[str]:
-    """A SMILES, then anything; a header line may put the SMILES in another place."""
+def _smi_records(path: Path, what: str) -> Iterator[dict[str, str]]:
+    """A SMILES, then a name; a header line may put the SMILES in another place."""
     names = {plain(name) for name in SMILES}
     position = None
     with open_text(path, what) as file:
@@ -93,29 +198,32 @@ def _smi_records(path: Path, what: str) -> Iterator[str]:
                 position = named[0] if named else 0
                 if named:
                     continue
-            yield line if line.startswith("InChI=") else "".join(words[position : position + 1])
+            smiles = line if line.startswith("InChI=") else "".join(words[position : position + 1])
+            name = "" if position else line[len(smiles) :].lstrip(",; \t").partition("\t")[0]
+            yield {"smiles": smiles, "name": name}
 
 
-def _sdf_records(path: Path, what: str) -> Iterator[dict[str, str]]:
+def _sdf_records(path: Path, what: str, columns: Columns) -> Iterator[dict[str, str]]:
     # Split here, because RDKit's supplier can swallow the record after a broken one.
     with open_text(path, what) as file:
         lines: list[str] = []
         for line in file:
             if line.startswith("$$$$"):
-                yield _sdf_record("".join(lines))
+                yield _sdf_record("".join(lines), columns)
                 lines = []
             else:
                 lines.append(line)
         if "".join(lines).strip():
-            yield _sdf_record("".join(lines))
+            yield _sdf_record("".join(lines), columns)
 
 
-def _sdf_record(text: str) -> dict[str, str]:
+def _sdf_record(text: str, columns: Columns) -> dict[str, str]:
     fields = {plain(name): value.strip() for name, value in _SD_FIELD.findall(text)}
     record = {
         ours: next((fields[name] for name in map(plain, aliases) if name in fields), "")
-        for ours, aliases in {"smiles": SMILES, "inchi": INCHI, **_CLASSES}.items()
+        for ours, aliases in columns.items()
     }
+    record["name"] = record["name"] or text.partition("\n")[0].strip()
     if is_missing(record["smiles"]):
         if "M  END" not in text:
             text = re.split(r"^>", text, maxsplit=1, flags=re.MULTILINE)[0].rstrip() + "\nM  END\n"

@@ -13,8 +13,16 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.csv as pa_csv
 
-from casmi_mlflow.data.readers.opening import MAX_LINE, PARQUET, extension, open_parquet, open_text
+from casmi_mlflow.data.readers.opening import (
+    MAX_LINE,
+    PARQUET,
+    extension,
+    open_bytes,
+    open_parquet,
+    open_text,
+)
 from casmi_mlflow.data.readers.values import is_missing
 from casmi_mlflow.runtime.errors import CasmiError
 
@@ -80,6 +88,45 @@ def table_chunks(
         yield chunk
     if empty:
         raise EmptyTable(f"The {what} {path} has a header but no rows. Check that it was written in full.")
+
+
+def arrow_chunks(path: Path, what: str, columns: Columns, required: Sequence[str]) -> Iterator[pa.Table]:
+    """`table_chunks` for millions of rows. Text is not trimmed, and a parquet file keeps its types."""
+    if extension(path, what) in PARQUET:
+        with open_parquet(path, what) as parquet:
+            header = parquet.schema_arrow.names
+            names = {
+                ours: header[i] for ours, i in find_columns(header, path, what, columns, required).items()
+            }
+            for batch in parquet.iter_batches(100_000, columns=list(set(names.values()))):
+                yield pa.table({ours: batch[name] for ours, name in names.items()})
+        return
+    with open_text(path, what) as file:
+        start, delimiter, header = _find_header(list(islice(file, _HEADER_WITHIN)), columns, required)
+    positions = find_columns(header, path, what, columns, required)
+    yield from text_columns(path, what, positions, delimiter, skip=start + 1)
+
+
+def text_columns(
+    path: Path, what: str, positions: Mapping[str, int], delimiter: str, skip: int = 0, quoted: bool = True
+) -> Iterator[pa.Table]:
+    """The columns at these positions as text, some megabytes at a time."""
+    names = {ours: f"f{position}" for ours, position in positions.items()}
+    with open_bytes(path, what) as file:
+        for batch in pa_csv.open_csv(
+            file,
+            pa_csv.ReadOptions(
+                autogenerate_column_names=True, skip_rows=skip, block_size=8 << 20, use_threads=False
+            ),
+            pa_csv.ParseOptions(
+                delimiter=delimiter, quote_char='"' if quoted else False, newlines_in_values=quoted
+            ),
+            pa_csv.ConvertOptions(
+                include_columns=list(set(names.values())),
+                column_types=dict.fromkeys(names.values(), pa.string()),
+            ),
+        ):
+            yield pa.table({ours: batch[name] for ours, name in names.items()})
 
 
 def find_columns(

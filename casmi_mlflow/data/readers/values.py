@@ -27,3 +27,8 @@ def parse_polarity(text: str) -> bool | None:
     if _NEGATIVE.fullmatch(word):
         return False
     return None
+
+
+def prior_column(name: str) -> str:
+    """Where a table keeps one of the user's priors, so that it cannot clash with a column of ours."""
+    return f"prior.{name}"

@@ -13,6 +13,7 @@ from rdkit import Chem
 from casmi_mlflow.chem.descriptors import PRIORS, descriptors_of
 from casmi_mlflow.chem.key_cache import identify_all, one_per_key, with_readable_forms
 from casmi_mlflow.chem.keys import working_mass
+from casmi_mlflow.data.readers.values import prior_column
 from casmi_mlflow.data.writing import Format, table_path, write_tables
 from casmi_mlflow.runtime.cache_entries import cached_folder
 from casmi_mlflow.runtime.digests import digest, lottery, text_hashes
@@ -81,7 +82,9 @@ class Proposals:
             formulas=np.concatenate([candidates.formulas, added.formulas]),
             masses=np.concatenate([candidates.masses, added.masses]),
             fingerprints=np.concatenate([candidates.fingerprints, added.fingerprints]),
-            columns={name: np.append(candidates.columns[name], added.columns[name]) for name in PRIORS}
+            columns={
+                name: np.append(candidates.columns[name], added.columns[name]) for name in candidates.columns
+            }
             | {PROPOSED: marks},
         )
 
@@ -130,7 +133,11 @@ class Proposals:
             formulas=table.formula.to_numpy(object),
             masses=table.mass.to_numpy(float),
             fingerprints=described["fingerprint"],
-            columns={name: described[name] for name in PRIORS},
+            columns={name: described[name] for name in PRIORS}
+            | {
+                name: np.array(table.get(prior_column(name), np.full(len(table), lowest)))
+                for name, lowest in self.catalogue.lowest_priors.items()
+            },
         )
 
 

@@ -8,7 +8,6 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from casmi_mlflow.chem.descriptors import PRIORS
 from casmi_mlflow.chem.key_cache import identify_all
 from casmi_mlflow.data.spectra import Peaks, energy_values
 from casmi_mlflow.data.spectral_library import Library
@@ -142,7 +141,7 @@ class Questions:
             formulas=table.formula.to_numpy(),
             masses=table.mass.to_numpy(),
             fingerprints=self.pool.fingerprints,
-            columns={name: table[name].to_numpy() for name in PRIORS},
+            columns=self.pool.priors,
         )
 
     @cached_property

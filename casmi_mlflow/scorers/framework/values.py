@@ -48,7 +48,8 @@ class Query:
 
 @dataclass(frozen=True)
 class Candidates:
-    """Working forms in a seeded shuffle. ``columns`` holds ``np_likeness`` and ``chiral_count``.
+    """Working forms in a seeded shuffle. ``columns`` has ``np_likeness``, ``chiral_count`` and
+    ``pool.priors``.
 
     For a scorer that proposes structures, those come last, and ``columns["proposed"]`` marks them.
     """
