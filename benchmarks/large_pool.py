@@ -35,7 +35,7 @@ print(open_database("CID-SMILES.gz", Resources(Path("cache")), ["count"]).about[
 """
 _PEER = """
 import pyarrow.csv as csv
-options = csv.ReadOptions(autogenerate_column_names=True), csv.ParseOptions("\\t")
+options = csv.ReadOptions(autogenerate_column_names=True), csv.ParseOptions(delimiter="\\t")
 files = [csv.open_csv(f"CID-{name}.gz", *options) for name in ("SMILES", "Mass", "count")]
 print(sum(len(batch) for file in files for batch in file))
 """

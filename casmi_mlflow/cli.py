@@ -1,5 +1,7 @@
 """The `casmi` command. Imports wait until a command runs, so that --help answers at once."""
 
+import atexit
+import gc
 import io
 import json
 import os
@@ -311,7 +313,9 @@ def ui(port: int) -> None:
     from casmi_mlflow.tracking.ui.views import latest_table, refresh_views
 
     store, book = recovered_store(), Ledger.read()
-    if not book.problems and not Mirror.of(store, book).missing:  # or it would mark the wrong champion
+    if (
+        not book.problems and not Mirror.of(store, book, whole=False).missing
+    ):  # or it would mark the wrong champion
         refresh_views(store, book)
     click.echo(f"Runs: {latest_table(store, port)}")
     if not store.remote:
@@ -370,6 +374,10 @@ def _expected(error: Exception) -> bool:
 
 
 def main() -> None:
+    # The imports make millions of objects that never die. Walking them again and again took a fifth of a
+    # command.
+    gc.set_threshold(200_000, 20, 50)
+    atexit.register(gc.freeze)
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the run is marked KILLED
     # Only our own result may reach stdout, whatever a scorer's workers or compiled code print.
     sys.stdout = open(os.dup(1), "w", encoding=sys.stdout.encoding, errors="replace")  # noqa: SIM115

@@ -54,7 +54,7 @@ def canvas(
         drawing = Canvas([])
         for _ in range(panels):
             first = drawing.axes[0] if drawing.axes else None
-            figure = Figure((4.1 if panels > 1 else 5.6, height), layout="constrained")
+            figure = Figure((4.1 if panels > 1 else 5.6, height), dpi=120, layout="constrained")
             drawing.axes.append(
                 figure.add_subplot(sharex=first if sharex else None, sharey=first if sharey else None)
             )
@@ -63,6 +63,8 @@ def canvas(
             if simulated:
                 axis.figure.suptitle("simulated data", x=0.995, ha="right", fontsize=8, color=BAD)
             data = io.BytesIO()
+            axis.figure.get_layout_engine().execute(axis.figure)
+            axis.figure.set_layout_engine(None)  # or saving would draw it twice
             axis.figure.savefig(data, format="png", dpi=120)
             drawing.png.append(data.getvalue())
             for suffix in VECTOR_FORMATS:
@@ -72,10 +74,12 @@ def canvas(
 
 def side_by_side(panels: Sequence[bytes]) -> bytes:
     """One PNG of panels of one size."""
+    if len(panels) == 1:
+        return panels[0]
     images = [np.asarray(Image.open(io.BytesIO(panel))) for panel in panels if panel]
     data = io.BytesIO()
     if images:
-        Image.fromarray(np.hstack(images)).save(data, format="png")
+        Image.fromarray(np.hstack(images)[..., :3]).save(data, format="png", compress_level=3)
     return data.getvalue()
 
 
@@ -132,6 +136,7 @@ def heat_map(
                     ha="center",
                     va="center",
                     fontsize=7.5,
+                    in_layout=False,
                     color="#6b7582" if cell["small"] else "black",
                 )
             image = axis.imshow(values, alpha=alpha, aspect="auto", **scale)

@@ -6,6 +6,7 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -39,11 +40,21 @@ def entry_hash(entry: Mapping[str, Any]) -> str:
 def parse_line(line: bytes, where: str) -> Link | None:
     """None for a line that is no entry."""
     try:
+        return _parsed(line)[0]
+    except CasmiError:
+        require_format(json.loads(line)["format"], FORMAT, where)
+        raise
+
+
+@lru_cache(maxsize=20_000)  # a command reads the ledger several times
+def _parsed(line: bytes) -> tuple[Link | None, str]:
+    """The entry, and the hash that it should have."""
+    try:
         content = json.loads(line)
-        require_format(content["format"], FORMAT, where)
-        return _typed(content)
+        require_format(content["format"], FORMAT, "An entry")
+        return _typed(content), entry_hash(content)
     except (ValueError, KeyError, TypeError, RecursionError):
-        return None
+        return None, ""
 
 
 def _typed(content: Mapping[str, Any]) -> Link:
@@ -80,7 +91,7 @@ class Ledger:
         last = 0
         for number, line in enumerate(lines, 1):
             if link := parse_line(line, f"Line {number} of {path}"):
-                ledger._take(number, link, json.loads(line))
+                ledger._take(number, link, _parsed(line)[1])
                 last = number
             elif line.strip():
                 others[number] = line
@@ -98,9 +109,9 @@ class Ledger:
                 )
         return ledger
 
-    def _take(self, number: int, link: Link, content: Mapping[str, Any]) -> None:
+    def _take(self, number: int, link: Link, true_hash: str) -> None:
         label, held = f"Entry {link.index} (line {number})", self.history.position
-        if link.hash != entry_hash(content):
+        if link.hash != true_hash:
             self.problems.append(f"{label} was edited: its hash does not match.")
         elif link.hash in held:
             self.problems.append(f"{label} is there twice, which `casmi ledger merge` mends.")
@@ -214,7 +225,7 @@ def merge_lines(path: Path, more: Sequence[bytes]) -> tuple[Ledger, int]:
     before = 0
     for number, line in enumerate([*own, *more], 1):
         if link := parse_line(line, "A line of the ledgers"):
-            if link.hash != entry_hash(json.loads(line)):
+            if link.hash != _parsed(line)[1]:
                 raise CasmiError(
                     f"Entry {link.index} was edited: its hash does not match. Restore it from git."
                 )

@@ -21,6 +21,7 @@ from casmi_mlflow.tracking.store import TrackingStore
 _ID, _PLACE, _REPOSITORY, _BRANCH, _INDEX, _HASH = (
     f"casmi.ledger.{name}" for name in ("id", "place", "repository", "branch", "index", "hash")
 )
+_IN_A_ROW = 15
 _ENTRY = "entry.json"
 
 
@@ -56,14 +57,22 @@ class Mirror:
     elsewhere: list[Any]
 
     @classmethod
-    def of(cls, store: TrackingStore, ledger: Ledger) -> "Mirror":
+    def of(cls, store: TrackingStore, ledger: Ledger, whole: bool = True) -> "Mirror":
+        """Unless ``whole``, it stops at a long row of entries that the file has, since fetching is slow."""
         marks = {*_whereabouts(ledger).items(), *((_ID, digest(link.hash)) for link in ledger.links)}
         # The folder's own store has no other ledger, wherever the folder once was.
         is_own = (
             store.file is not None and store.file.resolve() == ledger.path.resolve().parents[1] / "mlflow.db"
         )
-        every = list(store.search(f"tags.`{_HASH}` LIKE '%'", deleted_too=True, page=1000))[::-1]
-        runs = [run for run in every if is_own or marks & run.data.tags.items()]
+        runs, known = [], 0
+        for run in store.search(
+            f"tags.`{_HASH}` LIKE '%'", deleted_too=True, page=1000 if whole else _IN_A_ROW
+        ):
+            if is_own or marks & run.data.tags.items():
+                runs.insert(0, run)
+                known = known + 1 if run.data.tags[_HASH] in ledger.history.position else 0
+                if known == _IN_A_ROW and not whole:
+                    break
         lacking = [run for run in runs if run.data.tags[_HASH] not in ledger.history.position]
         branch = provenance.branch()
         elsewhere = [run for run in lacking if branch and run.data.tags.get(_BRANCH, branch) != branch]
@@ -132,7 +141,7 @@ class Mirror:
 
 def current_ledger(store: TrackingStore, ledger: Ledger | None = None) -> Ledger:
     """The ledger, once it is known to be whole and to lack nothing that the store recorded."""
-    mirrored = Mirror.of(store, (ledger or Ledger.read()).require_whole())
+    mirrored = Mirror.of(store, (ledger or Ledger.read()).require_whole(), whole=False)
     current = mirrored.require_current()
     for note in mirrored.notes():
         warn(note)
