@@ -28,6 +28,8 @@ data:
   path: null             # one library file, or a list
   demo: null
   example: false
+  extra: []              # more library files, such as your own standards beside the example
+  salts: null            # largest_fragment, where the precursor fits it, or as_written; null is the first for extra only
   infer_adduct_ppm: 20   # a missing adduct is inferred if exactly one fits this closely
 
 # The strata group fills these in. A null selector does not restrict, and a null guard is left out.
@@ -115,6 +117,7 @@ export:
 predict:
   # Tried in this order for a molecule that states no adduct.
   adducts: ["[M+H]+", "[M-H]-", "[M+Na]+", "[M+CH2O2-H]-", "[M+NH4]+", "[M-H2O+H]+", "[M+K]+", "[M+Cl]-"]
+  polarity: null   # positive or negative, for spectra that state none; null takes it from the others
   top: 25        # rows for each molecule in the table of scores
   chunk: 500     # molecules answered at a time
   model: false   # true also logs and registers the fitted method, as `casmi register` does

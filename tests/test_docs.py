@@ -121,7 +121,7 @@ def paper_inputs(demo):
     for path in ("truth.csv", "de_novo.csv"):
         write(path, "molecule_id,smiles", *answers)
     write(
-        "sirius/structure_identifications.tsv",
+        "sirius/structure_identifications_all.tsv",
         "CSI:FingerIDScore\tsmiles\tmappingFeatureId",
         *(f"-9\t{smiles}\t{name}" for name, smiles, _ in spectra[1:]),
     )

@@ -68,13 +68,17 @@ def benchmark(
         more: dict[str, Any] = {"leakage": leakage_numbers(evaluation), "times_scored": earlier + 1}
         if is_massspecgym:
             more["massspecgym"] = massspecgym_numbers(evaluation, is_retrieval=has_pool)
-        warnings = list(benchmark_cautions(evaluation, numbers, given_test.assumed_adducts))
+        warnings = [*given_test.notes, *benchmark_cautions(evaluation, numbers, given_test.assumed_adducts)]
         for warning in warnings:
             warn(warning)
         log_scores(recorder, evaluation, {TEST: numbers}, summary.cells, more, BENCHMARK)
         about = {"table_url": table_url(recorder, given_test.digest), "test_set": given_test.digest}
         values = about | numbers | more | {"training": evaluation.info.training_check.status}
-        values |= {"warnings": warnings, "facts": list(run_facts(evaluation.info))}
+        values |= {
+            "records": dict(given_test.records),
+            "warnings": warnings,
+            "facts": list(run_facts(evaluation.info)),
+        }
         page = Page(f"Benchmark of {job.title_name} on {Path(str(config.test)).name}", job.simulated)
         misses = explain_worst(evaluation, given_test.task, config.diagnostics)
         add_benchmark(page, evaluation, summary, values, misses, recorder.run_id[:8])

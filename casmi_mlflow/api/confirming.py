@@ -21,12 +21,12 @@ from casmi_mlflow.config.composition import as_overrides
 from casmi_mlflow.config.inputs import Inputs
 from casmi_mlflow.config.uses import key_of, rule_in, used_by
 from casmi_mlflow.data.peak_hash import peak_hashes
-from casmi_mlflow.data.queries import read_unknowns
+from casmi_mlflow.data.queries import query_path, read_unknowns
 from casmi_mlflow.evaluation.value import Evaluation
 from casmi_mlflow.report.confirmation import confirmation_page
 from casmi_mlflow.runtime.digests import digest
 from casmi_mlflow.runtime.errors import CasmiError
-from casmi_mlflow.runtime.files import existing_file, scratch_folder
+from casmi_mlflow.runtime.files import scratch_folder
 from casmi_mlflow.runtime.progress import say
 from casmi_mlflow.runtime.trees import flatten, is_within
 from casmi_mlflow.scorers.framework.inputs import SOURCE_OF
@@ -204,7 +204,7 @@ class _Rebuilt:
 
 def _refuse_the_splits_queries(inputs: Inputs, file: str) -> None:
     asked = inputs.library.spectra.cut_hash.to_numpy()[inputs.split.queries.spectrum]
-    if count := np.isin(peak_hashes(read_unknowns(existing_file(file, "test file")).peaks), asked).sum():
+    if count := np.isin(peak_hashes(read_unknowns(query_path(file)).peaks), asked).sum():
         raise CasmiError(
             f"{file} holds {count:,} of the spectra that the methods were selected on, so it cannot confirm "
             "them. Take those out."

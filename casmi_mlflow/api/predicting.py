@@ -1,6 +1,7 @@
 """`predict` and `register`."""
 
 import shutil
+from collections import Counter
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -9,14 +10,14 @@ import pandas as pd
 
 from casmi_mlflow.api.job import Job, Overrides, finish, given, open_job
 from casmi_mlflow.api.result import ModelResult, PredictionResult, Result
-from casmi_mlflow.data.queries import WHAT, Unknowns, library_sample, read_unknowns
+from casmi_mlflow.data.queries import WHAT, Unknowns, library_sample, query_path, read_unknowns
 from casmi_mlflow.evaluation.method import Method
 from casmi_mlflow.evaluation.predicting import Predictor, submission_rows
 from casmi_mlflow.report.page import Page
 from casmi_mlflow.report.prediction import add_prediction
 from casmi_mlflow.runtime.errors import CasmiError
-from casmi_mlflow.runtime.files import existing_file, replacing
-from casmi_mlflow.runtime.progress import say, warn
+from casmi_mlflow.runtime.files import replacing
+from casmi_mlflow.runtime.progress import say, some_of, warn
 from casmi_mlflow.runtime.spreadsheets import csv_text
 from casmi_mlflow.scorers.framework.inputs import scorer_modules
 from casmi_mlflow.tracking.ledger.mirror import current_ledger
@@ -51,27 +52,30 @@ def predict(
     with open_job("predict", overrides, settings, unused=["strata"]) as job:
         if not (job.config.test and job.config.out):
             raise CasmiError("Name both files: casmi predict test=FILE out=submission.csv")
-        source, path = existing_file(job.config.test, WHAT), Path(job.config.out).expanduser()
+        source, path = query_path(job.config.test), Path(job.config.out).expanduser()
         scores = path.with_name(f"{path.stem}_scores.csv")
         if path.is_dir() or source.resolve() in (path.resolve(), scores.resolve()):
             raise CasmiError(f"out={path} is a folder or would overwrite the test file. Name a new CSV file.")
-        unknowns = read_unknowns(source)
+        unknowns = read_unknowns(source).with_polarity(job.config.predict.polarity)
         if unknowns.spectra.empty:
             reasons = ", ".join(set(unknowns.molecules.problem) - {""}) or "it has no peaks"
             raise CasmiError(f"The {WHAT} {source} has no spectrum that can be used: {reasons}.")
-        method, predictor = _fitted(job, unknowns.molecules.index.tolist())
+        method, predictor = _fitted(job, unknowns)
         molecules = _write(predictor, unknowns, path, scores)
         unanswered = molecules[molecules.problem != ""].set_index("molecule_id").problem.to_dict()
         tried = molecules[molecules.molecule_id.isin(unknowns.adducts_to_try(job.config.predict.adducts))]
-        values = {
+        values: dict[str, Any] = {
             "molecules": len(molecules),
             "out": str(path),
             "scores": str(scores),
             "unanswered": unanswered,
             "assumed_adducts": tried[tried.adduct != ""].set_index("molecule_id").adduct.to_dict(),
         }
+        values |= _on_reading(unknowns, job.config.predict.adducts, values["assumed_adducts"])
+        for warning in values["warnings"]:
+            warn(warning)
         page = Page(f"Answers of {job.title_name} to {source.name}", job.simulated)
-        add_prediction(page, values, unknowns.with_differing_masses())
+        add_prediction(page, values)
         if job.config.predict.model:
             values["model"] = _register(job, method, predictor, page)
         job.recorder.metrics({"predict": {"molecules": len(molecules), "unanswered": len(unanswered)}})
@@ -98,14 +102,28 @@ def register(
         "register", overrides, given(settings, from_run=from_run, scorer=scorer), unused=["strata"]
     ) as job:
         job.name_run("model")
-        method, predictor = _fitted(job, [])
+        method, predictor = _fitted(job, Unknowns.without_spectra([]))
         page = Page(f"A model of {job.title_name}", job.simulated)
         values = _register(job, method, predictor, page)
         with job.artifacts(job.tree(method)) as folder:
             return finish(ModelResult, job.recorder, folder, values, page, {})
 
 
-def _fitted(job: Job, ids: list[str]) -> tuple[Method, Predictor]:
+def _on_reading(unknowns: Unknowns, usual: list[str], chosen: dict[str, str]) -> dict[str, Any]:
+    """``chosen`` has the adduct of each first guess, where the file states none."""
+    assumed = {name: own[0] for name, own in unknowns.adducts_to_try(usual).items() if own} | chosen
+    as_read, warnings = unknowns.assuming(assumed), list(unknowns.notes)
+    left_out = Counter(unknowns.spectra.molecule_id) - Counter(as_read.spectra.molecule_id)
+    if differing := list(dict.fromkeys([*as_read.with_differing_masses(), *left_out])):
+        warnings.append(
+            f"These ids have spectra of different masses: {some_of(differing)}. The mass that most of them "
+            "imply was used, or both where they are evenly divided. If they are different molecules, give "
+            "each its own id."
+        )
+    return {"records": unknowns.records_under(assumed), "warnings": warnings}
+
+
+def _fitted(job: Job, unknowns: Unknowns) -> tuple[Method, Predictor]:
     method = job.method()
     job.log_config(job.tree(method), "predict")
     training = job.inputs.whole_library()
@@ -113,7 +131,9 @@ def _fitted(job: Job, ids: list[str]) -> tuple[Method, Predictor]:
     if len(method.seeds) > 1:
         warn(f"One fit is made, with the first seed, {method.seeds[0]}.")
     say(f"Fitting on all {len(training.rows):,} spectra")
-    return method, Predictor.fitted(method, training, job.config.predict, ids)
+    return method, Predictor.fitted(
+        method, training, job.config.predict, unknowns.molecules.index.tolist(), unknowns.other_ids
+    )
 
 
 def _write(predictor: Predictor, unknowns: Unknowns, path: Path, scores: Path) -> pd.DataFrame:
@@ -124,6 +144,8 @@ def _write(predictor: Predictor, unknowns: Unknowns, path: Path, scores: Path) -
         with table.open("w", encoding="utf-8", newline="") as file:
             for answers in predictor.answers(unknowns):
                 shown = answers[answers["rank"].fillna(1) <= predictor.settings.top]
+                if any(feature and feature != name for name, feature in unknowns.molecules.feature.items()):
+                    shown = shown.assign(feature_id=shown.molecule_id.map(unknowns.molecules.feature))
                 file.write(csv_text(shown, header=not molecules))
                 molecules.append(submission_rows(answers))
         rows = pd.concat(molecules, ignore_index=True)

@@ -90,6 +90,7 @@ class BenchmarkResult(ScoredResult, ScoreResult):
     test_set: str  #: its digest
     hit_1: float  #: the share of truths that rank first
     blind: dict[str, float]  #: each blind baseline's MRR
+    records: dict[str, int]  #: the test file's, as used or under the reason why not
     unusable: dict[str, int]  #: molecules that score 0 with any method, by reason
     leakage: dict[str, Numbers] | None  #: molecules and MRR, by how training has seen the truth
     times_scored: int  #: runs on this test set so far
@@ -145,6 +146,8 @@ class PredictionResult(Result):
     molecules: int  #: in the test file
     out: str  #: the submission's path
     scores: str  #: that of the table of scores
+    records: dict[str, int]  #: the test file's, as used or under the reason why not
+    warnings: list[str]  #: on how it was read
     unanswered: dict[str, str]  #: the reason, by id
     assumed_adducts: dict[str, str]  #: by id, that of the first guess, where the file states none
 

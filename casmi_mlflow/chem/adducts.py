@@ -14,6 +14,8 @@ UNKNOWN = "unknown"
 
 _TABLE = Chem.GetPeriodicTable()
 _ELEMENTS = {_TABLE.GetElementSymbol(z): _TABLE.GetMostCommonIsotopeMass(z) for z in range(1, 100)}
+_ISOTOPE_STEP = 1.0033548  # NIST writes +i for each heavy carbon
+_ELEMENTS["i"] = _ISOTOPE_STEP
 _SHORTHAND = {
     "FA": "CH2O2", "HFA": "CH2O2", "FORMATE": "CHO2", "HAC": "C2H4O2", "ACOH": "C2H4O2", "HOAC": "C2H4O2",
     "AC": "C2H3O2", "OAC": "C2H3O2", "ACETATE": "C2H3O2", "ACN": "C2H3N", "MECN": "C2H3N", "MEOH": "CH4O",
@@ -61,6 +63,8 @@ def parse_adduct(text: str, positive: bool | None = None) -> Adduct | None:
     251.0073
     """
     text = re.sub(r"\s", "", text).replace("\N{MINUS SIGN}", "-").replace("\N{EN DASH}", "-")
+    if text.count("[") != text.count("]"):  # GNPS has names that end in M+2H]
+        text = f"[{text}" if "]" in text else text.removeprefix("[")
     text = re.sub(r"(?<=[+\-\d])H20(?!\d)", "H2O", text)  # a common slip of the finger
     if not positive or text.endswith("-"):
         text = re.sub(r"(?<=M)\+FA(?=\]?(\d?-)?$)", "+HCOO", text)  # the usual name for the formate ion
@@ -131,6 +135,9 @@ def _parts(text: str) -> tuple[int, str, Change, int] | None:
         return None
     change: Counter[str] = Counter()
     for sign, times, group in re.findall(r"([+-])(\d*)([^+-]*)", match[2]):
+        if group == "i" and "M" in text:
+            change["i"] += int(f"{sign}{times or 1}")
+            continue
         formula = _SHORTHAND.get(group.upper(), group.upper() if group.islower() else group)
         atoms = re.findall(r"([A-Z][a-z]?)(\d*)", formula)
         if not atoms or "".join(map("".join, atoms)) != formula or any(a not in _ELEMENTS for a, _ in atoms):

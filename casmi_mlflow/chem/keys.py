@@ -124,6 +124,11 @@ def largest_fragment(mol: Any) -> Any:
     return max(pieces, key=lambda piece: (piece.GetNumHeavyAtoms(), Chem.MolToSmiles(piece)))
 
 
+def largest_fragment_smiles(smiles: str) -> str:
+    """Empty if the text cannot be read."""
+    return "" if (mol := parse(smiles)) is None else Chem.MolToSmiles(largest_fragment(mol))
+
+
 def _unlabel(mol: Any) -> None:
     for atom in mol.GetAtoms():
         atom.SetIsotope(0)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from casmi_mlflow.evaluation.benchmark import massspecgym_numbers
 from casmi_mlflow.evaluation.de_novo import de_novo_means
 from casmi_mlflow.evaluation.scenarios import scenario_means
 from casmi_mlflow.evaluation.value import Evaluation
@@ -63,6 +64,8 @@ def entrant(about: dict[str, Any], evaluation: Evaluation, first: Evaluation) ->
         "training": "" if (status := evaluation.info.training_check.status) == "clean" else status,
         **(_leakage(molecules) if evaluation.info.given_test else _other_strata(evaluation)),
     }
+    if evaluation.info.given_test and evaluation.info.config["benchmark"]["name"] == "massspecgym":
+        row["massspecgym"] = massspecgym_numbers(evaluation, is_retrieval=bool(evaluation.info.pool))
     return Entrant(row, rr, replicates, by_seed, curve)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from casmi_mlflow.config.inputs import Inputs
-from casmi_mlflow.data.queries import Unknowns, read_unknowns, records_of
+from casmi_mlflow.data.queries import Unknowns, query_path, read_unknowns, records_of
 from casmi_mlflow.data.readers.candidate_lists import read_candidate_lists
 from casmi_mlflow.data.readers.records import Record
 from casmi_mlflow.data.readers.tables import MOLECULE_ID, read_table
@@ -53,9 +53,11 @@ def open_test(inputs: Inputs) -> GivenTest:
     config, resources, settings = inputs.config, inputs.resources, inputs.config.benchmark
     if not config.test:
         raise CasmiError("Name the test set: casmi benchmark test=FILE.")
-    unknowns, library = _questions_and_library(inputs, existing_file(config.test, "test file"))
+    unknowns, library = _questions_and_library(inputs, query_path(config.test))
+    unknowns = unknowns.with_polarity(config.predict.polarity)
     options = unknowns.adducts_to_try(config.predict.adducts)
-    first_reading = unknowns.assuming({name: adducts[0] for name, adducts in options.items() if adducts})
+    assumed = {name: adducts[0] for name, adducts in options.items() if adducts}
+    first_reading = unknowns.assuming(assumed)
     catalogue = Catalogue(inputs.pool_settings, library, resources)
     database = catalogue.reference if inputs.pool_settings.path else None
     truths = truth_table(first_reading, settings.identity == PLAIN, database, resources)
@@ -90,7 +92,7 @@ def open_test(inputs: Inputs) -> GivenTest:
     }
     distances = [1] if settings.name == "massspecgym" else []
     sets = QuestionSets([questions], cell_shares(first_reading), config.purge, facts, distances=distances)
-    return GivenTest(sets, len(options))
+    return GivenTest(sets, len(options), unknowns.records_under(assumed), unknowns.notes)
 
 
 def sealed_questions(inputs: Inputs) -> QuestionSets:

@@ -78,19 +78,20 @@ class Inputs:
     @property
     def library_files(self) -> list[Path]:
         given = str(self._built_in_files[0]) if self._built_in_files else self.config.data.path or []
-        return [Path(file).expanduser() for file in ([given] if isinstance(given, str) else given)]
+        return [*_paths(given), *_paths(self.config.data.extra)]
 
     @cached_property
     def library(self) -> Library:
-        return open_library(self.library_files, self.config.data.infer_adduct_ppm, self.resources)
+        data, files = self.config.data, self.library_files
+        desalted = {"largest_fragment": files, "as_written": [], None: _paths(data.extra)}[data.salts]
+        return open_library(files, data.infer_adduct_ppm, self.resources, desalted)
 
     @property
     def data_name(self) -> str:
-        if self.demo:
-            return "simulated demo"
-        if self.config.data.example:
-            return "the MassBank example"
-        return ", ".join(path.name for path in self.library.paths)[:200]
+        names = [path.name for path in self.library.paths]
+        if self._built_in_files:
+            names[0] = "simulated demo" if self.demo else "the MassBank example"
+        return ", ".join(names)[:200]
 
     def reference_database(self) -> Database:
         return open_database(self.pool_settings.reference_path, self.resources, self.pool_settings.priors)
@@ -129,6 +130,7 @@ class Inputs:
         config, pool = self.config, self.config.pool
         named = {
             "data.path": config.data.path,
+            "data.extra": config.data.extra,
             "pool.path": pool.path,
             "pool.reference": pool.reference,
             "pool.tiers": [tier for tier in pool.tiers if tier not in (DATABASE, LIBRARY)],
@@ -197,3 +199,7 @@ class Inputs:
                 )
             adducts[adduct.name if adduct else name] = share
         return {"adducts": adducts, "energies": mix.energies}
+
+
+def _paths(given: str | list[str]) -> list[Path]:
+    return [Path(file).expanduser() for file in ([given] if isinstance(given, str) else given)]

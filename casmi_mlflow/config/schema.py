@@ -1,6 +1,6 @@
 """The whole config, validated into each package's own settings."""
 
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, model_validator
 
@@ -33,6 +33,8 @@ class DataSettings(Settings):
     demo: DemoSettings | None
     example: bool = False
     infer_adduct_ppm: PositiveFloat
+    extra: list[str] | str = Field(default_factory=list)
+    salts: Literal["largest_fragment", "as_written"] | None = None
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:

@@ -13,9 +13,9 @@ _SPLIT = f"{_DATA} strata query purge split preset"
 _POOL = "pool.tiers pool.extra pool.fill_only pool.ppm pool.seed pool.priors pool.shortlist"
 _METHOD = f"{_POOL} pool.max_proposals scorer seeds training casemix"
 _SCORED = f"{_METHOD} from_sweep trained_on pretrained bootstrap"
-_FITTED = f"run_name {_DATA} {_METHOD} query purge split.seed from_run trust predict.adducts"
+_FITTED = f"run_name {_DATA} {_METHOD} query purge split.seed from_run trust predict.adducts predict.polarity"
 _EVALUATION = f"run_name {_SPLIT} {_SCORED} pool scenarios structures_seen checks diagnostics"
-_STORED_RUN = f"{_SPLIT} {_POOL} rule.name test benchmark predict.adducts"
+_STORED_RUN = f"{_SPLIT} {_POOL} rule.name test benchmark predict.adducts predict.polarity"
 _RULE = "rule scenarios.shares scenarios.unlisted_discount"
 _FILES = "pool.tiers pool.extra strata.avoid casemix.path trained_on structures_seen"
 USES = {
@@ -37,8 +37,8 @@ USES = {
         ),
         "explain": f"{_STORED_RUN} diagnostics.top_candidates out",
         "compare": _RULE,
-        "confirm": f"{_RULE} {_DATA} {_FILES} scorer trust test predict.adducts benchmark.purge "
-        "benchmark.candidates benchmark.identity benchmark.unit",
+        "confirm": f"{_RULE} {_DATA} {_FILES} scorer trust test predict.adducts predict.polarity "
+        "benchmark.purge benchmark.candidates benchmark.identity benchmark.unit",
         "table": "rule.name",
         "cache": "cache_dir",
     }.items()

@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 from casmi_mlflow.chem.adducts import UNKNOWN, infer_adduct, parse_adduct
 from casmi_mlflow.chem.fingerprints import fingerprints
 from casmi_mlflow.chem.key_cache import identify_all, one_per_key
+from casmi_mlflow.chem.keys import largest_fragment_smiles, working_mass
 from casmi_mlflow.data.peak_hash import peak_hashes
 from casmi_mlflow.data.readers.libraries import library_batches, library_size
 from casmi_mlflow.data.readers.records import MAX_PEAKS
@@ -33,6 +34,7 @@ _TEXTS = {
     "mode": "ionization_mode",
     "written": "normalized_smiles",
     "shipped_key": "inchikey14",
+    "name": "name",
 }
 
 
@@ -47,11 +49,20 @@ def numbered_batches(paths: Sequence[Path], description: str) -> Iterator[tuple[
                 advance(len(batch))
 
 
-def build_index(paths: Sequence[Path], infer_adduct_ppm: float, folder: Path, resources: Resources) -> None:
+def build_index(
+    paths: Sequence[Path],
+    infer_adduct_ppm: float,
+    folder: Path,
+    resources: Resources,
+    desalted: Sequence[bool] = (),
+) -> None:
+    """``desalted`` says for each file whether a salt may stand for its largest fragment."""
     names = ", ".join(path.name for path in paths)
     say(f"Reading {names} (once; the index is cached)")
     staging = _staged(paths, folder)
     table, dropped, rows = staging.table().to_pandas(), staging.dropped, sum(staging.rows)
+    may_desalt = np.repeat(desalted or [False] * len(paths), staging.rows)[table.row]
+    _desalt(table, may_desalt, infer_adduct_ppm)
     identities = identify_all(table.written.cat.categories, resources)
     per_row = identities.loc[table.written.cat.categories]
     code = table.written.cat.codes.to_numpy()
@@ -71,7 +82,10 @@ def build_index(paths: Sequence[Path], infer_adduct_ppm: float, folder: Path, re
     written["key"] = identities.key[written.written].to_numpy()
     structures = one_per_key(identities.loc[written.written])
     structure = pd.Index(structures.key).get_indexer(per_row.key)[table.written.cat.codes]
-    table = table.drop(columns=["written", "shipped_key", "mode", "mass"]).assign(structure=structure)
+    named = pd.DataFrame({"key": structures.key.to_numpy()[structure], "name": table["name"].to_numpy()})
+    named = named[named["name"] != ""].drop_duplicates().sort_values("name").drop_duplicates("key")
+    named.set_index("key").to_parquet(folder / "names.parquet")
+    table = table.drop(columns=["written", "shipped_key", "mode", "mass", "name"]).assign(structure=structure)
     table["hash"] = _content_hashes(table, structures)
     table = table.sort_values(["structure", "hash"], ignore_index=True)
     for name, frame in {"spectra": table, "structures": structures, "written": written}.items():
@@ -157,6 +171,27 @@ def _stage(batch: pa.RecordBatch, first: int, start: int) -> tuple[pa.Table, np.
         }
     )
     return table, pairs, Counter(problem[problem != ""])
+
+
+def _desalt(table: pd.DataFrame, allowed: np.ndarray, ppm: float) -> None:
+    """Add ``salt``, for a record of several fragments whose precursor fits the largest, and ``desalted``."""
+    written = table.written.to_numpy().copy()
+    fragments = {text: largest_fragment_smiles(text) for text in table.written.cat.categories if "." in text}
+    masses = {text: working_mass(fragment) for text, fragment in fragments.items()}
+    table["salt"] = False
+    for row in table[table.written.isin(fragments)].itertuples():
+        positive, mass = parse_polarity(row.mode), masses[row.written]
+        if is_missing(row.adduct):
+            fits = infer_adduct(row.precursor_mz, mass, positive, ppm) is not None
+        else:
+            adduct = parse_adduct(row.adduct, positive)
+            fits = bool(adduct and abs(adduct.precursor(mass) / row.precursor_mz - 1) <= ppm * 1e-6)
+        table.at[row.Index, "salt"] = fits
+    table["desalted"] = table.salt & allowed
+    if table.desalted.any():
+        written[table.desalted] = [fragments[text] for text in written[table.desalted]]
+        table["written"] = pd.Categorical(written)
+        table["shipped_key"] = pd.Categorical(np.where(table.desalted, "", table.shipped_key))
 
 
 def _read_adducts(table: pd.DataFrame, infer_ppm: float) -> None:

@@ -1,10 +1,11 @@
 """Queries from a file: the competition's test.parquet, any text format of spectra, or a table of truths."""
 
+import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -12,17 +13,19 @@ import pyarrow as pa
 
 from casmi_mlflow.chem.adducts import UNKNOWN, infer_adduct, neutral_masses, parse_adduct
 from casmi_mlflow.data.indexing import MAX_MZ, clean_peaks
+from casmi_mlflow.data.readers.features import SAME_ION_PPM, labels_of, molecule_ids
 from casmi_mlflow.data.readers.libraries import SCHEMA, parquet_batches, text_records
 from casmi_mlflow.data.readers.massbank import is_massbank, massbank_records
 from casmi_mlflow.data.readers.massspecgym import has_peaks, table_records
-from casmi_mlflow.data.readers.opening import PARQUET, extension
-from casmi_mlflow.data.readers.records import NOT_MS2, Record, library_row, structure_of
-from casmi_mlflow.data.readers.values import parse_polarity
+from casmi_mlflow.data.readers.opening import PARQUET, extension, plain_name
+from casmi_mlflow.data.readers.records import NOT_MS2, Record, charge_of, library_row, structure_of
+from casmi_mlflow.data.readers.values import is_missing, parse_polarity
 from casmi_mlflow.data.spectra import ABOVE_PRECURSOR, Peaks, energy_text
 from casmi_mlflow.data.spectral_library import Library
 from casmi_mlflow.data.submissions import read_truth_rows
 from casmi_mlflow.runtime.errors import CasmiError
-from casmi_mlflow.runtime.progress import progress, warn
+from casmi_mlflow.runtime.files import existing_file, files_in
+from casmi_mlflow.runtime.progress import progress, some_of, warn
 
 WHAT = "test file"
 _SPECTRUM = ("precursor_mz", "ms2_mzs", "ms2_normalized_intensities")
@@ -30,20 +33,35 @@ _OPTIONAL = ("normalized_smiles", "adduct", "ionization_mode", "instrument_type"
 #: The columns of test.parquet that are read.
 TEST_SCHEMA = pa.schema([("molecule_id", pa.string()), *map(SCHEMA.field, (*_SPECTRUM, *_OPTIONAL))])
 _SAME_ION_PPM = 20
-_SAME_MASS = 0.1  # Da
 _TABLES = (".csv", ".tsv", ".txt")
+_PEAK_LIST = re.compile(r"(.+)\.(?:mgf|msp|mat|ms)(?:\.gz|\.bz2|\.xz)?", re.IGNORECASE)
+#: What the file says of a molecule besides its spectra.
+ABOUT = ("feature", "name", "title", "scan", "precursor_mz", "retention_time", "time_unit")
+
+
+class Reading(NamedTuple):
+    """One way to take a molecule's precursors. ``adduct`` is the one assumed, or None where it is stated."""
+
+    adduct: str | None
+    mass: float
 
 
 @dataclass(frozen=True)
 class Unknowns:
-    """``molecules`` is indexed by id, in the file's order. It has the structure as ``written``, or "", and
-    the ``problem`` of one without a usable spectrum. ``spectra`` has the usable ones, a row for each of
-    ``peaks``. Their ``adduct`` is `UNKNOWN`, and their ``polarity`` 0, where the file does not say.
+    """``molecules`` is indexed by id, in the file's order. It has the structure as ``written``, or "", the
+    ``problem`` of one without a usable spectrum, and `ABOUT`. ``spectra`` has the usable ones, a row for each
+    of ``peaks``. Their ``adduct`` is `UNKNOWN`, and their ``polarity`` 0, where the file does not say.
     """
 
     molecules: pd.DataFrame
     spectra: pd.DataFrame
     peaks: Peaks
+    #: The records that are not among ``spectra``, by reason.
+    dropped: Mapping[str, int] = field(default_factory=dict)
+    #: What the user should know of how the file was read.
+    notes: Sequence[str] = ()
+    #: By ``scan``, ``feature`` and ``position`` in the file, each value's molecule. Other tools go by those.
+    other_ids: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
 
     @classmethod
     def without_spectra(cls, ids: Sequence[str], written: Any = "") -> "Unknowns":
@@ -53,51 +71,105 @@ class Unknowns:
     @property
     def masses(self) -> pd.Series:
         """The neutral mass that each molecule's precursors imply, or NaN."""
-        implied = pd.Series(neutral_masses(self.spectra.adduct, self.spectra.precursor_mz), dtype=float)
-        return implied.groupby(self.spectra.molecule_id.to_numpy()).median().reindex(self.molecules.index)
+        return self._implied.groupby(level=0).median().reindex(self.molecules.index)
 
     def with_differing_masses(self) -> list[str]:
-        """The molecules whose spectra imply masses too far apart to be of one structure."""
-        implied = pd.Series(neutral_masses(self.spectra.adduct, self.spectra.precursor_mz), dtype=float)
-        masses = implied.groupby(self.spectra.molecule_id.to_numpy())
-        spread = masses.max() - masses.min()
-        return spread.index[spread > _SAME_MASS].tolist()
+        """The molecules whose spectra imply masses too far apart for one window."""
+        masses = self._implied.groupby(level=0)
+        spread = (masses.max() - masses.min()) / masses.median()
+        return spread.index[spread > _SAME_ION_PPM * 1e-6].tolist()
 
     def only(self, ids: Sequence[str]) -> "Unknowns":
-        rows = np.flatnonzero(self.spectra.molecule_id.isin(ids))
-        return Unknowns(
-            self.molecules.loc[ids], self.spectra.iloc[rows].reset_index(drop=True), self.peaks.take(rows)
+        return replace(
+            self._rows(self.spectra, self.spectra.molecule_id.isin(ids)), molecules=self.molecules.loc[ids]
         )
 
-    def adducts_to_try(self, usual: Sequence[str]) -> dict[str, list[str]]:
-        """For each molecule that states none, those of ``usual`` that fit its first spectrum's polarity."""
-        signs = {adduct.name: np.sign(adduct.charge) for text in usual if (adduct := parse_adduct(text))}
-        first = self.spectra[~self.spectra.molecule_id.isin(self._stated)].drop_duplicates("molecule_id")
-        return {
-            row.molecule_id: [name for name, sign in signs.items() if row.polarity in (0, sign)]
-            for row in first.itertuples()
-        }
+    def with_polarity(self, setting: str | None) -> "Unknowns":
+        """A spectrum that states none gets that of the setting, or else the one that all the others state."""
+        polarity = self.spectra.polarity
+        if not (lacking := int((polarity == 0).sum())):
+            idle = ["predict.polarity has no effect, as every spectrum states its own."] if setting else []
+            return replace(self, notes=[*self.notes, *idle])
+        stated = {1 if setting == "positive" else -1} if setting else set(polarity) - {0}
+        if len(stated) == 1:
+            return replace(self, spectra=self.spectra.assign(polarity=polarity.replace(0, stated.pop())))
+        note = (
+            f"{lacking:,} spectra state no polarity, and the file does not settle it, so the adducts of both "
+            "were tried. Set predict.polarity=positive or negative."
+        )
+        return replace(self, notes=[*self.notes, note])
 
-    def assuming(self, adducts: dict[str, str]) -> "Unknowns":
-        """With these adducts for molecules' first spectra. Any other spectrum without one gets the one that
-        fits its molecule's mass, or is left out.
+    def adducts_to_try(self, usual: Sequence[str]) -> dict[str, list[str]]:
+        """For each molecule that states none, those of ``usual`` that fit its first spectrum's charge."""
+        first = self.spectra[~self.spectra.molecule_id.isin(self._stated)].drop_duplicates("molecule_id")
+        return {row.molecule_id: _fitting(usual, row.charge, row.polarity) for row in first.itertuples()}
+
+    def readings(self, usual: Sequence[str]) -> dict[str, list[Reading]]:
+        """For each molecule, in the order of ``usual``. Empty for one that has no mass."""
+        options = self.adducts_to_try(usual)
+        readings: dict[str, list[Reading]] = {name: [] for name in self.molecules.index}
+        for turn in range(max([1, *map(len, options.values())])):
+            assumed = {name: own[turn] for name, own in options.items() if turn < len(own)}
+            implied = (self.only(list(assumed)) if turn else self).assuming(assumed)._implied
+            masses = implied.to_numpy()
+            for name, rows in implied.groupby(level=0).indices.items():
+                readings[name] += [Reading(assumed.get(name), mass) for mass in _likely_masses(masses[rows])]
+        return readings
+
+    def assuming(self, adducts: Mapping[str, str]) -> "Unknowns":
+        """With these adducts for molecules' first precursors. Any other spectrum without one gets the one
+        that fits its molecule's mass, or is left out.
         """
         spectra = self.spectra.copy()
-        is_first = ~spectra.molecule_id.duplicated() & spectra.molecule_id.isin(adducts)
-        spectra.loc[is_first, "adduct"] = spectra.molecule_id[is_first].map(adducts)
-        masses = Unknowns(self.molecules, spectra, self.peaks).masses
+        first = spectra.groupby("molecule_id")[["precursor_mz", "polarity"]].transform("first")
+        is_first_ion = (
+            spectra.precursor_mz - first.precursor_mz
+        ).abs() <= SAME_ION_PPM * 1e-6 * first.precursor_mz
+        is_first_ion &= spectra.molecule_id.isin(adducts) & (spectra.polarity * first.polarity >= 0)
+        spectra.loc[is_first_ion, "adduct"] = spectra.molecule_id[is_first_ion].map(adducts)
+        masses = replace(self, spectra=spectra).masses
         for row in spectra[spectra.adduct == UNKNOWN].itertuples():
             positive = row.polarity > 0 if row.polarity else None
             if adduct := infer_adduct(row.precursor_mz, masses[row.molecule_id], positive, _SAME_ION_PPM):
                 spectra.loc[row.Index, "adduct"] = adduct.name
-        rows = np.flatnonzero(spectra.adduct != UNKNOWN)
-        spectra = spectra.iloc[rows].reset_index(drop=True)
         spectra["polarity"] = np.where(spectra.adduct.str.endswith("+"), 1, -1)
-        return Unknowns(self.molecules, spectra, self.peaks.take(rows))
+        return self._rows(spectra, spectra.adduct != UNKNOWN)
+
+    def records_under(self, adducts: Mapping[str, str]) -> dict[str, int]:
+        """Every record of the file, as ``used`` or under the reason why not, if these adducts are assumed."""
+        used = len(self.assuming(adducts).spectra)
+        return dict(+Counter({"used": used, **self.dropped, "fits_no_adduct": len(self.spectra) - used}))
+
+    def _rows(self, spectra: pd.DataFrame, keep: pd.Series) -> "Unknowns":
+        rows = np.flatnonzero(keep)
+        return replace(self, spectra=spectra.iloc[rows].reset_index(drop=True), peaks=self.peaks.take(rows))
+
+    @property
+    def _implied(self) -> pd.Series:
+        masses = neutral_masses(self.spectra.adduct, self.spectra.precursor_mz)
+        return pd.Series(masses, self.spectra.molecule_id.to_numpy(), dtype=float)
 
     @property
     def _stated(self) -> pd.Series:
         return self.spectra.molecule_id[self.spectra.adduct != UNKNOWN]
+
+
+def _fitting(usual: Sequence[str], charge: int, polarity: int) -> list[str]:
+    protons = [f"[M+{charge}H]{charge}+", f"[M-{charge}H]{charge}-"] if charge > 1 else []
+    adducts = filter(None, map(parse_adduct, (*usual, *protons)))
+    fitting = (one.name for one in adducts if abs(one.charge) == charge and one.charge * polarity >= 0)
+    return list(dict.fromkeys(fitting))
+
+
+def _likely_masses(implied: np.ndarray) -> list[float]:
+    """Their median. If that lies between two groups and near neither, each group's, the first spectrum's
+    first.
+    """
+    median = float(np.median(implied))
+    if np.abs(implied - median).min() <= _SAME_ION_PPM / 4 * 1e-6 * abs(median):
+        return [median]
+    with_first = (implied > median) == (implied[0] > median)
+    return [float(np.median(implied[side])) for side in (with_first, ~with_first)]
 
 
 def read_unknowns(
@@ -107,60 +179,133 @@ def read_unknowns(
     if records is None and is_truth_table(path):
         truths = read_truth_rows(path)
         return Unknowns.without_spectra(truths.index, truths)
-    if records is None and extension(path, WHAT) in PARQUET:
+    shared: list[str] = []
+    texts = ["adduct", "normalized_smiles"]
+    if records is None and path.is_file() and extension(path, WHAT) in PARQUET:
         batches = parquet_batches(path, WHAT, TEST_SCHEMA, ("molecule_id", *_SPECTRUM))
         table = pa.Table.from_batches(batches, TEST_SCHEMA).to_pandas()
-    else:
-        table = _table_of(records_of(path) if records is None else records)
+    elif len(table := _table_of(records_of(path) if records is None else records)):
+        table["molecule_id"], shared = molecule_ids(
+            table.assign(**table[texts].where(table[texts].notna(), ""))
+        )
     if table.empty:
         raise CasmiError(f"The {WHAT} {path} holds no spectra. Check that its extension matches its format.")
     if each_spectrum and (repeats := table.molecule_id.duplicated(keep=False)).any():
         table.loc[repeats, "molecule_id"] += "#" + (table.groupby("molecule_id").cumcount() + 1).astype(str)
-    return unknowns_from(table)
+    unknowns = unknowns_from(table)
+    if not shared:
+        return unknowns
+    note = (
+        "Spectra of different masses or retention times share these ids, and were taken as different "
+        f"molecules, numbered with #: {some_of(shared)}."
+    )
+    return replace(unknowns, notes=[*unknowns.notes, note])
+
+
+def query_path(file: str, what: str = WHAT) -> Path:
+    """A file, or a folder with one for each query."""
+    return path if (path := Path(file).expanduser()).is_dir() else existing_file(file, what)
 
 
 def is_truth_table(path: Path) -> bool:
-    return not path.is_dir() and extension(path, WHAT) in (".csv", ".tsv", *PARQUET) and not has_peaks(path)
+    return path.is_file() and extension(path, WHAT) in (".csv", ".tsv", *PARQUET) and not has_peaks(path)
 
 
 def records_of(path: Path) -> Iterator[Record]:
+    files = [file for file in files_in(path) if file.name[0] != "." and _PEAK_LIST.fullmatch(file.name)]
+    if files:
+        return (_from_file(record, file) for file in files for record in records_of(file))
     if is_massbank(path):
         return massbank_records(path)
     kind = extension(path, WHAT)
     return table_records(path, labelled=False) if kind in _TABLES else text_records(path, kind)
 
 
+def _from_file(record: Record, file: Path) -> Record:
+    stem = plain_name(file, WHAT).stem
+    record.fields["query_file"] = file.parent.name if stem == "spectrum" else stem  # as in a SIRIUS project
+    return record
+
+
 def unknowns_from(table: pd.DataFrame) -> Unknowns:
     """From a row per spectrum, in the columns of test.parquet."""
-    rows = table.reindex(columns=[*TEST_SCHEMA.names, "unusable"]).astype(object).reset_index(drop=True)
+    names = dict.fromkeys([*TEST_SCHEMA.names, *ABOUT, "unusable", "adduct_orig", "charge", "sign"])
+    rows = table.reindex(columns=list(names)).astype(object).reset_index(drop=True)
     rows = rows.where(rows.notna(), None)
     if rows.molecule_id.isna().any():
         raise CasmiError(
             f"Row {rows.molecule_id.isna().argmax() + 1} of the {WHAT} has no molecule_id. Fill it in."
         )
     rows["molecule_id"] = rows.molecule_id.astype(str)
+    ions = _ions(rows)
     peaks, problem = clean_peaks(*(pa.array(rows[name], pa.list_(pa.float64())) for name in _SPECTRUM[1:]))
     precursor = rows.precursor_mz.astype(float).to_numpy()
     problem[~((precursor > 0) & (precursor < MAX_MZ))] = "bad_precursor"
-    peaks = peaks.below(precursor + ABOVE_PRECURSOR)
+    peaks = peaks.below(precursor * ions.charge.to_numpy(float) + ABOVE_PRECURSOR)
     problem[(problem == "") & (peaks.sizes == 0)] = "no_peak_below_precursor"
     problem = np.where(rows.unusable.isna(), problem, rows.unusable)
-    ions = [_ion(adduct, mode) for adduct, mode in zip(rows.adduct, rows.ionization_mode, strict=True)]
-    spectra = pd.DataFrame(ions, columns=["adduct", "polarity"]).assign(
+    spectra = ions.assign(
         molecule_id=rows.molecule_id,
         precursor_mz=precursor,
         energies_ev=list(map(energy_text, rows.collision_energy_ev)),
         instrument=[text or UNKNOWN for text in rows.instrument_type],
     )
-    per_molecule = pd.DataFrame({"written": rows.normalized_smiles, "problem": problem}).groupby(
-        rows.molecule_id, sort=False
-    )
-    molecules = per_molecule.agg({"written": "first", "problem": "min"})
+    about = rows[list(ABOUT)].assign(written=rows.normalized_smiles, problem=problem)
+    per_molecule = about.groupby(rows.molecule_id, sort=False)
+    molecules = per_molecule.agg({"written": "first", "problem": "min", **dict.fromkeys(ABOUT, "first")})
     usable = np.flatnonzero(problem == "")
     molecules = molecules.assign(
         written=[text or "" for text in molecules.written], structures=per_molecule.written.agg(set)
     )
-    return Unknowns(molecules, spectra.iloc[usable].reset_index(drop=True), peaks.take(usable))
+    return Unknowns(
+        molecules,
+        spectra.iloc[usable].reset_index(drop=True),
+        peaks.take(usable),
+        dropped=Counter(problem[problem != ""].tolist()),
+        notes=list(_on_adducts(rows.iloc[usable], ions.iloc[usable])),
+        other_ids=_other_ids(rows),
+    )
+
+
+def _ions(rows: pd.DataFrame) -> pd.DataFrame:
+    """``adduct``, ``polarity`` and the size of the ``charge``."""
+    # A plus alone proves nothing, as MS-DIAL 4 writes it in negative mode too. Beside minuses it does.
+    signs_tell = (rows.sign == "-").any()
+    ions = []
+    for row in rows.itertuples():
+        positive = parse_polarity(row.ionization_mode or (signs_tell and row.sign) or "")
+        if adduct := parse_adduct(row.adduct or "", positive):
+            ions.append((adduct.name, int(np.sign(adduct.charge)), abs(adduct.charge)))
+        else:
+            ions.append((UNKNOWN, {True: 1, False: -1, None: 0}[positive], int(row.charge or 1)))
+    return pd.DataFrame(ions, columns=["adduct", "polarity", "charge"])
+
+
+def _on_adducts(rows: pd.DataFrame, ions: pd.DataFrame) -> Iterator[str]:
+    written = (
+        text or other or ""
+        for text, other in rows[ions.adduct == UNKNOWN][["adduct", "adduct_orig"]].to_numpy()
+    )
+    if unread := Counter(text for text in written if not is_missing(text) and "?" not in text):
+        yield (
+            f"{unread.total():,} spectra state an adduct that cannot be read, so the usual ones were tried: "
+            f"{some_of(list(unread))}. Write it like [M+H]+."
+        )
+    if len(at_odds := rows.molecule_id[(rows.charge.astype(float) > 1) & (rows.charge != ions.charge)]):
+        yield (
+            "The charge of these molecules is not that of their adduct, and the adduct was used: "
+            f"{some_of(at_odds.unique())}."
+        )
+
+
+def _other_ids(rows: pd.DataFrame) -> dict[str, dict[str, str]]:
+    """Of those values that name one molecule alone."""
+    positions = pd.Series(rows.index + 1).astype(str)
+    ids = {}
+    for kind, values in {"position": positions, "scan": rows.scan, "feature": rows.feature}.items():
+        pairs = pd.DataFrame({"value": values, "id": rows.molecule_id})[values.astype(bool)].drop_duplicates()
+        ids[kind] = dict(pairs.drop_duplicates("value", keep=False).to_numpy())
+    return ids | {"scan": ids["scan"] or ids["position"]}
 
 
 def library_sample(library: Library, count: int) -> pd.DataFrame:
@@ -171,23 +316,16 @@ def library_sample(library: Library, count: int) -> pd.DataFrame:
     return spectra.assign(molecule_id=list(map(str, range(count))), **peaks)
 
 
-def _ion(text: str | None, mode: str | None) -> tuple[str, int]:
-    positive = parse_polarity(mode or "")
-    if adduct := parse_adduct(text or "", positive):
-        return adduct.name, int(np.sign(adduct.charge))
-    return UNKNOWN, {True: 1, False: -1, None: 0}[positive]
-
-
 def _table_of(records: Iterable[Record]) -> pd.DataFrame:
-    rows, labels = [], []
+    rows = []
     with progress("Reading queries", 0) as advance:
         for record in records:
-            rows.append(_row(record))
-            labels.append(
-                {name: record.value(name) for name in ("identifier", "feature", "name", "title", "scan")}
-            )
+            charge, sign = charge_of(record)
+            rows.append(_row(record) | labels_of(record) | {"charge": charge, "sign": sign})
             advance(1)
-    return pd.DataFrame(rows).assign(molecule_id=_ids(labels))
+    table = pd.DataFrame(rows)
+    table = table.reindex(columns=list(dict.fromkeys([*table, *TEST_SCHEMA.names])))
+    return table.astype({"precursor_mz": float, "adduct": object, "normalized_smiles": object})
 
 
 def _row(record: Record) -> dict[str, Any]:
@@ -197,17 +335,3 @@ def _row(record: Record) -> dict[str, Any]:
         warn(record.fault)
         reason = "bad_peak_line"
     return {"normalized_smiles": structure_of(record), "unusable": reason} if reason else library_row(record)
-
-
-def _ids(labels: list[dict[str, str]]) -> list[str]:
-    """The spectra of one feature are one molecule. It goes by its name or title, if that is its alone."""
-    features = [own["feature"] if own["feature"] != "-1" else "" for own in labels]
-    names = [own["name"] or own["title"] for own in labels]
-    pairs = {(feature, name) for feature, name in zip(features, names, strict=True)}
-    per_feature, per_name = Counter(feature for feature, _ in pairs), Counter(name for _, name in pairs)
-    ids = []
-    for number, (own, feature, name) in enumerate(zip(labels, features, names, strict=True), 1):
-        is_named = name and (not feature or per_feature[feature] == per_name[name] == 1)
-        scan = own["scan"] if own["scan"] != "-1" else ""
-        ids.append(own["identifier"] or (name if is_named else feature) or scan or f"spectrum_{number}")
-    return ids

@@ -1,6 +1,6 @@
 """A library, cleaned and keyed once: a table of spectra in memory, and their peaks on disk."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -21,7 +21,7 @@ from casmi_mlflow.runtime.files import existing_file, read_json
 from casmi_mlflow.runtime.resources import Resources
 
 #: Raise this when files come to be read differently, so that they are indexed afresh.
-FORMAT = 2
+FORMAT = 3
 
 
 @dataclass(frozen=True)
@@ -77,6 +77,12 @@ class Library:
         table = pd.read_parquet(self.folder / "written.parquet")
         return table if self.kept_structures is None else table[table.key.isin(self.structures.key)]
 
+    def names(self) -> pd.Series:
+        """By key, for the structures that a file names. No scorer sees them."""
+        return (
+            pd.read_parquet(self.folder / "names.parquet")["name"] if self.paths else pd.Series(dtype=object)
+        )
+
     def only(self, rows: np.ndarray) -> "Library":
         """The part of a whole library that these records make up. It knows nothing of other structures."""
         spectra = self.spectra[self.spectra.row.isin(rows)].reset_index(drop=True)
@@ -105,13 +111,20 @@ class Library:
         return Peaks(pairs[:, 0].copy(), pairs[:, 1].copy(), offsets)
 
 
-def open_library(files: Sequence[str | Path], infer_adduct_ppm: float, resources: Resources) -> Library:
+def open_library(
+    files: Sequence[str | Path],
+    infer_adduct_ppm: float,
+    resources: Resources,
+    desalted: Collection[Path] = (),
+) -> Library:
+    """In the ``desalted`` files, a record stands for its largest fragment if its precursor fits that."""
     given = [Path(file).expanduser() for file in files]
     paths = tuple(path if path.is_dir() else existing_file(path, "library") for path in given)
     # The name counts, because a file with no library column is named after itself.
     contents = [(path.name, resources.content_digest(path)) for path in paths]
-    folder = resources.cache_dir / "libraries" / digest(FORMAT, TAG, contents, infer_adduct_ppm)
-    build = partial(build_index, paths, infer_adduct_ppm, resources=resources)
+    marks = [path in desalted for path in paths]
+    folder = resources.cache_dir / "libraries" / digest(FORMAT, TAG, contents, infer_adduct_ppm, marks)
+    build = partial(build_index, paths, infer_adduct_ppm, resources=resources, desalted=marks)
     cached_folder(folder, build, resumes=True)
     counts = read_json(folder / "counts.json")
     spectra, structures = (pd.read_parquet(folder / f"{name}.parquet") for name in ("spectra", "structures"))

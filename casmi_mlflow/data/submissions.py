@@ -9,7 +9,7 @@ import pandas as pd
 
 from casmi_mlflow.chem.keys import parse, plain_key
 from casmi_mlflow.chem.matching import has_key, is_same, names_key_of
-from casmi_mlflow.data.readers.scores import is_long_table, read_scores
+from casmi_mlflow.data.readers.scores import is_long_table, read_scores, top_hits_only
 from casmi_mlflow.data.readers.tables import (
     MOLECULE_ID,
     SMILES,
@@ -32,19 +32,26 @@ _BOOTSTRAP = BootstrapSettings(resamples=10_000, seed=0, confidence=0.95, small_
 _TRUTH = ("true_smiles", "smiles", "truth", *SMILES, "inchikey", "inchikey14", "key")
 
 
-def read_submission(path: Path) -> dict[str, list[str]]:
-    """Each molecule's guesses, best first. A file that Kaggle would reject for its rows is an error."""
+def read_submission(path: Path, kaggle: bool = True) -> dict[str, list[str]]:
+    """Each molecule's guesses, best first. A file that Kaggle would reject for its rows is an error.
+
+    Outside ``kaggle`` a row may have any number, and an empty place is a guess that cannot be read.
+    """
     what = "submission"
     submission = {}
     for line, molecule, text in _read(path, what, _SUBMISSION).itertuples():
         guesses = _pieces(text, ";")
-        if not 0 < len(guesses) <= SLOTS:
+        if guesses and not kaggle:
+            guesses = [piece.strip() or "?" for piece in text.rstrip("; ").split(";")]
+        if kaggle and not 0 < len(guesses) <= SLOTS:
             raise CasmiError(
                 f"{location(path, what, line)}: molecule {molecule} has {len(guesses) or 'no'} guesses. "
                 f"Give 1 to {SLOTS} SMILES joined by ';': Kaggle rejects the file otherwise."
             )
         submission[molecule] = guesses
     all_guesses = [guess for guesses in submission.values() for guess in guesses]
+    if not all_guesses:
+        raise CasmiError(f"The {what} {path} has no guess for any molecule.")
     if all(map(is_inchikey, all_guesses)):
         raise CasmiError(
             f"The {what} {path} holds InChIKeys, such as {shown(all_guesses[0])}, which never match. "
@@ -154,6 +161,8 @@ def _from_guesses(path: Path) -> dict[str, tuple[list[str], np.ndarray]]:
 def _from_scores(path: Path, asked: Collection[str]) -> dict[str, tuple[list[str], np.ndarray]]:
     """Each molecule's distinct candidates, best first, with their scores."""
     table = read_scores(path, asked).sort_values("score", ascending=False, kind="stable")
+    for warning in top_hits_only(table, path):
+        warn(warning)
     same = [text if is_inchikey(text) else plain_key(text) or text for text in table.candidate]
     table = table.assign(same=same).drop_duplicates(["molecule_id", "same"])
     return {

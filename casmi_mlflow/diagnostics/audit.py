@@ -60,6 +60,8 @@ def audit_library(
         "dropped": library.dropped,
         "structures": len(structures),
         "dimers": int((spectra.multimer > 1).sum()),
+        "salts": int(spectra.desalted.sum()),
+        "salts_as_written": int((spectra.salt & ~spectra.desalted).sum()),
         "merged": int((spectra.energies > 1).sum()),
         "unknown_energy": int((spectra.energies == 0).sum()),
         "unknown_adduct": int((spectra.adduct == UNKNOWN).sum()),
@@ -209,6 +211,11 @@ def _findings(
         "dimers": (
             "are of dimers or larger clusters, which are never queries. Leave them out of training, or "
             "weight them down."
+        ),
+        "salts": "are of salts or mixtures, and stand for the largest fragment, which their precursor fits.",
+        "salts_as_written": (
+            "are of salts whose precursor fits the largest fragment alone, so they cannot find that "
+            "structure. Set data.salts=largest_fragment."
         ),
         "merged": "merge several collision energies. Read the standardised MRR, which corrects for that mix.",
         "unknown_energy": "have no collision energy. Standardisation leaves those as they are.",

@@ -1,7 +1,7 @@
 """Questions from a file of spectra, with any truths that it has, and what training has seen of those."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Literal
 
@@ -59,23 +59,25 @@ def questions_about(
     """``candidates`` gives the pool for the molecules' masses. With ``truths`` and ``draws`` there are swaps.
 
     A molecule that states no adduct is asked under each of ``adducts`` in turn, until its candidates would
-    fill the ``slots``.
+    fill the ``slots``. So is one whose spectra disagree about its mass, under each mass.
     """
-    options = unknowns.adducts_to_try(adducts)
-    assumed = {molecule: own[0] for molecule, own in options.items() if own}
-    waiting, found = unknowns.molecules.index, pd.Series(0, unknowns.molecules.index)
+    options = unknowns.readings(adducts)
+    ids, turn = unknowns.molecules.index, 0
+    waiting, found, assumed = list(ids), pd.Series(0, ids), {}
     asked, pools = [], []
-    while len(waiting):
-        reading = unknowns.assuming(assumed)
-        masses = reading.masses.where(unknowns.molecules.index.isin(waiting))
-        asked.append(replace(_with_swaps(reading, truths, draws), masses=masses))
+    while waiting:
+        own = {name: options[name][turn] for name in waiting if options[name]}
+        assumed |= {name: reading.adduct for name, reading in own.items() if reading.adduct}
+        masses = pd.Series({name: reading.mass for name, reading in own.items()}, dtype=float).reindex(ids)
+        asked.append(replace(_with_swaps(unknowns.assuming(assumed), truths, draws), masses=masses))
         pools.append(candidates(masses))
         found += pd.Series({molecule: len(rows) for molecule, rows in pools[-1].members.items()})
-        turn = len(asked)
-        waiting = [one for one in waiting if found[one] < slots and turn < len(options.get(one, ()))]
-        assumed |= {molecule: options[molecule][turn] for molecule in waiting}
+        turn += 1
+        waiting = [one for one in waiting if found[one] < slots and turn < len(options[one])]
     first, *others = zip(asked, sharing_structures(pools), strict=True)
-    return Questions(name, *first, training, catalogue, truths, other_adducts=others)
+    return Questions(
+        name, *first, training, catalogue, truths, other_adducts=others, other_ids=unknowns.other_ids
+    )
 
 
 @dataclass(frozen=True)
@@ -83,6 +85,9 @@ class GivenTest:
     sets: QuestionSets
     #: The molecules that state no adduct.
     assumed_adducts: int
+    #: What became of the file's records, and what the user should know of how it was read.
+    records: Mapping[str, int] = field(default_factory=dict)
+    notes: Sequence[str] = ()
 
     @property
     def task(self) -> Questions:
@@ -172,7 +177,7 @@ def _swapped(spectra: pd.DataFrame, peaks: Peaks, lent: np.ndarray, swap: int) -
     if not swap or spectra.empty:
         return spectra, peaks
     source = lent[:, swap - 1]
-    limits = np.where(source < 0, 0, spectra.precursor_mz + ABOVE_PRECURSOR)
+    limits = np.where(source < 0, 0, spectra.precursor_mz * spectra.charge + ABOVE_PRECURSOR)
     return spectra, peaks.take(np.maximum(source, 0)).below(limits)
 
 

@@ -1,8 +1,9 @@
 """Answering unknowns with a fitted method, a chunk of molecules at a time."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Literal
 
 import numpy as np
 import pandas as pd
@@ -46,6 +47,7 @@ class PredictSettings(Settings):
     top: PositiveInt
     chunk: PositiveInt
     model: bool
+    polarity: Literal["positive", "negative"] | None = None
 
     @field_validator("adducts")
     @classmethod
@@ -62,11 +64,19 @@ class Predictor:
 
     @classmethod
     def fitted(
-        cls, method: Method, training: TrainingSet, settings: PredictSettings, ids: Sequence[str]
+        cls,
+        method: Method,
+        training: TrainingSet,
+        settings: PredictSettings,
+        ids: Sequence[str],
+        other_ids: Mapping[str, Mapping[str, str]] | None = None,
     ) -> "Predictor":
         """With the first seed. ``ids`` are those that will be asked, which a table of scores checks."""
         assert training.rules
-        catalogue, named = training.rules.catalogue, Unknowns.without_spectra(list(ids) or [""])
+        catalogue, named = (
+            training.rules.catalogue,
+            replace(Unknowns.without_spectra(list(ids) or [""]), other_ids=other_ids or {}),
+        )
         questions = questions_about(
             NAME, named, training, catalogue, (), partial(gather, catalogue=catalogue)
         )
@@ -102,7 +112,11 @@ class Predictor:
             )
         )
         options, rows = unknowns.adducts_to_try(adducts), []
-        for query, ranking, top in zip(questions.queries(), lists, tops, strict=True):
+        turns = [
+            asked.queries(0) for asked in (questions.asked, *(asked for asked, _ in questions.other_adducts))
+        ]
+        for queries, ranking, top in zip(zip(*turns, strict=True), lists, tops, strict=True):
+            query = queries[0]
             name = query.molecule_id
             if not (query.spectra and len(top)):
                 rows.append(
@@ -110,7 +124,7 @@ class Predictor:
                 )
                 continue
             about = {"molecule_id": name, "adduct_assumed": name in options, "problem": ""}
-            tried = options.get(name, [query.spectra[0].adduct])
+            tried = [each.spectra[0].adduct for each in queries]
             rows += [about | entry for entry in _entries(ranking, top, tried, official)]
         return pd.DataFrame(rows, columns=COLUMNS).astype({"rank": "Int64", "score": float, "margin": float})
 

@@ -9,6 +9,7 @@ from casmi_mlflow.evaluation.value import Evaluation
 from casmi_mlflow.report.evaluation import add_bootstrap, add_cautions, add_cells, add_forest
 from casmi_mlflow.report.molecules import add_molecule_list, add_worst_misses
 from casmi_mlflow.report.page import Page, with_interval
+from casmi_mlflow.report.prediction import add_records
 from casmi_mlflow.stats.ranks import HITS
 
 _LEAKS = {
@@ -43,6 +44,7 @@ def add_benchmark(
         page.text(f"Truths that the shortlist cut: {values['cut_by_shortlist']:,}.", brief=True)
     if "de_novo" in values and "massspecgym" not in values:
         page.table([values["de_novo"]], brief=True)
+    add_records(page, values["records"])
     _add_massspecgym(page, values.get("massspecgym", {}))
     _add_leakage(page, values["leakage"])
     page.text(

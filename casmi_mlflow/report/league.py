@@ -67,6 +67,10 @@ def _shown(row: Mapping[str, Any]) -> dict[str, str]:
         "p (Holm)": _p_text(row["p_holm"]) if paired else "",
         "wins/losses": f"{row['wins']}/{row['losses']}" if paired else "",
         **{name: "" if value is None else f"{value:.3f}" for name, value in numbers.items()},
+        **{
+            f"{name} (99.9% BCa)": with_interval(one["value"], one["bca_low"], one["bca_high"])
+            for name, one in row.get("massspecgym", {}).items()
+        },
         "leaked": "" if row.get("leaked") is None else f"{row['leaked']:.0%}",
         "MRR on the rest (n)": ""
         if row.get("mrr_clean") is None

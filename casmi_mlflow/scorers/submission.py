@@ -52,7 +52,8 @@ class Submission(Answerer):
             if self.folder.is_file()
             else existing_file(self.folder / questions.name / _FILE, "submission")
         )
-        self.guesses = read_submission(path)
+        self._is_kaggles = not questions.pool.has_plain_keys  # as MassSpecGym's identity is
+        self.guesses = read_submission(path, self._is_kaggles)
         self.warnings = check_answers(self.guesses, training, path)
         if unknown := sorted(self.guesses.keys() - set(training.molecule_ids)):
             warn(f"{path} has {len(unknown)} unknown ids, which are ignored, such as {unknown[0]}.")
@@ -73,7 +74,7 @@ class Submission(Answerer):
         """Join the answers to the swapped queries, from the file beside ``path``. False if there is none."""
         if not (swapped_path := path.with_stem(f"{path.stem}_swapped")).is_file():
             return False
-        swapped = read_submission(swapped_path)
+        swapped = read_submission(swapped_path, self._is_kaggles)
         self.answers_read = {**self.answers_read, digest(swapped): digest(guesses)}
         guesses |= swapped | guesses
         if not answers_swaps(guesses, training, swapped_path):

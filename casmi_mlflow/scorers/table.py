@@ -8,7 +8,7 @@ import pandas as pd
 from pydantic import validate_call
 
 from casmi_mlflow.chem.key_cache import plain_keys
-from casmi_mlflow.data.readers.scores import read_results, with_ids
+from casmi_mlflow.data.readers.scores import read_results, top_hits_only, with_ids
 from casmi_mlflow.data.readers.tables import is_inchikey
 from casmi_mlflow.runtime.compute import Compute
 from casmi_mlflow.runtime.digests import lottery, text_hashes
@@ -114,9 +114,12 @@ class Table(FromTable, Answerer):
 
     def _rows(self, training: TrainingView) -> pd.DataFrame:
         asked = {name for molecule, swaps in training.swapped_ids.items() for name in (molecule, *swaps)}
-        self.table = pd.concat([with_ids(table, asked) for table in self._results], ignore_index=True)
+        self.table = pd.concat(
+            [with_ids(table, asked, training.other_ids) for table in self._results], ignore_index=True
+        )
         if self._known is not None:
             self._known = with_ids(self._known, asked)
         rows = self.rows_for(training)
+        self.warnings = [*self.warnings, *top_hits_only(rows, self.path)]
         self._answered = set(rows.molecule_id)
         return rows

@@ -202,7 +202,9 @@ def _write_training(library: Library, folders: list[_Folder], out: Path, kind: F
     position = np.full(library.rows, -1)
     position[library.spectra.row] = np.arange(len(library.spectra))
     structure, adduct = library.spectra.structure.to_numpy(), library.spectra.adduct.to_numpy()
-    keys, formulas = library.structures.key.to_numpy(), library.structures.formula.to_numpy()
+    keys, formulas, smiles = (
+        library.readable_structures[name].to_numpy() for name in ("key", "formula", "smiles")
+    )
     with ExitStack() as stack:
         writers = {
             folder.name: stack.enter_context(table_writer(spectra_path(out / folder.name, "train", kind)))
@@ -220,6 +222,14 @@ def _write_training(library: Library, folders: list[_Folder], out: Path, kind: F
             for name, values in known.items():
                 filled = pc.coalesce(batch[name], pa.array(values, pa.string()))
                 batch = batch.set_column(SCHEMA.get_field_index(name), name, filled)
+            if (desalted := library.spectra.desalted.to_numpy()[rows]).any():
+                for name, values in {
+                    "normalized_smiles": smiles,
+                    "inchikey14": keys,
+                    "molecular_formula": formulas,
+                }.items():
+                    parts = pc.if_else(desalted, pa.array(values[structure[rows]], pa.string()), batch[name])
+                    batch = batch.set_column(SCHEMA.get_field_index(name), name, parts)
             for folder in folders:
                 if (keep := (rows >= 0) & folder.training[rows]).any():
                     writers[folder.name](pa.table(batch.select(SCHEMA.names).filter(keep)))

@@ -124,5 +124,7 @@ def log_model(recorder: Recorder, predictor: Predictor, modules: Iterable[str], 
 
 
 def _answered(predictor: Predictor, spectra: pd.DataFrame) -> pd.DataFrame:
-    rows = submission_rows(pd.concat(predictor.answers(unknowns_from(spectra))))
+    rows = submission_rows(
+        pd.concat(predictor.answers(unknowns_from(spectra).with_polarity(predictor.settings.polarity)))
+    )
     return rows.assign(margin=rows.margin.where(rows.margin.abs() < float("inf")))  # JSON has no infinity

@@ -3,8 +3,12 @@
 import re
 
 _NUMBER = re.compile(r"\d+(?:\.\d+)?(?:e[+-]?\d{1,2}(?!\d))?")
-# Numbers that are no energies: a mass in a remark, or a gas pressure.
-_REMARK = re.compile(r"\([^)]*m/?z[^)]*\)|\bby\s+ar.*|\bms\d")
+# Numbers that are no energies: a mass in a remark, an MS level, or those of a gas and its pressure.
+_REMARK = re.compile(
+    r"\([^)]*m/?z[^)]*\)|\bby\s+ar.*|\bms\d"
+    r"|(?<![a-uw-z])(?:n2o?|o2|h2|co2|sf6|ch4|nh3)(?![a-z\d])"
+    rf"|{_NUMBER.pattern}\s*(?:m?torr|m?bar|m?pa|psi)\b"
+)
 _ONE_COMMA = re.compile(r"(?<![\d.,\[])(\d+),(\d+)(?![\d.,\]])")
 _SPREAD = re.compile(rf"({_NUMBER.pattern})\s*(?:±|\+/?-)\s*({_NUMBER.pattern})")
 _IN_EV = re.compile(rf"(?:{_NUMBER.pattern}\s*[-/,]\s*)*{_NUMBER.pattern}\s*ev")

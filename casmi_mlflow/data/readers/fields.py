@@ -18,11 +18,19 @@ FIELDS = {
     "instrument_model": ("instrument",),
     "name": ("compound_name",),
     "title": ("title",),
-    "feature": ("feature_id", "featureid"),
+    "feature": ("feature_id", "featureid", "peakid"),
+    "seconds": ("rt_in_seconds",),
+    "minutes": ("rt_in_minutes",),
+    "retention_time": ("retention_time", "rt"),
+    "file": ("query_file",),
     "identifier": ("identifier",),
     "scan": ("scans",),
     "fold": ("fold",),
     "peak_count": ("num_peaks",),
 }
 #: Names that matchms would merge with others that mean something else.
-KEPT_APART = {"source_instrument": "instrument"}
+KEPT_APART = {
+    "source_instrument": "instrument",
+    "rtinseconds": "rt_in_seconds",
+    "rtinminutes": "rt_in_minutes",
+}

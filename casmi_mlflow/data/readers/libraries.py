@@ -40,8 +40,8 @@ SCHEMA = pa.schema(
         "collision_energy_orig_units": _TEXT,
     }
 )
-#: What the readers yield: those columns, and the reason to drop a record where its file gives one.
-READ_SCHEMA = SCHEMA.append(pa.field("unusable", _TEXT))
+#: What the readers yield: those columns, the compound's name, and any reason that the file gives to drop it.
+READ_SCHEMA = SCHEMA.append(pa.field("name", _TEXT)).append(pa.field("unusable", _TEXT))
 BATCH_ROWS = 8192
 
 _TEXT_FORMATS = {
@@ -54,10 +54,12 @@ _TEXT_FORMATS = {
     ".tsv": table_records,
     ".csv": table_records,
 }
+_RAW_DATA = (".mzml", ".mzxml", ".raw", ".wiff")
 _READ = (
     f"Spectra are read from {', '.join(['.parquet', *_TEXT_FORMATS])}, and from MassBank's records as a .txt "
     "file, a folder or its zip."
 )
+_ALIASES = {"normalized_smiles": SMILES, "name": ("compound_name", "name")}
 _SPECTRUM = ("adduct", "precursor_mz", "ms2_mzs", "ms2_normalized_intensities")
 _TEST_SCHEMA = pa.schema([("molecule_id", _TEXT), *map(SCHEMA.field, (*_SPECTRUM, "collision_energy_ev"))])
 
@@ -70,7 +72,13 @@ def library_batches(path: Path, skip: int = 0) -> Iterator[pa.RecordBatch]:
     elif (name := plain_name(path, "library")).suffix.lower() in PARQUET:
         batches = (
             batch.append_column(READ_SCHEMA.field("unusable"), pa.nulls(len(batch), _TEXT))
-            for batch in parquet_batches(path, "library", SCHEMA, ("normalized_smiles", *_SPECTRUM), skip)
+            for batch in parquet_batches(
+                path,
+                "library",
+                READ_SCHEMA.remove(len(READ_SCHEMA) - 1),
+                ("normalized_smiles", *_SPECTRUM),
+                skip,
+            )
         )
     else:
         batches = _record_batches(islice(text_records(path, name.suffix.lower()), skip, None))
@@ -124,7 +132,7 @@ def read_test_file(path: Path) -> pd.DataFrame:
 def parquet_batches(
     path: Path, what: str, schema: pa.Schema, required: Sequence[str], skip: int = 0
 ) -> Iterator[pa.RecordBatch]:
-    columns = {name: SMILES if name == "normalized_smiles" else (name,) for name in schema.names}
+    columns = {name: _ALIASES.get(name, (name,)) for name in schema.names}
     with open_parquet(path, what) as file:
         header = file.schema_arrow.names
         names = {ours: header[i] for ours, i in find_columns(header, path, what, columns, required).items()}
@@ -162,6 +170,11 @@ def _cast(array: pa.Array, field: pa.Field, path: Path, what: str) -> pa.Array:
 
 
 def text_records(path: Path, kind: str) -> Iterator[Record]:
+    if kind in _RAW_DATA:
+        raise CasmiError(
+            f"{path} is raw data, a format that is not read. Find its features with MZmine, MS-DIAL or "
+            "OpenMS, and export their spectra as an MGF. For every scan as it is, run: msconvert FILE --mgf"
+        )
     if kind not in _TEXT_FORMATS:
         raise CasmiError(f"{path} has an unknown extension: it is of a format that is not read. {_READ}")
     return _TEXT_FORMATS[kind](path)

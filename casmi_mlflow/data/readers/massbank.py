@@ -17,6 +17,7 @@ _FIELDS = {
     "AUTHORS": "authors",
     "LICENSE": "licence",
     "COPYRIGHT": "copyright",
+    "CH$NAME": "library_name",  # not as compound_name, which would become a query's id
     "CH$FORMULA": "formula",
     "CH$SMILES": "smiles",
     "CH$IUPAC": "inchi",

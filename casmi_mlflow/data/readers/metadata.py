@@ -11,6 +11,8 @@ from functools import lru_cache
 from casmi_mlflow.data.readers.fields import KEPT_APART
 from casmi_mlflow.data.readers.values import is_missing
 
+#: MS-DIAL has its feature id inside a title or a comment.
+_PEAK_ID = re.compile(r"(?:^|\|)\s*PEAKID=(\w+)")
 _QUOTED_FIELD = re.compile(r'"([^"=]+)=([^"]*)"')
 
 
@@ -21,6 +23,8 @@ def harmonised(pairs: Iterable[tuple[str, object]]) -> dict[str, str]:
         name = _field_name(written)
         if name not in fields or is_missing(fields[name]):
             fields[name] = str(value).strip()
+        if name in ("title", "comment") and (peak := _PEAK_ID.search(str(value))):
+            fields.setdefault("peakid", peak[1])
     return fields
 
 
@@ -33,7 +37,7 @@ def msp_fields(lines: list[str]) -> dict[str, str]:
         line_fields: dict[str, object] = {}
         parse_metadata(line, line_fields)
         if line.lower().startswith("comment"):  # matchms cuts a value at its first equals sign
-            pairs += _QUOTED_FIELD.findall(line)
+            pairs += [*_QUOTED_FIELD.findall(line), ("comment", line.partition(":")[2])]
         pairs += line_fields.items()
     return harmonised(pairs)
 

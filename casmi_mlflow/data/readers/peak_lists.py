@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import chain, pairwise
 from pathlib import Path
 
 from casmi_mlflow.data.readers.metadata import harmonised, msp_fields
@@ -13,9 +14,17 @@ from casmi_mlflow.runtime.errors import CasmiError
 
 _PEAK_START = frozenset("0123456789.+-(")
 _ONCE_A_RECORD = frozenset(("name", "smiles", "precursormz", "numpeaks"))
+#: Free text, which may go on in the next line.
+_WRAPPED = ("name", "title", "compoundname", "synon", "comment", "comments")
+_PEAK_COUNT = re.compile(r"num\s*peaks\s*:\s*\d*", re.IGNORECASE)  # MS-DIAL 5 has it in every format
 _MOST_FIELDS = 10_000
 _SIRIUS_BLOCKS = ("collision", "ms1", "ms2")
-_SIRIUS_NAMES = {"compound": "name", "parentmass": "precursor_mz", "instrumentation": "instrument"}
+_SIRIUS_NAMES = {
+    "compound": "name",
+    "parentmass": "precursor_mz",
+    "instrumentation": "instrument",
+    "rt": "rtinseconds",
+}
 
 
 def mgf_records(path: Path) -> Iterator[Record]:
@@ -23,8 +32,10 @@ def mgf_records(path: Path) -> Iterator[Record]:
     defaults: list[tuple[str, str]] = []  # fields above the first record apply to every record
     pairs = defaults
     begun = 0
-    for number, line in _lines(path, "#;!/"):
-        if record is not None and line[0] in _PEAK_START:
+    for (number, line), (_, following) in pairwise(chain(_lines(path, "#;!/"), [(0, "")])):
+        if record is not None and _goes_on(record, pairs, line, following):
+            pairs[-1] = pairs[-1][0], _joined(pairs[-1][1], line)
+        elif record is not None and line[0] in _PEAK_START:
             _add_peak(record, line, path, number)
         elif line.upper() == "BEGIN IONS":
             if record is not None:
@@ -52,18 +63,38 @@ def mgf_records(path: Path) -> Iterator[Record]:
         )
 
 
+def _goes_on(record: Record, pairs: list[tuple[str, str]], line: str, following: str) -> bool:
+    """Whether the line is the rest of a name, between two fields of an MGF record."""
+    if record.mzs or "=" in line or "=" not in following or not pairs or line.upper().endswith(" IONS"):
+        return False
+    return plain(pairs[-1][0]) in _WRAPPED and not _is_peak(line) and not _PEAK_COUNT.fullmatch(line)
+
+
+def _joined(start: str, rest: str) -> str:
+    return f"{start}{'' if start.endswith((',', '-', '/', '(')) else ' '}{rest}"
+
+
+def _is_peak(line: str) -> bool:
+    return bool(
+        re.match(r"[(\[]?[\d.,]+(?:e[+-]?\d+)?[\s,:]+[\d.]+(?:e[+-]?\d+)?(?![\w-])", line, re.IGNORECASE)
+    )
+
+
 def msp_records(path: Path) -> Iterator[Record]:
     block = earlier = _Block()
     for number, line in _lines(path, "#"):
         if line[0] in _PEAK_START or ":" not in line:
-            if "numpeaks" in block.names or (block.header and line[0] in "0123456789[("):
+            if block.goes_on(line):
+                block.header[-1] = _joined(block.header[-1], line)
+            elif "numpeaks" in block.names or (block.header and line[0] in "0123456789[("):
                 block.add_peaks(line, path, number)
             continue
         name = plain(line.partition(":")[0])
-        if block.has_peaks or "numpeaks" in block.names or name in block.names & _ONCE_A_RECORD:
+        if block.ends_before(name):
             yield block.finished(earlier, path)
             block, earlier = _Block(), block
         block.begun = block.begun or number
+        block.is_empty |= name == "numpeaks" and not line.partition(":")[2].strip("0 \t")
         if len(block.header) < _MOST_FIELDS:
             block.header.append(line)
             block.names.add(name)
@@ -80,12 +111,25 @@ class _Block:
     header: list[str] = field(default_factory=list)
     names: set[str] = field(default_factory=set)
     begun: int = 0
+    is_empty: bool = False
     one_a_line: Record = field(default_factory=Record)
     several_a_line: Record = field(default_factory=Record)
 
     @property
     def has_peaks(self) -> bool:
         return bool(self.one_a_line.mzs or self.one_a_line.fault)
+
+    def ends_before(self, name: str) -> bool:
+        """Whether a field of this name is the next record's. One may follow the count of peaks."""
+        repeats = name in self.names and (name in _ONCE_A_RECORD or "numpeaks" in self.names)
+        return self.has_peaks or self.is_empty or (repeats and name not in ("comment", "comments", "synon"))
+
+    def goes_on(self, line: str) -> bool:
+        """Whether the line is the rest of the field above it."""
+        if not self.header or self.has_peaks or "numpeaks" in self.names or len(self.header[-1]) > 2000:
+            return False
+        is_free_text = plain(self.header[-1].partition(":")[0]) in _WRAPPED
+        return is_free_text and not (_is_peak(line) and (len(self.header) > 1 or ":" not in line))
 
     def add_peaks(self, line: str, path: Path, number: int) -> None:
         text = re.sub(r'"[^"]*"', " ", line)
@@ -162,6 +206,8 @@ def _add_peak(record: Record, line: str, path: Path, number: int) -> None:
             float, (_peak_words(line) if "," in line else line.split(None, 2))[:2]
         )  # more may follow
     except ValueError:
+        if _PEAK_COUNT.fullmatch(line):
+            return
         record.fault = record.fault or (
             f"{location(path, 'library', number)}: {shown(line)} is not a peak "
             "(m/z, a space and intensity, with decimal points)."

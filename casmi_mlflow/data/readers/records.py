@@ -80,6 +80,7 @@ def library_row(record: Record) -> dict[str, Any]:
         "normalized_smiles": smiles or None,
         "inchikey": key and key[0],
         "inchikey14": key and key[1],
+        "name": record.value("name") or record.first("library_name") or None,
         "molecular_formula": record.value("formula") or None,
         "instrument_type": INSTRUMENT_PARTS.join(instrument) or None,
         "precursor_mz": precursor,
@@ -125,6 +126,14 @@ def _precursor(text: str) -> float | None:
         return None
 
 
+def charge_of(record: Record) -> tuple[int, str]:
+    """Its size, and its sign as written. (1, "") where it states none, or several."""
+    for text in (record.value("charge"), "".join(record.first("pepmass").split()[2:])):
+        if stated := re.fullmatch(r"([+-]?)([1-9])(?:\.0)?([+-]?)", text):
+            return int(stated[2]), stated[1] or stated[3]
+    return 1, ""
+
+
 def _polarity(record: Record) -> bool | None:
     # Not `record.first`, which takes a lone "-" for a missing value.
     for name in FIELDS["mode"]:
@@ -143,7 +152,8 @@ def _ion(record: Record) -> dict[str, str | None]:
     positive = _polarity(record)
     ending = (record.value("name") or record.value("title")).rpartition(" ")[2]
     stated = [text for name in FIELDS["adduct"] if (text := record.first(name))]
-    for text in (*stated, ending if re.search(r"M\]?[+-]", ending) else ""):
+    stated += [ending] if re.search(r"M\]?[+-]", ending) else []
+    for text in stated:
         if adduct := parse_adduct(text, positive):
             if positive is None:
                 positive = adduct.charge > 0
@@ -155,7 +165,8 @@ def _ion(record: Record) -> dict[str, str | None]:
     return {
         "ionization_mode": _MODE_NAMES[positive],
         "adduct": None,
-        "adduct_orig": record.first("adduct") or None,
+        "adduct_orig": record.first("adduct")
+        or next((text for text in stated if re.match(r"\[?\d?M[]+-]", text)), None),
     }
 
 

@@ -1,7 +1,7 @@
 """Scores made elsewhere: tables per candidate or per formula, and the results of other tools as they come."""
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from casmi_mlflow.data.readers.inchi import INCHI, smiles_or_inchi
+from casmi_mlflow.data.readers.msfinder import wide_rows
 from casmi_mlflow.data.readers.opening import PARQUET, extension, open_text, plain_name
 from casmi_mlflow.data.readers.tables import (
     INCHIKEY,
@@ -22,22 +23,53 @@ from casmi_mlflow.data.readers.tables import (
     require_filled,
     shown,
 )
+from casmi_mlflow.data.readers.values import is_missing
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.files import existing_file, files_in
 
 _WHAT = "score table"
 _FORMULA = ("formula", "molecular_formula", "candidate_formula", "predicted_formula")
 _PLAIN_SCORE = ("score", "scores", "probability", "prob", "similarity", "prediction", "pred")
-SCORE = (*_PLAIN_SCORE, "CSI:FingerIDScore", "Total score")
+SCORE = (*_PLAIN_SCORE, "CSI:FingerIDScore", "Total score", "MQScore", "ms2query_model_prediction")
 #: A row's candidate is the first of these that it fills in. A structure says more than a key.
 _CANDIDATE = {
     "candidate": ("candidate", "candidate_smiles", "predicted_smiles", *SMILES),
     "inchi": INCHI,
     "key": ("candidate_key", "key", "metric_key", "inchikey14", "inchikey", "InChIkey2D"),
 }
-#: Where SIRIUS, MS-FINDER and MetFrag put something like the query's name.
-_TOOL_IDS = {name: (name,) for name in ("mappingFeatureId", "featureId", "Title", "File name", "sample_name")}
-_ONLY_TOOLS_HAVE = {"tool": ("CSI:FingerIDScore", "Total score", "FragmenterScore")}
+#: Where tools put something like the query's name, best first. MS-FINDER's Title may be a candidate's name.
+_TOOL_IDS = {
+    name: (name,)
+    for name in (
+        "mappingFeatureId",
+        "featureId",
+        "File name",
+        "Title",
+        "sample_name",
+        "#Scan#",
+        "query_spectrum_nr",
+    )
+}
+#: Those of them that are a value of the test file, and need not be its id.
+_OTHER_IDS = {
+    "mappingFeatureId": "feature",
+    "featureId": "feature",
+    "#Scan#": "scan",
+    "query_spectrum_nr": "position",
+}
+_ONLY_TOOLS_HAVE = {"tool": (*SCORE[len(_PLAIN_SCORE) :], "FragmenterScore")}
+#: How a tool's results begin, where its folder holds other files too. The fullest come first.
+_RESULT_NAMES = (
+    "structure_candidates",
+    "structure result",
+    "structure_identifications_all",
+    "structure_identifications_top",
+    "structure_identifications",
+    "compound_identifications_all",
+    "compound_identifications",
+)
+OtherIds = Mapping[str, Mapping[str, str]]
+_POSITION = "spectrum_"
 _RESULT_SUFFIXES = (".csv", ".tsv", ".psv", ".txt", ".out", *PARQUET)
 _CFM_LINE = re.compile(r"\s*\d+\s+(-?[\d.]+(?:e[+-]?\d+)?)\s+\S+\s+(\S+)\s*", re.IGNORECASE)
 
@@ -53,7 +85,7 @@ def read_scores(path: Path, asked: Collection[str] = ()) -> pd.DataFrame:
 
 def is_long_table(path: Path) -> bool:
     """As opposed to a submission, which has a row for each molecule and no scores."""
-    if path.is_dir() or _cfm_id_rows(path) is not None:
+    if path.is_dir() or _cfm_id_rows(path) is not None or has_columns(path, _WHAT, _ONLY_TOOLS_HAVE):
         return True
     if not has_columns(path, _WHAT, {"score": SCORE, "candidate": sum(_CANDIDATE.values(), ())}):
         return False
@@ -62,8 +94,20 @@ def is_long_table(path: Path) -> bool:
     return not (guesses.str.contains(";") & ~guesses.str.startswith("InChI=")).any()
 
 
-def with_ids(table: pd.DataFrame, asked: Collection[str]) -> pd.DataFrame:
-    return table[["molecule_id", "candidate", "score"]].assign(molecule_id=_best_ids(table, set(asked)))
+def with_ids(table: pd.DataFrame, asked: Collection[str], other_ids: OtherIds | None = None) -> pd.DataFrame:
+    """``other_ids`` is as in `Unknowns`."""
+    ids = _best_ids(table, set(asked), other_ids or {})
+    return table[["molecule_id", "candidate", "score"]].assign(molecule_id=ids)
+
+
+def top_hits_only(table: pd.DataFrame, path: Path | str) -> list[str]:
+    """A warning, if no molecule has a second row."""
+    if len(table) < 2 or not table.molecule_id.is_unique:
+        return []
+    return [
+        f"{path} has one row for each molecule. If those are only the top hits, its MRR is just hit@1. Give "
+        "every candidate, such as SIRIUS's structure_identifications_all.tsv."
+    ]
 
 
 def read_results(path: Path) -> pd.DataFrame:
@@ -73,8 +117,8 @@ def read_results(path: Path) -> pd.DataFrame:
     files = [
         file for file in files_in(path) if file.suffix.lower() in _RESULT_SUFFIXES and file.name[0] != "."
     ]
-    for own_name in ("structure_candidates", "structure result"):  # beside these, a tool's other files
-        files = [file for file in files if file.name.lower().startswith(own_name)] or files
+    named = ([file for file in files if file.name.lower().startswith(name)] for name in _RESULT_NAMES)
+    files = next(filter(None, named), files)
     tables = []
     for file in files:
         with suppress(EmptyTable):  # the tool found nothing for that query
@@ -87,10 +131,12 @@ def read_results(path: Path) -> pd.DataFrame:
 
 
 def _read_file(path: Path, needs_id: bool) -> pd.DataFrame:
-    table = _cfm_id_rows(path)
+    is_tools = has_columns(path, _WHAT, _ONLY_TOOLS_HAVE)
+    table = wide_rows(path, _WHAT) if is_tools else _cfm_id_rows(path)
     if table is None:
-        is_tools = has_columns(path, _WHAT, _ONLY_TOOLS_HAVE)
-        columns = {"molecule_id": MOLECULE_ID, **_CANDIDATE, "score": SCORE}
+        is_metfrag = has_columns(path, _WHAT, {"tool": ("FragmenterScore",)})  # whose ID is a candidate's
+        ids = [name for name in MOLECULE_ID if not (is_metfrag and name == "id")]
+        columns = {"molecule_id": ids, **_CANDIDATE, "score": SCORE}
         required = ["candidate|inchi|key", "score"]
         if is_tools or not needs_id:
             table = read_table(path, _WHAT, columns | _TOOL_IDS, required)
@@ -99,14 +145,21 @@ def _read_file(path: Path, needs_id: bool) -> pd.DataFrame:
                 path, _WHAT, columns | _TOOL_IDS, ["molecule_id|mappingFeatureId|featureId", *required]
             )
     stem = plain_name(path, _WHAT).stem
+    if "query_spectrum_nr" in table:  # marked, so that it is never taken for an id that is a number
+        positions = numbers(table.query_spectrum_nr, path, _WHAT)
+        table["query_spectrum_nr"] = [f"{_POSITION}{n:.0f}" for n in positions + (positions.min() == 0)]
     if "molecule_id" in table:
         require_filled(table.molecule_id, path, _WHAT)
+        if not needs_id and table.molecule_id.nunique() > 1 and "File name" not in table:
+            table = table.assign(file=stem)  # in a folder, an id that varies may be the candidate's
     else:
         own = next((table[name] for name in _TOOL_IDS if name in table), stem)
         table = table.assign(molecule_id=own, file=stem, folder=path.resolve().parent.name)
     _refuse_the_querys_structure(table, path)
     given = table.reindex(columns=list(_CANDIDATE), fill_value="").itertuples(index=False)
     candidates = pd.Series([_candidate(*texts) for texts in given], table.index, name="candidate")
+    if is_tools:  # a library hit without a structure still takes a rank
+        candidates = candidates.mask(candidates.map(is_missing), [f"?{row}" for row in range(len(table))])
     require_filled(candidates, path, _WHAT)
     return table.assign(candidate=candidates, score=_finite_scores(table, path, _WHAT)).reset_index(drop=True)
 
@@ -146,12 +199,27 @@ def _cfm_id_rows(path: Path) -> pd.DataFrame | None:
     return pd.DataFrame.from_dict(rows, orient="index") if rows else None
 
 
-def _best_ids(table: pd.DataFrame, asked: set[str]) -> pd.Series:
+def _best_ids(table: pd.DataFrame, asked: set[str], other_ids: OtherIds) -> pd.Series:
     options = [
         table[name].fillna("") for name in ("molecule_id", *_TOOL_IDS, "file", "folder") if name in table
     ]
+    if not other_ids and asked == set(map(str, range(1, len(asked) + 1))):
+        other_ids = {"position": {name: name for name in asked}}
+    translated = [
+        table[name]
+        .fillna("")
+        .str.removeprefix(_POSITION)
+        .map(other_ids[kind])
+        .fillna("?" + table[name].fillna(""))
+        for name, kind in _OTHER_IDS.items()
+        if name in table and other_ids.get(kind)
+    ]
+    options = [*translated, *options]
     if any(asked & set(ids) for ids in options):
         return max(options, key=lambda ids: len(asked & set(ids)))
+    options = [ids for ids in options[len(translated) :] if not ids.str.fullmatch(rf"{_POSITION}\d+").all()]
+    if not options:
+        return table.molecule_id
     readings = [(ids, reading) for ids in options for reading in _ids_within(ids.unique().tolist(), asked)]
     names, reading = max(readings, key=lambda pair: len(asked & set(pair[1].values())))
     first_of: dict[str, str] = {}
@@ -170,6 +238,9 @@ def _ids_within(names: list[str], asked: set[str]) -> Iterator[dict[str, str]]:
     An ending must be the same in every name, so that a leading counter is never taken for an id.
     """
     yield {name: next((tail[1:] for tail in _tails(name) if tail[1:] in asked), name) for name in names}
+    yield {
+        name: re.sub(r"^\d+_(.+)_$", r"\1", name) for name in names
+    }  # SIRIUS 5, where a spectrum has no name
     for ending in reversed(_tails(names[0])):
         if all(name.endswith(ending) for name in names):
             yield {name: name.removesuffix(ending) for name in names}

@@ -205,7 +205,8 @@ def shown(text: str, limit: int = 80) -> str:
 
 
 def plain(name: str) -> str:
-    return re.sub(r"[\W_]", "", name).lower()
+    text = re.sub(r"[\W_]", "", name).lower()
+    return f"#{text}#" if re.fullmatch(r"#\w+#", name.strip()) else text  # GNPS has both #Scan# and Scan
 
 
 def _positions(header: Sequence[str], columns: Columns) -> dict[str, int]:

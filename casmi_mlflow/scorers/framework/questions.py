@@ -96,6 +96,8 @@ class Questions:
     truths: pd.DataFrame | None = None
     #: For molecules that state no adduct, the queries and candidates under each further one, in order.
     other_adducts: Sequence[tuple[QuerySet, Pool]] = ()
+    #: As in `Unknowns`.
+    other_ids: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
     scenario: str = NOVEL
     #: By molecule id, a key that the database must not show.
     hidden: Mapping[str, str] = field(default_factory=dict)
@@ -198,6 +200,7 @@ class Questions:
             seed=seed,
             swapped_ids={name: [query_id(name, s) for s in self.swaps] for name in self.asked.masses.index},
             services=services,
+            other_ids=self.other_ids,
         )
 
     def _pool_keys(self, plain_too: bool) -> dict[str, str]:

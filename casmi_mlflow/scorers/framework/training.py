@@ -141,7 +141,7 @@ class TrainingView:
 
     The arrays are built on first use. ``metric_keys`` keys a list of SMILES through the cache.
     ``molecule_ids`` are the ids that will be asked about, opaque in a split, and ``swapped_ids`` the
-    ids of each one's swapped queries.
+    ids of each one's swapped queries. ``other_ids`` leads to them from a test file's scans and feature ids.
     """
 
     def __init__(
@@ -155,7 +155,9 @@ class TrainingView:
         seed: int,
         swapped_ids: Mapping[str, Sequence[str]],
         services: Services,
+        other_ids: Mapping[str, Mapping[str, str]] | None = None,
     ) -> None:
+        self.other_ids = other_ids or {}
         self.stratum, self.seed = stratum, seed
         self.molecule_ids, self.swapped_ids = tuple(swapped_ids), swapped_ids
         self.metric_keys, self.pool_keys = services.metric_keys, services.pool_keys
