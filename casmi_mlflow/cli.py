@@ -268,7 +268,7 @@ def table(runs: Sequence[str], kind: str | None, out: str | None, as_json: bool)
 @_settings
 @_json
 def explain(run: str, molecule: str, arguments: Sequence[str], as_json: bool) -> None:
-    """Draw one molecule of a run, with its top candidates and the nearest training spectrum.
+    """Draw one molecule of a run or a prediction, with its top candidates and a mirror plot.
 
     MOLECULE is an id from the report's list, or the truth's key, or the start of either.
 

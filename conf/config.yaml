@@ -115,9 +115,10 @@ export:
   lists: 0   # folds of labelled lists, of each kind, for training a second stage
 
 predict:
-  # Tried in this order for a molecule that states no adduct.
+  # Tried for a molecule that states no adduct, in the order of their usual shares and the evidence.
   adducts: ["[M+H]+", "[M-H]-", "[M+Na]+", "[M+CH2O2-H]-", "[M+NH4]+", "[M-H2O+H]+", "[M+K]+", "[M+Cl]-"]
   polarity: null   # positive or negative, for spectra that state none; null takes it from the others
+  standards: null   # some of your own spectra with structures, to try and update the estimate on
   top: 25        # rows for each molecule in the table of scores
   chunk: 500     # molecules answered at a time
   model: false   # true also logs and registers the fitted method, as `casmi register` does

@@ -70,7 +70,7 @@ class Reader:
         added = [setting for word in (verb, *words) for setting in CHEAPER.get(word, [])]
         if "data=example" in words:
             words = [word for word in words if word != "data=example"]
-            added += [*self.demo.settings, *FEW]
+            words = [*self.demo.settings, *FEW, *words]
         elif verb in CACHED:
             added += [f"cache_dir={self.demo.cache}", "bootstrap.resamples=1000"]
         casmi(verb, *words, *added)
@@ -155,7 +155,30 @@ class Page:
     words: dict = field(default_factory=dict)
 
 
+def sample_inputs(demo):
+    spectra = known_spectra(demo, 9)
+    write_mgf("features.mgf", [(name, "", spectrum) for name, _, spectrum in spectra[:3]])
+    for path in ("standards.msp", "some_standards.msp"):
+        lines = []
+        for name, smiles, s in spectra[3:]:
+            lines += [
+                f"Name: {name}",
+                f"SMILES: {smiles}",
+                f"PrecursorMZ: {s.precursor_mz}",
+                f"Num Peaks: {len(s.mz)}",
+            ]
+            lines += [f"{mz} {height}" for mz, height in zip(s.mz, s.intensity, strict=True)]
+        write(path, *lines)
+
+
 PAGES = [
+    Page(
+        "docs/annotating.md",
+        {"mine"},
+        ("sample_annotations.csv",),
+        sample_inputs,
+        {"scorer=fusion": "strata.s_np_tims.size=40"},
+    ),
     Page("README.md", {"analog", "fusion"}, ("runs/ledger.jsonl",), words={"scorer=NAME": "scorer=chance"}),
     Page(
         "docs/submission.md",

@@ -14,7 +14,7 @@ from casmi_mlflow.api.result import (
 from casmi_mlflow.report.ledger import LedgerView, champions_by_rule, ledger_page, title_sentences
 from casmi_mlflow.report.page import Page
 from casmi_mlflow.runtime.errors import CasmiError
-from casmi_mlflow.runtime.files import existing_file, locked, replacing
+from casmi_mlflow.runtime.files import existing_file, locked, replacing, require_output
 from casmi_mlflow.runtime.progress import warn
 from casmi_mlflow.stats.rule import STRATA_RULE
 from casmi_mlflow.tracking.ledger.chain import PATH, Ledger, lines_of, merge_lines, parse_line
@@ -29,6 +29,8 @@ from casmi_mlflow.tracking.ui.views import refresh_views
 
 def ledger(html: str | Path | None = None) -> LedgerResult:
     """The champion's history and every comparison, per split. ``html`` names a file to write it to."""
+    if html is not None:
+        require_output(Path(html))
     book = Ledger.read().require_whole()
     if store := _store_if_any():
         refresh_views(store, current_ledger(store, book))

@@ -104,6 +104,7 @@ def log_evaluation(
         "batch_check": info.batch_check.status,
         "warnings": assessment.warnings,
         "facts": assessment.facts,
+        "confidence": info.confidence and info.confidence.to_json() | {"reliability": assessment.reliability},
         "fits": job.fits.runs,
         **(more or {}),
     }

@@ -2,28 +2,35 @@
 
 import shutil
 from collections import Counter
-from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
-
+from casmi_mlflow import __version__
+from casmi_mlflow.api.from_run import input_files
 from casmi_mlflow.api.job import Job, Overrides, finish, given, open_job
 from casmi_mlflow.api.result import ModelResult, PredictionResult, Result
+from casmi_mlflow.config.schema import sections_with
 from casmi_mlflow.data.queries import WHAT, Unknowns, library_sample, query_path, read_unknowns
+from casmi_mlflow.diagnostics.explanation import explain_guess
 from casmi_mlflow.evaluation.method import Method
-from casmi_mlflow.evaluation.predicting import Predictor, submission_rows
+from casmi_mlflow.evaluation.predicting import PLACEHOLDER, Predictor, submission_rows
+from casmi_mlflow.evaluation.prediction_files import PredictionFiles, read_own_scores
+from casmi_mlflow.evaluation.standards import read_standards, tried_on
 from casmi_mlflow.report.page import Page
-from casmi_mlflow.report.prediction import add_prediction
+from casmi_mlflow.report.prediction import add_annotations, add_estimate, add_prediction
+from casmi_mlflow.runtime.digests import digest
+from casmi_mlflow.runtime.effects import Effect
 from casmi_mlflow.runtime.errors import CasmiError
-from casmi_mlflow.runtime.files import replacing
+from casmi_mlflow.runtime.files import remove
+from casmi_mlflow.runtime.processes import process_mark
 from casmi_mlflow.runtime.progress import say, some_of, warn
-from casmi_mlflow.runtime.spreadsheets import csv_text
-from casmi_mlflow.scorers.framework.inputs import scorer_modules
+from casmi_mlflow.scorers.framework.inputs import scorer_inputs, scorer_modules
+from casmi_mlflow.stats.confidence import CHANCE, Confidence
 from casmi_mlflow.tracking.ledger.mirror import current_ledger
 from casmi_mlflow.tracking.ledger.verdicts import enter_model
 from casmi_mlflow.tracking.runs.publishing import log_library
 
+_DRAWN = 4
 _PROBED = 5  # spectra on which a saved model must answer as the fitted one
 
 
@@ -40,7 +47,7 @@ def predict(
     Args:
         overrides: Settings as for `evaluate`.
         test: The competition's test.parquet, or an MGF, MSP or other file of spectra.
-        out: The submission to write. A table of scores goes beside it, with ``_scores`` in its name.
+        out: The submission to write. Beside it go a table of scores, and one of annotations for people.
         from_run: A run whose config to use, such as ``"champion"``. Add ``trust=True`` for your own scorer.
         scorer: As for `evaluate`.
 
@@ -52,37 +59,47 @@ def predict(
     with open_job("predict", overrides, settings, unused=["strata"]) as job:
         if not (job.config.test and job.config.out):
             raise CasmiError("Name both files: casmi predict test=FILE out=submission.csv")
-        source, path = query_path(job.config.test), Path(job.config.out).expanduser()
-        scores = path.with_name(f"{path.stem}_scores.csv")
-        if path.is_dir() or source.resolve() in (path.resolve(), scores.resolve()):
-            raise CasmiError(f"out={path} is a folder or would overwrite the test file. Name a new CSV file.")
+        source, files = query_path(job.config.test), PredictionFiles.beside(Path(job.config.out).expanduser())
+        files.require_writable(job.inputs.files_read())
         unknowns = read_unknowns(source).with_polarity(job.config.predict.polarity)
         if unknowns.spectra.empty:
             reasons = ", ".join(set(unknowns.molecules.problem) - {""}) or "it has no peaks"
             raise CasmiError(f"The {WHAT} {source} has no spectrum that can be used: {reasons}.")
-        method, predictor = _fitted(job, unknowns)
-        molecules = _write(predictor, unknowns, path, scores)
-        unanswered = molecules[molecules.problem != ""].set_index("molecule_id").problem.to_dict()
-        tried = molecules[molecules.molecule_id.isin(unknowns.adducts_to_try(job.config.predict.adducts))]
+        method, predictor, about_estimate = _fitted(job, unknowns)
+        kept_in = _folder_of_answers(job, method)
+        molecules = files.write(predictor, unknowns, kept_in)
+        remove(kept_in)
+        answered = molecules[molecules.problem == ""]
+        assumed = answered[answered.adduct_assumed.astype(bool)].set_index("molecule_id").adduct.to_dict()
         values: dict[str, Any] = {
             "molecules": len(molecules),
-            "out": str(path),
-            "scores": str(scores),
-            "unanswered": unanswered,
-            "assumed_adducts": tried[tried.adduct != ""].set_index("molecule_id").adduct.to_dict(),
+            **{name: str(path) for name, path in files._asdict().items()},
+            "unanswered": molecules[molecules.problem != ""].set_index("molecule_id").problem.to_dict(),
+            "assumed_adducts": assumed,
+            **_on_reading(unknowns, job.config.predict.adducts, assumed),
+            **about_estimate,
         }
-        values |= _on_reading(unknowns, job.config.predict.adducts, values["assumed_adducts"])
         for warning in values["warnings"]:
             warn(warning)
         page = Page(f"Answers of {job.title_name} to {source.name}", job.simulated)
-        add_prediction(page, values)
+        scores = read_own_scores(files.scores)
+        likeliest = answered.sort_values([CHANCE, "library_similarity"], ascending=False, kind="stable")
+        drawn = [
+            explain_guess(row, scores, unknowns, predictor.training, job.config.diagnostics.top_candidates)
+            for _, row in likeliest[:_DRAWN].iterrows()
+        ]
+        add_prediction(page, values, predictor.confidence)
         if job.config.predict.model:
             values["model"] = _register(job, method, predictor, page)
-        job.recorder.metrics({"predict": {"molecules": len(molecules), "unanswered": len(unanswered)}})
+        add_annotations(page, molecules, drawn, job.recorder.run_id[:8])
+        counts = {"molecules": len(molecules), "unanswered": len(values["unanswered"])}
+        job.recorder.metrics({"predict": counts | {"standards": values["standards"]}})
         with job.artifacts(job.tree(method)) as folder:
-            shutil.copyfile(path, folder / "submission.csv")
+            for name, path in zip(("submission", "scores", "annotations"), files, strict=True):
+                shutil.copyfile(path, folder / f"{name}.csv")
             result = finish(PredictionResult, job.recorder, folder, values, page, {})
-        result.tables["molecules"] = molecules
+        as_submitted = submission_rows(scores).assign(smiles=molecules.guesses.replace("", PLACEHOLDER))
+        result.tables |= {"molecules": as_submitted, "annotations": molecules}
         return result
 
 
@@ -102,9 +119,10 @@ def register(
         "register", overrides, given(settings, from_run=from_run, scorer=scorer), unused=["strata"]
     ) as job:
         job.name_run("model")
-        method, predictor = _fitted(job, Unknowns.without_spectra([]))
+        method, predictor, about_estimate = _fitted(job, Unknowns.without_spectra([]))
         page = Page(f"A model of {job.title_name}", job.simulated)
-        values = _register(job, method, predictor, page)
+        values = _register(job, method, predictor, page) | about_estimate
+        add_estimate(page, about_estimate, predictor.confidence)
         with job.artifacts(job.tree(method)) as folder:
             return finish(ModelResult, job.recorder, folder, values, page, {})
 
@@ -123,34 +141,64 @@ def _on_reading(unknowns: Unknowns, usual: list[str], chosen: dict[str, str]) ->
     return {"records": unknowns.records_under(assumed), "warnings": warnings}
 
 
-def _fitted(job: Job, unknowns: Unknowns) -> tuple[Method, Predictor]:
-    method = job.method()
+def _fitted(job: Job, unknowns: Unknowns) -> tuple[Method, Predictor, dict[str, Any]]:
+    """The last has ``no_estimate``, which says why there is none, and how it did on the ``standards``."""
+    method, settings = job.method(), job.config.predict
+    confidence, no_estimate = _estimate(job)
+    if settings.standards and no_estimate:
+        raise CasmiError(f"predict.standards has no estimate to try. {no_estimate}")
+    standards = read_standards(settings.standards, settings.polarity) if settings.standards else None
     job.log_config(job.tree(method), "predict")
     training = job.inputs.whole_library()
     log_library(job.recorder, training.library, job.inputs.data_name)
     if len(method.seeds) > 1:
         warn(f"One fit is made, with the first seed, {method.seeds[0]}.")
     say(f"Fitting on all {len(training.rows):,} spectra")
-    return method, Predictor.fitted(
-        method, training, job.config.predict, unknowns.molecules.index.tolist(), unknowns.other_ids
+    predictor = Predictor.fitted(
+        method, training, settings, unknowns.molecules.index.tolist(), unknowns.other_ids
     )
+    predictor.confidence, tried = confidence, None
+    if standards:
+        predictor.confidence, tried = tried_on(standards, predictor, method)
+        if tried["disagree"]:
+            warn(
+                f"The estimate and your standards disagree: {tried['estimated']:.0%} against "
+                f"{tried['observed']:.0%} right. It was updated on them, but treat it with care, or give "
+                "more standards."
+            )
+    return method, predictor, {"no_estimate": no_estimate, "standards": tried}
 
 
-def _write(predictor: Predictor, unknowns: Unknowns, path: Path, scores: Path) -> pd.DataFrame:
-    """Both files appear only once they are whole. Return a row for each molecule."""
-    molecules: list[pd.DataFrame] = []
-    with ExitStack() as stack:
-        submission, table = (stack.enter_context(replacing(file)) for file in (path, scores))
-        with table.open("w", encoding="utf-8", newline="") as file:
-            for answers in predictor.answers(unknowns):
-                shown = answers[answers["rank"].fillna(1) <= predictor.settings.top]
-                if any(feature and feature != name for name, feature in unknowns.molecules.feature.items()):
-                    shown = shown.assign(feature_id=shown.molecule_id.map(unknowns.molecules.feature))
-                file.write(csv_text(shown, header=not molecules))
-                molecules.append(submission_rows(answers))
-        rows = pd.concat(molecules, ignore_index=True)
-        rows[["molecule_id", "smiles"]].to_csv(submission, index=False, encoding="utf-8")
-    return rows
+def _estimate(job: Job) -> tuple[Confidence | None, str | None]:
+    """That of the run which ``from_run`` names, or how to get one."""
+    if not job.source:
+        return None, "Run `casmi evaluate` with these settings, and give that run as from_run."
+    evaluation, shares = job.source.evaluation, job.config.scenarios.shares
+    if not (stored := evaluation.info.confidence):
+        return (
+            None,
+            f"{job.source.name} has none, as it is of an earlier release or too small. Evaluate it again.",
+        )
+    if changed := [key for key in job.departures if key.startswith("scorer.")]:
+        return (
+            None,
+            f"That of {job.source.name} does not hold with another {changed[0]}. Evaluate this scorer.",
+        )
+    return stored if shares == stored.shares else Confidence.fitted(evaluation.first_guesses, shares), None
+
+
+def _folder_of_answers(job: Job, method: Method) -> Path:
+    """Named by all that the answers depend on, so that only the same command goes on from it."""
+    code = scorer_inputs(method.config(), method.given, job.inputs.resources)
+    sections = {
+        name: job.tree(method)[name] for name in (*sections_with(Effect.SPLIT, Effect.RANKING), "predict")
+    }
+    files = [file.digest for file in input_files(job.inputs)]
+    name = digest(__version__, sections, files, code.digest, code.settled or process_mark())
+    folder = job.inputs.resources.cache_dir / "predictions" / name
+    if folder.is_dir():
+        say("Going on from the answers that an interrupted command finished")
+    return folder
 
 
 def _register(job: Job, method: Method, predictor: Predictor, page: Page) -> dict[str, Any]:

@@ -61,6 +61,7 @@ class EvaluationResult(ScoredResult):
     scenarios: dict[str, Numbers]  #: known, novel and unlisted: share, molecules, mrr, se
     mixture: Numbers  #: their weighted mean: mrr, se, and the scenarios that it is without
     fits: list[Numbers]  #: the runs that the scorer logged to while fitting: stratum, seed, run_id, cached
+    confidence: Numbers | None  #: the coefficients behind a prediction's chance_right, and their reliability
     batch_check: str  #: passed, failed or not run
 
 
@@ -146,6 +147,9 @@ class PredictionResult(Result):
     molecules: int  #: in the test file
     out: str  #: the submission's path
     scores: str  #: that of the table of scores
+    annotations: str  #: that of the table for people, with a row for each molecule
+    no_estimate: str | None  #: how to get chance_right, if it is empty
+    standards: Numbers | None  #: how the estimate did on predict.standards: estimated, observed, disagree
     records: dict[str, int]  #: the test file's, as used or under the reason why not
     warnings: list[str]  #: on how it was read
     unanswered: dict[str, str]  #: the reason, by id

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from casmi_mlflow.api.result import SubmissionResult
 from casmi_mlflow.data.submissions import score_in_detail
-from casmi_mlflow.runtime.files import existing_file
+from casmi_mlflow.runtime.files import existing_file, require_output
 from casmi_mlflow.runtime.progress import warn
 from casmi_mlflow.runtime.spreadsheets import write_csv
 
@@ -21,6 +21,8 @@ def score(
         score("truth.csv", "submission.csv")["mrr"]
     """
     answers = Path(submission) if Path(submission).is_dir() else existing_file(submission, "submission")
+    if per_molecule:
+        require_output(Path(per_molecule), [truth, submission])
     scored = score_in_detail(existing_file(truth, "truth file"), answers)
     ranks, count = scored.pop("per_molecule"), scored["molecules"]
     if per_molecule:

@@ -8,9 +8,11 @@ from casmi_mlflow.api.result import ExportResult, SplitResult
 from casmi_mlflow.report.page import Page
 from casmi_mlflow.report.splits import add_removals, add_strata, export_page, removal_tables
 from casmi_mlflow.runtime.errors import CasmiError
+from casmi_mlflow.runtime.files import require_output
 from casmi_mlflow.runtime.progress import warn
-from casmi_mlflow.splits.export import write_export
+from casmi_mlflow.splits.export import MANIFEST, write_export
 from casmi_mlflow.splits.split import Split
+from casmi_mlflow.stats.protocol import PROTOCOL, SCENARIOS
 
 
 def split(*overrides: Overrides, **settings: Any) -> SplitResult:
@@ -42,6 +44,16 @@ def export(*overrides: Overrides, out: str | Path | None = None, **settings: Any
         if not job.config.out:
             raise CasmiError("Name the folder to write: casmi export out=DIR.")
         folder = Path(job.config.out).expanduser()
+        for file in map(Path, job.inputs.files_read()):
+            if any(
+                file.expanduser().resolve().is_relative_to((folder / name).resolve())
+                for name in (*PROTOCOL.names, *SCENARIOS)
+            ):
+                raise CasmiError(
+                    f"out={folder} would overwrite {file}, which this command reads. Choose another folder."
+                )
+        if not folder.is_file():  # which the export refuses in its own words
+            require_output(folder / MANIFEST)
         prepared = job.open_pool()
         write_export(
             prepared.split,

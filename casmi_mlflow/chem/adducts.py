@@ -121,6 +121,13 @@ def infer_adduct(precursor: float, mass: float, positive: bool | None, ppm: floa
     return fits[0] if len(fits) == 1 else None
 
 
+def precursor_fits(precursor: float, mass: float, adduct: str, positive: bool | None, ppm: float) -> bool:
+    """Under the stated adduct, or under one usual adduct if it has none that can be read."""
+    if stated := parse_adduct(adduct, positive):
+        return abs(stated.precursor(mass) / precursor - 1) <= ppm * 1e-6
+    return infer_adduct(precursor, mass, positive, ppm) is not None
+
+
 def _carried_charge(terms: str) -> int:
     """That of the ions which are added and taken away, for an adduct that is written without one."""
     return sum(

@@ -140,12 +140,21 @@ class Inputs:
             "trained_on": config.trained_on,
             "structures_seen": config.structures_seen,
             "test": config.test,
+            "predict.standards": config.predict.standards,
             "benchmark.candidates": config.benchmark.candidates,
             "benchmark.folds": config.benchmark.folds,
         }
         for key, value in named.items():
             yield from ((key, path) for path in ([value] if isinstance(value, str) else value or []))
         yield from ((key, str(path)) for key, path in named_paths(flatten({"scorer": config.scorer})))
+
+    def files_read(self) -> list[str]:
+        """`named_files`, and the configs among the overrides."""
+        values = (text.partition("=")[2] for text in self.request.overrides)
+        return [
+            *(path for _, path in self.named_files()),
+            *(text for text in values if text.endswith((".yaml", ".yml"))),
+        ]
 
     def method(self) -> Method:
         """Its scorer is made once here, so that one that cannot be created stops the run at once."""

@@ -30,8 +30,8 @@ USES = {
         "strata.s_np_tims.instrument strata.s_np.instrument",
         "audit": f"run_name {_DATA} audit test casemix.rare transfer.target strata.s_np_tims.instrument",
         "benchmark": f"{_FITTED} {_SCORED} split.swaps preset test benchmark checks diagnostics",
-        "predict": f"{_FITTED} from_sweep predict test out",
-        "register": f"{_FITTED} from_sweep predict.top predict.chunk",
+        "predict": f"{_FITTED} from_sweep predict test out scenarios.shares diagnostics.top_candidates",
+        "register": f"{_FITTED} from_sweep predict.top predict.chunk predict.standards scenarios.shares",
         "reproduce": (
             f"{_STORED_RUN} {_SCORED} pool scenarios.known scenarios.min_known trust structures_seen"
         ),

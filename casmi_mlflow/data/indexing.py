@@ -9,7 +9,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from casmi_mlflow.chem.adducts import UNKNOWN, infer_adduct, parse_adduct
+from casmi_mlflow.chem.adducts import UNKNOWN, infer_adduct, parse_adduct, precursor_fits
 from casmi_mlflow.chem.fingerprints import fingerprints
 from casmi_mlflow.chem.key_cache import identify_all, one_per_key
 from casmi_mlflow.chem.keys import largest_fragment_smiles, working_mass
@@ -180,13 +180,8 @@ def _desalt(table: pd.DataFrame, allowed: np.ndarray, ppm: float) -> None:
     masses = {text: working_mass(fragment) for text, fragment in fragments.items()}
     table["salt"] = False
     for row in table[table.written.isin(fragments)].itertuples():
-        positive, mass = parse_polarity(row.mode), masses[row.written]
-        if is_missing(row.adduct):
-            fits = infer_adduct(row.precursor_mz, mass, positive, ppm) is not None
-        else:
-            adduct = parse_adduct(row.adduct, positive)
-            fits = bool(adduct and abs(adduct.precursor(mass) / row.precursor_mz - 1) <= ppm * 1e-6)
-        table.at[row.Index, "salt"] = fits
+        mass, positive = masses[row.written], parse_polarity(row.mode)
+        table.at[row.Index, "salt"] = precursor_fits(row.precursor_mz, mass, row.adduct, positive, ppm)
     table["desalted"] = table.salt & allowed
     if table.desalted.any():
         written[table.desalted] = [fragments[text] for text in written[table.desalted]]

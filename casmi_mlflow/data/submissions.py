@@ -13,6 +13,7 @@ from casmi_mlflow.data.readers.scores import is_long_table, read_scores, top_hit
 from casmi_mlflow.data.readers.tables import (
     MOLECULE_ID,
     SMILES,
+    has_columns,
     is_inchikey,
     location,
     read_table,
@@ -22,6 +23,7 @@ from casmi_mlflow.data.readers.tables import (
 from casmi_mlflow.data.readers.values import is_missing
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.progress import warn
+from casmi_mlflow.runtime.spreadsheets import as_it_was
 from casmi_mlflow.stats.bootstrap import BootstrapSettings, estimate, resampled_means
 from casmi_mlflow.stats.ranks import SLOTS, place, reciprocal_rank
 
@@ -39,7 +41,12 @@ def read_submission(path: Path, kaggle: bool = True) -> dict[str, list[str]]:
     """
     what = "submission"
     submission = {}
-    for line, molecule, text in _read(path, what, _SUBMISSION).itertuples():
+    rows = _read(path, what, _SUBMISSION)
+    if has_columns(
+        path, what, {name: (name,) for name in ("guesses", "chance_right", "problem")}
+    ):  # our annotations
+        rows = rows.assign(molecule_id=rows.molecule_id.map(as_it_was))[rows.smiles != ""]
+    for line, molecule, text in rows.itertuples():
         guesses = _pieces(text, ";")
         if guesses and not kaggle:
             guesses = [piece.strip() or "?" for piece in text.rstrip("; ").split(";")]

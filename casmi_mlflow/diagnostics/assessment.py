@@ -1,6 +1,6 @@
 """All that is worked out from a finished evaluation for its report."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import pandas as pd
@@ -12,6 +12,7 @@ from casmi_mlflow.evaluation.checks import CheckSettings
 from casmi_mlflow.evaluation.scenarios import scenario_means, scenario_numbers
 from casmi_mlflow.evaluation.summary import Summary, summarise
 from casmi_mlflow.evaluation.value import Evaluation
+from casmi_mlflow.stats.confidence import across_strata
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,8 @@ class Assessment:
     #: ``scenarios`` and ``mixture``, as a result has them, and the replicates behind their intervals.
     scenario_numbers: dict[str, Any]
     scenario_replicates: pd.DataFrame
+    #: By stratum, how the estimate of a first guess's chance does there if it is fitted on the others.
+    reliability: dict[str, dict[str, Any]] = field(default_factory=dict)
 
     @property
     def strata(self) -> dict[str, dict[str, Any]]:
@@ -52,4 +55,5 @@ def assess(
         facts=standing_facts(evaluation, summary.strata, checks, production_median),
         scenario_numbers=scenario_numbers(evaluation, means, shares),
         scenario_replicates=means.replicates.assign(mixture=means.mixture_replicates(shares)),
+        reliability=across_strata(evaluation.first_guesses, shares) if evaluation.info.confidence else {},
     )

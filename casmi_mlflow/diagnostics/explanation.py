@@ -1,6 +1,6 @@
 """One molecule in detail: its spectra, the top structures, the peaks each explains, and its neighbour."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -8,11 +8,12 @@ import pandas as pd
 from casmi_mlflow.chem.fingerprints import fingerprints
 from casmi_mlflow.chem.matching import is_same
 from casmi_mlflow.chem.tanimoto import tanimoto
+from casmi_mlflow.data.queries import Unknowns
 from casmi_mlflow.diagnostics.misses import DiagnosticSettings
 from casmi_mlflow.evaluation.value import Evaluation
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.scorers.fragments import Fragments, pieces_of
-from casmi_mlflow.scorers.framework.questions import Questions
+from casmi_mlflow.scorers.framework.questions import QuerySet, Questions, TrainingSet
 from casmi_mlflow.scorers.framework.values import Spectrum
 from casmi_mlflow.scorers.search import SearchSettings
 from casmi_mlflow.scorers.search_kernels import pair_similarities
@@ -56,6 +57,8 @@ class Explanation:
     shown: Spectrum
     structures: list[Listed]
     neighbour: Neighbour | None
+    #: False in a prediction, where ``molecule`` is a row of the annotations.
+    has_truth: bool = True
 
 
 def explain_worst(
@@ -72,10 +75,14 @@ def explain_worst(
 
 def find_molecule(evaluation: Evaluation, text: str) -> pd.Series:
     """By its id, or the truth's key, or the start of either."""
-    molecules = evaluation.molecules
+    return find_by_id(evaluation.molecules, text)
+
+
+def find_by_id(molecules: pd.DataFrame, text: str) -> pd.Series:
+    keys = molecules.get("key", molecules.molecule_id.str[:0])
     for matching in (
         molecules[molecules.molecule_id == text],
-        molecules[molecules.molecule_id.str.startswith(text) | molecules.key.str.startswith(text[:14])],
+        molecules[molecules.molecule_id.str.startswith(text) | keys.str.startswith(text[:14])],
     ):
         if len(matching) == 1:
             return matching.iloc[0]
@@ -104,7 +111,29 @@ def explain_molecule(evaluation: Evaluation, questions: Questions, molecule_id: 
             for _, row in entries[entries.key != molecule.key][:top].iterrows()
         ),
     ]
-    return Explanation(molecule, spectra, shown, listed, _neighbour(questions, shown, molecule.smiles))
+    return Explanation(
+        molecule, spectra, shown, listed, _neighbour(questions.training, shown, molecule.smiles)
+    )
+
+
+def explain_guess(
+    molecule: pd.Series, scores: pd.DataFrame, unknowns: Unknowns, training: TrainingSet, top: int
+) -> Explanation:
+    """A row of a prediction's annotations. The neighbour is the first guess's own spectrum, if it has one."""
+    name = molecule.molecule_id
+    assumed = unknowns.only([name]).assuming({name: molecule.adduct} if molecule.adduct_assumed else {})
+    (query,) = QuerySet.of(assumed.spectra, assumed.peaks, assumed.masses).queries(0)
+    shown, entries = (
+        max(query.spectra, key=lambda spectrum: len(spectrum.mz)),
+        scores[scores.molecule_id == name],
+    )
+    rows = entries.assign(position=entries["rank"].astype(int))[:top].iterrows()
+    listed = [_listed(shown, row.smiles, row, False, molecule) for _, row in rows]
+    library = training.library
+    is_own = (library.structures.key == entries.key.iloc[0]).to_numpy()[library.spectra.structure]
+    own = _neighbour(replace(training, permitted=np.flatnonzero(is_own)), shown, molecule.smiles)
+    neighbour = own or _neighbour(training, shown, molecule.smiles)
+    return Explanation(molecule, query.spectra, shown, listed, neighbour, has_truth=False)
 
 
 def _entries(evaluation: Evaluation, questions: Questions, molecule: pd.Series) -> pd.DataFrame:
@@ -128,8 +157,8 @@ def _listed(
     return Listed(smiles, rank, None if entry is None else float(entry.score), is_truth, explains)
 
 
-def _neighbour(questions: Questions, spectrum: Spectrum, truth: str) -> Neighbour | None:
-    library, rows = questions.training.library, questions.training.rows
+def _neighbour(training: TrainingSet, spectrum: Spectrum, truth: str) -> Neighbour | None:
+    library, rows = training.library, training.rows
     rows = rows[(library.spectra.polarity.to_numpy()[rows] > 0) == spectrum.positive]
     if not len(rows) or not len(spectrum.mz):
         return None

@@ -72,7 +72,7 @@ def benchmark_cautions(
     if numbers["unanswered"]:
         yield f"{numbers['unanswered']:,} molecules were not answered, and score 0."
     if assumed_adducts:
-        yield f"{assumed_adducts:,} molecules state no adduct, so predict.adducts were tried in turn."
+        yield f"{assumed_adducts:,} molecules state no adduct, so those of predict.adducts were tried."
     if evaluation.info.pool and (lacking := int((~molecules.in_pool & (molecules.problem == "")).sum())):
         yield f"{lacking:,} truths are not among their candidates."
     if (structures := molecules.key.nunique()) < evaluation.info.config["checks"]["few_molecules"]:

@@ -16,6 +16,8 @@ from casmi_mlflow.data.peak_hash import peak_hashes
 from casmi_mlflow.data.queries import Unknowns
 from casmi_mlflow.data.spectra import ABOVE_PRECURSOR, Peaks, energy_kind, energy_values
 from casmi_mlflow.data.spectral_library import Library
+from casmi_mlflow.evaluation.adduct_choice import by_evidence
+from casmi_mlflow.evaluation.library_matches import LibraryMatches
 from casmi_mlflow.evaluation.prepared import QuestionSets
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.resources import Resources
@@ -55,15 +57,19 @@ def questions_about(
     truths: pd.DataFrame | None = None,
     draws: Draws | None = None,
     slots: int = SLOTS,
+    matches: LibraryMatches | None = None,
 ) -> Questions:
     """``candidates`` gives the pool for the molecules' masses. With ``truths`` and ``draws`` there are swaps.
 
-    A molecule that states no adduct is asked under each of ``adducts`` in turn, until its candidates would
-    fill the ``slots``. So is one whose spectra disagree about its mass, under each mass.
+    A molecule that states no adduct is asked under each of ``adducts``, likeliest first, until its
+    candidates would fill the ``slots``. So is one whose spectra disagree about its mass, under each mass.
     """
     options = unknowns.readings(adducts)
+    if slots and any(len(own) > 1 for own in options.values()):
+        options = by_evidence(options, unknowns, catalogue, matches or LibraryMatches(training))
     ids, turn = unknowns.molecules.index, 0
-    waiting, found, assumed = list(ids), pd.Series(0, ids), {}
+    waiting, found = list(ids), pd.Series(0, ids)
+    assumed: dict[str, str] = {}
     asked, pools = [], []
     while waiting:
         own = {name: options[name][turn] for name in waiting if options[name]}

@@ -8,6 +8,7 @@ from casmi_mlflow.runtime.effects import Effect
 from casmi_mlflow.runtime.records import Record
 from casmi_mlflow.stats.bootstrap import BootstrapSettings
 from casmi_mlflow.stats.casemix import Target
+from casmi_mlflow.stats.confidence import Confidence
 from casmi_mlflow.stats.mixture import DISCOUNT, Shares
 from casmi_mlflow.stats.protocol import FIRST_PROTOCOL, Protocol
 
@@ -96,6 +97,8 @@ class RunInfo(Record):
     truths_seen: int = 0
     #: How many proposals were kept, and dropped for each reason, over all queries and swaps.
     proposal_counts: dict[str, int] = Field(default_factory=dict)
+    #: The estimate of the chance that a first guess is right. None for a benchmark, or too few molecules.
+    confidence: Confidence | None = None
     scorer_warnings: list[str] = Field(default_factory=list)
     #: Whether it is a benchmark's. Those may ask about one structure many times.
     given_test: bool = False

@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Literal
+from pathlib import Path
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -11,16 +12,21 @@ from pydantic import Field, PositiveInt, field_validator
 
 from casmi_mlflow.data.queries import Unknowns
 from casmi_mlflow.data.spectral_library import Library
+from casmi_mlflow.evaluation.first_guesses import features_of, leading_list
 from casmi_mlflow.evaluation.given import questions_about
+from casmi_mlflow.evaluation.library_matches import LibraryMatches, Match
 from casmi_mlflow.evaluation.marking import top_two_margin
 from casmi_mlflow.evaluation.method import Method
+from casmi_mlflow.runtime.cache_entries import pickled_once
 from casmi_mlflow.runtime.progress import progress
 from casmi_mlflow.runtime.settings import Settings
 from casmi_mlflow.scorers.framework.answering import Answerer, RankedList, ask
-from casmi_mlflow.scorers.framework.questions import TrainingSet
+from casmi_mlflow.scorers.framework.questions import Questions, TrainingSet
+from casmi_mlflow.scorers.framework.values import Query
 from casmi_mlflow.splits.catalogue import Catalogue
 from casmi_mlflow.splits.pool import gather
 from casmi_mlflow.splits.strata import usual_spelling
+from casmi_mlflow.stats.confidence import CHANCE, CHANCE_IF_UNLISTED, FEATURES, Confidence
 from casmi_mlflow.stats.ranks import SLOTS
 
 NAME = "predict"
@@ -40,6 +46,8 @@ COLUMNS = [
     "proposed",
     "problem",
 ]
+#: Filled in for a first guess alone.
+EVIDENCE = ["candidates", "tied", "neutral_mass", "library_source", *FEATURES]
 
 
 class PredictSettings(Settings):
@@ -47,6 +55,7 @@ class PredictSettings(Settings):
     top: PositiveInt
     chunk: PositiveInt
     model: bool
+    standards: str | None = None
     polarity: Literal["positive", "negative"] | None = None
 
     @field_validator("adducts")
@@ -61,6 +70,9 @@ class Predictor:
     catalogue: Catalogue
     training: TrainingSet
     settings: PredictSettings
+    #: A model of an earlier release has neither.
+    matches: LibraryMatches | None = None
+    confidence: Confidence | None = None
 
     @classmethod
     def fitted(
@@ -80,25 +92,76 @@ class Predictor:
         questions = questions_about(
             NAME, named, training, catalogue, (), partial(gather, catalogue=catalogue)
         )
-        return cls(method.fitted(questions, method.seeds[0]), catalogue, training, settings)
+        return cls(
+            method.fitted(questions, method.seeds[0]), catalogue, training, settings, LibraryMatches(training)
+        )
 
     def detached(self) -> "Predictor":
         """One that leads to no library and no pool file."""
         nothing = replace(self.training, library=Library.empty(), permitted=np.zeros(0, int), rules=None)
-        return replace(self, catalogue=self.catalogue.detached(), training=nothing)
+        return replace(
+            self,
+            catalogue=self.catalogue.detached(),
+            training=nothing,
+            matches=self.matches and self.matches.detached(),
+        )
 
-    def answers(self, unknowns: Unknowns) -> Iterator[pd.DataFrame]:
-        """Tables in `COLUMNS`, best first for each molecule. One with no answer gets a row that says why."""
+    def answers(self, unknowns: Unknowns, kept_in: Path | None = None) -> Iterator[pd.DataFrame]:
+        """Tables in `COLUMNS` and `EVIDENCE`, best first for each molecule. One with no answer gets a row
+        that says why. Those that an interrupted call has ``kept_in`` the folder are not worked out again.
+        """
         ids, size = unknowns.molecules.index.tolist(), self.settings.chunk
         with progress("Answering", len(ids)) as advance:
             for start in range(0, len(ids), size):
-                yield self._answer(unknowns.only(ids[start : start + size]))
+                answer = partial(self._answer, unknowns.only(ids[start : start + size]))
+                yield pickled_once(kept_in / str(start), answer)[0] if kept_in else answer()
                 advance(len(ids[start : start + size]))
 
+    def questions(self, unknowns: Unknowns, truths: pd.DataFrame | None = None) -> Questions:
+        by_mass, slots = partial(gather, catalogue=self.catalogue), max(self.settings.top, SLOTS)
+        return questions_about(
+            NAME,
+            unknowns,
+            self.training,
+            self.catalogue,
+            self.settings.adducts,
+            by_mass,
+            truths,
+            slots=slots,
+            matches=self.matches,
+        )
+
+    def first_guesses(self, answers: pd.DataFrame) -> pd.DataFrame:
+        """A row for each molecule: its first guess, the chance that it is right, and all ``guesses``."""
+        first = answers.drop_duplicates("molecule_id").reset_index(drop=True)
+        guesses = answers.groupby("molecule_id", sort=False).smiles.agg(
+            lambda texts: ";".join(texts.dropna()[:SLOTS])
+        )
+        chances = (
+            self.confidence.columns(first)
+            if self.confidence
+            else dict.fromkeys([CHANCE, CHANCE_IF_UNLISTED], np.nan)
+        )
+        return first.assign(**chances, guesses=guesses.to_numpy())
+
+    def _evidence(self, queries: Sequence[Query], ranking: RankedList) -> dict[str, Any]:
+        turn, leading = leading_list(ranking)
+        order = leading.best_first()
+        match = self.matches.best(queries[turn], leading.keys[order[0]]) if self.matches else Match()
+        return {
+            "candidates": len(order),
+            "tied": int((leading.scores[order] == leading.scores[order[0]]).sum()) - 1,
+            "neutral_mass": queries[turn].neutral_mass,
+            "library_source": match.source,
+            **features_of(leading, order, match.similarity),
+        }
+
     def _answer(self, unknowns: Unknowns) -> pd.DataFrame:
-        catalogue, adducts, slots = self.catalogue, self.settings.adducts, max(self.settings.top, SLOTS)
-        by_mass = partial(gather, catalogue=catalogue)
-        questions = questions_about(NAME, unknowns, self.training, catalogue, adducts, by_mass, slots=slots)
+        questions, adducts, slots = (
+            self.questions(unknowns),
+            self.settings.adducts,
+            max(self.settings.top, SLOTS),
+        )
         (lists,) = ask(self.answerer, questions, compute=questions.resources.compute)
         tops = [ranking.best_first()[:slots] for ranking in lists]
         in_pool = np.concatenate(
@@ -112,10 +175,7 @@ class Predictor:
             )
         )
         options, rows = unknowns.adducts_to_try(adducts), []
-        turns = [
-            asked.queries(0) for asked in (questions.asked, *(asked for asked, _ in questions.other_adducts))
-        ]
-        for queries, ranking, top in zip(zip(*turns, strict=True), lists, tops, strict=True):
+        for queries, ranking, top in zip(questions.in_turns(), lists, tops, strict=True):
             query = queries[0]
             name = query.molecule_id
             if not (query.spectra and len(top)):
@@ -125,8 +185,10 @@ class Predictor:
                 continue
             about = {"molecule_id": name, "adduct_assumed": name in options, "problem": ""}
             tried = [each.spectra[0].adduct for each in queries]
-            rows += [about | entry for entry in _entries(ranking, top, tried, official)]
-        return pd.DataFrame(rows, columns=COLUMNS).astype({"rank": "Int64", "score": float, "margin": float})
+            first, *others = (about | entry for entry in _entries(ranking, top, tried, official))
+            rows += [first | self._evidence(queries, ranking), *others]
+        types = {"score": float, "margin": float, **dict.fromkeys(["rank", "candidates", "tied"], "Int64")}
+        return pd.DataFrame(rows, columns=[*COLUMNS, *EVIDENCE]).astype(types)
 
 
 def _entries(

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
@@ -19,6 +19,7 @@ from casmi_mlflow.evaluation.checks import (
     training_check,
     worst_batch_check,
 )
+from casmi_mlflow.evaluation.first_guesses import first_guesses
 from casmi_mlflow.evaluation.info import RunInfo
 from casmi_mlflow.evaluation.method import Method
 from casmi_mlflow.evaluation.outcomes import list_table, molecule_table, scenario_table
@@ -34,6 +35,8 @@ from casmi_mlflow.scorers.framework.questions import Questions
 from casmi_mlflow.scorers.framework.traits import Traits
 from casmi_mlflow.splits.scenarios import ScenarioSettings
 from casmi_mlflow.stats.bootstrap import BootstrapSettings
+from casmi_mlflow.stats.confidence import Confidence
+from casmi_mlflow.stats.protocol import KNOWN, NOVEL
 
 #: How the reasons for having no known result begin, where the user can mend them.
 NO_ANSWERS, NO_FIT = "no answers were given for it", "the scorer has no fit"
@@ -57,7 +60,7 @@ def evaluate(sets: QuestionSets, method: Method, settings: RunSettings) -> Evalu
     inputs = scorer_inputs(method.config(), method.given, sets.resources)
     training = training_check(method, sets)
     unlisted, truths_seen = _without_seen(sets, method.structures_seen)
-    molecules, lists, scenarios, traits, batch_checks = [], [], [], [], []
+    molecules, lists, scenarios, traits, batch_checks, guesses = [], [], [], [], [], []
     proposes, proposal_counts = False, Counter[str]()
     for stratum in sets.strata:
         say(f"Evaluating {stratum.name}: {len(stratum.answer_key):,} molecules")
@@ -72,11 +75,23 @@ def evaluate(sets: QuestionSets, method: Method, settings: RunSettings) -> Evalu
             scenarios += (
                 [scenario_table(done.unlisted.questions, done.unlisted.answers)] if done.unlisted else []
             )
+            guesses += [_first_guesses(done, NOVEL)] if stratum.name in sets.unlisted else []
             traits += done.traits
             batch_checks += done.batch_checks
     # Last, so that nothing which the scorer keeps from this fit can reach another.
     known, no_known = _answer_known(method, sets, settings.scenarios)
     scenarios += [scenario_table(done.questions, done.answers) for done in known]
+    guesses += [_first_guesses(done, KNOWN) for done in known]
+    more = {
+        name: pd.concat(tables, ignore_index=True)
+        for name, parts in {
+            "scenarios": scenarios,
+            "known_scores": [list_table(done.questions.answer_key, done.answers) for done in known],
+            "first_guesses": guesses,
+        }.items()
+        if (tables := [table for table in parts if len(table)])
+    }
+    shares = settings.scenarios.shares
     first, shown = sets.strata[0], Traits.combined(traits)
     warnings = list(shown.warnings)
     if method.structures_seen and sets.unlisted and not proposes:
@@ -105,7 +120,8 @@ def evaluate(sets: QuestionSets, method: Method, settings: RunSettings) -> Evalu
         training_check=training,
         effects=dict(settings.effects),
         release=__version__,
-        scenario_shares=settings.scenarios.shares,
+        scenario_shares=shares,
+        confidence=Confidence.fitted(more["first_guesses"], shares) if "first_guesses" in more else None,
         unlisted_discount=settings.scenarios.unlisted_discount,
         proposal_counts=dict(proposal_counts),
         truths_seen=truths_seen if proposes else 0,
@@ -113,8 +129,14 @@ def evaluate(sets: QuestionSets, method: Method, settings: RunSettings) -> Evalu
     table = pd.concat(molecules, ignore_index=True)
     if training.status == CONTAMINATED:
         table["clean"] = clean_molecules(table, method, sets)
-    evaluation = Evaluation(table, sets.shares, pd.concat(lists, ignore_index=True), info)
-    return replace(evaluation, scenarios=pd.concat(scenarios, ignore_index=True)) if scenarios else evaluation
+    return Evaluation(table, sets.shares, pd.concat(lists, ignore_index=True), info, **more)
+
+
+def _first_guesses(done: Answered, scenario: str) -> pd.DataFrame:
+    guesses = first_guesses(done.questions, done.answers.first, scenario)
+    return guesses.assign(
+        stratum=guesses.molecule_id.map(done.questions.answer_key.set_index("molecule_id").stratum)
+    )
 
 
 def _peers(sets: QuestionSets, stratum: Questions) -> pd.DataFrame | None:

@@ -17,7 +17,7 @@ from casmi_mlflow.stats.protocol import Protocol
 
 FORMAT = 3
 MANIFEST = "evaluation.json"
-TABLES = ("molecules", "shares", "scores", "scenarios")
+TABLES = ("molecules", "shares", "scores", "scenarios", "known_scores", "first_guesses")
 FILES = (MANIFEST, *(f"{name}.parquet" for name in TABLES))
 
 
@@ -36,7 +36,8 @@ def by_stratum(tables: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
 class Evaluation:
     """``shares`` has a row per molecule and cell, and ``scores`` one per fit and entry of a ranked list.
 
-    ``scenarios`` has a row for each molecule that was asked in `known` or `unlisted`.
+    ``scenarios`` has a row for each molecule that was asked in `known` or `unlisted`. ``known_scores`` has
+    the lists of `known`, and ``first_guesses`` what the estimate in ``info.confidence`` was fitted on.
     """
 
     molecules: pd.DataFrame
@@ -44,6 +45,8 @@ class Evaluation:
     scores: pd.DataFrame
     info: RunInfo
     scenarios: pd.DataFrame = field(default_factory=lambda: pd.DataFrame(columns=["scenario", "molecule_id"]))
+    known_scores: pd.DataFrame = field(default_factory=pd.DataFrame)
+    first_guesses: pd.DataFrame = field(default_factory=pd.DataFrame)
 
     @property
     def strata(self) -> list[str]:

@@ -15,6 +15,7 @@ from casmi_mlflow.evaluation.scenarios import by_scenario
 from casmi_mlflow.evaluation.summary import Summary
 from casmi_mlflow.evaluation.value import Evaluation
 from casmi_mlflow.report import figures
+from casmi_mlflow.report.confidence import add_reliability
 from casmi_mlflow.report.molecules import add_molecule_list, add_worst_misses, deciding_first, worst_first
 from casmi_mlflow.report.page import Link, Page, with_interval
 from casmi_mlflow.report.scenarios import add_scenarios
@@ -137,6 +138,7 @@ def add_details(
     add_cells(page, evaluation, summary)
     add_bootstrap(page, evaluation, summary)
     _add_diagnosis(page, assessment.diagnosis)
+    add_reliability(page, evaluation, assessment.reliability)
     add_worst_misses(page, misses)
     add_molecule_list(page, evaluation, run)
     add_removals(page, info.filters, info.purge)

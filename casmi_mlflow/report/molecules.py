@@ -7,6 +7,7 @@ from casmi_mlflow.evaluation.outcomes import MISS_CAUSES
 from casmi_mlflow.evaluation.value import Evaluation
 from casmi_mlflow.report.drawings import mirror_svg, spectrum_svg, structure_svg
 from casmi_mlflow.report.page import Page
+from casmi_mlflow.stats.confidence import CHANCE
 
 _LISTED = 4000
 _FIRST = "ranked first"
@@ -63,7 +64,7 @@ def explanation_page(explanation: Explanation, run_name: str, simulated: bool) -
     page = Page(f"Molecule {explanation.molecule.molecule_id} in {run_name}", simulated)
     rows = [
         {
-            "structure": "the truth" if listed.is_truth else "wrong",
+            "structure": "the truth" if listed.is_truth else "wrong" if explanation.has_truth else "a guess",
             "rank": listed.rank,
             "score": listed.score,
             "peaks explained": int(listed.explains.sum()),
@@ -101,13 +102,22 @@ def add_case(page: Page, explanation: Explanation, every_spectrum: bool = False)
             f"{neighbour.precursor_mz:.4f}, similarity {neighbour.similarity:.2f}."
         )
         spectra.append({"svg": mirror_svg(peaks, (neighbour.mz, neighbour.intensity), widest), "text": text})
-        text = f"The training spectrum's structure. Tanimoto to the truth: {neighbour.tanimoto:.2f}."
+        measured_from = "truth" if explanation.has_truth else "first guess"
+        text = (
+            f"The training spectrum's structure. Tanimoto to the {measured_from}: {neighbour.tanimoto:.2f}."
+        )
         structures.append({"svg": structure_svg(neighbour.smiles), "text": text})
-    page.case(
-        f"{molecule.molecule_id} ({molecule.stratum}): {MISS_CAUSES.get(molecule.miss, _FIRST)}",
-        spectra,
-        structures,
-    )
+    page.case(_title(molecule) if explanation.has_truth else _title_of_guess(molecule), spectra, structures)
+
+
+def _title(molecule: pd.Series) -> str:
+    return f"{molecule.molecule_id} ({molecule.stratum}): {MISS_CAUSES.get(molecule.miss, _FIRST)}"
+
+
+def _title_of_guess(molecule: pd.Series) -> str:
+    name = next((text for text in (molecule["name"], molecule.formula) if isinstance(text, str) and text), "")
+    chance = "" if pd.isna(molecule[CHANCE]) else f", right with a chance of {molecule[CHANCE]:.2f}"
+    return f"{molecule.molecule_id}: {name}{chance}"
 
 
 def _caption(listed: Listed, explanation: Explanation) -> str:
@@ -115,7 +125,8 @@ def _caption(listed: Listed, explanation: Explanation) -> str:
     score = "" if listed.score is None else f", score {listed.score:.4g}"
     intensity = explanation.shown.intensity
     share = intensity[listed.explains].sum() / (intensity.sum() or 1)
+    role = "THE TRUTH" if listed.is_truth else "Wrong" if explanation.has_truth else "Guess"
     return (
-        f"{'THE TRUTH' if listed.is_truth else 'Wrong'}: {place}{score}. It explains {listed.explains.sum()} "
+        f"{role}: {place}{score}. It explains {listed.explains.sum()} "
         f"of {len(intensity)} peaks, {share:.0%} of the intensity."
     )

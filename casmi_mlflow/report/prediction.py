@@ -1,24 +1,33 @@
 """The view of a prediction."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+import pandas as pd
+
+from casmi_mlflow.diagnostics.explanation import Explanation
 from casmi_mlflow.evaluation.predicting import PLACEHOLDER
+from casmi_mlflow.report.confidence import add_standards, caveat
+from casmi_mlflow.report.molecules import add_case
 from casmi_mlflow.report.page import Page
 from casmi_mlflow.runtime.progress import some_of
+from casmi_mlflow.stats.confidence import CHANCE, CHANCE_IF_UNLISTED, Confidence
+
+_LISTED = 2000
 
 
-def add_prediction(page: Page, values: Mapping[str, Any]) -> None:
+def add_prediction(page: Page, values: Mapping[str, Any], confidence: Confidence | None = None) -> None:
     page.text(
         f"Wrote {values['molecules']:,} molecules to {values['out']}, and their scores to "
-        f"{values['scores']}.",
+        f"{values['scores']}. For a spreadsheet or Cytoscape, open {values['annotations']}.",
         brief=True,
     )
     notes = []
     if unanswered := values["unanswered"]:
         notes.append(
-            f"Molecules without an answer: {_tally(unanswered.values())}. They hold the placeholder "
+            f"Molecules without an answer: {_tally(unanswered.values())}. In the submission they hold the "
+            "placeholder "
             f"{PLACEHOLDER}: {some_of(unanswered)}."
         )
     if assumed := values["assumed_adducts"]:
@@ -28,6 +37,49 @@ def add_prediction(page: Page, values: Mapping[str, Any]) -> None:
         )
     page.items([*notes, *values["warnings"]], brief=True, tone="warning")
     add_records(page, values["records"])
+    add_estimate(page, values, confidence)
+
+
+def add_estimate(page: Page, values: Mapping[str, Any], confidence: Confidence | None) -> None:
+    text = (
+        f"{CHANCE} is an estimate. {caveat(confidence)}"
+        if confidence
+        else f"{CHANCE} is empty. {values['no_estimate']}"
+    )
+    page.text(text, brief=True)
+    if values["standards"]:
+        add_standards(page, values["standards"])
+
+
+def add_annotations(page: Page, molecules: pd.DataFrame, drawn: Sequence[Explanation], run: str) -> None:
+    def number(value: Any, digits: int) -> str:
+        return "" if pd.isna(value) else f"{value:.{digits}f}"
+
+    rows, kinds = [], []
+    likeliest = molecules.sort_values([CHANCE, "library_similarity"], ascending=False, kind="stable")[
+        :_LISTED
+    ]
+    for row in likeliest.astype(object).where(likeliest.notna(), None).to_dict("records"):
+        guess = row["problem"] or row["name"] or row["database_id"] or row["formula"] or ""
+        chances = [number(row[name], 2) for name in (CHANCE, CHANCE_IF_UNLISTED, "library_similarity")]
+        rows.append(
+            [row["molecule_id"], number(row["precursor_mz"], 4), *chances, number(row["tied"], 0), guess]
+        )
+        kinds.append([row["problem"] or ("tied" if row["tied"] else "first alone")])
+    page.heading("Molecules")
+    cut = f" These are the first {_LISTED:,}." if len(molecules) > _LISTED else ""
+    page.text(
+        f"The likeliest come first.{cut} To see one drawn, run `casmi explain {run} MOLECULE`.", tone="quiet"
+    )
+    header = ["molecule", "m/z", "chance", "if mostly unlisted", "library match", "ties", "first guess"]
+    page.filtered(header, rows, {"First guess": kinds})
+    if drawn:
+        page.heading("The likeliest, drawn")
+        page.text(
+            "Green peaks are those that breaking one or two of a structure's bonds explains.", tone="quiet"
+        )
+    for explanation in drawn:
+        add_case(page, explanation)
 
 
 def add_records(page: Page, records: Mapping[str, int]) -> None:

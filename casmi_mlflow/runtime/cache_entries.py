@@ -1,9 +1,13 @@
 """Folders in the cache that notice damage and rebuild themselves."""
 
 import os
+import pickle
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from typing import TypeVar
+
+import cloudpickle
 
 from casmi_mlflow.runtime.digests import file_digest
 from casmi_mlflow.runtime.files import locked, read_json, remove, write_json
@@ -11,6 +15,8 @@ from casmi_mlflow.runtime.progress import say
 
 CONTENTS = "contents.json"
 PARTIAL = ".partial"
+_PICKLE = "fit.pickle"
+T = TypeVar("T")
 #: A larger file is read again only if its size or time has changed.
 _ALWAYS_READ_BYTES = 100_000_000
 
@@ -27,6 +33,22 @@ def cached_folder(folder: Path, build: Callable[[Path], object], resumes: bool =
     with suppress(OSError):  # a read-only cache
         os.utime(folder)  # pruning goes by the time of last use
     return folder
+
+
+def pickled_once(folder: Path, build: Callable[[], T]) -> tuple[T, int]:
+    """The result of ``build``, from the folder if it is there, and its size on disk."""
+    built: list[T] = []
+
+    def save(new: Path) -> None:
+        built.append(build())
+        with (new / _PICKLE).open("wb") as file:
+            cloudpickle.dump(built[0], file, protocol=5)
+
+    path = cached_folder(folder, save) / _PICKLE
+    if not built:
+        with path.open("rb") as file:
+            built.append(pickle.load(file))
+    return built[0], path.stat().st_size
 
 
 def _build(folder: Path, build: Callable[[Path], object], resumes: bool) -> None:

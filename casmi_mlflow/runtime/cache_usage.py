@@ -19,6 +19,7 @@ _FOLDERS = {
     "fits": "scorers' fits and searches",
     "pools": "candidate pools",
     "databases": "indexed structure files",
+    "predictions": "unfinished predictions' answers",
     "demo": "simulated data",
     "splits": "strata and their purges",
 }
@@ -33,6 +34,7 @@ _FILES = {
     "purge": "finished parts of purges",
     "peers": "which decoys could have been truths",
     "parents": "the parents of unlisted truths",
+    "similarities": "first guesses' library matches",
     "files": "input files' digests",
 }
 KINDS = _FOLDERS | _FILES

@@ -6,7 +6,7 @@ import re
 import shutil
 import tempfile
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -28,6 +28,26 @@ def existing_file(path: str | Path, what: str) -> Path:
         where = "" if file.is_absolute() else f", which is read from {Path.cwd()}"
         raise CasmiError(f"The {what} {file} {problem}. Check the path{where}.")
     return file
+
+
+def require_output(path: Path, read: Iterable[str | Path] = ()) -> None:
+    """Refuse a file that cannot be written, or is among those that the command has ``read``."""
+    for other in map(Path, (*read, RUNS / "ledger.jsonl", "mlflow.db")):
+        if path.exists() and any(
+            map(path.samefile, filter(Path.exists, [other.expanduser(), *files_in(other.expanduser())]))
+        ):
+            raise CasmiError(
+                f"Writing {path} would overwrite a file that this command reads. Choose another name."
+            )
+    if path.is_dir():
+        raise CasmiError(f"{path} is a folder. Name a file to write.")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=path.parent).close()
+        if path.exists():
+            path.open("ab").close()  # Windows refuses while a spreadsheet has it open
+    except OSError as error:
+        raise CasmiError(f"{path} cannot be written: {error.strerror}. Choose another place.") from error
 
 
 def files_in(folder: Path) -> list[Path]:

@@ -31,7 +31,10 @@ class Fragments(Scorer):
     traits = Traits(deterministic=True, parallel=True)
 
     def score(self, query: Query, candidates: Candidates) -> np.ndarray:
-        scores, pieces = np.zeros(len(candidates)), pieces_of(candidates.smiles)
+        return self.of_smiles(query, candidates.smiles)
+
+    def of_smiles(self, query: Query, smiles: Sequence[str] | np.ndarray) -> np.ndarray:
+        scores, pieces = np.zeros(len(smiles)), pieces_of(smiles)
         for spectrum in query.spectra:
             weight = spectrum.intensity[spectrum.mz < spectrum.precursor_mz - 1] ** self.intensity_power
             if len(weight):

@@ -108,7 +108,7 @@ class Catalogue:
         """``moved`` says where each of the `stores` is now."""
         self.resources = resources
         for file, held in self._databases.items():
-            store = {"path": moved(held.path)} if isinstance(held, LargeDatabase) else {}
+            store: dict[str, Any] = {"path": moved(held.path)} if isinstance(held, LargeDatabase) else {}
             self._databases[file] = replace(held, resources=resources, **store)
 
     def within(self, low: np.ndarray, high: np.ndarray) -> Found:
@@ -169,6 +169,16 @@ class Catalogue:
         written = pd.concat(spellings).drop_duplicates("written").sort_values("written")
         written = written[written.key.isin(table.key)].reset_index(drop=True)
         return Found(table, written, unreadable, shortlists if chosen else ())
+
+    def labels(self, structures: pd.DataFrame) -> pd.DataFrame:
+        """``name``, ``id`` and ``superclass`` by key, each from the first file that has one."""
+        rows_in = self._rows_in(structures)
+        files = dict.fromkeys([*self.files, self.settings.reference_path])
+        rows = pd.concat(
+            [*(rows_in(file).sort_index() for file in files), self.library.names().reset_index()]
+        )
+        labels = rows[["name", "id", "superclass"]].astype(object)
+        return labels.where(labels != "").groupby(rows.key.to_numpy()).first()
 
     def cut_by_shortlist(self, structures: pd.DataFrame) -> set[str]:
         """Of structures that are on no shortlist, the keys of those that its files do hold."""

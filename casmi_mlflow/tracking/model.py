@@ -19,6 +19,7 @@ from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.files import scratch_folder
 from casmi_mlflow.runtime.resources import Resources
 from casmi_mlflow.scorers.framework.contract import Borrowed
+from casmi_mlflow.stats.confidence import CHANCE, CHANCE_IF_UNLISTED
 from casmi_mlflow.tracking.reproduction import provenance
 from casmi_mlflow.tracking.runs.recorder import Recorder
 
@@ -43,6 +44,7 @@ _SIGNATURE = ModelSignature(
             *(ColSpec("string", name) for name in ("molecule_id", "smiles", "adduct")),
             ColSpec("double", "margin", required=False),
             ColSpec("string", "problem"),
+            *(ColSpec("double", name, required=False) for name in (CHANCE, CHANCE_IF_UNLISTED)),
         ]
     ),
 )
@@ -124,7 +126,6 @@ def log_model(recorder: Recorder, predictor: Predictor, modules: Iterable[str], 
 
 
 def _answered(predictor: Predictor, spectra: pd.DataFrame) -> pd.DataFrame:
-    rows = submission_rows(
-        pd.concat(predictor.answers(unknowns_from(spectra).with_polarity(predictor.settings.polarity)))
-    )
+    answers = pd.concat(predictor.answers(unknowns_from(spectra).with_polarity(predictor.settings.polarity)))
+    rows = submission_rows(answers).join(predictor.first_guesses(answers)[[CHANCE, CHANCE_IF_UNLISTED]])
     return rows.assign(margin=rows.margin.where(rows.margin.abs() < float("inf")))  # JSON has no infinity

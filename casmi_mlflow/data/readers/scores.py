@@ -69,6 +69,7 @@ _RESULT_NAMES = (
     "compound_identifications",
 )
 OtherIds = Mapping[str, Mapping[str, str]]
+_OUR_OWN = {name: (name,) for name in ("molecule_id", "rank", "smiles", "adduct_assumed", "problem")}
 _POSITION = "spectrum_"
 _RESULT_SUFFIXES = (".csv", ".tsv", ".psv", ".txt", ".out", *PARQUET)
 _CFM_LINE = re.compile(r"\s*\d+\s+(-?[\d.]+(?:e[+-]?\d+)?)\s+\S+\s+(\S+)\s*", re.IGNORECASE)
@@ -131,6 +132,13 @@ def read_results(path: Path) -> pd.DataFrame:
 
 
 def _read_file(path: Path, needs_id: bool) -> pd.DataFrame:
+    if has_columns(
+        path, _WHAT, _OUR_OWN
+    ):  # its scores may tie, or be of several adducts, and its ranks settle that
+        ours = read_table(path, _WHAT, _OUR_OWN, list(_OUR_OWN)).query("problem == ''")
+        return ours.assign(candidate=ours.smiles, score=-numbers(ours["rank"], path, _WHAT)).reset_index(
+            drop=True
+        )
     is_tools = has_columns(path, _WHAT, _ONLY_TOOLS_HAVE)
     table = wide_rows(path, _WHAT) if is_tools else _cfm_id_rows(path)
     if table is None:

@@ -37,6 +37,11 @@ class QuerySet:
     swaps: int = 0
     _made: dict[int, list[Query]] = field(default_factory=dict, init=False)
 
+    @classmethod
+    def of(cls, spectra: pd.DataFrame, peaks: Peaks, masses: pd.Series) -> "QuerySet":
+        """With no swaps."""
+        return cls(masses, lambda _swap: (spectra, peaks))
+
     def queries(self, swap: int) -> list[Query]:
         if swap not in self._made:
             self._made[swap] = self._make(swap)
@@ -172,6 +177,11 @@ class Questions:
         queries = self.asked.queries(swap)
         return queries if self.truths is None else [queries[row] for row in self.truths.index]
 
+    def in_turns(self) -> list[tuple[Query, ...]]:
+        """For each molecule, its query under the first adduct and under each further one."""
+        turns = [replace(self, asked=asked).queries() for asked, _ in self.other_adducts]
+        return list(zip(self.queries(), *turns, strict=True))
+
     def view(self, seed: int) -> TrainingView:
         if not len(self.training.rows) and len(self.training.permitted):
             raise CasmiError(
@@ -215,7 +225,7 @@ class Questions:
         return self.training.rules
 
     def _fold(self, drawn: DrawnFold, seed: int) -> Fold:
-        asked = QuerySet(drawn.molecules.query_mass, lambda _swap: (drawn.spectra, drawn.peaks))
+        asked = QuerySet.of(drawn.spectra, drawn.peaks, drawn.molecules.query_mass)
         training = replace(self.training, permitted=drawn.training)
         fold = Questions(
             self.name, asked, drawn.pool, training, self.catalogue, drawn.molecules.reset_index()

@@ -11,13 +11,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
-import cloudpickle
 import numpy as np
 import pandas as pd
 
 from casmi_mlflow import __version__
 from casmi_mlflow.data.spectra import Peaks, energy_kind, energy_values
-from casmi_mlflow.runtime.cache_entries import cached_folder
+from casmi_mlflow.runtime.cache_entries import pickled_once
 from casmi_mlflow.runtime.digests import digest
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.journal import journal
@@ -38,7 +37,6 @@ if TYPE_CHECKING:  # importing it would tie every cached fit to the readers' cod
 T = TypeVar("T")
 _HELD_BYTES = 1_000_000_000
 _SEE_LISTS = "kept under the lists' digest"
-_FIT = "fit.pickle"
 
 
 class TrainingSettings(Settings):
@@ -68,22 +66,6 @@ class Memo:
 
 def _not_saved(*_: Any) -> Any:
     raise CasmiError("A saved model has no library. Read all that the scorer needs from `training` in `fit`.")
-
-
-def _kept_in(folder: Path, build: Callable[[], T]) -> tuple[T, int]:
-    """The result of ``build``, and its size on disk."""
-    built: list[T] = []
-
-    def save(new: Path) -> None:
-        built.append(build())
-        with (new / _FIT).open("wb") as file:
-            cloudpickle.dump(built[0], file, protocol=5)
-
-    path = cached_folder(folder, save) / _FIT
-    if not built:
-        with path.open("rb") as file:
-            built.append(pickle.load(file))
-    return built[0], path.stat().st_size
 
 
 @dataclass(frozen=True)
@@ -296,11 +278,11 @@ class TrainingView:
             return _SEE_LISTS if self._list_use.seen else built[0]
 
         if not self._list_use.seen:
-            value, size = _kept_in(self._file(name), build_or_refer)
+            value, size = pickled_once(self._file(name), build_or_refer)
             if not (isinstance(value, str) and value == _SEE_LISTS):
                 return value, size
             self._list_use.seen = True
-        return _kept_in(
+        return pickled_once(
             self._file(digest(name, self._lists_digest())), lambda: built[0] if built else build()
         )
 

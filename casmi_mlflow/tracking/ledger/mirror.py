@@ -64,7 +64,8 @@ class Mirror:
         is_own = (
             store.file is not None and store.file.resolve() == ledger.path.resolve().parents[1] / "mlflow.db"
         )
-        runs, known = [], 0
+        runs: list[Any] = []
+        known = 0
         for run in store.search(
             f"tags.`{_HASH}` LIKE '%'", deleted_too=True, page=1000 if whole else _IN_A_ROW
         ):

@@ -43,7 +43,9 @@ def log_pool(recorder: Recorder, pool: Pool, source: str) -> None:
 
 def log_assessment(recorder: Recorder, evaluation: Evaluation, assessment: Assessment) -> None:
     log_scores(recorder, evaluation, assessment.strata, assessment.summary.cells, assessment.scenario_numbers)
-    recorder.metrics(class_metrics(assessment.diagnosis.by_class))
+    measures = ("auroc", "calibration_error")
+    reliability = {name: {key: own[key] for key in measures} for name, own in assessment.reliability.items()}
+    recorder.metrics(class_metrics(assessment.diagnosis.by_class) | {"confidence": reliability})
     recorder.tags({"casmi.warnings": len(assessment.warnings)})
 
 

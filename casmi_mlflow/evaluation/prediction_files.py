@@ -1,0 +1,65 @@
+"""The three files of a prediction. Only the annotations are made safe for a spreadsheet."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import NamedTuple
+
+import pandas as pd
+
+from casmi_mlflow.data.queries import Unknowns
+from casmi_mlflow.evaluation.annotations import annotation_table
+from casmi_mlflow.evaluation.predicting import COLUMNS, PLACEHOLDER, Predictor
+from casmi_mlflow.runtime.errors import CasmiError
+from casmi_mlflow.runtime.files import replacing, require_output
+from casmi_mlflow.runtime.spreadsheets import exact_csv, write_csv
+
+_NOT_CSV = (".xlsx", ".xls", ".ods", ".parquet", ".pq", ".json", ".mgf", ".msp", ".html", ".pdf")
+
+
+class PredictionFiles(NamedTuple):
+    out: Path
+    scores: Path
+    annotations: Path
+
+    @classmethod
+    def beside(cls, out: Path) -> "PredictionFiles":
+        if out.suffix.lower() in _NOT_CSV or out.is_dir():
+            raise CasmiError(
+                f"out={out} is a folder or another format. Name a CSV file: spreadsheets open those."
+            )
+        return cls(out, *(out.with_name(f"{out.stem}_{name}.csv") for name in cls._fields[1:]))
+
+    def require_writable(self, read: Sequence[str]) -> None:
+        for path in self:
+            require_output(path, read)
+
+    def write(self, predictor: Predictor, unknowns: Unknowns, kept_in: Path) -> pd.DataFrame:
+        """Each appears only once all are whole. Return the annotations."""
+        features = unknowns.molecules.feature
+        first: list[pd.DataFrame] = []
+        has_other_ids = any(feature and feature != name for name, feature in features.items())
+        with ExitStack() as stack:
+            out, scores, annotated = (stack.enter_context(replacing(path)) for path in self)
+            with scores.open("w", encoding="utf-8", newline="") as file:
+                for answers in predictor.answers(unknowns, kept_in):
+                    shown = answers.loc[answers["rank"].fillna(1) <= predictor.settings.top, COLUMNS]
+                    if has_other_ids:
+                        shown = shown.assign(feature_id=shown.molecule_id.map(features))
+                    file.write(exact_csv(shown, header=not first))
+                    first.append(
+                        annotation_table(predictor.first_guesses(answers), unknowns, predictor.catalogue)
+                    )
+            table = pd.concat(first, ignore_index=True)
+            write_csv(table, annotated)
+            rows = pd.DataFrame(
+                {"molecule_id": table.molecule_id, "smiles": table.guesses.replace("", PLACEHOLDER)}
+            )
+            has_return = table.molecule_id.str.contains("\r").any()
+            rows.to_csv(out, index=False, encoding="utf-8", lineterminator="\r\n" if has_return else None)
+        return table
+
+
+def read_own_scores(path: Path) -> pd.DataFrame:
+    numbers = dict.fromkeys(["rank", "score", "margin", "smiles"], ("",))
+    return pd.read_csv(path, dtype={"molecule_id": str}, keep_default_na=False, na_values=numbers)

@@ -1,0 +1,179 @@
+"""The chance that a first guess is right: a logistic regression on what its list looks like.
+
+A table of first guesses has the `FEATURES`, the ``scenario``, and ``right``, which is a share under ties.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from casmi_mlflow.runtime.records import Record
+from casmi_mlflow.stats.mixture import Shares
+from casmi_mlflow.stats.protocol import UNLISTED
+
+FEATURES = ("log_candidates", "single", "log_ties", "top_z", "margin_z", "library_similarity")
+CHANCE, CHANCE_IF_UNLISTED = "chance_right", "chance_right_if_mostly_unlisted"
+MOSTLY_UNLISTED = Shares(known=0.05, novel=0.25, unlisted=0.70)
+_FEWEST = 30  # lists
+_UPDATE_SD = 0.5  # of each coefficient, before the user's own standards are seen
+_BINS = 10
+
+
+def list_features(best_first: np.ndarray, similarity: float, has_scores: bool = True) -> dict[str, float]:
+    """Of one list's scores. An unscored candidate counts as the lowest."""
+    finite = best_first[np.isfinite(best_first)]
+    scores = np.maximum(best_first, finite.min()) if len(finite) and has_scores else np.zeros(len(best_first))
+    spread = scores.std() if np.ptp(scores) else math.inf
+    values = (
+        math.log(len(scores)),
+        len(scores) == 1,
+        math.log((best_first == best_first[0]).sum()) if has_scores else 0,
+        (scores[0] - scores.mean()) / spread,
+        (scores[0] - scores[:2][-1]) / spread,
+        similarity,
+    )
+    return dict(zip(FEATURES, map(float, values), strict=True))
+
+
+def scenario_weights(guesses: pd.DataFrame, shares: Shares) -> np.ndarray:
+    """With a mean of 1."""
+    weights = guesses.scenario.map(shares.fractions()) / guesses.groupby("scenario").scenario.transform(
+        "size"
+    )
+    return (weights / (weights.mean() or 1)).to_numpy()
+
+
+class Logistic(Record):
+    """The log-odds are ``intercept`` plus the sum of coefficient x (feature - mean) / scale."""
+
+    means: dict[str, float]
+    scales: dict[str, float]
+    coefficients: dict[str, float]
+    intercept: float
+
+    @classmethod
+    def fitted(cls, guesses: pd.DataFrame, shares: Shares) -> "Logistic":
+        """L2 with C = 1, on standardised features."""
+        features = guesses[list(FEATURES)]
+        start = cls(
+            means=features.mean().to_dict(),
+            scales=features.std(ddof=0).where(lambda scale: scale > 1e-9, 1).to_dict(),
+            coefficients=dict.fromkeys(FEATURES, 0),
+            intercept=0,
+        )
+        return start._moved(
+            guesses, scenario_weights(guesses, shares), np.append(np.ones(len(FEATURES)), 1e-6)
+        )
+
+    def updated(self, guesses: pd.DataFrame, shares: Shares) -> "Logistic":
+        weights = scenario_weights(guesses, shares)
+        return self._moved(guesses, weights, np.full(len(FEATURES) + 1, _UPDATE_SD**-2))
+
+    def chances(self, features: pd.DataFrame) -> np.ndarray:
+        return _sigmoid(self._design(features) @ self._vector())
+
+    def _moved(self, guesses: pd.DataFrame, weights: np.ndarray, precision: np.ndarray) -> "Logistic":
+        """The posterior's mode, with a normal prior round the present values. Newton's steps are capped."""
+        design, right, prior = self._design(guesses), guesses.right.to_numpy(), self._vector()
+        vector = prior.copy()
+        for _ in range(200):
+            chance = _sigmoid(design @ vector)
+            slope = design.T @ (weights * (chance - right)) + precision * (vector - prior)
+            step = np.linalg.solve(
+                (design.T * weights * chance * (1 - chance)) @ design + np.diag(precision), slope
+            )
+            vector -= step / max(size := np.abs(step).max(), 1)
+            if size < 1e-9:
+                break
+        *coefficients, intercept = vector.tolist()
+        return self.model_copy(
+            update={"coefficients": dict(zip(FEATURES, coefficients, strict=True)), "intercept": intercept}
+        )
+
+    def _design(self, features: pd.DataFrame) -> np.ndarray:
+        scaled = [
+            (features[name].to_numpy(float) - self.means[name]) / self.scales[name] for name in FEATURES
+        ]
+        return np.column_stack([*scaled, np.ones(len(features))])
+
+    def _vector(self) -> np.ndarray:
+        return np.array([*(self.coefficients[name] for name in FEATURES), self.intercept])
+
+
+class Confidence(Record):
+    """One model for a sample with the ``shares``, and one for a sample that is `MOSTLY_UNLISTED`."""
+
+    shares: Shares
+    assumed: Logistic
+    mostly_unlisted: Logistic
+
+    @classmethod
+    def fitted(cls, guesses: pd.DataFrame, shares: Shares) -> "Confidence | None":
+        """None if there is too little to learn from."""
+        if (guesses.scenario != UNLISTED).sum() < _FEWEST:
+            return None
+        models = (Logistic.fitted(guesses, own) for own in (shares, MOSTLY_UNLISTED))
+        return cls(shares=shares, **dict(zip(("assumed", "mostly_unlisted"), models, strict=True)))
+
+    def updated(self, standards: pd.DataFrame) -> "Confidence":
+        return Confidence(
+            shares=self.shares,
+            assumed=self.assumed.updated(standards, _as_one(self.shares)),
+            mostly_unlisted=self.mostly_unlisted.updated(standards, _as_one(MOSTLY_UNLISTED)),
+        )
+
+    def against(self, standards: pd.DataFrame) -> dict[str, float]:
+        """The mean chance, the share that is right, and the standard error of their difference."""
+        weights, chance = scenario_weights(standards, _as_one(self.shares)), self.assumed.chances(standards)
+        spreads = pd.Series(weights * np.sqrt(chance * (1 - chance))).groupby(
+            standards.molecule_id.to_numpy()
+        )
+        return {
+            "estimated": float(np.average(chance, weights=weights)),
+            "observed": float(np.average(standards.right, weights=weights)),
+            "se": float(np.sqrt((spreads.max() ** 2).sum()) / weights.sum()),
+        }
+
+    def columns(self, features: pd.DataFrame) -> dict[str, np.ndarray]:
+        return {
+            CHANCE: self.assumed.chances(features),
+            CHANCE_IF_UNLISTED: self.mostly_unlisted.chances(features),
+        }
+
+
+def _as_one(shares: Shares) -> Shares:
+    """The user's standards are known or novel as they come, and all go by the second name."""
+    return Shares(known=0, novel=shares.known + shares.novel, unlisted=shares.unlisted)
+
+
+def reliability(chance: np.ndarray, right: np.ndarray, weights: np.ndarray) -> dict[str, Any]:
+    """``auroc``, ``calibration_error``, and for each tenth of the chance its weight, mean and share right."""
+    table = pd.DataFrame({"weight": weights, "estimated": weights * chance, "observed": weights * right})
+    bins = table.groupby(np.minimum(chance * _BINS, _BINS - 1).astype(int)).sum().query("weight > 0")
+    by_chance = table.groupby(chance).sum()
+    hits, misses = by_chance.observed, by_chance.weight - by_chance.observed
+    pairs = hits.sum() * misses.sum()
+    return {
+        "auroc": float((hits * (misses.cumsum() - misses / 2)).sum() / pairs) if pairs else None,
+        "calibration_error": float((bins.estimated - bins.observed).abs().sum() / weights.sum()),
+        "bins": bins.div(bins.weight, axis=0).assign(weight=bins.weight / weights.sum()).to_dict("records"),
+    }
+
+
+def across_strata(guesses: pd.DataFrame, shares: Shares) -> dict[str, dict[str, Any]]:
+    """By stratum, the `reliability` there of a model that was fitted on the others."""
+    tested = {}
+    for stratum, own in guesses.groupby("stratum"):
+        others, weights = (
+            Confidence.fitted(guesses[guesses.stratum != stratum], shares),
+            scenario_weights(own, shares),
+        )
+        if others and weights.any():
+            tested[stratum] = reliability(others.assumed.chances(own), own.right.to_numpy(), weights)
+    return tested
+
+
+def _sigmoid(log_odds: np.ndarray) -> np.ndarray:
+    return (1 + np.tanh(log_odds / 2)) / 2
