@@ -1,4 +1,4 @@
-"""`python -m benchmarks.confidence`: chance_right and the choice of adducts, on other laboratories' spectra."""
+"""`python -m benchmarks.confidence`: chance_right and the choice of adducts, on the backtest's test set."""
 
 from dataclasses import replace
 from pathlib import Path

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from casmi_mlflow import explain, metric_key, predict
+from casmi_mlflow import explain, metric_key, predict, score
 from casmi_mlflow.data.queries import unknowns_from
 from casmi_mlflow.evaluation.adduct_choice import by_evidence
 from casmi_mlflow.evaluation.scenarios import novel_molecules

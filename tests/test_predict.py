@@ -91,7 +91,7 @@ def test_features_missing_adducts_and_hopeless_queries_all_get_their_row(demo, p
     assert result["assumed_adducts"] == {"7": "[M+H]+", "negative": "[M-H]-"}
     scores = pd.read_csv("s_scores.csv", dtype=str)
     assert set(scores.molecule_id[scores.key == truth.key]) == {"7", "negative"}
-    assert "'=heavy" in set(scores.molecule_id)
+    assert "=heavy" in set(scores.molecule_id)
     assert "overwrite" in casmi("predict", *demo.settings, "test=unknown.mgf", "out=unknown.mgf", code=2)[1]
 
 

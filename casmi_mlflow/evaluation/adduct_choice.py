@@ -26,12 +26,12 @@ _SHARES = {
 _RARE = 8
 #: What each piece of evidence adds to the log of the share. scripts/fit_adduct_weights.py gives them.
 WEIGHTS = {
-    "explained": 0.0,
-    "log_structures": 0.0,
-    "library": 0.0,
-    "sheds": 0.0,
-    "metal": 0.0,
-    "metal_survives": 0.0,
+    "explained": 7.0,
+    "log_structures": 0.5,
+    "library": 4.4,
+    "sheds": 2.6,
+    "metal": -0.4,
+    "metal_survives": 1.9,
 }
 _METALS = ("[M+Na]+", "[M+K]+")
 _SHEDDING = {"[M+NH4]+": "[M+H]+", "[M+CH2O2-H]-": "[M-H]-", "[M+C2H4O2-H]-": "[M-H]-", "[M+Cl]-": "[M-H]-"}
