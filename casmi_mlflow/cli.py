@@ -304,12 +304,16 @@ def score(truth: str, submission: str, out: str | None, as_json: bool) -> None:
 
 
 @casmi.command()
-@click.option("--port", default=5000, show_default=True, type=click.IntRange(1, 65535))
-def ui(port: int) -> None:
+@click.option(
+    "--port", type=click.IntRange(1, 65535), help="Later links use it.  [default: the last, or 5000]"
+)
+def ui(port: int | None) -> None:
     """Serve MLflow's UI for the runs of this folder."""
+    from casmi_mlflow.config.uses import warn_of_idle
     from casmi_mlflow.tracking.ledger.chain import Ledger
     from casmi_mlflow.tracking.ledger.mirror import Mirror
     from casmi_mlflow.tracking.runs.recovery import recovered_store
+    from casmi_mlflow.tracking.ui.saved_view import KEEPING_COLUMNS
     from casmi_mlflow.tracking.ui.views import latest_table, refresh_views
 
     store, book = recovered_store(), Ledger.read()
@@ -318,8 +322,11 @@ def ui(port: int) -> None:
     ):  # or it would mark the wrong champion
         refresh_views(store, book)
     click.echo(f"Runs: {latest_table(store, port)}")
+    click.echo(KEEPING_COLUMNS, err=True)
     if not store.remote:
-        store.serve(port)
+        store.serve(port or store.ui_port)
+    elif port:
+        warn_of_idle("ui on a remote store", ["--port"])
 
 
 def _overrides(arguments: Sequence[str]) -> list[str]:

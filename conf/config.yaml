@@ -122,6 +122,7 @@ predict:
   top: 25        # rows for each molecule in the table of scores
   chunk: 500     # molecules answered at a time
   model: false   # true also logs and registers the fitted method, as `casmi register` does
+  model_name: casmi   # in the registry. Databricks wants CATALOG.SCHEMA.NAME
 
 audit:
   test: null     # a file like the competition's test.parquet

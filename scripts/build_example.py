@@ -141,6 +141,8 @@ def write_credits(spectra: pd.DataFrame, path: Path) -> None:
 def write_pool(source: Path, path: Path) -> None:
     """Sorted, which compresses best."""
     pool = read_structures(source).sort_values(["smiles", "pathway", "superclass"])
+    # The source's Greek letters are UTF-8 that was read as CP949.
+    pool["superclass"] = pool.superclass.str.encode("cp949").str.decode("utf-8")
     pool.to_csv(path, index=False, encoding="utf-8", lineterminator="\n")
 
 

@@ -22,6 +22,7 @@ from casmi_mlflow.tracking.ledger.history import looks_in
 from casmi_mlflow.tracking.ledger.mirror import Mirror, current_ledger
 from casmi_mlflow.tracking.ledger.verdicts import acknowledge
 from casmi_mlflow.tracking.ledger.verification import examine
+from casmi_mlflow.tracking.runs.outbox import waiting_for
 from casmi_mlflow.tracking.runs.recovery import recover, recovered_store
 from casmi_mlflow.tracking.store import StoreUnreachable, TrackingStore, open_store, store_exists
 from casmi_mlflow.tracking.ui.views import refresh_views
@@ -140,8 +141,11 @@ def acknowledge_loss(*runs: str, note: str = "") -> LossResult:
 
 
 def sync() -> SyncResult:
-    """Log the results that were kept while the tracking store was down. Any other command does so too."""
-    sent = recover(open_store())
+    """Log the results that were kept because the tracking store was down, or refused them."""
+    store = open_store()
+    sent = recover(store, refused_too=True)
+    if left := [box for box in waiting_for(store.uri) if store.get(box.run_id)]:
+        raise CasmiError(f"Runs logged: {len(sent)}. Still to be logged: {len(left)}, for the causes above.")
     return SyncResult({"logged": sent}, f"Runs logged: {len(sent)}.")
 
 

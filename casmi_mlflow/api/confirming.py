@@ -24,6 +24,7 @@ from casmi_mlflow.data.peak_hash import peak_hashes
 from casmi_mlflow.data.queries import query_path, read_unknowns
 from casmi_mlflow.evaluation.value import Evaluation
 from casmi_mlflow.report.confirmation import confirmation_page
+from casmi_mlflow.runtime.cache_usage import in_use
 from casmi_mlflow.runtime.digests import digest
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.files import scratch_folder
@@ -32,7 +33,7 @@ from casmi_mlflow.runtime.trees import flatten, is_within
 from casmi_mlflow.scorers.framework.inputs import SOURCE_OF
 from casmi_mlflow.scorers.framework.parameters import TARGET
 from casmi_mlflow.stats.rule import STRATA_RULE, RuleSettings
-from casmi_mlflow.tracking.ledger.mirror import current_ledger
+from casmi_mlflow.tracking.ledger.mirror import current_ledger, require_writable
 from casmi_mlflow.tracking.ledger.titles import named_run
 from casmi_mlflow.tracking.ledger.verdicts import enter_opening
 from casmi_mlflow.tracking.reproduction.recipe import load_recipe
@@ -86,7 +87,9 @@ def confirm(
     rule = _rule([*typed, f"rule={STRATA_RULE}"], runs[0].evaluation) if file else judged_by
     selected = sealed_outcome(judge_change(runs[0].evaluation, runs[1].evaluation, judged_by, True)).delta
 
-    with recording(store, "confirmation") as recorder, scratch_folder() as folder:
+    cache_dir = methods[0].inputs.resources.cache_dir
+    with recording(store, "confirmation") as recorder, scratch_folder() as folder, in_use(cache_dir):
+        require_writable(recorder)
         recorder.name(f"confirmation of {runs[1].name[:100]}", "")
         before, after = (method.evaluation(store) for method in methods)
         verdict = judge_change(before, after, rule, allow_unverified)
@@ -110,6 +113,7 @@ def confirm(
                 *_notes(store, verdict, runs[0].evaluation),
             ],
         )
+        recorder.has_result = True
         entry = enter_opening(recorder, opening, folder)
         recorder.tags({"casmi.confirmed": entry.confirmed, "casmi.simulated": entry.simulated})
         recorder.params({role: run.run_id for role, run in zip(_ROLES, runs, strict=True)})

@@ -122,9 +122,9 @@ def _finish(
     page: Page,
     tables: dict[str, pd.DataFrame],
 ) -> R:
-    job.log_config(job.tree(), kind)
-    job.recorder.metrics({kind: measured.numbers})
     with job.artifacts() as folder:
+        job.log_config(job.tree(), kind)
+        job.recorder.metrics({kind: measured.numbers})
         return finish(
             result, job.recorder, folder, measured.numbers | {"findings": measured.findings}, page, tables
         )

@@ -22,6 +22,7 @@ from casmi_mlflow.config.uses import used_by
 from casmi_mlflow.evaluation.method import Method
 from casmi_mlflow.evaluation.prepared import PreparedSplit
 from casmi_mlflow.report.page import Page
+from casmi_mlflow.runtime.cache_usage import in_use
 from casmi_mlflow.runtime.effects import Effect
 from casmi_mlflow.runtime.files import scratch_folder
 from casmi_mlflow.runtime.journal import keeping
@@ -30,11 +31,13 @@ from casmi_mlflow.runtime.processes import no_silent_exit
 from casmi_mlflow.runtime.progress import warn
 from casmi_mlflow.scorers.framework.inputs import scorer_modules
 from casmi_mlflow.splits.split import Split
+from casmi_mlflow.tracking.ledger.titles import CHAMPION
 from casmi_mlflow.tracking.reproduction.recipe import Snapshot
 from casmi_mlflow.tracking.runs.fits import FitLog
 from casmi_mlflow.tracking.runs.loading import (
     BENCHMARK,
     EVALUATION,
+    LATEST,
     PREDICTION,
     SCORED,
     LoadedRun,
@@ -151,6 +154,8 @@ class Job:
 
     @contextmanager
     def artifacts(self, tree: Mapping[str, Any] | None = None) -> Iterator[Path]:
+        """The folder of a finished piece of work. From here on, no failure of the store loses it."""
+        self.recorder.has_result = True
         self.fits.log()
         with scratch_folder() as folder:
             Path(folder, "config.yaml").write_text(as_yaml(tree or self.tree()), encoding="utf-8")
@@ -172,6 +177,12 @@ def open_job(
         if kind == BENCHMARK:
             job.inputs.has_data = not is_self_contained(job.inputs)
         job.name_run(job.scorer_name if kind in (EVALUATION, BENCHMARK) else kind)
+        if recorder.run_name in (LATEST, CHAMPION):
+            warn(
+                f"`{recorder.run_name}` has a meaning of its own wherever a run is named, so you will have "
+                "to "
+                "give this run's id. Choose another run_name."
+            )
         recorder.tags({"casmi.simulated": job.simulated, "casmi.rdkit_pinned": RDKIT_VERSION == PINNED_RDKIT})
         if job.simulated:
             recorder.tags({NOTE: SIMULATED})
@@ -179,7 +190,9 @@ def open_job(
             warn(
                 f"RDKit is {RDKIT_VERSION}, not {PINNED_RDKIT}: some keys may differ from the competition's."
             )
-        with keeping(job.fits):
+        # Logged now, so that a store that takes no files is found out before the work.
+        recorder.file("config.yaml", as_yaml(job.tree()).encode())
+        with keeping(job.fits), in_use(job.inputs.resources.cache_dir):
             yield job
 
 

@@ -10,6 +10,7 @@ from casmi_mlflow.api.from_run import input_files
 from casmi_mlflow.api.job import Job, Overrides, finish, given, open_job
 from casmi_mlflow.api.result import ModelResult, PredictionResult, Result
 from casmi_mlflow.config.schema import sections_with
+from casmi_mlflow.config.uses import warn_of_idle
 from casmi_mlflow.data.queries import WHAT, Unknowns, library_sample, query_path, read_unknowns
 from casmi_mlflow.diagnostics.explanation import explain_guess
 from casmi_mlflow.evaluation.method import Method
@@ -21,7 +22,7 @@ from casmi_mlflow.report.prediction import add_annotations, add_estimate, add_pr
 from casmi_mlflow.runtime.digests import digest
 from casmi_mlflow.runtime.effects import Effect
 from casmi_mlflow.runtime.errors import CasmiError
-from casmi_mlflow.runtime.files import remove
+from casmi_mlflow.runtime.files import remove, scratch_folder
 from casmi_mlflow.runtime.processes import process_mark
 from casmi_mlflow.runtime.progress import say, some_of, warn
 from casmi_mlflow.scorers.framework.inputs import scorer_inputs, scorer_modules
@@ -61,6 +62,10 @@ def predict(
             raise CasmiError("Name both files: casmi predict test=FILE out=submission.csv")
         source, files = query_path(job.config.test), PredictionFiles.beside(Path(job.config.out).expanduser())
         files.require_writable(job.inputs.files_read())
+        if job.config.predict.model:
+            _require_registry(job)
+        else:
+            warn_of_idle("predict", list({"predict.model_name"} & job.inputs.request.typed_keys))
         unknowns = read_unknowns(source).with_polarity(job.config.predict.polarity)
         if unknowns.spectra.empty:
             reasons = ", ".join(set(unknowns.molecules.problem) - {""}) or "it has no peaks"
@@ -93,8 +98,8 @@ def predict(
             values["model"] = _register(job, method, predictor, page)
         add_annotations(page, molecules, drawn, job.recorder.run_id[:8])
         counts = {"molecules": len(molecules), "unanswered": len(values["unanswered"])}
-        job.recorder.metrics({"predict": counts | {"standards": values["standards"]}})
         with job.artifacts(job.tree(method)) as folder:
+            job.recorder.metrics({"predict": counts | {"standards": values["standards"]}})
             for name, path in zip(("submission", "scores", "annotations"), files, strict=True):
                 shutil.copyfile(path, folder / f"{name}.csv")
             result = finish(PredictionResult, job.recorder, folder, values, page, {})
@@ -119,6 +124,7 @@ def register(
         "register", overrides, given(settings, from_run=from_run, scorer=scorer), unused=["strata"]
     ) as job:
         job.name_run("model")
+        _require_registry(job)
         method, predictor, about_estimate = _fitted(job, Unknowns.without_spectra([]))
         page = Page(f"A model of {job.title_name}", job.simulated)
         values = _register(job, method, predictor, page) | about_estimate
@@ -201,15 +207,27 @@ def _folder_of_answers(job: Job, method: Method) -> Path:
     return folder
 
 
-def _register(job: Job, method: Method, predictor: Predictor, page: Page) -> dict[str, Any]:
-    from casmi_mlflow.tracking.model import ALIAS, NAME, log_model  # mlflow.pyfunc is slow to import
+def _require_registry(job: Job) -> None:
+    """Before the fit, all that would keep a model from being registered and recorded."""
+    from casmi_mlflow.tracking.model import require_name
 
-    current_ledger(job.recorder.store)  # before a version is made that could not be recorded
-    probe = library_sample(job.inputs.library, _PROBED)
-    version = log_model(job.recorder, predictor, scorer_modules(method.scorer), probe)
-    source = job.source.run_id if job.source and not job.departures else None
-    entry = enter_model(job.recorder, NAME, version, source, ALIAS)
-    uri = f"models:/{NAME}@{ALIAS}" if entry.alias else f"models:/{NAME}/{version}"
+    require_name(job.recorder.store, job.config.predict.model_name)
+    current_ledger(job.recorder.store)
+
+
+def _register(job: Job, method: Method, predictor: Predictor, page: Page) -> dict[str, Any]:
+    from casmi_mlflow.tracking.model import ALIAS, registering, save_model  # mlflow.pyfunc is slow to import
+
+    name, source = (
+        job.config.predict.model_name,
+        job.source.run_id if job.source and not job.departures else None,
+    )
+    with scratch_folder() as folder:
+        probe = library_sample(job.inputs.library, _PROBED)
+        save_model(predictor, scorer_modules(method.scorer), probe, folder / "model")
+        with registering(job.recorder, name, folder / "model") as version:
+            entry = enter_model(job.recorder, name, version, source, ALIAS)
+    uri = f"models:/{name}@{ALIAS}" if entry.alias else f"models:/{name}/{version}"
     why = "" if entry.alias else " It is not a champion's config unchanged, so it does not get that alias."
-    page.text(f"Registered as version {version} of {NAME}: {uri}.{why}", brief=True)
-    return {"name": NAME, "version": version, "alias": entry.alias, "uri": uri}
+    page.text(f"Registered as version {version} of {name}: {uri}.{why}", brief=True)
+    return {"name": name, "version": version, "alias": entry.alias, "uri": uri}

@@ -3,6 +3,8 @@
 import os
 import subprocess
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -13,6 +15,7 @@ from casmi_mlflow.config.inputs import Inputs
 from casmi_mlflow.config.stored import stored_request
 from casmi_mlflow.evaluation.run import evaluate
 from casmi_mlflow.evaluation.value import MANIFEST, Evaluation
+from casmi_mlflow.runtime.cache_usage import in_use
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.files import read_json, scratch_folder, write_json
 from casmi_mlflow.runtime.journal import keeping
@@ -44,7 +47,7 @@ def inputs_of(before: Evaluation, overrides: list[str], scorer: Any = None) -> I
 
 def rerun(before: Evaluation, overrides: list[str], scorer: Any = None) -> Evaluation:
     inputs = inputs_of(before, overrides, scorer)
-    with scratch_folder() as fits, running_a_scorer(), keeping(FitLog(open_store())):
+    with scratch_folder() as fits, _outside_a_run(inputs):
         inputs.resources = replace(inputs.resources, own_fits_dir=fits)
         method = replace(inputs.method(), cross_fitted=before.info.cross_fitted)
         sets = open_test(inputs).sets if before.info.given_test else inputs.prepared().question_sets()
@@ -58,8 +61,14 @@ def confirming_inputs(before: Evaluation, overrides: list[str], scorer: Any = No
 
 
 def on_sealed(inputs: Inputs) -> Evaluation:
-    with running_a_scorer(), keeping(FitLog(open_store())):
+    with _outside_a_run(inputs):
         return evaluate(sealed_questions(inputs), inputs.method(), inputs.run_settings)
+
+
+@contextmanager
+def _outside_a_run(inputs: Inputs) -> Iterator[None]:
+    with running_a_scorer(), keeping(FitLog(open_store())), in_use(inputs.resources.cache_dir):
+        yield
 
 
 def with_its_code(

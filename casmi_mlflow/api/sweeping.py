@@ -21,7 +21,7 @@ from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.files import RUNS, locked
 from casmi_mlflow.runtime.progress import say, warn
 from casmi_mlflow.runtime.spreadsheets import write_csv
-from casmi_mlflow.tracking.runs.publishing import links, published_result
+from casmi_mlflow.tracking.runs.publishing import links, published_result, table_url
 from casmi_mlflow.tracking.runs.recorder import Recorder
 from casmi_mlflow.tracking.runs.sweeps import join_sweep, log_trial, logged_trials, mark_winner, sweeps_on
 from casmi_mlflow.tuning.crossfit import (
@@ -54,7 +54,7 @@ def sweep(
     """
     with open_job("sweep", overrides, given(settings, data=data, scorer=scorer, run_name=run_name)) as job:
         config, recorder = job.config, job.recorder
-        recorder.keeps_results = False  # its workers share a run, and the studies keep every trial
+        recorder.keeps_results = False  # during the trials, which the studies keep
         job.name_run(f"sweep-{job.scorer_name}")
         if shortfalls := config.purge.shortfalls():
             raise CasmiError(
@@ -83,6 +83,7 @@ def sweep(
             if recorder.is_complete:
                 say("This sweep is already finished")
                 values, text = published_result(recorder)
+                values |= {"url": recorder.url, "table_url": table_url(recorder, values["split"])}
                 return SweepResult(values, f"{text}\n\n{links(recorder, values)}")
             return _conclude(job, with_winners(method, searched, studies), prepared, studies, goals)
 
@@ -122,6 +123,10 @@ def _conclude(
     goals: Mapping[str, Objective],
 ) -> SweepResult:
     results = study_results(studies, goals)
+    children = _log_missing_trials(job.recorder, studies)
+    for part, study in studies.items():
+        mark_winner(job.recorder, children[_trial_name(study, study.best())], results[part]["swapped"])
+    job.recorder.keeps_results = True
     evaluation = job.inputs.evaluate(goals[ALL_MOLECULES].with_kept_fits(method), prepared)
     headline = sweep_headline(results, evaluation)
     numbers = {
@@ -130,13 +135,10 @@ def _conclude(
         "studies": results,
         "importance": studies[ALL_MOLECULES].importance(),
     }
-    children = _log_missing_trials(job.recorder, studies)
-    for part, study in studies.items():
-        mark_winner(job.recorder, children[_trial_name(study, study.best())], results[part]["swapped"])
-    job.log_config(job.tree(method), "sweep")
-    job.recorder.metrics({"sweep": headline})
     trials = trial_table(studies)
     with job.artifacts(job.tree(method)) as folder:
+        job.log_config(job.tree(method), "sweep")
+        job.recorder.metrics({"sweep": headline})
         (folder / "best.yaml").write_text(as_yaml(method.config()), encoding="utf-8")
         job.save_recipe(folder, "sweep")
         write_csv(trials, folder / "trials.csv")

@@ -111,6 +111,9 @@ class RunRecord(Record):
     pool: str
     artifacts: dict[str, str]
     metrics: str
+    #: The release that made it, and a digest of its scorer's code and files. Format 3 has them.
+    release: str | None = None
+    source: str | None = None
 
 
 class Flags(Record):

@@ -31,7 +31,8 @@ USES = {
         "audit": f"run_name {_DATA} audit test casemix.rare transfer.target strata.s_np_tims.instrument",
         "benchmark": f"{_FITTED} {_SCORED} split.swaps preset test benchmark checks diagnostics",
         "predict": f"{_FITTED} from_sweep predict test out scenarios.shares diagnostics.top_candidates",
-        "register": f"{_FITTED} from_sweep predict.top predict.chunk predict.standards scenarios.shares",
+        "register": f"{_FITTED} from_sweep predict.top predict.chunk predict.standards "
+        "predict.model_name scenarios.shares",
         "reproduce": (
             f"{_STORED_RUN} {_SCORED} pool scenarios.known scenarios.min_known trust structures_seen"
         ),

@@ -20,8 +20,8 @@ def energy_values(text: str) -> tuple[float, ...]:
     return tuple(float(value) for value in text.split(",") if value)
 
 
-def energy_text(values: Iterable[float | None] | None) -> str:
-    given = () if values is None else values
+def energy_text(values: Iterable[float | None] | float | None) -> str:
+    given = values if isinstance(values, Iterable) else [values]
     return ",".join(f"{value:g}" for value in given if value is not None and np.isfinite(value))
 
 

@@ -35,6 +35,8 @@ class Listed:
     score: float | None
     is_truth: bool
     explains: np.ndarray
+    #: How many have its score, itself included. They share the ranks from ``rank`` on.
+    tied: int = 1
 
 
 @dataclass(frozen=True)
@@ -144,7 +146,10 @@ def _entries(evaluation: Evaluation, questions: Questions, molecule: pd.Series) 
         members = questions.pool.structures.iloc[questions.pool.members[molecule.molecule_id]]
         entries = entries.merge(members[["key", "smiles"]], on="key")
     entries = entries[np.isfinite(entries.score)].sort_values("score", ascending=False, kind="stable")
-    return entries.assign(position=entries.score.rank(method="min", ascending=False).astype(int))
+    return entries.assign(
+        position=entries.score.rank(method="min", ascending=False).astype(int),
+        tied=entries.groupby("score").score.transform("size"),
+    )
 
 
 def _listed(
@@ -153,8 +158,11 @@ def _listed(
     explains = np.zeros(len(spectrum.mz), bool)
     (credit,) = _CLEAVAGE.credit(spectrum, pieces_of([smiles]))
     explains[: len(credit)] = credit > 0
-    rank = (molecule.better + 1 if molecule.tied else None) if entry is None else entry.position
-    return Listed(smiles, rank, None if entry is None else float(entry.score), is_truth, explains)
+    if entry is None:
+        return Listed(
+            smiles, molecule.better + 1 if molecule.tied else None, None, is_truth, explains, molecule.tied
+        )
+    return Listed(smiles, entry.position, float(entry.score), is_truth, explains, entry.get("tied", 1))
 
 
 def _neighbour(training: TrainingSet, spectrum: Spectrum, truth: str) -> Neighbour | None:

@@ -57,6 +57,7 @@ class PredictSettings(Settings):
     model: bool
     standards: str | None = None
     polarity: Literal["positive", "negative"] | None = None
+    model_name: str = Field("casmi", min_length=1)
 
     @field_validator("adducts")
     @classmethod

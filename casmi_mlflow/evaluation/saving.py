@@ -6,7 +6,8 @@ import sys
 from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
-from typing import Any
+from types import ModuleType
+from typing import IO, Any
 
 import cloudpickle
 
@@ -25,9 +26,17 @@ _ABOUT, _FITTED, _KEYS = "casmi.json", "predictor.pickle", "keys.parquet"
 
 
 class _Pickler(cloudpickle.Pickler):
-    """Cuts each tie to this machine's files that a scorer may have kept."""
+    """Cuts each tie to this machine's files that a scorer may have kept, and notes the modules needed."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        super().__init__(file, protocol=5)
+        self.modules: set[str] = set()
 
     def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, ModuleType):
+            self.modules.add(value.__name__)
+        elif callable(value):
+            self.modules.add(str(getattr(value, "__module__", "")))
         if isinstance(value, TrainingView):
             return _restored_view, (vars(value.detached()),)
         if isinstance(value, Command):
@@ -42,8 +51,11 @@ class _Pickler(cloudpickle.Pickler):
         return super().reducer_override(value)
 
 
-def save_predictor(predictor: Predictor, modules: Iterable[str], folder: Path) -> None:
-    """``modules`` are the scorer's. The user's own are saved with it, so that it needs no source file."""
+def save_predictor(predictor: Predictor, modules: Iterable[str], folder: Path) -> set[str]:
+    """Return the modules that loading it imports.
+
+    ``modules`` are the scorer's. The user's own are saved with it, so that it needs no source file.
+    """
     own = [
         sys.modules[name] for name in modules if name in sys.modules and name != "__main__" and is_users(name)
     ]
@@ -51,7 +63,7 @@ def save_predictor(predictor: Predictor, modules: Iterable[str], folder: Path) -
         cloudpickle.register_pickle_by_value(module)
     try:
         with (folder / _FITTED).open("wb") as file:
-            _Pickler(file, protocol=5).dump(predictor.detached())
+            (pickler := _Pickler(file)).dump(predictor.detached())
     except (TypeError, pickle.PicklingError) as error:
         raise CasmiError(f"The fitted scorer cannot be saved, as it cannot be pickled: {error}") from error
     finally:
@@ -63,6 +75,7 @@ def save_predictor(predictor: Predictor, modules: Iterable[str], folder: Path) -
     keyed = set(resources.store(KEYS).names())
     save_keys(folder / _KEYS, resources, [text for text in predictor.catalogue.all_smiles() if text in keyed])
     write_json(folder / _ABOUT, {"format": FORMAT, "release": __version__})
+    return pickler.modules
 
 
 def load_predictor(folder: Path, resources: Resources) -> Predictor:

@@ -197,7 +197,10 @@ def _add_movers(page: Page, molecules: pd.DataFrame, stratum: str) -> None:
         cards = []
         for row in rows.head(_MOVERS).to_dict("records"):
             drawn = (("the truth", row["smiles"]), (f"the {role}'s best wrong answer", row[f"rival_{role}"]))
-            text = f"{row['key']}: reciprocal rank {row['rr_baseline']:.2f} to {row['rr_candidate']:.2f}"
+            text = (
+                f"{row['molecule_id']} ({row['key']}): reciprocal rank {row['rr_baseline']:.2f} to "
+                f"{row['rr_candidate']:.2f}"
+            )
             cards.append(
                 {
                     "text": text,

@@ -199,7 +199,8 @@ def _add_strata(page: Page, summary: Summary) -> None:
 def add_cells(page: Page, evaluation: Evaluation, summary: Summary) -> None:
     page.heading("Cells")
     caption = (
-        "MRR@25 by adduct, energies and mass tercile, with molecules in brackets. * marks a cell under "
+        "MRR@25 by adduct, energies and mass tercile, with molecules in brackets. A molecule with spectra in "
+        "several cells is in each, and weighs a share in each. * marks a cell that weighs under "
         f"{evaluation.bootstrap.small_cell:g}."
     )
     page.figure(
@@ -214,7 +215,8 @@ def add_cells(page: Page, evaluation: Evaluation, summary: Summary) -> None:
                 "axis": c["level"],
                 "level": f"{c[c['level']]}*" if c["small"] else c[c["level"]],
                 "mass": masses[c["stratum"]].get(c["tercile"]),
-                "molecules": f"{c['weight']:.1f}",
+                "molecules": c["molecules"],
+                "weight": f"{c['weight']:.1f}",
                 "MRR": c["mrr"],
                 "low": c["mrr_low"],
                 "high": c["mrr_high"],

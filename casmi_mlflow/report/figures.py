@@ -126,9 +126,8 @@ def heat_map(
                 y, x = names.index(cell["name"]), TERCILES.index(cell["tercile"])
                 values[y, x] = cell[column]
                 alpha[y, x] = 0.2 if cell["small"] else 1
-                weight = f"{cell['weight']:.0f}" if cell["weight"] >= 1 else "<1"
                 star = "*" if cell["small"] else ""
-                text = f"{cell[column]:{'+' if signed else ''}.2f} ({weight}){star}"
+                text = f"{cell[column]:{'+' if signed else ''}.2f} ({cell['molecules']}){star}"
                 axis.text(
                     x,
                     y,

@@ -1,7 +1,7 @@
 """The view of the ledger: each split's champions, and every comparison."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -145,24 +145,29 @@ def _add_entry(page: Page, entry: Entry, urls: dict[str, str]) -> None:
         f"Entry {entry.index}: {entry.candidate.name} against {entry.baseline.name}, {entry.verdict}"
     )
     page.text(f"{entry.time}, by {entry.user}. {entry.note}")
-    runs = [
-        (entry.baseline.name, entry.baseline.run_id, entry.baseline.commit, entry.baseline.dirty),
-        (entry.candidate.name, entry.candidate.run_id, entry.candidate.commit, entry.candidate.dirty),
-        ("", entry.run_id, entry.code.get("commit"), entry.code.get("dirty")),
-    ]
+    runs = {
+        "baseline": entry.baseline.to_json(),
+        "candidate": entry.candidate.to_json(),
+        "comparison": entry.code | {"run_id": entry.run_id},
+    }
     page.table(
         {
             "role": role,
-            "name": name,
-            "run": Link(run_id, urls.get(run_id, "")),
-            "commit": commit[:12] if commit else "not in git",
-            "uncommitted changes": dirty,
+            "name": run.get("name"),
+            "run": Link(run["run_id"][:8], urls.get(run["run_id"], "")),
+            "code": _code(run),
+            "uncommitted changes": run.get("dirty"),
         }
-        for role, (name, run_id, commit, dirty) in zip(
-            ("baseline", "candidate", "comparison"), runs, strict=True
-        )
+        for role, run in runs.items()
     )
     add_differences(page, entry.config_difference, brief=False)
+
+
+def _code(run: Mapping[str, Any]) -> str:
+    if commit := run.get("commit"):
+        return f"commit {commit[:12]}"
+    known = [f"{name} {run[name][:12]}" for name in ("release", "source") if run.get(name)]
+    return ", ".join(["not in git", *known])
 
 
 def title_sentences(view: LedgerView) -> list[str]:

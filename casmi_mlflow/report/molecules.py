@@ -31,9 +31,18 @@ def add_molecule_list(page: Page, evaluation: Evaluation, run: str) -> None:
     filters: dict[str, list[list[str]]] = {name: [] for name in ("Stratum", "Cell", "Class", "Miss cause")}
     for row in molecules.itertuples():
         cause = MISS_CAUSES.get(row.miss, _FIRST)
-        rank = f"{row.better + 1} of {row.candidates}" if row.tied else "none"
+        rank = f"{_places(row.better + 1, row.tied)} of {row.candidates}" if row.tied else "none"
         rows.append(
-            [row.molecule_id, row.stratum, f"{row.rr:.2f}", rank, cause, f"{row.mass:.1f}", row.smiles]
+            [
+                row.molecule_id,
+                row.stratum,
+                f"{row.rr:.2f}",
+                rank,
+                cause,
+                f"{row.mass:.1f}",
+                row.key,
+                row.smiles,
+            ]
         )
         cells = [f"{kind}, {row.tercile}" for kind in kinds.get(row.molecule_id, [])]
         for name, values in zip(filters, ([row.stratum], cells, [row.superclass], [cause]), strict=True):
@@ -47,7 +56,12 @@ def add_molecule_list(page: Page, evaluation: Evaluation, run: str) -> None:
     page.text(
         f"The worst come first.{cut} To see one drawn, run `casmi explain {run} MOLECULE`.", tone="quiet"
     )
-    page.filtered(["molecule", "stratum", "RR", "rank", "miss cause", "Da", "truth"], rows, filters)
+    page.filtered(["molecule", "stratum", "RR", "rank", "miss cause", "Da", "key", "truth"], rows, filters)
+
+
+def _places(first: int, tied: int) -> str:
+    """``tied`` counts the structure itself."""
+    return f"{first} to {first + tied - 1} (tied)" if tied > 1 else str(first)
 
 
 def add_worst_misses(page: Page, explanations: list[Explanation]) -> None:
@@ -65,7 +79,7 @@ def explanation_page(explanation: Explanation, run_name: str, simulated: bool) -
     rows = [
         {
             "structure": "the truth" if listed.is_truth else "wrong" if explanation.has_truth else "a guess",
-            "rank": listed.rank,
+            "rank": listed.rank and _places(listed.rank, listed.tied),
             "score": listed.score,
             "peaks explained": int(listed.explains.sum()),
             "SMILES": listed.smiles,
@@ -121,7 +135,7 @@ def _title_of_guess(molecule: pd.Series) -> str:
 
 
 def _caption(listed: Listed, explanation: Explanation) -> str:
-    place = "not ranked" if listed.rank is None else f"rank {listed.rank}"
+    place = "not ranked" if listed.rank is None else f"rank {_places(listed.rank, listed.tied)}"
     score = "" if listed.score is None else f", score {listed.score:.4g}"
     intensity = explanation.shown.intensity
     share = intensity[listed.explains].sum() / (intensity.sum() or 1)

@@ -19,6 +19,7 @@ SIMULATED = (
     "SIMULATED DATA: these numbers show how the tool works, and say nothing about real spectra. "
     "For real spectra, with no download, add data=example."
 )
+_LONGEST_WORD = 20
 _CODE = re.compile(r"`([^`]+)`")
 
 
@@ -69,7 +70,8 @@ class Page:
                 [value.url if isinstance(value, Link) else "" for value in row]
                 for row in frame.itertuples(index=False)
             ]
-            self._add("table", brief, header=header, rows=cells, urls=urls, right=right, folded=folded)
+            look = {"right": right, "folded": folded, "width": _least_width([header, *cells])}
+            self._add("table", brief, header=header, rows=cells, urls=urls, **look)
 
     def figure(self, name: str, panels: Sequence[bytes], caption: str) -> None:
         """Each panel is a PNG of its own, so that a narrow window can put one below the other."""
@@ -106,7 +108,9 @@ class Page:
         environment.filters["base64"] = lambda data: base64.b64encode(data).decode()
         environment.filters["code"] = lambda text: Markup(_CODE.sub(r"<code>\1</code>", str(escape(text))))
         template = Path(__file__).with_name("page.html").read_text(encoding="utf-8")
-        return environment.from_string(template).render(page=self, simulated=SIMULATED, embedded=embedded)
+        return environment.from_string(template).render(
+            page=self, simulated=SIMULATED, embedded=embedded, longest_word=_LONGEST_WORD
+        )
 
     def save(self, folder: Path) -> None:
         (folder / "report.html").write_text(self.html(), encoding="utf-8")
@@ -136,6 +140,12 @@ def _cell(value: Any) -> str:
     if isinstance(value, float):
         return f"{value:.3f}"
     return f"{value:,}" if isinstance(value, int) else " ".join(str(value).split())
+
+
+def _least_width(rows: list[list[str]]) -> int:
+    """In letters, with every cell wrapped. The page breaks longer words."""
+    longest = (max(map(len, " ".join(column).split()), default=0) for column in zip(*rows, strict=True))
+    return sum(min(letters, _LONGEST_WORD) + 2 for letters in longest)
 
 
 def _aligned(rows: list[list[str]], right: list[bool]) -> str:

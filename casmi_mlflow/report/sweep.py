@@ -17,23 +17,21 @@ def add_sweep(page: Page, numbers: Mapping[str, Any], trials: pd.DataFrame) -> N
         f"of {numbers['optimism']:+.3f}.",
         brief=True,
     )
-    page.table(
-        (
-            {
-                "study": part,
-                "molecules": study["molecules"],
-                "failed": study["failed"],
-                "best MRR": study["mrr"],
-                "swapped": study["swapped"],
-                **{
-                    name.removeprefix("scorer."): f"{value:.4g}" if isinstance(value, float) else str(value)
-                    for name, value in study["params"].items()
-                },
-            }
-            for part, study in numbers["studies"].items()
-        ),
-        brief=True,
-    )
+    # A column for each study, since there are three of those and any number of parameters.
+    studies = {
+        part: {
+            "molecules": study["molecules"],
+            "failed": study["failed"],
+            "best MRR": study["mrr"],
+            "swapped": study["swapped"],
+            **{
+                name.removeprefix("scorer."): f"{value:.4g}" if isinstance(value, float) else str(value)
+                for name, value in study["params"].items()
+            },
+        }
+        for part, study in numbers["studies"].items()
+    }
+    page.table(pd.DataFrame(studies, dtype=object).reset_index(names="study"), brief=True)
     page.text(
         "To ship: the winner of `all`, in this run's artifact best.yaml. To build on it with these "
         "molecules: from_sweep=RUN.",

@@ -2,16 +2,20 @@
 
 import re
 import time
+import uuid
 from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
 from casmi_mlflow.runtime.cache_entries import PARTIAL
-from casmi_mlflow.runtime.files import remove
+from casmi_mlflow.runtime.files import locked, remove
+from casmi_mlflow.runtime.progress import warn
 
 _DAY = 86_400
+_CLAIMS = "in_use"
 _ENTRY = re.compile(r"[0-9a-f]{32}.*|\..*\.partial.*")
 #: Folders of entries, with what each is for.
 _FOLDERS = {
@@ -67,24 +71,42 @@ def cache_entries(cache_dir: Path) -> Iterator[CacheEntry]:
             yield CacheEntry(kind, path, size, (time.time() - path.stat().st_mtime) / _DAY)
 
 
+@contextmanager
+def in_use(cache_dir: Path) -> Iterator[None]:
+    """Keep `prune` away. The system frees the claim when its holder dies."""
+    path = cache_dir / _CLAIMS / f"{uuid.uuid4().hex}.lock"
+    claim = FileLock(path)
+    with suppress(OSError), locked(cache_dir / _CLAIMS):  # a read-only cache cannot be pruned either
+        claim.acquire()
+    try:
+        yield
+    finally:
+        claim.release()
+        remove(path)
+
+
 def prune(cache_dir: Path, older_than: float, everything: bool) -> list[CacheEntry]:
-    """Remove what has been idle for so many days, and all unfinished work that nobody is busy with."""
+    """Remove what has been idle for so many days, and all unfinished work, unless the cache is in use."""
     removed = []
-    for entry in list(cache_entries(cache_dir)):
-        is_stale = entry.idle_days >= older_than and (everything or entry.kind not in COSTLY)
-        if (is_stale or entry.is_unfinished) and _remove_unless_locked(entry.path):
-            removed.append(entry)
+    with locked(cache_dir / _CLAIMS):
+        if any(map(_is_held, (cache_dir / _CLAIMS).glob("*.lock"))):
+            warn(
+                "A running command is using this cache, so nothing was removed. Prune it once that has ended."
+            )
+            return []
+        remove(cache_dir / _CLAIMS)
+        for entry in list(cache_entries(cache_dir)):
+            is_stale = entry.idle_days >= older_than and (everything or entry.kind not in COSTLY)
+            lock = entry.path.with_name(entry.path.name.removesuffix(PARTIAL) + ".lock")
+            if (is_stale or entry.is_unfinished) and not _is_held(lock):
+                remove(entry.path)
+                removed.append(entry)
     return removed
 
 
-def _remove_unless_locked(path: Path) -> bool:
-    lock = path.with_name(path.name.removesuffix(PARTIAL) + ".lock")
-    if not lock.exists():
-        remove(path)
-        return True
+def _is_held(lock: Path) -> bool:
     try:
-        with FileLock(lock, timeout=0):
-            remove(path)
+        with FileLock(lock, timeout=0) if lock.exists() else nullcontext():
+            return False
     except Timeout:
-        return False
-    return True
+        return True

@@ -10,6 +10,7 @@ import time
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any, NoReturn
 
 import psutil
@@ -22,21 +23,33 @@ _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 def process_mark() -> str:
     """Names this process, in a form that fits a file name or a tag."""
-    return f"{_host()}-{os.getpid()}-{psutil.Process().create_time():.0f}"
+    return f"{_host()}-{os.getpid()}-{_birth(psutil.Process())}"
+
+
+def is_of_this_machine(mark: str) -> bool:
+    return mark.startswith(f"{_host()}-")
 
 
 def has_died(mark: str) -> bool:
     """False for a process of another machine, about which nothing is known."""
-    host, pid, born = mark.split("-")
-    if host != _host():
+    if not is_of_this_machine(mark):
         return False
+    pid, born = map(int, mark.split("-")[1:])
     try:
-        process = psutil.Process(int(pid))
-        return abs(process.create_time() - int(born)) > 5 or process.status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
+        process = psutil.Process(pid)
+        is_same = born == _birth(process) or abs(process.create_time() - born) <= 5  # as 0.2.0 marked it
+        return not is_same or process.status() == psutil.STATUS_ZOMBIE
+    except (psutil.NoSuchProcess, FileNotFoundError, ProcessLookupError):
         return True
-    except psutil.AccessDenied:
+    except (psutil.AccessDenied, PermissionError):
         return False
+
+
+def _birth(process: psutil.Process) -> int:
+    """Linux derives a process's date from the clock, which can be set. Its ticks since boot stay."""
+    if psutil.LINUX:
+        return int(Path(f"/proc/{process.pid}/stat").read_bytes().rpartition(b")")[2].split()[19])
+    return round(process.create_time())
 
 
 def _host() -> str:

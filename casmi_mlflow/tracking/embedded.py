@@ -16,12 +16,14 @@ from pathlib import Path
 import mlflow
 from alembic.script import ScriptDirectory
 from mlflow.utils.file_utils import local_file_uri_to_path
+from sqlalchemy import make_url
 
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.files import RUNS, replacing
 from casmi_mlflow.runtime.progress import say
 
 SQLITE = "sqlite:///"
+MLRUNS = Path("mlruns")
 _ARTIFACTS = "/runs/artifacts"
 #: The tables and columns that hold the address of artifacts.
 _PLACES = (
@@ -31,6 +33,10 @@ _PLACES = (
     ("model_versions", "source"),
     ("model_versions", "storage_location"),
 )
+
+
+def sqlite_file(uri: str) -> Path | None:
+    return Path(make_url(uri).database or "") if uri.startswith(SQLITE) else None
 
 
 def prepare(path: Path) -> None:
@@ -62,6 +68,11 @@ def _latest_revision(migrations: Path) -> str | None:
 
 def _create(path: Path) -> None:
     say(f"Creating the MLflow store {path.name} (once)")
+    if any(MLRUNS.glob("*/meta.yaml")) and not mlflow.is_tracking_uri_set():
+        say(
+            f"./{MLRUNS} is left as it is. MLflow's own commands may open that one, unless you set "
+            f"MLFLOW_TRACKING_URI={SQLITE}{path.name}"
+        )
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder, replacing(path) as scratch:
         made = Path(folder, "mlflow.db")
         mlflow.MlflowClient(SQLITE + made.as_posix()).search_experiments()

@@ -1,42 +1,50 @@
 """A fitted method as an MLflow model. MLflow calls `_load_pyfunc` here to load one."""
 
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Callable, Collection, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import mlflow.pyfunc
+import numpy as np
 import pandas as pd
 from mlflow.exceptions import MlflowException
 from mlflow.models import ModelSignature
-from mlflow.types import ColSpec, DataType, Schema
-from mlflow.types.schema import Array
+from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
+from mlflow.types import ColSpec, Schema
+from mlflow.types.schema import AnyType, Array
 
 from casmi_mlflow.data.queries import unknowns_from
 from casmi_mlflow.evaluation.predicting import Predictor, submission_rows
 from casmi_mlflow.evaluation.saving import load_predictor, save_predictor
+from casmi_mlflow.runtime.environment import environment
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.files import scratch_folder
 from casmi_mlflow.runtime.resources import Resources
+from casmi_mlflow.scorers.framework.code_digests import imported_by_user
 from casmi_mlflow.scorers.framework.contract import Borrowed
 from casmi_mlflow.stats.confidence import CHANCE, CHANCE_IF_UNLISTED
-from casmi_mlflow.tracking.reproduction import provenance
+from casmi_mlflow.tracking.failures import not_logged
+from casmi_mlflow.tracking.model_environment import requirements, write_wheel
 from casmi_mlflow.tracking.runs.recorder import Recorder
+from casmi_mlflow.tracking.store import UNITY_CATALOG, TrackingStore, preferences
 
-NAME, ALIAS, ARTIFACT = "casmi", "champion", "model"
-_NUMBERS = Array(DataType.double)
+ALIAS, ARTIFACT = "champion", "model"
+# MLflow would refuse 20 for a double and 7 for a string, which is how JSON often has them.
+_NUMBERS = Array(AnyType())
 _SIGNATURE = ModelSignature(
     inputs=Schema(
         [
-            ColSpec("string", "molecule_id"),
-            ColSpec("double", "precursor_mz"),
+            ColSpec(AnyType(), "molecule_id"),
+            ColSpec(AnyType(), "precursor_mz"),
             ColSpec(_NUMBERS, "ms2_mzs"),
             ColSpec(_NUMBERS, "ms2_normalized_intensities"),
             *(
                 ColSpec("string", name, required=False)
                 for name in ("adduct", "ionization_mode", "instrument_type")
             ),
-            ColSpec(_NUMBERS, "collision_energy_ev", required=False),
+            ColSpec(AnyType(), "collision_energy_ev", required=False),
         ]
     ),
     outputs=Schema(
@@ -87,45 +95,76 @@ def _load_pyfunc(data_path: str) -> Model:
     return Model(Path(data_path))
 
 
-def log_model(recorder: Recorder, predictor: Predictor, modules: Iterable[str], probe: pd.DataFrame) -> int:
-    """Log and register it, and return its version. The saved copy must answer ``probe`` as it does itself."""
+def require_name(store: TrackingStore, name: str) -> None:
+    if store.registry_uri.startswith(UNITY_CATALOG) and name.count(".") != 2:
+        raise CasmiError(
+            f"Databricks' registry does not take the name {name!r}. Give "
+            "predict.model_name=CATALOG.SCHEMA.NAME."
+        )
+
+
+def save_model(predictor: Predictor, modules: Collection[str], probe: pd.DataFrame, path: Path) -> None:
+    """The saved copy must answer ``probe`` as the fitted scorer does."""
     with scratch_folder() as folder:
         (data := folder / "fitted").mkdir()
         expected = _answered(predictor, probe)
-        save_predictor(predictor, modules, data)
+        imported = save_predictor(predictor, modules, data)
         if not Model(data).predict(probe).smiles.equals(expected.smiles):
             raise CasmiError(
                 "The saved model does not answer as the fitted scorer does, so it was not logged."
             )
-        # This package itself is in no index, so whoever loads the model installs it as usual.
-        pins = [
-            f"{name}=={version}"
-            for name, version in provenance.versions().items()
-            if name not in ("casmi-mlflow", "python")
-        ]
         mlflow.pyfunc.save_model(
-            str(folder / "run" / ARTIFACT),
+            str(path),
             loader_module=__name__,
             data_path=str(data),
             signature=_SIGNATURE,
             input_example=pd.DataFrame(_EXAMPLE),
-            pip_requirements=pins,
+            pip_requirements=requirements(imported | imported_by_user(modules)),
         )
-        recorder.artifacts(folder / "run")
-    client = recorder.store.client
+    write_wheel(path)
+
+
+@contextmanager
+def registering(recorder: Recorder, name: str, path: Path) -> Iterator[int]:
+    """Upload a saved model and yield its new version. A failure, here or in the block, leaves neither."""
+    store, client, source = recorder.store, recorder.store.client, f"runs:/{recorder.run_id}/{ARTIFACT}"
+    with ExitStack() as undo:
+        try:
+            # Never through the outbox: a version must not be READY before its files are there.
+            undo.callback(_if_possible, _delete_files, recorder)
+            client.log_artifacts(recorder.run_id, str(path), ARTIFACT)
+            _create_unless_there(client, name)
+            version = client.create_model_version(name, source, recorder.run_id).version
+        except Exception as error:
+            raise not_logged(store, f"the model {name}", error) from error
+        undo.callback(_if_possible, client.delete_model_version, name, version)
+        yield int(version)
+        undo.pop_all()
+
+
+def _create_unless_there(client: Any, name: str) -> None:
     try:
         client.create_registered_model(
-            NAME, description="A spectrum-to-structure method, fitted by casmi-mlflow."
+            name, description="A spectrum-to-structure method, fitted by casmi-mlflow."
         )
     except MlflowException as error:
         if error.error_code != "RESOURCE_ALREADY_EXISTS":
             raise
-    return int(
-        client.create_model_version(NAME, f"runs:/{recorder.run_id}/{ARTIFACT}", recorder.run_id).version
-    )
+
+
+def _delete_files(recorder: Recorder) -> None:
+    with environment({"MLFLOW_TRACKING_URI": recorder.store.uri}), preferences():
+        get_artifact_repository(recorder.run.info.artifact_uri).delete_artifacts(ARTIFACT)
+
+
+def _if_possible(undo: Callable[..., object], *arguments: Any) -> None:
+    with suppress(Exception):  # a store that is down must not hide the cause
+        undo(*arguments)
 
 
 def _answered(predictor: Predictor, spectra: pd.DataFrame) -> pd.DataFrame:
     answers = pd.concat(predictor.answers(unknowns_from(spectra).with_polarity(predictor.settings.polarity)))
     rows = submission_rows(answers).join(predictor.first_guesses(answers)[[CHANCE, CHANCE_IF_UNLISTED]])
-    return rows.assign(margin=rows.margin.where(rows.margin.abs() < float("inf")))  # JSON has no infinity
+    numbers = rows[["margin", CHANCE, CHANCE_IF_UNLISTED]].astype(float)
+    # JSON has neither NaN nor infinity. This type's missing values are served as null.
+    return rows.assign(**numbers.where(np.isfinite(numbers)).astype("Float64"))

@@ -1,12 +1,14 @@
 """Opening the tracking store: the embedded SQLite file, or whatever MLFLOW_TRACKING_URI names."""
 
+import heapq
 import logging
 import os
+import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -14,27 +16,30 @@ import mlflow
 from mlflow.entities import ViewType
 from mlflow.exceptions import MlflowException
 from packaging.version import Version
-from requests import RequestException
-from sqlalchemy import NullPool, create_engine, make_url
-from sqlalchemy.exc import OperationalError, SQLAlchemyError
+from sqlalchemy import NullPool, create_engine
+from sqlalchemy.exc import SQLAlchemyError
 
 from casmi_mlflow.runtime.environment import environment
 from casmi_mlflow.runtime.errors import CasmiError, machine_fault, missing_driver
-from casmi_mlflow.runtime.files import RUNS, locked
+from casmi_mlflow.runtime.files import RUNS, locked, read_json, write_json
 from casmi_mlflow.runtime.masking import without_password
 from casmi_mlflow.runtime.processes import call_guarded, uninterrupted
 from casmi_mlflow.runtime.progress import warn
 from casmi_mlflow.tracking import database_artifacts
 from casmi_mlflow.tracking.database_artifacts import is_database_server
-from casmi_mlflow.tracking.embedded import SQLITE, artifact_folder, prepare
+from casmi_mlflow.tracking.embedded import MLRUNS, SQLITE, artifact_folder, prepare, sqlite_file
 from casmi_mlflow.tracking.ui.descriptions import ui_address
 
 EXPERIMENT = "casmi"
-UI_PORT = 5000
+UNITY_CATALOG = "databricks-uc"
+_USUAL_PORT = 5000
+_LAST_PORT = RUNS / "ui_port.json"
+_EXPERIMENTS_AT_ONCE = 100  # Databricks searches no more
 _PREFERENCES = {
     "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
     "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
     "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "3",  # the default waits minutes for a typo
+    "MLFLOW_ALLOW_FILE_STORE": "true",
 }
 #: MLflow would start half a dozen processes for jobs that the UI does not need here.
 _JOBS = "MLFLOW_SERVER_ENABLE_JOB_EXECUTION"
@@ -58,29 +63,51 @@ class TrackingStore:
     @property
     def file(self) -> Path | None:
         """The SQLite file, if that is what the store is."""
-        return _sqlite_file(self.uri)
+        return sqlite_file(self.uri)
 
-    def link(self, experiment_id: str, run_id: str = "", port: int = UI_PORT, view: str = "") -> str:
-        base = without_password(self.uri).rstrip("/") if self.remote else f"http://127.0.0.1:{port}"
+    @cached_property
+    def ui_port(self) -> int:
+        """The one that `casmi ui` was last served on, in this folder."""
+        try:
+            return int(read_json(_LAST_PORT))
+        except (OSError, ValueError, TypeError):
+            return _USUAL_PORT
+
+    def link(self, experiment_id: str, run_id: str = "", port: int | None = None, view: str = "") -> str:
+        here = f"http://127.0.0.1:{port or self.ui_port}"
+        base = without_password(self.uri).rstrip("/") if self.remote else here
         return f"{base}/{ui_address(experiment_id, run_id, view)}"
 
     def serve(self, port: int) -> None:
         """Run MLflow's UI on this store until it is interrupted."""
         # In the environment, since anyone on the machine can read a password on a command line.
         variables = {"MLFLOW_BACKEND_STORE_URI": self.uri, _JOBS: os.environ.get(_JOBS, "false")}
-        with environment(variables):
+        before = self.ui_port
+        write_json(_LAST_PORT, port)
+        with preferences(), environment(variables):
             if call_guarded([sys.executable, "-m", "mlflow", "ui", "--port", str(port), "--workers", "1"]):
+                write_json(_LAST_PORT, before)
                 raise CasmiError(f"MLflow's UI stopped. If port {port} is taken, give another with --port.")
 
     def search(
-        self, where: str, deleted_too: bool = False, page: int = 200, order: str = "start_time DESC"
+        self, where: str, deleted_too: bool = False, page: int = 200, by_tag: str = ""
     ) -> Iterator[Any]:
-        """Runs of every experiment, newest first. ``where`` never holds a user's text."""
+        """Runs of every experiment, newest first by their start or by the time in a tag.
+
+        ``where`` never holds a user's text.
+        """
         view = ViewType.ALL if deleted_too else ViewType.ACTIVE_ONLY
-        experiments = [
-            each.experiment_id for each in _all_pages(partial(self.client.search_experiments, view))
-        ]
-        return _all_pages(partial(self.client.search_runs, experiments, where, view, page, [order]))
+        ids = [each.experiment_id for each in _all_pages(partial(self.client.search_experiments, view))]
+        groups = (ids[i : i + _EXPERIMENTS_AT_ONCE] for i in range(0, len(ids), _EXPERIMENTS_AT_ONCE))
+        order = [f"tags.`{by_tag}` DESC" if by_tag else "start_time DESC"]
+        return heapq.merge(
+            *(_all_pages(partial(self.client.search_runs, own, where, view, page, order)) for own in groups),
+            key=lambda run: -int(run.data.tags.get(by_tag, 0) if by_tag else run.info.start_time or 0),
+        )
+
+    @property
+    def registry_uri(self) -> str:
+        return _registry_uri(self.uri)
 
     def get(self, run_id: str) -> Any:
         """The run, or None if it is unknown or deleted."""
@@ -106,7 +133,7 @@ class _Client:
     """MLflow's client. Our preferences hold during each of its calls, and not for the rest of the process."""
 
     def __init__(self, uri: str) -> None:
-        self._client = mlflow.MlflowClient(uri, registry_uri=os.environ.get("MLFLOW_REGISTRY_URI", uri))
+        self._client = mlflow.MlflowClient(uri, registry_uri=_registry_uri(uri))
         self._shield = uninterrupted if uri.startswith(SQLITE) else nullcontext
 
     def __getattr__(self, name: str) -> Any:
@@ -142,7 +169,7 @@ def open_store() -> TrackingStore:
             _try_connecting(uri)
         # Locked, since processes that create the store or the experiment at once would crash.
         with locked(RUNS / "store"), _quiet_migrations():
-            if file := _sqlite_file(uri):
+            if file := sqlite_file(uri):
                 prepare(file)
             store = TrackingStore(_Client(uri), uri, "")
             return TrackingStore(store.client, uri, _experiment(store))
@@ -157,21 +184,8 @@ def open_store() -> TrackingStore:
 
 def store_exists() -> bool:
     """False where opening it would create an empty one."""
-    file = _sqlite_file(_tracking_uri())
+    file = sqlite_file(_tracking_uri())
     return file is None or file.is_file()
-
-
-def is_outage(store: TrackingStore, error: BaseException) -> bool:
-    """Whether a server failed to answer, as opposed to refusing the request."""
-    if store.file or machine_fault(error):
-        return False
-    if isinstance(error, MlflowException):
-        return error.error_code in ("INTERNAL_ERROR", "TEMPORARILY_UNAVAILABLE", "DEADLINE_EXCEEDED")
-    return isinstance(error, ConnectionError | OperationalError | RequestException)
-
-
-def _sqlite_file(uri: str) -> Path | None:
-    return Path(make_url(uri).database or "") if uri.startswith(SQLITE) else None
 
 
 def _try_connecting(uri: str) -> None:
@@ -183,10 +197,16 @@ def _try_connecting(uri: str) -> None:
 
 
 def _tracking_uri() -> str:
-    uri = mlflow.get_tracking_uri()
-    if not mlflow.is_tracking_uri_set() and Version(mlflow.__version__) < _SQLITE_BY_DEFAULT:
-        return SQLITE + Path("mlflow.db").resolve().as_posix()
-    return uri
+    """Left to itself, MLflow takes any ./mlruns. We do so only if an earlier release put runs there."""
+    is_ours = Version(mlflow.__version__) >= _SQLITE_BY_DEFAULT and any(MLRUNS.glob("*/*/tags/casmi.kind"))
+    if mlflow.is_tracking_uri_set() or (is_ours and not Path("mlflow.db").exists()):
+        return mlflow.get_tracking_uri()
+    return SQLITE + Path("mlflow.db").resolve().as_posix()
+
+
+def _registry_uri(uri: str) -> str:
+    """Of Databricks' two registries, only Unity Catalog has aliases."""
+    return os.environ.get("MLFLOW_REGISTRY_URI") or re.sub("^databricks(?=$|:)", UNITY_CATALOG, uri)
 
 
 def _experiment(store: TrackingStore) -> str:

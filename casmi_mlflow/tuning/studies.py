@@ -1,18 +1,16 @@
 """One Optuna study, shared by any number of workers, that ends with exactly the trials asked for."""
 
-import socket
 import threading
 import time
 import uuid
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import optuna
-import psutil
 from filelock import FileLock
 from optuna.storages.journal import JournalFileBackend, JournalStorage
 from optuna.trial import FrozenTrial, TrialState
@@ -20,6 +18,7 @@ from optuna.trial import FrozenTrial, TrialState
 from casmi_mlflow.runtime.digests import seed_from
 from casmi_mlflow.runtime.errors import CasmiError, missing_driver
 from casmi_mlflow.runtime.files import RUNS, locked, require_format
+from casmi_mlflow.runtime.processes import has_died, is_of_this_machine, process_mark
 from casmi_mlflow.tuning.space import Dimension, SweepSettings, shared_points
 
 FORMAT = 1
@@ -169,21 +168,16 @@ class Study:
         return None
 
     def _announce(self, number: int, left: bool = False) -> None:
-        process = psutil.Process()
-        worker = {"host": socket.gethostname(), "pid": process.pid, "born": process.create_time()}
-        self.study.set_user_attr(self._worker, worker | {"trial": number, "time": time.time(), "left": left})
+        worker = {"process": process_mark(), "trial": number, "time": time.time(), "left": left}
+        self.study.set_user_attr(self._worker, worker)
 
     def _alive(self, worker: dict[str, Any]) -> bool:
-        if worker["left"] or time.time() - worker["time"] > self.settings.stale_after:
+        """By its heartbeat only where its process cannot be seen, since clocks get set."""
+        if worker["left"]:
             return False
-        if worker["host"] != socket.gethostname():
-            return True
-        with suppress(psutil.Error):
-            process = psutil.Process(worker["pid"])
-            return (
-                abs(process.create_time() - worker["born"]) < 2 and process.status() != psutil.STATUS_ZOMBIE
-            )
-        return False
+        if is_of_this_machine(mark := worker.get("process", "")):
+            return not has_died(mark)
+        return time.time() - worker["time"] <= self.settings.stale_after
 
     @contextmanager
     def _heartbeat(self, number: int) -> Iterator[None]:

@@ -53,6 +53,12 @@ def sources(modules: Iterable[str]) -> Sources:
     return Sources(parts, settled)
 
 
+def imported_by_user(modules: Iterable[str]) -> set[str]:
+    """What the user's own among these modules import, be it only inside a function."""
+    paths = {name: path for name in modules if is_users(name) and (path := source_file(name))}
+    return {other for name, path in paths.items() for other in _read(name, path, path.stat().st_mtime)[1]}
+
+
 def is_ours(module: str) -> bool:
     return module.partition(".")[0] == _PACKAGE
 

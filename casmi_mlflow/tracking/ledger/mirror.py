@@ -9,7 +9,6 @@ from typing import Any
 from casmi_mlflow.comparison.records import Entry, Link
 from casmi_mlflow.runtime.digests import digest
 from casmi_mlflow.runtime.errors import CasmiError
-from casmi_mlflow.runtime.files import scratch_folder
 from casmi_mlflow.runtime.progress import warn
 from casmi_mlflow.tracking.ledger.chain import Ledger, entry_hash, lines_of
 from casmi_mlflow.tracking.reproduction import provenance
@@ -25,12 +24,15 @@ _IN_A_ROW = 15
 _ENTRY = "entry.json"
 
 
+def require_writable(recorder: Recorder) -> None:
+    """Call before making an entry, which could not be taken back if the store refused its copy."""
+    recorder.file(_ENTRY, b"{}")
+
+
 def mirror(recorder: Recorder, ledger: Ledger, link: Link) -> None:
     # As the file has it, so that git takes a line that is fetched from here for the same line.
     line = next(line for line in reversed(lines_of(ledger.path)) if f'"hash": "{link.hash}"'.encode() in line)
-    with scratch_folder() as folder:
-        (folder / _ENTRY).write_bytes(line)
-        recorder.artifacts(folder)
+    recorder.file(_ENTRY, line)
     recorder.tags(mirror_tags(ledger, link) | {_BRANCH: provenance.branch()})
 
 
@@ -46,8 +48,8 @@ def is_mirrored(run: Any) -> bool:
 class Mirror:
     """The runs of a ledger's entries, deleted or not, oldest first.
 
-    Of the entries that the file lacks, those ``elsewhere`` were made on another git branch. The ``missing``
-    ones should be in it.
+    Of the entries that the file lacks, those ``elsewhere`` are on another git branch, which has not been
+    merged. The ``missing`` ones should be in it.
     """
 
     store: TrackingStore
@@ -77,6 +79,9 @@ class Mirror:
         lacking = [run for run in runs if run.data.tags[_HASH] not in ledger.history.position]
         branch = provenance.branch()
         elsewhere = [run for run in lacking if branch and run.data.tags.get(_BRANCH, branch) != branch]
+        if elsewhere:  # a merge that kept only our side has them in its history
+            history = provenance.history_of(ledger.path)
+            elsewhere = [run for run in elsewhere if run.data.tags[_HASH].encode() not in history]
         return cls(store, ledger, runs, [run for run in lacking if run not in elsewhere], elsewhere)
 
     def problems(self) -> list[str]:
@@ -95,14 +100,23 @@ class Mirror:
             )
         return problems
 
+    def abandoned(self) -> list[Any]:
+        """Those elsewhere whose branch git does not know here: it was deleted, or a teammate has not pushed
+        it.
+        """
+        known = provenance.branches() if self.elsewhere else set()
+        return [run for run in self.elsewhere if run.data.tags[_BRANCH] not in known]
+
     def notes(self) -> list[str]:
-        branches = ", ".join(sorted({run.data.tags[_BRANCH] for run in self.elsewhere}))
-        if not branches:
+        if not self.elsewhere:
             return []
-        return [
+        note = (
             f"The store has {len(self.elsewhere)} more of this ledger's entries, made on other git branches "
-            f"({branches}). Their looks and titles count once they are merged."
-        ]
+            f"({_branches(self.elsewhere)}). Their looks and titles count once they are merged."
+        )
+        if unknown := _branches(self.abandoned()):
+            note += f" If {unknown} was deleted, `casmi ledger merge` fetches its entries."
+        return [note]
 
     def require_current(self) -> Ledger:
         if self.missing:
@@ -116,9 +130,9 @@ class Mirror:
         return self.ledger
 
     def lacking_lines(self) -> list[bytes]:
-        """The missing entries, and those of other branches that they follow."""
+        """The missing entries, or else the abandoned ones, and those of other branches that they follow."""
         runs = {run.data.tags[_HASH]: run for run in (*self.missing, *self.elsewhere)}
-        wanted = [run.data.tags[_HASH] for run in self.missing]
+        wanted = [run.data.tags[_HASH] for run in self.missing or self.abandoned()]
         fetched: dict[str, dict[str, Any]] = {}
         while wanted:
             if (name := wanted.pop()) in runs and name not in fetched:
@@ -149,6 +163,10 @@ def current_ledger(store: TrackingStore, ledger: Ledger | None = None) -> Ledger
     for number in current.damaged_end:
         warn(f"Line {number} of {current.path} is not an entry. It is kept, and passed over.")
     return current
+
+
+def _branches(runs: list[Any]) -> str:
+    return ", ".join(sorted({run.data.tags[_BRANCH] for run in runs}))
 
 
 def _whereabouts(ledger: Ledger) -> dict[str, str]:

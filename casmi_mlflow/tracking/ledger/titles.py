@@ -7,7 +7,7 @@ from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.stats.rule import STRATA_RULE
 from casmi_mlflow.tracking.ledger.chain import Ledger
 from casmi_mlflow.tracking.ledger.mirror import current_ledger
-from casmi_mlflow.tracking.runs.loading import EVALUATION, find_run, require_run
+from casmi_mlflow.tracking.runs.loading import EVALUATION, find_run, require_run, unless_a_name
 from casmi_mlflow.tracking.store import TrackingStore
 
 CHAMPION = "champion"
@@ -26,7 +26,8 @@ def champion_run(store: TrackingStore, ledger: Ledger, split: str, rule: str) ->
             f"{' and '.join(names[holder] for holder in holders)}. Settle it with `casmi compare "
             f"{holders[0][:8]} {holders[1][:8]} rule={rule}`."
         )
-    return require_run(store, holders[0], f"The champion, {names[holders[0]]}, is gone: run")
+    holder = require_run(store, holders[0], f"The champion, {names[holders[0]]}, is gone: run")
+    return unless_a_name(store, CHAMPION, holder)
 
 
 def named_run(

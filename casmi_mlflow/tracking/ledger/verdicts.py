@@ -19,7 +19,7 @@ from casmi_mlflow.comparison.records import (
 )
 from casmi_mlflow.runtime.processes import uninterrupted
 from casmi_mlflow.tracking.ledger.chain import Ledger, writing
-from casmi_mlflow.tracking.ledger.mirror import current_ledger, is_mirrored, mirror
+from casmi_mlflow.tracking.ledger.mirror import current_ledger, is_mirrored, mirror, require_writable
 from casmi_mlflow.tracking.reproduction import provenance
 from casmi_mlflow.tracking.runs.loading import VERSUS, LoadedRun
 from casmi_mlflow.tracking.runs.recorder import Recorder, recording
@@ -48,6 +48,7 @@ def entering(store: TrackingStore, comparison: Comparison) -> Iterator[Entered]:
                 entry, recorder = earlier, Recorder.of(store, run)
             else:
                 recorder = open_runs.enter_context(recording(store, "comparison"))
+                require_writable(recorder)
             with uninterrupted():
                 if not run:
                     entry = ledger.append(_stamp(recorder) | comparison.to_json() | standing.to_json())
@@ -64,6 +65,7 @@ def acknowledge(store: TrackingStore, run_ids: list[str], note: str) -> Loss:
         current_ledger(store, ledger)
         with recording(store, "loss") as recorder, uninterrupted():
             recorder.name(f"loss of {', '.join(run_id[:8] for run_id in run_ids)}"[:200], "")
+            require_writable(recorder)
             loss = ledger.append(_stamp(recorder) | {"lost": run_ids, "note": note})
             mirror(recorder, ledger, loss)
             recorder.finish()
@@ -82,11 +84,13 @@ def enter_model(recorder: Recorder, model: str, version: int, source: str | None
             "source": source,
             "alias": alias if holds_title else None,
         }
+        require_writable(recorder)
         with uninterrupted():
+            if holds_title:  # first, as the registry may refuse
+                store.client.set_registered_model_alias(model, alias, str(version))
+            recorder.has_result = True
             entry = ledger.append(_stamp(recorder) | content)
             mirror(recorder, ledger, entry)
-            if holds_title:
-                store.client.set_registered_model_alias(model, alias, str(version))
     return entry
 
 

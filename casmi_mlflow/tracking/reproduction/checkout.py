@@ -53,7 +53,13 @@ def _extract(commit: str, tree: Path) -> bool:
         return False
     if archive := provenance.git_output("-C", str(top), "archive", commit):
         with tarfile.open(fileobj=io.BytesIO(archive)) as files:
-            files.extractall(tree, [file for file in files if file.isfile()], filter="data")
+            # One by one, as `extractall` has no filter before Python 3.11.4.
+            for file in files:
+                if file.isfile() and (content := files.extractfile(file)):
+                    target = _inside(tree, file.name)
+                    target.parent.mkdir(parents=True, exist_ok=True)
+                    target.write_bytes(content.read())
+                    target.chmod(file.mode & 0o755)
     return bool(archive)
 
 

@@ -4,13 +4,16 @@ import getpass
 import os
 import platform
 import subprocess
+from functools import cache
 from importlib import metadata
 from pathlib import Path
 from typing import Any
 
 from casmi_mlflow import __version__
-from casmi_mlflow.runtime.digests import digest
+from casmi_mlflow.runtime.digests import digest, file_digest
+from casmi_mlflow.runtime.files import files_in
 
+PACKAGE = Path(__file__).parents[2]
 _PACKAGES = (
     "mlflow",
     "hydra-core",
@@ -43,12 +46,17 @@ def user() -> str:
 
 
 def code_state() -> dict[str, Any]:
-    """``commit`` is None outside git. ``changes`` is a digest of what is uncommitted."""
+    """``changes`` is a digest of what is uncommitted. Outside git, this package's ``source`` stands in."""
     if not (commit := git("rev-parse", "--verify", "HEAD")):
-        return {"commit": None, "dirty": None, "changes": None}
+        return {"commit": None, "dirty": None, "changes": None, "release": __version__, "source": _source()}
     status = git("status", "--porcelain", *_CODE)
     changes = digest(status, git("diff", "HEAD", *_CODE)) if status else None
     return {"commit": commit.decode(), "dirty": bool(status), "changes": changes}
+
+
+@cache
+def _source() -> str:
+    return digest([file_digest(path) for path in files_in(PACKAGE) if path.suffix == ".py"])
 
 
 def branch() -> str | None:
@@ -56,6 +64,18 @@ def branch() -> str | None:
     return (
         git("symbolic-ref", "--short", "-q", "HEAD") or git("rev-parse", "--short", "HEAD")
     ).decode() or None
+
+
+def branches() -> set[str]:
+    """Local ones, and those of remotes under their own names."""
+    local = git("for-each-ref", "--format=%(refname:lstrip=2)", "refs/heads")
+    remote = git("for-each-ref", "--format=%(refname:lstrip=3)", "refs/remotes")
+    return {name.decode() for name in (*local.split(), *remote.split())}
+
+
+def history_of(path: Path) -> bytes:
+    """Every line that the file has had on this branch, or on one that was merged into it."""
+    return git_output("log", "--full-history", "--patch", "--text", "--format=", "HEAD", "--", str(path))
 
 
 def repository() -> str | None:

@@ -24,6 +24,7 @@ EVALUATION, BENCHMARK, PREDICTION = "evaluation", "benchmark", "prediction"
 #: The kinds of run that hold an `Evaluation`.
 SCORED = (EVALUATION, BENCHMARK)
 SPLIT = "casmi.split"
+LATEST = "latest"
 VERSUS = "vs"  # the metrics that a comparison adds to its candidate
 _EVALUATIONS = f"tags.`{KIND}` = '{EVALUATION}'"
 
@@ -44,21 +45,23 @@ def find_run(store: TrackingStore, text: str, kinds: Sequence[str] = (EVALUATION
     """The evaluation with this id, name or id prefix, or the one started last for ``latest``."""
     if re.fullmatch(r"[0-9a-f]{32}", text) and (run := store.get(text)):
         return run
-    if text == "latest":
+    if text == LATEST:
         # Whatever its state: falling back to an older run would judge the wrong change.
-        newest = (
-            store.search(f"tags.`{KIND}` = '{kind}'", page=1, order=f"tags.`{ASKED}` DESC") for kind in kinds
-        )
+        newest = (store.search(f"tags.`{KIND}` = '{kind}'", page=1, by_tag=ASKED) for kind in kinds)
         if runs := [run for search in newest for run in islice(search, 1)]:
-            return max(runs, key=lambda run: int(run.data.tags.get(ASKED, 0)))
+            last = max(runs, key=lambda run: int(run.data.tags.get(ASKED, 0)))
+            return unless_a_name(store, text, last, kinds)
         raise CasmiError("There is no evaluation yet. Run `casmi evaluate` first.")
     matching = runs_called(store, text)
     matching = [run for run in matching if run.data.tags.get(KIND) in kinds] or matching
     if matching and COMPLETE not in matching[0].data.tags:
         return matching[0]  # the newest of that name did not finish; an older one is not what is meant
     matching = [run for run in matching if COMPLETE in run.data.tags]
-    if not matching and re.fullmatch(r"[0-9a-f]{4,31}", text):
-        matching = list(store.search(f"attributes.run_id LIKE '{text}%'"))
+    if re.fullmatch(r"[0-9a-f]{4,31}", text):
+        by_id = [
+            run for run in store.search(f"attributes.run_id LIKE '{text}%'") if run.info.run_name != text
+        ]
+        matching = [*matching, *(run for run in by_id if run.data.tags.get(KIND) in kinds)] or by_id
     if len(matching) == 1:
         return matching[0]
     if matching:
@@ -68,6 +71,24 @@ def find_run(store: TrackingStore, text: str, kinds: Sequence[str] = (EVALUATION
     recent = list(islice(store.search(_EVALUATIONS, page=5), 5))
     hint = f"The latest evaluations are {_listed(recent)}." if recent else "The store holds no evaluation."
     raise CasmiError(f"No run has the id, id prefix or name {text!r}. {hint}")
+
+
+def unless_a_name(store: TrackingStore, word: str, meant: Any, kinds: Sequence[str] = (EVALUATION,)) -> Any:
+    """The run that a word such as ``latest`` stands for, unless another is called so."""
+    namesakes = [
+        run
+        for run in runs_called(store, word)
+        if run.data.tags.get(KIND) in kinds
+        and COMPLETE in run.data.tags
+        and run.info.run_id != meant.info.run_id
+    ]
+    if namesakes:
+        raise CasmiError(
+            f"{word!r} could mean the {word} run, {_listed([meant])}, or the run called "
+            f"{_listed(namesakes)}. "
+            "Give a run's id, or rename that run in MLflow."
+        )
+    return meant
 
 
 def runs_called(store: TrackingStore, name: str) -> list[Any]:
@@ -106,6 +127,8 @@ def load_run(store: TrackingStore, run: Any, kinds: Sequence[str] = (EVALUATION,
         pool=evaluation.info.pool,
         artifacts=artifacts,
         metrics=metrics_digest(run),
+        release=tags.get("casmi.version.casmi-mlflow"),
+        source=digest(parts) if (parts := evaluation.info.scorer_inputs) else None,
     )
     url = store.link(run.info.experiment_id, run.info.run_id)
     return LoadedRun(run.info.run_id, run.info.run_name, run.info.start_time, url, evaluation, record)
@@ -141,7 +164,7 @@ def artifact(store: TrackingStore, run: Any, name: str = "") -> Iterator[Path]:
     with scratch_folder() as scratch:
         try:
             path = store.client.download_artifacts(run.info.run_id, name, str(scratch))
-        except (MlflowException, OSError) as error:
+        except (MlflowException, OSError, ImportError) as error:
             raise CasmiError(f"The artifacts of run {_listed([run])} cannot be read: {error}") from error
         yield Path(path)
 

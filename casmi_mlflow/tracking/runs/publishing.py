@@ -16,12 +16,12 @@ from casmi_mlflow.runtime.spreadsheets import write_csv
 from casmi_mlflow.runtime.trees import flatten
 from casmi_mlflow.splits.pool import Pool
 from casmi_mlflow.splits.split import Split
-from casmi_mlflow.tracking.runs.loading import EVALUATION, SPLIT, load_json, seal
+from casmi_mlflow.tracking.runs.loading import EVALUATION, SCORED, SPLIT, load_json, seal
 from casmi_mlflow.tracking.runs.names import cell_metrics, class_metrics
 from casmi_mlflow.tracking.runs.recorder import KIND, Recorder
-from casmi_mlflow.tracking.ui.descriptions import description_tags, view_key
+from casmi_mlflow.tracking.ui.descriptions import ABOUT, OUT_OF_FOLD, description_tags, view_key
 from casmi_mlflow.tracking.ui.headline import headline_metrics
-from casmi_mlflow.tracking.ui.saved_view import saved_view
+from casmi_mlflow.tracking.ui.saved_view import KEEPING_COLUMNS, saved_view
 
 RESULT = "result.json"
 _OF_A_BASELINE = ("mrr", "mrr_low", "mrr_high", "recall")
@@ -76,7 +76,7 @@ def log_scores(
         "casmi.simulated": str(info.simulated).lower(),
         "casmi.training": info.training_check.status,
         "casmi.batch_check": info.batch_check.status,
-    }
+    } | ({OUT_OF_FOLD: "true"} if info.cross_fitted else {})
     recorder.tags(tags | description_tags(recorder.run_id, recorder.experiment_id, flat, tags))
     recorder.experiment_tag(*saved_view(info.split, kind, deciding))
 
@@ -100,6 +100,9 @@ def publish(
     page.save(folder)
     write_json(folder / RESULT, {"values": published, "text": page.brief()})
     recorder.artifacts(folder)
+    if recorder.kind not in (*SCORED, "comparison"):  # which are described by their numbers
+        tags = {ABOUT: page.title, "casmi.simulated": str(page.simulated).lower()}
+        recorder.tags(tags | description_tags(recorder.run_id, recorder.experiment_id, {}, tags))
     recorder.finish(seal(folder))
     return published
 
@@ -121,6 +124,11 @@ def links(recorder: Recorder, values: Mapping[str, Any] | None = None) -> str:
     hint = "" if recorder.store.remote else " (start `casmi ui`)"
     if values and "table_url" in values:
         return "\n".join(
-            [*lines, f"This run in MLflow: {recorder.url}", f"MLflow{hint}: {values['table_url']}"]
+            [
+                *lines,
+                f"This run in MLflow: {recorder.url}",
+                KEEPING_COLUMNS,
+                f"MLflow{hint}: {values['table_url']}",
+            ]
         )
     return "\n".join([*lines, f"MLflow{hint}: {recorder.url}"])

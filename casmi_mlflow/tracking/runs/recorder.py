@@ -16,16 +16,18 @@ from mlflow.data.sources import LocalArtifactDatasetSource
 from mlflow.entities import Dataset, DatasetInput, InputTag, Metric, Param, RunTag
 from mlflow.utils.file_utils import local_file_uri_to_path
 
-from casmi_mlflow.runtime.errors import machine_fault
+from casmi_mlflow.runtime.errors import CasmiError, machine_fault
+from casmi_mlflow.runtime.files import remove, scratch_folder
 from casmi_mlflow.runtime.masking import masked, masked_tree
 from casmi_mlflow.runtime.processes import process_mark
 from casmi_mlflow.runtime.progress import warn
 from casmi_mlflow.runtime.trees import flatten
+from casmi_mlflow.tracking.failures import is_outage, not_logged
 from casmi_mlflow.tracking.reproduction import provenance
 from casmi_mlflow.tracking.runner import OWN_RUN, UNNAMED
 from casmi_mlflow.tracking.runs.names import legal
 from casmi_mlflow.tracking.runs.outbox import Outbox
-from casmi_mlflow.tracking.store import TrackingStore, is_outage
+from casmi_mlflow.tracking.store import TrackingStore
 
 FORMAT = 3
 KIND, COMPLETE, ERROR, PARENT = "casmi.kind", "casmi.complete", "casmi.error", "mlflow.parentRunId"
@@ -33,22 +35,35 @@ ASKED = "casmi.asked"  # when the run was last started or resumed
 PROCESS = "casmi.process"
 
 
-def _or_later(write: Callable[..., None]) -> Any:
-    """Once the store has failed to answer, such a call goes to the outbox. Its arguments are JSON."""
+def _or_later(what: str) -> Callable[[Callable[..., None]], Any]:
+    """Once the store has failed to take one, such calls go to the outbox. Their arguments are JSON."""
 
-    @wraps(write)
-    def call(recorder: "Recorder", *arguments: Any) -> None:
-        if recorder.outbox is None:
-            try:
-                return write(recorder, *arguments)
-            except Exception as error:
-                if not recorder.keeps_results or not is_outage(recorder.store, error):
-                    raise
-            warn(f"The MLflow store at {recorder.store.uri} does not answer. The work goes on.")
-            recorder.outbox = Outbox(recorder.store.uri, recorder.run_id, recorder.experiment_id)
-        recorder.outbox.add(write.__name__, list(arguments))
+    def decorate(write: Callable[..., None]) -> Any:
+        @wraps(write)
+        def call(recorder: "Recorder", *arguments: Any) -> None:
+            if recorder.outbox is None:
+                try:
+                    return write(recorder, *arguments)
+                except Exception as error:
+                    recorder.outbox = _outbox_after(recorder, what, error)
+            recorder.outbox.add(write.__name__, list(arguments))
 
-    return call
+        return call
+
+    return decorate
+
+
+def _outbox_after(recorder: "Recorder", what: str, error: Exception) -> Outbox:
+    """Raises where going on would not save any work."""
+    store, failure = recorder.store, not_logged(recorder.store, what, error)
+    box = Outbox(store.uri, recorder.run_id, recorder.experiment_id)
+    if is_outage(store, error) and (recorder.keeps_results or recorder.has_result):
+        warn(f"The MLflow store at {store.uri} does not answer. The work goes on.")
+    elif recorder.has_result and not machine_fault(error):
+        box.refused = str(failure)
+    else:
+        raise failure from error
+    return box
 
 
 @dataclass
@@ -56,6 +71,7 @@ class Recorder:
     """``inherited`` says that `mlflow run` made the run, and ``named`` that its --run-name was given.
 
     One that ``keeps_results`` outlasts an outage: it fills its ``outbox``, which a later command sends.
+    One that ``has_result`` does so after a refusal too, and fails only once all is kept.
     """
 
     LONGEST_TAG: ClassVar[int] = 5000  # and parameter; what is longer is cut
@@ -66,15 +82,18 @@ class Recorder:
     inherited: bool = False
     named: bool = False
     keeps_results: bool = False
+    has_result: bool = False
     outbox: Outbox | None = None
-    #: These two are known here, so that nothing has to be read back during an outage.
+    #: These three are known here, so that nothing has to be read back during an outage.
     run_name: str = ""
     started: int = 0
+    kind: str = ""
 
     @classmethod
     def of(cls, store: TrackingStore, run: Any) -> "Recorder":
         info = run.info
-        return cls(store, info.run_id, info.experiment_id, run_name=info.run_name, started=info.start_time)
+        known = {"run_name": info.run_name, "started": info.start_time, "kind": run.data.tags.get(KIND, "")}
+        return cls(store, info.run_id, info.experiment_id, **known)
 
     @classmethod
     def start(cls, store: TrackingStore, kind: str) -> "Recorder":
@@ -85,7 +104,7 @@ class Recorder:
         tags |= {f"casmi.version.{name}": version for name, version in provenance.versions().items()}
         if given := os.environ.pop(OWN_RUN, None):
             recorder = cls.of(store, store.client.get_run(given))
-            recorder.inherited, recorder.named = True, recorder.run_name != UNNAMED
+            recorder.inherited, recorder.named, recorder.kind = True, recorder.run_name != UNNAMED, kind
             recorder.tags(tags)
             return recorder
         tags |= {"mlflow.source.name": f"casmi {kind}", "mlflow.source.type": "LOCAL"}
@@ -118,11 +137,11 @@ class Recorder:
         """Every finite number of a nested mapping, named by its path."""
         self._log_metrics(_numbers(tree))
 
-    @_or_later
+    @_or_later("the experiment's saved view")
     def experiment_tag(self, name: str, value: str) -> None:
         self.store.client.set_experiment_tag(self.experiment_id, name, value)
 
-    @_or_later
+    @_or_later("the run's inputs")
     def dataset(self, name: str, digest: str, source: str, context: str) -> None:
         meta = MetaDataset(LocalArtifactDatasetSource(source), name, digest).to_dict()
         dataset = Dataset(meta["name"], meta["digest"], meta["source_type"], meta["source"])
@@ -145,9 +164,14 @@ class Recorder:
             name, all_tags, _params(params), _numbers(metrics), "FAILED" if failed else "FINISHED"
         )
 
-    @_or_later
+    @_or_later("the run's files")
     def artifacts(self, folder: Path) -> None:
         self.store.client.log_artifacts(self.run_id, str(folder))
+
+    def file(self, name: str, content: bytes) -> None:
+        with scratch_folder() as folder:
+            (folder / name).write_bytes(content)
+            self.artifacts(folder)
 
     def local_artifact(self, name: str) -> Path | None:
         folder = self.outbox.artifacts if self.outbox else local_artifacts(self.store, self.run)
@@ -159,12 +183,16 @@ class Recorder:
 
     def end(self, status: str) -> None:
         self._set_status(status)
-        if self.outbox:
-            self.outbox.save()
-            warn(
-                f"The result is kept in {self.outbox.folder}. Once the store is back, the next command here "
-                "logs it; `casmi sync` does nothing else."
-            )
+        if (box := self.outbox) is None:
+            return
+        box.save()
+        if box.refused:
+            self.outbox, self.has_result, self.keeps_results = None, False, False
+            raise CasmiError(box.refusal)
+        warn(
+            f"The result is kept in {box.folder}. Once the store is back, the next command here logs it; "
+            "`casmi sync` does nothing else."
+        )
 
     def continue_in(self, other: Any) -> None:
         """Give this run up for another that already stands for the same work."""
@@ -181,25 +209,25 @@ class Recorder:
             if ERROR in other.data.tags:
                 self.store.client.delete_tag(self.run_id, ERROR)
 
-    @_or_later
+    @_or_later("the run's name")
     def _rename(self, name: str) -> None:
         self.store.client.update_run(self.run_id, name=name)
 
-    @_or_later
+    @_or_later("the run's tags")
     def _log_tags(self, tags: dict[str, str]) -> None:
         self.store.client.log_batch(self.run_id, tags=[RunTag(*item) for item in tags.items()])
 
-    @_or_later
+    @_or_later("the run's parameters")
     def _log_params(self, params: dict[str, str]) -> None:
         logged = self.run.data.params  # `mlflow run` logs its own, and MLflow refuses a second value
         new = [Param(name, value) for name, value in params.items() if name not in logged]
         self.store.client.log_batch(self.run_id, params=new)
 
-    @_or_later
+    @_or_later("the run's metrics")
     def _log_metrics(self, numbers: dict[str, float]) -> None:
         self.store.client.log_batch(self.run_id, metrics=_metrics(numbers))
 
-    @_or_later
+    @_or_later("a child run")
     def _log_child(
         self, name: str, tags: dict[str, str], params: dict[str, str], numbers: dict[str, float], status: str
     ) -> None:
@@ -208,7 +236,7 @@ class Recorder:
         client.log_batch(run_id, _metrics(numbers), [Param(*item) for item in params.items()])
         client.set_terminated(run_id, status)
 
-    @_or_later
+    @_or_later("the run's status")
     def _set_status(self, status: str) -> None:
         self.store.client.set_terminated(self.run_id, status)
 
@@ -227,6 +255,10 @@ def recording(store: TrackingStore, kind: str) -> Iterator[Recorder]:
         yield recorder
     except BaseException as error:
         with suppress(Exception):  # a store that is down, or on a full disk, must not hide the cause
+            recorder.has_result = False
+            if recorder.outbox and recorder.outbox.refused:  # cut short, so it is no result
+                remove(recorder.outbox.folder)
+                recorder.outbox = None
             if recorder.outbox or not recorder.is_complete:  # another worker may have finished it
                 recorder.tags({ERROR: machine_fault(error) or str(error) or type(error).__name__})
                 recorder.end("FAILED" if isinstance(error, Exception) else "KILLED")

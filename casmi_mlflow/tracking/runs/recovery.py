@@ -1,8 +1,10 @@
 """Putting right what an outage or a kill left behind. Every command that uses the store does this first."""
 
+from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.files import locked, remove
 from casmi_mlflow.runtime.processes import has_died
 from casmi_mlflow.runtime.progress import say, warn
+from casmi_mlflow.tracking.failures import is_outage
 from casmi_mlflow.tracking.runs import outbox
 from casmi_mlflow.tracking.runs.recorder import COMPLETE, ERROR, PROCESS, Recorder
 from casmi_mlflow.tracking.store import TrackingStore, open_store
@@ -14,9 +16,9 @@ def recovered_store() -> TrackingStore:
     return store
 
 
-def recover(store: TrackingStore) -> list[str]:
+def recover(store: TrackingStore, refused_too: bool = False) -> list[str]:
     """Return the ids of the runs whose kept results were logged."""
-    sent = _send_kept_results(store) if outbox.FOLDER.is_dir() else []
+    sent = _send_kept_results(store, refused_too) if outbox.FOLDER.is_dir() else []
     for run in list(store.search(f"attributes.status = 'RUNNING' AND tags.`{PROCESS}` LIKE '%'")):
         if has_died(run.data.tags[PROCESS]):
             recorder = Recorder.of(store, run)
@@ -28,22 +30,39 @@ def recover(store: TrackingStore) -> list[str]:
     return sent
 
 
-def _send_kept_results(store: TrackingStore) -> list[str]:
+def _send_kept_results(store: TrackingStore, refused_too: bool) -> list[str]:
+    """One that fails again stays, and does not stop the command."""
     sent = []
     with locked(outbox.FOLDER):
         for box in outbox.waiting_for(store.uri):
+            if box.refused and not refused_too:
+                continue
             if (run := store.get(box.run_id)) is None:
                 warn(
                     f"The result in {box.folder} is of a run that was deleted. Restore the run, or delete "
                     "that folder."
                 )
-                continue
-            recorder = Recorder.of(store, run)
-            while box.calls:
-                name, arguments = box.calls.pop(0)
-                getattr(recorder, name)(*arguments or [box.artifacts])
-                box.save()  # so that a second outage repeats nothing
-            remove(box.folder)
-            say(f"Logged the result of run {box.run_id}, which was kept while the store was down")
-            sent.append(box.run_id)
+            elif box.refused and COMPLETE in run.data.tags:  # a sweep that was finished by another command
+                remove(box.folder)
+            elif _send(box, Recorder.of(store, run)):
+                if ERROR in run.data.tags and COMPLETE in store.get(box.run_id).data.tags:
+                    store.client.delete_tag(box.run_id, ERROR)
+                say(f"Logged the kept result of run {box.run_id}")
+                sent.append(box.run_id)
     return sent
+
+
+def _send(box: outbox.Outbox, recorder: Recorder) -> bool:
+    try:
+        while box.calls:
+            name, arguments = box.calls[0]
+            getattr(recorder, name)(*arguments or [box.artifacts])
+            box.calls.pop(0)
+            box.save()  # so that a second outage repeats nothing
+    except CasmiError as error:
+        box.refused = "" if is_outage(recorder.store, error.__cause__ or error) else str(error)
+        box.save()
+        warn(box.refusal if box.refused else f"{error} The result stays in {box.folder}.")
+        return False
+    remove(box.folder)
+    return True

@@ -11,6 +11,9 @@ NOTE = "mlflow.note.content"
 SIMULATED = "Simulated data: these numbers say nothing about real spectra."
 #: The rules under which a run holds its split's title.
 CHAMPION_TAG = "casmi.champion"
+TITLE_TAG = "casmi.title"  # the same, in words for the table of runs
+#: What a run with no score is, and whether a score is cross-fitted.
+ABOUT, OUT_OF_FOLD = "casmi.about", "casmi.out_of_fold"
 _WRITTEN = "casmi.description"  # a digest of the description that we wrote
 
 
@@ -28,7 +31,8 @@ def description_tags(
         links["All runs on this split"] = ui_address(experiment_id, view=view_key(split))
     lines = [
         SIMULATED if tags.get("casmi.simulated") == "true" else "",
-        _scores(metrics),
+        _as_text(tags.get(ABOUT, "")),
+        _scores(metrics, is_out_of_fold=OUT_OF_FOLD in tags or "casmi.sweep" in tags),
         f"**Champion** of its split, under the rule {tags[CHAMPION_TAG]}." if tags.get(CHAMPION_TAG) else "",
         _verdict(tags, experiment_id),
         " | ".join(f"[{text}]({address})" for text, address in links.items()),
@@ -48,23 +52,21 @@ def view_key(split: str) -> str:
     return f"casmi-{split[:12]}"
 
 
-def _scores(metrics: Mapping[str, Any]) -> str:
+def _scores(metrics: Mapping[str, Any], is_out_of_fold: bool) -> str:
     names = [PROTOCOL.deciding, *(guard.name for guard in PROTOCOL.guards), "mixture", "test"]
     if not (scored := [name for name in names if f"{name}/mrr" in metrics]):
         return ""
     first, *others = scored
     low, high = metrics[f"{first}/mrr_low"], metrics[f"{first}/mrr_high"]
     rest = "".join(f", `{name}` {metrics[f'{name}/mrr']:.3f}" for name in others)
-    return f"**MRR@25 {metrics[f'{first}/mrr']:.3f}** in `{first}` ({low:.3f} to {high:.3f}){rest}."
+    how = ", out of fold" if is_out_of_fold else ""
+    return f"**MRR@25 {metrics[f'{first}/mrr']:.3f}** in `{first}`{how} ({low:.3f} to {high:.3f}){rest}."
 
 
 def _verdict(tags: Mapping[str, str], experiment_id: str) -> str:
     if "casmi.verdict" not in tags:
-        return (
-            ""
-            if tags.get("casmi.kind") == "benchmark"
-            else "Not yet judged as a change: see `casmi compare`."
-        )
+        is_evaluation = tags.get("casmi.kind") == "evaluation"
+        return "Not yet judged as a change: see `casmi compare`." if is_evaluation else ""
     name = _as_text(tags.get("casmi.baseline_name", tags["casmi.baseline"][:8]))
     outcome = "**Accepted**" if tags["casmi.verdict"] == "accept" else "**Rejected**"
     reasons = ", ".join(f"`{reason}`" for reason in tags.get("casmi.reasons", "").split(",") if reason)

@@ -2,10 +2,12 @@
 
 import json
 
-from casmi_mlflow.tracking.ui.descriptions import CHAMPION_TAG, view_key
+from casmi_mlflow.tracking.ui.descriptions import TITLE_TAG, view_key
 from casmi_mlflow.tracking.ui.headline import headline_names
 
-_SHOWN_TAGS = (CHAMPION_TAG, "casmi.verdict", "casmi.reasons", "casmi.baseline_name")
+#: MLflow keeps a browser's columns in the browser, where no link can set them.
+KEEPING_COLUMNS = 'To keep the table\'s columns after Back or a reload, press "Override saved view" once.'
+_SHOWN_TAGS = (TITLE_TAG, "casmi.verdict", "casmi.reasons", "casmi.baseline_name")
 
 
 def saved_view(split: str, kind: str, deciding: str) -> tuple[str, str]:

@@ -7,7 +7,7 @@ from casmi_mlflow.tracking.ledger.chain import Ledger
 from casmi_mlflow.tracking.runs.loading import EVALUATION, SPLIT
 from casmi_mlflow.tracking.runs.recorder import COMPLETE, KIND, Recorder
 from casmi_mlflow.tracking.store import TrackingStore
-from casmi_mlflow.tracking.ui.descriptions import CHAMPION_TAG, description_tags, view_key
+from casmi_mlflow.tracking.ui.descriptions import CHAMPION_TAG, TITLE_TAG, description_tags, view_key
 from casmi_mlflow.tracking.ui.headline import headline_metrics, headline_names
 from casmi_mlflow.tracking.ui.saved_view import saved_view
 
@@ -20,18 +20,20 @@ def mark_champions(store: TrackingStore, ledger: Ledger) -> None:
     for (_, rule), holders in sorted(ledger.history.titles().items()):
         if len(holders) == 1:
             rules.setdefault(min(holders), []).append(rule)
-    tagged = {
-        run.info.run_id: run.data.tags[CHAMPION_TAG]
-        for run in store.search(f"tags.`{CHAMPION_TAG}` LIKE '%'")
-    }
+    tagged = {run.info.run_id: run.data.tags for run in store.search(f"tags.`{CHAMPION_TAG}` LIKE '%'")}
     for run_id in rules.keys() | (tagged.keys() & ledger.names().keys()):
-        wanted = ", ".join(rules.get(run_id, []))
-        if wanted != tagged.get(run_id) and store.get(run_id):
-            if wanted:
-                store.client.set_tag(run_id, CHAMPION_TAG, wanted)
-            else:
-                store.client.delete_tag(run_id, CHAMPION_TAG)
-            describe(store, store.get(run_id))
+        held = ", ".join(rules.get(run_id, []))
+        wanted = {CHAMPION_TAG: held, TITLE_TAG: f"CHAMPION ({held})"}
+        if wanted.items() <= tagged.get(run_id, {}).items() or not (run := store.get(run_id)):
+            continue
+        if held:
+            (recorder := Recorder.of(store, run)).tags(wanted)
+            # An earlier release's table has no column for the title.
+            recorder.experiment_tag(*saved_view(run.data.tags[SPLIT], EVALUATION, PROTOCOL.deciding))
+        else:
+            for name in wanted.keys() & run.data.tags.keys():
+                store.client.delete_tag(run_id, name)
+        describe(store, store.get(run_id))
 
 
 def describe(store: TrackingStore, run: Any) -> None:
@@ -53,7 +55,7 @@ def refresh_views(store: TrackingStore, ledger: Ledger) -> None:
     mark_champions(store, ledger)
 
 
-def latest_table(store: TrackingStore, port: int) -> str:
+def latest_table(store: TrackingStore, port: int | None) -> str:
     """The address of the latest evaluation's split, or of all runs if there is none."""
     where = f"tags.`{KIND}` = '{EVALUATION}' AND tags.`{COMPLETE}` LIKE '%'"
     if (run := next(store.search(where, page=1), None)) is None:
