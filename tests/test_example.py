@@ -59,3 +59,8 @@ def test_a_first_run_has_at_most_one_warning_and_keeps_the_standing_facts(exampl
     config = example.inputs().config
     found = assess(example.evaluation(scorer=scorer), [], config.checks, config.diagnostics, 58)
     assert len(found.warnings) <= 1 and any("pool is thin" in fact for fact in found.facts)
+
+
+def test_its_class_names_hold_no_letters_but_latin_and_greek():
+    names = pd.read_csv(shipped.POOL, usecols=["pathway", "superclass"]).stack().unique()
+    assert {letter for name in names for letter in name if not letter.isascii()} == {"\u03b2", "\u03b3"}

@@ -29,7 +29,7 @@ from casmi_mlflow.data.spectral_library import open_library
 from casmi_mlflow.runtime.cache_entries import CONTENTS, cached_folder
 from casmi_mlflow.runtime.files import replacing
 from casmi_mlflow.runtime.key_value import KeyValueStore
-from casmi_mlflow.runtime.processes import uninterrupted
+from casmi_mlflow.runtime.processes import has_died, process_mark, uninterrupted
 from casmi_mlflow.runtime.resources import Resources
 from tests.support import all_runs, artifacts, casmi, free_port, listening, start, wait_for, write_scorer
 
@@ -327,3 +327,24 @@ with no_silent_exit():
     time.sleep(30)
 """
     assert subprocess.run([sys.executable, "-c", script]).returncode == 1
+
+
+def test_pruning_spares_a_cache_that_a_running_command_uses(small_demo, project):
+    seen = []
+
+    def prunes(query, candidates):
+        if not seen:
+            seen.append(casmi("cache", "prune", "cache_dir=cache")[1])
+        return candidates.columns["np_likeness"]
+
+    small_demo.run("data.demo.scale=0.3", cache_dir="cache", scorer=prunes)
+    assert "nothing was removed" in seen[0] and any(Path("cache/libraries").glob("*/*"))
+    casmi("cache", "prune", "cache_dir=cache")
+    assert not any(Path("cache/libraries").glob("*/*"))
+
+
+@pytest.mark.skipif(not psutil.LINUX, reason="only Linux dates a process by the clock")
+def test_a_step_of_the_clock_kills_no_process(monkeypatch):
+    mark, create_time = process_mark(), psutil.Process.create_time
+    monkeypatch.setattr(psutil.Process, "create_time", lambda process: create_time(process) + 3600)
+    assert not has_died(mark) and has_died(f"{mark.rpartition('-')[0]}-0")

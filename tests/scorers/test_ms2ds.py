@@ -2,13 +2,15 @@ import pickle
 import subprocess
 import sys
 
+import mlflow
 import numpy as np
+import pandas as pd
 import pytest
 
-from casmi_mlflow import CasmiError
+from casmi_mlflow import CasmiError, register
 from casmi_mlflow.data.spectra import Peaks
 from casmi_mlflow.scorers.ms2ds_encoder import NetworkSettings, Spectra
-from tests.support import DECIDING, mrr
+from tests.support import DECIDING, artifacts, mrr
 
 # One worker takes them all, as torch is slow to import; some need the example.
 pytestmark = pytest.mark.xdist_group("example")
@@ -98,20 +100,28 @@ def test_the_arrays_embed_as_the_packages_network_does(demo, network):
 
 
 @pytest.mark.filterwarnings("ignore")
-def test_pretrained_weights_load_as_pt_or_onnx_and_leave_the_run_unverified(demo, network, tmp_path):
+def test_pretrained_weights_load_as_pt_or_onnx_are_unverified_and_can_be_registered(demo, network, project):
     from ms2deepscore import SettingsMS2Deepscore
     from ms2deepscore.models import SiameseSpectralModel
 
     settings = SettingsMS2Deepscore(base_dims=(16,), embedding_dim=8, mz_bin_width=1.0)
     model = SiameseSpectralModel(settings)
-    model.save(tmp_path / "model.pt")
-    model.export_to_onnx(tmp_path, "model")
+    model.save(project / "model.pt")
+    model.export_to_onnx(project, "model")
     scores = []
     for name in ("model.pt", "model.onnx"):
-        loaded = demo.deciding_only("scorer=ms2ds", f"scorer.weights={tmp_path / name}")
+        loaded = demo.deciding_only("scorer=ms2ds", f"scorer.weights={project / name}")
         assert loaded.info.training_check.status == "unverified"
         scores.append(loaded.scores.score)
     assert scores[0].nunique() > 100 and np.isclose(*scores, rtol=1e-3).mean() > 0.95
+
+    folder = artifacts(register(demo.settings, "scorer=ms2ds", "scorer.weights=model.onnx").run_id) / "model"
+    for path in project.glob("model.*"):
+        path.unlink()
+    test = pd.read_parquet(demo.folder / "test.parquet")[:3]
+    assert (mlflow.pyfunc.load_model(str(folder)).predict(test).problem == "").all()
+    pins = (folder / "requirements.txt").read_text(encoding="utf-8")
+    assert all(f"{name}==" in pins for name in ("ms2deepscore", "onnxruntime", "torch")) and "+" not in pins
 
 
 def test_the_packages_own_test_model_loads(real_data, network):

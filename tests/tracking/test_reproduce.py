@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 from pathlib import Path
 
@@ -6,7 +7,8 @@ import pytest
 
 from casmi_mlflow import reproduce
 from casmi_mlflow.config.stored import foreign_code, stored_request
-from tests.support import artifacts, casmi, git, write_scorer
+from casmi_mlflow.tracking.reproduction.checkout import _extract
+from tests.support import artifacts, casmi, git, write, write_scorer
 
 
 def test_a_built_in_scorer_is_reproduced_or_what_is_missing_is_named(demo, project):
@@ -93,3 +95,14 @@ def test_a_stored_config_cannot_choose_the_cache_or_be_interpolated(demo):
     stored = demo.inputs().request.tree() | {"cache_dir": "theirs", "trained_on": "${oc.env:HOME}"}
     config = stored_request(stored, []).config
     assert (config.cache_dir, config.trained_on) == ("runs/cache", "${oc.env:HOME}")
+
+
+def test_a_commit_is_checked_out_where_tarfile_has_no_filter(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write("tools/run.sh", "echo")
+    git("init")
+    git("add", "--chmod=+x", ".")
+    git("commit", "-m", "start")
+    monkeypatch.delattr("tarfile.TarFile.extractall")
+    assert _extract(git("rev-parse", "HEAD").decode().strip(), tmp_path / "tree")
+    assert os.access("tree/tools/run.sh", os.X_OK)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -56,6 +57,7 @@ def test_two_users_branch_compare_merge_verify_and_reproduce_each_other(
         git("clone", "origin", "second")
         for user, power in (("first", 3), ("second", 5)):
             with chdir(user):
+                monkeypatch.setenv("LOGNAME", user)
                 git("checkout", "-b", user)
                 Path(f"{user}_model.py").write_text(SCORER.format(power=power), encoding="utf-8")
                 demo.run(*settings, f"scorer={user}.yaml", run_name=user)  # from a dirty tree
@@ -72,6 +74,11 @@ def test_two_users_branch_compare_merge_verify_and_reproduce_each_other(
             with chdir(user):
                 git("pull", "--no-rebase", "origin", "main")
                 assert verify_ledger() == {"ok": True, "entries": 3, "problems": []}
+                ledger("ledger.html")
+                page = Path("ledger.html").read_text(encoding="utf-8")
+                assert set(re.findall(r'href="([^#]*)#', page)) == {f"http://127.0.0.1:{port}/"}
+                assert "by first." in page and "by second." in page and "not in git" not in page
+                assert f"commit {git('rev-list', '--max-parents=0', 'HEAD').decode()[:12]}" in page
                 assert "--trust" in reproduce(other, f"cache_dir={demo.cache}")["missing"][0]
                 assert reproduce(other, f"cache_dir={demo.cache}", trust=True)["reproduced"]
                 assert "power=0" in Path(f"{other}_model.py").read_text(encoding="utf-8")

@@ -87,6 +87,21 @@ def test_merge_settles_a_git_conflict_and_a_title_that_one_branch_moved_stays_mo
     assert verify_ledger()["ok"] and b"<<<<" not in PATH.read_bytes()
 
 
+@pytest.mark.parametrize("was_merged", [True, False])
+def test_the_entry_of_a_deleted_branch_comes_back_from_the_store(runs, was_merged):
+    two_branches([("champion", "good")], [("best", "good")])
+    assert merge_ledger()["added"] == 0  # its branch is still to be merged
+    if was_merged:
+        git("merge", "-X", "ours", "--no-edit", "theirs")
+    git("branch", "-D", "theirs")
+    assert "casmi ledger merge" in casmi("ledger", code=2 if was_merged else 0)[1]
+    assert merge_ledger()["added"] == 1
+    out, warnings = casmi("ledger")
+    assert (
+        "Looks: 3" in out and not warnings and verify_ledger() == {"ok": True, "entries": 3, "problems": []}
+    )
+
+
 def test_any_order_of_merges_gives_the_same_titles_and_looks(tmp_path):
     template = Ledger.read(ROOT / "tests/stored/format-1/ledger.jsonl").entries[0]
     draw = random.Random(0)

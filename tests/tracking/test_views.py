@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from casmi_mlflow import CasmiError, compare, explain, ledger, table, verify_ledger
+from casmi_mlflow import CasmiError, __version__, audit, compare, explain, ledger, split, table, verify_ledger
 from casmi_mlflow.report.page import Page
 from tests.support import (
     DECIDING,
@@ -74,6 +74,7 @@ def test_the_ledgers_page_says_who_did_what_with_which_code(runs):
         entry["time"],
         "uncommitted changes",
         "scorer.s_np",
+        f"not in git, release {__version__}, source {entry['candidate']['source'][:12]}",
         f"/runs/{run_id('good')}?",
     ):
         assert text in page
@@ -91,7 +92,7 @@ def test_a_report_is_titled_by_its_run_and_leads_to_its_molecules(demo, project)
     assert page.count('<tr class="f0-') == 140 and page.count('<section class="case">') == 4
     assert page.count("data:image/png;base64,iVBOR") == page.count("src=") > 0
     assert len(page.encode()) < 900_000
-    assert f"THE TRUTH: rank {worst.better + 1}," in page
+    assert re.search(rf"THE TRUTH: rank {worst.better + 1}\b", page)
     assert (
         DECIDING in (artifacts(result.run_id) / "molecules.csv").read_text(encoding="utf-8").splitlines()[1]
     )
@@ -106,6 +107,51 @@ def test_a_report_is_titled_by_its_run_and_leads_to_its_molecules(demo, project)
     with pytest.raises(CasmiError, match="molecules fit"):
         explain("latest", "m_")
     assert "No molecule" in casmi("explain", "latest", "nobody", code=2)[1]
+
+
+def test_ties_cells_and_molecules_read_alike_everywhere(small_demo, project, monkeypatch):
+    labels = []
+    monkeypatch.setattr("matplotlib.axes.Axes.text", lambda axis, x, y, text, **_: labels.append(text))
+    tied = small_demo.run(scorer="chance")
+    page = (artifacts(tied.run_id) / "report.html").read_text(encoding="utf-8")
+    row = tied.tables["molecules"].query("tied > 1").iloc[0]
+    assert f"1 to {row.tied} (tied) of {row.candidates}" in page and f"<td>{row.key}" in page
+    listed = [
+        len(re.findall(rf'<tr class="[^"]*\b{code}\b', page)) for code in re.findall(r'"(f1-\d+)">', page)
+    ]
+    assert sorted(listed) == sorted(int(re.search(r"\((\d+)\)", label)[1]) for label in labels)
+
+
+def test_a_comparison_names_molecules_as_an_evaluation_does(runs):
+    result = compare("weak", "best")
+    row = (
+        result.tables["molecules"].query("stratum == @DECIDING").sort_values("delta", kind="stable").iloc[-1]
+    )
+    assert f"{row.molecule_id} ({row.key})" in (artifacts(result.run_id) / "report.html").read_text("utf-8")
+
+
+@pytest.mark.parametrize("command", [audit, split])
+def test_a_run_without_a_score_has_a_description_that_links_to_its_report(small_demo, project, command):
+    result = command(small_demo.settings)
+    note = client().get_run(result.run_id).data.tags["mlflow.note.content"]
+    assert f"{result.run_id}/artifacts/report.html" in note and "Not yet judged" not in note
+
+
+def test_links_go_to_the_port_that_was_last_served(runs, monkeypatch):
+    monkeypatch.setattr("casmi_mlflow.tracking.store.call_guarded", lambda command: "5072" in command)
+    assert "Override saved view" in casmi("ui", "--port", 5071)[1]
+    casmi("ui", "--port", 5072, code=2)  # it is taken
+    printed = casmi("ui")[0] + casmi("compare", "weak", "good")[0]
+    ledger("ledger.html")
+    for text in (printed, Path("ledger.html").read_text(encoding="utf-8")):
+        assert set(re.findall(r"127\.0\.0\.1:(\d+)", text)) == {"5071"}
+
+
+def test_a_table_too_wide_for_mlflows_pane_is_stacked_and_long_words_break():
+    page = Page("t", False)
+    page.table([{f"measurement{i}": 1 for i in range(12)}])
+    page.table([{"key": "a.b" * 30, "value": 1}])
+    assert page.html().count('class="wide crowded"') == page.html().count('<td class="long">') == 1
 
 
 def test_backticks_become_code_and_nothing_else_does():
@@ -150,4 +196,4 @@ def test_the_linked_page_shows_score_and_champion_and_kill_stops_the_server(runs
         rows[int(index)] = rows.get(int(index), "") + " ".join(re.findall(r">([^<>]+)<", cells))
     score = client().get_run(run_id("best")).data.metrics[f"{DECIDING}/mrr"]
     assert [re.search("weak|good|best", rows[i])[0] for i in sorted(rows)] == ["best", "good", "weak"]
-    assert f"{score:.6f}"[:4] in rows[0] and "strata" in rows[0] and "strata" not in rows[1]
+    assert f"{score:.6f}"[:4] in rows[0] and "CHAMPION" in rows[0] and "CHAMPION" not in rows[1]

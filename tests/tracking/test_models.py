@@ -1,0 +1,66 @@
+"""A registered model away from where it was made."""
+
+import json
+import shutil
+import subprocess
+import sys
+
+import mlflow
+import pandas as pd
+from mlflow.pyfunc import scoring_server
+
+from casmi_mlflow import register
+from casmi_mlflow.tracking import model_environment
+from tests.support import artifacts, write_scorer
+
+LAZY = """
+def score(query, candidates):
+    import pulp
+
+    return -abs(candidates.masses - query.neutral_mass)
+"""
+LOAD = """
+import sys, mlflow, casmi_mlflow.config
+assert casmi_mlflow.config.CONF.is_relative_to(sys.argv[1])
+model = mlflow.pyfunc.load_model("models:/casmi/1")
+print(model.predict(model.input_example).molecule_id[0])
+"""
+
+
+def test_it_carries_this_package_and_loads_with_it_after_its_folder_moved(
+    small_demo, project, tmp_path_factory
+):
+    model = artifacts(register(small_demo.settings, write_scorer(LAZY)).run_id) / "model"
+    *pins, wheel = (model / "requirements.txt").read_text(encoding="utf-8").split()
+    names = {pin.partition("==")[0] for pin in pins}
+    assert {"pulp", "rdkit", "mlflow"} <= names and "torch" not in names
+    site, moved = tmp_path_factory.mktemp("site"), tmp_path_factory.mktemp("moved") / "folder"
+    install = [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--target", site, wheel]
+    subprocess.run(install, cwd=model, check=True)
+    shutil.copytree(project, moved)
+    shutil.rmtree(project / "runs" / "artifacts")
+    script = f"import sys; sys.path.insert(0, sys.argv[1]){LOAD}"
+    done = subprocess.run([sys.executable, "-c", script, site], cwd=moved, capture_output=True, text=True)
+    assert done.stdout.strip() == "example", done.stderr
+
+
+def test_a_pin_names_no_local_build(monkeypatch):
+    monkeypatch.setattr(model_environment.metadata, "version", lambda name: "2.13.0+cpu")
+    assert "numpy==2.13.0" in model_environment.requirements([])
+
+
+def test_the_server_takes_whole_numbers_and_answers_in_strict_json(small_demo, project):
+    model = mlflow.pyfunc.load_model(str(artifacts(register(small_demo.settings).run_id) / "model"))
+    real = json.loads(pd.read_parquet(small_demo.folder / "test.parquet")[:1].to_json(orient="records"))[0]
+    hopeless = {"precursor_mz": 3000, "ms2_mzs": [91, 105], "ms2_normalized_intensities": [1, 1]}
+    rows = [
+        real | {"molecule_id": 7, "collision_energy_ev": [20]},
+        real | {"molecule_id": 8, "collision_energy_ev": 20},
+        hopeless | {"molecule_id": 9},
+    ]
+    request = json.dumps({"dataframe_records": rows})
+    reply = scoring_server.invocations(request, "application/json", model, model.metadata.get_input_schema())
+    assert "NaN" not in reply.response and "Infinity" not in reply.response
+    first, second, third = json.loads(reply.response)["predictions"]
+    assert (first["molecule_id"], first["problem"], first["smiles"]) == ("7", "", second["smiles"])
+    assert (third["problem"], third["margin"], third["chance_right"]) == ("no_candidate", None, None)
