@@ -1,6 +1,7 @@
 """What earlier releases stored must open whole. The files under stored/ are never changed."""
 
 import json
+import math
 import shutil
 
 import pandas as pd
@@ -30,7 +31,8 @@ def expected(stored, tmp_path, monkeypatch):
 
 
 def test_stored_runs_give_the_verdict_in_the_stored_ledger(stored, expected):
-    (entry,) = ledger()["entries"]
+    (entry,), openings = (ledger()[kind] for kind in ("entries", "confirmations"))
+    assert len(openings) == (entry["format"] >= 3)
     assert {role: seal(stored / role) for role in ("baseline", "candidate")} == expected["seals"]
     baseline, candidate = (Evaluation.load(stored / role) for role in ("baseline", "candidate"))
     found, recorded = (
@@ -55,3 +57,5 @@ def test_a_stored_model_answers_as_it_did(stored):
     expected = json.loads((stored / "model" / "expected.json").read_text(encoding="utf-8"))
     answers = Model(stored / "model").predict(pd.DataFrame(expected["spectra"]))
     assert answers.smiles.tolist() == expected["smiles"]
+    chances = expected.get("chance_right", [math.nan] * len(answers))
+    assert answers.chance_right.astype(float).tolist() == pytest.approx(chances, nan_ok=True)

@@ -190,6 +190,8 @@ def _estimate(job: Job) -> tuple[Confidence | None, str | None]:
             None,
             f"That of {job.source.name} does not hold with another {changed[0]}. Evaluate this scorer.",
         )
+    if any(key.startswith(("pool", "data")) for key in job.departures):
+        warn(f"{CHANCE} was fitted with another library or pool, and may be far off. Evaluate with these.")
     return stored if shares == stored.shares else Confidence.fitted(evaluation.first_guesses, shares), None
 
 
