@@ -30,23 +30,12 @@ def add_molecule_list(page: Page, evaluation: Evaluation, run: str) -> None:
     rows = []
     filters: dict[str, list[list[str]]] = {name: [] for name in ("Stratum", "Cell", "Class", "Miss cause")}
     for row in molecules.itertuples():
-        cause = MISS_CAUSES.get(row.miss, _FIRST)
+        name, cause = f"{row.molecule_id} ({row.key})", MISS_CAUSES.get(row.miss, _FIRST)
         rank = f"{_places(row.better + 1, row.tied)} of {row.candidates}" if row.tied else "none"
-        rows.append(
-            [
-                row.molecule_id,
-                row.stratum,
-                f"{row.rr:.2f}",
-                rank,
-                cause,
-                f"{row.mass:.1f}",
-                row.key,
-                row.smiles,
-            ]
-        )
+        rows.append([name, row.stratum, f"{row.rr:.2f}", rank, cause, f"{row.mass:.1f}", row.smiles])
         cells = [f"{kind}, {row.tercile}" for kind in kinds.get(row.molecule_id, [])]
-        for name, values in zip(filters, ([row.stratum], cells, [row.superclass], [cause]), strict=True):
-            filters[name].append(values)
+        for menu, values in zip(filters, ([row.stratum], cells, [row.superclass], [cause]), strict=True):
+            filters[menu].append(values)
     page.heading("Molecules")
     cut = (
         f" These are the first {_LISTED:,}; molecules.csv has all."
@@ -56,7 +45,7 @@ def add_molecule_list(page: Page, evaluation: Evaluation, run: str) -> None:
     page.text(
         f"The worst come first.{cut} To see one drawn, run `casmi explain {run} MOLECULE`.", tone="quiet"
     )
-    page.filtered(["molecule", "stratum", "RR", "rank", "miss cause", "Da", "key", "truth"], rows, filters)
+    page.filtered(["molecule (key)", "stratum", "RR", "rank", "miss cause", "Da", "truth"], rows, filters)
 
 
 def _places(first: int, tied: int) -> str:

@@ -115,7 +115,7 @@ def test_ties_cells_and_molecules_read_alike_everywhere(small_demo, project, mon
     tied = small_demo.run(scorer="chance")
     page = (artifacts(tied.run_id) / "report.html").read_text(encoding="utf-8")
     row = tied.tables["molecules"].query("tied > 1").iloc[0]
-    assert f"1 to {row.tied} (tied) of {row.candidates}" in page and f"<td>{row.key}" in page
+    assert f"1 to {row.tied} (tied) of {row.candidates}" in page and f"{row.molecule_id} ({row.key})" in page
     listed = [
         len(re.findall(rf'<tr class="[^"]*\b{code}\b', page)) for code in re.findall(r'"(f1-\d+)">', page)
     ]
@@ -196,4 +196,4 @@ def test_the_linked_page_shows_score_and_champion_and_kill_stops_the_server(runs
         rows[int(index)] = rows.get(int(index), "") + " ".join(re.findall(r">([^<>]+)<", cells))
     score = client().get_run(run_id("best")).data.metrics[f"{DECIDING}/mrr"]
     assert [re.search("weak|good|best", rows[i])[0] for i in sorted(rows)] == ["best", "good", "weak"]
-    assert f"{score:.6f}"[:4] in rows[0] and "CHAMPION" in rows[0] and "CHAMPION" not in rows[1]
+    assert f"{score:.6f}"[:4] in rows[0] and "champion" in rows[0] and "champion" not in rows[1]

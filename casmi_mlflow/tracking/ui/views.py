@@ -23,7 +23,7 @@ def mark_champions(store: TrackingStore, ledger: Ledger) -> None:
     tagged = {run.info.run_id: run.data.tags for run in store.search(f"tags.`{CHAMPION_TAG}` LIKE '%'")}
     for run_id in rules.keys() | (tagged.keys() & ledger.names().keys()):
         held = ", ".join(rules.get(run_id, []))
-        wanted = {CHAMPION_TAG: held, TITLE_TAG: f"CHAMPION ({held})"}
+        wanted = {CHAMPION_TAG: held, TITLE_TAG: f"champion ({held})"}
         if wanted.items() <= tagged.get(run_id, {}).items() or not (run := store.get(run_id)):
             continue
         if held:
