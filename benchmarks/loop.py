@@ -1,6 +1,4 @@
-"""`python -m benchmarks.loop`: a warm `evaluate` and `compare`, against starting MLflow and opening its
-store.
-"""
+"""`python -m benchmarks.loop`: a warm `evaluate` and `compare`, against starting MLflow."""
 
 import subprocess
 import sys

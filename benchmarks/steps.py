@@ -28,7 +28,7 @@ _INDEX_POOL = """
 from pathlib import Path
 from casmi_mlflow.data.database import open_database
 from casmi_mlflow.runtime.resources import Resources
-print(len(open_database("pool.csv", Resources(Path("cache"))).table))
+print(open_database("pool.csv", Resources(Path("cache"))).about["rows"])
 """
 
 
