@@ -115,6 +115,19 @@ def test_a_prediction_has_its_estimate_and_evidence_and_can_be_explained(demo, p
     assert not pd.read_csv(result.annotations).chance_right.equals(table.chance_right)
 
 
+def test_the_estimate_counts_a_standard_once_and_does_not_outlive_an_edit(demo, project, standards):
+    scorer = write_scorer("def score(query, candidates):\n    return candidates.columns['np_likeness']\n")
+    run = demo.run(scorer, "scenarios.known=false")
+    standards("once.mgf", count=10)
+    standards("again.mgf", ids=[f"again{i}" for i in range(10)], count=10)
+    write("twice.mgf", *(Path(name).read_text(encoding="utf-8") for name in ("once.mgf", "again.mgf")))
+    command = ["predict", f"from_run={run.run_id}", "--trust", "test=once.mgf", "out=out.csv", "--json"]
+    out, err = casmi(*command, "predict.standards=twice.mgf")
+    assert json.loads(out)["standards"]["molecules"] == 10 and "has no known molecules" in err
+    write(next(project.glob("mine_*.py")), "def score(query, candidates):", "    return candidates.masses")
+    assert "another source of mine_" in json.loads(casmi(*command)[0])["no_estimate"]
+
+
 def test_every_output_scores_alike_and_only_the_annotations_are_for_spreadsheets(demo, project, standards):
     ids = ["-1", "=1+1", "NA", "001", "a,b", *map(str, range(7, 22))]
     pd.DataFrame({"molecule_id": ids, "smiles": standards(ids=ids, adducts=False)}).to_csv("truth.csv")

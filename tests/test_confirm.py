@@ -9,11 +9,13 @@ import pytest
 
 from benchmarks.campaigns import campaigns
 from casmi_mlflow import CasmiError, compare, confirm, ledger, table, verify_ledger
+from casmi_mlflow.comparison.confirmation import Campaign
 from casmi_mlflow.config.given_tests import sealed_questions
 from casmi_mlflow.evaluation.scenarios import scenario_means
 from casmi_mlflow.evaluation.value import Evaluation
 from casmi_mlflow.splits import sealed
-from tests.support import DECIDING, Lab, artifacts, casmi, mgf, write_scorer
+from casmi_mlflow.tracking.ledger.chain import Ledger
+from tests.support import DECIDING, ROOT, Lab, artifacts, casmi, mgf, write, write_scorer
 
 
 @pytest.fixture
@@ -84,8 +86,43 @@ def test_too_few_molecules_or_the_splits_own_spectra_open_nothing(demo, small, p
 
     result = confirm(*runs, test="new.mgf")
     assert result.confirmed and any("benchmark.purge=true" in note for note in result.notes)
-    shutil.copyfile("new.mgf", "renamed.mgf")
-    assert confirm(*runs, test="renamed.mgf").reused and verify_ledger().ok
+    assert any("selection_fitting was not checked" in note for note in result.notes)
+    records = Path("new.mgf").read_text(encoding="utf-8").split("BEGIN IONS")
+    for name, count in (("fewer.mgf", -10), ("two.mgf", 3)):
+        Path(name).write_text("BEGIN IONS".join(records[:count]), encoding="utf-8")
+    assert confirm(*runs, test="fewer.mgf").reused and verify_ledger().ok
+    with pytest.raises(CasmiError, match="needs at least 10"):
+        confirm(*runs, test="two.mgf")
+
+
+def test_a_failure_that_can_be_foreseen_does_not_spend_the_opening(small, project):
+    write("seen.txt", *sealed_questions(small.inputs()).strata[0].answer_key.smiles[:3])
+    first = small.run(scorer="chance")
+    with pytest.raises(CasmiError, match="Nothing was opened"):
+        confirm(first, small.run("trained_on=seen.txt", scorer="np_likeness"))
+
+    def pretrained(query, candidates):
+        return candidates.masses
+
+    pretrained.pretrained = True
+    with pytest.raises(CasmiError, match="--allow-unverified"):
+        confirm(first, small.run(scorer=pretrained), scorers=[None, pretrained])
+    assert ledger().confirmations == []
+
+
+def test_a_campaign_counts_only_its_own_opening_and_its_own_steps():
+    book = Ledger.read(ROOT / "tests" / "stored" / "format-3" / "ledger.jsonl")
+    (entry,), (opening,) = book.entries, book.confirmations
+    champion = entry.candidate.run_id
+    entry = entry.model_copy(update={"verdict": "accept", "champion": champion})
+    assert Campaign.of([entry], champion, [opening]).opening == opening
+    other_run = entry.baseline.model_copy(update={"run_id": "another"})
+    other_rule = opening.rule.model_copy(update={"name": "deployment"})
+    for change in ({"baseline": other_run}, {"rule": other_rule}):
+        assert Campaign.of([entry], champion, [opening.model_copy(update=change)]).status == "selected"
+    rescored = {DECIDING: entry.decisive.model_copy(update={"baseline_mrr": 0.9})}
+    later = {"baseline": entry.candidate, "candidate": other_run, "verdict": "reject", "strata": rescored}
+    assert Campaign.of([entry, entry.model_copy(update=later)], champion, []).selected == entry.decisive.delta
 
 
 def test_a_baseline_whose_module_was_edited_since_is_rebuilt_from_its_logged_code(small, project):
@@ -102,7 +139,7 @@ def test_a_baseline_whose_module_was_edited_since_is_rebuilt_from_its_logged_cod
 
 
 def test_under_deployment_the_mixture_is_confirmed(demo, small, project):
-    runs = [demo.run("scenarios.min_known=5", scorer=name) for name in ("chance", "library")]
+    runs = [demo.run("scenarios.min_known=5", scorer=name) for name in ("chance", "fragments")]
     result = confirm(*runs, "rule=deployment")
     mixtures = [
         scenario_means(run).mixture(run.info.scenario_shares).value

@@ -18,10 +18,12 @@ from casmi_mlflow.comparison.records import Flags, Opening
 from casmi_mlflow.comparison.verdict import Verdict, judge_change
 from casmi_mlflow.config import configure
 from casmi_mlflow.config.composition import as_overrides
+from casmi_mlflow.config.given_tests import sealed_questions
 from casmi_mlflow.config.inputs import Inputs
 from casmi_mlflow.config.uses import key_of, rule_in, used_by
 from casmi_mlflow.data.peak_hash import peak_hashes
 from casmi_mlflow.data.queries import query_path, read_unknowns
+from casmi_mlflow.evaluation.checks import CONTAMINATED, UNVERIFIED, training_check
 from casmi_mlflow.evaluation.value import Evaluation
 from casmi_mlflow.report.confirmation import confirmation_page
 from casmi_mlflow.runtime.cache_usage import in_use
@@ -44,6 +46,7 @@ from casmi_mlflow.tracking.store import TrackingStore
 
 _ROLES = ("baseline", "candidate")
 _READS_ANSWERS = ("table.Table", "submission.Submission", "formula_prior.FormulaPrior")
+_FEWEST_IN_A_FILE = 10
 _BELIEFS = ("scenarios", "rule.shares", "rule.unlisted_discount")
 
 
@@ -82,7 +85,8 @@ def confirm(
     methods = [_Rebuilt.of(store, run, typed, scorer) for run, scorer in zip(runs, scorers, strict=True)]
     file = methods[0].inputs.config.test
     if file:
-        _refuse_the_splits_queries(methods[0].inputs, file)
+        _require_fresh_file(methods[0].inputs, file)
+    _require_clean_training(methods, allow_unverified)
     # A file is a real sample already, and has no scenarios to mix.
     rule = _rule([*typed, f"rule={STRATA_RULE}"], runs[0].evaluation) if file else judged_by
     selected = sealed_outcome(judge_change(runs[0].evaluation, runs[1].evaluation, judged_by, True)).delta
@@ -98,7 +102,9 @@ def confirm(
             evaluation.save(folder / role)
         opening = Opening(
             **sealed_outcome(verdict).to_json(),
-            sealed=digest(sorted(set(before.molecules.get("metric_key", before.molecules.key)))),
+            sealed=sorted(
+                {digest(key)[:10] for key in before.molecules.get("metric_key", before.molecules.key)}
+            ),
             test=Path(file).name if file else None,
             split=runs[0].evaluation.info.split,
             simulated=before.info.simulated,
@@ -206,9 +212,33 @@ class _Rebuilt:
             )
 
 
-def _refuse_the_splits_queries(inputs: Inputs, file: str) -> None:
+def _require_clean_training(methods: list[_Rebuilt], allow_unverified: bool) -> None:
+    """Either fault would spend the one opening on a result that is known beforehand."""
+    candidate = methods[-1].run
+    if candidate.evaluation.info.training_check.status == UNVERIFIED and not allow_unverified:
+        raise CasmiError(
+            f"What {candidate.name} was trained on is unknown, so it cannot be confirmed. Evaluate it with "
+            "trained_on=FILE, or add --allow-unverified."
+        )
+    for rebuilt in methods:
+        if not (declared := rebuilt.inputs.config.trained_on):
+            continue
+        if training_check(rebuilt.inputs.method(), sealed_questions(rebuilt.inputs)).status == CONTAMINATED:
+            raise CasmiError(
+                f"{rebuilt.run.name} was trained on some of the molecules to be asked, or on their analogs: "
+                f"see {declared}. Nothing was opened. Give spectra of other molecules with test=FILE."
+            )
+
+
+def _require_fresh_file(inputs: Inputs, file: str) -> None:
+    unknowns = read_unknowns(query_path(file))
+    if (structures := len(set(unknowns.molecules.written) - {""})) < _FEWEST_IN_A_FILE:
+        raise CasmiError(
+            f"{file} has {structures} structures, and a standard error needs at least {_FEWEST_IN_A_FILE}. "
+            "Give more spectra, each with its SMILES."
+        )
     asked = inputs.library.spectra.cut_hash.to_numpy()[inputs.split.queries.spectrum]
-    if count := np.isin(peak_hashes(read_unknowns(query_path(file)).peaks), asked).sum():
+    if count := np.isin(peak_hashes(unknowns.peaks), asked).sum():
         raise CasmiError(
             f"{file} holds {count:,} of the spectra that the methods were selected on, so it cannot confirm "
             "them. Take those out."
@@ -217,9 +247,14 @@ def _refuse_the_splits_queries(inputs: Inputs, file: str) -> None:
 
 def _notes(store: TrackingStore, verdict: Verdict, selected_on: Evaluation) -> Iterator[str]:
     molecules, info = verdict.baseline.molecules, verdict.baseline.info
+    yield from (note for note in verdict.notes if "replicated" in note)
     if not info.given_test:
-        yield from (note for note in verdict.notes if "selection_fitting" in note or "replicated" in note)
+        yield from (note for note in verdict.notes if "selection_fitting" in note)
         return
+    yield (
+        "selection_fitting was not checked, as a file has no peers. If its molecules were chosen as the "
+        "library's were, a gain that comes from that choice holds here too."
+    )
     if shared := int(molecules.metric_key.isin(selected_on.molecules.key).sum()):
         yield f"{shared:,} of these structures are also in the strata, on which the gain was selected."
     if "leak" in molecules and (own := int((molecules.leak == "own_spectra").sum())):

@@ -25,7 +25,7 @@ from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.files import remove, scratch_folder
 from casmi_mlflow.runtime.processes import process_mark
 from casmi_mlflow.runtime.progress import say, some_of, warn
-from casmi_mlflow.scorers.framework.inputs import scorer_inputs, scorer_modules
+from casmi_mlflow.scorers.framework.inputs import SOURCE_OF, scorer_inputs, scorer_modules
 from casmi_mlflow.stats.confidence import CHANCE, Confidence
 from casmi_mlflow.tracking.ledger.mirror import current_ledger
 from casmi_mlflow.tracking.ledger.verdicts import enter_model
@@ -185,10 +185,17 @@ def _estimate(job: Job) -> tuple[Confidence | None, str | None]:
             None,
             f"{job.source.name} has none, as it is of an earlier release or too small. Evaluate it again.",
         )
-    if changed := [key for key in job.departures if key.startswith("scorer.")]:
+    of_scorer = [key for key in job.departures if key.startswith(("scorer.", SOURCE_OF, "code and state of"))]
+    if changed := [key for key in of_scorer if not key.startswith(f"{SOURCE_OF}casmi_mlflow.")]:
         return (
             None,
             f"That of {job.source.name} does not hold with another {changed[0]}. Evaluate this scorer.",
+        )
+    if evaluation.info.no_known:
+        warn(
+            f"{job.source.name} has no known molecules, so {CHANCE} has seen no wrong library hit and may be "
+            "too "
+            "high. Try it with predict.standards=FILE."
         )
     if any(key.startswith(("pool", "data")) for key in job.departures):
         warn(f"{CHANCE} was fitted with another library or pool, and may be far off. Evaluate with these.")

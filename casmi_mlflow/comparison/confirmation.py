@@ -28,7 +28,7 @@ class Campaign:
     first: RunRecord
     champion: RunRecord
     selected: float
-    #: The first opening of a set for this champion, the latest if there are several.
+    #: The first opening of a set for these two under this rule, the latest if there are several.
     opening: Confirmation | None
     sealed_set_is_used: bool
 
@@ -49,14 +49,25 @@ class Campaign:
             )
         }
         holder, mrr = scored[champion]
-        # By the file's order and not by `reused`, since two branches can each think themselves first.
-        firsts = {opening.sealed: opening for opening in reversed(openings)}.values()
-        own = [opening for opening in firsts if opening.candidate.run_id == champion]
+        # Step by step where it can be, since each comparison may mix the scenarios in other shares.
+        gains = {first.baseline.run_id: 0.0}
+        for entry in entries:
+            before, after = entry.baseline.run_id, entry.candidate.run_id
+            if entry.verdict == "accept" and before in gains and after in entry.holders:
+                gains.setdefault(after, gains[before] + entry.decisive.delta)
+        own = [
+            opening
+            for position, opening in enumerate(openings)
+            if (opening.baseline.run_id, opening.candidate.run_id) == (first.baseline.run_id, champion)
+            and (opening.test or opening.rule.name == first.rule.name)
+            # By the file's order and not by `reused`, since two branches can each think themselves first.
+            and not opening.repeats(openings[:position])
+        ]
         return cls(
             first.baseline,
             holder,
-            mrr - first.decisive.baseline_mrr,
-            max(own, key=openings.index, default=None),
+            gains.get(champion, mrr - first.decisive.baseline_mrr),
+            own[-1] if own else None,
             any(opening.split == first.split and opening.test is None for opening in openings),
         )
 

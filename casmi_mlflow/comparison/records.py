@@ -1,5 +1,6 @@
 """A comparison as the ledger stores it."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from pydantic import Field
@@ -206,8 +207,8 @@ class SealedOutcome(MeanDifference):
 class Opening(SealedOutcome):
     """All of a confirmation that does not depend on what the ledger already holds."""
 
-    #: A digest of the truths, and the name of the user's file if they came from one.
-    sealed: str
+    #: A short digest of each truth, and the name of the user's file if they came from one.
+    sealed: list[str]
     test: str | None
     split: str
     simulated: bool
@@ -220,6 +221,11 @@ class Opening(SealedOutcome):
     #: A digest of each of the two evaluations, which its own run holds.
     seals: dict[str, str]
     notes: list[str]
+
+    def repeats(self, earlier: Iterable["Opening"]) -> bool:
+        """Adding or dropping a few molecules makes no new set, and sharing a few standards no old one."""
+        seen = {truth for opening in earlier for truth in opening.sealed}
+        return len(seen.intersection(self.sealed)) > len(self.sealed) / 4
 
 
 class Confirmation(Opening, Link):

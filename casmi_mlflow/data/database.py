@@ -20,6 +20,7 @@ from casmi_mlflow.data.pool_index import ABOUT, GROUP_ROWS, STORE, build_store
 from casmi_mlflow.data.readers.pubchem import is_pubchem, joined_files
 from casmi_mlflow.data.readers.structures import has_more_records, priors_in, read_pool
 from casmi_mlflow.data.readers.values import prior_column
+from casmi_mlflow.data.spectra import spans
 from casmi_mlflow.runtime.cache_entries import cached_folder
 from casmi_mlflow.runtime.digests import digest
 from casmi_mlflow.runtime.errors import CasmiError
@@ -45,7 +46,16 @@ class Database:
 
     def within(self, low: np.ndarray, high: np.ndarray) -> pd.DataFrame:
         """The rows whose mass lies in any of the windows."""
-        return self.table[in_windows(self.table.mass.to_numpy(), low, high)]
+        order, masses = self._by_mass
+        starts = np.searchsorted(masses, low)
+        sizes = np.maximum(np.searchsorted(masses, high, "right") - starts, 0)
+        return self.table.take(np.unique(order[spans(starts, sizes)[0]]))
+
+    @cached_property
+    def _by_mass(self) -> tuple[np.ndarray, np.ndarray]:
+        """A proposer asks for dozens of windows a query, and must not scan the table for each."""
+        masses = self.table.mass.to_numpy()
+        return (order := np.argsort(masses)), masses[order]
 
     def chunks(self) -> Iterator[pd.DataFrame]:
         """Every row. Its index is the same wherever it comes up."""

@@ -61,7 +61,8 @@ def tried_on(standards: Unknowns, predictor: Predictor, method: Method) -> tuple
         if not len(training.permitted):
             raise CasmiError("predict.standards holds the whole library. Give only some of its standards.")
         without = Predictor.fitted(method, training, predictor.settings, list(truths.molecule_id))
-    questions = without.questions(standards, truths)
+    truths = truths.drop_duplicates("key", ignore_index=True)  # repeats of a standard are no further evidence
+    questions = without.questions(standards.only(list(truths.molecule_id)), truths)
     (answers,) = marked_rounds(without.answerer, questions, [0], questions.resources.compute)
     if (guesses := first_guesses(questions, answers, NOVEL)).empty:
         raise CasmiError(

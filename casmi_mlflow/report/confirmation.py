@@ -11,7 +11,8 @@ def confirmation_page(entry: Confirmation, verdict: Verdict) -> Page:
     page = Page(f"{entry.candidate.name} against {entry.baseline.name}, on {_where(entry)}", entry.simulated)
     if entry.reused:
         page.text(
-            "REUSED: these molecules have been opened before, so this confirms nothing. For a fresh test, "
+            "REUSED: over a quarter of these molecules have been opened before, so this confirms nothing. "
+            "For a fresh test, "
             "give new spectra with test=FILE.",
             brief=True,
             tone="warning",

@@ -214,11 +214,11 @@ class Catalogue:
         self, mass: float, ppm: float, hidden_key: str | None, withheld: pd.DataFrame | None = None
     ) -> list[str]:
         """Stereo-free SMILES, with nothing keyed but what might be a hidden or ``withheld`` structure."""
-        structures = self.library.structures
-        hidden = structures[structures.key == hidden_key] if hidden_key else structures[:0]
+        reach = ppm + 1e6 * _SAME_KEY_WITHIN / max(mass, 1)
+        hidden = _near(self.library.structures, mass, reach)
+        hidden = hidden[hidden.key.to_numpy() == hidden_key]
         if withheld is not None and len(withheld):
-            hidden = pd.concat([hidden, withheld])
-        hidden = hidden[(hidden.mass - mass).abs() < _SAME_KEY_WITHIN + mass * ppm * 1e-6]
+            hidden = pd.concat([hidden, _near(withheld, mass, reach)])
         own = _near(self._library_structures, mass, ppm)
         texts = set(own.smiles[~own.key.isin(hidden.key)])
         for file, written in self._written_near(mass, ppm).items():

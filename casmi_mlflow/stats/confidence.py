@@ -38,10 +38,11 @@ def list_features(best_first: np.ndarray, similarity: float, has_scores: bool = 
 
 
 def scenario_weights(guesses: pd.DataFrame, shares: Shares) -> np.ndarray:
-    """With a mean of 1."""
-    weights = guesses.scenario.map(shares.fractions()) / guesses.groupby("scenario").scenario.transform(
-        "size"
-    )
+    """With a mean of 1. A list that is empty without its truth takes its `unlisted` weight away with it."""
+    is_unlisted = guesses.scenario == UNLISTED
+    asked = guesses.groupby("scenario").scenario.transform("size")
+    asked[is_unlisted] = max(is_unlisted.sum(), (~is_unlisted).sum())
+    weights = guesses.scenario.map(shares.fractions()) / asked
     return (weights / (weights.mean() or 1)).to_numpy()
 
 

@@ -23,7 +23,7 @@ def planted(count, shift=0.0, seed=0):
     random = np.random.default_rng(seed)
     table = pd.DataFrame(random.normal(size=(count, len(FEATURES))) * 3 + 1, columns=FEATURES).round(1)
     chance = 1 / (1 + np.exp(-(table.top_z / 2 - table.log_ties / 3 + shift)))
-    scenarios = random.choice(["known", "novel", "unlisted"], count)
+    scenarios = np.resize(["known", "unlisted", "novel", "unlisted"], count)  # each list is asked twice
     return table.assign(
         right=(random.random(count) < chance) * 1.0, scenario=scenarios, molecule_id=range(count)
     )
@@ -65,3 +65,10 @@ def test_a_lists_features_have_closed_forms_and_are_always_finite():
     )
     for scores in ([5.0], [1.0, 1], [-np.inf, -np.inf], [1, -np.inf]):
         assert np.isfinite(list(list_features(np.array(scores), 0).values())).all()
+
+
+def test_a_list_that_is_empty_without_its_truth_makes_no_other_list_more_often_unlisted():
+    # Ten lists, of which five have one candidate.
+    guesses = pd.DataFrame({"scenario": ["novel"] * 10 + ["unlisted"] * 5})
+    weights = scenario_weights(guesses, Shares(known=0, novel=0.6, unlisted=0.4))
+    assert weights[-1] / weights[0] == pytest.approx(0.4 / 0.6)

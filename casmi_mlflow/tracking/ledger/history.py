@@ -5,7 +5,7 @@ Entries follow each other by hash. Branches that were merged lie side by side, a
 
 from collections.abc import Iterable, Iterator
 
-from casmi_mlflow.comparison.records import Comparison, Confirmation, Entry, Link, Loss, Standing
+from casmi_mlflow.comparison.records import Comparison, Confirmation, Entry, Link, Loss, Opening, Standing
 from casmi_mlflow.stats.rule import false_acceptance
 
 #: A split and a rule's name.
@@ -53,10 +53,10 @@ class History:
         bits = self._up_to(hashes)
         return (link for i, link in enumerate(self.links) if bits >> i & 1 and isinstance(link, Entry))
 
-    def was_opened(self, sealed: str, parents: Iterable[str]) -> bool:
+    def was_opened(self, opening: Opening, parents: Iterable[str]) -> bool:
         bits = self._up_to(parents)
         earlier = (link for i, link in enumerate(self.links) if bits >> i & 1)
-        return any(isinstance(link, Confirmation) and link.sealed == sealed for link in earlier)
+        return opening.repeats(link for link in earlier if isinstance(link, Confirmation))
 
     def standing_after(self, comparison: Comparison, parents: list[str]) -> Standing:
         """The title and the number of looks once this comparison follows these links."""

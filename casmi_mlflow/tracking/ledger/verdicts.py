@@ -98,7 +98,7 @@ def enter_opening(recorder: Recorder, opening: Opening, evaluations: Path) -> Co
     """The folder of ``evaluations`` is logged only once the ledger says that the set is open."""
     with writing() as ledger:
         history = current_ledger(recorder.store, ledger).history
-        reused = history.was_opened(opening.sealed, history.tips)
+        reused = history.was_opened(opening, history.tips)
         result = {"reused": reused, "confirmed": not (reused or opening.reasons)}
         with uninterrupted():
             entry = ledger.append(_stamp(recorder) | opening.to_json() | result)

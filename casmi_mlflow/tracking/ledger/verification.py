@@ -135,7 +135,7 @@ def _opening_fault(store: TrackingStore, ledger: Ledger, entry: Confirmation, ru
     except CasmiError as error:
         return str(error)
     outcome = sealed_outcome(judge_change(baseline, candidate, entry.rule, entry.flags.allow_unverified))
-    reused = ledger.history.was_opened(entry.sealed, entry.parents)
+    reused = ledger.history.was_opened(entry, entry.parents)
     fresh = flatten(outcome.to_json()) | {"reused": reused, "confirmed": not (reused or outcome.reasons)}
     return _disagreement(fresh, entry)
 
