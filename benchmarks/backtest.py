@@ -29,6 +29,7 @@ from casmi_mlflow.stats.rule import RuleSettings, apply_rule, decide
 #: Of variants.tsv: the first five are trivial, and the last six are the known-standard priors.
 _ROWS = slice(5, 42)
 _KNOWN_SHARE = 0.25
+_FEWER = "strata.s_tims=null strata.s_np=null strata.s_np_tims.size=150 split.swaps=1 scenarios.known=false"
 _TRUE_GAIN = 0.02
 _RULES = {
     "`strata`, version 1": ["rule.version=1"],
@@ -65,9 +66,8 @@ _FUSION, _ANALOG = "AF", "A"
 def main(data: Path, cache: str, folder: Path) -> None:
     """Print the table of docs/does-it-predict.md."""
     files = [f"data.path={data}/massbank/train.parquet", f"pool.path={data}/pool/natural_products.csv.zip"]
-    inputs = Inputs(
-        configure(["data=massbank", *files, f"cache_dir={cache}", f"test={data}/backtest/hidden.mgf"])
-    )
+    settings = ["data=massbank", *files, f"cache_dir={cache}"]
+    inputs = Inputs(configure([*settings, f"test={data}/backtest/hidden.mgf"]))
     reference = pd.read_csv(data / "backtest" / "variants.tsv", sep="\t", index_col="variant")[_ROWS]
     methods = {
         name: Method({"_target_": "benchmarks.variants.Variant", "name": name}) for name in reference.index
@@ -103,6 +103,15 @@ def main(data: Path, cache: str, folder: Path) -> None:
     prepared = inputs.prepared()
     for name, trap in _traps(prepared).items():
         _print_verdicts(name, local[_FUSION], inputs.evaluate(Method(describe(trap), trap), prepared))
+    _print_blind_proposer(settings)
+
+
+def _print_blind_proposer(settings: list[str]) -> None:
+    """On fewer molecules, as it takes seconds to list the products for one."""
+    inputs = Inputs(configure([*settings, *_FEWER.split()]))
+    base, trap = Variant(_FUSION), BlindProposer(Variant(_FUSION))
+    runs = [inputs.evaluate(Method(describe(scorer), scorer), inputs.prepared()) for scorer in (base, trap)]
+    _print_verdicts("blind proposer", *runs)
 
 
 def _traps(prepared: PreparedSplit) -> dict[str, Trap]:
@@ -111,7 +120,6 @@ def _traps(prepared: PreparedSplit) -> dict[str, Trap]:
         "gated standard": GatedStandard(base, prepared.split.library.structures.key),
         "purge edge": PurgeEdge(base),
         "own database": OwnDatabase(base, pool.smiles, pool.mass),
-        "blind proposer": BlindProposer(base),
     }
 
 

@@ -88,7 +88,8 @@ def test_threads_and_processes_give_the_same_scores_as_one(demo, monkeypatch):
     monkeypatch.setattr("casmi_mlflow.scorers.library.LibrarySearch.threads", False)
     processes = demo.deciding_only("scorer=library", "compute.workers=2")
     assert alone.scores.equals(threads.scores)
-    assert alone.scores.tail(len(processes.scores)).reset_index(drop=True).equals(processes.scores)
+    deciding = alone.scores.tail(len(processes.scores)).reset_index(drop=True)
+    assert deciding.drop(columns="peer").equals(processes.scores)
 
 
 def test_an_interrupted_split_resumes_near_where_it_stopped(demo, monkeypatch):

@@ -78,7 +78,9 @@ def test_a_users_config_folder_is_searched_and_never_silently_shadowed(folder, m
         build({"_target_": "a.b"})
 
 
-@pytest.mark.parametrize("name", sorted(path.stem for path in (CONF / "sweep" / "space").iterdir()))
+@pytest.mark.parametrize(
+    "name", sorted({path.stem for path in (CONF / "sweep" / "space").iterdir()} - {"none"})
+)
 def test_each_shipped_space_fits_its_scorer(name):
     config = configure([f"scorer={name}"], unused=["scorer"]).config
     defaults = {parameter.path: parameter.value for parameter in parameters(config.scorer)}

@@ -148,6 +148,9 @@ def test_proposals_that_gain_as_much_with_swapped_peaks_count_as_nothing(small_d
         and not verdict(baseline, after).accepted
     )
     outcome = found.outcome()
+    if trap is BlindProposer:  # which finds none here
+        assert outcome.scenarios["unlisted"].delta == 0 and after.info.proposal_counts["kept"] > 0
+        return
     assert outcome.proposals.delta > 0 == outcome.proposals.credit
     assert outcome.mixture.delta == pytest.approx(outcome.scenarios["novel"].delta * 0.45 / 0.85)
     # The way back is a loss, and a loss always counts.

@@ -60,8 +60,8 @@ def predict(
     with open_job("predict", overrides, settings, unused=["strata"]) as job:
         if not (job.config.test and job.config.out):
             raise CasmiError("Name both files: casmi predict test=FILE out=submission.csv")
-        source, files = query_path(job.config.test), PredictionFiles.beside(Path(job.config.out).expanduser())
-        files.require_writable(job.inputs.files_read())
+        source = query_path(job.config.test)
+        files = PredictionFiles.beside(Path(job.config.out).expanduser(), job.inputs.files_read())
         if job.config.predict.model:
             _require_registry(job)
         else:

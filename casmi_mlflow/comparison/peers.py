@@ -1,6 +1,7 @@
 """Whether a gain comes from how the truths were chosen, told from two runs' stored scores."""
 
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -54,6 +55,8 @@ def _measured(run: Evaluation, peers: pd.DataFrame) -> Iterator[tuple[str, int, 
     molecules = novel_molecules(run).set_index("molecule_id")
     truths, own_peers = molecules.key.to_dict(), peers.groupby("molecule_id").key.agg(set).to_dict()
     whole = {seed: molecules[f"rr_seed_{seed}"].to_dict() for seed in run.info.seeds}
+    # A scorer's unscored candidates tie for last. What a list of guesses leaves out earns nothing.
+    ranks_all = (molecules.unscored > 0).to_dict()
     entries = run.scores[run.scores.molecule_id.isin(own_peers)]
     all_keys, all_scores = entries.key.to_numpy(), entries.score.to_numpy()
     for (name, seed), rows in entries.groupby(["molecule_id", "seed"]).indices.items():
@@ -62,11 +65,12 @@ def _measured(run: Evaluation, peers: pd.DataFrame) -> Iterator[tuple[str, int, 
         of_peers = np.array([scores[keys == key].max() for key in sorted(own_peers[name])])
         of_truth = scores[keys == truths[name]]
         others = scores[[key != truths[name] and key not in own_peers[name] for key in keys]]
-        among_peers = _against(of_truth.max(keepdims=True), of_peers) if len(of_truth) else 0.0
-        yield name, seed, whole[seed][name], among_peers, _against(of_peers, others)
+        against = partial(_against, ranks_all=ranks_all[name])
+        among_peers = against(of_truth.max(keepdims=True), of_peers) if len(of_truth) else 0.0
+        yield name, seed, whole[seed][name], among_peers, against(of_peers, others)
 
 
-def _against(scores: np.ndarray, rivals: np.ndarray) -> float:
+def _against(scores: np.ndarray, rivals: np.ndarray, ranks_all: bool) -> float:
     """The mean reciprocal rank that each of these scores would have, alone among the rivals."""
     better, tied = (rivals > scores[:, None]).sum(axis=1), (rivals == scores[:, None]).sum(axis=1) + 1
-    return float(reciprocal_rank(better, tied).mean())
+    return float((reciprocal_rank(better, tied) * (ranks_all | np.isfinite(scores))).mean())

@@ -17,7 +17,14 @@ from casmi_mlflow.stats.bias import Bias, judge_bias
 from casmi_mlflow.stats.cells import cell_table
 from casmi_mlflow.stats.evidence import Cause, Condition, Evidence
 from casmi_mlflow.stats.mixture import Shares
-from casmi_mlflow.stats.rule import RuleSettings, apply_rule, as_counted, known_share_range
+from casmi_mlflow.stats.rule import (
+    POOL_FITTING,
+    SELECTION_FITTING,
+    RuleSettings,
+    apply_rule,
+    as_counted,
+    known_share_range,
+)
 
 
 @dataclass(frozen=True)
@@ -137,6 +144,9 @@ def judge_change(
     pair = Pair(baseline, candidate, evidence, bias, rule)
 
     conditions, against_numbers = apply_rule(evidence, rule)
+    if baseline.info.pool != candidate.info.pool and POOL_FITTING in against_numbers:
+        # A thinner pool lifts the peers like everything else, so that is no second cause.
+        against_numbers = [cause for cause in against_numbers if cause is not SELECTION_FITTING]
     against_runs = faults_against(pair, passes_rule=not against_numbers, allow_unverified=allow_unverified)
     causes: list[Cause[Any]] = [*against_numbers, *against_runs]
     return Verdict(

@@ -23,16 +23,15 @@ class PredictionFiles(NamedTuple):
     annotations: Path
 
     @classmethod
-    def beside(cls, out: Path) -> "PredictionFiles":
-        if out.suffix.lower() in _NOT_CSV or out.is_dir():
-            raise CasmiError(
-                f"out={out} is a folder or another format. Name a CSV file: spreadsheets open those."
-            )
-        return cls(out, *(out.with_name(f"{out.stem}_{name}.csv") for name in cls._fields[1:]))
-
-    def require_writable(self, read: Sequence[str]) -> None:
-        for path in self:
+    def beside(cls, out: Path, read: Sequence[str]) -> "PredictionFiles":
+        """Refused unless each can be written, and is none of the files that the command has to ``read``."""
+        require_output(out, read)
+        if out.suffix.lower() in _NOT_CSV:
+            raise CasmiError(f"out={out} is another format. Name a CSV file: spreadsheets open those.")
+        others = [out.with_name(f"{out.stem}_{name}.csv") for name in cls._fields[1:]]
+        for path in others:
             require_output(path, read)
+        return cls(out, *others)
 
     def write(self, predictor: Predictor, unknowns: Unknowns, kept_in: Path) -> pd.DataFrame:
         """Each appears only once all are whole. Return the annotations."""

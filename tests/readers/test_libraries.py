@@ -140,7 +140,8 @@ def test_a_record_without_peaks_is_neither_skipped_nor_merged(tmp_path, monkeypa
         ("a.mgf", MSP, "no spectra"),
         ("a.msp", "", "no spectra"),
         ("a.json", "[]", "no spectra"),
-        ("a.mzML", MGF, "unknown extension"),
+        ("a.mzML", MGF, "msconvert"),
+        ("a.spectra", MGF, "unknown extension"),
     ],
     ids=lambda value: value[:12],
 )

@@ -11,7 +11,7 @@ from casmi_mlflow.scorers.framework.by_scores import as_answerer
 from casmi_mlflow.scorers.framework.parameters import parameters
 from casmi_mlflow.scorers.fusion import Fusion
 
-UNUSUAL = Traits(True, True, True, True, False, False, {"swapped": "real"}, ["a warning"])
+UNUSUAL = Traits(True, True, True, True, 7, False, False, {"swapped": "real"}, ["a warning"])
 
 
 class Duck:

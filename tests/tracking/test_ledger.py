@@ -163,7 +163,7 @@ def test_a_kill_during_a_write_loses_no_finished_entry(project):
 
 def test_a_ledger_from_a_later_release_asks_for_an_upgrade(project):
     PATH.parent.mkdir()
-    PATH.write_text('{"format": 3}\n', encoding="utf-8")
+    PATH.write_text('{"format": 4}\n', encoding="utf-8")
     with pytest.raises(CasmiError, match="Upgrade casmi-mlflow"):
         ledger()
 

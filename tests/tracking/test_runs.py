@@ -61,7 +61,7 @@ def test_an_evaluation_logs_all_that_is_promised(demo, project):
         path.name for path in folder.iterdir()
     }
     page = (folder / "report.html").read_text(encoding="utf-8")
-    assert page.count('src="data:image/png') == page.count("src=") == 11
+    assert page.count('src="data:image/png') == page.count("src=") == 12
     assert result["simulated"] and "SIMULATED" in page and run.info.run_name.startswith("simulated-")
 
 

@@ -173,7 +173,8 @@ def text_records(path: Path, kind: str) -> Iterator[Record]:
     if kind in _RAW_DATA:
         raise CasmiError(
             f"{path} is raw data, a format that is not read. Find its features with MZmine, MS-DIAL or "
-            "OpenMS, and export their spectra as an MGF. For every scan as it is, run: msconvert FILE --mgf"
+            "OpenMS, and export their spectra as an .mgf file. For every scan as it is, run: msconvert FILE "
+            "--mgf"
         )
     if kind not in _TEXT_FORMATS:
         raise CasmiError(f"{path} has an unknown extension: it is of a format that is not read. {_READ}")
