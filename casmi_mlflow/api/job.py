@@ -180,8 +180,7 @@ def open_job(
         if recorder.run_name in (LATEST, CHAMPION):
             warn(
                 f"`{recorder.run_name}` has a meaning of its own wherever a run is named, so you will have "
-                "to "
-                "give this run's id. Choose another run_name."
+                "to give this run's id. Choose another run_name."
             )
         recorder.tags({"casmi.simulated": job.simulated, "casmi.rdkit_pinned": RDKIT_VERSION == PINNED_RDKIT})
         if job.simulated:

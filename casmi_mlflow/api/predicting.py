@@ -193,9 +193,8 @@ def _estimate(job: Job) -> tuple[Confidence | None, str | None]:
         )
     if evaluation.info.no_known:
         warn(
-            f"{job.source.name} has no known molecules, so {CHANCE} has seen no wrong library hit and may be "
-            "too "
-            "high. Try it with predict.standards=FILE."
+            f"{job.source.name} has no known molecules, so {CHANCE} has seen no wrong library hit and may "
+            "be too high. Try it with predict.standards=FILE."
         )
     if any(key.startswith(("pool", "data")) for key in job.departures):
         warn(f"{CHANCE} was fitted with another library or pool, and may be far off. Evaluate with these.")

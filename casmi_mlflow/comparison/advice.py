@@ -23,8 +23,8 @@ def advice_on(pair: Pair, causes: Sequence[Cause[Any]]) -> list[str]:
         general = [
             *(cause.advice for cause in causes if cause.name != "pool_fitting"),
             "Every truth here is a purchasable standard, so only a real test can show what "
-            f"{', '.join(priors)} is worth. "
-            "To judge another change, give both runs the same priors and shortlist, and use them alike.",
+            f"{', '.join(priors)} is worth. To judge another change, give both runs the same priors and "
+            "shortlist, and use them alike.",
         ]
     return [*particular, *general, *_other_rule(pair)]
 

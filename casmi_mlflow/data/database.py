@@ -117,8 +117,7 @@ class LargeDatabase(Database):
         ):
             raise CasmiError(
                 f"The mass windows hold over {_MOST_ROWS:,} structures of the pool, which would take many "
-                "hours to key. "
-                "Keep the best of each window: pool.priors=[COLUMN] pool.shortlist.by=COLUMN."
+                "hours to key. Keep the best of each window: pool.priors=[COLUMN] pool.shortlist.by=COLUMN."
             )
         return self._rows(groups, low, high)
 

@@ -138,8 +138,7 @@ def _check_a_sample(smiles: pa.Array, mass: np.ndarray, path: Path) -> None:
         raise CasmiError(
             f"The formula or mass in {path} does not fit {len(wrong)} of {len(sample)} sampled structures. "
             f"{shown(text)} weighs {working_mass(text):.4f}, not {mass[sample[wrong[0]]]:.4f}. Give "
-            "monoisotopic "
-            "masses, or remove that column to have each structure weighed."
+            "monoisotopic masses, or remove that column to have each structure weighed."
         )
 
 

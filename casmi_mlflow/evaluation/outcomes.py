@@ -160,9 +160,7 @@ def _pool_columns(questions: Questions, truths: pd.DataFrame, answers: Round) ->
 
 
 def _is_cut(questions: Questions, truths: pd.DataFrame) -> pd.Series:
-    """Whether the shortlist's files hold a truth in its window, and it was left out. Another tier may have
-    it.
-    """
+    """Whether the shortlist left out a truth that its files hold. Another tier may have it."""
     truths, catalogue = truths.assign(key=truths.get("metric_key", truths.key)), questions.catalogue
     is_kept = [row.key in questions.pool.shortlists.get(row.molecule_id, ()) for row in truths.itertuples()]
     left_out = truths.mass.between(*catalogue.settings.window(truths.query_mass.to_numpy())) & ~np.array(

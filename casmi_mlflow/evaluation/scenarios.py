@@ -34,9 +34,7 @@ def by_scenario(evaluation: Evaluation, column: str = "rr") -> pd.DataFrame:
 
 
 def with_proposals(evaluation: Evaluation, column: str = "rr") -> pd.DataFrame:
-    """`by_scenario`, and what proposals earn in `unlisted`: as asked, and with swapped peaks if that is
-    known.
-    """
+    """`by_scenario`, and what proposals earn in `unlisted`: as asked, and with any swapped peaks."""
     table, proposed = by_scenario(evaluation, column), proposer_rows(evaluation)
 
     def earned(name: str) -> pd.Series:

@@ -12,8 +12,7 @@ def confirmation_page(entry: Confirmation, verdict: Verdict) -> Page:
     if entry.reused:
         page.text(
             "REUSED: over a quarter of these molecules have been opened before, so this confirms nothing. "
-            "For a fresh test, "
-            "give new spectra with test=FILE.",
+            "For a fresh test, give new spectra with test=FILE.",
             brief=True,
             tone="warning",
         )

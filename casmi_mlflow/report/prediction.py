@@ -27,8 +27,7 @@ def add_prediction(page: Page, values: Mapping[str, Any], confidence: Confidence
     if unanswered := values["unanswered"]:
         notes.append(
             f"Molecules without an answer: {_tally(unanswered.values())}. In the submission they hold the "
-            "placeholder "
-            f"{PLACEHOLDER}: {some_of(unanswered)}."
+            f"placeholder {PLACEHOLDER}: {some_of(unanswered)}."
         )
     if assumed := values["assumed_adducts"]:
         notes.append(

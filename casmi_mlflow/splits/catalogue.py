@@ -77,8 +77,7 @@ class Catalogue:
             if not np.isfinite(values).any():
                 raise CasmiError(
                     f"pool.priors names {name}, and no pool file has numbers in such a column: "
-                    f"{', '.join(self.files)}. "
-                    f"Beside PubChem's CID-SMILES, it is the file CID-{name}."
+                    f"{', '.join(self.files)}. Beside PubChem's CID-SMILES, it is the file CID-{name}."
                 )
             lowest[name] = float(np.nanmin(values))
         return lowest

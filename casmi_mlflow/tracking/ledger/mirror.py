@@ -101,9 +101,7 @@ class Mirror:
         return problems
 
     def abandoned(self) -> list[Any]:
-        """Those elsewhere whose branch git does not know here: it was deleted, or a teammate has not pushed
-        it.
-        """
+        """Those elsewhere whose branch is unknown here: it was deleted, or was never pushed."""
         known = provenance.branches() if self.elsewhere else set()
         return [run for run in self.elsewhere if run.data.tags[_BRANCH] not in known]
 
