@@ -201,10 +201,22 @@ def _of_baselines(evaluation: Evaluation, stratum: str, checks: CheckSettings) -
             means = {name: np.average(rr, weights=weights) for name, rr in blind.items()}
             best = max(means, key=means.__getitem__)
             own = np.average(molecules.rr, weights=weights)
-            if own <= means[best] + ZERO:
+            # A guard's cell is small and decides nothing, so noise there is nothing to act on.
+            is_strict = where != cell or stratum == evaluation.protocol.deciding
+            noise = (
+                0
+                if is_strict
+                else 2 * _standard_error(np.asarray(molecules.rr) - np.asarray(blind[best]), weights)
+            )
+            if own + noise <= means[best] + ZERO:
                 shown = f"{own:.3f} against {means[best]:.3f}, on {weights.sum():.0f} molecules"
                 yield (
                     "{strata}: the scorer does not beat the blind baseline {}.",
                     stratum,
                     f"{best} {where} ({shown})",
                 )
+
+
+def _standard_error(values: np.ndarray, weights: np.ndarray) -> float:
+    """Of their weighted mean."""
+    return float(np.linalg.norm(weights * (values - np.average(values, weights=weights))) / weights.sum())
