@@ -1,6 +1,6 @@
 defaults:
   - _self_
-  - data: demo
+  - data: example
   - optional strata: ${data}
   - pool: production
   - scorer: analog

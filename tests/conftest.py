@@ -131,7 +131,7 @@ def demo(shared):
     from tests.support import Lab
 
     sizes = ["strata.s_tims.size=40", "strata.s_np.size=40"]
-    return Lab(shared / "cache", ["data.demo.scale=0.6", *sizes, "bootstrap.resamples=1000"])
+    return Lab(shared / "cache", ["data=demo", "data.demo.scale=0.6", *sizes, "bootstrap.resamples=1000"])
 
 
 @pytest.fixture(scope="session")

@@ -21,7 +21,7 @@ from casmi_mlflow.scorers.command import Command
 from casmi_mlflow.scorers.framework.code_digests import is_users
 from casmi_mlflow.scorers.framework.training import Memo, TrainingView
 
-FORMAT = 3
+FORMAT = 4
 _ABOUT, _FITTED, _KEYS = "casmi.json", "predictor.pickle", "keys.parquet"
 
 

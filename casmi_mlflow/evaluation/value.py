@@ -15,7 +15,7 @@ from casmi_mlflow.stats.bootstrap import BootstrapSettings
 from casmi_mlflow.stats.casemix import Target
 from casmi_mlflow.stats.protocol import Protocol
 
-FORMAT = 3
+FORMAT = 4
 MANIFEST = "evaluation.json"
 TABLES = ("molecules", "shares", "scores", "scenarios", "known_scores", "first_guesses")
 FILES = (MANIFEST, *(f"{name}.parquet" for name in TABLES))

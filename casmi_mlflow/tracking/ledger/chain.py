@@ -26,7 +26,7 @@ from casmi_mlflow.runtime.files import RUNS, locked, replacing, require_format
 from casmi_mlflow.stats.rule import STRATA_RULE
 from casmi_mlflow.tracking.ledger.history import History
 
-FORMAT = 3
+FORMAT = 4
 PATH = RUNS / "ledger.jsonl"
 CONFLICT_MARKS = (b"<<<<<<<", b"|||||||", b"=======", b">>>>>>>")
 

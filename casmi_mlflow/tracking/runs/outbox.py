@@ -8,7 +8,7 @@ from typing import Any
 from casmi_mlflow.runtime.files import RUNS, read_json, require_format, write_json
 from casmi_mlflow.runtime.masking import without_password
 
-FORMAT = 3
+FORMAT = 4
 FOLDER = RUNS / "pending"
 _CALLS = "calls.json"
 

@@ -29,7 +29,7 @@ from casmi_mlflow.tracking.runs.names import legal
 from casmi_mlflow.tracking.runs.outbox import Outbox
 from casmi_mlflow.tracking.store import TrackingStore
 
-FORMAT = 3
+FORMAT = 4
 KIND, COMPLETE, ERROR, PARENT = "casmi.kind", "casmi.complete", "casmi.error", "mlflow.parentRunId"
 ASKED = "casmi.asked"  # when the run was last started or resumed
 PROCESS = "casmi.process"
