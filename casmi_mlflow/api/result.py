@@ -115,6 +115,8 @@ class ConfirmationResult(Result):
     confirmed: bool  #: whether the gain holds on the sealed molecules, at their first opening
     reused: bool  #: whether they had been opened before
     molecules: int  #: in the sealed set or the file
+    drawn_like: str  #: the stratum whose population they come from, or "file"
+    drawn_like_delta: float | None  #: the two runs' own difference in that stratum
     delta: float  #: candidate minus baseline there
     se: float  #: its standard error
     low: float  #: the lower limit of its interval

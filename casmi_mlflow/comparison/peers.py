@@ -8,7 +8,7 @@ import pandas as pd
 
 from casmi_mlflow.evaluation.scenarios import novel_molecules
 from casmi_mlflow.evaluation.value import Evaluation
-from casmi_mlflow.stats.bootstrap import Estimate, mean_estimate, seed_covariance, widened
+from casmi_mlflow.stats.bootstrap import BootstrapSettings, Estimate, mean_estimate, seed_covariance, widened
 from casmi_mlflow.stats.evidence import PeerChanges
 from casmi_mlflow.stats.ranks import reciprocal_rank
 
@@ -31,21 +31,31 @@ def peers_of(baseline: Evaluation, candidate: Evaluation) -> pd.DataFrame | None
 
 def peer_changes(baseline: Evaluation, candidate: Evaluation) -> PeerChanges | None:
     """None if too few molecules have a peer, or no run marks them."""
+    return changes_in(peer_ranks(baseline, candidate), baseline.bootstrap)
+
+
+def peer_ranks(baseline: Evaluation, candidate: Evaluation) -> pd.DataFrame:
+    """The reciprocal ranks that `PeerChanges` describes, for each run, molecule with a peer and seed."""
     peers = peers_of(baseline, candidate)
-    if peers is None or (molecules := peers.molecule_id.nunique()) < FEWEST:
+    runs = {} if peers is None or peers.empty else {"baseline": baseline, "candidate": candidate}
+    rows = [(role, *row) for role, run in runs.items() for row in _measured(run, peers)]
+    return pd.DataFrame(rows, columns=["role", "molecule_id", "seed", *_MEASURES])
+
+
+def changes_in(ranks: pd.DataFrame, bootstrap: BootstrapSettings) -> PeerChanges | None:
+    """The differences in a table of `peer_ranks`. If it has a column ``family``, families are resampled."""
+    if (molecules := ranks.molecule_id.nunique()) < FEWEST:
         return None
-    before, after = (
-        pd.DataFrame(_measured(run, peers), columns=["molecule_id", "seed", *_MEASURES])
-        for run in (baseline, candidate)
-    )
+    families = ranks.groupby("molecule_id").family.first().to_numpy() if "family" in ranks else None
 
     def change(measure: str) -> Estimate:
         then, now = (
-            run.pivot(index="molecule_id", columns="seed", values=measure) for run in (before, after)
+            ranks[ranks.role == role].pivot(index="molecule_id", columns="seed", values=measure)
+            for role in ("baseline", "candidate")
         )
         delta = (now.mean(axis=1) - then.mean(axis=1)).to_numpy()
         between_seeds = seed_covariance(now.mean().to_frame(), then.mean().to_frame()).item()
-        return widened(mean_estimate(delta, "peers", baseline.bootstrap), between_seeds)
+        return widened(mean_estimate(delta, "peers", bootstrap, families), between_seeds)
 
     return PeerChanges(molecules, *map(change, _MEASURES))
 

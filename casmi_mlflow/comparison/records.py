@@ -1,6 +1,6 @@
 """A comparison as the ledger stores it."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Any
 
 from pydantic import Field
@@ -218,14 +218,22 @@ class Opening(SealedOutcome):
     flags: Flags
     #: The same difference on the molecules that it was selected on.
     selected: float
-    #: A digest of each of the two evaluations, which its own run holds.
+    #: A digest of each folder that it was computed from, which its own run holds.
     seals: dict[str, str]
     notes: list[str]
+    #: The stratum whose population the molecules come from, or "file". Format 4 has it.
+    drawn_like: str | None = None
+    #: The two runs' own difference in that stratum.
+    drawn_like_delta: float | None = None
 
     def repeats(self, earlier: Iterable["Opening"]) -> bool:
-        """Adding or dropping a few molecules makes no new set, and sharing a few standards no old one."""
-        seen = {truth for opening in earlier for truth in opening.sealed}
-        return len(seen.intersection(self.sealed)) > len(self.sealed) / 4
+        return is_spent(self.sealed, earlier)
+
+
+def is_spent(sealed: Collection[str], earlier: Iterable[Opening]) -> bool:
+    """Adding or dropping a few molecules makes no new set, and sharing a few standards no old one."""
+    seen = {truth for opening in earlier for truth in opening.sealed}
+    return len(seen.intersection(sealed)) > len(sealed) / 4
 
 
 class Confirmation(Opening, Link):
@@ -233,6 +241,8 @@ class Confirmation(Opening, Link):
 
     reused: bool
     confirmed: bool
+    #: If it is reused, the runs of other ledgers' openings that had asked some of its molecules.
+    opened_elsewhere: list[str] = Field(default_factory=list)
 
 
 class Loss(Link):

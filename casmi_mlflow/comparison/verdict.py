@@ -15,7 +15,7 @@ from casmi_mlflow.comparison.run_faults import FAULTS, MISSING_CHECKS, Pair, fau
 from casmi_mlflow.evaluation.value import Evaluation, by_stratum
 from casmi_mlflow.stats.bias import Bias, judge_bias
 from casmi_mlflow.stats.cells import cell_table
-from casmi_mlflow.stats.evidence import Cause, Condition, Evidence
+from casmi_mlflow.stats.evidence import Cause, Condition, Evidence, PeerChanges
 from casmi_mlflow.stats.mixture import Shares
 from casmi_mlflow.stats.rule import (
     POOL_FITTING,
@@ -133,10 +133,15 @@ def measure_change(
 
 
 def judge_change(
-    baseline: Evaluation, candidate: Evaluation, rule: RuleSettings, allow_unverified: bool
+    baseline: Evaluation,
+    candidate: Evaluation,
+    rule: RuleSettings,
+    allow_unverified: bool,
+    peers: PeerChanges | None = None,
 ) -> Verdict:
+    """Apply the rule to two runs. ``peers``, if given, stands in for their own check on peers."""
     changes, scenarios, evidence = measure_change(baseline, candidate, rule.shares)
-    evidence = as_counted(evidence, rule)
+    evidence = as_counted(replace(evidence, peers=peers or evidence.peers), rule)
     scenarios = replace(scenarios, delta=evidence.scenarios or scenarios.delta)
     deciding = changes[baseline.protocol.deciding]
     cells = baseline.membership(deciding.stratum)

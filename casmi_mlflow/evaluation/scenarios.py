@@ -65,7 +65,7 @@ def novel_molecules(evaluation: Evaluation) -> pd.DataFrame:
 def scenario_counts(evaluation: Evaluation) -> np.ndarray:
     """The strata's own resamples, one below the other."""
     strata = evaluation.protocol.scenario_strata
-    return np.concatenate([evaluation.bootstrap.counts(name, len(evaluation.of(name))) for name in strata])
+    return np.concatenate([evaluation.counts(name) for name in strata])
 
 
 def means_by_seed(evaluation: Evaluation) -> pd.DataFrame:

@@ -78,8 +78,10 @@ class Evaluation:
         return {name: rows.sort_values("molecule_id", ignore_index=True) for name, rows in groups}
 
     def counts(self, stratum: str) -> np.ndarray:
-        """How often each molecule is drawn in each resample. Those of one structure are drawn together."""
+        """How often each molecule is drawn in each resample. A structure or a family is drawn whole."""
         molecules = self.of(stratum)
+        if "family" in molecules:  # which a confirmation marks
+            return self.bootstrap.grouped_counts(stratum, molecules.family.to_numpy())
         if not self.info.given_test:
             return self.bootstrap.counts(stratum, len(molecules))
         structures = molecules.key.where(molecules.key != "", molecules.molecule_id)

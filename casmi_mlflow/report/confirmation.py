@@ -5,6 +5,7 @@ from casmi_mlflow.comparison.records import Confirmation
 from casmi_mlflow.comparison.verdict import Verdict
 from casmi_mlflow.report.page import Page, with_interval
 from casmi_mlflow.report.scenarios import add_peers
+from casmi_mlflow.stats.protocol import PROTOCOL
 
 
 def confirmation_page(entry: Confirmation, verdict: Verdict) -> Page:
@@ -23,6 +24,7 @@ def confirmation_page(entry: Confirmation, verdict: Verdict) -> Page:
     else:
         causes = " ".join(f"{cause.name}: {cause.text}" for cause in verdict.causes)
         page.text(f"NOT CONFIRMED. {causes}", brief=True, tone="bad")
+    page.text(_population(entry), brief=True)
     row = {
         "MRR@25": "mixture" if entry.rule.rule.by_mixture else verdict.baseline.protocol.deciding,
         "baseline": entry.baseline_mrr,
@@ -31,6 +33,8 @@ def confirmation_page(entry: Confirmation, verdict: Verdict) -> Page:
         "s.e.": entry.se,
         "D where it was selected": f"{entry.selected:+.3f}",
     }
+    if entry.drawn_like_delta is not None and not entry.rule.rule.by_mixture:
+        row[f"D in {entry.drawn_like}"] = f"{entry.drawn_like_delta:+.3f}"
     page.table([row], brief=True)
     if peers := verdict.outcome().peers:
         add_peers(page, peers, brief=False)
@@ -73,9 +77,15 @@ def confirmation_row(entry: Confirmation) -> dict[str, object]:
     }
 
 
+def _population(entry: Confirmation) -> str:
+    if entry.test:
+        return f"This speaks for molecules like those of {entry.test}."
+    holds = next(stratum.holds for stratum in PROTOCOL.strata if stratum.name == entry.drawn_like)
+    return f"This speaks for molecules like those of {entry.drawn_like}: {holds}."
+
+
 def _where(entry: Confirmation) -> str:
-    return (
-        f"{entry.molecules:,} molecules of {entry.test}"
-        if entry.test
-        else f"{entry.molecules:,} sealed molecules"
-    )
+    if entry.test:
+        return f"{entry.molecules:,} molecules of {entry.test}"
+    drawn = f" drawn like {entry.drawn_like}" if entry.drawn_like else ""
+    return f"{entry.molecules:,} sealed molecules{drawn}"

@@ -80,9 +80,12 @@ def estimate(value: float, replicates: np.ndarray, confidence: float) -> Estimat
     return Estimate(float(value), float(replicates.std(ddof=1)), float(low), float(high))
 
 
-def mean_estimate(values: np.ndarray, stratum: str, settings: BootstrapSettings) -> Estimate:
-    replicates = resampled_means(settings.counts(stratum, len(values)), values)
-    return estimate(values.mean(), replicates, settings.confidence)
+def mean_estimate(
+    values: np.ndarray, stratum: str, settings: BootstrapSettings, groups: np.ndarray | None = None
+) -> Estimate:
+    """The mean with its bootstrap error. Values that share one of the ``groups`` are drawn together."""
+    counts = settings.grouped_counts(stratum, np.arange(len(values)) if groups is None else groups)
+    return estimate(values.mean(), resampled_means(counts, values), settings.confidence)
 
 
 def seed_covariance(means: pd.DataFrame, minus: pd.DataFrame | None = None) -> np.ndarray:

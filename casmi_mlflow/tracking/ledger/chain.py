@@ -188,8 +188,8 @@ class Ledger:
     def standing_after(self, comparison: Comparison) -> Standing:
         return self.history.standing_after(comparison, self.history.tips)
 
-    def append(self, content: Mapping[str, Any]) -> Any:
-        """Call inside `writing`. The file is replaced whole, so a kill leaves the old ledger or the new."""
+    def draft(self, content: Mapping[str, Any]) -> tuple[Any, bytes]:
+        """The entry that `append` would make of this content, and its line."""
         chained = {**content, "format": FORMAT, "index": len(self.links) + 1, "previous": self.head}
         if merged := self.history.tips[:-1]:
             chained["merged"] = merged
@@ -197,12 +197,16 @@ class Ledger:
             chained["passed_over"] = [digest(line) for line in self.damaged_end.values()]
         chained = json.loads(json.dumps(chained, allow_nan=False))
         chained["hash"] = entry_hash(chained)
-        link = _typed(chained)
+        return _typed(chained), json.dumps(chained).encode()
+
+    def append(self, content: Mapping[str, Any]) -> Any:
+        """Call inside `writing`. The file is replaced whole, so a kill leaves the old ledger or the new."""
+        link, line = self.draft(content)
         before = self.path.read_bytes() if self.path.exists() else b""
         if before and not before.endswith((b"\n", b"\r")):
             before += b"\n"
         with replacing(self.path) as scratch:
-            scratch.write_bytes(before + json.dumps(chained).encode() + b"\n")
+            scratch.write_bytes(before + line + b"\n")
         self.history.add(link)
         self.damaged_end = {}
         return link

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from casmi_mlflow.comparison.records import Entry, Link
+from casmi_mlflow.comparison.records import Confirmation, Entry, Link
 from casmi_mlflow.runtime.digests import digest
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.progress import warn
@@ -14,7 +14,7 @@ from casmi_mlflow.tracking.ledger.chain import Ledger, entry_hash, lines_of
 from casmi_mlflow.tracking.reproduction import provenance
 from casmi_mlflow.tracking.runs.loading import load_json
 from casmi_mlflow.tracking.runs.publishing import RESULT
-from casmi_mlflow.tracking.runs.recorder import Recorder
+from casmi_mlflow.tracking.runs.recorder import KIND, Recorder
 from casmi_mlflow.tracking.store import TrackingStore
 
 _ID, _PLACE, _REPOSITORY, _BRANCH, _INDEX, _HASH = (
@@ -29,15 +29,17 @@ def require_writable(recorder: Recorder) -> None:
     recorder.file(_ENTRY, b"{}")
 
 
-def mirror(recorder: Recorder, ledger: Ledger, link: Link) -> None:
+def mirror(recorder: Recorder, ledger: Ledger, link: Link, line: bytes = b"") -> None:
+    """Copy an entry to its run. Give the ``line`` of one that is not in the file yet."""
     # As the file has it, so that git takes a line that is fetched from here for the same line.
-    line = next(line for line in reversed(lines_of(ledger.path)) if f'"hash": "{link.hash}"'.encode() in line)
-    recorder.file(_ENTRY, line)
+    mark = f'"hash": "{link.hash}"'.encode()
+    recorder.file(_ENTRY, line or next(own for own in reversed(lines_of(ledger.path)) if mark in own))
     recorder.tags(mirror_tags(ledger, link) | {_BRANCH: provenance.branch()})
 
 
 def mirror_tags(ledger: Ledger, link: Link) -> dict[str, Any]:
-    return {**_whereabouts(ledger), _ID: digest(ledger.links[0].hash), _INDEX: link.index, _HASH: link.hash}
+    first = ledger.links[0] if ledger.links else link
+    return {**_whereabouts(ledger), _ID: digest(first.hash), _INDEX: link.index, _HASH: link.hash}
 
 
 def is_mirrored(run: Any) -> bool:
@@ -161,6 +163,18 @@ def current_ledger(store: TrackingStore, ledger: Ledger | None = None) -> Ledger
     for number in current.damaged_end:
         warn(f"Line {number} of {current.path} is not an entry. It is kept, and passed over.")
     return current
+
+
+def openings_elsewhere(store: TrackingStore, ledger: Ledger) -> list[Confirmation]:
+    """The openings that the store knows of and this ledger lacks. A deleted one was seen all the same."""
+    openings = []
+    for run in store.search(f"tags.`{KIND}` = 'confirmation' AND tags.`{_HASH}` LIKE '%'", deleted_too=True):
+        if run.data.tags[_HASH] not in ledger.history.position:
+            try:
+                openings.append(Confirmation(**load_json(store, run, _ENTRY)))
+            except CasmiError as error:
+                warn(f"{error} It is an opening: ask {run.data.tags.get('mlflow.user')} of which molecules.")
+    return openings
 
 
 def _branches(runs: list[Any]) -> str:

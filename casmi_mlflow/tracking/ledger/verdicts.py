@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from pathlib import Path
 from typing import Any
 
 from casmi_mlflow.comparison.records import (
@@ -17,12 +16,21 @@ from casmi_mlflow.comparison.records import (
     RunRecord,
     Standing,
 )
+from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.processes import uninterrupted
+from casmi_mlflow.runtime.progress import warn
 from casmi_mlflow.tracking.ledger.chain import Ledger, writing
-from casmi_mlflow.tracking.ledger.mirror import current_ledger, is_mirrored, mirror, require_writable
+from casmi_mlflow.tracking.ledger.mirror import (
+    current_ledger,
+    is_mirrored,
+    mirror,
+    openings_elsewhere,
+    require_writable,
+)
 from casmi_mlflow.tracking.reproduction import provenance
 from casmi_mlflow.tracking.runs.loading import VERSUS, LoadedRun
 from casmi_mlflow.tracking.runs.recorder import Recorder, recording
+from casmi_mlflow.tracking.runs.recovery import kept_first
 from casmi_mlflow.tracking.store import TrackingStore
 from casmi_mlflow.tracking.ui.views import BASELINE_NAME, describe, refresh_views
 
@@ -94,17 +102,37 @@ def enter_model(recorder: Recorder, model: str, version: int, source: str | None
     return entry
 
 
-def enter_opening(recorder: Recorder, opening: Opening, evaluations: Path) -> Confirmation:
-    """The folder of ``evaluations`` is logged only once the ledger says that the set is open."""
+@contextmanager
+def entering_opening(recorder: Recorder, opening: Opening) -> Iterator[Confirmation]:
+    """Yield the entry, for the caller to finish its run with. Then add it to the ledger, and to the store.
+
+    All that the run will hold is on disk before the ledger's line is, so a later command can finish it.
+    """
+    store = recorder.store
     with writing() as ledger:
-        history = current_ledger(recorder.store, ledger).history
-        reused = history.was_opened(opening, history.tips)
-        result = {"reused": reused, "confirmed": not (reused or opening.reasons)}
-        with uninterrupted():
-            entry = ledger.append(_stamp(recorder) | opening.to_json() | result)
-            mirror(recorder, ledger, entry)
-            recorder.artifacts(evaluations)
-    return entry
+        elsewhere = openings_elsewhere(store, current_ledger(store, ledger))
+        reused = opening.repeats([*ledger.confirmations, *elsewhere])
+        result = {
+            "reused": reused,
+            "confirmed": not (reused or opening.reasons),
+            "opened_elsewhere": [
+                other.run_id for other in elsewhere if reused and set(other.sealed) & set(opening.sealed)
+            ],
+        }
+        content = _stamp(recorder) | opening.to_json() | result
+        entry, line = ledger.draft(content)
+        recorded = f"This opening is entry {entry.index} of the ledger, so these molecules are spent."
+        try:
+            with uninterrupted(), kept_first(recorder):
+                mirror(recorder, ledger, entry, line)
+                yield entry
+                ledger.append(content)
+        except KeyboardInterrupt:
+            if entry.hash not in ledger.history.position:
+                raise
+            raise CasmiError(f"Interrupted at the very end. {recorded} `casmi ledger` shows it.") from None
+    if recorder.outbox:
+        warn(f"{recorded} Do not confirm again: `casmi sync` gives the store its copy.")
 
 
 def _stamp(recorder: Recorder) -> dict[str, Any]:

@@ -8,9 +8,8 @@ from typing import Any
 
 from casmi_mlflow import __version__
 from casmi_mlflow.comparison import judge_change
-from casmi_mlflow.comparison.confirmation import sealed_outcome
+from casmi_mlflow.comparison.confirmation import SealedScores, sealed_outcome
 from casmi_mlflow.comparison.records import Confirmation, Entry, Link
-from casmi_mlflow.evaluation.value import Evaluation
 from casmi_mlflow.runtime.digests import digest
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.files import RUNS
@@ -66,7 +65,10 @@ def examine(store: TrackingStore, ledger: Ledger, full: bool = False) -> Finding
         if opening.run_id not in ledger.lost and (run := store.get(opening.run_id)):
             if fault := _opening_fault(store, ledger, opening, run):
                 findings.lost.add(opening.run_id)
-                findings.problems.append(f"Entry {opening.index}: {fault}")
+                findings.problems.append(
+                    f"Entry {opening.index}: {fault} Restore the files of run {opening.run_id[:8]}, or "
+                    f"record the loss with `casmi ledger acknowledge {opening.run_id[:8]}`."
+                )
             findings.recomputed += 1
     return findings
 
@@ -131,11 +133,11 @@ def _opening_fault(store: TrackingStore, ledger: Ledger, entry: Confirmation, ru
         with artifact(store, run) as folder:
             if {role: seal(folder / role) for role in entry.seals} != entry.seals:
                 return "Its evaluations are missing or have changed."
-            baseline, candidate = (Evaluation.load(folder / role) for role in ("baseline", "candidate"))
+            scores = SealedScores.load(folder)
     except CasmiError as error:
         return str(error)
-    outcome = sealed_outcome(judge_change(baseline, candidate, entry.rule, entry.flags.allow_unverified))
-    reused = ledger.history.was_opened(entry, entry.parents)
+    outcome = sealed_outcome(scores.judged(entry.rule, entry.flags.allow_unverified))
+    reused = ledger.history.was_opened(entry, entry.parents) or bool(entry.opened_elsewhere)
     fresh = flatten(outcome.to_json()) | {"reused": reused, "confirmed": not (reused or outcome.reasons)}
     return _disagreement(fresh, entry)
 

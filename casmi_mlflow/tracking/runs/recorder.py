@@ -84,6 +84,8 @@ class Recorder:
     keeps_results: bool = False
     has_result: bool = False
     outbox: Outbox | None = None
+    #: The outbox is being filled on purpose, and not because the store has failed.
+    holds_back: bool = False
     #: These three are known here, so that nothing has to be read back during an outage.
     run_name: str = ""
     started: int = 0
@@ -186,6 +188,8 @@ class Recorder:
         if (box := self.outbox) is None:
             return
         box.save()
+        if self.holds_back:
+            return
         if box.refused:
             self.outbox, self.has_result, self.keeps_results = None, False, False
             raise CasmiError(box.refusal)

@@ -1,5 +1,8 @@
 """Putting right what an outage or a kill left behind. Every command that uses the store does this first."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.files import locked, remove
 from casmi_mlflow.runtime.processes import has_died
@@ -28,6 +31,26 @@ def recover(store: TrackingStore, refused_too: bool = False) -> list[str]:
                 recorder.tags({ERROR: "its process ended without a word: it was killed, or it crashed"})
                 recorder.end("KILLED")
     return sent
+
+
+@contextmanager
+def kept_first(recorder: Recorder) -> Iterator[None]:
+    """Hold back what the block logs, and send it afterwards. The block must finish the run.
+
+    From then on it is on disk, and outlasts a kill. If the store fails, ``recorder.outbox`` stays set.
+    """
+    box = outbox.Outbox(recorder.store.uri, recorder.run_id, recorder.experiment_id)
+    with locked(outbox.FOLDER):
+        recorder.outbox, recorder.holds_back = box, True
+        try:
+            yield
+        except Exception:
+            remove(box.folder)
+            raise
+        finally:
+            recorder.outbox, recorder.holds_back = None, False
+        if not _send(box, recorder):
+            recorder.outbox = box
 
 
 def _send_kept_results(store: TrackingStore, refused_too: bool) -> list[str]:
