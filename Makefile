@@ -6,7 +6,7 @@ OTHER_MLFLOWS := .venv/mlflows/3.1.0 .venv/mlflows/3.19.0
 .PHONY: run test lint
 
 run: .venv/installed
-	$(BIN)/mlflow run . -P data=example -P scorer=ms2ds
+	$(BIN)/mlflow run . -P scorer=ms2ds
 
 # With bytecode, since the tests start Python many times.
 test: .venv/installed $(OTHER_MLFLOWS)

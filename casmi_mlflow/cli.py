@@ -24,7 +24,7 @@ _HELP = {
     "evaluate": """Evaluate a scorer on the three strata, and log the run.
 
     \b
-    casmi evaluate data=example scorer=analog
+    casmi evaluate scorer=analog
     casmi evaluate scorer=ms2ds data=casmi data.path=train.parquet pool.path=coconut.zip
     casmi evaluate scorer=submission scorer.path=DIR
     casmi evaluate scorer=my_scorer.yaml seeds=[0,1,2] run_name=first""",
@@ -49,7 +49,7 @@ _HELP = {
 
     \b
     casmi predict from_run=champion test=test.parquet out=submission.csv
-    casmi predict data=example scorer=fusion test=unknowns.mgf out=answers.csv""",
+    casmi predict scorer=fusion test=unknowns.mgf out=answers.csv""",
     "register": """Fit on the whole library, and register that as the MLflow model `casmi`.
 
     It gets the alias `champion` if it is fitted from the run that holds the title.
@@ -82,8 +82,8 @@ _HELP = {
 def casmi() -> None:
     """Tell whether a change to an MS/MS spectrum-to-structure method is real.
 
-    Settings are Hydra overrides, KEY=VALUE. With none, commands run on a simulated demo;
-    data=example gives real spectra, with no download. Set CASMI_DEBUG=1 for tracebacks.
+    Settings are Hydra overrides, KEY=VALUE. With none, commands run on the real spectra
+    that come with the package; data=demo gives simulated ones. Set CASMI_DEBUG=1 for tracebacks.
     """
 
 

@@ -177,7 +177,7 @@ def test_no_command_writes_over_what_it_reads_and_a_bad_out_is_refused_before_th
     write("e/s_np/sample_submission.csv", "smiles", "C")
     assert (
         "which this command reads"
-        in casmi("export", "pool.extra=[e/s_np/sample_submission.csv]", "out=e", code=2)[1]
+        in casmi("export", *demo.settings, "pool.extra=[e/s_np/sample_submission.csv]", "out=e", code=2)[1]
     )
     assert before == {path: path.read_bytes() for path in Path().glob("*.csv")}
 

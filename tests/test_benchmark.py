@@ -219,7 +219,9 @@ def test_de_novo_metrics_follow_massspecgym_and_identity_can_be_the_plain_key(pr
     write("truth.csv", "molecule_id,smiles", f"a,{keto}", f"b,{ISOMERS[0]}", f"c,{ISOMERS[0]}")
     write("mine.csv", "molecule_id,smiles", f"a,{enol}", f"b,C1CC(;{ISOMERS[4]};{ISOMERS[1]}")
     settings = ["scorer=submission", "scorer.path=mine.csv", "test=truth.csv"]
-    assert benchmark(settings)["hit_1"] == pytest.approx(1 / 3)
+    result = benchmark(settings)
+    assert result["hit_1"] == pytest.approx(1 / 3)
+    assert reproduce(result)["reproduced"]
     plain = benchmark(settings, "benchmark.identity=inchikey14")
     generator = rdFingerprintGenerator.GetMorganGenerator(radius=2, fpSize=2048)
 

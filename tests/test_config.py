@@ -36,7 +36,10 @@ def test_lists_need_no_quotes():
     ("override", "message"),
     [
         ("data=casmi", r"needs data\.path="),
-        ("data.path=train.parquet", "the data is the demo"),
+        ("data.path=train.parquet", "the data is the example"),
+        ("data=library data.path=a.mgf", r"strata\.s_np_tims\.instrument=PATTERN"),
+        ("data.demo.scale=0.3", "add data=demo"),
+        ("+data.demo.seed=3", "demo"),
         ("scorer=analgo", "Available options.*analog"),
         ("scorer=absent.yaml", "does not exist"),
         ("scorer=table", r"needs scorer\.path="),
@@ -49,7 +52,17 @@ def test_lists_need_no_quotes():
 )
 def test_mistakes_are_named(override, message):
     with pytest.raises(CasmiError, match=message):
-        configure([override])
+        configure(override.split())
+
+
+@pytest.mark.parametrize("data", ["data=example", "data=library data.path=a.mgf"])
+@pytest.mark.parametrize("unset", ["null", "''"])
+def test_a_guard_does_not_lose_its_instrument_with_the_deciding_stratum(data, unset):
+    settings = [*data.split(), f"strata.s_np_tims.instrument={unset}"]
+    with pytest.raises(CasmiError, match=r"strata\.s_tims\.instrument and strata\.s_np\.not_instrument"):
+        configure(settings)
+    strata = configure([*settings, "strata.s_tims.instrument=impact", "strata.s_np=null"]).config.strata
+    assert strata["s_tims"].instrument == "impact"
 
 
 def test_strata_come_from_one_short_file():

@@ -14,7 +14,7 @@ import pytest
 from casmi_mlflow import cli
 from tests.support import DECIDING, ROOT, all_runs, casmi, mgf, write
 
-#: With the demo's settings, these take the place of `data=example`.
+#: With the demo's settings, these take the place of the example.
 FEW = [
     "strata.s_tims=null",
     "strata.s_np=null",
@@ -29,6 +29,8 @@ CHEAPER = {
 }
 #: Commands that read the cache, although they name no data.
 CACHED = {"predict", "register", "benchmark"}
+#: Commands that would run on the example, which is slow, if they name no data.
+ON_THE_EXAMPLE = {"evaluate", "sweep", "split", "export", "audit", "ladder", "transfer", "predict"}
 CODE = re.compile(r"^```(\w*)\n(.*?)^```$|`(casmi [^`]+)`", re.MULTILINE | re.DOTALL)
 
 
@@ -68,9 +70,11 @@ class Reader:
 
     def casmi(self, verb, *words):
         added = [setting for word in (verb, *words) for setting in CHEAPER.get(word, [])]
-        if "data=example" in words:
+        takes_a_run = any(word.startswith("from_run=") for word in words)
+        if "data=example" in words or (verb in ON_THE_EXAMPLE and not takes_a_run):
             words = [word for word in words if word != "data=example"]
-            words = [*self.demo.settings, *FEW, *words]
+            # As ordinary files, since a simulated run is never the champion that a page predicts with.
+            words = [*self.demo.settings, *self.demo.files(), *FEW, *words]
         elif verb in CACHED:
             added += [f"cache_dir={self.demo.cache}", "bootstrap.resamples=1000"]
         casmi(verb, *words, *added)

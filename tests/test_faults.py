@@ -286,7 +286,7 @@ def test_yaml_past_the_limits_is_refused(tmp_path, monkeypatch, text, message, o
 )
 def test_a_seed_out_of_range_is_refused(setting):
     with pytest.raises(CasmiError, match="seed"):
-        configure([setting])
+        configure(["data=demo", setting])
 
 
 @pytest.mark.parametrize("name", ["${oc.env:HOME}", "???", "a\\${b", "${"])
@@ -302,7 +302,7 @@ def test_a_run_name_is_never_interpolated(name):
 def test_escapes_are_shown_and_passwords_are_masked(demo, project):
     assert (
         "a\\x1b[2Jb"
-        in casmi("evaluate", "data=library", "pool.path=a\x1b[2Jb", "data.path=a\x1b[2Jb", code=2)[1]
+        in casmi("evaluate", "data=massbank", "pool.path=a\x1b[2Jb", "data.path=a\x1b[2Jb", code=2)[1]
     )
     storage = "sweep.storage=postgresql://me:hunter2@127.0.0.1/studies?password=hunter3"
     printed = casmi("sweep", storage, "--config")[0] + casmi("sweep", storage, "--config", "--json")[0]

@@ -10,12 +10,13 @@ import casmi_mlflow
 from casmi_mlflow import CasmiError, Scorer, metric_key
 from casmi_mlflow.data.submissions import score_files
 from casmi_mlflow.evaluation.cautions import cautions
+from casmi_mlflow.evaluation.marking import flagged_decoy_auc
 from casmi_mlflow.evaluation.summary import summarise
 from casmi_mlflow.splits.strata import Funnel, spectra_caps
 from casmi_mlflow.stats.rule import false_acceptance
 from casmi_mlflow.tracking.ledger.chain import Ledger
 from casmi_mlflow.tracking.ledger.history import looks_in
-from tests.support import DECIDING, ROOT, mrr, verdict
+from tests.support import DECIDING, ROOT, client, mrr, verdict
 
 
 def warnings(demo, evaluation):
@@ -116,6 +117,28 @@ def test_11_a_candidates_source_is_hidden_and_has_a_baseline(demo):
     assert mrr(found, "s_tims") > 1.3 * found.blind("s_tims")["chance"].mean()
     assert "ranks decoys of that kind above other decoys" in warnings(demo, found)
     assert not {"tier", "in_database", "level"} & set(demo.candidates.columns)
+
+
+@pytest.mark.parametrize(("bonus", "auc"), [(0, 0), (0.25, 0.5), (1, 1)])
+def test_11_resembling_the_truth_is_not_taken_for_a_use_of_the_source(bonus, auc):
+    likeness, is_flagged = np.array([0.9, 0.5, 0.8, 0.6, 0.1]), np.array([True, True, False, False, False])
+    assert flagged_decoy_auc(likeness + bonus * is_flagged, is_flagged, likeness) == auc
+
+
+def test_11_analog_is_not_accused_on_the_example(example):
+    assert "ranks decoys" not in warnings(example, example.evaluation())
+
+
+def test_a_standardised_score_on_few_effective_molecules_is_not_estimable(small_demo, project):
+    rare = ["casemix.energies.single=0", "casemix.rare=0"]
+    before, after = (small_demo.run(*rare, scorer=name) for name in ("chance", "analog"))
+    numbers = after["strata"][DECIDING]
+    assert numbers["effective_molecules"] < 30 < numbers["molecules"]
+    assert numbers["mrr_standardised"] is None and "not estimable" in str(after)
+    assert not [name for name in client().get_run(after.run_id).data.metrics if "standardised" in name]
+    compared = casmi_mlflow.compare(before, after)
+    assert compared["strata"][DECIDING]["standardised"] is None and "not estimable" in str(compared)
+    assert casmi_mlflow.verify_ledger()["ok"]
 
 
 def test_12_the_best_trial_is_not_the_reported_result(demo, project):

@@ -16,6 +16,8 @@ from casmi_mlflow import CasmiError, benchmark, compare, ledger, metric_key, pre
 from casmi_mlflow.chem.keys import identify
 from casmi_mlflow.data.submissions import read_submission
 from casmi_mlflow.splits.pool import given_pool
+from casmi_mlflow.tracking.ledger.titles import named_run
+from casmi_mlflow.tracking.store import open_store
 from tests.forking import python
 from tests.support import (
     DECIDING,
@@ -189,17 +191,32 @@ def test_the_registered_champion_answers_elsewhere_and_when_served(
 
 
 def test_a_champion_with_a_changed_setting_does_not_get_the_alias(demo, project):
-    run = demo.run(scorer="fragments")
+    run = demo.run(*demo.files(), scorer="fragments")
     compare(run, run)
     assert register(f"cache_dir={demo.cache}", "scorer.tolerance=0.01", from_run="champion")["alias"] is None
 
 
-@pytest.mark.parametrize("change", ["data.demo.seed=5 data.demo.scale=0.1", "pool.ppm=5"])
+@pytest.mark.parametrize("change", ["data.infer_adduct_ppm=5", "pool.ppm=5"])
 def test_a_champion_fitted_on_other_data_does_not_get_the_alias(demo, project, change):
-    run = demo.run(scorer="chance")
+    run = demo.run(*demo.files(), scorer="chance")
     compare(run, run)
     out, err = casmi("register", f"cache_dir={demo.cache}", "from_run=champion", *change.split(), "--json")
     assert json.loads(out)["alias"] is None and change.split()[0].partition("=")[0] in err
+
+
+def test_a_simulated_run_is_champion_only_of_its_own_split(small_demo, project):
+    simulated, cache = small_demo.run(scorer="chance"), f"cache_dir={small_demo.cache}"
+    compare(simulated, simulated)
+    assert named_run(open_store(), "champion").info.run_id == simulated.run_id
+    with pytest.raises(CasmiError, match="no champion on real spectra"):
+        predict(cache, from_run="champion", test="test.parquet", out="out.csv")
+    assert register(cache, from_run=simulated)["alias"] is None
+
+    real = small_demo.run(*small_demo.files(), "strata.s_np_tims.size=20", scorer="chance")
+    compare(real, real)
+    compare(simulated, simulated, note="the latest entry")
+    assert ledger()["entries"][-1]["simulated"]
+    assert named_run(open_store(), "champion").info.run_id == real.run_id
 
 
 def test_a_benchmark_tries_the_adducts_that_predict_does(demo, project):

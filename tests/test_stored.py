@@ -3,11 +3,13 @@
 import json
 import math
 import shutil
+from dataclasses import replace
 
 import pandas as pd
 import pytest
 
 from casmi_mlflow import ledger
+from casmi_mlflow.api.rerun import inputs_of
 from casmi_mlflow.comparison import judge_change
 from casmi_mlflow.config import configure
 from casmi_mlflow.evaluation.value import Evaluation
@@ -42,7 +44,21 @@ def test_stored_runs_give_the_verdict_in_the_stored_ledger(stored, expected):
     assert found.pop("reasons") == entry["reasons"]
     later = {"scenarios", "mixture", "known_range"} - set(entry)
     found = {name: value for name, value in found.items() if name.split(".")[0] not in later}
+    # The samples are too small for a standardised difference, which earlier releases recorded all the same.
+    found = {name: value for name, value in found.items() if not name.endswith(".standardised")}
     assert found == {name: pytest.approx(recorded[name]) for name in found}
+
+
+def test_a_stored_config_keeps_its_data_whatever_the_default_is(stored, expected):
+    run = Evaluation.load(stored / "baseline")
+    inputs = inputs_of(run, [])
+    assert inputs.simulated == run.info.simulated and inputs.has_data
+    assert inputs.config.data.example == run.info.config["data"].get("example", False)
+
+    # As a benchmark that brought all that it needs was stored, with the default data in its config.
+    data = run.info.config["data"] | {"path": None, "example": False, "demo": {"seed": 0}}
+    info = run.info.model_copy(update={"simulated": False, "config": run.info.config | {"data": data}})
+    assert not inputs_of(replace(run, info=info), []).has_data
 
 
 def test_a_stored_study_opens_with_its_trials(stored, expected):

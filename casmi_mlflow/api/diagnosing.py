@@ -91,7 +91,7 @@ def transfer(*overrides: Overrides, **settings: Any) -> TransferResult:
 
         transfer(data="example", scorer="analog")["mrr"]["drop"]
     """
-    with open_job("transfer", overrides, settings) as job:
+    with open_job("transfer", overrides, settings, unused=["strata"]) as job:
         config, inputs = job.config, job.inputs
         method = job.method()
         database = inputs.reference_database()

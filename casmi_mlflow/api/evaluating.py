@@ -37,7 +37,7 @@ def evaluate(
         scorer: A built-in's name, a YAML file, a class, an instance, or a function ``(query, candidates)``
             that returns one number for each candidate. The default is ``analog``.
         data: ``"example"`` (real spectra, no download), ``"casmi"``, ``"massbank"`` or ``"library"``; or
-            values of ``data.*`` as a dict. The default is the simulated demo.
+            values of ``data.*`` as a dict. The default is the example of real spectra.
         run_name: What `compare` and MLflow will know the run by.
         seeds: One fit is made for each.
         settings: Any other config key. A section is a dict, as in ``pool={"ppm": 5}``.

@@ -12,7 +12,7 @@ from casmi_mlflow.config.composition import as_overrides
 from casmi_mlflow.config.inputs import Inputs
 from casmi_mlflow.config.overrides import literal, unquoted
 from casmi_mlflow.config.schema import EFFECTS
-from casmi_mlflow.config.stored import foreign_code, masked_keys, stored_request
+from casmi_mlflow.config.stored import foreign_code, missing_secrets, stored_request
 from casmi_mlflow.config.uses import rule_in
 from casmi_mlflow.evaluation.method import Method
 from casmi_mlflow.runtime.effects import Effect, effect_of
@@ -44,7 +44,7 @@ def request_for(
         )
     name = name.run_id if isinstance(name, Result) else name
     typed = [*overrides, *as_overrides({**settings, "from_run": name})]
-    run = named_run(recorder.store, name, rule_in(typed))
+    run = named_run(recorder.store, name, rule_in(typed), for_other_spectra=True)
     source = load_run(recorder.store, run)
     request = request_of(recorder.store, source, typed)
     recorder.tags({"casmi.from_run": source.run_id})
@@ -61,8 +61,8 @@ def request_of(store: TrackingStore, source: LoadedRun, overrides: list[str], sc
             f"The config of {source.name} runs code that is not built in: {', '.join(foreign)}. If you trust "
             "it, add --trust. The code is imported from this machine."
         )
-    if secrets := masked_keys(request.config.scorer):
-        raise CasmiError(f"{secrets[0]} holds a secret, which was not logged. Give it as {secrets[0]}=VALUE.")
+    if missing := " ".join(missing_secrets(request.config.scorer)):
+        raise CasmiError(missing)
     if foreign:
         sys.path += [one for one in import_folders(store, store.get(source.run_id)) if one not in sys.path]
     return replace(request, choices=request.choices | {"scorer": source.name}, scorer=scorer)

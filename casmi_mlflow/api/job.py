@@ -174,8 +174,8 @@ def open_job(
         request, source = request_for(recorder, kind, listed(overrides), settings, unused)
         used_by(command, request.overrides)
         job = Job(recorder, Inputs(request), source=source)
-        if kind == BENCHMARK:
-            job.inputs.has_data = not is_self_contained(job.inputs)
+        if kind == BENCHMARK and is_self_contained(job.inputs):
+            job.inputs = Inputs(request.without_data())
         job.name_run(job.scorer_name if kind in (EVALUATION, BENCHMARK) else kind)
         if recorder.run_name in (LATEST, CHAMPION):
             warn(

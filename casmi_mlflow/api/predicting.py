@@ -236,6 +236,6 @@ def _register(job: Job, method: Method, predictor: Predictor, page: Page) -> dic
         with registering(job.recorder, name, folder / "model") as version:
             entry = enter_model(job.recorder, name, version, source, ALIAS)
     uri = f"models:/{name}@{ALIAS}" if entry.alias else f"models:/{name}/{version}"
-    why = "" if entry.alias else " It is not a champion's config unchanged, so it does not get that alias."
+    why = "" if entry.alias else " Only a champion on real spectra, unchanged, gets that alias."
     page.text(f"Registered as version {version} of {name}: {uri}.{why}", brief=True)
     return {"name": name, "version": version, "alias": entry.alias, "uri": uri}

@@ -12,7 +12,7 @@ from casmi_mlflow.api.result import ReproductionResult, Result
 from casmi_mlflow.api.run_names import scored_run
 from casmi_mlflow.comparison.reproduction import changed_inputs, differing_rankings
 from casmi_mlflow.config.inputs import Inputs
-from casmi_mlflow.config.stored import foreign_code, masked_keys
+from casmi_mlflow.config.stored import foreign_code, missing_secrets
 from casmi_mlflow.config.uses import used_by
 from casmi_mlflow.report.page import Page
 from casmi_mlflow.runtime.errors import CasmiError, machine_fault
@@ -81,8 +81,7 @@ def _missing_files(recipe: Recipe | None, inputs: Inputs) -> Iterator[str]:
 
 def _missing_code(recipe: Recipe | None, inputs: Inputs, trust: bool, scorer: Any) -> Iterator[str]:
     config = inputs.config.scorer
-    for key in masked_keys(config):
-        yield f"{key} holds a secret, which was not logged. Give it as {key}=VALUE."
+    yield from missing_secrets(config)
     if scorer is not None:
         return
     target = str(config.get(TARGET))

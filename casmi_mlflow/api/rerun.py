@@ -31,9 +31,13 @@ REQUEST, ERROR, BEFORE, AFTER = "request.json", "error.json", "before", "after"
 
 def inputs_of(before: Evaluation, overrides: list[str], scorer: Any = None) -> Inputs:
     info = before.info
-    request = stored_request(
-        info.config, overrides, ("test", "benchmark", "predict") if info.given_test else ()
-    )
+    stored, data = info.config, info.config["data"]
+    # Before 0.4, a benchmark without data had the demo in its config all the same.
+    has_data = info.simulated or data["path"] or data.get("example")
+    if not has_data:  # a config is valid only with some
+        stored = stored | {"data": data | {"demo": None, "example": True}}
+    request = stored_request(stored, overrides, ("test", "benchmark", "predict") if info.given_test else ())
+    request = request if has_data else request.without_data()
     if scorer is not None and info.release < "0.3":  # which described an object by all its attributes
         plain = {
             name: value for name, value in request.config.scorer.items() if not isinstance(value, dict | list)
@@ -41,8 +45,7 @@ def inputs_of(before: Evaluation, overrides: list[str], scorer: Any = None) -> I
         known = describe(scorer) | other_attributes(scorer)
         own = describe(scorer) | {name: plain[name] for name in plain.keys() & known.keys()}
         request = replace(request, config=request.config.model_copy(update={"scorer": own}))
-    # A benchmark that left the demo out has it in its config all the same.
-    return Inputs(replace(request, scorer=scorer), has_data=info.simulated or not request.simulated)
+    return Inputs(replace(request, scorer=scorer))
 
 
 def rerun(before: Evaluation, overrides: list[str], scorer: Any = None) -> Evaluation:

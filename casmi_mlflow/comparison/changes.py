@@ -75,7 +75,8 @@ class Change:
 
     @cached_property
     def replicates(self) -> pd.DataFrame:
-        return self._replicates.assign(standardised=self._raked.replicates(self.delta, self._counts))
+        raked = self._raked.replicates(self.delta, self._counts) if self._raked.is_estimable else np.nan
+        return self._replicates.assign(standardised=raked)
 
     @property
     def weights(self) -> np.ndarray:
@@ -115,7 +116,7 @@ class Change:
     def record(self, sigmas: float) -> StratumDifference:
         return StratumDifference(
             **_mean_difference(self.mrr, self.baseline_mrr, len(self.delta)).to_json(),
-            standardised=Difference.of(self.standardised),
+            standardised=Difference.of(self.standardised) if self._raked.is_estimable else None,
             wins=int((self.delta > ZERO).sum()),
             ties=int((abs(self.delta) <= ZERO).sum()),
             losses=int((self.delta < -ZERO).sum()),

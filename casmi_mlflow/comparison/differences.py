@@ -9,6 +9,7 @@ from casmi_mlflow.evaluation.info import Swept
 from casmi_mlflow.evaluation.value import Evaluation
 from casmi_mlflow.runtime.effects import Effect, effect_of
 from casmi_mlflow.runtime.errors import CasmiError
+from casmi_mlflow.runtime.masking import masked_tree
 from casmi_mlflow.runtime.trees import flatten
 from casmi_mlflow.scorers.framework.parameters import parameters
 from casmi_mlflow.stats.ranks import ZERO, keeps_strict_order
@@ -39,7 +40,7 @@ def config_difference(baseline: Evaluation, candidate: Evaluation) -> list[Confi
 def _differing_settings(
     baseline: Evaluation, candidate: Evaluation, *wanted: Effect
 ) -> list[ConfigDifference]:
-    before, after = flatten(baseline.info.config), flatten(candidate.info.config)
+    before, after = (flatten(masked_tree(run.info.config)) for run in (baseline, candidate))
     effects = baseline.info.effects | candidate.info.effects
     keys = before.keys() | after.keys()
     if baseline.info.release != candidate.info.release:  # a setting that one release lacks is no change

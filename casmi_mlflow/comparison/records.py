@@ -33,7 +33,8 @@ class MeanDifference(Difference):
 
 
 class StratumDifference(MeanDifference):
-    standardised: Difference
+    #: None where it is not estimable.
+    standardised: Difference | None
     wins: int
     ties: int
     losses: int

@@ -6,7 +6,7 @@ import sys
 import tempfile
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +25,7 @@ from casmi_mlflow.config.overrides import literal, quoted, unquoted
 from casmi_mlflow.config.schema import Config
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.files import existing_file
-from casmi_mlflow.runtime.masking import masked_tree
+from casmi_mlflow.runtime.masking import masked_tree, remember_secrets
 from casmi_mlflow.runtime.progress import warn
 from casmi_mlflow.runtime.settings import validation_message
 from casmi_mlflow.runtime.trees import flatten, with_values
@@ -56,6 +56,12 @@ class Request:
     @property
     def simulated(self) -> bool:
         return self.config.data.demo is not None
+
+    def without_data(self) -> "Request":
+        """For a benchmark that brings all that it needs."""
+        data = self.config.data.model_copy(update={"example": False})
+        config = self.config.model_copy(update={"data": data})
+        return replace(self, config=config, choices=self.choices | {"data": "none"})
 
     def tree(self) -> dict[str, Any]:
         return self.config.model_dump(mode="json")
@@ -214,9 +220,29 @@ def _resolved(composed: Any, unused: Collection[str]) -> Any:
     missing = [key for key, value in flatten(raw).items() if value == "???"]
     if needed := [key for key in missing if key.split(".")[0] not in unused]:
         raise CasmiError(f"This configuration needs {' and '.join(f'{key}=...' for key in needed)}")
+    remember_secrets(raw)  # for the variables that they come from
     filled = OmegaConf.create(with_values(raw, dict.fromkeys(missing)))
     resolved: Any = OmegaConf.to_container(filled, resolve=True)
+    remember_secrets(resolved)
+    if "strata" not in unused:
+        _refuse_unset_instrument(raw["strata"], resolved["strata"])
     return {"run_name": run_name, **resolved}
+
+
+def _refuse_unset_instrument(written: Mapping[str, Any], resolved: Mapping[str, Any]) -> None:
+    """A guard that takes its instrument from another stratum would take any, if that one has none."""
+    values = flatten(resolved)
+    following = [
+        f"strata.{key}"
+        for key, value in flatten(written).items()
+        if key.endswith("instrument") and "${" in str(value) and not values[key]
+    ]
+    if following:
+        raise CasmiError(
+            f"The deciding stratum has no instrument, so {' and '.join(following)} cannot follow it. Name "
+            "it with strata.s_np_tims.instrument=PATTERN. Or give each of those a pattern of its own, or "
+            "null for any instrument, or leave its stratum out, as with strata.s_np=null."
+        )
 
 
 @contextmanager
@@ -245,6 +271,8 @@ def _refuse_shadowed(choices: Mapping[str, str], folders: Sequence[Path]) -> Non
 def _hydra_message(error: Exception) -> str:
     text = str(error).split("\nConfig search path")[0] or str(error.__cause__)
     if unknown := re.match(r"Could not override '([^']+)'\.\s+To append", text):
+        if unknown[1].startswith("data.demo."):
+            return f"{unknown[1]} is no setting of this data. For the simulated spectra, add data=demo."
         return f"Unknown config key {unknown[1]}. Check its spelling; `--config` prints every key."
     cause = f": {error.__cause__}" if text.startswith("Error merging") else ""
     return "Bad configuration. " + " ".join(f"{text}{cause}".split()).replace(_FROM_FILE, "")

@@ -40,13 +40,11 @@ _PROTOCOL = Protocol(deciding=TEST, strata=(Stratum(name=TEST, holds="the given 
 
 
 def is_self_contained(inputs: Inputs) -> bool:
-    """Whether the benchmark leaves the demo out. Nobody wants it beside their own candidates or answers."""
+    """Whether the benchmark leaves out the default data, as it has its own candidates or answers."""
     config, request = inputs.config, inputs.request
     chose_data = any(key.partition(".")[0] == "data" for key in request.typed_keys) or config.from_run
     brings_its_own = config.benchmark.candidates or config.benchmark.fold or config.pool.path
-    return (
-        request.simulated and not chose_data and bool(brings_its_own or not inputs.method().make().needs_pool)
-    )
+    return not chose_data and bool(brings_its_own or not inputs.method().make().needs_pool)
 
 
 def open_test(inputs: Inputs) -> GivenTest:

@@ -38,8 +38,6 @@ from casmi_mlflow.stats.casemix import OTHER, Target
 @dataclass
 class Inputs:
     request: Request
-    #: False for a benchmark that brings all it needs, where the default demo is not to be used.
-    has_data: bool = True
 
     @property
     def config(self) -> Config:
@@ -52,7 +50,7 @@ class Inputs:
     @cached_property
     def demo(self) -> Path | None:
         settings = self.config.data.demo
-        return demo_folder(settings, self.resources.cache_dir) if settings and self.has_data else None
+        return demo_folder(settings, self.resources.cache_dir) if settings else None
 
     @cached_property
     def _built_in_files(self) -> tuple[Path, Path] | None:
@@ -73,7 +71,13 @@ class Inputs:
 
     @property
     def simulated(self) -> bool:
-        return self.has_data and self.request.simulated
+        return self.request.simulated
+
+    @property
+    def has_data(self) -> bool:
+        """False for a benchmark that brings all that it needs."""
+        data = self.config.data
+        return bool(data.path or data.demo or data.example)
 
     @property
     def library_files(self) -> list[Path]:

@@ -1,8 +1,9 @@
 """A config that was read from a run. Someone else may have written it, so Hydra never sees it."""
 
+import os
 import re
 import shlex
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 from typing import Any
@@ -15,7 +16,7 @@ from casmi_mlflow.config.overrides import parsed
 from casmi_mlflow.config.schema import EFFECTS, Config
 from casmi_mlflow.runtime.effects import Effect
 from casmi_mlflow.runtime.errors import CasmiError
-from casmi_mlflow.runtime.masking import MASK
+from casmi_mlflow.runtime.masking import MASK, REFERENCE, remember_secrets
 from casmi_mlflow.runtime.settings import validation_message
 from casmi_mlflow.runtime.trees import flatten, with_values
 from casmi_mlflow.scorers.framework.parameters import TARGET
@@ -34,6 +35,8 @@ def stored_request(
     } | chosen
     own = configure([text for text in overrides if _section(text) in local], unused=["strata"])
     tree = own.tree()
+    if "data" not in local:
+        tree["data"]["example"] = False  # which the first release did not have
     for name, section in stored.items():
         if name in tree and name not in local:
             is_filled_in = isinstance(section, Mapping) and name not in ("scorer", "strata")
@@ -41,10 +44,25 @@ def stored_request(
     changes = dict(parsed(text) for text in overrides if _section(text) not in local)
     if unknown := [key for key in changes if key not in flatten(tree)]:
         raise CasmiError(f"{unknown[0]} is not a single setting of that run. Its config.yaml lists them.")
+    tree = with_values(tree, changes)
+    if foreign_code(tree["scorer"]):  # which runs only when trusted. No built-in scorer takes a secret
+        remember_secrets(tree["scorer"])
+        tree["scorer"] = _from_environment(tree["scorer"])
     try:
-        return replace(own, config=Config(**with_values(tree, changes)), overrides=list(overrides))
+        return replace(own, config=Config(**tree), overrides=list(overrides))
     except ValidationError as error:
         raise CasmiError(f"The run's config cannot be used: {validation_message(error)}") from error
+
+
+def _from_environment(value: Any) -> Any:
+    """A copy with the value of each variable that it refers to, where that is set."""
+    if isinstance(value, Mapping):
+        return {name: _from_environment(inner) for name, inner in value.items()}
+    if isinstance(value, list):
+        return list(map(_from_environment, value))
+    if isinstance(value, str):
+        return REFERENCE.sub(lambda reference: os.environ.get(reference[1], reference[0]), value)
+    return value
 
 
 def _section(override: str) -> str:
@@ -68,8 +86,13 @@ def foreign_code(scorer: Mapping[str, Any]) -> list[str]:
     return list(dict.fromkeys([*targets, *pickles, *commands]))
 
 
-def masked_keys(scorer: Mapping[str, Any]) -> list[str]:
-    return [key for key, value in flatten({"scorer": scorer}).items() if MASK in str(value)]
+def missing_secrets(scorer: Mapping[str, Any]) -> Iterator[str]:
+    """For each secret that a stored scorer lacks, a sentence that says how to give it."""
+    for key, value in flatten({"scorer": scorer}).items():
+        if MASK in str(value):
+            yield f"{key} holds a secret, which was not logged. Give it as {key}=VALUE."
+        elif reference := REFERENCE.search(str(value)):
+            yield f"{key} holds a secret, which was not logged. Set the environment variable {reference[1]}."
 
 
 @cache

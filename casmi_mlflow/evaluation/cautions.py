@@ -27,6 +27,10 @@ _UNSCORED = 0.5
 Found = tuple[str, str, str]
 _NO_KNOWN = "The known scenario is not available, so the mixture is without it"
 _RAKING = "{strata}: the case mix misses a target margin (by {}), as some cells are empty."
+_NOT_STANDARDISED = (
+    "{strata}: the standardised MRR is not estimable, as the target's case mix leaves too few effective "
+    "molecules ({})."
+)
 _OPTIMISTIC = (
     "{strata}: the absolute MRR is optimistic, as its truths are in the pool only as library structures. "
     "That alone scores {}."
@@ -36,7 +40,8 @@ _NO_SWAPS = "{strata}: swapped was not checked. Run the method on test_swapped.p
 _PRIOR = "{strata}: swapping the peaks changes nothing. The scorer is a prior, or caches by molecule_id."
 _FAVOURS_LIBRARY = (
     "{strata}: the truths are in the pool only as library structures, and the scorer ranks decoys of that "
-    "kind above other decoys (AUC {}). Check its features for what tells where a candidate is from."
+    "kind above other decoys that are as like the truth (AUC {}). Take out any feature that tells which "
+    "database holds a candidate, or whether it has spectra."
 )
 
 
@@ -61,7 +66,12 @@ def standing_facts(
     found += [
         (_RAKING, name, f"{numbers['raking_gap']:.0%}")
         for name, numbers in strata.items()
-        if numbers["raking_gap"] > _RAKING_GAP
+        if numbers["raking_gap"] > _RAKING_GAP and numbers["mrr_standardised"] is not None
+    ]
+    found += [
+        (_NOT_STANDARDISED, name, f"{numbers['effective_molecules']:.0f} of {numbers['molecules']:,}")
+        for name, numbers in strata.items()
+        if numbers["mrr_standardised"] is None
     ]
     found += [
         (_OPTIMISTIC, name, f"{strata[name]['blind']['provenance']:.3f}")

@@ -114,10 +114,12 @@ def top_two_margin(ranking: RankedList) -> float:
     return 0.0 if best == second else best - second
 
 
-def flagged_decoy_auc(scores: np.ndarray, is_decoy: np.ndarray, is_flagged: np.ndarray) -> float:
-    """The chance that a flagged decoy outranks another decoy; NaN without both kinds."""
-    flagged, others = scores[is_decoy & is_flagged], np.sort(scores[is_decoy & ~is_flagged])
-    if not len(flagged) or not len(others):
-        return np.nan
-    beaten, beaten_or_tied = others.searchsorted(flagged), others.searchsorted(flagged, "right")
-    return (beaten + beaten_or_tied).mean() / (2 * len(others))
+def flagged_decoy_auc(scores: np.ndarray, is_flagged: np.ndarray, likeness: np.ndarray) -> float:
+    """The chance that a flagged decoy outranks another that is at least as like the truth, or NaN.
+
+    Flagged decoys tend to share the truth's chemistry, so over all pairs an honest scorer favours them too.
+    """
+    own, others = scores[is_flagged, None], scores[~is_flagged]
+    wins = (own > others) + (own == others) / 2
+    counted = wins[likeness[is_flagged, None] <= likeness[~is_flagged]]
+    return counted.mean() if len(counted) else np.nan

@@ -11,6 +11,7 @@ from rdkit.Chem.rdMolDescriptors import CalcMolFormula
 from casmi_mlflow.chem.fingerprints import fingerprints
 from casmi_mlflow.chem.keys import parse
 from casmi_mlflow.chem.matching import has_key
+from casmi_mlflow.chem.tanimoto import tanimoto
 from casmi_mlflow.evaluation.de_novo import TOP, de_novo_columns
 from casmi_mlflow.evaluation.marking import (
     Marked,
@@ -221,10 +222,20 @@ def _top_columns(questions: Questions, truths: pd.DataFrame, answers: Round) -> 
         "formula_first": list(map(formula_first, answers, truths.formula)),
         "margin": list(map(top_two_margin, lists)),
         "marked_decoy_auc": [
-            flagged_decoy_auc(one.candidate_scores, questions.keys[one.members] != key, flagged[one.members])
+            _marked_decoy_auc(questions, one, key, flagged)
             for one, key in zip(lists, truths.key, strict=True)
         ],
     }
+
+
+def _marked_decoy_auc(questions: Questions, ranking: RankedList, key: str, flagged: np.ndarray) -> float:
+    is_truth = questions.keys[ranking.members] == key
+    decoys = ranking.members[~is_truth]
+    if not (is_truth.any() and flagged[decoys].any()):
+        return np.nan
+    prints = questions.pool.fingerprints
+    likeness = tanimoto(prints[decoys], prints[ranking.members[is_truth]])[:, 0]
+    return flagged_decoy_auc(ranking.candidate_scores[~is_truth], flagged[decoys], likeness)
 
 
 def _miss_columns(questions: Questions, table: pd.DataFrame, answers: Round) -> dict[str, Any]:

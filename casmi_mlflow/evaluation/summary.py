@@ -40,8 +40,11 @@ def summarise(evaluation: Evaluation) -> Summary:
         membership = evaluation.membership(stratum)
         raked = standardiser(membership, evaluation.target)
         replicates[stratum] = pd.DataFrame(resampled_means(counts, values.to_numpy()), columns=values.columns)
-        replicates[stratum]["mrr_standardised"] = raked.replicates(values.mrr.to_numpy(), counts)
-        means = values.mean().to_dict() | {"mrr_standardised": raked.mean(values.mrr.to_numpy())}
+        means = values.mean().to_dict()
+        replicates[stratum]["mrr_standardised"] = np.nan
+        if raked.is_estimable:
+            replicates[stratum]["mrr_standardised"] = raked.replicates(values.mrr.to_numpy(), counts)
+            means["mrr_standardised"] = raked.mean(values.mrr.to_numpy())
         estimates = {
             name: estimate(mean, replicates[stratum][name].to_numpy(), settings.confidence)
             for name, mean in means.items()
@@ -66,7 +69,7 @@ def _numbers(
     molecules = evaluation.of(stratum)
     between_seeds = seed_variance(evaluation.fits(stratum))
     mrr = widened(estimates["mrr"], between_seeds)
-    standardised = widened(estimates["mrr_standardised"], between_seeds)
+    standardised = widened(estimates["mrr_standardised"], between_seeds) if raked.is_estimable else None
     numbers: dict[str, Any] = {"molecules": len(molecules), "spectra": int(molecules.spectra.sum())}
     for metric in METRICS:
         if metric.name in estimates:
@@ -87,7 +90,7 @@ def _numbers(
         "se": mrr.se,
         "pool_recall": float(molecules.in_pool.mean()),
         **_with_limits("mrr_standardised", standardised),
-        "mrr_standardised_se": standardised.se,
+        "mrr_standardised_se": standardised.se if standardised else None,
         "effective_molecules": raked.effective_size,
         "target_uncovered": raked.uncovered,
         "raking_gap": raked.gap,
@@ -104,5 +107,7 @@ def _on_clean(rr: np.ndarray, stratum: str, settings: BootstrapSettings) -> dict
     return {"molecules": len(rr), **_with_limits("mrr", mrr), "se": mrr.se}
 
 
-def _with_limits(name: str, measured: Estimate) -> dict[str, float]:
+def _with_limits(name: str, measured: Estimate | None) -> dict[str, float | None]:
+    if measured is None:
+        return dict.fromkeys([name, f"{name}_low", f"{name}_high"])
     return {name: measured.value, f"{name}_low": measured.low, f"{name}_high": measured.high}

@@ -12,6 +12,7 @@ from casmi_mlflow.report.page import Page, with_interval
 from casmi_mlflow.report.scenarios import add_peers, add_scenario_changes, scenario_remarks
 from casmi_mlflow.scorers.framework.parameters import TARGET
 from casmi_mlflow.stats.bias import Bias
+from casmi_mlflow.stats.casemix import NOT_ESTIMABLE
 from casmi_mlflow.stats.ranks import ZERO
 from casmi_mlflow.stats.rule import SELECTION_FITTING
 
@@ -104,7 +105,7 @@ def _add_strata(page: Page, entry: Entry) -> None:
             "candidate": change.candidate_mrr,
             "D (interval)": with_interval(change.delta, change.low, change.high, "+"),
             "s.e.": change.se,
-            "standardised D": f"{change.standardised.delta:+.3f}",
+            "standardised D": f"{change.standardised.delta:+.3f}" if change.standardised else NOT_ESTIMABLE,
             "wins/ties/losses": f"{change.wins}/{change.ties}/{change.losses}",
         }
         for name, change in entry.strata.items()
@@ -116,7 +117,9 @@ def _add_forest(page: Page, entry: Entry) -> None:
     panels = {}
     for name, change in entry.strata.items():
         shown = {"scorer": change, "standardised": change.standardised, **change.blind}
-        panels[name] = [(label, d.delta, d.low, d.high) for label, d in shown.items()]
+        panels[name] = [
+            (label, d.delta, d.low, d.high) if d else (label, None, None, None) for label, d in shown.items()
+        ]
     names = entry.candidate.name, entry.baseline.name
     caption = (
         f"{names[0]} minus {names[1]}. A blind baseline that moves with the scorer points to the pool or a "

@@ -21,6 +21,7 @@ from casmi_mlflow.report.page import Link, Page, with_interval
 from casmi_mlflow.report.scenarios import add_scenarios
 from casmi_mlflow.report.splits import add_removals, removal_tables
 from casmi_mlflow.runtime.spreadsheets import write_csv
+from casmi_mlflow.stats.casemix import NOT_ESTIMABLE
 from casmi_mlflow.stats.cells import AXES
 from casmi_mlflow.stats.metrics import IN_CELLS, METRICS
 
@@ -69,7 +70,7 @@ def add_headline(page: Page, evaluation: Evaluation, assessment: Assessment) -> 
                 f"MRR@25 ({evaluation.bootstrap.confidence:.0%} interval)": with_interval(
                     n["mrr"], n["mrr_low"], n["mrr_high"]
                 ),
-                "standardised": n["mrr_standardised"],
+                "standardised": NOT_ESTIMABLE if n["mrr_standardised"] is None else n["mrr_standardised"],
                 "recall@25": n["recall"],
                 "chance": n["blind"]["chance"],
                 "best blind": f"{n['blind'][best]:.3f} {best}",
@@ -179,9 +180,9 @@ def _add_strata(page: Page, summary: Summary) -> None:
                 "candidates: median (10th to 90th percentile)": "{p50:g} ({p10:.0f} to {p90:.0f})".format(
                     **n["candidates"]
                 ),
-                "standardised MRR": with_interval(
-                    *(n[f"mrr_standardised{end}"] for end in ("", "_low", "_high"))
-                ),
+                "standardised MRR": NOT_ESTIMABLE
+                if n["mrr_standardised"] is None
+                else with_interval(*(n[f"mrr_standardised{end}"] for end in ("", "_low", "_high"))),
                 "effective molecules after standardising": round(n["effective_molecules"]),
                 "share of the target not covered": f"{n['target_uncovered']:.1%}",
                 "left unadjusted: energies / class": "{energies:.0%} / {superclass:.0%}".format(

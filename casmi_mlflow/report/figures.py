@@ -15,6 +15,7 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.figure import Figure
 from PIL import Image
 
+from casmi_mlflow.stats.casemix import NOT_ESTIMABLE
 from casmi_mlflow.stats.cells import TERCILES
 
 MODEL, BLIND, GOOD, BAD = "#1d5fa8", "#8b95a3", "#1f8a4c", "#c0392b"
@@ -84,7 +85,7 @@ def side_by_side(panels: Sequence[bytes]) -> bytes:
 
 
 def forest(
-    panels: Mapping[str, Sequence[tuple[str, float, float, float]]],
+    panels: Mapping[str, Sequence[tuple[str, Any, Any, Any]]],
     label: str,
     simulated: bool,
     zero: bool = False,
@@ -93,6 +94,10 @@ def forest(
     with canvas(len(panels), 2.9, simulated, sharex=True, sharey=True) as drawing:
         for axis, (title, rows) in zip(drawing.axes, panels.items(), strict=True):
             for y, (_, value, low, high) in enumerate(rows):
+                if value is None:
+                    where = axis.get_yaxis_transform()
+                    axis.text(0.5, y, NOT_ESTIMABLE, transform=where, ha="center", va="center", fontsize=8)
+                    continue
                 colour = MODEL if y < 2 else BLIND
                 axis.plot([low, high], [y, y], color=colour, linewidth=2)
                 axis.plot(value, y, "o", color=colour, markerfacecolor="white" if y == 1 else colour)

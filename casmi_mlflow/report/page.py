@@ -17,7 +17,7 @@ from casmi_mlflow.runtime.masking import masked_tree, printable
 
 SIMULATED = (
     "SIMULATED DATA: these numbers show how the tool works, and say nothing about real spectra. "
-    "For real spectra, with no download, add data=example."
+    "For real spectra, with no download, leave out data=demo."
 )
 _LONGEST_WORD = 20
 _CODE = re.compile(r"`([^`]+)`")

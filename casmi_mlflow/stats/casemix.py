@@ -13,6 +13,9 @@ from casmi_mlflow.stats.cells import UNCLASSIFIED
 
 OTHER = "other"
 UNKNOWN = "unknown"
+#: With fewer effective molecules, the resampled interval of a weighted mean covers too seldom to be shown.
+MIN_EFFECTIVE = 30
+NOT_ESTIMABLE = "not estimable"
 _SWEEPS = 200
 _TOLERANCE = 1e-7
 
@@ -56,6 +59,10 @@ class Standardiser:
     _molecule: np.ndarray
     _shares: np.ndarray  # molecules by groups, a group being one combination of pooled levels
     _margins: list[Margin]  # coded per group
+
+    @property
+    def is_estimable(self) -> bool:
+        return round(self.effective_size) >= MIN_EFFECTIVE
 
     def mean(self, values: np.ndarray) -> float:
         return float(self.weights @ values[self._molecule])

@@ -83,6 +83,15 @@ def test_standardised_intervals_cover_about_95_percent():
     assert 0.91 <= np.mean(covered) <= 0.98
 
 
+@pytest.mark.parametrize(("singles", "is_estimable"), [(5, False), (40, True)])
+def test_a_few_molecules_cannot_stand_for_most_of_the_target(singles, is_estimable):
+    raked = standardiser(
+        membership(200, energies=["single"] * singles + ["merged"] * (200 - singles)), TARGET
+    )
+    assert raked.effective_size == pytest.approx(1 / (0.75**2 / singles + 0.25**2 / (200 - singles)))
+    assert raked.is_estimable == is_estimable
+
+
 def test_unknown_levels_stay_and_missing_ones_are_reported():
     cells = membership(100, energies=["unknown"] * 20 + ["single"] * 40 + ["merged"] * 40)
     raked = standardiser(cells, TARGET)

@@ -23,6 +23,7 @@ from casmi_mlflow.comparison.records import (
 from casmi_mlflow.runtime.digests import digest
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.files import RUNS, locked, replacing, require_format
+from casmi_mlflow.runtime.masking import masked_tree
 from casmi_mlflow.stats.rule import STRATA_RULE
 from casmi_mlflow.tracking.ledger.history import History
 
@@ -190,6 +191,7 @@ class Ledger:
 
     def draft(self, content: Mapping[str, Any]) -> tuple[Any, bytes]:
         """The entry that `append` would make of this content, and its line."""
+        content = masked_tree(content)
         chained = {**content, "format": FORMAT, "index": len(self.links) + 1, "previous": self.head}
         if merged := self.history.tips[:-1]:
             chained["merged"] = merged

@@ -31,13 +31,31 @@ def champion_run(store: TrackingStore, ledger: Ledger, split: str, rule: str) ->
 
 
 def named_run(
-    store: TrackingStore, text: str, rule: str = STRATA_RULE, kinds: Sequence[str] = (EVALUATION,)
+    store: TrackingStore,
+    text: str,
+    rule: str = STRATA_RULE,
+    kinds: Sequence[str] = (EVALUATION,),
+    for_other_spectra: bool = False,
 ) -> Any:
-    """As `find_run`. With no other run to tell the split, ``champion`` is that of the latest comparison's."""
+    """As `find_run`. With no other run to tell the split, ``champion`` is that of the latest comparison's.
+
+    A simulated champion is meant only if the ledger holds nothing real, and never ``for_other_spectra``.
+    """
     if text != CHAMPION:
         return find_run(store, text, kinds)
     ledger = current_ledger(store)
-    if not (entries := [entry for entry in ledger.entries if entry.rule.name == rule]):
+    counted = [entry for entry in ledger.entries if not entry.simulated] or ledger.entries
+    if not (entries := [entry for entry in counted if entry.rule.name == rule]):
         other = " For another rule's, add rule=NAME." if ledger.entries else ""
         raise CasmiError(f"There is no champion yet under the rule {rule}. `casmi compare` makes one.{other}")
-    return champion_run(store, ledger, entries[-1].split, rule)
+    run = champion_run(store, ledger, entries[-1].split, rule)
+    if for_other_spectra and is_simulated(run):
+        raise CasmiError(
+            f"There is no champion on real spectra: {run.info.run_name} won on simulated ones. Compare two "
+            f"runs without data=demo, or name that run with from_run={run.info.run_id[:8]}."
+        )
+    return run
+
+
+def is_simulated(run: Any) -> bool:
+    return run.data.tags.get("casmi.simulated") == "true"

@@ -27,6 +27,7 @@ from casmi_mlflow.tracking.ledger.mirror import (
     openings_elsewhere,
     require_writable,
 )
+from casmi_mlflow.tracking.ledger.titles import is_simulated
 from casmi_mlflow.tracking.reproduction import provenance
 from casmi_mlflow.tracking.runs.loading import VERSUS, LoadedRun
 from casmi_mlflow.tracking.runs.recorder import Recorder, recording
@@ -82,10 +83,11 @@ def acknowledge(store: TrackingStore, run_ids: list[str], note: str) -> Loss:
 
 
 def enter_model(recorder: Recorder, model: str, version: int, source: str | None, alias: str) -> Registration:
-    """Record a model's version. It gets the alias only if ``source`` holds a title at this moment."""
+    """Record a model's version. It gets the alias only if ``source`` now holds a title on real spectra."""
     store = recorder.store
     with writing() as ledger:
         holds_title = frozenset([source]) in current_ledger(store, ledger).history.titles().values()
+        holds_title = holds_title and not is_simulated(store.get(str(source)))
         content = {
             "model": model,
             "version": version,

@@ -1,6 +1,7 @@
 """What a run logs so that it can be made again: its command, input digests, source files and patch."""
 
 import glob
+import re
 import sys
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -9,6 +10,7 @@ from typing import Any
 
 import casmi_mlflow
 from casmi_mlflow.runtime.files import require_format, write_json
+from casmi_mlflow.runtime.masking import masked_file
 from casmi_mlflow.runtime.progress import warn
 from casmi_mlflow.runtime.records import Record
 from casmi_mlflow.scorers.framework.code_digests import is_users, source_file
@@ -19,6 +21,7 @@ from casmi_mlflow.tracking.store import TrackingStore
 FORMAT = 2
 RECIPE, PATCH, SOURCE = "recipe.json", "changes.patch", "source"
 MAX_BYTES = 5_000_000
+_OF_SECRETS = re.compile(rb'(\.env(\.[^/]*|rc)?|[._]netrc|\.pgpass|/credentials|\.pem|\.key)"?$')
 
 
 class InputFile(Record):
@@ -83,8 +86,8 @@ class Snapshot:
             warn(
                 f"The uncommitted changes are over {MAX_BYTES:,} bytes, so they are not logged. Commit them."
             )
-        elif self.patch:
-            (folder / PATCH).write_bytes(self.patch)
+        elif patch := _without_secrets(self.patch):
+            (folder / PATCH).write_bytes(patch)
         recipe = Recipe(
             format=FORMAT,
             command=command,
@@ -103,13 +106,28 @@ class Snapshot:
         root = path.parents[module.count(".") + (path.stem == "__init__")]
         target = folder / SOURCE / path.relative_to(root)
         target.parent.mkdir(parents=True, exist_ok=True)
-        target.write_bytes(content)
+        target.write_bytes(logged := masked_file(content, is_python=True))
+        if logged != content:
+            warn(
+                f"{path.name} holds a secret, which is masked in the copy that the run logs. Read it from an "
+                "environment variable, so that the run can be reproduced."
+            )
         return SourceFile(
             module=module, file=path.relative_to(root).as_posix(), root=self._within_repository(root)
         )
 
     def _within_repository(self, path: Path) -> str | None:
         return path.relative_to(self.top).as_posix() if self.top and path.is_relative_to(self.top) else None
+
+
+def _without_secrets(patch: bytes) -> bytes:
+    """The patch with its secrets masked, and without the files that exist to hold them, such as .env."""
+    files = [(part.partition(b"\n")[0], part) for part in re.split(rb"(?m)^(?=diff --git )", patch)]
+    return b"".join(
+        part if b"\nGIT binary patch\n" in part else masked_file(part, header.endswith((b".py", b'.py"')))
+        for header, part in files
+        if not _OF_SECRETS.search(header)
+    )
 
 
 def load_recipe(store: TrackingStore, run: Any) -> Recipe | None:
