@@ -18,7 +18,7 @@ seeds: [0]          # one fit per seed; reciprocal ranks are averaged over the f
 from_sweep: null    # a sweep whose out-of-fold parameters this run builds on
 trained_on: null    # a file of the structures that an outside model was trained on
 structures_seen: null   # a file of the structures that a generator has learnt without spectra
-pretrained: false   # true if the scorer learnt from more than the training set it was given
+pretrained: null    # false declares that the method learnt from its training set alone; true, that it did not
 out: null           # the folder that `export` writes, or the submission that `predict` does
 test: null          # the file that `predict` answers, or that `benchmark` or `confirm` scores on
 from_run: null      # a run whose config `predict`, `benchmark` or `register` takes, such as champion

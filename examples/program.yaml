@@ -6,3 +6,4 @@ format: mgf
 params: {size_power: 0.5}
 files: [examples/program.py]
 deterministic: true
+pretrained: false   # it learns from {train} alone

@@ -21,6 +21,7 @@ from casmi_mlflow.comparison import judge_change
 from casmi_mlflow.config import configure
 from casmi_mlflow.config.inputs import Inputs
 from casmi_mlflow.runtime.digests import seed_from
+from casmi_mlflow.scorers.framework.values import plain_id
 from casmi_mlflow.stats.protocol import PROTOCOL
 from tests.forking import python
 
@@ -103,7 +104,7 @@ class Lab:
     def own_peaks(self):
         strata = self.prepared.split.strata
         queries = (query for stratum in strata for query in self.prepared.questions(stratum).queries())
-        return {query.molecule_id: peaks_of(query) for query in queries}
+        return {plain_id(query.molecule_id): peaks_of(query) for query in queries}
 
     def run(self, *overrides, **settings):
         return casmi_mlflow.evaluate(self.settings, overrides, **settings)
@@ -146,17 +147,19 @@ class Planted:
     coarse: bool = False
     only: frozenset | None = field(default=None, repr=False)
     known: float = 1.0
-    deterministic = True
+    deterministic, pretrained = True, False
 
     def fit(self, training):
         self._skill = self.known if training.stratum == "known" else getattr(self, training.stratum)
 
     def score(self, query, candidates):
-        noise = np.random.default_rng(seed_from(query.molecule_id, self.seed)).normal(size=len(candidates))
+        noise = np.random.default_rng(seed_from(plain_id(query.molecule_id), self.seed)).normal(
+            size=len(candidates)
+        )
         noise = noise[np.argsort(np.argsort(candidates.keys))]
-        skill = self._skill if self.only is None or query.molecule_id in self.only else 1.0
-        lift = self.popularity + skill * (peaks_of(query) == self.own_peaks[query.molecule_id])
-        scores = noise + lift * (candidates.keys == self.truths[query.molecule_id])
+        skill = self._skill if self.only is None or plain_id(query.molecule_id) in self.only else 1.0
+        lift = self.popularity + skill * (peaks_of(query) == self.own_peaks[plain_id(query.molecule_id)])
+        scores = noise + lift * (candidates.keys == self.truths[plain_id(query.molecule_id)])
         return np.floor(scores / 2) if self.coarse else scores
 
 

@@ -186,8 +186,8 @@ def test_an_interrupted_prediction_goes_on_from_its_last_chunk(demo, project, st
     scorer = write_scorer(
         "import os\n"
         "def score(query, candidates):\n"
-        "    if query.molecule_id == 'q12' and os.path.exists('stop'): raise KeyboardInterrupt\n"
-        "    print('asked', query.molecule_id)\n"
+        "    if query.molecule_id[:-13] == 'q12' and os.path.exists('stop'): raise KeyboardInterrupt\n"
+        "    print('asked', query.molecule_id[:-13])\n"
         "    return candidates.columns['np_likeness']\n"
     )
     os.utime(next(project.glob("mine_*.py")), (1, 1))

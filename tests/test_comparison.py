@@ -4,6 +4,7 @@ import scipy.stats
 
 import casmi_mlflow
 from casmi_mlflow import CasmiError
+from casmi_mlflow.scorers.framework.values import plain_id
 from casmi_mlflow.scorers.tie_break import TieBreak
 from casmi_mlflow.stats.bias import merged_cells
 from tests.support import DECIDING, mrr, verdict
@@ -137,7 +138,7 @@ class Seeded:
 
     def score(self, query, candidates):
         return np.sin(1e4 * candidates.columns["np_likeness"]) + self.skill * (
-            candidates.keys == self.truths[query.molecule_id]
+            candidates.keys == self.truths[plain_id(query.molecule_id)]
         )
 
 

@@ -7,6 +7,7 @@ from casmi_mlflow.comparison import run_faults
 from casmi_mlflow.config import Config
 from casmi_mlflow.config.schema import EFFECTS
 from casmi_mlflow.evaluation.summary import summarise
+from casmi_mlflow.scorers.framework.values import plain_id
 from casmi_mlflow.stats import metrics
 from casmi_mlflow.stats.evidence import Cause
 from casmi_mlflow.stats.protocol import PROTOCOL, Stratum
@@ -21,7 +22,7 @@ def test_a_fourth_stratum_guards_and_runs_without_it_still_compare(demo, monkeyp
     truths = demo.inputs(selector).split.molecules.set_index("molecule_id")
 
     def lifted(query, candidates, lift):
-        molecule = truths.loc[query.molecule_id]
+        molecule = truths.loc[plain_id(query.molecule_id)]
         return (candidates.keys == molecule.key) * lift * (molecule.stratum == guard.name)
 
     before, after = (demo.evaluation(selector, f"+scorer.lift={lift}", scorer=lifted) for lift in (0, 1))

@@ -7,7 +7,7 @@ from graphlib import TopologicalSorter
 
 import pytest
 
-from casmi_mlflow.scorers.framework.code_digests import _read, sources
+from casmi_mlflow.scorers.framework.code_digests import read_source, sources
 from tests.support import ROOT
 
 LAYERS = [
@@ -52,7 +52,7 @@ def module_name(path):
 def test_no_modules_import_each_other_in_a_circle():
     modules = {module_name(path): path for path in PACKAGE.rglob("*.py")}
     imported = {
-        name: (set(_read(name, path, 0)[1]) & set(modules)) - {name, "casmi_mlflow"}
+        name: (set(read_source(name, path, 0)[1]) & set(modules)) - {name, "casmi_mlflow"}
         for name, path in modules.items()
     }
     assert "casmi_mlflow.scorers.framework.values" in imported["casmi_mlflow.scorers.framework.contract"]

@@ -12,6 +12,7 @@ from casmi_mlflow import CasmiError, Scorer
 from casmi_mlflow.config import configure
 from casmi_mlflow.evaluation.scenarios import by_scenario, with_proposals
 from casmi_mlflow.evaluation.summary import summarise
+from casmi_mlflow.scorers.framework.values import plain_id
 from tests.support import DECIDING, STRATA, artifacts, casmi, client, peaks_of, verdict, write_submissions
 
 DEPLOYMENT = "rule=deployment"
@@ -34,11 +35,13 @@ class Generator(Scorer):
         self.base.fit(training)
 
     def propose(self, query, candidates, database):
-        truth = self.base.truths[query.molecule_id]
+        truth = self.base.truths[plain_id(query.molecule_id)]
         if truth in candidates.keys:
             return []
         assert truth not in database.near(query.neutral_mass).keys
-        return [self.smiles[query.molecule_id]] * (peaks_of(query) == self.base.own_peaks[query.molecule_id])
+        return [self.smiles[plain_id(query.molecule_id)]] * (
+            peaks_of(query) == self.base.own_peaks[plain_id(query.molecule_id)]
+        )
 
     def score(self, query, candidates):
         return self.base.score(query, candidates)
@@ -89,7 +92,7 @@ def test_the_mixture_is_the_weighted_mean_and_is_logged(demo, project):
     ("setting", "why"), [("scenarios.known=false", "is false"), ("scenarios.min_known=999", "second source")]
 )
 def test_without_known_the_verdict_says_what_it_cannot_see(demo, baseline, setting, why):
-    found = verdict(baseline, demo.evaluation(setting, scorer=demo.planted(3)))
+    found = verdict(baseline, demo.evaluation(setting, scorer=demo.planted(2.5)))
     assert found.accepted and "known" not in found.outcome().scenarios
     assert any("A loss on known molecules would not show" in note and why in note for note in found.notes)
 
@@ -259,7 +262,7 @@ def test_the_lean_preset_asks_a_ranker_at_most_3000_queries_of_the_competitions_
 
 
 def test_noise_above_clear_gains_in_both_guards_says_how_many_molecules_would_tell(demo, baseline):
-    found = verdict(baseline, demo.evaluation(scorer=demo.planted((4, 4, 1.2), seed=1)))
+    found = verdict(baseline, demo.evaluation(scorer=demo.planted((2.5, 2.5, 1.2), seed=1)))
     assert found.reasons == ["noise"] and f"{DECIDING} is too small to tell" in found.advice[0]
 
 

@@ -14,6 +14,7 @@ from casmi_mlflow.chem.tanimoto import nearest
 from casmi_mlflow.comparison.peers import peer_changes
 from casmi_mlflow.evaluation.scenarios import by_scenario, scenario_means, scenario_numbers
 from casmi_mlflow.scorers.framework.proposals import Proposals
+from casmi_mlflow.scorers.framework.values import plain_id
 from casmi_mlflow.splits.parents import parents_of
 from casmi_mlflow.stats.ranks import place, reciprocal_rank
 from tests.support import DECIDING, peaks_of, verdict
@@ -37,9 +38,9 @@ class Stored:
         return self
 
     def score(self, query, candidates):
-        if peaks_of(query) != self._own_peaks[query.molecule_id]:
+        if peaks_of(query) != self._own_peaks[plain_id(query.molecule_id)]:
             return np.zeros(len(candidates))
-        return [self._scores[query.molecule_id, key] for key in candidates.keys]
+        return [self._scores[plain_id(query.molecule_id), key] for key in candidates.keys]
 
 
 class GradedStandard(GatedStandard):
@@ -128,7 +129,7 @@ class RecitesIfThePeaksFit(OwnDatabase):
     """Swapped peaks cannot expose it, so only its declared structures can."""
 
     def propose(self, query, candidates, database):
-        is_real = peaks_of(query) == self.base.target.own_peaks[query.molecule_id]
+        is_real = peaks_of(query) == self.base.target.own_peaks[plain_id(query.molecule_id)]
         return super().propose(query, candidates, database) if is_real else []
 
 

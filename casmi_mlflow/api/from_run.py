@@ -19,7 +19,6 @@ from casmi_mlflow.runtime.effects import Effect, effect_of
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.masking import masked_tree
 from casmi_mlflow.runtime.trees import flatten, is_within
-from casmi_mlflow.scorers.framework.inputs import scorer_inputs
 from casmi_mlflow.tracking.ledger.titles import named_run
 from casmi_mlflow.tracking.reproduction.recipe import InputFile, import_folders, load_recipe
 from casmi_mlflow.tracking.runs.loading import BENCHMARK, PREDICTION, LoadedRun, load_run
@@ -54,6 +53,8 @@ def request_for(
 def request_of(store: TrackingStore, source: LoadedRun, overrides: list[str], scorer: Any = None) -> Request:
     """A run's config, if it is safe to use. ``scorer`` is the Python object, for a run that was given one."""
     stored = source.evaluation.info.config
+    if not source.evaluation.info.was_watched:  # false was then the default, and declared nothing
+        stored = stored | {"pretrained": stored["pretrained"] or None}
     request = stored_request(stored | {"from_sweep": None}, with_its_cache(stored, overrides))
     foreign = foreign_code(request.config.scorer) if scorer is None else []
     if foreign and not request.config.trust:
@@ -89,17 +90,13 @@ def departures(store: TrackingStore, source: LoadedRun, inputs: Inputs, method: 
         here = [(file.key, file.digest) for file in input_files(inputs)]
         differing -= {key for key, _ in read} - {"pool.tiers"}
         differing |= {key for key, _ in set(read) ^ set(here)}
-    parts, before = (
-        scorer_inputs(method.config(), method.given, inputs.resources).parts,
-        info.scorer_inputs or {},
-    )
     return [
         *(
             key
             for key in sorted(differing)
             if is_within(key, _OF_A_FIT) and effect_of(key, EFFECTS) != Effect.REPORT
         ),
-        *(name for name in parts if before.get(name, parts[name]) != parts[name]),
+        *method.identity.changes_since(info.scorer_inputs or {}),
     ]
 
 

@@ -29,7 +29,6 @@ from casmi_mlflow.runtime.journal import keeping
 from casmi_mlflow.runtime.masking import masked_override
 from casmi_mlflow.runtime.processes import no_silent_exit
 from casmi_mlflow.runtime.progress import warn
-from casmi_mlflow.scorers.framework.inputs import scorer_modules
 from casmi_mlflow.splits.split import Split
 from casmi_mlflow.tracking.ledger.titles import CHAMPION
 from casmi_mlflow.tracking.reproduction.recipe import Snapshot
@@ -94,15 +93,8 @@ class Job:
     def method(self) -> Method:
         """The configured method, under the parameters of ``from_sweep`` if that is given."""
         method = self.inputs.method()
-        self._snapshot = Snapshot.take(scorer_modules(method.scorer))
-        self.departures = (
-            departures(self.recorder.store, self.source, self.inputs, method) if self.source else []
-        )
-        if self.source and self.departures:
-            warn(
-                f"This is not quite what {self.source.name} was judged as. It differs in: "
-                f"{', '.join(self.departures)}."
-            )
+        self._snapshot = Snapshot.take(method.identity)
+        self.note_departures(method)
         if self.config.from_sweep is None:
             return method
         store = self.recorder.store
@@ -111,6 +103,16 @@ class Job:
         require_same_halves(sweep.evaluation, sweep.name, self.inputs.split)
         self.recorder.tags({"casmi.from_sweep": sweep.run_id})
         return method
+
+    def note_departures(self, method: Method) -> list[str]:
+        """Warn of each newly seen way in which the method differs from the source run's, and list them."""
+        if not self.source:
+            return []
+        found = departures(self.recorder.store, self.source, self.inputs, method)
+        if new := [name for name in found if name not in self.departures]:
+            warn(f"This is not quite what {self.source.name} was judged as. It differs in: {', '.join(new)}.")
+        self.departures += new
+        return new
 
     def open_split(self) -> Split:
         """The configured split, logged as this run's input."""

@@ -23,9 +23,8 @@ from casmi_mlflow.runtime.digests import digest
 from casmi_mlflow.runtime.effects import Effect
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.files import remove, scratch_folder
-from casmi_mlflow.runtime.processes import process_mark
 from casmi_mlflow.runtime.progress import say, some_of, warn
-from casmi_mlflow.scorers.framework.inputs import SOURCE_OF, scorer_inputs, scorer_modules
+from casmi_mlflow.scorers.framework.identity import SOURCE_OF, VERSION_OF
 from casmi_mlflow.stats.confidence import CHANCE, Confidence
 from casmi_mlflow.tracking.ledger.mirror import current_ledger
 from casmi_mlflow.tracking.ledger.verdicts import enter_model
@@ -163,6 +162,9 @@ def _fitted(job: Job, unknowns: Unknowns) -> tuple[Method, Predictor, dict[str, 
     predictor = Predictor.fitted(
         method, training, settings, unknowns.molecules.index.tolist(), unknowns.other_ids
     )
+    if job.note_departures(method):  # the fit opened a file that the run's fits did not
+        confidence, no_estimate = _estimate(job)
+        standards = None if no_estimate else standards
     predictor.confidence, tried = confidence, None
     if standards:
         predictor.confidence, tried = tried_on(standards, predictor, method)
@@ -185,8 +187,8 @@ def _estimate(job: Job) -> tuple[Confidence | None, str | None]:
             None,
             f"{job.source.name} has none, as it is of an earlier release or too small. Evaluate it again.",
         )
-    of_scorer = [key for key in job.departures if key.startswith(("scorer.", SOURCE_OF, "code and state of"))]
-    if changed := [key for key in of_scorer if not key.startswith(f"{SOURCE_OF}casmi_mlflow.")]:
+    of_scorer = [key for key in job.departures if key.startswith("scorer.") or " " in key]
+    if changed := [key for key in of_scorer if not key.startswith((f"{SOURCE_OF}casmi_mlflow", VERSION_OF))]:
         return (
             None,
             f"That of {job.source.name} does not hold with another {changed[0]}. Evaluate this scorer.",
@@ -203,12 +205,12 @@ def _estimate(job: Job) -> tuple[Confidence | None, str | None]:
 
 def _folder_of_answers(job: Job, method: Method) -> Path:
     """Named by all that the answers depend on, so that only the same command goes on from it."""
-    code = scorer_inputs(method.config(), method.given, job.inputs.resources)
+    identity = method.identity
     sections = {
         name: job.tree(method)[name] for name in (*sections_with(Effect.SPLIT, Effect.RANKING), "predict")
     }
     files = [file.digest for file in input_files(job.inputs)]
-    name = digest(__version__, sections, files, code.digest, code.settled or process_mark())
+    name = digest(__version__, sections, files, identity.digest, identity.is_known or job.fits.command)
     folder = job.inputs.resources.cache_dir / "predictions" / name
     if folder.is_dir():
         say("Going on from the answers that an interrupted command finished")
@@ -232,7 +234,7 @@ def _register(job: Job, method: Method, predictor: Predictor, page: Page) -> dic
     )
     with scratch_folder() as folder:
         probe = library_sample(job.inputs.library, _PROBED)
-        save_model(predictor, scorer_modules(method.scorer), probe, folder / "model")
+        save_model(predictor, method.identity.modules, probe, folder / "model")
         with registering(job.recorder, name, folder / "model") as version:
             entry = enter_model(job.recorder, name, version, source, ALIAS)
     uri = f"models:/{name}@{ALIAS}" if entry.alias else f"models:/{name}/{version}"

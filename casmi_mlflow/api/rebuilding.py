@@ -13,7 +13,7 @@ from casmi_mlflow.evaluation.value import Evaluation
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.progress import say
 from casmi_mlflow.runtime.trees import flatten, is_within
-from casmi_mlflow.scorers.framework.inputs import SOURCE_OF
+from casmi_mlflow.scorers.framework.identity import SOURCE_OF, VERSION_OF
 from casmi_mlflow.scorers.framework.parameters import TARGET
 from casmi_mlflow.tracking.reproduction.recipe import load_recipe
 from casmi_mlflow.tracking.runs.loading import LoadedRun, artifact
@@ -55,7 +55,7 @@ class Rebuilt:
             )
 
         changed = departures(store, run, inputs, inputs.method())
-        ours = [name for name in changed if name.startswith(f"{SOURCE_OF}casmi_mlflow.")]
+        ours = [name for name in changed if name.startswith((f"{SOURCE_OF}casmi_mlflow", VERSION_OF))]
         theirs = [name for name in changed if name.startswith(SOURCE_OF) and name not in ours]
         is_logged = scorer is None and load_recipe(store, store.get(run.run_id)) is not None
         if lost := [name for name in changed if name not in ours and not (is_logged and name in theirs)]:
@@ -63,7 +63,9 @@ class Rebuilt:
                 f"{run.name} cannot be rebuilt as it was judged. It differs in: {', '.join(lost)}. Put that "
                 "back, or evaluate it again and name both runs."
             )
-        notes = [f"{run.name} was fitted with this release's built-in code, which differs from the run's."]
+        notes = [
+            f"{run.name} was fitted with the built-in code and libraries that are installed now, not the run's."
+        ]
         return cls(run, inputs, overrides, bool(theirs), notes if ours else [])
 
     def evaluation(self, store: TrackingStore) -> Evaluation:
@@ -88,7 +90,7 @@ def require_clean_training(methods: list[Rebuilt], allow_unverified: bool) -> No
     if candidate.evaluation.info.training_check.status == UNVERIFIED and not allow_unverified:
         raise CasmiError(
             f"What {candidate.name} was trained on is unknown, so it cannot be confirmed. Evaluate it with "
-            "trained_on=FILE, or add --allow-unverified."
+            "pretrained=false or trained_on=FILE, or add --allow-unverified."
         )
     for rebuilt in methods:
         if not (declared := rebuilt.inputs.config.trained_on):

@@ -11,6 +11,7 @@ from casmi_mlflow.runtime.effects import Effect, effect_of
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.masking import masked_tree
 from casmi_mlflow.runtime.trees import flatten
+from casmi_mlflow.scorers.framework.identity import differing_parts
 from casmi_mlflow.scorers.framework.parameters import parameters
 from casmi_mlflow.stats.ranks import ZERO, keeps_strict_order
 
@@ -28,13 +29,15 @@ def config_difference(baseline: Evaluation, candidate: Evaluation) -> list[Confi
     settings = _differing_settings(baseline, candidate, Effect.SPLIT, Effect.RANKING, Effect.REPORT)
     before, after = baseline.info.scorer_inputs or {}, candidate.info.scorer_inputs or {}
     edited = [
-        ConfigDifference(
-            key=name, baseline=before[name][:_SHOWN_DIGITS], candidate=after[name][:_SHOWN_DIGITS]
-        )
-        for name in sorted(before.keys() & after.keys())
-        if before[name] != after[name]
+        ConfigDifference(key=name, baseline=_short(before.get(name)), candidate=_short(after.get(name)))
+        for name in differing_parts(before, after)
+        if (name in before and name in after) or (baseline.info.was_watched and candidate.info.was_watched)
     ]
     return settings + edited
+
+
+def _short(part: str | None) -> str | None:
+    return part and part[:_SHOWN_DIGITS]
 
 
 def _differing_settings(
@@ -91,16 +94,17 @@ def tuned_on_deciding(candidate: Evaluation, sweeps: Sequence[EarlierSweep]) -> 
     return moved
 
 
-def only_a_seed_differs(baseline: Evaluation, candidate: Evaluation) -> bool:
-    keys = [row.key for row in _differing_settings(baseline, candidate, Effect.SPLIT, Effect.RANKING)]
+def is_the_same_method(baseline: Evaluation, candidate: Evaluation) -> bool:
+    """Whether nothing but a seed or luck can make the two runs differ."""
+    differing = _differing_settings(baseline, candidate, Effect.SPLIT, Effect.RANKING)
+    keys = [row.key for row in differing if not row.key.endswith(".pretrained")]
     # Code that cannot be compared counts as the same, since that never accepts a lucky seed.
     same_code = baseline.info.scorer_sources == candidate.info.scorer_sources
     same_code = same_code or not code_is_comparable(baseline, candidate)
+    # Runs before format 4 do not record all that a method reads, so with equal settings it may have changed.
+    is_known = bool(keys) or (baseline.info.was_watched and candidate.info.was_watched)
     return (
-        same_code
-        and baseline.info.pool == candidate.info.pool
-        and bool(keys)
-        and all(map(_SEED.search, keys))
+        same_code and is_known and baseline.info.pool == candidate.info.pool and all(map(_SEED.search, keys))
     )
 
 

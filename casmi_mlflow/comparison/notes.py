@@ -27,7 +27,11 @@ def notes_on(pair: Pair) -> list[str]:
 def _on_the_change(pair: Pair) -> Iterator[str]:
     evidence = pair.evidence
     if evidence.seed_alone and not evidence.identical:
-        yield "Only a seed differs, and a change of seed alone is never accepted."
+        yield (
+            "Both runs are of the same method: its settings, source, files and libraries differ in a seed at "
+            "most, and such a change is never accepted. If you changed a file that we cannot see it read, "
+            "name that file in a setting (for a program, in scorer.files), and evaluate again."
+        )
         if not code_is_comparable(pair.baseline, pair.candidate):
             yield (
                 "An earlier release made one of the runs, so an edit to the scorer's code would not show. If "
@@ -47,7 +51,8 @@ def _on_checks(pair: Pair) -> Iterator[str]:
     elif SWAPPED not in pair.evidence.blind:
         yield "The swapped check was not made: a run has no answers for test_swapped.parquet."
     if pair.candidate.info.training_check.status == UNVERIFIED:
-        yield "The candidate is unverified: it was trained elsewhere, on structures that are not declared."
+        why = pair.candidate.info.training_check.why
+        yield f"The candidate is unverified. {why or 'It was trained elsewhere, on undeclared structures.'}"
     if (status := pair.baseline.info.training_check.status) != CLEAN:
         yield f"The baseline is {status}, so its score may be inflated."
     for role, evaluation in (("baseline", pair.baseline), ("candidate", pair.candidate)):

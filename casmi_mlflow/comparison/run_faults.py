@@ -58,8 +58,8 @@ MISSING_CHECKS: list[Cause[Pair]] = [
         "unverified",
         "what the candidate was trained on is unknown.",
         lambda pair: pair.candidate.info.training_check.status == UNVERIFIED,
-        "Evaluate it with trained_on=FILE, and a proposer with structures_seen=FILE too, or add "
-        "--allow-unverified.",
+        "Evaluate it with pretrained=false if it learnt from the given training set alone. Otherwise give "
+        "trained_on=FILE, and for a proposer structures_seen=FILE too. Or add --allow-unverified.",
     ),
     Cause(
         "unverified",

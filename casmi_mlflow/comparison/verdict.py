@@ -7,7 +7,7 @@ import pandas as pd
 
 from casmi_mlflow.comparison.advice import advice_on
 from casmi_mlflow.comparison.changes import Change, ScenarioChanges
-from casmi_mlflow.comparison.differences import only_a_seed_differs, only_breaks_ties, require_comparable
+from casmi_mlflow.comparison.differences import is_the_same_method, only_breaks_ties, require_comparable
 from casmi_mlflow.comparison.notes import notes_on
 from casmi_mlflow.comparison.peers import peer_changes
 from casmi_mlflow.comparison.records import Outcome, PeerDifferences
@@ -121,7 +121,7 @@ def measure_change(
         beyond_swapped=deciding.beyond_swapped,
         identical=same_in_strata and scenarios.identical,
         tie_break=only_breaks_ties(baseline, candidate),
-        seed_alone=only_a_seed_differs(baseline, candidate),
+        seed_alone=is_the_same_method(baseline, candidate),
         protocol=protocol,
         scenarios=scenarios.delta,
         shares=shares or baseline.info.scenario_shares,

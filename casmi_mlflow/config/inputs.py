@@ -25,7 +25,7 @@ from casmi_mlflow.runtime.files import existing_file
 from casmi_mlflow.runtime.resources import Resources
 from casmi_mlflow.runtime.settings import validation_message
 from casmi_mlflow.runtime.trees import flatten
-from casmi_mlflow.scorers.framework.inputs import named_paths
+from casmi_mlflow.scorers.framework.identity import named_paths
 from casmi_mlflow.scorers.framework.questions import TrainingSet
 from casmi_mlflow.splits.catalogue import Catalogue
 from casmi_mlflow.splits.lists import ListRules
@@ -161,7 +161,7 @@ class Inputs:
         ]
 
     def method(self) -> Method:
-        """Its scorer is made once here, so that one that cannot be created stops the run at once."""
+        """Its identity is taken here, before any fit, and a scorer that cannot be made stops the run."""
         config = self.config
         method = Method(
             scorer=config.scorer,
@@ -170,8 +170,9 @@ class Inputs:
             trained_on=config.trained_on,
             pretrained=config.pretrained,
             structures_seen=config.structures_seen,
+            content_digest=self.resources.content_digest,
         )
-        method.make()
+        _ = method.identity
         return method
 
     def evaluate(

@@ -68,7 +68,7 @@ class Config(Settings):
     from_sweep: Annotated[str | None, Effect.RANKING]
     trained_on: Annotated[str | None, Effect.REPORT]
     structures_seen: Annotated[str | None, Effect.REPORT] = None
-    pretrained: Annotated[bool, Effect.REPORT]
+    pretrained: Annotated[bool | None, Effect.REPORT]
     out: Annotated[str | None, Effect.NOTHING]
     test: Annotated[str | None, Effect.NOTHING]
     from_run: Annotated[str | None, Effect.NOTHING]

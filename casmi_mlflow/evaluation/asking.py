@@ -38,12 +38,13 @@ def answer(
         groups.append(done := Answered(questions.only(truths)))
         for seed in method.seeds:
             answerer = method.fitted(questions, seed, half)
-            own = _add_answers(done, answerer, seed)
-            if checks:
-                done.batch_checks.append(batch_check(answerer, done.questions, seed, own, checks))
-            if unlisted and len(findable := _findable(truths, unlisted, answerer)):
-                done.unlisted = done.unlisted or Answered(unlisted.only(findable))
-                _add_answers(done.unlisted, answerer, seed)
+            with method.watched():
+                own = _add_answers(done, answerer, seed)
+                if checks:
+                    done.batch_checks.append(batch_check(answerer, done.questions, seed, own, checks))
+                if unlisted and len(findable := _findable(truths, unlisted, answerer)):
+                    done.unlisted = done.unlisted or Answered(unlisted.only(findable))
+                    _add_answers(done.unlisted, answerer, seed)
             del answerer  # its index may be large
     questions.forget_fits()
     return groups

@@ -116,17 +116,8 @@ def run_cautions(info: RunInfo) -> Iterator[str]:
             f"Contaminated: the model's training structures leak ({leaks}). The run cannot be accepted. "
             "strata.avoid=FILE draws molecules that are clear of them."
         )
-    elif training.status == UNVERIFIED and training.unreadable:
-        yield f"Unverified: {training.unreadable} declared training structures cannot be read. Correct them."
-    elif training.undeclared_proposer:
-        yield (
-            "Unverified: the model was trained elsewhere, and proposes structures. List all that it has "
-            "learnt with structures_seen=FILE, and those that it learnt with spectra with trained_on=FILE."
-        )
     elif training.status == UNVERIFIED:
-        yield (
-            "Unverified: the model was trained elsewhere. List its training structures with trained_on=FILE."
-        )
+        yield f"Unverified: {training.why or 'The method was trained elsewhere. Give trained_on=FILE.'}"
     if info.no_known and info.no_known.startswith((NO_ANSWERS, NO_FIT)):
         yield f"{_NO_KNOWN}: {info.no_known}."
     if info.extra_covered < info.extra_wanted:

@@ -40,7 +40,9 @@ class TrainingCheck(Record):
     status: Literal["clean", "contaminated", "unverified"]
     declared: int = 0
     unreadable: int = 0
-    #: Whether it is a pretrained proposer that does not declare the structures that it has seen.
+    #: Why it is unverified, and what to do about that. Runs before format 4 have only
+    #: ``undeclared_proposer``.
+    why: str | None = None
     undeclared_proposer: bool = False
     leaks: dict[str, Leak] = Field(default_factory=dict)
 
@@ -80,6 +82,8 @@ class RunInfo(Record):
     #: A digest of the scorer's code and input files, and its parts by name. The first release kept no parts.
     scorer_sources: str
     scorer_inputs: dict[str, str] | None = None
+    #: Whether those parts include the files that it opened and its libraries, as they do from format 4.
+    was_watched: bool = False
     cross_fitted: list[CrossFitted]
     training_check: TrainingCheck
     unreadable_candidates: int

@@ -1,17 +1,22 @@
 """The method under test: how to make its scorer, for each half of a sweep and with each seed."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 from casmi_mlflow.evaluation.info import CrossFitted
-from casmi_mlflow.runtime.digests import digest
+from casmi_mlflow.runtime.digests import digest, path_digest
 from casmi_mlflow.runtime.journal import journal
 from casmi_mlflow.runtime.trees import with_values
 from casmi_mlflow.scorers.framework.answering import Answerer
 from casmi_mlflow.scorers.framework.building import build
 from casmi_mlflow.scorers.framework.by_scores import as_answerer
+from casmi_mlflow.scorers.framework.identity import Identity, installed_packages
 from casmi_mlflow.scorers.framework.questions import Questions
+from casmi_mlflow.scorers.framework.reads import Reads, watching
 
 #: The "half" of every molecule outside the deciding stratum, whose parameters are the ones to ship.
 SHIPPED = -1
@@ -29,10 +34,31 @@ class Method:
     seeds: Sequence[int] = (0,)
     cross_fitted: Sequence[CrossFitted] = ()
     trained_on: str | None = None
-    pretrained: bool = False
+    pretrained: bool | None = None
     structures_seen: str | None = None
     #: By `fit_name`, those that a sweep has made already.
     kept_fits: Mapping[str, Answerer] = field(default_factory=dict)
+    content_digest: Callable[[Path], str] = path_digest
+    #: All that its scorers have opened so far.
+    reads: Reads = field(default_factory=Reads)
+
+    @cached_property
+    def _unfitted_identity(self) -> Identity:
+        with self.watched():
+            scorer = build(self.config(), self.given)
+        as_answerer(scorer)  # what is no scorer stops the command here
+        is_given = self.given is not None
+        return Identity.of(self.config(), self.given if is_given else scorer, is_given, self.content_digest)
+
+    @property
+    def identity(self) -> Identity:
+        """What the method is, with the files that it has read so far."""
+        return self._unfitted_identity.after(self.reads)
+
+    def watched(self) -> AbstractContextManager[Reads]:
+        """Within this block, what the scorer opens joins its identity."""
+        self.reads.packages |= installed_packages(self.scorer)
+        return watching(self.reads)
 
     @property
     def halves(self) -> tuple[int, ...]:
@@ -46,15 +72,21 @@ class Method:
 
     def make(self, half: int = SHIPPED, changes: Mapping[str, Any] | None = None) -> Answerer:
         """A fresh one, so that nothing learnt from one training set can reach another."""
-        return as_answerer(build(self.config(half, changes), self.given))
+        with self.watched():
+            return as_answerer(build(self.config(half, changes), self.given))
 
     def fitted(
         self, questions: Questions, seed: int, half: int = SHIPPED, changes: Mapping[str, Any] | None = None
     ) -> Answerer:
         if self.kept_fits and (kept := self.kept_fits.get(self.fit_name(questions, seed, half, changes))):
             return kept
+        method = self._unfitted_identity.parts, self.config(half, changes)
+        self.reads.begin_fit()
         answerer = self.make(half, changes)
-        with journal().fitting(questions.name, seed):
+        answerer.fit_name = digest(
+            method, questions.name, questions.view(seed).digest, questions.pool.digest, seed
+        )
+        with journal().fitting(questions.name, seed), self.watched():
             answerer.prepare(questions, seed)
         return answerer
 

@@ -16,21 +16,22 @@ from casmi_mlflow.evaluation.checks import (
     UNVERIFIED,
     CheckSettings,
     clean_molecules,
+    is_too_good,
     training_check,
     worst_batch_check,
 )
 from casmi_mlflow.evaluation.first_guesses import first_guesses
-from casmi_mlflow.evaluation.info import RunInfo
+from casmi_mlflow.evaluation.info import RunInfo, TrainingCheck
 from casmi_mlflow.evaluation.method import Method
 from casmi_mlflow.evaluation.outcomes import list_table, molecule_table, scenario_table
 from casmi_mlflow.evaluation.prepared import QuestionSets
 from casmi_mlflow.evaluation.value import Evaluation
+from casmi_mlflow.runtime.digests import digest
 from casmi_mlflow.runtime.effects import Effect
 from casmi_mlflow.runtime.files import existing_file
 from casmi_mlflow.runtime.masking import masked_tree
 from casmi_mlflow.runtime.progress import say
 from casmi_mlflow.scorers.framework.by_scores import FitError
-from casmi_mlflow.scorers.framework.inputs import scorer_inputs
 from casmi_mlflow.scorers.framework.questions import Questions
 from casmi_mlflow.scorers.framework.traits import Traits
 from casmi_mlflow.splits.scenarios import ScenarioSettings
@@ -40,6 +41,14 @@ from casmi_mlflow.stats.protocol import KNOWN, NOVEL
 
 #: How the reasons for having no known result begin, where the user can mend them.
 NO_ANSWERS, NO_FIT = "no answers were given for it", "the scorer has no fit"
+_UNDECLARED_PROPOSER = (
+    "The method was trained elsewhere, and proposes structures. List all that it has learnt with "
+    "structures_seen=FILE, and those that it learnt with spectra with trained_on=FILE."
+)
+_TOO_GOOD = (
+    "The method ranks molecules that it cannot have seen almost perfectly, and as well as those that have "
+    "library spectra. So far only methods that reach the unpurged library have done that. Look for the leak."
+)
 
 
 @dataclass(frozen=True)
@@ -56,9 +65,7 @@ class RunSettings:
 
 def evaluate(sets: QuestionSets, method: Method, settings: RunSettings) -> Evaluation:
     """A whole evaluation, with all that a comparison needs to know about it. No run needs to be open."""
-    # Before any fit, so that it is of the code and files that the scores will come from.
-    inputs = scorer_inputs(method.config(), method.given, sets.resources)
-    training = training_check(method, sets)
+    training = training_check(method, sets)  # a list that cannot be read stops the run before any fit
     unlisted, truths_seen = _without_seen(sets, method.structures_seen)
     molecules, lists, scenarios, traits, batch_checks, guesses = [], [], [], [], [], []
     proposes, proposal_counts = False, Counter[str]()
@@ -96,10 +103,14 @@ def evaluate(sets: QuestionSets, method: Method, settings: RunSettings) -> Evalu
     warnings = list(shown.warnings)
     if method.structures_seen and sets.unlisted and not proposes:
         warnings.append("structures_seen has no effect, as this method proposes no structures.")
+    table, parts = pd.concat(molecules, ignore_index=True), method.identity.parts
+    if method.trained_on is None:  # only now is it known what the scorer opens
+        training = training_check(method, sets)
     is_pretrained = method.pretrained or shown.pretrained or method.trained_on is not None
     if proposes and sets.unlisted and is_pretrained and not method.structures_seen:
-        status = UNVERIFIED if training.status == CLEAN else training.status
-        training = training.model_copy(update={"status": status, "undeclared_proposer": True})
+        training = _unverified(training, _UNDECLARED_PROPOSER)
+    if sets.unlisted and is_too_good(table[table.stratum.isin(sets.unlisted)], more.get("scenarios")):
+        training = _unverified(training, _TOO_GOOD)
     info = RunInfo(
         **sets.facts,
         pool=first.pool.digest,
@@ -114,8 +125,9 @@ def evaluate(sets: QuestionSets, method: Method, settings: RunSettings) -> Evalu
         batch_check=worst_batch_check(batch_checks),
         config=masked_tree({**settings.config, "scorer": method.config()}),
         simulated=settings.simulated,
-        scorer_sources=inputs.digest,
-        scorer_inputs=inputs.parts,
+        scorer_sources=digest(parts),
+        scorer_inputs=parts,
+        was_watched=True,
         cross_fitted=list(method.cross_fitted),
         training_check=training,
         effects=dict(settings.effects),
@@ -126,10 +138,14 @@ def evaluate(sets: QuestionSets, method: Method, settings: RunSettings) -> Evalu
         proposal_counts=dict(proposal_counts),
         truths_seen=truths_seen if proposes else 0,
     )
-    table = pd.concat(molecules, ignore_index=True)
     if training.status == CONTAMINATED:
         table["clean"] = clean_molecules(table, method, sets)
     return Evaluation(table, sets.shares, pd.concat(lists, ignore_index=True), info, **more)
+
+
+def _unverified(check: TrainingCheck, why: str) -> TrainingCheck:
+    status = UNVERIFIED if check.status == CLEAN else check.status
+    return check.model_copy(update={"status": status, "why": why})
 
 
 def _first_guesses(done: Answered, scenario: str) -> pd.DataFrame:

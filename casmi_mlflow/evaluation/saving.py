@@ -1,6 +1,7 @@
 """A fitted method in a folder of its own, from which it answers with no library, pool file or cache."""
 
 import pickle
+import pkgutil
 import shutil
 import sys
 from collections.abc import Iterable
@@ -18,11 +19,17 @@ from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.files import read_json, require_format, write_json
 from casmi_mlflow.runtime.resources import Resources
 from casmi_mlflow.scorers.command import Command
-from casmi_mlflow.scorers.framework.code_digests import is_users
-from casmi_mlflow.scorers.framework.training import Memo, TrainingView
+from casmi_mlflow.scorers.framework.code_digests import is_ours, is_users
+from casmi_mlflow.scorers.framework.fit_cache import Memo
+from casmi_mlflow.scorers.framework.training import TrainingView
 
 FORMAT = 4
 _ABOUT, _FITTED, _KEYS = "casmi.json", "predictor.pickle", "keys.parquet"
+#: Where the classes are now that the models of earlier releases name.
+_MOVED = {
+    "scorers.framework.training.Memo": "casmi_mlflow.scorers.framework.fit_cache:Memo",
+    "scorers.framework.training._ListUse": "types:SimpleNamespace",
+}
 
 
 class _Pickler(cloudpickle.Pickler):
@@ -49,6 +56,14 @@ class _Pickler(cloudpickle.Pickler):
         if isinstance(value, Resources):
             return Resources, (Path(),)
         return super().reducer_override(value)
+
+
+class _Unpickler(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> Any:
+        old = f"{module}.{name}".removeprefix("casmi_mlflow.")
+        if is_ours(module) and old in _MOVED:
+            return pkgutil.resolve_name(_MOVED[old])
+        return super().find_class(module, name)
 
 
 def save_predictor(predictor: Predictor, modules: Iterable[str], folder: Path) -> set[str]:
@@ -82,7 +97,7 @@ def load_predictor(folder: Path, resources: Resources) -> Predictor:
     """It is a pickle, and runs whatever code its maker put in it."""
     require_format(read_json(folder / _ABOUT)["format"], FORMAT, "This model")
     with (folder / _FITTED).open("rb") as file:
-        predictor = pickle.load(file)
+        predictor = _Unpickler(file).load()
     predictor.catalogue.use(resources, partial(_copy_of, folder))
     load_keys(folder / _KEYS, resources)
     return predictor

@@ -26,9 +26,9 @@ def cached_folder(folder: Path, build: Callable[[Path], object], resumes: bool =
 
     A ``build`` that ``resumes`` finds what a killed one had written.
     """
-    if not _is_whole(folder):
+    if not is_whole(folder):
         with locked(folder):
-            if not _is_whole(folder):
+            if not is_whole(folder):
                 _build(folder, build, resumes)
     with suppress(OSError):  # a read-only cache
         os.utime(folder)  # pruning goes by the time of last use
@@ -75,7 +75,7 @@ def _list_contents(folder: Path) -> None:
     write_json(folder / CONTENTS, {path.name: [_stamp(path), file_digest(path)] for path in files})
 
 
-def _is_whole(folder: Path) -> bool:
+def is_whole(folder: Path) -> bool:
     try:
         listed = read_json(folder / CONTENTS)
         touched = [name for name, (stamp, _) in listed.items() if _stamp(folder / name) != stamp]

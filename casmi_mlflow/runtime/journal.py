@@ -1,13 +1,20 @@
 """What fits and programs tell the run that they work for, without knowing MLflow."""
 
+import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import cached_property
 from pathlib import Path
 
 
 class Journal:
     """This one keeps nothing."""
+
+    @cached_property
+    def command(self) -> str:
+        """A name for the command that is running, which no other has."""
+        return uuid.uuid4().hex
 
     @contextmanager
     def fitting(self, questions: str, seed: int) -> Iterator[None]:

@@ -28,7 +28,6 @@ MODULES = {
     "scorers.contract": "scorers.framework.contract",
     "scorers.outside": "scorers.framework.outside",
     "scorers.parameters": "scorers.framework.parameters",
-    "scorers.sources": "scorers.framework.code_digests",
     "scorers.training": "scorers.framework.training",
     "api": "",
     "comparison.bars": "comparison.run_faults",

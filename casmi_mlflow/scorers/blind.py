@@ -84,6 +84,7 @@ class Swapped(Answerer):
         return self._base.proposes
 
     def prepare(self, questions: Questions, seed: int) -> None:
+        self._base.fit_name = self.fit_name
         self._base.prepare(questions, seed)
         self.traits = self._base.traits
 

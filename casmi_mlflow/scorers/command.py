@@ -3,6 +3,7 @@
 import shlex
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
+from itertools import count
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -12,29 +13,31 @@ from pydantic import validate_call
 
 from casmi_mlflow.data.writing import Format, spectra_path, table_path, write_tables
 from casmi_mlflow.runtime.compute import Compute
-from casmi_mlflow.runtime.digests import digest, file_digest, path_digest
+from casmi_mlflow.runtime.digests import digest, path_digest
 from casmi_mlflow.runtime.errors import CasmiError
-from casmi_mlflow.runtime.files import locked
+from casmi_mlflow.runtime.files import locked, read_json, remove, write_json
 from casmi_mlflow.runtime.journal import journal
+from casmi_mlflow.runtime.processes import has_died, process_mark
 from casmi_mlflow.runtime.progress import say
 from casmi_mlflow.runtime.trees import flatten
 from casmi_mlflow.scorers.command_files import (
     ProgramAnswers,
     candidate_table,
-    opaque_id,
+    name_of,
     write_queries,
     write_training,
 )
 from casmi_mlflow.scorers.framework.answering import IN_PROCESS, Answerer, RankedList
 from casmi_mlflow.scorers.framework.by_scores import ByScores
 from casmi_mlflow.scorers.framework.contract import Scorer
+from casmi_mlflow.scorers.framework.identity import named_paths
 from casmi_mlflow.scorers.framework.programs import (
     STEPS,
     filled,
     last_lines,
     placeholders,
+    program_source,
     run_program,
-    scripts_in,
     words_of,
 )
 from casmi_mlflow.scorers.framework.questions import Questions
@@ -42,7 +45,7 @@ from casmi_mlflow.scorers.framework.training import TrainingView
 from casmi_mlflow.scorers.framework.traits import Traits
 from casmi_mlflow.scorers.framework.values import PROPOSED, Candidates, Databases, Query
 
-_DONE, _LOG, _OUT = "done", "output.log", "out.csv"
+_DONE, _LOG, _OUT, _OWNER = "done", "output.log", "out.csv", "owner"
 T = TypeVar("T")
 Line = str | list[str | int | float]
 
@@ -110,19 +113,39 @@ class Command(Scorer, Answerer):
     def fit(self, training: TrainingView) -> None:
         self._training, self._values = training, self._params | {"seed": training.seed}
         self._declared = list(map(path_digest, self._files))
-        self._folder = training.folder(seeded=not self.traits.deterministic, version=self._identity("fit"))
-        (self._folder / "model").mkdir(exist_ok=True)
+        self._folder = training.folder(seeded=not self.traits.deterministic, program=self._identity("fit"))
+        if not self._files:
+            self._folder = self._for_this_command(self._folder)
+        (self._folder / "model").mkdir(parents=True, exist_ok=True)
         if not self._lines["fit"]:
             return
         train = spectra_path(self._folder, "train", self._format)
         inputs = {"train": (train, partial(write_training, training))} if self._uses("train") else {}
-        journal().cached(self._folder.name, is_new=not (self._folder / _DONE).exists())
+        journal().cached(str(self._folder), is_new=not (self._folder / _DONE).exists())
         self._step("fit", self._folder, inputs, {}, lambda: None)
 
     def _identity(self, step: str) -> str:
-        words = self._lines[step]
-        scripts = [file_digest(Path(script)) for script in scripts_in(words)]
-        return digest(filled(words, self._values), scripts, self._declared, self._format)
+        words = filled(self._lines[step], self._values)
+        used = {name: self._params[name] for name in placeholders(self._lines[step]) & self._params.keys()}
+        files = [*program_source(words), *(path for _, path in sorted(named_paths(used)))]
+        return digest(words, list(map(path_digest, files)), self._declared, self._format)
+
+    def _for_this_command(self, parent: Path) -> Path:
+        """Without ``files`` we cannot know what a program reads, so no launch serves a later command.
+
+        Only the ``{model}`` of a fit that was cut short is kept, for the program to go on from.
+        """
+        this = [process_mark(), journal().command]
+        with locked(parent):
+            for folder in (parent / str(number) for number in count()):
+                owner = read_json(folder / _OWNER) if (folder / _OWNER).exists() else [this[0], ""]
+                if owner[0] == this[0] or has_died(owner[0]):
+                    break
+            if owner != this:
+                if (folder / _DONE).exists() or not self._lines["fit"]:
+                    remove(folder)
+                write_json(folder / _OWNER, this)
+        return folder
 
     def _step(
         self,
@@ -159,7 +182,9 @@ class Command(Scorer, Answerer):
                 ) from error
             finally:
                 if log.exists():
-                    journal().output(f"{stratum}-seed_{self._training.seed}-{step}-{folder.name[:8]}", log)
+                    journal().output(
+                        f"{stratum}-seed_{self._training.seed}-{step}-{digest(str(folder))[:8]}", log
+                    )
             (folder / _DONE).touch()
             for path, _ in inputs.values():  # which can be gigabytes
                 path.unlink(missing_ok=True)
@@ -169,24 +194,27 @@ class Command(Scorer, Answerer):
         self, queries: Sequence[Query], candidates: Sequence[Candidates], databases: Databases | None
     ) -> ProgramAnswers:
         """One launch. A training fold has no database, so there a proposer only ranks."""
+        kind = self._format
+        database = databases.as_file(kind) if databases else None
+        launch = digest(self._identity("fit"), self._identity("answer"), database and database.parent.name)
+        occasion = launch, self._training.digest, 0 if self.traits.deterministic else self._training.seed
+        # An id tells neither the molecule nor whether the peaks are swapped, and recurs in no other fit.
         pairs = {
-            opaque_id(query): (query, own)
+            f"q_{digest(occasion, name_of(query), len(own))[:14]}": (query, own)
             for query, own in zip(queries, candidates, strict=True)
             if query.spectra and (len(own) or self.proposes or not self.needs_pool)
         }
-        answers = partial(
-            ProgramAnswers, metric_keys=self._training.metric_keys, adds_structures=self.proposes
-        )
+
+        def answers(lists: Mapping[str, tuple[list[str], list[float]]], are_guesses: bool) -> ProgramAnswers:
+            by_query = {name_of(query): lists[name] for name, (query, _) in pairs.items() if name in lists}
+            return ProgramAnswers(by_query, are_guesses, self._training.metric_keys, self.proposes)
+
         if not pairs:
             return answers({}, False)
-        asked, lists = zip(*(pairs[name] for name in sorted(pairs)), strict=True)
-        table, kind = candidate_table(asked, lists), self._format
-        database = databases.as_file(kind) if databases else None
+        asked = {name: pairs[name][0] for name in sorted(pairs)}
+        table = candidate_table({name: pairs[name][1] for name in asked})
         content = pd.util.hash_pandas_object(table, index=False).to_numpy()
-        name = digest(
-            self._identity("answer"), sorted(pairs), content, list(table), database and database.parent.name
-        )
-        folder = self._folder / "answers" / name
+        folder = self._folder / "answers" / digest(launch, list(asked), content, list(table))
         inputs: dict[str, tuple[Path, Callable[[Path], object]]] = {
             "test": (spectra_path(folder, "test", kind), partial(write_queries, asked)),
             "candidates": (table_path(folder, "candidates", kind), partial(write_tables, tables=[table])),

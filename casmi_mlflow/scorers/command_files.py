@@ -18,7 +18,7 @@ from casmi_mlflow.data.writing import query_table, spectrum_columns, table_write
 from casmi_mlflow.runtime.progress import progress
 from casmi_mlflow.scorers.framework.contract import Scorer
 from casmi_mlflow.scorers.framework.training import TrainingView
-from casmi_mlflow.scorers.framework.values import Candidates, DatabaseView, Query
+from casmi_mlflow.scorers.framework.values import Candidates, DatabaseView, Query, plain_id
 
 _CHUNK = 8192
 
@@ -43,23 +43,24 @@ def write_training(training: TrainingView, path: Path) -> None:
             advance(len(spectra))
 
 
-def opaque_id(query: Query) -> str:
-    """It tells neither the molecule nor whether the peaks are swapped."""
-    return f"q_{query.digest[:14]}"
+def name_of(query: Query) -> str:
+    """Name a query in the same way whichever ids a scorer is shown."""
+    return f"{plain_id(query.query_id)} {query.digest}"
 
 
-def write_queries(queries: Sequence[Query], path: Path) -> None:
-    rows = [(opaque_id(query), spectrum) for query in queries for spectrum in query.spectra]
+def write_queries(queries: Mapping[str, Query], path: Path) -> None:
+    rows = [(name, spectrum) for name, query in queries.items() for spectrum in query.spectra]
     spectra = pd.DataFrame([vars(spectrum) for _, spectrum in rows])
     peaks = Peaks.of(spectra.mz.tolist(), spectra.intensity.tolist())
     write_tables(path, [query_table(pd.Series([name for name, _ in rows]), spectra, peaks)])
 
 
-def candidate_table(queries: Sequence[Query], candidates: Sequence[Candidates]) -> pd.DataFrame:
+def candidate_table(by_id: Mapping[str, Candidates]) -> pd.DataFrame:
+    candidates = list(by_id.values())
     arrays = {"smiles": "smiles", "key": "keys", "formula": "formulas", "mass": "masses"}
     return pd.DataFrame(
         {
-            "molecule_id": np.repeat(list(map(opaque_id, queries)), list(map(len, candidates))),
+            "molecule_id": np.repeat(list(by_id), list(map(len, candidates))),
             **{
                 name: np.concatenate([getattr(own, array) for own in candidates])
                 for name, array in arrays.items()
@@ -74,7 +75,7 @@ def candidate_table(queries: Sequence[Query], candidates: Sequence[Candidates]) 
 
 @dataclass
 class ProgramAnswers(Scorer):
-    """By opaque id, the structures that one launch named, best first, and their scores."""
+    """By `name_of` each query, the structures that one launch named, best first, and their scores."""
 
     lists: dict[str, tuple[list[str], list[float]]]
     are_guesses: bool
@@ -83,7 +84,7 @@ class ProgramAnswers(Scorer):
 
     @staticmethod
     def read(path: Path) -> tuple[dict[str, tuple[list[str], list[float]]], bool]:
-        """The first two fields, from a table of scores or a submission."""
+        """Return the lists by the ids in the file, and whether it is a submission of guesses."""
         if not is_long_table(path):
             guesses = read_submission(path)
             return {name: (own, [-float(i) for i in range(len(own))]) for name, own in guesses.items()}, True
@@ -92,7 +93,7 @@ class ProgramAnswers(Scorer):
         return {name: (rows.candidate.tolist(), rows.score.tolist()) for name, rows in groups}, False
 
     def of(self, query: Query) -> tuple[list[str], list[float]]:
-        return self.lists.get(opaque_id(query), ([], []))
+        return self.lists.get(name_of(query), ([], []))
 
     @property
     def proposes(self) -> bool:

@@ -41,7 +41,7 @@ class MS2DS(Propagation):
         if not all(map(find_spec, ("ms2deepscore", "torch", "onnxruntime"))):
             raise missing_extra("scorer=ms2ds", "ms2ds")
         self._weights = existing_file(self.weights, "weights file") if self.weights else None
-        self.traits = Traits(pretrained=bool(self.weights), deterministic=bool(self.weights))
+        self.traits = Traits(pretrained=bool(self.weights) or None, deterministic=bool(self.weights))
 
     def fit(self, training: TrainingView) -> None:
         """Nothing is trained or loaded until a query has no cached result."""

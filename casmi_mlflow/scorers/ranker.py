@@ -8,17 +8,15 @@ import numpy as np
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, validate_call
 from threadpoolctl import threadpool_limits
 
-from casmi_mlflow.runtime.digests import digest, path_digest
+from casmi_mlflow.runtime.digests import digest
 from casmi_mlflow.runtime.errors import CasmiError
+from casmi_mlflow.runtime.journal import journal
 from casmi_mlflow.runtime.progress import progress
 from casmi_mlflow.runtime.settings import Settings
-from casmi_mlflow.runtime.trees import flatten
 from casmi_mlflow.scorers.framework.building import describe
-from casmi_mlflow.scorers.framework.code_digests import sources
 from casmi_mlflow.scorers.framework.composite import Composite
 from casmi_mlflow.scorers.framework.contract import Scorer, checked_scores
-from casmi_mlflow.scorers.framework.inputs import named_paths, scorer_modules
-from casmi_mlflow.scorers.framework.object_digests import object_digest
+from casmi_mlflow.scorers.framework.identity import Identity
 from casmi_mlflow.scorers.framework.training import Fold, TrainingView
 from casmi_mlflow.scorers.framework.values import Candidates, Query
 from casmi_mlflow.stats.protocol import KNOWN
@@ -68,8 +66,9 @@ class Ranker(Composite):
     def fit(self, training: TrainingView) -> None:
         channels = list(map(_channel_digest, self._unfitted))
         shape = {"seeded": not self.traits.deterministic, "channels": channels, **self.lists.model_dump()}
-        super().fit(training)
+        # First, so that a file which a channel loads only once is seen to be read for the examples.
         self.learn(training.cached(lambda: self.examples(training), **shape))
+        super().fit(training)
 
     def examples(self, training: TrainingView) -> list[Example]:
         """Each fold's channels are fitted on that fold's training set alone."""
@@ -126,20 +125,18 @@ class Ranker(Composite):
 
 
 def _channel_digest(channel: Scorer) -> str:
-    """Of all that shapes its scores: its config, its code, its state and the files that it names."""
-    config = describe(channel)
-    files = [path_digest(path) for _, path in named_paths(flatten(config))]
-    code = sources(scorer_modules(config)).digest
-    return digest(config, code, object_digest(channel, ()), files)
+    identity = Identity.of(describe(channel), channel, is_given=True)
+    return digest(identity.digest, identity.is_known or journal().command)
 
 
 def _scored(fold: Fold, channels: list[Scorer]) -> list[Example]:
+    occasion = list(map(describe, channels))
     for channel in channels:
         channel.fit(fold.training)
     labels = fold.labels
     useful = [i for i, is_truth in enumerate(labels) if is_truth.any() and len(is_truth) > 1]
     scores = _channel_scores(
-        channels, [fold.queries[i] for i in useful], [fold.candidates[i] for i in useful]
+        channels, [fold.queries[i].asked_in(occasion) for i in useful], [fold.candidates[i] for i in useful]
     )
     return [Example(fold.kind, rows, labels[i]) for i, rows in zip(useful, scores, strict=True)]
 

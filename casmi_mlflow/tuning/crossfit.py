@@ -17,8 +17,9 @@ from casmi_mlflow.evaluation.value import Evaluation, deciding_digest
 from casmi_mlflow.runtime.digests import digest
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.progress import progress, say
+from casmi_mlflow.runtime.trees import flatten
 from casmi_mlflow.scorers.framework.answering import Answerer
-from casmi_mlflow.scorers.framework.inputs import scorer_inputs
+from casmi_mlflow.scorers.framework.identity import named_paths
 from casmi_mlflow.scorers.framework.parameters import parameters
 from casmi_mlflow.scorers.framework.questions import Questions
 from casmi_mlflow.splits.split import Split
@@ -113,10 +114,10 @@ def objectives(
 
 def study_name(method: Method, prepared: PreparedSplit, pool_seed: int, settings: SweepSettings) -> str:
     """A digest of all that a trial's value depends on, so that only the same sweep is resumed."""
-    inputs = scorer_inputs(method.scorer, method.given, prepared.resources)
+    identity, space = method.identity, flatten({"space": settings.space})
     # A categorical choice can name a file, too.
-    choices = scorer_inputs({"space": settings.space}, None, prepared.resources)
-    code = (inputs.digest, choices.digest, inputs.settled or _THIS_PROCESS)
+    choices = [method.content_digest(path) for _, path in named_paths(space)]
+    code = (identity.parts, choices, identity.is_known or _THIS_PROCESS)
     scorer = (method.scorer, [parameter.to_json() for parameter in method.cross_fitted], list(method.seeds))
     data = (prepared.split.digest, prepared.pool.digest, pool_seed, prepared.training.model_dump())
     target = prepared.target.model_dump(exclude={"classes"})

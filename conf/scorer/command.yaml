@@ -3,5 +3,5 @@ answer: ???            # a command line with {test} and {out}, and any of {candi
 fit: null              # one with {train} and {model}. Both can use {seed} and {params.NAME}
 format: parquet        # or mgf: MGF for spectra, and CSV for tables
 params: {}
-files: []              # the files and folders whose content identifies the program
+files: []              # all files and folders that shape its answers. Only with these are its launches cached
 deterministic: false   # true if the same data always gives the same fit

@@ -5,6 +5,7 @@ from casmi_mlflow import CasmiError, Scorer, compare, ladder, transfer
 from casmi_mlflow.chem.tanimoto import tanimoto
 from casmi_mlflow.diagnostics.misses import CAUSES, diagnose
 from casmi_mlflow.evaluation.scenarios import by_scenario
+from casmi_mlflow.scorers.framework.values import plain_id
 from tests.support import DECIDING, all_runs, mrr, verdict
 
 
@@ -67,7 +68,7 @@ def test_the_isomer_ceiling_is_what_a_perfect_fingerprint_scores(example):
     prints = dict(zip(example.candidates.keys, example.candidates.fingerprints, strict=True))
 
     def perfect(query, candidates, demote=0):
-        key = example.truths[query.molecule_id]
+        key = example.truths[plain_id(query.molecule_id)]
         own = prints.get(key, candidates.fingerprints[0])
         return tanimoto(candidates.fingerprints, own[None])[:, 0] - demote * (candidates.keys == key)
 

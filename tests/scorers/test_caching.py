@@ -7,7 +7,7 @@ import numpy as np
 
 from casmi_mlflow.runtime.digests import digest
 from casmi_mlflow.scorers.framework.building import build, describe
-from casmi_mlflow.scorers.framework.inputs import scorer_inputs
+from casmi_mlflow.scorers.framework.identity import Identity
 from casmi_mlflow.scorers.fusion import Fusion
 from tests.support import DECIDING
 
@@ -41,17 +41,14 @@ def test_a_fit_is_reused_only_for_the_same_class_and_code(demo, project, monkeyp
     model, helper = map(importlib.import_module, ("cached_model", "cached_helper"))
     assert [fitted("Base"), fitted("Base"), fitted("Child")] == [("base", 1), ("base", 1), ("child", 1)]
     assert len(helper.calls) == 2
-    before = scorer_inputs({"_target_": "cached_model.Base"}, None, demo.prepared.resources)
+    before = Identity.of({"_target_": "cached_model.Base"}, model.Base())
 
     Path("cached_helper.py").write_text("def value():\n    return 2", encoding="utf-8")
     assert fitted("Base") == ("base", 1)  # the old code still runs, and must not be saved as the new
     for module in (helper, model):
         importlib.reload(module)
     assert fitted("Base") == ("base", 2)
-    assert (
-        scorer_inputs({"_target_": "cached_model.Base"}, None, demo.prepared.resources).digest
-        != before.digest
-    )
+    assert Identity.of({"_target_": "cached_model.Base"}, model.Base()).digest != before.digest
 
 
 def test_long_arrays_are_digested_in_full():

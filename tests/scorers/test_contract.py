@@ -7,6 +7,7 @@ import pytest
 
 from casmi_mlflow import CasmiError, Scorer
 from casmi_mlflow.evaluation.summary import summarise
+from casmi_mlflow.scorers.framework.values import plain_id
 from tests.support import DECIDING, ROOT, STRATA, mrr, write_scorer
 
 
@@ -65,7 +66,7 @@ def test_nothing_a_scorer_receives_identifies_the_truth(demo):
         "structure",
     }
     for training, query, candidates in Spy.seen[::7]:
-        truth, given = truths.loc[query.molecule_id], pickle.dumps(query)
+        truth, given = truths.loc[plain_id(query.molecule_id)], pickle.dumps(query)
         assert not any(
             text.encode() in given for text in (truth.key, truth.smiles, truth.formula, str(demo.cache))
         )
@@ -104,7 +105,7 @@ def test_a_bad_answer_is_an_error_and_never_a_score(demo, answer, message):
 
 def test_unscored_candidates_rank_last_and_tie(demo):
     def one_decoy(query, candidates):
-        decoy = min(set(candidates.keys) - {demo.truths[query.molecule_id]})
+        decoy = min(set(candidates.keys) - {demo.truths[plain_id(query.molecule_id)]})
         return [-1e9 if key == decoy else None for key in candidates.keys]
 
     molecules = demo.deciding_only(scorer=one_decoy).of(DECIDING)

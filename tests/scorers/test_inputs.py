@@ -10,10 +10,9 @@ import numpy as np
 import pytest
 
 from casmi_mlflow.comparison import config_difference
-from casmi_mlflow.runtime.resources import Resources
 from casmi_mlflow.scorers.framework.building import describe
 from casmi_mlflow.scorers.framework.code_digests import sources
-from casmi_mlflow.scorers.framework.inputs import scorer_inputs
+from casmi_mlflow.scorers.framework.identity import Identity
 from tests.support import ROOT, verdict, write_scorer
 
 CELL = """
@@ -61,7 +60,7 @@ def test_an_edit_in_a_notebook_changes_the_digest_and_a_rerun_does_not(
 ):
     def digest(source):
         scorer = in_notebook(source, expression, monkeypatch)
-        return scorer_inputs(describe(scorer), scorer, Resources(tmp_path)).digest
+        return Identity.of(describe(scorer), scorer, is_given=True).parts
 
     assert digest(CELL) == digest("\n# moved down a line\n" + CELL) != digest(CELL.replace(old, new))
 
@@ -71,9 +70,9 @@ def test_an_edited_notebook_function_with_more_seeds_is_judged_and_the_edit_is_l
 
     def evaluation(sign, seeds):
         score = in_notebook(cell.replace("SIGN", sign), "score", monkeypatch)
-        score.__globals__["planted"] = planted = demo.planted(5)
-        planted._skill = 5
-        return demo.evaluation(f"seeds={seeds}", scorer=score)
+        score.__globals__["planted"] = planted = demo.planted(2)
+        planted._skill = 2
+        return demo.evaluation(f"seeds={seeds}", "pretrained=false", scorer=score)
 
     before, after = evaluation("0", [0]), evaluation("1", [0, 1])
     assert verdict(before, after).accepted
@@ -109,7 +108,7 @@ def test_every_way_of_naming_a_file_reaches_the_digest(config, tmp_path, monkeyp
     digests = []
     for text in ("1", "22", "1"):
         (tmp_path / "in" / "f.csv").write_text(text, encoding="utf-8")
-        digests.append(scorer_inputs(config, None, Resources(tmp_path / "cache")).digest)
+        digests.append(Identity.of(config, None).digest)
     assert digests[0] == digests[2] != digests[1]
 
 
@@ -119,7 +118,7 @@ def test_a_users_module_counts_however_it_is_imported(project, monkeypatch):
     Path("late").mkdir()
     for name in ("constants.py", "late/__init__.py", "late/inner.py", "unused.py"):
         Path(name).write_text("import numpy\nA = 1", encoding="utf-8")
-    assert set(sources(["top"]).parts) == {"top", "constants", "late.inner"}
+    assert set(sources(["top"]).parts) == {"top", "constants", "late", "late.inner"}
 
 
 def test_a_built_in_follows_the_code_that_it_imports_and_no_other(tmp_path):
@@ -129,7 +128,7 @@ def test_a_built_in_follows_the_code_that_it_imports_and_no_other(tmp_path):
 from pathlib import Path
 from casmi_mlflow.scorers.framework.code_digests import sources
 def digests():
-    return [sources([f"casmi_mlflow.scorers.{name}"]).digest for name in ("fragments", "analog")]
+    return [sources([f"casmi_mlflow.scorers.{name}"]).parts for name in ("fragments", "analog")]
 before = digests()
 for file in ("scorers/new.py", "chem/cleavage.py"):
     with Path("casmi_mlflow", file).open("a") as source:

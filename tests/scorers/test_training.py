@@ -97,13 +97,14 @@ def test_a_refit_says_what_changed(demo, capsys):
 
 def test_the_network_example_stops_early_resumes_and_survives_an_edit(small_demo, fluent):
     shutil.copytree(ROOT / "examples", "examples")
-    source = Path("examples/network.py")
-    text = source.read_text(encoding="utf-8").replace("VERSION = 1", f"VERSION = {uuid.uuid4().int}")
-    kill = "            if len(mrrs) == 2 and not Path('killed').exists():\n"
-    kill += "                Path('killed').touch()\n                __import__('signal').raise_signal(9)\n"
-    text = text.replace("            mrrs.append(", f"{kill}            mrrs.append(")
-    source.write_text(text, encoding="utf-8")
-    os.utime(source, (1, 1))
+    trainer, source = Path("examples/network_training.py"), Path("examples/network.py")
+    kill = "        if len(mrrs) == 2 and not os.path.exists('killed'):\n"
+    kill += "            os.mkdir('killed')\n            os.kill(os.getpid(), 9)\n        mrrs.append("
+    text = trainer.read_text(encoding="utf-8").replace("        mrrs.append(", kill)
+    trainer.write_text(f"{text}import os  # {uuid.uuid4()}", encoding="utf-8")
+    for path in Path("examples").glob("*.py"):
+        os.utime(path, (1, 1))
+    text = source.read_text(encoding="utf-8")
     settings = [
         *small_demo.settings,
         "scorer=examples/network.yaml",

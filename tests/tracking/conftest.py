@@ -12,7 +12,7 @@ def three_runs(shared, demo, empty_store):
     def create(folder):
         shutil.copyfile(empty_store, folder / "mlflow.db")
         with chdir(folder):
-            for name, skill in (("weak", 1), ("good", 2), ("best", 4)):
+            for name, skill in (("weak", 0.8), ("good", 1.6), ("best", 2.5)):
                 demo.run(scorer=demo.planted(skill), run_name=name)
 
     return built_once(shared / "three_runs", create)

@@ -171,7 +171,7 @@ def test_a_ledger_from_a_later_release_asks_for_an_upgrade(project):
 @pytest.mark.renders
 def test_names_and_notes_stay_text(demo, runs):
     name, note = "<script>alert('$\\x{')</script>${oc.env:HOME}", '=HYPERLINK("x")<img src=x>\x1b[2J'
-    demo.run(f"run_name={name}", scorer=demo.planted(3))
+    demo.run(f"run_name={name}", scorer=demo.planted(2.5))
     result = compare("weak", name, note=note)
     assert (result["candidate"]["name"], ledger()["entries"][0]["note"]) == (name, note)
     assert "\x1b" not in str(result) + str(casmi_mlflow.ledger("ledger.html"))

@@ -7,11 +7,13 @@ import sys
 
 import mlflow
 import pandas as pd
+import pytest
 from mlflow.pyfunc import scoring_server
 
 from casmi_mlflow import register
+from casmi_mlflow.api.job import open_job
 from casmi_mlflow.tracking import model_environment
-from tests.support import artifacts, write_scorer
+from tests.support import DECIDING, artifacts, write, write_scorer
 
 LAZY = """
 def score(query, candidates):
@@ -64,3 +66,29 @@ def test_the_server_takes_whole_numbers_and_answers_in_strict_json(small_demo, p
     first, second, third = json.loads(reply.response)["predictions"]
     assert (first["molecule_id"], first["problem"], first["smiles"]) == ("7", "", second["smiles"])
     assert (third["problem"], third["margin"], third["chance_right"]) == ("no_candidate", None, None)
+
+
+OPENS_A_FILE = """
+import numpy as np
+class score:
+    pretrained = False
+    def fit(self, training):
+        self.sign = float(open("-".join(["sign", "file"])).read())
+    def score(self, query, candidates):
+        return self.sign * candidates.columns["np_likeness"]
+"""
+
+
+@pytest.mark.parametrize("change", ["overwritten", "removed from the record"])
+def test_a_method_whose_file_is_not_the_runs_is_not_taken_for_that_run(small_demo, project, change):
+    write("sign-file", 1)
+    run = small_demo.run(write_scorer(OPENS_A_FILE))
+    with open_job("register", [], {"from_run": run, "trust": True}) as job:
+        method = job.method()
+        assert not job.departures
+        if change == "overwritten":
+            write("sign-file", -1)
+        else:
+            del job.source.evaluation.info.scorer_inputs["file sign-file"]
+            method.fitted(small_demo.prepared.questions(DECIDING), 0)
+        assert job.note_departures(method) == ["file sign-file"]

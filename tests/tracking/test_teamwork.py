@@ -178,7 +178,7 @@ def test_a_working_folder_that_was_moved_just_works(demo, runs, tmp_path_factory
     monkeypatch.chdir(elsewhere := tmp_path_factory.mktemp("elsewhere"))
     move(runs, elsewhere / "my folder")
     monkeypatch.chdir("my folder")
-    new = demo.run(scorer=demo.planted(6))
+    new = demo.run(scorer=demo.planted(2.6))
     assert compare("champion", new)["verdict"] == "accept" and verify_ledger(full=True)["ok"]
     assert artifacts(new.run_id).is_dir() and not (runs / artifacts(new.run_id)).exists()
     assert client().get_run(run_id("weak")).info.artifact_uri.startswith(Path.cwd().as_uri())

@@ -14,6 +14,7 @@ from optuna.storages import InMemoryStorage
 from casmi_mlflow import CasmiError, Scorer, compare, ledger, sweep, verify_ledger
 from casmi_mlflow.evaluation.marking import Examiner, mean_over
 from casmi_mlflow.scorers import analog
+from casmi_mlflow.scorers.framework.values import plain_id
 from casmi_mlflow.stats.bootstrap import mean_estimate
 from casmi_mlflow.tuning.crossfit import WINNER_FOR, objectives, run_studies
 from casmi_mlflow.tuning.space import read_space
@@ -135,7 +136,7 @@ class Recording(Scorer):
         self.x = x
 
     def score(self, query, candidates):
-        self.calls.append((self.x, query.molecule_id))
+        self.calls.append((self.x, plain_id(query.molecule_id)))
         return np.sin(self.x * 99 * candidates.columns["np_likeness"])
 
 
@@ -228,7 +229,9 @@ def test_a_failed_trial_is_recorded_and_only_all_failing_is_fatal(demo, project)
 def test_trials_repeat_no_search_and_the_best_config_is_ready_to_use(demo, project, monkeypatch):
     searched, search = Counter(), analog.query_references
     monkeypatch.setattr(
-        analog, "query_references", lambda q, settings: searched.update([q.query_id]) or search(q, settings)
+        analog,
+        "query_references",
+        lambda q, settings: searched.update([plain_id(q.query_id)]) or search(q, settings),
     )
     result = sweep(
         demo.settings,

@@ -141,6 +141,8 @@ class Answerer(HasTraits, ABC):
     computes = False
     #: False for a method that brings its own lists.
     needs_pool = True
+    #: A digest of the method, its training set and its seed, from which the queries' ids are made.
+    fit_name = ""
 
     @property
     def proposes(self) -> bool:

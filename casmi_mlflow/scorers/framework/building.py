@@ -8,14 +8,15 @@ import pkgutil
 from collections.abc import Mapping
 from typing import Any
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from casmi_mlflow.runtime.digests import digest
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.settings import validation_message
 from casmi_mlflow.scorers.framework.contract import Borrowed
-from casmi_mlflow.scorers.framework.object_digests import SEEDS, object_digest
+from casmi_mlflow.scorers.framework.identity import SEEDS
 from casmi_mlflow.scorers.framework.parameters import TARGET
+from casmi_mlflow.scorers.framework.survey import Survey
 
 _PLAIN = (str, int, float, bool, type(None))
 _LONGEST = 1000  # characters of an attribute; a longer one is described by its digest
@@ -31,7 +32,12 @@ def build(tree: Mapping[str, Any], given: Any = None, where: str = "scorer") -> 
         if not _takes_arguments(target):
             return _adjusted(target, settings, where)
         arguments = {name: _argument(value, f"{where}.{name}") for name, value in settings.items()}
-        return _called(target, arguments, tree[TARGET], where)
+        if "pretrained" not in arguments or "pretrained" in inspect.signature(target).parameters:
+            return _called(target, arguments, tree[TARGET], where)
+        declared = TypeAdapter(bool | None).validate_python(arguments.pop("pretrained"))
+        scorer = _called(target, arguments, tree[TARGET], where)
+        scorer.pretrained = getattr(scorer, "pretrained", None) or declared
+        return scorer
     except CasmiError:
         raise
     except ValidationError as error:
@@ -189,7 +195,8 @@ def _changed(held: Any, wanted: Any, where: str) -> Any:
 def _is_as_constructed(instance: Any) -> bool:
     """False for one that has been given more since, such as trained weights."""
     try:
-        return object_digest(type(instance)(**_arguments(instance)), ()) == object_digest(instance, ())
+        fresh = type(instance)(**_arguments(instance))
+        return Survey().add("scorer", fresh).values == Survey().add("scorer", instance).values
     except (TypeError, ValueError):
         return False
 

@@ -15,7 +15,8 @@ from casmi_mlflow.runtime.progress import progress
 from casmi_mlflow.scorers.framework.answering import IN_PROCESS, Answerer, RankedList
 from casmi_mlflow.scorers.framework.contract import Scorer, as_scorer, checked_scores
 from casmi_mlflow.scorers.framework.questions import Questions
-from casmi_mlflow.scorers.framework.values import Candidates, Query
+from casmi_mlflow.scorers.framework.reads import Reads, report, watching
+from casmi_mlflow.scorers.framework.values import Candidates, Query, plain_id
 
 _WORTH_PROCESSES = 64  # batches
 
@@ -48,15 +49,16 @@ class ByScores(Answerer):
     def answer(
         self, questions: Questions, queries: Sequence[Query], compute: Compute = IN_PROCESS
     ) -> list[RankedList]:
-        joined = self._with_proposals(questions, queries) if self.proposes else [None] * len(queries)
+        occasion, members = (self.fit_name, questions.scenario, questions.repeat), questions.pool.members
+        shown = [query.asked_in(*occasion, len(members[query.molecule_id])) for query in queries]
+        joined = self._with_proposals(questions, queries, shown) if self.proposes else [None] * len(queries)
         # Positions in the pool, where that is all that a worker needs.
         options = [
-            questions.pool.members[q.molecule_id] if own is None else own
-            for q, own in zip(queries, joined, strict=True)
+            members[q.molecule_id] if own is None else own for q, own in zip(queries, joined, strict=True)
         ]
         slots = [slot for slot, listed in enumerate(options) if len(listed)]
         batches = _batches(queries, slots, self.traits.queries_per_batch)
-        work = [([queries[slot] for slot in batch], [options[slot] for slot in batch]) for batch in batches]
+        work = [([shown[slot] for slot in batch], [options[slot] for slot in batch]) for batch in batches]
         finished = (compute if self.traits.parallel else IN_PROCESS).map(
             _score_batch,
             (self.scorer, questions.candidates),
@@ -66,7 +68,8 @@ class ByScores(Answerer):
             threads=self.traits.threads,
         )
         scores = [np.zeros(0)] * len(queries)
-        for number, batch_scores in finished:
+        for number, (batch_scores, reads) in finished:
+            report(reads)
             for slot, row in zip(batches[number], batch_scores, strict=True):
                 scores[slot] = row
         answered = zip(queries, scores, joined, strict=True)
@@ -74,13 +77,17 @@ class ByScores(Answerer):
             RankedList.from_scores(questions, query.molecule_id, row, own) for query, row, own in answered
         ]
 
-    def _with_proposals(self, questions: Questions, queries: Sequence[Query]) -> list[Candidates | None]:
+    def _with_proposals(
+        self, questions: Questions, queries: Sequence[Query], shown: Sequence[Query]
+    ) -> list[Candidates | None]:
         proposals, joined = questions.proposals, []
         listed = [questions.candidates_of(query) for query in queries]
         asked = [query for query in queries if query.spectra]
         with blaming(f"while proposing for {questions.name}"):
             own = [candidates for query, candidates in zip(queries, listed, strict=True) if query.spectra]
-            proposed = iter(self.scorer.propose_batch(asked, own, questions.databases(asked)))
+            proposed = iter(
+                self.scorer.propose_batch([q for q in shown if q.spectra], own, questions.databases(asked))
+            )
         with progress(f"Proposing for {questions.name}", len(queries)) as advance:
             for query, candidates in zip(queries, listed, strict=True):
                 with blaming(f"while proposing for molecule {query.molecule_id}"):
@@ -109,12 +116,14 @@ def blaming(step: str, kind: type[CasmiError] = CasmiError) -> Iterator[None]:
 
 def _score_batch(
     shared: tuple[Scorer, Candidates], batch: tuple[list[Query], list[np.ndarray | Candidates]]
-) -> list[np.ndarray]:
+) -> tuple[list[np.ndarray], Reads]:
+    """A worker's reads go back with its scores."""
     scorer, pool = shared
     queries, options = batch
     candidates = [listed if isinstance(listed, Candidates) else pool.take(listed) for listed in options]
-    with blaming(f"while scoring the batch that starts with molecule {queries[0].molecule_id}"):
-        return checked_scores(scorer, queries, candidates)
+    step = f"while scoring the batch that starts with molecule {plain_id(queries[0].molecule_id)}"
+    with blaming(step), watching(Reads()) as reads:
+        return checked_scores(scorer, queries, candidates), reads
 
 
 def _batches(queries: Sequence[Query], slots: list[int], size: int | None) -> list[list[int]]:

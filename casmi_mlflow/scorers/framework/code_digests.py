@@ -4,10 +4,13 @@ Imports are followed through this package and through the user's own code, and n
 """
 
 import ast
+import re
+import site
 import sys
 import sysconfig
 from collections.abc import Iterable, Iterator
-from functools import lru_cache
+from functools import cache, lru_cache
+from importlib import metadata
 from importlib.machinery import PathFinder
 from importlib.util import resolve_name
 from pathlib import Path
@@ -17,46 +20,66 @@ import psutil
 
 from casmi_mlflow.runtime.digests import digest
 
-_INSTALLED = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
+INSTALLED = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
 _PACKAGE = "casmi_mlflow"
+_IMPORTS_BY_NAME = re.compile(rb"import_module|__import__|spec_from_file_location|run_path")
 
 
 class Sources(NamedTuple):
-    """``parts`` has a digest for each module. ``settled`` says that the files are the code that is running.
+    """``parts`` has a digest for each module, and ``libraries`` the version of each library that they import.
 
-    It is false for code with no file, or with one that was edited since this process began.
+    ``settled`` is false if a file was edited since this process began, and so may not be the running code.
     """
 
     parts: dict[str, str]
+    libraries: dict[str, str]
     settled: bool
 
-    @property
-    def digest(self) -> str:
-        return digest(self.parts)
 
-
-def sources(modules: Iterable[str]) -> Sources:
+def sources(modules: Iterable[str], libraries: Iterable[str] = ()) -> Sources:
+    """Follow the imports of these modules. ``libraries`` are those that code with no file is seen to use."""
     parts: dict[str, str] = {}
-    queue, settled = list(modules), True
+    queue, settled, outside = list(modules), True, set(libraries)
     began = psutil.Process().create_time() + 1  # it is that coarse
     while queue:
         name = queue.pop()
-        if name in parts:
+        if name in parts or name.partition(".")[0] in sys.stdlib_module_names:
             continue
         if (path := source_file(name)) is None:
-            parts[name], settled = "", False
+            parts[name] = ""
             continue
-        modified = path.stat().st_mtime
-        parts[name], imported = _read(name, path, modified)
-        settled = settled and (is_ours(name) or modified < began)
+        status = path.stat()
+        parts[name], imported = read_source(name, path, status.st_ctime_ns)
+        settled = settled and (is_ours(name) or status.st_mtime < began)
         queue += [other for other in imported if _is_followed(other, name)]
-    return Sources(parts, settled)
+        if is_users(name) and "." in name:
+            queue += filter(source_file, [name.rpartition(".")[0]])
+        if not name.startswith(f"{_PACKAGE}.runtime"):  # a progress bar's release changes no score
+            outside |= {other.partition(".")[0] for other in imported}
+    return Sources(parts, library_versions(outside), settled)
+
+
+def library_versions(modules: Iterable[str]) -> dict[str, str]:
+    """Return the version of each installed library among these modules, by the name that pip knows."""
+    tops = {name.partition(".")[0] for name in modules} - {_PACKAGE, *sys.stdlib_module_names}
+    return dict(pair for top in sorted(tops) if not is_users(top) for pair in _versions_of(top))
+
+
+@cache
+def _versions_of(top: str) -> list[tuple[str, str]]:
+    names = [top] if any(metadata.distributions(name=top)) else _providers().get(top, [])
+    return [(name, metadata.version(name)) for name in names]
+
+
+_providers = cache(metadata.packages_distributions)  # it takes most of a second
 
 
 def imported_by_user(modules: Iterable[str]) -> set[str]:
     """What the user's own among these modules import, be it only inside a function."""
     paths = {name: path for name in modules if is_users(name) and (path := source_file(name))}
-    return {other for name, path in paths.items() for other in _read(name, path, path.stat().st_mtime)[1]}
+    return {
+        one for name, path in paths.items() for one in read_source(name, path, path.stat().st_ctime_ns)[1]
+    }
 
 
 def is_ours(module: str) -> bool:
@@ -67,7 +90,7 @@ def is_users(module: str) -> bool:
     """Whether it is neither ours nor an installed library. A notebook's module has no file."""
     if is_ours(module) or module.partition(".")[0] in sys.stdlib_module_names:
         return False
-    return not str(source_file(module)).startswith(_INSTALLED)
+    return not str(source_file(module)).startswith(INSTALLED)
 
 
 def source_file(module: str) -> Path | None:
@@ -96,15 +119,17 @@ def _is_followed(module: str, importer: str) -> bool:
 
 
 @lru_cache(maxsize=1024)
-def _read(module: str, path: Path, _modified: float) -> tuple[str, tuple[str, ...]]:
-    """The file's digest, whatever its line ends, and every name that its imports could mean as a module."""
+def read_source(module: str, path: Path, _touched: int) -> tuple[str, tuple[str, ...]]:
+    """Return the file's digest, whatever its line ends, and every module that its imports could mean."""
     data = path.read_bytes().replace(b"\r\n", b"\n")
     package = module if path.stem == "__init__" else module.rpartition(".")[0]
     try:
-        imported = tuple(_imports(ast.parse(data), package))
+        imported = list(_imports(ast.parse(data), package))
     except (SyntaxError, ValueError, ImportError):  # a compiled module, or a file that is being edited
-        imported = ()
-    return digest(data), imported
+        imported = []
+    if _IMPORTS_BY_NAME.search(data) and is_users(module):  # which may then be any module beside it
+        imported += [f"{package}.{file.stem}".lstrip(".") for file in sorted(path.parent.glob("*.py"))]
+    return digest(data), tuple(imported)
 
 
 def _imports(node: ast.AST, package: str) -> Iterator[str]:

@@ -7,7 +7,7 @@ import numpy as np
 
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.scorers.framework.traits import HasTraits, Traits
-from casmi_mlflow.scorers.framework.values import Candidates, Databases, DatabaseView, Query
+from casmi_mlflow.scorers.framework.values import Candidates, Databases, DatabaseView, Query, plain_id
 
 if TYPE_CHECKING:
     from casmi_mlflow.scorers.framework.training import TrainingView
@@ -98,7 +98,7 @@ def _checked(result: Any, query: Query, candidates: Candidates) -> np.ndarray:
         got = "nothing" if result is None else f"an array of shape {values.shape}"
         raise CasmiError(
             f"The scorer returned {got} for the {len(candidates)} candidates of molecule "
-            f"{query.molecule_id}. Return one number per candidate."
+            f"{plain_id(query.molecule_id)}. Return one number per candidate."
         )
     unscored = np.ma.getmaskarray(result) if np.ma.isMaskedArray(result) else np.zeros(len(values), bool)
     if values.dtype == object:
@@ -108,7 +108,8 @@ def _checked(result: Any, query: Query, candidates: Candidates) -> np.ndarray:
     if (bad := ~np.isfinite(scores) & ~unscored).any():
         raise CasmiError(
             f"The scorer returned {'NaN' if np.isnan(scores[bad][0]) else 'an infinite score'} for molecule "
-            f"{query.molecule_id}, candidate {candidates.smiles[bad][0]}. Return a finite number, or None "
+            f"{plain_id(query.molecule_id)}, candidate {candidates.smiles[bad][0]}. Return a finite number, "
+            "or None "
             "to leave a candidate unscored."
         )
     return scores

@@ -10,7 +10,7 @@ from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.scorers.framework.contract import Scorer
 from casmi_mlflow.scorers.framework.training import TrainingView
 from casmi_mlflow.scorers.framework.traits import Traits
-from casmi_mlflow.scorers.framework.values import Query
+from casmi_mlflow.scorers.framework.values import Query, plain_id
 from casmi_mlflow.stats.protocol import KNOWN
 
 Kind = Literal["spectrum", "prior"]
@@ -83,4 +83,4 @@ class FromTable(Scorer):
         return rows
 
     def id_of(self, query: Query) -> str:
-        return query.molecule_id if self.kind == "prior" else query.query_id
+        return plain_id(query.molecule_id if self.kind == "prior" else query.query_id)

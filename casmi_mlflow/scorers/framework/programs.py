@@ -6,11 +6,13 @@ import shlex
 import subprocess
 from collections import deque
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 from casmi_mlflow.runtime.processes import call_guarded
 from casmi_mlflow.runtime.progress import say
+from casmi_mlflow.scorers.framework.code_digests import read_source
 
 COMMAND = "casmi_mlflow.scorers.command.Command"
 #: Each command line, with the placeholders that it can use besides the parameters.
@@ -42,8 +44,32 @@ def filled(words: Iterable[str], values: Mapping[str, Any]) -> list[str]:
     return [_PLACEHOLDER.sub(lambda found: str(values.get(found[1], found[0])), word) for word in words]
 
 
-def scripts_in(words: Iterable[str]) -> list[str]:
-    return [word for word in words if word.lower().endswith(_SCRIPTS) and os.path.isfile(word)]
+def scripts_in(words: Iterable[str]) -> list[Path]:
+    return [Path(word) for word in words if word.lower().endswith(_SCRIPTS) and os.path.isfile(word)]
+
+
+def files_among(words: Sequence[str]) -> list[Path]:
+    """Return the existing files that a line names, alone or as ``--option=FILE``, other than its Python."""
+    names = (os.path.expanduser(word.rpartition("=")[2]) for word in words)
+    paths = [Path(os.path.abspath(name)) for name in names if os.path.isfile(name)]
+    return [path for path in paths if not path.name.startswith("python")]
+
+
+def program_source(words: Sequence[str]) -> list[Path]:
+    """Return the scripts that a line names or runs with ``-m``, and the Python files that those import."""
+    scripts = [script.absolute() for script in scripts_in(words)]
+    queue = [(path.stem, path.parent) for path in scripts if path.suffix == ".py"]
+    queue += [(f"{name}.__main__", Path.cwd()) for flag, name in pairwise(words) if flag == "-m"]
+    found = dict.fromkeys(scripts)
+    for module, root in queue:  # which grows
+        place = root.joinpath(*module.split("."))
+        for path in filter(Path.is_file, (place / "__init__.py", Path(f"{place}.py"))):
+            found[path] = None
+            imported = read_source(module, path, path.stat().st_ctime_ns)[1]
+            queue += [(name, root) for name in imported if (name, root) not in queue]
+        if "." in module and (parent := (module.rpartition(".")[0], root)) not in queue:
+            queue.append(parent)
+    return list(found)
 
 
 def run_program(words: Sequence[str], log: Path) -> int:

@@ -104,6 +104,8 @@ class Questions:
     #: As in `Unknowns`.
     other_ids: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
     scenario: str = NOVEL
+    #: Counts the times that the same fit is asked these questions again, under new ids each time.
+    repeat: int = 0
     #: By molecule id, a key that the database must not show.
     hidden: Mapping[str, str] = field(default_factory=dict)
     #: By such a key, its parents that the database must not show either. Slow, and only proposers need it.
@@ -205,7 +207,7 @@ class Questions:
             self.training.library,
             rows,
             self.training.target,
-            self.resources.fits_dir,
+            self.resources,
             stratum=self.name,
             seed=seed,
             swapped_ids={name: [query_id(name, s) for s in self.swaps] for name in self.asked.masses.index},
@@ -231,7 +233,9 @@ class Questions:
             self.name, asked, drawn.pool, training, self.catalogue, drawn.molecules.reset_index()
         )
         candidates = [fold.candidates.take(drawn.pool.members[name]) for name in drawn.molecules.index]
-        return Fold(drawn.kind, fold.view(seed), fold.queries(), candidates, fold.answer_key.key.tolist())
+        view = fold.view(seed)
+        queries = [query.asked_in(view.digest, seed, drawn.kind) for query in fold.queries()]
+        return Fold(drawn.kind, view, queries, candidates, fold.answer_key.key.tolist())
 
     def forget_fits(self) -> None:
         """Free what scorers have left in the views, which can be a gigabyte."""

@@ -1,12 +1,9 @@
-"""The training view: a stratum's permitted spectra, and caches for what is computed from them."""
+"""The training view: a stratum's permitted spectra, and the folds that can be drawn from them."""
 
-import inspect
-import os
-import pickle
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -16,15 +13,13 @@ import pandas as pd
 
 from casmi_mlflow import __version__
 from casmi_mlflow.data.spectra import Peaks, energy_kind, energy_values
-from casmi_mlflow.runtime.cache_entries import pickled_once
 from casmi_mlflow.runtime.digests import digest
 from casmi_mlflow.runtime.errors import CasmiError
-from casmi_mlflow.runtime.journal import journal
-from casmi_mlflow.runtime.key_value import KeyValueStore
 from casmi_mlflow.runtime.progress import say
+from casmi_mlflow.runtime.resources import Resources
 from casmi_mlflow.runtime.settings import Settings
 from casmi_mlflow.scorers.framework.contract import as_scorer, checked_scores
-from casmi_mlflow.scorers.framework.fit_names import FitName
+from casmi_mlflow.scorers.framework.fit_cache import FitCache, ListUse, Memo
 from casmi_mlflow.scorers.framework.values import Candidates, Query
 from casmi_mlflow.stats.casemix import Target, standardiser
 from casmi_mlflow.stats.cells import UNCLASSIFIED
@@ -35,33 +30,10 @@ if TYPE_CHECKING:  # importing it would tie every cached fit to the readers' cod
     from casmi_mlflow.data.spectral_library import Library
 
 T = TypeVar("T")
-_HELD_BYTES = 1_000_000_000
-_SEE_LISTS = "kept under the lists' digest"
 
 
 class TrainingSettings(Settings):
     dimers: bool
-
-
-@dataclass
-class Memo:
-    """Per-query results, kept in memory and on disk, so that no search runs twice."""
-
-    _store: KeyValueStore | None
-    _known: dict[str, Any] = field(default_factory=dict)
-
-    def fetch(self, queries: Sequence[Any], search: Callable[[list[Any]], Sequence[T]]) -> list[T]:
-        """One result per query; ``search`` is called with those that have none yet."""
-        if self._store is None:
-            return list(search(list(queries)))
-        names = [query.digest for query in queries]
-        if absent := [name for name in names if name not in self._known]:
-            self._known.update((name, pickle.loads(blob)) for name, blob in self._store.get(absent).items())
-        if new := {name: q for name, q in zip(names, queries, strict=True) if name not in self._known}:
-            searched = dict(zip(new, search(list(new.values())), strict=True))
-            self._store.put((name, pickle.dumps(value)) for name, value in searched.items())
-            self._known.update(searched)
-        return [self._known[name] for name in names]
 
 
 def _not_saved(*_: Any) -> Any:
@@ -100,13 +72,6 @@ class Fold:
         return [options.keys == key for options, key in zip(self.candidates, self.truth, strict=True)]
 
 
-@dataclass
-class _ListUse:
-    """Whether a view or any of its subsets has given lists, now or in the run that made a cached result."""
-
-    seen: bool = False
-
-
 @dataclass(frozen=True)
 class Services:
     """What a view can ask of its questions, which it must not reach. Rows are library positions."""
@@ -126,12 +91,14 @@ class TrainingView:
     ids of each one's swapped queries. ``other_ids`` leads to them from a test file's scans and feature ids.
     """
 
+    _cache: Callable[[], FitCache] = _not_saved
+
     def __init__(
         self,
         library: "Library",
         rows: np.ndarray,
         target: Target,
-        fits_dir: Path,
+        resources: Resources,
         *,
         stratum: str,
         seed: int,
@@ -149,15 +116,12 @@ class TrainingView:
         self._peaks = lambda positions: library.peaks(rows[positions])
         self._structures = lambda: library.readable_structures.iloc[kept].reset_index(drop=True)
         self._fingerprints = lambda: library.fingerprints[kept]
-        self._file = lambda name: fits_dir / name
         self._subset = lambda positions: services.view(rows[positions])
         self._lists = lambda *options: services.lists(rows, *options)
-        self._lists_digest = services.lists_digest
         self._structure, self._target = structure, target
-        self._identity = digest(self._column("hash"), target.model_dump(exclude={"classes"}), __version__)
-        self._held: dict[str, Any] = {}
-        self._sizes: dict[str, int] = {}
-        self._list_use = _ListUse()
+        self.digest = digest(self._column("hash"), target.model_dump(exclude={"classes"}), __version__)
+        cache = FitCache(self.digest, stratum, seed, resources, ListUse(services.lists_digest))
+        self._cache = lambda: cache
 
     def __len__(self) -> int:
         return len(self._structure)
@@ -212,7 +176,7 @@ class TrainingView:
                 "For a mask over structures, give mask[training.spectra.structure]."
             )
         view = self._subset(np.unique(chosen))
-        view._list_use = self._list_use
+        view._cache().lists = self._cache().lists
         return view
 
     def lists(self, folds: int = 5, kind: FoldKind = "novel", size: int = FOLD_SIZE) -> list[Fold]:
@@ -221,7 +185,7 @@ class TrainingView:
         A ``novel`` fold's training set is purged of its truths and their analogs. A ``known`` one keeps
         their spectra from other sources. Each fold has up to ``size`` molecules, and none is in two.
         """
-        self._list_use.seen = True
+        self._cache().lists.seen = True
         return self._lists(folds, kind, size)
 
     def validation(self, size: int = 100) -> Fold:
@@ -235,95 +199,32 @@ class TrainingView:
         )
         return fold
 
-    def folder(self, *, seeded: bool = True, version: Any = None, **shape: Any) -> Path:
-        """A folder for checkpoints that outlives a kill, kept apart by the same things as `cached`."""
-        caller = sys._getframe(1)
-        module, near = caller.f_globals.get("__name__", ""), [caller.f_locals.get("self")]
-        name = FitName.of(self._identity, caller.f_code, module, near, version, self._inputs(seeded, shape))
-        path = self._file(f"{name.digest}.files")
-        path.mkdir(parents=True, exist_ok=True)
-        os.utime(path)  # pruning goes by the time of last use
-        return path
+    def cached(self, build: Callable[[], T], *, seeded: bool = True, **parameters: Any) -> T:
+        """Return ``build()``, and reuse the result for as long as nothing that it rests on changes.
 
-    def cached(self, build: Callable[[], T], *, seeded: bool = True, version: Any = None, **shape: Any) -> T:
-        """The result of ``build()``, computed once per training set, seed and value of ``shape``.
-
-        Name in ``shape`` every parameter that ``build`` uses. Editing its source files starts afresh, unless
-        it has a ``version``. Then raise that whenever you change what ``build`` does.
+        That is this training set and the seed, the ``parameters``, the file that defines ``build`` and all
+        that it imports, the values that it uses and the files that it reads. So that an edit to `score`
+        costs no fit, give ``functools.partial(train, ...)`` with ``train`` in a module of its own.
         """
-        fit, built = self._name(build, seeded, version, shape), []
+        return self._cache().cached(build, seeded, parameters)
 
-        def explained() -> T:
-            fit.say_why_it_is_new(KeyValueStore(self._file("makers.sqlite")), self.stratum)
-            built.append(True)
-            return build()
+    def folder(self, *, seeded: bool = True, **parameters: Any) -> Path:
+        """Return a folder for checkpoints that outlives a kill, kept apart in the same way as `cached`."""
+        return self._cache().folder(sys._getframe(1), seeded, parameters)
 
-        name = fit.digest
-        if name not in self._held and not fit.lasting:
-            self._held[name] = explained()
-        elif name not in self._held:
-            while sum(self._sizes.values()) > _HELD_BYTES:  # a sweep may ask for many large fits
-                oldest = next(iter(self._sizes))
-                del self._sizes[oldest], self._held[oldest]
-            self._held[name], self._sizes[name] = self._from_disk(name, explained)
-        journal().cached(name, is_new=bool(built))
-        return self._held[name]
+    def memo(self, search: Callable[..., Any], *, seeded: bool = True, **parameters: Any) -> Memo:
+        """Return a `Memo` for ``search``, kept apart in the same way as `cached`."""
+        return self._cache().memo(search, seeded, parameters)
 
-    def _from_disk(self, name: str, build: Callable[[], T]) -> tuple[T, int]:
-        """What was learnt from lists also depends on the pool and the purge, so it has a further name."""
-        built: list[T] = []
-
-        def build_or_refer() -> Any:
-            built.append(build())
-            return _SEE_LISTS if self._list_use.seen else built[0]
-
-        if not self._list_use.seen:
-            value, size = pickled_once(self._file(name), build_or_refer)
-            if not (isinstance(value, str) and value == _SEE_LISTS):
-                return value, size
-            self._list_use.seen = True
-        return pickled_once(
-            self._file(digest(name, self._lists_digest())), lambda: built[0] if built else build()
-        )
+    def recomputing(self) -> AbstractContextManager[None]:
+        """Switch the memos off, so that a check sees fresh results."""
+        return self._cache().recomputing()
 
     def detached(self) -> "TrainingView":
-        """A copy for a saved model. It has the tables, and no peaks, files or lists."""
+        """Return a copy for a saved model. It has the tables, and no peaks, files or lists."""
         copy = TrainingView.__new__(TrainingView)
         tables = ("structures", "fingerprints", *(["spectra", "weights"] if len(self) else []))
-        plain = ("stratum", "seed", "molecule_ids", "swapped_ids", "_structure", "_target", "_identity")
+        plain = ("stratum", "seed", "molecule_ids", "swapped_ids", "_structure", "_target", "digest")
         vars(copy).update({name: getattr(self, name) for name in (*tables, *plain)})
-        vars(copy).update(dict.fromkeys(["_peaks", "_file", "_subset", "_lists", "metric_keys"], _not_saved))
-        copy._held, copy._sizes, copy._list_use = {}, {}, _ListUse()
+        vars(copy).update(dict.fromkeys(["_peaks", "_subset", "_lists", "metric_keys"], _not_saved))
         return copy
-
-    def memo(
-        self, search: Callable[..., Any], *, seeded: bool = True, version: Any = None, **shape: Any
-    ) -> Memo:
-        """A `Memo` for ``search``, kept apart by the same things as `cached`."""
-        fit = self._name(search, seeded, version, shape)
-        name, lasting = fit.digest, fit.lasting
-        if self._list_use.seen:
-            name = digest(name, self._lists_digest())
-        store = KeyValueStore(self._file(f"{name}.sqlite")) if lasting else None
-        return self._held.setdefault(name, Memo(store))
-
-    @contextmanager
-    def recomputing(self) -> Iterator[None]:
-        """Switch the memos off, so that a check sees fresh results."""
-        memos = [(memo, memo._store) for memo in self._held.values() if isinstance(memo, Memo)]
-        for memo, _ in memos:
-            memo._store = None
-        try:
-            yield
-        finally:
-            for memo, store in memos:
-                memo._store = store
-
-    def _name(self, work: Callable[..., Any], seeded: bool, version: Any, shape: dict[str, Any]) -> FitName:
-        near = [getattr(work, "__self__", None), *inspect.getclosurevars(work).nonlocals.values()]
-        return FitName.of(
-            self._identity, work.__code__, work.__module__, near, version, self._inputs(seeded, shape)
-        )
-
-    def _inputs(self, seeded: bool, shape: dict[str, Any]) -> dict[str, Any]:
-        return {"the seed": self.seed if seeded else None, **shape}

@@ -13,8 +13,9 @@ class Traits:
 
     #: Whether the same data always gives the same fit. If not, a verdict on one seed is "not replicated".
     deterministic: bool = False
-    #: Whether it holds knowledge from spectra other than the training view's.
-    pretrained: bool = False
+    #: Whether it holds knowledge from spectra other than the training view's. False declares that it does
+    #: not, whatever files it reads. With None, we go by what we can see.
+    pretrained: bool | None = None
     #: Whether the fitted scorer can be pickled and is worth sending to other processes.
     parallel: bool = False
     #: Whether a parallel scorer works outside the GIL, so that threads can share one copy of it.
@@ -44,7 +45,7 @@ class Traits:
         return cls(
             queries_per_batch=None if None in chosen else min(filter(None, chosen), default=BATCH),
             deterministic=all(part.deterministic for part in parts),
-            pretrained=any(part.pretrained for part in parts),
+            pretrained=any(part.pretrained for part in parts) or None,
             parallel=all(part.parallel for part in parts),
             threads=all(part.threads for part in parts),
             swappable=all(part.swappable for part in parts),

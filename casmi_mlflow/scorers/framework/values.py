@@ -1,7 +1,8 @@
 """What a scorer is asked. Nothing here tells which candidate is the truth."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,8 @@ import numpy as np
 from casmi_mlflow.runtime.digests import digest
 
 PROPOSED = "proposed"
+#: What follows a molecule's own id in the ids that a scorer sees.
+ID_MARK = re.compile(r"@[0-9a-f]{12}")
 
 
 @dataclass(frozen=True)
@@ -31,7 +34,11 @@ class Spectrum:
 
 @dataclass(frozen=True)
 class Query:
-    """One unknown molecule. ``query_id`` is ``molecule_id``, plus a suffix when the peaks are swapped."""
+    """One unknown molecule.
+
+    A scorer never sees either id again in another fit, scenario or swap, so it is safe to memoise by them.
+    The part before the last ``@`` is the id that the molecule, or its swapped query, has in files.
+    """
 
     molecule_id: str
     query_id: str
@@ -43,7 +50,24 @@ class Query:
         """Equal for queries with the same spectra."""
         labels = [(s.precursor_mz, s.adduct, s.energies_ev, s.instrument) for s in self.spectra]
         peaks = (array for s in self.spectra for array in (s.mz, s.intensity))
-        return digest(self.query_id, self.neutral_mass, labels, *peaks)
+        return digest(self.neutral_mass, labels, *peaks)
+
+    def asked_in(self, *occasion: Any) -> "Query":
+        """Return the same query under ids that belong to this occasion alone."""
+        mark = digest(self.digest, self.query_id, *occasion)[:12]
+        own = (f"{plain_id(name)}@{mark}" for name in (self.molecule_id, self.query_id))
+        query = replace(self, molecule_id=next(own), query_id=next(own))
+        vars(query)["digest"] = self.digest
+        return query
+
+
+def plain_id(name: str) -> str:
+    """Return an id as it stands in files.
+
+    >>> plain_id("m_17@0123456789ab"), plain_id("a@b")
+    ('m_17', 'a@b')
+    """
+    return name[:-13] if ID_MARK.fullmatch(name[-13:]) else name
 
 
 @dataclass(frozen=True)

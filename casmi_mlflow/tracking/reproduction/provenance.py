@@ -26,13 +26,12 @@ _PACKAGES = (
     "optuna",
     "scikit-learn",
 )
-_EXTRAS = ("ms2deepscore", "torch")
 _CODE = ("--", ":/", ":!runs", ":!mlflow.db*", ":!mlruns")  # all but what our own commands write
 
 
 def versions() -> dict[str, str]:
     installed = {"casmi-mlflow": __version__, "python": platform.python_version()}
-    for name in (*_PACKAGES, *_EXTRAS):
+    for name in _PACKAGES:
         for package in metadata.distributions(name=name):
             installed.setdefault(name, package.version)
     return installed

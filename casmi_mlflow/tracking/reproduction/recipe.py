@@ -3,7 +3,7 @@
 import glob
 import re
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,8 @@ from casmi_mlflow.runtime.files import require_format, write_json
 from casmi_mlflow.runtime.masking import masked_file
 from casmi_mlflow.runtime.progress import warn
 from casmi_mlflow.runtime.records import Record
-from casmi_mlflow.scorers.framework.code_digests import is_users, source_file
+from casmi_mlflow.scorers.framework.code_digests import is_users, library_versions, source_file
+from casmi_mlflow.scorers.framework.identity import Identity
 from casmi_mlflow.tracking.reproduction import provenance
 from casmi_mlflow.tracking.runs.loading import load_json
 from casmi_mlflow.tracking.store import TrackingStore
@@ -65,11 +66,12 @@ class Snapshot:
     top: Path | None
     patch: bytes
     files: dict[str, tuple[Path, bytes]]
+    libraries: dict[str, str]
 
     @classmethod
-    def take(cls, modules: Iterable[str]) -> "Snapshot":
+    def take(cls, identity: Identity) -> "Snapshot":
         with_packages = {
-            ".".join(name.split(".")[:n]) for name in modules for n in range(1, name.count(".") + 2)
+            ".".join(name.split(".")[:n]) for name in identity.modules for n in range(1, name.count(".") + 2)
         }
         paths = {name: source_file(name) for name in sorted(with_packages) if is_users(name)}
         files = {
@@ -77,7 +79,13 @@ class Snapshot:
             for name, path in paths.items()
             if path and path.suffix == ".py" and path.stat().st_size <= MAX_BYTES
         }
-        return cls(provenance.code_state()["commit"], provenance.top_folder(), provenance.patch(), files)
+        return cls(
+            provenance.code_state()["commit"],
+            provenance.top_folder(),
+            provenance.patch(),
+            files,
+            identity.libraries,
+        )
 
     def save(self, folder: Path, command: list[str], inputs: list[InputFile], given_as_object: bool) -> None:
         """Call once the scorer has run. A module that it never imported is not logged."""
@@ -91,7 +99,7 @@ class Snapshot:
         recipe = Recipe(
             format=FORMAT,
             command=command,
-            versions=provenance.versions(),
+            versions=provenance.versions() | self.libraries,
             inputs=inputs,
             sources=sources,
             commit=self.commit,
@@ -157,6 +165,7 @@ def import_folders(store: TrackingStore, run: Any) -> list[str]:
 def version_differences(tags: Mapping[str, Any]) -> list[str]:
     """Between a run's packages, by its tags, and those installed."""
     prefix, now = "casmi.version.", provenance.versions()
+    now |= library_versions(name.removeprefix(prefix) for name in tags if name.startswith(prefix))
     then = {name.removeprefix(prefix): version for name, version in tags.items() if name.startswith(prefix)}
     return [
         f"{name} was {version}, and is {now.get(name, 'not installed')}."

@@ -18,6 +18,7 @@ from casmi_mlflow.runtime.journal import Journal
 from casmi_mlflow.runtime.key_value import KeyValueStore
 from casmi_mlflow.runtime.masking import masked
 from casmi_mlflow.runtime.processes import process_mark
+from casmi_mlflow.runtime.progress import say
 from casmi_mlflow.tracking.plugin import FitTags
 from casmi_mlflow.tracking.runs.recorder import KIND, PARENT, PROCESS, Recorder
 from casmi_mlflow.tracking.store import TrackingStore, preferences
@@ -38,6 +39,7 @@ class FitLog(Journal):
     runs: list[dict[str, Any]] = field(default_factory=list)
     _seconds: dict[str, dict[str, float]] = field(default_factory=dict)
     _is_new: dict[str, bool] = field(default_factory=dict)
+    _has_reused: bool = False
 
     @contextmanager
     def fitting(self, questions: str, seed: int) -> Iterator[None]:
@@ -53,6 +55,9 @@ class FitLog(Journal):
         with self._receiving(tags):
             yield
         self._add_time(questions, "fit", time.monotonic() - began)
+        if self._is_new and not any(self._is_new.values()) and not self._has_reused:
+            self._has_reused = True
+            say("Reusing cached fits, as nothing that they rest on has changed")
         own = self._runs_tagged(tags) if FitTags.were_used else []
         self._link(questions, seed, own)
 

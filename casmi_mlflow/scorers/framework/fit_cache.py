@@ -1,0 +1,295 @@
+"""Keeping what a scorer computes from a training set, for as long as nothing that it rests on changes."""
+
+import functools
+import json
+import os
+import pickle
+import uuid
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from types import FrameType
+from typing import Any, TypeVar
+
+from casmi_mlflow.runtime.cache_entries import is_whole, pickled_once
+from casmi_mlflow.runtime.digests import digest
+from casmi_mlflow.runtime.files import locked, remove
+from casmi_mlflow.runtime.journal import journal
+from casmi_mlflow.runtime.key_value import KeyValueStore
+from casmi_mlflow.runtime.progress import say, some_of
+from casmi_mlflow.runtime.records import Record
+from casmi_mlflow.runtime.resources import Resources
+from casmi_mlflow.runtime.trees import flatten
+from casmi_mlflow.scorers.framework.building import describe
+from casmi_mlflow.scorers.framework.code_digests import is_ours, sources
+from casmi_mlflow.scorers.framework.identity import named_paths, shown
+from casmi_mlflow.scorers.framework.reads import (
+    Reads,
+    Stamp,
+    digest_as_read,
+    follow_this_fit,
+    read_earlier_by,
+    report,
+    stamp_of,
+    watching,
+)
+from casmi_mlflow.scorers.framework.survey import Survey
+
+T = TypeVar("T")
+_HELD_BYTES = 1_000_000_000
+_THIS_PROCESS = uuid.uuid4().hex
+
+
+@dataclass
+class Memo:
+    """Per-query results, kept in memory and on disk, so that no search runs twice."""
+
+    _store: KeyValueStore | None
+    _known: dict[str, Any] = field(default_factory=dict)
+    digest = "memo"  # what it holds changes no result
+
+    def fetch(self, queries: Sequence[Any], search: Callable[[list[Any]], Sequence[T]]) -> list[T]:
+        """Return one result per query. ``search`` is called with those that have none yet."""
+        if self._store is None:
+            return list(search(list(queries)))
+        names = [query.digest for query in queries]
+        if absent := [name for name in names if name not in self._known]:
+            self._known.update((name, pickle.loads(blob)) for name, blob in self._store.get(absent).items())
+        if new := {name: q for name, q in zip(names, queries, strict=True) if name not in self._known}:
+            searched = dict(zip(new, search(list(new.values())), strict=True))
+            self._store.put((name, pickle.dumps(value)) for name, value in searched.items())
+            self._known.update(searched)
+        return [self._known[name] for name in names]
+
+
+class Trace(Record):
+    """What only running a step shows: the files that it reads, what it changes, and whether it uses lists."""
+
+    read: Sequence[str] = ()
+    written: Sequence[str] = ()
+    changed_values: Sequence[str] = ()
+    uses_lists: bool = False
+
+
+@dataclass
+class Step:
+    """A piece of a fit, by all that is known of it before it runs."""
+
+    maker: str
+    #: Digests of its source and its named parameters, and the versions of its libraries.
+    stated: dict[str, str]
+    #: The values and files that its code can reach, whether or not it names them.
+    survey: Survey
+    files: dict[Path, Stamp]
+    #: Why it cannot be known by a later command, if that is so.
+    unknown: str | None
+
+    @property
+    def name(self) -> str:
+        return digest(self.maker, self.stated, self.unknown and _THIS_PROCESS)
+
+
+@dataclass
+class ListUse:
+    """Whether a view or any of its subsets has given lists, which also depend on the pool and the purge."""
+
+    digest: Callable[[], str]
+    seen: bool = False
+
+
+@dataclass
+class FitCache:
+    """The cache of one training set, whose digest is ``training``, for one seed."""
+
+    training: str
+    stratum: str
+    seed: int
+    resources: Resources
+    lists: ListUse
+    _held: dict[str, Any] = field(default_factory=dict)
+    _sizes: dict[str, int] = field(default_factory=dict)
+
+    def cached(self, build: Callable[[], T], seeded: bool, parameters: Mapping[str, Any]) -> T:
+        step = self._step_of(build, seeded, parameters)
+        if not (name := self._found(step)):
+            with locked(self.resources.fits_dir / digest(step.name, "building")):
+                if not (name := self._found(step)):  # another process may have just built it
+                    return self._build(step, build)
+        journal().cached(name, is_new=False)
+        return self._held[name] if name in self._held else self._hold(name, build)
+
+    def folder(self, caller: FrameType, seeded: bool, parameters: Mapping[str, Any]) -> Path:
+        """Return the folder of the function that ``caller`` runs, for the arguments that it was given."""
+        code, module = caller.f_code, caller.f_globals.get("__name__", "")
+        owner, survey = caller.f_locals.get("self"), Survey()
+        for name in () if is_ours(module) else code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]:
+            value = caller.f_locals.get(name)
+            survey.add(name, describe(value) if value is owner and owner is not None else value)
+        survey.add("its code", code if not is_ours(module) else None)
+        step = self._step(module, code.co_qualname, owner, survey, seeded, parameters)
+        return self._folder_of(step, follows_reads=not is_ours(module))
+
+    def memo(self, search: Callable[..., Any], seeded: bool, parameters: Mapping[str, Any]) -> Memo:
+        step = self._step_of(search, seeded, parameters)
+        file = self._folder_of(step, follows_reads=not is_ours(step.maker)) / "memo.sqlite"
+        journal().cached(file.parent.name, is_new=not file.exists())
+        if not file.exists():
+            self._held.pop(str(file), None)
+        return self._held.setdefault(str(file), Memo(KeyValueStore(file)))
+
+    @contextmanager
+    def recomputing(self) -> Iterator[None]:
+        """Switch the memos off, so that a check sees fresh results."""
+        memos = [(memo, memo._store) for memo in self._held.values() if isinstance(memo, Memo)]
+        for memo, _ in memos:
+            memo._store = None
+        try:
+            yield
+        finally:
+            for memo, store in memos:
+                memo._store = store
+
+    def _step_of(self, work: Callable[..., Any], seeded: bool, parameters: Mapping[str, Any]) -> Step:
+        function: Any = work.func if isinstance(work, functools.partial) else work
+        cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
+        owner = cells["self"].cell_contents if "self" in cells else getattr(function, "__self__", None)
+        survey = Survey() if is_ours(function.__module__) else Survey().add("its code", work)
+        return self._step(function.__module__, function.__qualname__, owner, survey, seeded, parameters)
+
+    def _step(
+        self,
+        module: str,
+        function: str,
+        owner: Any,
+        survey: Survey,
+        seeded: bool,
+        parameters: Mapping[str, Any],
+    ) -> Step:
+        """Subclasses share an inherited method, so the classes of its ``owner`` count too."""
+        classes = type(owner).__mro__[:-1] if owner is not None else ()
+        code = sources(
+            [module, *sorted(survey.modules), *(base.__module__ for base in classes)], survey.libraries
+        )
+        stated = {f"the source of {name}": value for name, value in code.parts.items()}
+        stated |= {f"the version of {name}": version for name, version in code.libraries.items()}
+        named = Survey()
+        for name, value in {"the seed": self.seed if seeded else None, **parameters}.items():
+            named.add(name, value)
+        stated |= named.values | {
+            "the training set": self.training,
+            "the class": digest(list(map(str, classes))),
+        }
+        paths = named_paths(flatten(parameters))
+        stated |= {f"the file of {key}": self.resources.content_digest(path) for key, path in paths}
+        files = {path: stamp_of(path) for path in survey.named_files} | survey.files_read
+        files |= {path: stamp for name in code.parts for path, stamp in read_earlier_by(name).items()}
+        unknown = None if code.settled else "its code was edited while Python ran"
+        if opaque := [*survey.opaque, *named.opaque]:
+            unknown = f"we cannot tell whether `{opaque[0]}` has changed"
+        return Step(f"{module}.{function.partition('.<')[0]}", stated, survey, files, unknown)
+
+    @property
+    def _index(self) -> KeyValueStore:
+        return KeyValueStore(self.resources.fits_dir / "makers.sqlite")
+
+    def _recall(self, name: str) -> Any:
+        return json.loads(self._index.get([name]).get(name, "{}"))
+
+    def _parts(self, step: Step, trace: Trace, stamps: Mapping[Path, Stamp]) -> dict[str, str]:
+        """All that a result of the step rests on, if it runs as ``trace`` says."""
+        values = {name: one for name, one in step.survey.values.items() if name not in trace.changed_values}
+        files = {path: stamp for path, stamp in step.files.items() if shown(path) not in trace.written}
+        read = self._digests(files | dict(stamps))
+        lists = {"the lists": self.lists.digest()} if trace.uses_lists or self.lists.seen else {}
+        return step.stated | {f"`{name}`": one for name, one in values.items()} | read | lists
+
+    def _found(self, step: Step) -> str | None:
+        """Return the name of a kept result that would come out again, and report what making it read."""
+        trace = Trace(**self._recall(step.name))
+        stamps = _stamps(trace.read)
+        name = digest(step.name, self._parts(step, trace, stamps))
+        if name not in self._held and not is_whole(self.resources.fits_dir / name):
+            return None
+        self.lists.seen |= trace.uses_lists
+        report(Reads(files=stamps, written=set(_stamps(trace.written))))
+        return name
+
+    def _build(self, step: Step, build: Callable[[], T]) -> T:
+        self._say_why_it_is_new(step)
+        with watching(Reads()) as reads:
+            value = build()
+        after = Survey().add("its code", build).values if step.survey.tallies else {}
+        trace = Trace(
+            read=list(map(shown, reads.files)),
+            written=list(map(shown, reads.written)),
+            changed_values=[
+                name for name in step.survey.tallies if after.get(name) != step.survey.values[name]
+            ],
+            uses_lists=self.lists.seen,
+        )
+        parts = self._parts(step, trace, reads.files)
+        name = digest(step.name, parts)
+        journal().cached(name, is_new=True)
+        self._index.put([(step.name, json.dumps(trace.to_json())), (self._history(step), json.dumps(parts))])
+        if step.unknown or reads.programs:
+            return self._held.setdefault(name, value)
+        return self._hold(name, lambda: value)
+
+    def _hold(self, name: str, build: Callable[[], T]) -> T:
+        while sum(self._sizes.values()) > _HELD_BYTES:  # a sweep may ask for many large fits
+            oldest = next(iter(self._sizes))
+            del self._sizes[oldest], self._held[oldest]
+        self._held[name], self._sizes[name] = pickled_once(self.resources.fits_dir / name, build)
+        return self._held[name]
+
+    def _history(self, step: Step) -> str:
+        return digest(self.training, step.maker, "latest")
+
+    def _say_why_it_is_new(self, step: Step) -> None:
+        if is_ours(step.maker):
+            return
+        trace, then = Trace(**self._recall(step.name)), self._recall(self._history(step))
+        now = self._parts(step, trace, _stamps(trace.read))
+        changed = [name for name in now if then.get(name, now[name]) != now[name]]
+        if why := step.unknown or (changed and f"{some_of(changed)} changed"):
+            say(f"Fitting {step.maker} afresh for {self.stratum}, as {why}.")
+
+    def _folder_of(self, step: Step, follows_reads: bool) -> Path:
+        name = digest(step.name, self._parts(replace(step, files={}), Trace(), {}))
+        folder = self.resources.fits_dir / f"{name}.files"
+        if follows_reads:
+            self._empty_if_stale(folder, step)
+        folder.mkdir(parents=True, exist_ok=True)
+        os.utime(folder)  # pruning goes by the time of last use
+        return folder
+
+    def _empty_if_stale(self, folder: Path, step: Step) -> None:
+        """Empty the folder if a file has changed that the scorer read while it was in use.
+
+        Each file is noted as it is opened, since a kill leaves no later chance.
+        """
+        noted = self._recall(folder.name)
+        stamps = _stamps(noted)
+        if self._digests(stamps) != noted:
+            remove(folder)
+            noted, stamps = {}, {}
+        report(Reads(files={path: stamp for path, stamp in stamps.items() if path not in step.files}))
+
+        def note(reads: Reads) -> None:
+            for path in reads.written - reads.files.keys():
+                noted.pop(shown(path), None)
+            named = {path: stamp for path, stamp in step.files.items() if path not in reads.written}
+            new = {path: stamp for path, stamp in (named | reads.files).items() if shown(path) not in noted}
+            noted.update(self._digests(new))
+            self._index.put([(folder.name, json.dumps(noted))])
+
+        follow_this_fit(note)
+
+    def _digests(self, files: Mapping[Path, Stamp]) -> dict[str, str]:
+        content = self.resources.content_digest
+        return {shown(path): digest_as_read(path, stamp, content) for path, stamp in files.items()}
+
+
+def _stamps(names: Iterable[str]) -> dict[Path, Stamp]:
+    return {path: stamp_of(path) for path in (Path(name).absolute() for name in names)}
