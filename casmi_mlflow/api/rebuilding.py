@@ -64,7 +64,7 @@ class Rebuilt:
                 "back, or evaluate it again and name both runs."
             )
         notes = [
-            f"{run.name} was fitted with the built-in code and libraries that are installed now, not the run's."
+            f"{run.name} was fitted with the built-in code and libraries that are installed now."
         ]
         return cls(run, inputs, overrides, bool(theirs), notes if ours else [])
 
