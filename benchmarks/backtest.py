@@ -19,8 +19,8 @@ from casmi_mlflow.config.inputs import Inputs
 from casmi_mlflow.data.readers.libraries import text_records
 from casmi_mlflow.evaluation.marking import marked_rounds, mean_over
 from casmi_mlflow.evaluation.method import Method
-from casmi_mlflow.evaluation.prepared import PreparedSplit
-from casmi_mlflow.evaluation.scenarios import by_scenario
+from casmi_mlflow.evaluation.validation.prepared import PreparedSplit
+from casmi_mlflow.evaluation.validation.summary import by_scenario
 from casmi_mlflow.evaluation.value import Evaluation
 from casmi_mlflow.runtime.progress import say
 from casmi_mlflow.scorers.framework.building import describe

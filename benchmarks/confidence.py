@@ -15,13 +15,13 @@ from casmi_mlflow.data.queries import Unknowns
 from casmi_mlflow.evaluation.first_guesses import first_guesses
 from casmi_mlflow.evaluation.given import truth_table
 from casmi_mlflow.evaluation.marking import marked_rounds, mean_over
-from casmi_mlflow.evaluation.predicting import Predictor
-from casmi_mlflow.evaluation.standards import read_standards, tried_on
+from casmi_mlflow.evaluation.prediction.predictor import Predictor
+from casmi_mlflow.evaluation.prediction.standards import read_standards, tried_on
 from casmi_mlflow.splits.pool import Pool
 from casmi_mlflow.stats.confidence import MOSTLY_UNLISTED, Confidence, reliability, scenario_weights
-from casmi_mlflow.stats.metrics import METRICS
 from casmi_mlflow.stats.mixture import Shares
 from casmi_mlflow.stats.protocol import KNOWN, NOVEL, UNLISTED
+from casmi_mlflow.stats.ranks import METRICS
 
 _STANDARDS = 50
 

@@ -31,7 +31,9 @@ def plain_scores(scorer: Any, query: Query, candidates: Candidates) -> np.ndarra
 
 def speedups(resources: Resources) -> dict[str, float]:
     """Both sides cut each structure into pieces at first sight, and the second pass finds those kept."""
-    task = Inputs(configure(["data=example", f"cache_dir={resources.cache_dir}"])).prepared().task("s_np")
+    task = (
+        Inputs(configure(["data=example", f"cache_dir={resources.cache_dir}"])).prepared().questions("s_np")
+    )
     lists = [
         (query, task.candidates.take(task.pool.members[query.molecule_id]))
         for swap in range(task.asked.swaps + 1)

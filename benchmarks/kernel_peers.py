@@ -17,8 +17,7 @@ from casmi_mlflow.chem.key_cache import identify_all
 from casmi_mlflow.data.spectral_library import Library
 from casmi_mlflow.evaluation.value import Evaluation
 from casmi_mlflow.runtime.resources import Resources
-from casmi_mlflow.scorers.search import Index, References, SearchSettings
-from casmi_mlflow.scorers.search_kernels import pair_similarities
+from casmi_mlflow.scorers.search import Index, References, SearchSettings, pair_similarities
 from casmi_mlflow.stats.cells import LEVELS, cell_table
 
 

@@ -13,10 +13,9 @@ import pandas as pd
 from rdkit import Chem, DataStructs
 
 from casmi_mlflow.chem.analogs import KEPT, MAX_NODES, MCES, UNDECIDED, AnalogSettings, judge
-from casmi_mlflow.chem.fingerprints import BITS, fingerprints
+from casmi_mlflow.chem.fingerprints import BITS, fingerprints, within
 from casmi_mlflow.chem.keys import largest_fragment, parse
 from casmi_mlflow.chem.mces.distance import THRESHOLD, mces_distance
-from casmi_mlflow.chem.tanimoto import within
 from casmi_mlflow.runtime.compute import Compute
 
 T = TypeVar("T")

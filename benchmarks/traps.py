@@ -9,7 +9,7 @@ import numpy as np
 
 from casmi_mlflow import Candidates, DatabaseView, Query, Scorer, TrainingView, Traits, make_scorer
 from casmi_mlflow.chem.edits import NAMES, Edit, edits_of
-from casmi_mlflow.chem.tanimoto import nearest
+from casmi_mlflow.chem.fingerprints import nearest
 from casmi_mlflow.scorers.framework.contract import as_scorer, checked_scores
 
 

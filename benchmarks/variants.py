@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy.stats import rankdata
 
-from casmi_mlflow.chem.tanimoto import tanimoto
+from casmi_mlflow.chem.fingerprints import tanimoto
 from casmi_mlflow.config import configure
 from casmi_mlflow.runtime.digests import digest
 from casmi_mlflow.scorers.framework.building import build

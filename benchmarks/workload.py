@@ -16,8 +16,8 @@ import pyarrow.parquet as pq
 
 from casmi_mlflow.chem.adducts import parse_adduct
 from casmi_mlflow.chem.keys import working_mass
-from casmi_mlflow.data.demo.fragmentation import ions
 from casmi_mlflow.data.readers.libraries import SCHEMA
+from casmi_mlflow.data.simulation import ions
 from casmi_mlflow.data.spectra import Peaks
 from casmi_mlflow.runtime.files import replacing
 from casmi_mlflow.runtime.progress import progress

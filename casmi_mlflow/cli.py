@@ -309,12 +309,11 @@ def score(truth: str, submission: str, out: str | None, as_json: bool) -> None:
 )
 def ui(port: int | None) -> None:
     """Serve MLflow's UI for the runs of this folder."""
-    from casmi_mlflow.config.uses import warn_of_idle
+    from casmi_mlflow.config.schema import warn_of_idle
     from casmi_mlflow.tracking.ledger.chain import Ledger
     from casmi_mlflow.tracking.ledger.mirror import Mirror
     from casmi_mlflow.tracking.runs.recovery import recovered_store
-    from casmi_mlflow.tracking.ui.saved_view import KEEPING_COLUMNS
-    from casmi_mlflow.tracking.ui.views import latest_table, refresh_views
+    from casmi_mlflow.tracking.views import KEEPING_COLUMNS, latest_table, refresh_views
 
     store, book = recovered_store(), Ledger.read()
     if (

@@ -1,4 +1,4 @@
-"""Fit the weights of evaluation/adduct_choice.py on the example: python scripts/fit_adduct_weights.py CACHE
+"""Fit the weights of evaluation/given.py on the example: python scripts/fit_adduct_weights.py CACHE
 
 The queries are of no structure in the deciding stratum. A quarter keep their spectra from other sources.
 """
@@ -13,8 +13,8 @@ from scipy.optimize import minimize
 from casmi_mlflow.config import configure
 from casmi_mlflow.config.inputs import Inputs
 from casmi_mlflow.data.queries import unknowns_from
-from casmi_mlflow.evaluation.adduct_choice import WEIGHTS, evidence, usual_share
-from casmi_mlflow.evaluation.library_matches import LibraryMatches
+from casmi_mlflow.evaluation.first_guesses import LibraryMatches
+from casmi_mlflow.evaluation.given import WEIGHTS, evidence, usual_share
 from casmi_mlflow.splits.catalogue import Catalogue
 from casmi_mlflow.splits.scenarios import without_sources
 from casmi_mlflow.splits.strata import Selector, eligible

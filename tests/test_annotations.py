@@ -13,8 +13,8 @@ import pytest
 
 from casmi_mlflow import explain, metric_key, predict, score
 from casmi_mlflow.data.queries import unknowns_from
-from casmi_mlflow.evaluation.adduct_choice import by_evidence
-from casmi_mlflow.evaluation.scenarios import novel_molecules
+from casmi_mlflow.evaluation.given import by_evidence
+from casmi_mlflow.evaluation.validation.summary import novel_molecules
 from tests.support import DECIDING, artifacts, casmi, mgf, write, write_scorer
 
 

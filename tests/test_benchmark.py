@@ -14,9 +14,9 @@ from rdkit import Chem, DataStructs
 from rdkit.Chem import rdFingerprintGenerator
 
 from casmi_mlflow import CasmiError, benchmark, compare, explain, ledger, mces_distance, reproduce, table
-from casmi_mlflow.chem.mces.ilp import within_by_ilp
+from casmi_mlflow.chem.mces.decision import within_by_ilp
+from casmi_mlflow.comparison.league import holm
 from casmi_mlflow.stats.bootstrap import bca_interval
-from casmi_mlflow.stats.multiple import holm
 from tests.support import DECIDING, casmi, mgf, write
 
 ISOMERS = ["CCCCO", "CCC(C)O", "CC(C)CO", "CC(C)(C)O", "CCOCC", "CCCOC"]
@@ -285,7 +285,7 @@ def test_a_search_that_runs_out_of_budget_ends_at_the_same_distance(example, mon
     first = np.random.default_rng(1).integers(len(smiles) - 1, size=12)
     searched = mces_distance(smiles[first], smiles[first + 1])
     solver = Mock(wraps=within_by_ilp)
-    monkeypatch.setattr("casmi_mlflow.chem.mces.ilp.within_by_ilp", solver)
+    monkeypatch.setattr("casmi_mlflow.chem.mces.decision.within_by_ilp", solver)
     monkeypatch.setattr("casmi_mlflow.chem.mces.distance._MAX_NODES", nodes)
     assert mces_distance(smiles[first], smiles[first + 1]).tolist() == searched.tolist()
     assert solver.called

@@ -6,7 +6,7 @@ import casmi_mlflow
 from casmi_mlflow import CasmiError
 from casmi_mlflow.scorers.framework.values import plain_id
 from casmi_mlflow.scorers.tie_break import TieBreak
-from casmi_mlflow.stats.bias import merged_cells
+from casmi_mlflow.stats.cells import merged_cells
 from tests.support import DECIDING, mrr, verdict
 
 

@@ -82,7 +82,7 @@ def test_a_missing_scheduler_is_named(monkeypatch):
 
 
 def test_threads_and_processes_give_the_same_scores_as_one(demo, monkeypatch):
-    monkeypatch.setattr("casmi_mlflow.scorers.framework.by_scores._WORTH_PROCESSES", 0)
+    monkeypatch.setattr("casmi_mlflow.scorers.framework.answering._WORTH_PROCESSES", 0)
     monkeypatch.setattr("casmi_mlflow.runtime.compute._MAPPED_BYTES", 10_000)
     alone, threads = (demo.evaluation("scorer=library", f"compute.workers={n}") for n in (1, 2))
     monkeypatch.setattr("casmi_mlflow.scorers.library.LibrarySearch.threads", False)

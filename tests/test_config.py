@@ -7,7 +7,7 @@ import pytest
 from casmi_mlflow import CasmiError
 from casmi_mlflow.config import CONF, configure
 from casmi_mlflow.scorers.framework.building import build
-from casmi_mlflow.scorers.framework.parameters import parameters
+from casmi_mlflow.scorers.framework.identity import parameters
 from casmi_mlflow.tuning.space import read_space
 
 

@@ -17,7 +17,7 @@ from casmi_mlflow.api import rerun
 from casmi_mlflow.comparison.confirmation import Campaign, SealedScores, sealed_outcome
 from casmi_mlflow.config import configure
 from casmi_mlflow.config.given_tests import sealed_questions
-from casmi_mlflow.evaluation.scenarios import scenario_means
+from casmi_mlflow.evaluation.validation.summary import scenario_means
 from casmi_mlflow.evaluation.value import Evaluation
 from casmi_mlflow.splits import sealed
 from casmi_mlflow.stats.protocol import PROTOCOL, SEALED

@@ -6,9 +6,9 @@ import pytest
 from casmi_mlflow.comparison import run_faults
 from casmi_mlflow.config import Config
 from casmi_mlflow.config.schema import EFFECTS
-from casmi_mlflow.evaluation.summary import summarise
+from casmi_mlflow.evaluation.validation.summary import summarise
 from casmi_mlflow.scorers.framework.values import plain_id
-from casmi_mlflow.stats import metrics
+from casmi_mlflow.stats import ranks
 from casmi_mlflow.stats.evidence import Cause
 from casmi_mlflow.stats.protocol import PROTOCOL, Stratum
 from tests.support import DECIDING, verdict
@@ -40,8 +40,8 @@ def test_a_new_cause_rejects_and_explains_itself(demo, monkeypatch):
 def test_a_new_metric_is_stored_and_summarised(demo, monkeypatch):
     older = demo.evaluation(scorer="chance")
     added = (
-        *metrics.METRICS,
-        metrics.Metric("rivals", "rivals", "rivals", lambda better, tied: better + tied - 1),
+        *ranks.METRICS,
+        ranks.Metric("rivals", "rivals", "rivals", lambda better, tied: better + tied - 1),
     )
     for module in ("outcomes", "summary"):
         monkeypatch.setattr(f"casmi_mlflow.evaluation.{module}.METRICS", added)

@@ -26,9 +26,8 @@ from casmi_mlflow.data import indexing
 from casmi_mlflow.data.readers import libraries, opening
 from casmi_mlflow.data.readers.structures import read_structures
 from casmi_mlflow.data.spectral_library import open_library
-from casmi_mlflow.runtime.cache_entries import CONTENTS, cached_folder
+from casmi_mlflow.runtime.cache import CONTENTS, KeyValueStore, cached_folder
 from casmi_mlflow.runtime.files import replacing
-from casmi_mlflow.runtime.key_value import KeyValueStore
 from casmi_mlflow.runtime.processes import has_died, process_mark, uninterrupted
 from casmi_mlflow.runtime.resources import Resources
 from tests.support import all_runs, artifacts, casmi, free_port, listening, start, wait_for, write_scorer

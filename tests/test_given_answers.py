@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from casmi_mlflow import CasmiError, benchmark
-from casmi_mlflow.data.readers.candidate_lists import read_candidate_lists
+from casmi_mlflow.data.readers.massspecgym import read_candidate_lists
 from casmi_mlflow.data.readers.scores import read_scores
 from casmi_mlflow.data.submissions import score_in_detail
 from tests.support import casmi, mgf, write

@@ -8,7 +8,7 @@ import casmi_mlflow
 from casmi_mlflow import CasmiError, DatabaseView, find_analogs, make_scorer, metric_key
 from casmi_mlflow.chem.edits import NAMES, edits_of
 from casmi_mlflow.chem.keys import flattened, working_mass
-from casmi_mlflow.evaluation.scenarios import by_scenario
+from casmi_mlflow.evaluation.validation.summary import by_scenario
 from casmi_mlflow.scorers.ranker import _channel_digest
 from tests.support import DECIDING, ROOT, mrr
 

@@ -16,7 +16,7 @@ from casmi_mlflow import CasmiError, benchmark, compare, ledger, metric_key, pre
 from casmi_mlflow.chem.keys import identify
 from casmi_mlflow.data.submissions import read_submission
 from casmi_mlflow.splits.pool import given_pool
-from casmi_mlflow.tracking.ledger.titles import named_run
+from casmi_mlflow.tracking.ledger.mirror import named_run
 from casmi_mlflow.tracking.store import open_store
 from tests.forking import python
 from tests.support import (

@@ -10,8 +10,7 @@ import pytest
 import casmi_mlflow
 from casmi_mlflow import CasmiError, Scorer
 from casmi_mlflow.config import configure
-from casmi_mlflow.evaluation.scenarios import by_scenario, with_proposals
-from casmi_mlflow.evaluation.summary import summarise
+from casmi_mlflow.evaluation.validation.summary import by_scenario, summarise, with_proposals
 from casmi_mlflow.scorers.framework.values import plain_id
 from tests.support import DECIDING, STRATA, artifacts, casmi, client, peaks_of, verdict, write_submissions
 

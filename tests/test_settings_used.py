@@ -3,8 +3,7 @@
 import pytest
 
 import casmi_mlflow
-from casmi_mlflow.config.schema import Config
-from casmi_mlflow.config.uses import USES, used_by
+from casmi_mlflow.config.schema import USES, Config, used_by
 from tests.support import casmi
 
 FITTING = "evaluate sweep ladder transfer benchmark predict register reproduce"

@@ -9,13 +9,13 @@ import pytest
 from benchmarks.traps import BlindProposer, GatedStandard, OwnDatabase, PurgeEdge, Trap
 from casmi_mlflow import find_analogs
 from casmi_mlflow.chem.edits import NAMES, edits_of
+from casmi_mlflow.chem.fingerprints import nearest
 from casmi_mlflow.chem.keys import metric_key
-from casmi_mlflow.chem.tanimoto import nearest
-from casmi_mlflow.comparison.peers import peer_changes
-from casmi_mlflow.evaluation.scenarios import by_scenario, scenario_means, scenario_numbers
+from casmi_mlflow.comparison.changes import peer_changes
+from casmi_mlflow.evaluation.validation.summary import by_scenario, scenario_means, scenario_numbers
 from casmi_mlflow.scorers.framework.proposals import Proposals
 from casmi_mlflow.scorers.framework.values import plain_id
-from casmi_mlflow.splits.parents import parents_of
+from casmi_mlflow.splits.scenarios import parents_of
 from casmi_mlflow.stats.ranks import place, reciprocal_rank
 from tests.support import DECIDING, peaks_of, verdict
 

@@ -25,7 +25,7 @@ from casmi_mlflow.tracking.ledger.verification import examine
 from casmi_mlflow.tracking.runs.outbox import waiting_for
 from casmi_mlflow.tracking.runs.recovery import recover, recovered_store
 from casmi_mlflow.tracking.store import StoreUnreachable, TrackingStore, open_store, store_exists
-from casmi_mlflow.tracking.ui.views import refresh_views
+from casmi_mlflow.tracking.views import refresh_views
 
 
 def ledger(html: str | Path | None = None) -> LedgerResult:

@@ -9,9 +9,9 @@ from casmi_mlflow.chem.key_cache import export_keys, import_keys
 from casmi_mlflow.config import configure
 from casmi_mlflow.config.composition import as_overrides
 from casmi_mlflow.config.inputs import Inputs
-from casmi_mlflow.config.uses import used_by, warn_of_idle
+from casmi_mlflow.config.schema import used_by, warn_of_idle
 from casmi_mlflow.report.page import Page
-from casmi_mlflow.runtime.cache_usage import COSTLY, KINDS, cache_entries, prune
+from casmi_mlflow.runtime.cache import COSTLY, KINDS, cache_entries, prune
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.files import existing_file
 

@@ -1,40 +1,115 @@
-"""`confirm`."""
+"""`confirm`, with the molecules that it asks about."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import pandas as pd
+
+from casmi_mlflow.api.from_run import runs_and_settings
 from casmi_mlflow.api.job import Overrides, given, listed
 from casmi_mlflow.api.rebuilding import Rebuilt, require_clean_training
 from casmi_mlflow.api.result import ConfirmationResult, Result
-from casmi_mlflow.api.run_names import runs_and_settings
-from casmi_mlflow.api.sealed_set import SealedSet, notes_on_opening
-from casmi_mlflow.comparison.confirmation import SealedScores, sealed_outcome
+from casmi_mlflow.comparison.confirmation import FILE, SealedScores, sealed_outcome
 from casmi_mlflow.comparison.differences import require_comparable
 from casmi_mlflow.comparison.records import Flags, Opening, is_spent
-from casmi_mlflow.comparison.verdict import judge_change
+from casmi_mlflow.comparison.verdict import Verdict, judge_change
 from casmi_mlflow.config import configure
 from casmi_mlflow.config.composition import as_overrides
-from casmi_mlflow.config.uses import key_of, rule_in, used_by
+from casmi_mlflow.config.given_tests import sealed_questions
+from casmi_mlflow.config.inputs import Inputs
+from casmi_mlflow.config.schema import key_of, rule_in, used_by
+from casmi_mlflow.data.queries import query_path, read_unknowns
+from casmi_mlflow.data.repeats import peak_hashes
 from casmi_mlflow.evaluation.value import Evaluation
 from casmi_mlflow.report.confirmation import confirmation_page
-from casmi_mlflow.runtime.cache_usage import in_use
+from casmi_mlflow.runtime.cache import in_use
+from casmi_mlflow.runtime.digests import digest
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.files import scratch_folder
 from casmi_mlflow.runtime.progress import warn
 from casmi_mlflow.runtime.trees import is_within
+from casmi_mlflow.splits.sealed import draw_sealed, families
 from casmi_mlflow.stats.rule import STRATA_RULE, RuleSettings
-from casmi_mlflow.tracking.failures import is_outage
 from casmi_mlflow.tracking.ledger.chain import Ledger
-from casmi_mlflow.tracking.ledger.mirror import current_ledger, openings_elsewhere, require_writable
-from casmi_mlflow.tracking.ledger.titles import named_run
+from casmi_mlflow.tracking.ledger.mirror import (
+    current_ledger,
+    named_run,
+    openings_elsewhere,
+    require_writable,
+)
 from casmi_mlflow.tracking.ledger.verdicts import entering_opening
-from casmi_mlflow.tracking.runs.loading import LoadedRun, load_run, require_run, seal
+from casmi_mlflow.tracking.runs.loading import LoadedRun, load_run, require_run, seal, times_scored
 from casmi_mlflow.tracking.runs.publishing import links, publish
 from casmi_mlflow.tracking.runs.recorder import Recorder, recording
 from casmi_mlflow.tracking.runs.recovery import recovered_store
-from casmi_mlflow.tracking.store import StoreUnreachable, TrackingStore
+from casmi_mlflow.tracking.store import StoreUnreachable, TrackingStore, is_outage
+
+_FEWEST_FAMILIES = 10
+
+
+@dataclass(frozen=True)
+class SealedSet:
+    """``truths`` has a short digest of each structure, and ``file`` the name of the user's file, if any."""
+
+    drawn_like: str
+    truths: list[str]
+    file: str | None
+
+    @classmethod
+    def of(cls, inputs: Inputs) -> "SealedSet":
+        """Find the set without fitting anything, and refuse one that could not confirm."""
+        if file := inputs.config.test:
+            drawn_like, molecules = FILE, _molecules_of_file(inputs, file)
+        else:
+            drawn_like, funnel = draw_sealed(
+                inputs.split, inputs.reference_database(), inputs.config.split_settings, inputs.resources
+            )
+            molecules = inputs.library.structures.iloc[funnel.spectra.structure.unique()]
+        if (count := len(set(families(molecules)))) < _FEWEST_FAMILIES:
+            raise CasmiError(
+                f"{file or 'The sealed set'} has {count} families of similar structures, and a standard "
+                f"error needs at least {_FEWEST_FAMILIES}. Nothing was opened. Give spectra of more varied "
+                "molecules, each with its SMILES, as test=FILE."
+            )
+        truths = sorted({digest(key)[:10] for key in molecules.get("metric_key", molecules.key)})
+        return cls(drawn_like, truths, Path(file).name if file else None)
+
+
+def _molecules_of_file(inputs: Inputs, file: str) -> pd.DataFrame:
+    asked = inputs.library.spectra.cut_hash.to_numpy()[inputs.split.queries.spectrum]
+    if count := np.isin(peak_hashes(read_unknowns(query_path(file)).peaks), asked).sum():
+        raise CasmiError(
+            f"{file} holds {count:,} of the spectra that the methods were selected on, so it cannot confirm "
+            "them. Take those out."
+        )
+    return sealed_questions(inputs).strata[0].answer_key
+
+
+def notes_on_opening(store: TrackingStore, verdict: Verdict, selected_on: Evaluation) -> Iterator[str]:
+    """Say what limits the result of an opening."""
+    molecules, info = verdict.baseline.molecules, verdict.baseline.info
+    yield from (note for note in verdict.notes if "replicated" in note)
+    if not info.given_test:
+        yield from (note for note in verdict.notes if "selection_fitting" in note)
+        return
+    yield (
+        "selection_fitting was not checked, as a file has no peers. If its molecules were chosen as the "
+        "library's were, a gain that comes from that choice holds here too."
+    )
+    if shared := int(molecules.metric_key.isin(selected_on.molecules.key).sum()):
+        yield f"{shared:,} of these structures are also in the strata, on which the gain was selected."
+    if "leak" in molecules and (own := int((molecules.leak == "own_spectra").sum())):
+        yield f"{own:,} truths have spectra in training. benchmark.purge=true would have taken them out."
+    if scored := times_scored(store, info.split):
+        yield (
+            f"This file was scored by {scored:,} benchmarks before. If you chose by those, it was not sealed."
+        )
+    if len(molecules) < info.config["checks"]["few_molecules"]:
+        yield f"{len(molecules)} molecules are too few for the standard error to be trusted."
 
 
 def confirm(

@@ -8,7 +8,7 @@ from casmi_mlflow.api.job import Job, Overrides, R, finish, given, open_job
 from casmi_mlflow.api.result import EvaluationResult
 from casmi_mlflow.diagnostics.assessment import assess
 from casmi_mlflow.diagnostics.explanation import explain_worst
-from casmi_mlflow.evaluation.prepared import PreparedSplit
+from casmi_mlflow.evaluation.validation.prepared import PreparedSplit
 from casmi_mlflow.evaluation.value import Evaluation
 from casmi_mlflow.report.evaluation import (
     add_details,

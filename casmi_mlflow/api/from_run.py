@@ -1,7 +1,7 @@
-"""Taking a command's config from an earlier run."""
+"""The earlier runs that a command names, and taking its config from one."""
 
 import sys
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,17 +11,16 @@ from casmi_mlflow.config import Request, configure
 from casmi_mlflow.config.composition import as_overrides
 from casmi_mlflow.config.inputs import Inputs
 from casmi_mlflow.config.overrides import literal, unquoted
-from casmi_mlflow.config.schema import EFFECTS
+from casmi_mlflow.config.schema import EFFECTS, is_setting, key_of, rule_in
 from casmi_mlflow.config.stored import foreign_code, missing_secrets, stored_request
-from casmi_mlflow.config.uses import rule_in
 from casmi_mlflow.evaluation.method import Method
-from casmi_mlflow.runtime.effects import Effect, effect_of
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.masking import masked_tree
+from casmi_mlflow.runtime.settings import Effect, effect_of
 from casmi_mlflow.runtime.trees import flatten, is_within
-from casmi_mlflow.tracking.ledger.titles import named_run
-from casmi_mlflow.tracking.reproduction.recipe import InputFile, import_folders, load_recipe
-from casmi_mlflow.tracking.runs.loading import BENCHMARK, PREDICTION, LoadedRun, load_run
+from casmi_mlflow.tracking.ledger.mirror import named_run
+from casmi_mlflow.tracking.recipe import InputFile, import_folders, load_recipe
+from casmi_mlflow.tracking.runs.loading import BENCHMARK, PREDICTION, SCORED, LoadedRun, load_run, runs_called
 from casmi_mlflow.tracking.runs.recorder import Recorder
 from casmi_mlflow.tracking.store import TrackingStore
 
@@ -107,3 +106,19 @@ def input_files(inputs: Inputs) -> list[InputFile]:
     return [
         InputFile(key=key, path=name, digest=digest_of(path)) for key, name, path in paths if path.exists()
     ]
+
+
+def runs_and_settings(store: TrackingStore, arguments: Sequence[str | Result]) -> tuple[list[str], list[str]]:
+    """A run may be called after a setting, such as ``pool.ppm=5``, but not after one of the rule."""
+    texts = [each.run_id if isinstance(each, Result) else each for each in arguments]
+    settings = [
+        text
+        for text in filter(is_setting, texts)
+        if is_within(key_of(text), ["rule", "scenarios"]) or not runs_called(store, text)
+    ]
+    return [text for text in texts if text not in settings], settings
+
+
+def scored_run(store: TrackingStore, run: str | Result, settings: Sequence[str]) -> Any:
+    """An evaluation or a benchmark. ``rule=`` among the settings says whose champion is meant."""
+    return named_run(store, run.run_id if isinstance(run, Result) else run, rule_in(settings), SCORED)

@@ -17,21 +17,21 @@ from casmi_mlflow.comparison.differences import EarlierSweep
 from casmi_mlflow.config import Config, as_yaml
 from casmi_mlflow.config.given_tests import is_self_contained
 from casmi_mlflow.config.inputs import Inputs
-from casmi_mlflow.config.schema import sections_with
-from casmi_mlflow.config.uses import used_by
+from casmi_mlflow.config.schema import sections_with, used_by
 from casmi_mlflow.evaluation.method import Method
-from casmi_mlflow.evaluation.prepared import PreparedSplit
+from casmi_mlflow.evaluation.validation.prepared import PreparedSplit
 from casmi_mlflow.report.page import Page
-from casmi_mlflow.runtime.cache_usage import in_use
-from casmi_mlflow.runtime.effects import Effect
+from casmi_mlflow.runtime.cache import in_use
 from casmi_mlflow.runtime.files import scratch_folder
 from casmi_mlflow.runtime.journal import keeping
 from casmi_mlflow.runtime.masking import masked_override
 from casmi_mlflow.runtime.processes import no_silent_exit
 from casmi_mlflow.runtime.progress import warn
+from casmi_mlflow.runtime.settings import Effect
 from casmi_mlflow.splits.split import Split
-from casmi_mlflow.tracking.ledger.titles import CHAMPION
-from casmi_mlflow.tracking.reproduction.recipe import Snapshot
+from casmi_mlflow.tracking.descriptions import NOTE, SIMULATED
+from casmi_mlflow.tracking.ledger.mirror import CHAMPION
+from casmi_mlflow.tracking.recipe import Snapshot
 from casmi_mlflow.tracking.runs.fits import FitLog
 from casmi_mlflow.tracking.runs.loading import (
     BENCHMARK,
@@ -47,7 +47,6 @@ from casmi_mlflow.tracking.runs.publishing import links, log_library, log_pool, 
 from casmi_mlflow.tracking.runs.recorder import Recorder, recording
 from casmi_mlflow.tracking.runs.recovery import recovered_store
 from casmi_mlflow.tracking.runs.sweeps import sweeps_on
-from casmi_mlflow.tracking.ui.descriptions import NOTE, SIMULATED
 from casmi_mlflow.tuning.crossfit import building_on, require_same_halves
 
 Overrides = str | Sequence[str]

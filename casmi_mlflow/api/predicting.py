@@ -9,21 +9,20 @@ from casmi_mlflow import __version__
 from casmi_mlflow.api.from_run import input_files
 from casmi_mlflow.api.job import Job, Overrides, finish, given, open_job
 from casmi_mlflow.api.result import ModelResult, PredictionResult, Result
-from casmi_mlflow.config.schema import sections_with
-from casmi_mlflow.config.uses import warn_of_idle
+from casmi_mlflow.config.schema import sections_with, warn_of_idle
 from casmi_mlflow.data.queries import WHAT, Unknowns, library_sample, query_path, read_unknowns
 from casmi_mlflow.diagnostics.explanation import explain_guess
 from casmi_mlflow.evaluation.method import Method
-from casmi_mlflow.evaluation.predicting import PLACEHOLDER, Predictor, submission_rows
-from casmi_mlflow.evaluation.prediction_files import PredictionFiles, read_own_scores
-from casmi_mlflow.evaluation.standards import read_standards, tried_on
+from casmi_mlflow.evaluation.prediction.files import PredictionFiles, read_own_scores
+from casmi_mlflow.evaluation.prediction.predictor import PLACEHOLDER, Predictor, submission_rows
+from casmi_mlflow.evaluation.prediction.standards import read_standards, tried_on
 from casmi_mlflow.report.page import Page
 from casmi_mlflow.report.prediction import add_annotations, add_estimate, add_prediction
 from casmi_mlflow.runtime.digests import digest
-from casmi_mlflow.runtime.effects import Effect
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.files import remove, scratch_folder
 from casmi_mlflow.runtime.progress import say, some_of, warn
+from casmi_mlflow.runtime.settings import Effect
 from casmi_mlflow.scorers.framework.identity import SOURCE_OF, VERSION_OF
 from casmi_mlflow.stats.confidence import CHANCE, Confidence
 from casmi_mlflow.tracking.ledger.mirror import current_ledger

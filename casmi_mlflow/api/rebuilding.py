@@ -7,15 +7,14 @@ from casmi_mlflow.api import rerun
 from casmi_mlflow.api.from_run import departures, request_of, with_its_cache
 from casmi_mlflow.config.given_tests import sealed_questions
 from casmi_mlflow.config.inputs import Inputs
-from casmi_mlflow.config.uses import key_of
-from casmi_mlflow.evaluation.checks import CONTAMINATED, UNVERIFIED, training_check
+from casmi_mlflow.config.schema import key_of
+from casmi_mlflow.evaluation.validation.checks import CONTAMINATED, UNVERIFIED, training_check
 from casmi_mlflow.evaluation.value import Evaluation
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.progress import say
 from casmi_mlflow.runtime.trees import flatten, is_within
-from casmi_mlflow.scorers.framework.identity import SOURCE_OF, VERSION_OF
-from casmi_mlflow.scorers.framework.parameters import TARGET
-from casmi_mlflow.tracking.reproduction.recipe import load_recipe
+from casmi_mlflow.scorers.framework.identity import SOURCE_OF, TARGET, VERSION_OF
+from casmi_mlflow.tracking.recipe import load_recipe
 from casmi_mlflow.tracking.runs.loading import LoadedRun, artifact
 from casmi_mlflow.tracking.store import TrackingStore
 
@@ -63,9 +62,7 @@ class Rebuilt:
                 f"{run.name} cannot be rebuilt as it was judged. It differs in: {', '.join(lost)}. Put that "
                 "back, or evaluate it again and name both runs."
             )
-        notes = [
-            f"{run.name} was fitted with the built-in code and libraries that are installed now."
-        ]
+        notes = [f"{run.name} was fitted with the built-in code and libraries that are installed now."]
         return cls(run, inputs, overrides, bool(theirs), notes if ours else [])
 
     def evaluation(self, store: TrackingStore) -> Evaluation:

@@ -7,18 +7,18 @@ from pathlib import Path
 from typing import Any
 
 from casmi_mlflow.api import rerun
+from casmi_mlflow.api.from_run import scored_run
 from casmi_mlflow.api.job import Overrides, listed
 from casmi_mlflow.api.result import ReproductionResult, Result
-from casmi_mlflow.api.run_names import scored_run
-from casmi_mlflow.comparison.reproduction import changed_inputs, differing_rankings
+from casmi_mlflow.comparison.differences import changed_inputs, differing_rankings
 from casmi_mlflow.config.inputs import Inputs
+from casmi_mlflow.config.schema import used_by
 from casmi_mlflow.config.stored import foreign_code, missing_secrets
-from casmi_mlflow.config.uses import used_by
 from casmi_mlflow.report.page import Page
 from casmi_mlflow.runtime.errors import CasmiError, machine_fault
-from casmi_mlflow.scorers.framework.parameters import TARGET
-from casmi_mlflow.tracking.reproduction import recipe as recipes
-from casmi_mlflow.tracking.reproduction.recipe import Recipe, load_recipe, version_differences
+from casmi_mlflow.scorers.framework.identity import TARGET
+from casmi_mlflow.tracking import recipe as recipes
+from casmi_mlflow.tracking.recipe import Recipe, load_recipe, version_differences
 from casmi_mlflow.tracking.runs.loading import SCORED, LoadedRun, artifact, load_run
 from casmi_mlflow.tracking.runs.recovery import recovered_store
 

@@ -13,16 +13,15 @@ from casmi_mlflow.api.job import running_a_scorer
 from casmi_mlflow.config.given_tests import open_test, sealed_questions
 from casmi_mlflow.config.inputs import Inputs
 from casmi_mlflow.config.stored import stored_request
-from casmi_mlflow.evaluation.run import evaluate
+from casmi_mlflow.evaluation.validation.run import evaluate
 from casmi_mlflow.evaluation.value import MANIFEST, Evaluation
-from casmi_mlflow.runtime.cache_usage import in_use
+from casmi_mlflow.runtime.cache import in_use
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.files import read_json, scratch_folder, write_json
 from casmi_mlflow.runtime.journal import keeping
 from casmi_mlflow.runtime.processes import exit_with, process_mark
 from casmi_mlflow.scorers.framework.building import describe, other_attributes
-from casmi_mlflow.tracking.reproduction.checkout import check_out
-from casmi_mlflow.tracking.reproduction.recipe import Recipe
+from casmi_mlflow.tracking.recipe import Recipe, check_out
 from casmi_mlflow.tracking.runs.fits import FitLog
 from casmi_mlflow.tracking.store import open_store
 

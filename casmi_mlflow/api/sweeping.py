@@ -8,18 +8,17 @@ from casmi_mlflow.api.evaluating import log_evaluation
 from casmi_mlflow.api.job import Job, Overrides, given, open_job
 from casmi_mlflow.api.result import SweepResult
 from casmi_mlflow.config import as_yaml
-from casmi_mlflow.config.schema import sections_with
-from casmi_mlflow.config.uses import warn_of_idle
-from casmi_mlflow.evaluation.checks import CONTAMINATED, training_check
+from casmi_mlflow.config.schema import sections_with, warn_of_idle
 from casmi_mlflow.evaluation.method import Method
-from casmi_mlflow.evaluation.prepared import PreparedSplit
+from casmi_mlflow.evaluation.validation.checks import CONTAMINATED, training_check
+from casmi_mlflow.evaluation.validation.prepared import PreparedSplit
 from casmi_mlflow.evaluation.value import deciding_digest
-from casmi_mlflow.report.sweep import add_sweep
+from casmi_mlflow.report.evaluation import add_sweep
 from casmi_mlflow.runtime.digests import digest
-from casmi_mlflow.runtime.effects import Effect
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.files import RUNS, locked
 from casmi_mlflow.runtime.progress import say, warn
+from casmi_mlflow.runtime.settings import Effect
 from casmi_mlflow.runtime.spreadsheets import write_csv
 from casmi_mlflow.tracking.runs.publishing import links, published_result, table_url
 from casmi_mlflow.tracking.runs.recorder import Recorder
@@ -30,10 +29,12 @@ from casmi_mlflow.tuning.crossfit import (
     objectives,
     run_studies,
     study_name,
+    study_results,
+    sweep_headline,
     swept,
+    trial_table,
     with_winners,
 )
-from casmi_mlflow.tuning.results import study_results, sweep_headline, trial_table
 from casmi_mlflow.tuning.space import read_space, shared_points
 
 

@@ -8,16 +8,15 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field, PositiveFloat, PositiveInt, ValidationError
 
-from casmi_mlflow.chem.fingerprints import WORDS, fingerprint
+from casmi_mlflow.chem.fingerprints import WORDS, fingerprint, within
 from casmi_mlflow.chem.keys import MAX_HEAVY_ATOMS, RDKIT_VERSION, largest_fragment, parse
 from casmi_mlflow.chem.mces.branch_and_bound import NEAR, OPEN
 from casmi_mlflow.chem.mces.decision import Batch, decide
 from casmi_mlflow.chem.mces.graphs import Graph, graph
-from casmi_mlflow.chem.tanimoto import within
+from casmi_mlflow.runtime.cache import KeyValueStore
 from casmi_mlflow.runtime.compute import Compute
 from casmi_mlflow.runtime.digests import digest
 from casmi_mlflow.runtime.errors import CasmiError
-from casmi_mlflow.runtime.key_value import KeyValueStore
 from casmi_mlflow.runtime.settings import Settings
 
 KEPT, TANIMOTO, MCES, UNDECIDED = np.int8(0), np.int8(1), np.int8(2), np.int8(3)

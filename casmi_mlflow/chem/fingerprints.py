@@ -1,10 +1,12 @@
-"""Morgan fingerprints (radius 2, 2,048 bits), packed 64 bits to a word."""
+"""Morgan fingerprints (radius 2, 2,048 bits) packed 64 bits to a word, and their Tanimoto similarity."""
 
 from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
 import numpy as np
+from numba import njit, types
+from numba.extending import intrinsic
 from rdkit import DataStructs
 from rdkit.Chem import rdFingerprintGenerator
 
@@ -15,6 +17,7 @@ from casmi_mlflow.runtime.errors import CasmiError
 BITS = 2048
 WORDS = BITS // 64
 _CHUNK = 2000
+_SKETCH_WORDS = 4
 
 
 def fingerprint(mol: Any) -> np.ndarray:
@@ -56,3 +59,112 @@ def _chunk(_: None, smiles: Sequence[str]) -> np.ndarray:
 @cache
 def _generator() -> Any:
     return rdFingerprintGenerator.GetMorganGenerator(radius=2, fpSize=BITS)
+
+
+def tanimoto(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """The similarity of every row of ``a`` to every row of ``b``.
+
+    >>> tanimoto(np.array([[0b0111]], np.uint64), np.array([[0b1110], [0b1000]], np.uint64)).tolist()
+    [[0.5, 0.0]]
+    """
+    return _matrix(*_rows(a, b))
+
+
+def nearest(a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Per row of ``a``, its best similarity in ``b`` and the first row that has it (0 and -1 if none)."""
+    return _nearest(*_rows(a, b))
+
+
+def within(library: np.ndarray, held_out: np.ndarray, threshold: float) -> np.ndarray:
+    """Whether each library row has a similarity of at least ``threshold`` to some held-out row."""
+    if not 0 < threshold <= 1:
+        raise ValueError(f"A Tanimoto threshold is above 0 and at most 1, got {threshold}")
+    return _within(*_rows(library, held_out), float(threshold))
+
+
+def _rows(a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Read-only views, since numba would compile once for each mix of writable and read-only arguments."""
+    a, b = np.ascontiguousarray(a, np.uint64).view(), np.ascontiguousarray(b, np.uint64).view()
+    if a.ndim != 2 or b.ndim != 2 or a.shape[1] != b.shape[1]:
+        raise ValueError(f"Expected rows of packed fingerprints of one length, got {a.shape} and {b.shape}")
+    a.setflags(write=False)
+    b.setflags(write=False)
+    return a, b
+
+
+@intrinsic
+def popcount(_context: Any, word: Any) -> Any:
+    """The number of set bits in a 64-bit word, as one instruction. For use inside kernels."""
+    return types.int64(word), lambda _context, builder, _signature, args: builder.ctpop(args[0])
+
+
+@njit(cache=True, nogil=True)
+def _sizes(rows: np.ndarray) -> np.ndarray:
+    sizes = np.empty(len(rows), np.int64)
+    for i in range(len(rows)):
+        size = 0
+        for word in range(rows.shape[1]):
+            size += popcount(rows[i, word])
+        sizes[i] = size
+    return sizes
+
+
+@njit(inline="always")
+def _similarity(a: np.ndarray, i: int, b: np.ndarray, j: int, sizes: int) -> float:
+    common = 0
+    for word in range(a.shape[1]):
+        common += popcount(a[i, word] & b[j, word])
+    return common / max(sizes - common, 1)
+
+
+@njit(cache=True, nogil=True, error_model="numpy")
+def _matrix(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    size_a, size_b = _sizes(a), _sizes(b)
+    similarities = np.empty((len(a), len(b)))
+    for i in range(len(a)):
+        for j in range(len(b)):
+            similarities[i, j] = _similarity(a, i, b, j, size_a[i] + size_b[j])
+    return similarities
+
+
+@njit(cache=True, nogil=True, error_model="numpy")
+def _nearest(a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    size_a, size_b = _sizes(a), _sizes(b)
+    best, index = np.empty(len(a)), np.empty(len(a), np.int64)
+    for i in range(len(a)):
+        top, where = 0.0, -1
+        for j in range(len(b)):
+            similarity = _similarity(a, i, b, j, size_a[i] + size_b[j])
+            if similarity > top or where < 0:
+                top, where = similarity, j
+        best[i], index[i] = top, where
+    return best, index
+
+
+@njit(cache=True, nogil=True)
+def _sketches(rows: np.ndarray) -> np.ndarray:
+    """Rows folded by exclusive or. Two sketches differ in no more bits than their rows do."""
+    sketches = np.zeros((len(rows), _SKETCH_WORDS), np.uint64)
+    for i in range(len(rows)):
+        for word in range(rows.shape[1]):
+            sketches[i, word % _SKETCH_WORDS] ^= rows[i, word]
+    return sketches
+
+
+@njit(cache=True, nogil=True, error_model="numpy")
+def _within(a: np.ndarray, b: np.ndarray, threshold: float) -> np.ndarray:
+    size_a, size_b = _sizes(a), _sizes(b)
+    sketch_a, sketch_b = _sketches(a), _sketches(b)
+    is_near = np.zeros(len(a), np.bool_)
+    for i in range(len(a)):
+        # The union holds at most size / threshold bits, and a share 1 - threshold of it may differ.
+        # One more bit is allowed so that rounding never drops a pair.
+        allowed = int(min(size_a[i] / threshold, 64 * a.shape[1]) * (1 - threshold)) + 1
+        for j in range(len(b)):
+            differing = 0
+            for word in range(_SKETCH_WORDS):
+                differing += popcount(sketch_a[i, word] ^ sketch_b[j, word])
+            if differing <= allowed and _similarity(a, i, b, j, size_a[i] + size_b[j]) >= threshold:
+                is_near[i] = True
+                break
+    return is_near

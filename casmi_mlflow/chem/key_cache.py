@@ -1,15 +1,26 @@
-"""Keying many structures: in parallel, once, and resumably."""
+"""Keying many structures: in parallel, once, resumably, and only where a key is needed."""
 
 import json
 import random
+from collections import Counter
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from pathlib import Path
 
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from casmi_mlflow.chem.keys import RDKIT_VERSION, Identity, flattened, identify, plain_key
+from casmi_mlflow.chem.keys import (
+    RDKIT_VERSION,
+    Identity,
+    flattened,
+    identify,
+    metric_key,
+    parse,
+    plain_key,
+    skeleton,
+)
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.files import replacing
 from casmi_mlflow.runtime.resources import Resources
@@ -20,6 +31,7 @@ KEYS = f"keys-{TAG}"
 _CHECKED = 50
 _RARE_ATOM = r"\[(?!nH\]|[Nn]\+\]|O-\])"
 _MADE_BY = b"casmi.keys"
+_NON_METALS = {1, 5, 6, 7, 8, 9, 14, 15, 16, 17, 34, 35, 53}
 
 
 def identify_all(smiles: Iterable[str], resources: Resources) -> pd.DataFrame:
@@ -108,3 +120,42 @@ def with_readable_forms(identities: pd.DataFrame) -> pd.DataFrame:
     ]
     as_drawn = {form: flattened(forms.index[forms == form][0]) for form in broken}
     return identities.assign(smiles=forms.replace(as_drawn)) if broken else identities
+
+
+def has_key(guess: str, key: str, truth: str) -> bool:
+    """``truth`` is a SMILES that has the metric key ``key``.
+
+    >>> [has_key(guess, "UBQKCCHYAOITMY", "O=c1cccc[nH]1") for guess in ("Oc1ccccn1", "Oc1cccnc1")]
+    [True, False]
+    """
+    return _could_match(guess, truth) and _key(guess) == key
+
+
+def is_same(guess: str, truth: str) -> bool:
+    """As `has_key`, where the truth too is keyed only if it must be."""
+    return guess == truth or (_could_match(guess, truth) and _key(guess) == _key(truth) and bool(_key(truth)))
+
+
+def names_key_of(key: str, truth: str) -> bool:
+    """By its ordinary InChIKey or by its metric key."""
+    return key == plain_key(truth) or key == _key(truth)
+
+
+def _could_match(guess: str, truth: str) -> bool:
+    atoms = _heavy_atoms(guess)
+    if atoms is None or atoms != _heavy_atoms(truth):
+        return False
+    # An InChI cuts the bonds to metals, so only without those does one key mean one skeleton.
+    return not atoms.keys() <= _NON_METALS or _skeleton(guess) == _skeleton(truth)
+
+
+@lru_cache(maxsize=20_000)
+def _heavy_atoms(smiles: str) -> Counter[int] | None:
+    if (mol := parse(smiles)) is None:
+        return None
+    numbers = (mol.GetAtomWithIdx(i).GetAtomicNum() for i in range(mol.GetNumAtoms()))
+    return Counter(number for number in numbers if number > 1)
+
+
+_skeleton = lru_cache(maxsize=20_000)(skeleton)
+_key = lru_cache(maxsize=20_000)(metric_key)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from casmi_mlflow.comparison.peers import changes_in, peer_ranks
+from casmi_mlflow.comparison.changes import changes_in, peer_ranks
 from casmi_mlflow.comparison.records import Confirmation, Entry, RunRecord, SealedOutcome
 from casmi_mlflow.comparison.verdict import Verdict, judge_change
 from casmi_mlflow.evaluation.value import Evaluation

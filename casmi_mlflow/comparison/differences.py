@@ -1,18 +1,16 @@
 """What differs between two runs, and what that allows."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from casmi_mlflow.comparison.records import ConfigDifference, TunedParameter
-from casmi_mlflow.evaluation.info import Swept
-from casmi_mlflow.evaluation.value import Evaluation
-from casmi_mlflow.runtime.effects import Effect, effect_of
+from casmi_mlflow.evaluation.value import Evaluation, Swept
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.masking import masked_tree
+from casmi_mlflow.runtime.settings import Effect, effect_of
 from casmi_mlflow.runtime.trees import flatten
-from casmi_mlflow.scorers.framework.identity import differing_parts
-from casmi_mlflow.scorers.framework.parameters import parameters
+from casmi_mlflow.scorers.framework.identity import differing_parts, parameters
 from casmi_mlflow.stats.ranks import ZERO, keeps_strict_order
 
 _SEED = re.compile(r"(^|[._])(seeds?|random_state)$")
@@ -134,3 +132,23 @@ def has_stale_swaps(baseline: Evaluation, candidate: Evaluation) -> bool:
     """Whether new answers came with the baseline's swapped ones, as when only one file was written again."""
     before = baseline.info.answers_read
     return any(before.get(swapped, real) != real for swapped, real in candidate.info.answers_read.items())
+
+
+def differing_rankings(before: Evaluation, after: Evaluation) -> tuple[int, int]:
+    """How many of the rankings that ``before`` stored are not the same in ``after``, and out of how many."""
+    then, now = _rankings(before), _rankings(after)
+    return sum(now.get(asked) != ranking for asked, ranking in then.items()), len(then)
+
+
+def changed_inputs(before: Evaluation, after: Evaluation) -> Iterator[str]:
+    if before.info.pool != after.info.pool:
+        yield "The pool is another."
+    for difference in config_difference(before, after):
+        yield f"{difference.key} was {difference.baseline}, and is {difference.candidate}."
+
+
+def _rankings(evaluation: Evaluation) -> dict[tuple[str, str], str]:
+    in_strata = {(row.stratum, row.molecule_id): row.ranking for row in evaluation.molecules.itertuples()}
+    return in_strata | {
+        (row.scenario, row.molecule_id): row.ranking for row in evaluation.scenarios.itertuples()
+    }

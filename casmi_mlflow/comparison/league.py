@@ -1,5 +1,6 @@
 """Any number of runs on one test set or split, side by side. It judges nothing, and moves no title."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import combinations
@@ -8,9 +9,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from casmi_mlflow.evaluation.benchmark import massspecgym_numbers
-from casmi_mlflow.evaluation.de_novo import de_novo_means
-from casmi_mlflow.evaluation.scenarios import scenario_means
+from casmi_mlflow.evaluation.validation.benchmark import massspecgym_numbers
+from casmi_mlflow.evaluation.validation.de_novo import de_novo_means
+from casmi_mlflow.evaluation.validation.summary import scenario_means
 from casmi_mlflow.evaluation.value import Evaluation
 from casmi_mlflow.stats.bootstrap import (
     Estimate,
@@ -19,8 +20,25 @@ from casmi_mlflow.stats.bootstrap import (
     seed_covariance,
     widened,
 )
-from casmi_mlflow.stats.multiple import holm, p_value
 from casmi_mlflow.stats.ranks import HITS, SLOTS, ZERO, hit
+
+
+def p_value(difference: float, se: float) -> float:
+    """Two-sided, by the normal approximation."""
+    if se <= 1e-12:
+        return 1.0 if abs(difference) <= 1e-12 else 0.0
+    return math.erfc(abs(difference) / se / math.sqrt(2))
+
+
+def holm(p_values: np.ndarray) -> np.ndarray:
+    """
+    >>> holm(np.array([0.01, 0.04, 0.03])).round(2).tolist()
+    [0.03, 0.06, 0.06]
+    """
+    order = np.argsort(p_values, kind="stable")
+    adjusted = np.empty(len(order))
+    adjusted[order] = np.maximum.accumulate(p_values[order] * np.arange(len(order), 0, -1))
+    return np.minimum(adjusted, 1)
 
 
 @dataclass(frozen=True)

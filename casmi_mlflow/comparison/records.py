@@ -5,9 +5,9 @@ from typing import Any
 
 from pydantic import Field
 
-from casmi_mlflow.runtime.records import Record
-from casmi_mlflow.stats.bias import Bias
+from casmi_mlflow.runtime.settings import Record
 from casmi_mlflow.stats.bootstrap import Estimate
+from casmi_mlflow.stats.cells import Bias
 from casmi_mlflow.stats.evidence import PeerChanges
 from casmi_mlflow.stats.protocol import FIRST_PROTOCOL, Protocol
 from casmi_mlflow.stats.rule import RuleSettings

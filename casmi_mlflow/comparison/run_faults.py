@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 
 from casmi_mlflow.comparison.differences import has_stale_swaps
-from casmi_mlflow.evaluation.checks import CONTAMINATED, FAILED, UNVERIFIED
+from casmi_mlflow.evaluation.validation.checks import CONTAMINATED, FAILED, UNVERIFIED
 from casmi_mlflow.evaluation.value import Evaluation
-from casmi_mlflow.stats.bias import Bias
+from casmi_mlflow.stats.cells import Bias
 from casmi_mlflow.stats.evidence import SWAPPED, Cause, Evidence
 from casmi_mlflow.stats.mixture import PROPOSALS
 from casmi_mlflow.stats.ranks import ZERO

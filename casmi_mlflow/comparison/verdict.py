@@ -5,16 +5,13 @@ from typing import Any
 
 import pandas as pd
 
-from casmi_mlflow.comparison.advice import advice_on
-from casmi_mlflow.comparison.changes import Change, ScenarioChanges
+from casmi_mlflow.comparison.changes import Change, ScenarioChanges, peer_changes
 from casmi_mlflow.comparison.differences import is_the_same_method, only_breaks_ties, require_comparable
-from casmi_mlflow.comparison.notes import notes_on
-from casmi_mlflow.comparison.peers import peer_changes
+from casmi_mlflow.comparison.notes import advice_on, notes_on
 from casmi_mlflow.comparison.records import Outcome, PeerDifferences
 from casmi_mlflow.comparison.run_faults import FAULTS, MISSING_CHECKS, Pair, faults_against
 from casmi_mlflow.evaluation.value import Evaluation, by_stratum
-from casmi_mlflow.stats.bias import Bias, judge_bias
-from casmi_mlflow.stats.cells import cell_table
+from casmi_mlflow.stats.cells import Bias, cell_table, judge_bias
 from casmi_mlflow.stats.evidence import Cause, Condition, Evidence, PeerChanges
 from casmi_mlflow.stats.mixture import Shares
 from casmi_mlflow.stats.rule import (

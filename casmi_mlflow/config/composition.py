@@ -20,8 +20,7 @@ from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 from pydantic import ValidationError
 
-from casmi_mlflow.config.limits import check_override, check_yaml
-from casmi_mlflow.config.overrides import literal, quoted, unquoted
+from casmi_mlflow.config.overrides import check_override, check_yaml, literal, quoted, unquoted
 from casmi_mlflow.config.schema import Config
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.files import existing_file

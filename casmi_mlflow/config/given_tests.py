@@ -10,7 +10,7 @@ import pandas as pd
 
 from casmi_mlflow.config.inputs import Inputs
 from casmi_mlflow.data.queries import Unknowns, query_path, read_unknowns, records_of
-from casmi_mlflow.data.readers.candidate_lists import read_candidate_lists
+from casmi_mlflow.data.readers.massspecgym import read_candidate_lists
 from casmi_mlflow.data.readers.records import Record
 from casmi_mlflow.data.readers.tables import MOLECULE_ID, read_table
 from casmi_mlflow.data.spectral_library import Library, open_library
@@ -24,7 +24,7 @@ from casmi_mlflow.evaluation.given import (
     questions_about,
     truth_table,
 )
-from casmi_mlflow.evaluation.prepared import QuestionSets
+from casmi_mlflow.evaluation.validation.prepared import QuestionSets
 from casmi_mlflow.runtime.digests import digest
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.files import existing_file

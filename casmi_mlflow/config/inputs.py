@@ -2,29 +2,31 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from pydantic import ValidationError
 
 from casmi_mlflow.chem.adducts import parse_adduct
-from casmi_mlflow.config.composition import Request
+from casmi_mlflow.config.composition import CONF, Request, configure
 from casmi_mlflow.config.schema import EFFECTS, Config
 from casmi_mlflow.data import example
 from casmi_mlflow.data.database import Database, open_database
-from casmi_mlflow.data.demo.generator import demo_folder
-from casmi_mlflow.data.hidden_test import case_mix, open_test_file
+from casmi_mlflow.data.queries import case_mix, open_test_file
+from casmi_mlflow.data.simulation import demo_folder
 from casmi_mlflow.data.spectral_library import Library, open_library
 from casmi_mlflow.evaluation.method import Method
-from casmi_mlflow.evaluation.prepared import PreparedSplit
-from casmi_mlflow.evaluation.run import RunSettings, evaluate
+from casmi_mlflow.evaluation.validation.prepared import PreparedSplit
+from casmi_mlflow.evaluation.validation.run import RunSettings, evaluate
 from casmi_mlflow.evaluation.value import Evaluation
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.files import existing_file
 from casmi_mlflow.runtime.resources import Resources
 from casmi_mlflow.runtime.settings import validation_message
 from casmi_mlflow.runtime.trees import flatten
+from casmi_mlflow.scorers.framework.building import build
 from casmi_mlflow.scorers.framework.identity import named_paths
 from casmi_mlflow.scorers.framework.questions import TrainingSet
 from casmi_mlflow.splits.catalogue import Catalogue
@@ -217,3 +219,23 @@ class Inputs:
 
 def _paths(given: str | list[str]) -> list[Path]:
     return [Path(file).expanduser() for file in ([given] if isinstance(given, str) else given)]
+
+
+def make_scorer(name: str, **parameters: Any) -> Any:
+    """The scorer that ``scorer=NAME`` gives, not yet fitted. A section of parameters is a dict.
+
+    >>> make_scorer("analog", power=4, search={"tolerance": 0.02}).power
+    4.0
+    """
+    names = sorted(path.stem for path in (CONF / "scorer").glob("*.yaml"))
+    if name not in names:
+        raise CasmiError(f"There is no built-in scorer {name!r}. They are: {', '.join(names)}.")
+    if not parameters:
+        return build(_defaults(name))
+    return build(configure([f"scorer={name}"], {"scorer": parameters}).config.scorer)
+
+
+@cache
+def _defaults(name: str) -> dict[str, Any]:
+    """Composing takes half a second, and a second stage asks once for each fold."""
+    return configure([f"scorer={name}"]).config.scorer

@@ -1,4 +1,4 @@
-"""Overrides as people type them, turned into Hydra's grammar."""
+"""Overrides as people type them, turned into Hydra's grammar, and refused where a parser would choke."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -7,18 +7,61 @@ from pathlib import Path
 from types import UnionType
 from typing import Any, Union, get_args, get_origin
 
+import yaml
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import HydraException
 
-from casmi_mlflow.config.limits import check_override
 from casmi_mlflow.config.schema import Config
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.splits.strata import Selector, Strata
 
+MAX_BYTES = 1_000_000
+MAX_DEPTH = 32
+#: Counting all that an alias stands for, each time that it is used.
+MAX_VALUES = 20_000
 # A scorer's parameters have no declared types, so a file is known by its key.
 _COMMAND_LINE = re.compile(r"\{[\w.]+\}")
 _SCORER_PATH = re.compile(r"^scorer\.(.*[._])?(path|instrument)$")
+
+
+def check_yaml(path: Path) -> None:
+    """It goes by the parser's events, so nothing is built or expanded."""
+    if path.stat().st_size > MAX_BYTES:
+        raise CasmiError(f"The config {path} is too large: the limit is {MAX_BYTES:,} bytes.")
+    values = 0
+    open_sections: list[tuple[str | None, int]] = []  # each one's anchor, and the count at its start
+    anchored: dict[str | None, int] = {}
+    with path.open(encoding="utf-8-sig") as file:
+        for event in yaml.parse(file):
+            where = f"The config {path}, line {getattr(event.start_mark, 'line', 0) + 1}"
+            if isinstance(event, yaml.CollectionStartEvent):
+                open_sections.append((event.anchor, values))
+            elif isinstance(event, yaml.CollectionEndEvent):
+                anchor, start = open_sections.pop()
+                anchored[anchor] = values - start
+            elif isinstance(event, yaml.AliasEvent):
+                if any(anchor == event.anchor for anchor, _ in open_sections):
+                    raise CasmiError(f"{where} refers to itself through *{event.anchor}. Remove that alias.")
+                values += anchored.get(event.anchor, 0)
+            values += 1
+            if len(open_sections) > MAX_DEPTH:
+                raise CasmiError(f"{where} is nested too deep: the limit is {MAX_DEPTH} levels.")
+            if values > MAX_VALUES:
+                raise CasmiError(
+                    f"{where} has too many values: the limit is {MAX_VALUES:,}, with aliases expanded."
+                )
+
+
+def check_override(override: str) -> None:
+    key, _, value = override.partition("=")
+    depth = key.count(".")
+    for bracket in re.findall(r"[][{}]", value):
+        depth += 1 if bracket in "[{" else -1
+        if depth > MAX_DEPTH:
+            break
+    if depth > MAX_DEPTH:
+        raise CasmiError(f"The setting {key[:60]} is nested too deep: the limit is {MAX_DEPTH} levels.")
 
 
 def quoted(override: str) -> str:

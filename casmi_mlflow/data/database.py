@@ -17,11 +17,16 @@ from casmi_mlflow.chem.graph_hashes import graph_hashes
 from casmi_mlflow.chem.key_cache import TAG, flat_forms, identify_all
 from casmi_mlflow.chem.keys import working_mass
 from casmi_mlflow.data.pool_index import ABOUT, GROUP_ROWS, STORE, build_store
-from casmi_mlflow.data.readers.pubchem import is_pubchem, joined_files
-from casmi_mlflow.data.readers.structures import has_more_records, priors_in, read_pool
+from casmi_mlflow.data.readers.structures import (
+    has_more_records,
+    is_pubchem,
+    joined_files,
+    priors_in,
+    read_pool,
+)
 from casmi_mlflow.data.readers.values import prior_column
 from casmi_mlflow.data.spectra import spans
-from casmi_mlflow.runtime.cache_entries import cached_folder
+from casmi_mlflow.runtime.cache import cached_folder
 from casmi_mlflow.runtime.digests import digest
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.files import existing_file, read_json

@@ -16,9 +16,8 @@ from casmi_mlflow.chem.adducts import formula_mass
 from casmi_mlflow.chem.keys import working_mass
 from casmi_mlflow.data.readers.inchi import smiles_or_inchi
 from casmi_mlflow.data.readers.structures import pool_chunks
-from casmi_mlflow.data.readers.tables import shown
+from casmi_mlflow.data.readers.tables import SortedStream, shown
 from casmi_mlflow.data.readers.values import is_missing, prior_column
-from casmi_mlflow.data.sorted_stream import SortedStream
 from casmi_mlflow.runtime.compute import Compute
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.files import remove, replacing, write_json

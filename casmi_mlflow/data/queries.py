@@ -14,18 +14,20 @@ import pyarrow as pa
 from casmi_mlflow.chem.adducts import UNKNOWN, infer_adduct, neutral_masses, parse_adduct
 from casmi_mlflow.data.indexing import MAX_MZ, clean_peaks
 from casmi_mlflow.data.readers.features import SAME_ION_PPM, labels_of, molecule_ids
-from casmi_mlflow.data.readers.libraries import SCHEMA, parquet_batches, text_records
+from casmi_mlflow.data.readers.libraries import SCHEMA, parquet_batches, read_test_file, text_records
 from casmi_mlflow.data.readers.massbank import is_massbank, massbank_records
 from casmi_mlflow.data.readers.massspecgym import has_peaks, table_records
 from casmi_mlflow.data.readers.opening import PARQUET, extension, plain_name
 from casmi_mlflow.data.readers.records import NOT_MS2, Record, charge_of, library_row, structure_of
 from casmi_mlflow.data.readers.values import is_missing, parse_polarity
-from casmi_mlflow.data.spectra import ABOVE_PRECURSOR, Peaks, energy_text
+from casmi_mlflow.data.repeats import peak_hashes
+from casmi_mlflow.data.spectra import ABOVE_PRECURSOR, Peaks, energy_kind, energy_text
 from casmi_mlflow.data.spectral_library import Library
 from casmi_mlflow.data.submissions import read_truth_rows
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.files import existing_file, files_in
 from casmi_mlflow.runtime.progress import progress, some_of, warn
+from casmi_mlflow.stats.casemix import OTHER
 
 WHAT = "test file"
 _SPECTRUM = ("precursor_mz", "ms2_mzs", "ms2_normalized_intensities")
@@ -335,3 +337,27 @@ def _row(record: Record) -> dict[str, Any]:
         warn(record.fault)
         reason = "bad_peak_line"
     return {"normalized_smiles": structure_of(record), "unusable": reason} if reason else library_row(record)
+
+
+def open_test_file(file: str | Path) -> pd.DataFrame:
+    """``molecule_id``, ``adduct``, ``energies``, and the hash of the peaks up to the precursor."""
+    table = read_test_file(existing_file(file, "test file"))
+    lists = (
+        pa.array(table[name], pa.list_(pa.float64())) for name in ("ms2_mzs", "ms2_normalized_intensities")
+    )
+    peaks, _ = clean_peaks(*lists)
+    counts = np.array(
+        [0 if energies is None else np.isfinite(energies).sum() for energies in table.collision_energy_ev]
+    )
+    return table[["molecule_id"]].assign(
+        adduct=[adduct.name if (adduct := parse_adduct(text)) else OTHER for text in table.adduct],
+        energies=energy_kind(counts),
+        cut_hash=peak_hashes(peaks, table.precursor_mz.to_numpy() + ABOVE_PRECURSOR),
+    )
+
+
+def case_mix(test: pd.DataFrame) -> dict[str, dict[str, float]]:
+    """Percentages of molecules, each divided among its spectra as in the cells."""
+    share = 100 / test.groupby("molecule_id").adduct.transform("size") / test.molecule_id.nunique()
+    adducts, energies = (share.groupby(test[name]).sum().round(4) for name in ("adduct", "energies"))
+    return {"adducts": adducts.to_dict(), "energies": energies.drop("unknown", errors="ignore").to_dict()}

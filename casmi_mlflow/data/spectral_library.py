@@ -11,10 +11,9 @@ import pandas as pd
 from casmi_mlflow.chem.fingerprints import WORDS
 from casmi_mlflow.chem.key_cache import TAG
 from casmi_mlflow.chem.keys import flattened
-from casmi_mlflow.data.indexing import build_index
+from casmi_mlflow.data.indexing import PEAK_BYTES, PEAKS, build_index
 from casmi_mlflow.data.spectra import Peaks
-from casmi_mlflow.data.staging import PEAK_BYTES, PEAKS
-from casmi_mlflow.runtime.cache_entries import cached_folder
+from casmi_mlflow.runtime.cache import cached_folder
 from casmi_mlflow.runtime.digests import digest
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.files import existing_file, read_json

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from casmi_mlflow.chem.key_cache import has_key, is_same, names_key_of
 from casmi_mlflow.chem.keys import parse, plain_key
-from casmi_mlflow.chem.matching import has_key, is_same, names_key_of
 from casmi_mlflow.data.readers.scores import is_long_table, read_scores, top_hits_only
 from casmi_mlflow.data.readers.tables import (
     MOLECULE_ID,

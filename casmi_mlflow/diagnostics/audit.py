@@ -9,7 +9,7 @@ import pandas as pd
 from pydantic import Field, PositiveFloat, PositiveInt
 
 from casmi_mlflow.chem.adducts import UNKNOWN
-from casmi_mlflow.chem.tanimoto import tanimoto
+from casmi_mlflow.chem.fingerprints import tanimoto
 from casmi_mlflow.data.database import Database
 from casmi_mlflow.data.readers.records import NOT_MS2
 from casmi_mlflow.data.spectra import energy_kind

@@ -5,18 +5,16 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from casmi_mlflow.chem.fingerprints import fingerprints
-from casmi_mlflow.chem.matching import is_same
-from casmi_mlflow.chem.tanimoto import tanimoto
+from casmi_mlflow.chem.fingerprints import fingerprints, tanimoto
+from casmi_mlflow.chem.key_cache import is_same
 from casmi_mlflow.data.queries import Unknowns
-from casmi_mlflow.diagnostics.misses import DiagnosticSettings
+from casmi_mlflow.diagnostics.assessment import DiagnosticSettings
 from casmi_mlflow.evaluation.value import Evaluation
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.scorers.fragments import Fragments, pieces_of
 from casmi_mlflow.scorers.framework.questions import QuerySet, Questions, TrainingSet
 from casmi_mlflow.scorers.framework.values import Spectrum
-from casmi_mlflow.scorers.search import SearchSettings
-from casmi_mlflow.scorers.search_kernels import pair_similarities
+from casmi_mlflow.scorers.search import SearchSettings, pair_similarities
 
 #: Fixed, so that two runs' pages show the same peaks whatever their scorers.
 _CLEAVAGE = Fragments(tolerance=0.005, hydrogen_shifts=2, second_break=1, intensity_power=1)

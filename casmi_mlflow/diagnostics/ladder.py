@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 from pydantic import Field, NonNegativeFloat, PositiveInt
 
-from casmi_mlflow.chem.tanimoto import nearest
-from casmi_mlflow.evaluation.prepared import PreparedSplit
-from casmi_mlflow.evaluation.scenarios import by_scenario, scenario_means
+from casmi_mlflow.chem.fingerprints import nearest
+from casmi_mlflow.evaluation.validation.prepared import PreparedSplit
+from casmi_mlflow.evaluation.validation.summary import by_scenario, scenario_means
 from casmi_mlflow.evaluation.value import Evaluation
 from casmi_mlflow.runtime.digests import digest
 from casmi_mlflow.runtime.errors import CasmiError

@@ -1,1 +1,1 @@
-"""Split + scorer -> Evaluation, a plain value with no MLflow in it."""
+"""What evaluating and predicting share: the method, questions from a file, marking, and the stored result."""

@@ -6,13 +6,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from rdkit.Chem.rdMolDescriptors import CalcMolFormula
 
+from casmi_mlflow.chem.key_cache import has_key
 from casmi_mlflow.chem.keys import parse, plain_key
-from casmi_mlflow.chem.matching import has_key
 from casmi_mlflow.runtime.compute import Compute
 from casmi_mlflow.scorers.framework.answering import IN_PROCESS, Answerer, RankedList, ask
 from casmi_mlflow.scorers.framework.questions import Questions
-from casmi_mlflow.stats.metrics import MRR, Metric
-from casmi_mlflow.stats.ranks import Place, place
+from casmi_mlflow.stats.ranks import MRR, Metric, Place, place
 
 
 class Marked(NamedTuple):

@@ -7,13 +7,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from casmi_mlflow.evaluation.info import CrossFitted
+from casmi_mlflow.evaluation.value import CrossFitted
 from casmi_mlflow.runtime.digests import digest, path_digest
 from casmi_mlflow.runtime.journal import journal
 from casmi_mlflow.runtime.trees import with_values
-from casmi_mlflow.scorers.framework.answering import Answerer
+from casmi_mlflow.scorers.framework.answering import Answerer, as_answerer
 from casmi_mlflow.scorers.framework.building import build
-from casmi_mlflow.scorers.framework.by_scores import as_answerer
 from casmi_mlflow.scorers.framework.identity import Identity, installed_packages
 from casmi_mlflow.scorers.framework.questions import Questions
 from casmi_mlflow.scorers.framework.reads import Reads, watching

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from casmi_mlflow.diagnostics.explanation import Explanation
-from casmi_mlflow.evaluation.summary import Summary
+from casmi_mlflow.evaluation.validation.summary import Summary
 from casmi_mlflow.evaluation.value import Evaluation
 from casmi_mlflow.report.evaluation import add_bootstrap, add_cautions, add_cells, add_forest
 from casmi_mlflow.report.molecules import add_molecule_list, add_worst_misses

@@ -7,12 +7,12 @@ import pandas as pd
 from casmi_mlflow.comparison import Verdict
 from casmi_mlflow.comparison.records import Comparison, ConfigDifference, Entry
 from casmi_mlflow.report import figures
-from casmi_mlflow.report.drawings import structure_svg
+from casmi_mlflow.report.molecules import structure_svg
 from casmi_mlflow.report.page import Page, with_interval
 from casmi_mlflow.report.scenarios import add_peers, add_scenario_changes, scenario_remarks
-from casmi_mlflow.scorers.framework.parameters import TARGET
-from casmi_mlflow.stats.bias import Bias
+from casmi_mlflow.scorers.framework.identity import TARGET
 from casmi_mlflow.stats.casemix import NOT_ESTIMABLE
+from casmi_mlflow.stats.cells import Bias
 from casmi_mlflow.stats.ranks import ZERO
 from casmi_mlflow.stats.rule import SELECTION_FITTING
 

@@ -1,4 +1,4 @@
-"""The view of an evaluation."""
+"""The view of an evaluation, and what a sweep adds to it."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -7,23 +7,21 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from casmi_mlflow.diagnostics.assessment import Assessment
+from casmi_mlflow.diagnostics.assessment import Assessment, Diagnosis
 from casmi_mlflow.diagnostics.explanation import Explanation
-from casmi_mlflow.diagnostics.misses import Diagnosis
-from casmi_mlflow.evaluation.outcomes import MISS_CAUSES
-from casmi_mlflow.evaluation.scenarios import by_scenario
-from casmi_mlflow.evaluation.summary import Summary
+from casmi_mlflow.evaluation.validation.outcomes import MISS_CAUSES
+from casmi_mlflow.evaluation.validation.summary import Summary, by_scenario
 from casmi_mlflow.evaluation.value import Evaluation
 from casmi_mlflow.report import figures
-from casmi_mlflow.report.confidence import add_reliability
 from casmi_mlflow.report.molecules import add_molecule_list, add_worst_misses, deciding_first, worst_first
 from casmi_mlflow.report.page import Link, Page, with_interval
+from casmi_mlflow.report.prediction import add_reliability
 from casmi_mlflow.report.scenarios import add_scenarios
 from casmi_mlflow.report.splits import add_removals, removal_tables
 from casmi_mlflow.runtime.spreadsheets import write_csv
 from casmi_mlflow.stats.casemix import NOT_ESTIMABLE
 from casmi_mlflow.stats.cells import AXES
-from casmi_mlflow.stats.metrics import IN_CELLS, METRICS
+from casmi_mlflow.stats.ranks import IN_CELLS, METRICS
 
 _REPLICATES = {
     "mrr": "scorer",
@@ -292,3 +290,63 @@ def _add_diagnosis(page: Page, diagnosis: Diagnosis) -> None:
         "not a probability."
     )
     page.figure("diagnostics", drawing.png, caption)
+
+
+def add_sweep(page: Page, numbers: Mapping[str, Any], trials: pd.DataFrame) -> None:
+    page.heading("The sweep")
+    page.text(
+        f"Out of fold, the deciding MRR is {numbers['mrr_out_of_fold']:.3f}; that is the result. The "
+        f"best trial showed {numbers['mrr_best_trial']:.3f} on the molecules it was chosen on, an optimism "
+        f"of {numbers['optimism']:+.3f}.",
+        brief=True,
+    )
+    # A column for each study, since there are three of those and any number of parameters.
+    studies = {
+        part: {
+            "molecules": study["molecules"],
+            "failed": study["failed"],
+            "best MRR": study["mrr"],
+            "swapped": study["swapped"],
+            **{
+                name.removeprefix("scorer."): f"{value:.4g}" if isinstance(value, float) else str(value)
+                for name, value in study["params"].items()
+            },
+        }
+        for part, study in numbers["studies"].items()
+    }
+    page.table(pd.DataFrame(studies, dtype=object).reset_index(names="study"), brief=True)
+    page.text(
+        "To ship: the winner of `all`, in this run's artifact best.yaml. To build on it with these "
+        "molecules: from_sweep=RUN.",
+        brief=True,
+        tone="quiet",
+    )
+    with figures.canvas(3, 2.8, page.simulated, sharey=True) as history:
+        for axis, (part, study_trials) in zip(history.axes, trials.groupby("study", sort=False), strict=True):
+            axis.plot(study_trials.trial, study_trials.mrr, ".", color=figures.BLIND, label="trial")
+            axis.step(
+                study_trials.trial,
+                study_trials.mrr.cummax().ffill(),
+                where="post",
+                color=figures.MODEL,
+                label="best so far",
+            )
+            axis.set(title=part, xlabel="trial")
+        axis.axhline(numbers["mrr_out_of_fold"], color=figures.BAD, linestyle="--", label="out of fold")
+        history.axes[0].set_ylabel("MRR@25")
+        axis.legend(loc="lower right")
+    page.figure("history", history.png, "Each study's trials, on its own molecules.")
+    shares = (
+        pd.Series(numbers["importance"], dtype=float)
+        .reindex(list(numbers["best_params"]), fill_value=0)
+        .sort_values()
+    )
+    with figures.canvas(1, 1.1 + 0.3 * len(shares), page.simulated) as importance:
+        importance.axes[0].barh(shares.index, shares, color=figures.MODEL)
+        importance.axes[0].set(xlabel="importance", xlim=(0, 1))
+    caption = (
+        "Optuna's importance of each parameter in the study on all molecules."
+        if shares.any()
+        else "The trials differ too little to rank the parameters."
+    )
+    page.figure("importance", importance.png, caption)

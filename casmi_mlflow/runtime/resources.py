@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from casmi_mlflow.runtime.cache import KeyValueStore
 from casmi_mlflow.runtime.compute import Compute
 from casmi_mlflow.runtime.digests import digest, path_digest
 from casmi_mlflow.runtime.files import files_in
-from casmi_mlflow.runtime.key_value import KeyValueStore
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,7 @@
-"""The base of every package's settings. Defaults live in conf/, not here."""
+"""The bases of typed values: settings, with what each can affect, and records that are stored as JSON."""
 
+from collections.abc import Mapping
+from enum import StrEnum
 from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
@@ -37,3 +39,44 @@ def validation_message(error: ValidationError, *prefix: str) -> str:
         else:
             sentences.append(f"{key}={problem['input']!r:.80}: {reason[0].lower()}{reason[1:]}.")
     return " ".join(sentences)
+
+
+class Effect(StrEnum):
+    #: Which molecules are held out, or what is trained on. Runs that differ here cannot be paired.
+    SPLIT = "split"
+    #: How candidates are ranked.
+    RANKING = "ranking"
+    #: The statistics, checks and warnings of a run, but no ranking.
+    REPORT = "report"
+    #: Nothing in an evaluation.
+    NOTHING = "nothing"
+
+
+def declared_effects(model: type[BaseModel]) -> dict[str, Effect]:
+    """The effect of each field that states one, by its dotted key."""
+    effects: dict[str, Effect] = {}
+    for name, field in model.model_fields.items():
+        effects.update((name, mark) for mark in field.metadata if isinstance(mark, Effect))
+        if isinstance(field.annotation, type) and issubclass(field.annotation, BaseModel):
+            effects |= {f"{name}.{key}": effect for key, effect in declared_effects(field.annotation).items()}
+    return effects
+
+
+def effect_of(key: str, effects: Mapping[str, Effect]) -> Effect:
+    """A key has its own effect, or else that of the nearest section that holds it.
+
+    >>> effect_of("pool.path", {"pool": Effect.RANKING, "pool.path": Effect.SPLIT}).value
+    'split'
+    """
+    while key and key not in effects:
+        key = key.rpartition(".")[0]
+    return effects.get(key, Effect.RANKING)
+
+
+class Record(BaseModel):
+    """Writes the JSON that it read: fields it does not know are kept, and defaults are not added."""
+
+    model_config = ConfigDict(frozen=True, extra="allow")
+
+    def to_json(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", exclude_unset=True)

@@ -7,8 +7,8 @@ import numpy as np
 from pydantic import Field
 from pydantic.dataclasses import dataclass
 
+from casmi_mlflow.scorers.framework.contract import Traits
 from casmi_mlflow.scorers.framework.training import TrainingView
-from casmi_mlflow.scorers.framework.traits import Traits
 from casmi_mlflow.scorers.framework.values import Candidates, Query
 from casmi_mlflow.scorers.propagation import Propagation
 from casmi_mlflow.scorers.search import Index, SearchSettings, query_references, training_references

@@ -10,12 +10,10 @@ from pydantic.dataclasses import dataclass
 
 from casmi_mlflow.runtime.compute import Compute
 from casmi_mlflow.runtime.errors import CasmiError
-from casmi_mlflow.scorers.framework.answering import IN_PROCESS, Answerer, RankedList
-from casmi_mlflow.scorers.framework.by_scores import as_answerer
-from casmi_mlflow.scorers.framework.contract import Scorer
+from casmi_mlflow.scorers.framework.answering import IN_PROCESS, Answerer, RankedList, as_answerer
+from casmi_mlflow.scorers.framework.contract import Scorer, Traits
 from casmi_mlflow.scorers.framework.outside import FromTable
 from casmi_mlflow.scorers.framework.questions import Questions
-from casmi_mlflow.scorers.framework.traits import Traits
 from casmi_mlflow.scorers.framework.values import Candidates, Query
 from casmi_mlflow.scorers.submission import Submission
 from casmi_mlflow.splits.pool import priors_of

@@ -27,9 +27,8 @@ from casmi_mlflow.scorers.command_files import (
     write_queries,
     write_training,
 )
-from casmi_mlflow.scorers.framework.answering import IN_PROCESS, Answerer, RankedList
-from casmi_mlflow.scorers.framework.by_scores import ByScores
-from casmi_mlflow.scorers.framework.contract import Scorer
+from casmi_mlflow.scorers.framework.answering import IN_PROCESS, Answerer, ByScores, RankedList
+from casmi_mlflow.scorers.framework.contract import Scorer, Traits
 from casmi_mlflow.scorers.framework.identity import named_paths
 from casmi_mlflow.scorers.framework.programs import (
     STEPS,
@@ -42,7 +41,6 @@ from casmi_mlflow.scorers.framework.programs import (
 )
 from casmi_mlflow.scorers.framework.questions import Questions
 from casmi_mlflow.scorers.framework.training import TrainingView
-from casmi_mlflow.scorers.framework.traits import Traits
 from casmi_mlflow.scorers.framework.values import PROPOSED, Candidates, Databases, Query
 
 _DONE, _LOG, _OUT, _OWNER = "done", "output.log", "out.csv", "owner"

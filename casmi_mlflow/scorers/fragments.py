@@ -10,8 +10,7 @@ from pydantic.dataclasses import dataclass
 
 from casmi_mlflow.chem.adducts import ELECTRON, parse_adduct
 from casmi_mlflow.chem.cleavage import HYDROGEN, piece_masses
-from casmi_mlflow.scorers.framework.contract import Scorer
-from casmi_mlflow.scorers.framework.traits import Traits
+from casmi_mlflow.scorers.framework.contract import Scorer, Traits
 from casmi_mlflow.scorers.framework.values import Candidates, Query, Spectrum
 
 _KEEP_METAL = ("[M+Na]+", "[M+K]+")

@@ -6,8 +6,7 @@ import numpy as np
 from pydantic import NonNegativeFloat, validate_call
 
 from casmi_mlflow.scorers.framework.composite import Composite
-from casmi_mlflow.scorers.framework.contract import Scorer, as_scorer
-from casmi_mlflow.scorers.framework.traits import Traits
+from casmi_mlflow.scorers.framework.contract import Scorer, Traits, as_scorer
 
 
 class Fusion(Composite):

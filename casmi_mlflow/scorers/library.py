@@ -4,12 +4,15 @@ import numpy as np
 from pydantic.dataclasses import dataclass
 
 from casmi_mlflow.data.spectra import spans
-from casmi_mlflow.scorers.framework.contract import Scorer
+from casmi_mlflow.scorers.framework.contract import Scorer, Traits
 from casmi_mlflow.scorers.framework.training import TrainingView
-from casmi_mlflow.scorers.framework.traits import Traits
 from casmi_mlflow.scorers.framework.values import Candidates, Query
-from casmi_mlflow.scorers.search import SearchSettings, query_references, training_references
-from casmi_mlflow.scorers.search_kernels import pair_similarities
+from casmi_mlflow.scorers.search import (
+    SearchSettings,
+    pair_similarities,
+    query_references,
+    training_references,
+)
 
 
 @dataclass

@@ -16,7 +16,7 @@ from ms2deepscore import SettingsMS2Deepscore
 from ms2deepscore.models.SiameseSpectralModel import SpectralEncoder
 from scipy import sparse
 
-from casmi_mlflow.chem.tanimoto import tanimoto
+from casmi_mlflow.chem.fingerprints import tanimoto
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.progress import progress, say
 from casmi_mlflow.scorers.framework.training import TrainingView

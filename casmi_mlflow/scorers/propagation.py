@@ -6,7 +6,7 @@ import numpy as np
 from pydantic import Field, PositiveInt
 from pydantic.dataclasses import dataclass
 
-from casmi_mlflow.chem.tanimoto import tanimoto
+from casmi_mlflow.chem.fingerprints import tanimoto
 from casmi_mlflow.scorers.framework.contract import Scorer
 from casmi_mlflow.scorers.framework.values import Candidates
 

@@ -12,8 +12,7 @@ from casmi_mlflow.data.readers.scores import read_results, top_hits_only, with_i
 from casmi_mlflow.data.readers.tables import is_inchikey
 from casmi_mlflow.runtime.compute import Compute
 from casmi_mlflow.runtime.digests import lottery, text_hashes
-from casmi_mlflow.scorers.framework.answering import IN_PROCESS, Answerer, RankedList
-from casmi_mlflow.scorers.framework.by_scores import ByScores
+from casmi_mlflow.scorers.framework.answering import IN_PROCESS, Answerer, ByScores, RankedList
 from casmi_mlflow.scorers.framework.outside import FromTable, Kind
 from casmi_mlflow.scorers.framework.questions import Questions
 from casmi_mlflow.scorers.framework.training import TrainingView

@@ -22,8 +22,7 @@ from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.files import existing_file
 from casmi_mlflow.runtime.progress import progress
 from casmi_mlflow.runtime.resources import Resources
-from casmi_mlflow.splits.pool_settings import LIBRARY, PoolSettings
-from casmi_mlflow.splits.shortlist import shortlist
+from casmi_mlflow.splits.pool_settings import LIBRARY, PoolSettings, shortlist
 
 NOT_IN_EXTRA = -1
 _SAME_KEY_WITHIN = 2.1  # Da, since a key ignores protonation

@@ -28,10 +28,15 @@ from casmi_mlflow.runtime.resources import Resources
 from casmi_mlflow.runtime.settings import Settings
 from casmi_mlflow.splits.catalogue import Catalogue
 from casmi_mlflow.splits.lists import ListRules, list_rules
-from casmi_mlflow.splits.parents import withheld
 from casmi_mlflow.splits.pool import Pool
 from casmi_mlflow.splits.pool_settings import PoolSettings
-from casmi_mlflow.splits.scenarios import Unlisted, known_scenario, scenario_molecules, unlisted_scenario
+from casmi_mlflow.splits.scenarios import (
+    Unlisted,
+    known_scenario,
+    scenario_molecules,
+    unlisted_scenario,
+    withheld,
+)
 from casmi_mlflow.splits.split import Split, query_id
 from casmi_mlflow.stats.protocol import FOLD_SIZE, KNOWN, NOVEL, UNLISTED
 

@@ -7,8 +7,7 @@ from casmi_mlflow.chem.key_cache import TAG
 from casmi_mlflow.data.spectral_library import Library
 from casmi_mlflow.runtime.digests import digest
 from casmi_mlflow.runtime.resources import Resources
-from casmi_mlflow.splits.declared import are_clear
-from casmi_mlflow.splits.purge import PurgeSettings
+from casmi_mlflow.splits.purge import PurgeSettings, are_clear
 
 
 def possible_truths(

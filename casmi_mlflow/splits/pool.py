@@ -13,7 +13,7 @@ from casmi_mlflow.chem.key_cache import flat_forms, identify_all, plain_keys, wi
 from casmi_mlflow.chem.keys import plain_key
 from casmi_mlflow.data.readers.values import prior_column
 from casmi_mlflow.data.spectral_library import Library
-from casmi_mlflow.runtime.cache_entries import cached_folder
+from casmi_mlflow.runtime.cache import cached_folder
 from casmi_mlflow.runtime.digests import digest, lottery, text_hashes
 from casmi_mlflow.runtime.files import read_json, write_json
 from casmi_mlflow.runtime.progress import say

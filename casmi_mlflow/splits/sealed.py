@@ -4,8 +4,7 @@ import numpy as np
 import pandas as pd
 from scipy.sparse.csgraph import connected_components
 
-from casmi_mlflow.chem.fingerprints import fingerprints
-from casmi_mlflow.chem.tanimoto import tanimoto
+from casmi_mlflow.chem.fingerprints import fingerprints, tanimoto
 from casmi_mlflow.data.database import Database
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.resources import Resources

@@ -8,28 +8,65 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from pydantic import Field, PositiveInt
+from scipy.sparse.csgraph import connected_components
 
 from casmi_mlflow.chem.adducts import neutral_masses
+from casmi_mlflow.chem.fingerprints import tanimoto
 from casmi_mlflow.chem.keys import RDKIT_VERSION
 from casmi_mlflow.data.database import Database, open_database
 from casmi_mlflow.data.spectra import ABOVE_PRECURSOR, Peaks, energy_kind
 from casmi_mlflow.data.spectral_library import Library
-from casmi_mlflow.runtime.cache_entries import cached_folder
-from casmi_mlflow.runtime.digests import digest
+from casmi_mlflow.runtime.cache import cached_folder
+from casmi_mlflow.runtime.digests import digest, lottery
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.files import existing_file, read_json, require_format, write_json
 from casmi_mlflow.runtime.progress import say
 from casmi_mlflow.runtime.resources import Resources
 from casmi_mlflow.runtime.settings import Settings
-from casmi_mlflow.splits.assignments import donors, halves
-from casmi_mlflow.splits.declared import are_clear, declared_structures
-from casmi_mlflow.splits.purge import PurgeSettings, account, purge
+from casmi_mlflow.splits.purge import PurgeSettings, account, are_clear, declared_structures, purge
 from casmi_mlflow.splits.strata import Funnel, QuerySettings, Selector, eligible, sample
 from casmi_mlflow.stats.cells import TERCILES, UNCLASSIFIED
 from casmi_mlflow.stats.protocol import PROTOCOL, Protocol
 
 FORMAT = 1
 _AVOIDED = "list of structures to avoid"
+
+
+def halves(fingerprints: np.ndarray, threshold: float) -> np.ndarray:
+    """0 or 1 per molecule: connected groups of similar ones, largest first, into the smaller half."""
+    _, group = connected_components(tanimoto(fingerprints, fingerprints) >= threshold, directed=False)
+    sizes = np.bincount(group)
+    half, filled = np.zeros(len(sizes), int), [0, 0]
+    for member in np.argsort(-sizes, kind="stable"):
+        half[member] = side = 1 if filled[1] < filled[0] else 0
+        filled[side] += sizes[member]
+    return half[group]
+
+
+def donors(spectra: pd.DataFrame, formula: np.ndarray, swaps: int, seed: int) -> np.ndarray:
+    """For each query spectrum and swap, the library position of the spectrum that lends its peaks.
+
+    The donor molecule has the same polarity and another formula. -1 where the stratum has none.
+    """
+    lent = np.full((len(spectra), swaps), -1)
+    positions = spectra.index.to_numpy()
+    hashes = spectra["hash"].to_numpy()
+    lowest = spectra.lowest_mz.to_numpy()
+    limit = spectra.precursor_mz.to_numpy() + ABOVE_PRECURSOR
+    groups = list(spectra.groupby(["structure", "polarity"]).indices.values())
+    first = np.array([rows[0] for rows in groups])
+    polarity = spectra.polarity.to_numpy()[first]
+    formulas = pd.factorize(formula[first])[0]
+    floor = np.array([lowest[rows].max() for rows in groups])
+    for i, rows in enumerate(groups):
+        fit = (polarity == polarity[i]) & (formulas != formulas[i])
+        survives = fit & (floor < limit[rows].min())  # so that the cut leaves a peak, where it can
+        options = np.flatnonzero(survives if survives.any() else fit)
+        if len(options):
+            drawn = options[np.argsort(lottery(hashes[first[options]], seed, int(hashes[rows[0]])))[:swaps]]
+            for swap, donor in enumerate(np.resize(drawn, swaps)):
+                lent[rows, swap] = positions[np.resize(groups[donor], len(rows))]
+    return lent
 
 
 class Draws(Settings):

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from casmi_mlflow.runtime.records import Record
+from casmi_mlflow.runtime.settings import Record
 from casmi_mlflow.stats.mixture import Shares
 from casmi_mlflow.stats.protocol import UNLISTED
 

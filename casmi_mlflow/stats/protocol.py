@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from typing import Literal
 
-from casmi_mlflow.runtime.records import Record
+from casmi_mlflow.runtime.settings import Record
 
 KNOWN, NOVEL, UNLISTED = "known", "novel", "unlisted"
 #: What is true of a molecule in each scenario.

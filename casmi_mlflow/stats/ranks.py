@@ -1,5 +1,8 @@
 """From scores to the metric. Ties score their expectation, so a constant scorer scores chance."""
 
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -52,3 +55,23 @@ def keeps_strict_order(before: np.ndarray, after: np.ndarray) -> bool:
     order = np.lexsort((after, before))
     before, after = before[order], after[order]
     return bool(np.all((after[1:] > after[:-1]) | (before[1:] == before[:-1])))
+
+
+@dataclass(frozen=True)
+class Metric:
+    """``of`` takes the numbers of better and of tied candidates, and gives one value for each molecule.
+
+    That value goes under ``column`` in the table of molecules, and its mean is logged under ``name``.
+    """
+
+    name: str
+    column: str
+    text: str
+    of: Callable[[np.ndarray, np.ndarray], np.ndarray]
+
+
+MRR = Metric("mrr", "rr", f"MRR@{SLOTS}", reciprocal_rank)
+RECALL = Metric("recall", "recall", f"recall@{SLOTS}", partial(hit, k=SLOTS))
+#: These also get intervals, in every cell and for every blind baseline.
+IN_CELLS = (MRR, RECALL)
+METRICS = (*IN_CELLS, *(Metric(f"hit_{k}", f"hit_{k}", f"hit@{k}", partial(hit, k=k)) for k in HITS))

@@ -10,8 +10,8 @@ from typing import Self
 from pydantic import Field, model_validator
 
 from casmi_mlflow.runtime.settings import Settings
-from casmi_mlflow.stats.bias import BiasSettings
 from casmi_mlflow.stats.bootstrap import Estimate
+from casmi_mlflow.stats.cells import BiasSettings
 from casmi_mlflow.stats.evidence import SWAPPED, Cause, Condition, Evidence
 from casmi_mlflow.stats.mixture import PROPOSALS, SWAPPED_PROPOSALS, ScenarioMeans, Shares
 from casmi_mlflow.stats.protocol import KNOWN, NOVEL, Protocol

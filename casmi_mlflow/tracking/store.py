@@ -16,8 +16,9 @@ import mlflow
 from mlflow.entities import ViewType
 from mlflow.exceptions import MlflowException
 from packaging.version import Version
+from requests import RequestException
 from sqlalchemy import NullPool, create_engine
-from sqlalchemy.exc import SQLAlchemyError
+from sqlalchemy.exc import OperationalError, SQLAlchemyError
 
 from casmi_mlflow.runtime.environment import environment
 from casmi_mlflow.runtime.errors import CasmiError, machine_fault, missing_driver
@@ -27,8 +28,8 @@ from casmi_mlflow.runtime.processes import call_guarded, uninterrupted
 from casmi_mlflow.runtime.progress import warn
 from casmi_mlflow.tracking import database_artifacts
 from casmi_mlflow.tracking.database_artifacts import is_database_server
+from casmi_mlflow.tracking.descriptions import ui_address
 from casmi_mlflow.tracking.embedded import MLRUNS, SQLITE, artifact_folder, prepare, sqlite_file
-from casmi_mlflow.tracking.ui.descriptions import ui_address
 
 EXPERIMENT = "casmi"
 UNITY_CATALOG = "databricks-uc"
@@ -44,6 +45,10 @@ _PREFERENCES = {
 #: MLflow would start half a dozen processes for jobs that the UI does not need here.
 _JOBS = "MLFLOW_SERVER_ENABLE_JOB_EXECUTION"
 _SQLITE_BY_DEFAULT = Version("3.7")  # earlier MLflows keep runs in ./mlruns
+#: MLflow calls a status that it has no name for an internal error, and keeps the number only in its message.
+_CLIENT_ERROR = re.compile(r"\b(4\d\d) Client Error|with error code (4\d\d)\b")
+_TRY_AGAIN = ("408", "429")
+_LONGEST_CAUSE = 300  # a proxy may answer with a whole page
 
 
 class StoreUnreachable(CasmiError):
@@ -237,3 +242,30 @@ def _artifact_location(store: TrackingStore) -> str | None:
     if store.file:
         return artifact_folder(store.file).as_uri()
     return database_artifacts.ROOT if is_database_server(store.uri) else None
+
+
+def is_outage(store: TrackingStore, error: BaseException) -> bool:
+    if store.file or machine_fault(error):
+        return False
+    if status := _CLIENT_ERROR.search(str(error)):
+        return (status[1] or status[2]) in _TRY_AGAIN
+    if isinstance(error, MlflowException):
+        return error.error_code in ("INTERNAL_ERROR", "TEMPORARILY_UNAVAILABLE", "DEADLINE_EXCEEDED")
+    return isinstance(error, ConnectionError | OperationalError | RequestException)
+
+
+def not_logged(store: TrackingStore, what: str, error: BaseException) -> CasmiError:
+    if fault := machine_fault(error):
+        return CasmiError(fault)
+    if isinstance(error, ImportError):
+        return CasmiError(
+            f"MLflow needs the package {error.name} to store {what} at this experiment's artifact location. "
+            "Install it with pip."
+        )
+    cause = " ".join(str(getattr(error, "orig", error)).split())[:_LONGEST_CAUSE].rstrip(".")
+    if is_outage(store, error):
+        return CasmiError(f"The MLflow store at {store.uri} did not answer when sent {what}: {cause}.")
+    return CasmiError(
+        f"The MLflow store at {store.uri} refused {what}: {cause}. Check your permissions, and its limits on "
+        "size."
+    )

@@ -9,21 +9,22 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from casmi_mlflow.evaluation.info import CrossFitted, Swept
 from casmi_mlflow.evaluation.marking import marked_rounds, mean_over
 from casmi_mlflow.evaluation.method import SHIPPED, Method
-from casmi_mlflow.evaluation.prepared import PreparedSplit
-from casmi_mlflow.evaluation.value import Evaluation, deciding_digest
+from casmi_mlflow.evaluation.validation.prepared import PreparedSplit
+from casmi_mlflow.evaluation.value import CrossFitted, Evaluation, Swept, deciding_digest
 from casmi_mlflow.runtime.digests import digest
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.progress import progress, say
 from casmi_mlflow.runtime.trees import flatten
 from casmi_mlflow.scorers.framework.answering import Answerer
-from casmi_mlflow.scorers.framework.identity import named_paths
-from casmi_mlflow.scorers.framework.parameters import parameters
+from casmi_mlflow.scorers.framework.identity import named_paths, parameters
 from casmi_mlflow.scorers.framework.questions import Questions
 from casmi_mlflow.splits.split import Split
 from casmi_mlflow.tuning.space import Dimension, SweepSettings
+
+if TYPE_CHECKING:  # Optuna is slow to import
+    from casmi_mlflow.tuning.studies import Study
 
 if TYPE_CHECKING:  # Optuna is slow to import
     from casmi_mlflow.tuning.studies import Study
@@ -207,3 +208,46 @@ def require_same_halves(sweep: Evaluation, name: str, split: Split) -> None:
             f"{name} swept another split, with other molecules or halves in {split.protocol.deciding}. Sweep "
             "this one."
         )
+
+
+def study_results(
+    studies: Mapping[str, "Study"], goals: Mapping[str, Objective]
+) -> dict[str, dict[str, Any]]:
+    results = {}
+    for part, study in studies.items():
+        best, trials = study.best(), study.trials()
+        results[part] = {
+            "molecules": len(goals[part].questions.answer_key),
+            "trials": len(trials),
+            "failed": sum(trial.value is None for trial in trials),
+            "mrr": best.value,
+            "swapped": goals[part].swapped(best.params),
+            "params": best.params,
+        }
+    return results
+
+
+def sweep_headline(results: Mapping[str, Mapping[str, Any]], evaluation: Evaluation) -> dict[str, float]:
+    """``evaluation`` is that of the winners, each on the half that it never saw."""
+    best_trial = results[ALL_MOLECULES]["mrr"]
+    out_of_fold = float(evaluation.of(evaluation.protocol.deciding).rr.mean())
+    return {
+        "mrr_best_trial": best_trial,
+        "mrr_out_of_fold": out_of_fold,
+        "optimism": best_trial - out_of_fold,
+    }
+
+
+def trial_table(studies: Mapping[str, "Study"]) -> pd.DataFrame:
+    rows = [
+        {
+            "study": part,
+            "trial": trial.number,
+            "mrr": trial.value,
+            **trial.params,
+            "error": study.error(trial),
+        }
+        for part, study in studies.items()
+        for trial in study.trials()
+    ]
+    return pd.DataFrame(rows).astype({"mrr": float})

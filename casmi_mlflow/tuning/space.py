@@ -10,7 +10,7 @@ from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, Validati
 from casmi_mlflow.runtime.digests import seed_from
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.settings import Settings, validation_message
-from casmi_mlflow.scorers.framework.parameters import parameters
+from casmi_mlflow.scorers.framework.identity import parameters
 
 RANDOM_TRIALS = 10  # that a study makes before it learns from them
 _LARGEST_GRID = 10_000

@@ -9,9 +9,8 @@ from rdkit import Chem
 from casmi_mlflow.chem.analogs import MAX_NODES
 from casmi_mlflow.chem.keys import parse
 from casmi_mlflow.chem.mces.branch_and_bound import FAR, NEAR, OPEN
-from casmi_mlflow.chem.mces.decision import Batch, decide
+from casmi_mlflow.chem.mces.decision import Batch, decide, within_by_ilp
 from casmi_mlflow.chem.mces.graphs import graph
-from casmi_mlflow.chem.mces.ilp import within_by_ilp
 
 ODD = [
     "C", "[Na+]", "C#N", "C=C=C", "FS(F)(F)(F)(F)F", "ClC(Cl)(Cl)Cl", "BrC(Br)I", "N->[Pt](<-N)(Cl)Cl",

@@ -2,8 +2,7 @@ import numpy as np
 import pytest
 from rdkit import DataStructs
 
-from casmi_mlflow.chem.fingerprints import BITS, WORDS, fingerprints
-from casmi_mlflow.chem.tanimoto import nearest, tanimoto, within
+from casmi_mlflow.chem.fingerprints import BITS, WORDS, fingerprints, nearest, tanimoto, within
 
 
 def pack(bits):

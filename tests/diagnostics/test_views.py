@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 from casmi_mlflow import CasmiError, Scorer, compare, ladder, transfer
-from casmi_mlflow.chem.tanimoto import tanimoto
-from casmi_mlflow.diagnostics.misses import CAUSES, diagnose
-from casmi_mlflow.evaluation.scenarios import by_scenario
+from casmi_mlflow.chem.fingerprints import tanimoto
+from casmi_mlflow.diagnostics.assessment import CAUSES, diagnose
+from casmi_mlflow.evaluation.validation.summary import by_scenario
 from casmi_mlflow.scorers.framework.values import plain_id
 from tests.support import DECIDING, all_runs, mrr, verdict
 

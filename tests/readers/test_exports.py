@@ -10,7 +10,7 @@ from casmi_mlflow import CasmiError, audit, benchmark, metric_key, predict, tabl
 from casmi_mlflow.chem.adducts import parse_adduct
 from casmi_mlflow.config import configure
 from casmi_mlflow.data.queries import read_unknowns
-from casmi_mlflow.data.readers.energies import parse_energy
+from casmi_mlflow.data.readers.records import parse_energy
 from tests.support import mgf, write
 
 LAWSONE, NICOTINE, SUCROSE = (

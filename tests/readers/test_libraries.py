@@ -5,9 +5,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from casmi_mlflow.data.readers import gnps_json, libraries
-from casmi_mlflow.data.readers.energies import parse_energy
+from casmi_mlflow.data.readers import json_files, libraries
 from casmi_mlflow.data.readers.libraries import READ_SCHEMA, library_batches, library_size, read_test_file
+from casmi_mlflow.data.readers.records import parse_energy
 from casmi_mlflow.runtime.errors import CasmiError
 
 MGF = """IONMODE=Positive
@@ -119,7 +119,7 @@ def test_fields(tmp_path, fields, column, expected):
     ids=["mgf", "msp", "msp_without_count", "json"],
 )
 def test_a_record_without_peaks_is_neither_skipped_nor_merged(tmp_path, monkeypatch, name, text):
-    monkeypatch.setattr(gnps_json, "_READ_CHARACTERS", 7)
+    monkeypatch.setattr(json_files, "_READ_CHARACTERS", 7)
     rows = read(tmp_path, name, text)
     assert [(row["normalized_smiles"], row["num_peaks"]) for row in rows] == [("CN", 0), ("CCO", 2)]
 

@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from casmi_mlflow.chem import matching
+from casmi_mlflow.chem import key_cache
 from casmi_mlflow.data import submissions
 from casmi_mlflow.runtime.errors import CasmiError
 
@@ -112,7 +112,7 @@ def test_case_05_fourteen_atoms_are_not_a_key(score):
 
 def test_only_possible_matches_are_keyed(monkeypatch):
     keyed = []
-    monkeypatch.setattr(matching, "_key", keyed.append)
+    monkeypatch.setattr(key_cache, "_key", keyed.append)
     assert submissions.first_match(["CCN", "COC", "CCCO", "C1", "CC=O"], {ETHANOL_KEY}, ["CCO"]) is None
     assert keyed == ["CC=O"]
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from casmi_mlflow import CasmiError, Scorer
-from casmi_mlflow.evaluation.summary import summarise
+from casmi_mlflow.evaluation.validation.summary import summarise
 from casmi_mlflow.scorers.framework.values import plain_id
 from tests.support import DECIDING, ROOT, STRATA, mrr, write_scorer
 

@@ -17,8 +17,8 @@ import pytest
 
 from casmi_mlflow import Scorer, Traits
 from casmi_mlflow.comparison import config_difference
-from casmi_mlflow.evaluation.checks import is_too_good, training_check
 from casmi_mlflow.evaluation.method import Method
+from casmi_mlflow.evaluation.validation.checks import is_too_good, training_check
 from casmi_mlflow.runtime.journal import Journal, keeping
 from casmi_mlflow.scorers.framework.answering import ask
 from casmi_mlflow.scorers.framework.building import describe

@@ -3,8 +3,7 @@ import pytest
 import scipy.stats
 
 from casmi_mlflow.data.spectra import Peaks
-from casmi_mlflow.scorers.search import Index, References, SearchSettings
-from casmi_mlflow.scorers.search_kernels import pair_similarities
+from casmi_mlflow.scorers.search import Index, References, SearchSettings, pair_similarities
 from tests.support import DECIDING, mrr
 
 

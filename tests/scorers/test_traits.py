@@ -6,9 +6,9 @@ import pytest
 
 from casmi_mlflow import Scorer, Traits, make_scorer
 from casmi_mlflow.scorers.blind import Swapped
+from casmi_mlflow.scorers.framework.answering import as_answerer
 from casmi_mlflow.scorers.framework.building import build, describe
-from casmi_mlflow.scorers.framework.by_scores import as_answerer
-from casmi_mlflow.scorers.framework.parameters import parameters
+from casmi_mlflow.scorers.framework.identity import parameters
 from casmi_mlflow.scorers.fusion import Fusion
 
 UNUSUAL = Traits(True, True, True, True, 7, False, False, {"swapped": "real"}, ["a warning"])

@@ -6,11 +6,11 @@ from rdkit import Chem, DataStructs
 from rdkit.Chem import rdFingerprintGenerator
 
 from casmi_mlflow import CasmiError
+from casmi_mlflow.chem.fingerprints import tanimoto
 from casmi_mlflow.chem.keys import largest_fragment
-from casmi_mlflow.chem.tanimoto import tanimoto
 from casmi_mlflow.data.spectral_library import open_library
-from casmi_mlflow.evaluation.summary import summarise
-from casmi_mlflow.runtime.cache_entries import CONTENTS, cached_folder
+from casmi_mlflow.evaluation.validation.summary import summarise
+from casmi_mlflow.runtime.cache import CONTENTS, cached_folder
 from casmi_mlflow.runtime.resources import Resources
 from tests.support import DECIDING, STRATA, Lab
 

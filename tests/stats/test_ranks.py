@@ -3,7 +3,7 @@ from itertools import permutations, product
 import numpy as np
 import pytest
 
-from casmi_mlflow.diagnostics.misses import risk_coverage
+from casmi_mlflow.diagnostics.assessment import risk_coverage
 from casmi_mlflow.stats.ranks import hit, keeps_strict_order, place, reciprocal_rank
 
 

@@ -3,8 +3,8 @@ import pandas as pd
 import pytest
 
 from casmi_mlflow.config import configure
-from casmi_mlflow.stats.bias import judge_bias, merged_cells
 from casmi_mlflow.stats.bootstrap import BootstrapSettings, Estimate, mean_estimate
+from casmi_mlflow.stats.cells import judge_bias, merged_cells
 from casmi_mlflow.stats.mixture import ScenarioMeans, Shares
 from casmi_mlflow.stats.rule import Evidence, decide
 from tests.support import STRATA

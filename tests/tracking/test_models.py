@@ -12,7 +12,7 @@ from mlflow.pyfunc import scoring_server
 
 from casmi_mlflow import register
 from casmi_mlflow.api.job import open_job
-from casmi_mlflow.tracking import model_environment
+from casmi_mlflow.tracking import model as saved
 from tests.support import DECIDING, artifacts, write, write_scorer
 
 LAZY = """
@@ -47,8 +47,8 @@ def test_it_carries_this_package_and_loads_with_it_after_its_folder_moved(
 
 
 def test_a_pin_names_no_local_build(monkeypatch):
-    monkeypatch.setattr(model_environment.metadata, "version", lambda name: "2.13.0+cpu")
-    assert "numpy==2.13.0" in model_environment.requirements([])
+    monkeypatch.setattr(saved.metadata, "version", lambda name: "2.13.0+cpu")
+    assert "numpy==2.13.0" in saved.requirements([])
 
 
 def test_the_server_takes_whole_numbers_and_answers_in_strict_json(small_demo, project):

@@ -7,7 +7,7 @@ import pytest
 
 from casmi_mlflow import reproduce
 from casmi_mlflow.config.stored import foreign_code, stored_request
-from casmi_mlflow.tracking.reproduction.checkout import _extract
+from casmi_mlflow.tracking.recipe import _extract
 from tests.support import artifacts, casmi, git, write, write_scorer
 
 

@@ -7,11 +7,10 @@ from contextlib import closing
 import pytest
 
 from casmi_mlflow import CasmiError, compare
-from casmi_mlflow.evaluation.info import Swept
-from casmi_mlflow.evaluation.value import deciding_digest
+from casmi_mlflow.evaluation.value import Swept, deciding_digest
 from casmi_mlflow.runtime.trees import with_values
 from casmi_mlflow.scorers.framework.building import describe
-from casmi_mlflow.scorers.framework.parameters import parameters
+from casmi_mlflow.scorers.framework.identity import parameters
 from casmi_mlflow.tracking.runs.recorder import Recorder
 from casmi_mlflow.tracking.runs.sweeps import SWEPT, join_sweep, sweeps_before
 from casmi_mlflow.tracking.store import open_store

@@ -12,7 +12,7 @@ import pytest
 from optuna.storages import InMemoryStorage
 
 from casmi_mlflow import CasmiError, Scorer, compare, ledger, sweep, verify_ledger
-from casmi_mlflow.evaluation.marking import Examiner, mean_over
+from casmi_mlflow.evaluation.marking import marked_rounds, mean_over
 from casmi_mlflow.scorers import analog
 from casmi_mlflow.scorers.framework.values import plain_id
 from casmi_mlflow.stats.bootstrap import mean_estimate
@@ -108,9 +108,9 @@ def test_a_noise_seed_fools_the_best_trial_and_not_the_out_of_fold_result(demo, 
     monkeypatch.setattr("casmi_mlflow.tuning.studies.open_storage", lambda *_: InMemoryStorage())
     inputs = demo.inputs("+sweep.space.scorer.seed={type:int,low:0,high:149}", scorer=demo.planted(1.5))
     method, config, truths = inputs.method(), inputs.config, demo.prepared.split.of(DECIDING)
-    examiner, fold = Examiner(demo.prepared.questions(DECIDING), truths), truths.fold.to_numpy()
-    fits = (method.fitted(examiner.task, 0, changes={"scorer.seed": seed}) for seed in range(150))
-    rr = np.array([mean_over(examiner.rounds(fit, [0])) for fit in fits])
+    questions, fold = demo.prepared.questions(DECIDING), truths.fold.to_numpy()
+    fits = (method.fitted(questions, 0, changes={"scorer.seed": seed}) for seed in range(150))
+    rr = np.array([mean_over(marked_rounds(fit, questions, [0])) for fit in fits])
     rows = {part: goal.questions.answer_key.index for part, goal in objectives(demo.prepared, method).items()}
     goals = {
         part: lambda params, own=own: rr[params["scorer.seed"], own].mean() for part, own in rows.items()

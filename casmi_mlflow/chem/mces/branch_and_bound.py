@@ -12,8 +12,8 @@ from typing import NamedTuple
 import numpy as np
 from numba import njit
 
+from casmi_mlflow.chem.fingerprints import popcount
 from casmi_mlflow.chem.mces.graphs import Graphs
-from casmi_mlflow.chem.tanimoto import popcount
 
 FAR, NEAR, OPEN = 0, 1, 2
 

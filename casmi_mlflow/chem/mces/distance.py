@@ -72,7 +72,7 @@ def _distance(a: Graph, b: Graph, bound: float, threshold: float) -> float:
     if low < high:
         ended, high = nearest_within(both, low, high - 2, _MAX_NODES, work)
         if not ended:
-            from casmi_mlflow.chem.mces.ilp import within_by_ilp  # scipy.optimize is slow to import
+            from casmi_mlflow.chem.mces.decision import within_by_ilp  # scipy.optimize is slow to import
 
             while low < high and within_by_ilp(a, b, high - 2):
                 high -= 2

@@ -5,9 +5,7 @@ from pathlib import Path
 import pyarrow.parquet as pq
 
 from casmi_mlflow.chem import key_cache
-from casmi_mlflow.chem.key_cache import TAG as TAG
 from casmi_mlflow.chem.key_cache import load_keys
-from casmi_mlflow.runtime.files import built_once as built_once
 from casmi_mlflow.runtime.progress import say
 from casmi_mlflow.runtime.resources import Resources
 

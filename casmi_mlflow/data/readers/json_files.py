@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from casmi_mlflow.data.readers.metadata import harmonised
+from casmi_mlflow.data.readers.fields import harmonised
 from casmi_mlflow.data.readers.opening import MAX_LINE, open_text
 from casmi_mlflow.data.readers.records import Record
 from casmi_mlflow.data.readers.tables import location, shown

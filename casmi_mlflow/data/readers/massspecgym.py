@@ -1,13 +1,26 @@
-"""MassSpecGym's TSV: one spectrum a row, with its peaks as two comma-separated lists."""
+"""MassSpecGym's files: its TSV of spectra, and its lists of candidates."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
+from casmi_mlflow.chem.keys import flattened
 from casmi_mlflow.data.readers.inchi import INCHI
+from casmi_mlflow.data.readers.json_files import json_items
+from casmi_mlflow.data.readers.opening import extension
 from casmi_mlflow.data.readers.records import Record
-from casmi_mlflow.data.readers.tables import SMILES, has_columns, location, numbers, shown, table_chunks
+from casmi_mlflow.data.readers.tables import (
+    MOLECULE_ID,
+    SMILES,
+    has_columns,
+    location,
+    numbers,
+    read_table,
+    shown,
+    table_chunks,
+)
 from casmi_mlflow.data.readers.values import is_missing
+from casmi_mlflow.runtime.errors import CasmiError
 
 _COLUMNS = {
     "smiles": SMILES,
@@ -27,6 +40,7 @@ _COLUMNS = {
     "fold": ("fold",),
 }
 _REQUIRED = ("smiles|inchi", "mzs", "intensities", "precursor_mz")
+_WHAT = "file of candidates"
 
 
 def has_peaks(path: Path) -> bool:
@@ -58,3 +72,42 @@ def table_records(path: Path, labelled: bool = True) -> Iterator[Record]:
 
 def _values(text: str) -> list[float]:
     return [] if is_missing(text) else [float(word) for word in re.findall(r"[^\s,;\[\]]+", text)]
+
+
+def read_candidate_lists(path: Path, truths: Mapping[str, str]) -> dict[str, list[str]]:
+    """For each id of ``truths``, which gives its SMILES as written. One that the file lacks gets none."""
+    # A spectrum that is asked on its own is ID#2, and has the list of ID.
+    names = {name: (name, re.sub(r"#\d+$", "", name), text) for name, text in truths.items()}
+    wanted = {option for options in names.values() for option in options}
+    lists = {name: own for name, own in _lists(path) if name in wanted}
+    found = {
+        name: next((lists[option] for option in options if option in lists), [])
+        for name, options in names.items()
+    }
+    if lacking := {name: flattened(truths[name]) for name, own in found.items() if not own}:
+        forms = set(lacking.values()) - {""}
+        stereo_free = {flattened(name): own for name, own in _lists(path) if flattened(name) in forms}
+        found |= {name: stereo_free.get(form, []) for name, form in lacking.items()}
+    if not any(found.values()):
+        raise CasmiError(f"The {_WHAT} {path} has no list under any id or SMILES of the test file.")
+    return found
+
+
+def _lists(path: Path) -> Iterator[tuple[str, list[str]]]:
+    if extension(path, _WHAT) != ".json":
+        columns = {
+            "molecule_id": (*MOLECULE_ID, "identifier"),
+            "smiles": ("candidate", "candidate_smiles", *SMILES),
+        }
+        yield from (
+            read_table(path, _WHAT, columns, list(columns)).groupby("molecule_id").smiles.agg(list).items()
+        )
+        return
+    items = json_items(path, _WHAT, "{}")
+    for line, name in items:
+        own = next(items, (line, None))[1]
+        if not (
+            isinstance(name, str) and isinstance(own, list) and all(isinstance(text, str) for text in own)
+        ):
+            raise CasmiError(f"{location(path, _WHAT, line)} is not of the form {{query: [SMILES, ...]}}.")
+        yield name, own

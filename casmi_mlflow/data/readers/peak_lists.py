@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from itertools import chain, pairwise
 from pathlib import Path
 
-from casmi_mlflow.data.readers.metadata import harmonised, msp_fields
+from casmi_mlflow.data.readers.fields import harmonised, msp_fields
 from casmi_mlflow.data.readers.opening import open_text
 from casmi_mlflow.data.readers.records import Record
 from casmi_mlflow.data.readers.tables import location, plain, shown

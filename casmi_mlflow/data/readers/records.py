@@ -9,7 +9,6 @@ import numpy as np
 
 from casmi_mlflow.chem.adducts import parse_adduct
 from casmi_mlflow.chem.keys import parse
-from casmi_mlflow.data.readers.energies import parse_energy
 from casmi_mlflow.data.readers.fields import FIELDS
 from casmi_mlflow.data.readers.inchi import smiles_or_inchi
 from casmi_mlflow.data.readers.tables import INCHIKEY
@@ -17,12 +16,66 @@ from casmi_mlflow.data.readers.values import is_missing, parse_polarity
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.progress import warn
 
+_NUMBER = re.compile(r"\d+(?:\.\d+)?(?:e[+-]?\d{1,2}(?!\d))?")
+# Numbers that are no energies: a mass in a remark, an MS level, or those of a gas and its pressure.
+_REMARK = re.compile(
+    r"\([^)]*m/?z[^)]*\)|\bby\s+ar.*|\bms\d"
+    r"|(?<![a-uw-z])(?:n2o?|o2|h2|co2|sf6|ch4|nh3)(?![a-z\d])"
+    rf"|{_NUMBER.pattern}\s*(?:m?torr|m?bar|m?pa|psi)\b"
+)
+_ONE_COMMA = re.compile(r"(?<![\d.,\[])(\d+),(\d+)(?![\d.,\]])")
+_SPREAD = re.compile(rf"({_NUMBER.pattern})\s*(?:±|\+/?-)\s*({_NUMBER.pattern})")
+_IN_EV = re.compile(rf"(?:{_NUMBER.pattern}\s*[-/,]\s*)*{_NUMBER.pattern}\s*ev")
 MAX_PEAKS = 200_000
 NOT_MS2 = "not_ms2"
 #: Between an instrument's type and its model.
 INSTRUMENT_PARTS = "; "
 _LEVEL = re.compile(r"(?=.)(?:ms\s*)?(\d*|n)(?:\.0)?", re.IGNORECASE)
 _MODE_NAMES = {True: "positive", False: "negative", None: None}
+
+
+def parse_energy(
+    text: str, precursor: float | None, is_hcd: bool = False, decimal_comma: bool = False
+) -> tuple[list[float] | None, str]:
+    """The energies in eV, ascending, and the unit as written. Several values mean a merged spectrum.
+
+    Volts are taken as eV. So is a number without a unit, unless the fragmentation ``is_hcd``. A ramp gives
+    its two ends. ``decimal_comma`` says that the record writes other numbers that way.
+
+    >>> parse_energy("20/30/40", 250.0), parse_energy("Ramp 20%-70%", 250.0)
+    (([20.0, 30.0, 40.0], 'unknown'), ([10.0, 35.0], 'NCE'))
+    """
+    text = _REMARK.sub(" ", text.lower())
+    text = _ONE_COMMA.sub(lambda m: m[0] if _are_steps(m) and not decimal_comma else f"{m[1]}.{m[2]}", text)
+    text = _SPREAD.sub(lambda m: f"{float(m[1]) - float(m[2])}/{float(m[1]) + float(m[2])}", text)
+    if re.search(r"(?<![a-z])nce|%", text) and (stated := _IN_EV.findall(text)):  # both are given
+        return sorted(set(map(float, _NUMBER.findall(" ".join(stated))))), "eV"
+    if "%" in text or re.search(r"(?<![a-z])nce|nominal|normali[sz]ed", text):
+        unit = "NCE"
+    elif re.search(r"(?<![a-z])k?ev", text):
+        unit = "eV"
+    elif re.search(r"(?<![a-z])k?v(?:olts?)?\b", text):
+        unit = "V"
+    else:
+        unit = "NCE" if text and (is_hcd or "hcd" in text) else "unknown"
+    scale = 1000.0 if re.search(r"\d\s*ke?v", text) else 1.0
+    if unit == "NCE":
+        scale = (precursor or 0.0) / 500
+    values = sorted({float(number) * scale for number in _NUMBER.findall(text)})
+    is_formula = re.search(r"m/?z", text)
+    return (values if values and scale > 0 and not is_formula else None), unit
+
+
+def _are_steps(pair: re.Match[str]) -> bool:
+    """Stepped energies are round and ascend, as in 20,40. Anything else with one comma is a decimal."""
+    first, second = pair[1][:6], pair[2][:6]
+    return (
+        len(second) > 1
+        and second[0] != "0"
+        and int(first) < int(second)
+        and first[-1] in "05"
+        and second[-1] in "05"
+    )
 
 
 @dataclass

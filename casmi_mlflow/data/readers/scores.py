@@ -1,15 +1,16 @@
 """Scores made elsewhere: tables per candidate or per formula, and the results of other tools as they come."""
 
+import csv
 import re
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
+from itertools import islice, pairwise
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from casmi_mlflow.data.readers.inchi import INCHI, smiles_or_inchi
-from casmi_mlflow.data.readers.msfinder import wide_rows
 from casmi_mlflow.data.readers.opening import PARQUET, extension, open_text, plain_name
 from casmi_mlflow.data.readers.tables import (
     INCHIKEY,
@@ -19,6 +20,7 @@ from casmi_mlflow.data.readers.tables import (
     has_columns,
     location,
     numbers,
+    plain,
     read_table,
     require_filled,
     shown,
@@ -27,6 +29,9 @@ from casmi_mlflow.data.readers.values import is_missing
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.files import existing_file, files_in
 
+_RANK = re.compile(r"structurerank\d+")
+_OF_THE_QUERY = {"filename": "File name", "title": "Title"}
+_OF_A_RANK = {"totalscore": "score", "smiles": "candidate", "inchikey": "key"}
 _WHAT = "score table"
 _FORMULA = ("formula", "molecular_formula", "candidate_formula", "predicted_formula")
 _PLAIN_SCORE = ("score", "scores", "probability", "prob", "similarity", "prediction", "pred")
@@ -73,6 +78,44 @@ _OUR_OWN = {name: (name,) for name in ("molecule_id", "rank", "smiles", "adduct_
 _POSITION = "spectrum_"
 _RESULT_SUFFIXES = (".csv", ".tsv", ".psv", ".txt", ".out", *PARQUET)
 _CFM_LINE = re.compile(r"\s*\d+\s+(-?[\d.]+(?:e[+-]?\d+)?)\s+\S+\s+(\S+)\s*", re.IGNORECASE)
+
+
+def wide_rows(path: Path, what: str) -> pd.DataFrame | None:
+    """A row for each candidate, indexed by its line. None for any other file."""
+    if extension(path, what) in PARQUET:
+        return None
+    with open_text(path, what) as file:
+        start, line = next(
+            (
+                (i, text)
+                for i, text in enumerate(islice(file, 50), 1)
+                if "structurerank1" in plain(text[:10_000])
+            ),
+            (0, ""),
+        )
+        if not start:
+            return None
+        delimiter = max("\t,;|", key=line.count)
+        header = list(map(plain, next(csv.reader([line], delimiter=delimiter))))
+        ranks = [position for position, name in enumerate(header) if _RANK.fullmatch(name)]
+        if not ranks:
+            return None
+        rows, lines = [], []
+        for number, cells in enumerate(csv.reader(file, delimiter=delimiter), start + 1):
+            named = list(zip(header, map(str.strip, cells), strict=False))
+            query = {_OF_THE_QUERY[name]: text for name, text in named[: ranks[0]] if name in _OF_THE_QUERY}
+            for first, last in pairwise([*ranks, len(header)]):
+                own = {_OF_A_RANK[name]: text for name, text in named[first:last] if name in _OF_A_RANK}
+                if (
+                    not is_missing(own.get("score", ""))
+                    and own.get("candidate", "") + own.get("key", "")
+                    and list(map(plain, cells)) != header
+                ):
+                    rows.append(query | own)
+                    lines.append(number)
+    if not rows:
+        raise EmptyTable(f"The {what} {path} has no structure for any query.")
+    return pd.DataFrame(rows, lines).fillna("")
 
 
 def read_scores(path: Path, asked: Collection[str] = ()) -> pd.DataFrame:

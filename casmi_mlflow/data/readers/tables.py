@@ -5,8 +5,9 @@ without case, spaces or punctuation. An entry of ``required`` such as ``"smiles|
 """
 
 import csv
+import math
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain, islice
 from pathlib import Path
 
@@ -27,14 +28,12 @@ from casmi_mlflow.data.readers.values import is_missing
 from casmi_mlflow.runtime.errors import CasmiError
 
 Columns = Mapping[str, Sequence[str]]
-
 MOLECULE_ID = ("molecule_id", "molecule", "mol_id", "query_id", "query", "id")
 SMILES = (
     "normalized_smiles", "canonical_smiles", "smiles", "compound_smiles", "isomeric_smiles",
     "structure_smiles", "smiles_string", "connectivity_smiles", "original_smiles", "smi",
 )  # fmt: skip
 INCHIKEY = re.compile(r"(?:InChIKey=)?([A-Z]{14})(?:-[A-Z]{10}(?:-[A-Z])?)?")
-
 _NOT_TABLES = (".xlsx", ".xls", ".ods", ".json", ".mzml", ".pkl", ".feather", ".h5", ".hdf5")
 _DELIMITERS = ",\t;|"
 _HEADER_WITHIN = 50
@@ -304,3 +303,31 @@ def _find_header(top: list[str], columns: Columns, required: Sequence[str]) -> t
         for delimiter in _DELIMITERS
     ]
     return max(options, key=merit)
+
+
+class SortedStream:
+    def __init__(self, chunks: Iterable[pa.Table], column: str, name: str) -> None:
+        self._chunks, self._column, self._name = iter(chunks), column, name
+        self._held: pa.Table | None = None
+        self._reached = -math.inf
+
+    def up_to(self, limit: float) -> Iterator[pa.Table]:
+        """The rows that have not been given yet, up to and including this value."""
+        while self._held is not None or self._read():
+            assert self._held is not None
+            count = np.searchsorted(self._held[self._column].to_numpy(), limit, "right")
+            yield self._held[:count]
+            if count < len(self._held):
+                self._held = self._held[count:]
+                return
+            self._held = None
+
+    def _read(self) -> bool:
+        if (chunk := next(filter(len, self._chunks), None)) is None:
+            return False
+        self._held = chunk.sort_by(self._column)
+        values = self._held[self._column]
+        if values[0].as_py() < self._reached:
+            raise CasmiError(f"{self._name} is not in order of {self._column}. Sort it.")
+        self._reached = values[-1].as_py()
+        return True

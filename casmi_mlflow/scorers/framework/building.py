@@ -14,8 +14,7 @@ from casmi_mlflow.runtime.digests import digest
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.settings import validation_message
 from casmi_mlflow.scorers.framework.contract import Borrowed
-from casmi_mlflow.scorers.framework.identity import SEEDS
-from casmi_mlflow.scorers.framework.parameters import TARGET
+from casmi_mlflow.scorers.framework.identity import SEEDS, TARGET
 from casmi_mlflow.scorers.framework.survey import Survey
 
 _PLAIN = (str, int, float, bool, type(None))

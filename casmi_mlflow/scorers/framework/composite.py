@@ -7,9 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from casmi_mlflow.scorers.framework.contract import Scorer, as_scorer, checked_scores, unscored_as_masked
+from casmi_mlflow.scorers.framework.contract import (
+    Scorer,
+    Traits,
+    as_scorer,
+    checked_scores,
+    unscored_as_masked,
+)
 from casmi_mlflow.scorers.framework.training import TrainingView
-from casmi_mlflow.scorers.framework.traits import Traits
 from casmi_mlflow.scorers.framework.values import Candidates, Databases, DatabaseView, Query
 
 

@@ -12,14 +12,13 @@ from pathlib import Path
 from types import FrameType
 from typing import Any, TypeVar
 
-from casmi_mlflow.runtime.cache_entries import is_whole, pickled_once
+from casmi_mlflow.runtime.cache import KeyValueStore, is_whole, pickled_once
 from casmi_mlflow.runtime.digests import digest
 from casmi_mlflow.runtime.files import locked, remove
 from casmi_mlflow.runtime.journal import journal
-from casmi_mlflow.runtime.key_value import KeyValueStore
 from casmi_mlflow.runtime.progress import say, some_of
-from casmi_mlflow.runtime.records import Record
 from casmi_mlflow.runtime.resources import Resources
+from casmi_mlflow.runtime.settings import Record
 from casmi_mlflow.runtime.trees import flatten
 from casmi_mlflow.scorers.framework.building import describe
 from casmi_mlflow.scorers.framework.code_digests import is_ours, sources

@@ -5,12 +5,11 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from casmi_mlflow.runtime.digests import digest, path_digest
-from casmi_mlflow.runtime.trees import flatten
+from casmi_mlflow.runtime.trees import as_section, flatten
 from casmi_mlflow.scorers.framework.code_digests import is_ours, is_users, source_file, sources
-from casmi_mlflow.scorers.framework.parameters import TARGET
 from casmi_mlflow.scorers.framework.programs import (
     COMMAND,
     STEPS,
@@ -29,6 +28,7 @@ from casmi_mlflow.scorers.framework.reads import (
 )
 from casmi_mlflow.scorers.framework.survey import PLAIN, Survey
 
+TARGET = "_target_"
 #: How the names of an identity's parts begin.
 SOURCE_OF, STATE_OF, CONTENT_OF, FILE, VERSION_OF = (
     "source of ",
@@ -40,6 +40,31 @@ SOURCE_OF, STATE_OF, CONTENT_OF, FILE, VERSION_OF = (
 SEEDS = ("seed", "random_state")
 # A value such as "scores" or "data" can be a folder by chance, so a folder counts only under such a key.
 _NAMES_A_PLACE = re.compile(r"(path|dir|folder|weights|checkpoint|model)s?$")
+
+
+class Parameter(NamedTuple):
+    """``name`` is the path within ``owner``, and ``path`` the one from the top of the config."""
+
+    owner: str
+    name: str
+    path: str
+    value: Any
+
+
+def parameters(
+    tree: Mapping[str, Any], owner: str = "", name: str = "", path: str = "scorer."
+) -> Iterator[Parameter]:
+    """
+    >>> list(parameters({"_target_": "Outer", "base": {"_target_": "Inner", "power": 2}}))
+    [Parameter(owner='Inner', name='power', path='scorer.base.power', value=2)]
+    """
+    if TARGET in tree:
+        owner, name = tree[TARGET], ""
+    for key, value in tree.items():
+        if (section := as_section(value)) is not None:
+            yield from parameters(section, owner, f"{name}{key}.", f"{path}{key}.")
+        elif key != TARGET:
+            yield Parameter(owner, f"{name}{key}", f"{path}{key}", value)
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,8 @@ from typing import Literal
 import pandas as pd
 
 from casmi_mlflow.runtime.errors import CasmiError
-from casmi_mlflow.scorers.framework.contract import Scorer
+from casmi_mlflow.scorers.framework.contract import Scorer, Traits
 from casmi_mlflow.scorers.framework.training import TrainingView
-from casmi_mlflow.scorers.framework.traits import Traits
 from casmi_mlflow.scorers.framework.values import Query, plain_id
 from casmi_mlflow.stats.protocol import KNOWN
 

@@ -19,21 +19,21 @@ from casmi_mlflow.comparison.records import (
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.processes import uninterrupted
 from casmi_mlflow.runtime.progress import warn
+from casmi_mlflow.tracking import provenance
 from casmi_mlflow.tracking.ledger.chain import Ledger, writing
 from casmi_mlflow.tracking.ledger.mirror import (
     current_ledger,
     is_mirrored,
+    is_simulated,
     mirror,
     openings_elsewhere,
     require_writable,
 )
-from casmi_mlflow.tracking.ledger.titles import is_simulated
-from casmi_mlflow.tracking.reproduction import provenance
 from casmi_mlflow.tracking.runs.loading import VERSUS, LoadedRun
 from casmi_mlflow.tracking.runs.recorder import Recorder, recording
 from casmi_mlflow.tracking.runs.recovery import kept_first
 from casmi_mlflow.tracking.store import TrackingStore
-from casmi_mlflow.tracking.ui.views import BASELINE_NAME, describe, refresh_views
+from casmi_mlflow.tracking.views import BASELINE_NAME, describe, refresh_views
 
 
 @dataclass(frozen=True)
@@ -189,9 +189,10 @@ def log_verdict(
     }
     recorder.name(f"{candidate.name[:100]} vs {baseline.name[:100]}", "")
     recorder.tags(outcome | about)
-    recorder.params({"baseline": baseline.run_id, "candidate": candidate.run_id, "rule": entry["rule"]})
+    stored = entry.model_dump(mode="json")
+    recorder.params({"baseline": baseline.run_id, "candidate": candidate.run_id, "rule": stored["rule"]})
     recorder.metrics(
-        {VERSUS: entry["strata"] | {name: entry[name] for name in ("scenarios", "mixture", "looks")}}
+        {VERSUS: stored["strata"] | {name: stored[name] for name in ("scenarios", "mixture", "looks")}}
     )
 
     on_candidate = Recorder(recorder.store, candidate.run_id, "")

@@ -10,10 +10,10 @@ from casmi_mlflow import __version__
 from casmi_mlflow.comparison import judge_change
 from casmi_mlflow.comparison.confirmation import SealedScores, sealed_outcome
 from casmi_mlflow.comparison.records import Confirmation, Entry, Link
+from casmi_mlflow.runtime.cache import KeyValueStore
 from casmi_mlflow.runtime.digests import digest
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.files import RUNS
-from casmi_mlflow.runtime.key_value import KeyValueStore
 from casmi_mlflow.runtime.progress import progress
 from casmi_mlflow.runtime.trees import flatten
 from casmi_mlflow.tracking.ledger.chain import Ledger

@@ -16,9 +16,9 @@ from casmi_mlflow.evaluation.value import FILES, Evaluation
 from casmi_mlflow.runtime.digests import digest, file_digest
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.files import read_json, require_format, scratch_folder
+from casmi_mlflow.tracking.headline import is_true_copy
 from casmi_mlflow.tracking.runs.recorder import ASKED, COMPLETE, ERROR, FORMAT, KIND, local_artifacts
 from casmi_mlflow.tracking.store import TrackingStore
-from casmi_mlflow.tracking.ui.headline import is_true_copy
 
 EVALUATION, BENCHMARK, PREDICTION = "evaluation", "benchmark", "prediction"
 #: The kinds of run that hold an `Evaluation`.

@@ -16,12 +16,11 @@ from casmi_mlflow.runtime.spreadsheets import write_csv
 from casmi_mlflow.runtime.trees import flatten
 from casmi_mlflow.splits.pool import Pool
 from casmi_mlflow.splits.split import Split
+from casmi_mlflow.tracking.descriptions import ABOUT, OUT_OF_FOLD, description_tags, view_key
+from casmi_mlflow.tracking.headline import headline_metrics
 from casmi_mlflow.tracking.runs.loading import EVALUATION, SCORED, SPLIT, load_json, seal
-from casmi_mlflow.tracking.runs.names import cell_metrics, class_metrics
-from casmi_mlflow.tracking.runs.recorder import KIND, Recorder
-from casmi_mlflow.tracking.ui.descriptions import ABOUT, OUT_OF_FOLD, description_tags, view_key
-from casmi_mlflow.tracking.ui.headline import headline_metrics
-from casmi_mlflow.tracking.ui.saved_view import KEEPING_COLUMNS, saved_view
+from casmi_mlflow.tracking.runs.recorder import KIND, Recorder, cell_metrics, class_metrics
+from casmi_mlflow.tracking.views import KEEPING_COLUMNS, saved_view
 
 RESULT = "result.json"
 _OF_A_BASELINE = ("mrr", "mrr_low", "mrr_high", "recall")

@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import re
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -11,28 +12,69 @@ from functools import wraps
 from pathlib import Path
 from typing import Any, ClassVar
 
+import pandas as pd
 from mlflow.data.meta_dataset import MetaDataset
 from mlflow.data.sources import LocalArtifactDatasetSource
 from mlflow.entities import Dataset, DatasetInput, InputTag, Metric, Param, RunTag
 from mlflow.utils.file_utils import local_file_uri_to_path
 
+from casmi_mlflow.runtime.digests import digest
 from casmi_mlflow.runtime.errors import CasmiError, machine_fault
 from casmi_mlflow.runtime.files import remove, scratch_folder
 from casmi_mlflow.runtime.masking import masked, masked_tree
 from casmi_mlflow.runtime.processes import process_mark
 from casmi_mlflow.runtime.progress import warn
 from casmi_mlflow.runtime.trees import flatten
-from casmi_mlflow.tracking.failures import is_outage, not_logged
-from casmi_mlflow.tracking.reproduction import provenance
+from casmi_mlflow.stats.cells import AXES, LEVELS
+from casmi_mlflow.tracking import provenance
 from casmi_mlflow.tracking.runner import OWN_RUN, UNNAMED
-from casmi_mlflow.tracking.runs.names import legal
 from casmi_mlflow.tracking.runs.outbox import Outbox
-from casmi_mlflow.tracking.store import TrackingStore
+from casmi_mlflow.tracking.store import TrackingStore, is_outage, not_logged
 
+_CELL_COLUMNS = ("weight", "mrr", "mrr_low", "mrr_high", "recall")
 FORMAT = 4
 KIND, COMPLETE, ERROR, PARENT = "casmi.kind", "casmi.complete", "casmi.error", "mlflow.parentRunId"
 ASKED = "casmi.asked"  # when the run was last started or resumed
 PROCESS = "casmi.process"
+
+
+def legal(text: str) -> str:
+    return re.sub(r"[^A-Za-z0-9_.-]+", "_", text)[:240]
+
+
+def level_name(axis: str, level: str) -> str:
+    """One name per level, so that no two collide.
+
+    >>> [level_name("adduct", adduct) for adduct in ("[M+H]+", "[M-H]-", "[M-2H2O+H]+")]
+    ['M_plus_H_pos', 'M_minus_H_neg', 'M_minus_2H2O_plus_H_pos']
+    >>> level_name("superclass", "Fatty esters"), level_name("superclass", "Fatty/esters")[:13]
+    ('Fatty_esters', 'Fatty_esters-')
+    """
+    if axis == "adduct" and (ion := re.fullmatch(r"\[(.+)\](\d*)([+-])", level)):
+        body = ion[1].replace("+", "_plus_").replace("-", "_minus_")
+        return f"{body}_{ion[2]}{'pos' if ion[3] == '+' else 'neg'}"
+    plain = re.sub(r"[^A-Za-z0-9]+", "_", level).strip("_")[:60]
+    return plain if plain and plain.replace("_", " ") == level else f"{plain}-{digest(level)[:4]}"
+
+
+def cell_metrics(cells: pd.DataFrame) -> dict[str, dict[str, Any]]:
+    """The margins and the adduct x energies x tercile cells of a cell table."""
+    metrics = {}
+    for cell in cells[cells.level.isin([*AXES, "core"])].to_dict("records"):
+        name = ".".join(level_name(axis, cell[axis]) for axis in LEVELS[cell["level"]])
+        group = "cell" if cell["level"] == "core" else cell["level"]
+        metrics[f"{cell['stratum']}/{group}/{name}"] = {column: cell[column] for column in _CELL_COLUMNS}
+    return metrics
+
+
+def class_metrics(classes: pd.DataFrame) -> dict[str, dict[str, float]]:
+    return {
+        f"{row.stratum}/superclass/{level_name('superclass', row.superclass)}": {
+            "isomer_ceiling": row.ceiling,
+            "identical_share": row.identical_share,
+        }
+        for row in classes.itertuples()
+    }
 
 
 def _or_later(what: str) -> Callable[[Callable[..., None]], Any]:

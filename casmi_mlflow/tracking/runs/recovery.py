@@ -7,10 +7,9 @@ from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.files import locked, remove
 from casmi_mlflow.runtime.processes import has_died
 from casmi_mlflow.runtime.progress import say, warn
-from casmi_mlflow.tracking.failures import is_outage
 from casmi_mlflow.tracking.runs import outbox
 from casmi_mlflow.tracking.runs.recorder import COMPLETE, ERROR, PROCESS, Recorder
-from casmi_mlflow.tracking.store import TrackingStore, open_store
+from casmi_mlflow.tracking.store import TrackingStore, is_outage, open_store
 
 
 def recovered_store() -> TrackingStore:

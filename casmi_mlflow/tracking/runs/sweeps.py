@@ -10,15 +10,14 @@ from typing import Any
 import pandas as pd
 
 from casmi_mlflow.comparison.differences import EarlierSweep
-from casmi_mlflow.evaluation.info import Swept
-from casmi_mlflow.evaluation.value import MANIFEST, Evaluation, deciding_digest
+from casmi_mlflow.evaluation.value import MANIFEST, Evaluation, Swept, deciding_digest
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.files import write_json
 from casmi_mlflow.stats.protocol import PROTOCOL
+from casmi_mlflow.tracking.headline import headline_metrics
 from casmi_mlflow.tracking.runs.loading import load_json
 from casmi_mlflow.tracking.runs.recorder import ERROR, PARENT, Recorder
 from casmi_mlflow.tracking.store import TrackingStore
-from casmi_mlflow.tracking.ui.headline import headline_metrics
 
 SWEEP, SWEPT, SWEPT_ON = "casmi.sweep", "casmi.swept", "casmi.swept_on"
 _TRIAL = "casmi.trial"

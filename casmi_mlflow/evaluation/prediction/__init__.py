@@ -1,0 +1,1 @@
+"""Answering unknowns with a fitted method, and saving it as a model."""

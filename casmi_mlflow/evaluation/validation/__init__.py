@@ -1,0 +1,1 @@
+"""Evaluating a method on molecules whose truths are known."""

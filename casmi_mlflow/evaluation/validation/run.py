@@ -1,0 +1,262 @@
+"""Putting sets of questions to a method, with a fit for each half and seed, to make an `Evaluation`."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import pandas as pd
+
+from casmi_mlflow import __version__
+from casmi_mlflow.data.database import open_database
+from casmi_mlflow.evaluation.first_guesses import first_guesses
+from casmi_mlflow.evaluation.marking import Round, marked_rounds
+from casmi_mlflow.evaluation.method import SHIPPED, Method
+from casmi_mlflow.evaluation.validation.checks import (
+    CLEAN,
+    CONTAMINATED,
+    UNVERIFIED,
+    CheckSettings,
+    batch_check,
+    clean_molecules,
+    is_too_good,
+    training_check,
+    worst_batch_check,
+)
+from casmi_mlflow.evaluation.validation.outcomes import Answers, list_table, molecule_table, scenario_table
+from casmi_mlflow.evaluation.validation.prepared import QuestionSets
+from casmi_mlflow.evaluation.value import BatchCheck, Evaluation, RunInfo, TrainingCheck
+from casmi_mlflow.runtime.digests import digest
+from casmi_mlflow.runtime.files import existing_file
+from casmi_mlflow.runtime.masking import masked_tree
+from casmi_mlflow.runtime.progress import say
+from casmi_mlflow.runtime.settings import Effect
+from casmi_mlflow.scorers.framework.answering import Answerer, FitError
+from casmi_mlflow.scorers.framework.contract import Traits
+from casmi_mlflow.scorers.framework.questions import Questions
+from casmi_mlflow.splits.scenarios import ScenarioSettings
+from casmi_mlflow.stats.bootstrap import BootstrapSettings
+from casmi_mlflow.stats.confidence import Confidence
+from casmi_mlflow.stats.protocol import KNOWN, NOVEL, UNLISTED
+
+#: How the reasons for having no known result begin, where the user can mend them.
+NO_ANSWERS, NO_FIT = "no answers were given for it", "the scorer has no fit"
+_UNDECLARED_PROPOSER = (
+    "The method was trained elsewhere, and proposes structures. List all that it has learnt with "
+    "structures_seen=FILE, and those that it learnt with spectra with trained_on=FILE."
+)
+_TOO_GOOD = (
+    "The method ranks molecules that it cannot have seen almost perfectly, and as well as those that have "
+    "library spectra. So far only methods that reach the unpurged library have done that. Look for the leak."
+)
+
+
+@dataclass
+class Answered:
+    """The answers to the questions of one half, and what the fits showed about the method."""
+
+    questions: Questions
+    answers: Answers = field(default_factory=Answers)
+    #: The same fits' answers without the truths, about those molecules that the method could still find.
+    unlisted: "Answered | None" = None
+    proposes: bool = False
+    traits: list[Traits] = field(default_factory=list)
+    batch_checks: list[BatchCheck] = field(default_factory=list)
+
+
+def answer(
+    method: Method, questions: Questions, checks: CheckSettings | None, unlisted: Questions | None = None
+) -> list[Answered]:
+    """One for each group of molecules that has parameters of its own. Without ``checks``, none is made."""
+    halves = questions.answer_key.fold.where(questions.answer_key.fold.isin(method.halves), SHIPPED)
+    groups = []
+    for half, truths in questions.answer_key.groupby(halves):
+        groups.append(done := Answered(questions.only(truths)))
+        for seed in method.seeds:
+            answerer = method.fitted(questions, seed, half)
+            with method.watched():
+                own = _add_answers(done, answerer, seed)
+                if checks:
+                    done.batch_checks.append(batch_check(answerer, done.questions, seed, own, checks))
+                if unlisted and len(findable := _findable(truths, unlisted, answerer)):
+                    done.unlisted = done.unlisted or Answered(unlisted.only(findable))
+                    _add_answers(done.unlisted, answerer, seed)
+            del answerer  # its index may be large
+    questions.forget_fits()
+    return groups
+
+
+def _add_answers(done: Answered, answerer: Answerer, seed: int) -> Round:
+    """Ask the real queries and every swap at once. Return the method's first round."""
+    questions, answers = done.questions, done.answers
+    own = answerer.own_swaps(questions)
+    is_checked = questions.scenario == NOVEL or (questions.scenario == UNLISTED and answerer.proposes)
+    swaps = sorted({*own, *(questions.swaps if is_checked and answerer.can_swap(questions) else ())})
+    rounds = dict(
+        zip(swaps, marked_rounds(answerer, questions, swaps, questions.resources.compute), strict=True)
+    )
+    answers.by_seed[seed] = [rounds[swap] for swap in own]
+    answers.swapped += [rounds[swap] for swap in swaps if swap]
+    answers.open_ended = questions.scenario != KNOWN and (
+        answerer.proposes or answers.first[0].ranking.raw is None
+    )
+    done.traits.append(answerer.traits)
+    done.proposes = answerer.proposes
+    return rounds[own[0]]
+
+
+def _findable(truths: pd.DataFrame, unlisted: Questions, answerer: Answerer) -> pd.DataFrame:
+    """A method that only ranks cannot find a hidden truth, so it is not asked."""
+    truths = truths[truths.index.isin(unlisted.answer_key.index)]
+    return truths if answerer.proposes else truths[~truths.molecule_id.isin(unlisted.hidden)]
+
+
+@dataclass(frozen=True)
+class RunSettings:
+    """``config`` is the whole resolved config, and ``effects`` what its keys affect. The run stores both."""
+
+    bootstrap: BootstrapSettings
+    checks: CheckSettings
+    scenarios: ScenarioSettings
+    simulated: bool
+    config: Mapping[str, Any]
+    effects: Mapping[str, Effect]
+
+
+def evaluate(sets: QuestionSets, method: Method, settings: RunSettings) -> Evaluation:
+    """A whole evaluation, with all that a comparison needs to know about it. No run needs to be open."""
+    training = training_check(method, sets)  # a list that cannot be read stops the run before any fit
+    unlisted, truths_seen = _without_seen(sets, method.structures_seen)
+    molecules, lists, scenarios, traits, batch_checks, guesses = [], [], [], [], [], []
+    proposes, proposal_counts = False, Counter[str]()
+    for stratum in sets.strata:
+        say(f"Evaluating {stratum.name}: {len(stratum.answer_key):,} molecules")
+        groups = answer(method, stratum, settings.checks, unlisted.get(stratum.name))
+        tables = [molecule_table(done.questions, done.answers, sets.distances) for done in groups]
+        molecules.append(pd.concat(tables).sort_index())
+        for done in groups:
+            lists.append(list_table(done.questions.answer_key, done.answers, _peers(sets, stratum)))
+            proposes |= done.proposes
+            for each in filter(None, (done, done.unlisted)):
+                proposal_counts += each.questions.proposal_counts
+            scenarios += (
+                [scenario_table(done.unlisted.questions, done.unlisted.answers)] if done.unlisted else []
+            )
+            guesses += [_first_guesses(done, NOVEL)] if stratum.name in sets.unlisted else []
+            traits += done.traits
+            batch_checks += done.batch_checks
+    # Last, so that nothing which the scorer keeps from this fit can reach another.
+    known, no_known = _answer_known(method, sets, settings.scenarios)
+    scenarios += [scenario_table(done.questions, done.answers) for done in known]
+    guesses += [_first_guesses(done, KNOWN) for done in known]
+    more = {
+        name: pd.concat(tables, ignore_index=True)
+        for name, parts in {
+            "scenarios": scenarios,
+            "known_scores": [list_table(done.questions.answer_key, done.answers) for done in known],
+            "first_guesses": guesses,
+        }.items()
+        if (tables := [table for table in parts if len(table)])
+    }
+    shares = settings.scenarios.shares
+    first, shown = sets.strata[0], Traits.combined(traits)
+    warnings = list(shown.warnings)
+    if method.structures_seen and sets.unlisted and not proposes:
+        warnings.append("structures_seen has no effect, as this method proposes no structures.")
+    table, parts = pd.concat(molecules, ignore_index=True), method.identity.parts
+    if method.trained_on is None:  # only now is it known what the scorer opens
+        training = training_check(method, sets)
+    is_pretrained = method.pretrained or shown.pretrained or method.trained_on is not None
+    if proposes and sets.unlisted and is_pretrained and not method.structures_seen:
+        training = _unverified(training, _UNDECLARED_PROPOSER)
+    if sets.unlisted and is_too_good(table[table.stratum.isin(sets.unlisted)], more.get("scenarios")):
+        training = _unverified(training, _TOO_GOOD)
+    info = RunInfo(
+        **sets.facts,
+        pool=first.pool.digest,
+        unreadable_candidates=first.pool.unreadable,
+        target=first.training.target,
+        no_known=no_known,
+        bootstrap=settings.bootstrap,
+        seeds=list(method.seeds),
+        deterministic=shown.deterministic,
+        answers_read=dict(shown.answers_read),
+        scorer_warnings=warnings,
+        batch_check=worst_batch_check(batch_checks),
+        config=masked_tree({**settings.config, "scorer": method.config()}),
+        simulated=settings.simulated,
+        scorer_sources=digest(parts),
+        scorer_inputs=parts,
+        was_watched=True,
+        cross_fitted=list(method.cross_fitted),
+        training_check=training,
+        effects=dict(settings.effects),
+        release=__version__,
+        scenario_shares=shares,
+        confidence=Confidence.fitted(more["first_guesses"], shares) if "first_guesses" in more else None,
+        unlisted_discount=settings.scenarios.unlisted_discount,
+        proposal_counts=dict(proposal_counts),
+        truths_seen=truths_seen if proposes else 0,
+    )
+    if training.status == CONTAMINATED:
+        table["clean"] = clean_molecules(table, method, sets)
+    return Evaluation(table, sets.shares, pd.concat(lists, ignore_index=True), info, **more)
+
+
+def _unverified(check: TrainingCheck, why: str) -> TrainingCheck:
+    status = UNVERIFIED if check.status == CLEAN else check.status
+    return check.model_copy(update={"status": status, "why": why})
+
+
+def _first_guesses(done: Answered, scenario: str) -> pd.DataFrame:
+    guesses = first_guesses(done.questions, done.answers.first, scenario)
+    return guesses.assign(
+        stratum=guesses.molecule_id.map(done.questions.answer_key.set_index("molecule_id").stratum)
+    )
+
+
+def _peers(sets: QuestionSets, stratum: Questions) -> pd.DataFrame | None:
+    structures = stratum.pool.structures
+    return structures[structures.key.isin(sets.peers.get(stratum.name, ()))] if sets.peers else None
+
+
+def _without_seen(sets: QuestionSets, file: str | None) -> tuple[dict[str, Questions], int]:
+    """`unlisted` less the molecules whose truth a generator could recite, and their number."""
+    if not (file and sets.unlisted):
+        return sets.unlisted, 0
+    learnt = open_database(existing_file(file, "list of structures seen"), sets.resources)
+    left, count = {}, 0
+    for name, questions in sets.unlisted.items():
+        truths = questions.answer_key
+        is_seen = truths.key.isin(learnt.rows_of(truths).key) & truths.molecule_id.isin(questions.hidden)
+        left[name], count = questions.only(truths[~is_seen]), count + int(is_seen.sum())
+    return left, count
+
+
+def _answer_known(
+    method: Method, sets: QuestionSets, settings: ScenarioSettings
+) -> tuple[list[Answered], str | None]:
+    """The answers of the extra fit, or why there is none."""
+    if sets.known is None:
+        return [], None if sets.facts.get("given_test") else "no scenario was asked"
+    if not settings.known:
+        return [], "scenarios.known is false"
+    if not method.make().traits.answers_known:
+        return [], (
+            f"{NO_ANSWERS}. Export with export.known=true, and save known/submission.csv or give "
+            "scorer.known_path"
+        )
+    known = sets.known()
+    if (count := len(known.answer_key)) < settings.min_known:
+        return (
+            [],
+            f"only {count} molecules have spectra from a second source, and it needs {settings.min_known}",
+        )
+    say(f"Evaluating known: {count:,} molecules")
+    try:
+        return answer(method, known, checks=None), None
+    except FitError as error:
+        # As when it loads a file for each stratum.
+        if isinstance(error.__cause__, LookupError | AttributeError | FileNotFoundError):
+            return [], f"{NO_FIT} for training.stratum == 'known'. {error}"
+        raise

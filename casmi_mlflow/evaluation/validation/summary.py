@@ -1,0 +1,213 @@
+"""The numbers that an evaluation comes to: per stratum, per cell and per scenario."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from casmi_mlflow.evaluation.validation.de_novo import de_novo_means
+from casmi_mlflow.evaluation.value import Evaluation, by_stratum
+from casmi_mlflow.stats.bootstrap import (
+    BootstrapSettings,
+    Estimate,
+    estimate,
+    mean_estimate,
+    resampled_means,
+    seed_covariance,
+    seed_variance,
+    widened,
+)
+from casmi_mlflow.stats.casemix import Standardiser, standardiser
+from casmi_mlflow.stats.cells import cell_table
+from casmi_mlflow.stats.mixture import PROPOSALS, SWAPPED_PROPOSALS, ScenarioMeans, Shares
+from casmi_mlflow.stats.protocol import KNOWN, NOVEL, UNLISTED
+from casmi_mlflow.stats.ranks import IN_CELLS, METRICS, MRR
+
+_PERCENTILES = (0, 10, 25, 50, 75, 90, 100)
+#: Columns of the stored table: whether an extra pool file keeps the truth, and the score with swapped peaks.
+COVERED, SWAPPED_RR = "covered", "blind_rr_swapped"
+
+
+@dataclass(frozen=True)
+class Summary:
+    strata: dict[str, dict[str, Any]]
+    cells: pd.DataFrame
+    replicates: pd.DataFrame
+
+
+def summarise(evaluation: Evaluation) -> Summary:
+    numbers, cells, replicates = {}, {}, {}
+    settings = evaluation.bootstrap
+    for stratum in evaluation.strata:
+        values = _values(evaluation, stratum)
+        counts = evaluation.counts(stratum)
+        membership = evaluation.membership(stratum)
+        raked = standardiser(membership, evaluation.target)
+        replicates[stratum] = pd.DataFrame(resampled_means(counts, values.to_numpy()), columns=values.columns)
+        means = values.mean().to_dict()
+        replicates[stratum]["mrr_standardised"] = np.nan
+        if raked.is_estimable:
+            replicates[stratum]["mrr_standardised"] = raked.replicates(values.mrr.to_numpy(), counts)
+            means["mrr_standardised"] = raked.mean(values.mrr.to_numpy())
+        estimates = {
+            name: estimate(mean, replicates[stratum][name].to_numpy(), settings.confidence)
+            for name, mean in means.items()
+        }
+        numbers[stratum] = _numbers(evaluation, stratum, estimates, raked)
+        cells[stratum] = cell_table(membership, values, counts, settings.confidence, settings.small_cell)
+    return Summary(numbers, by_stratum(cells), by_stratum(replicates))
+
+
+def _values(evaluation: Evaluation, stratum: str) -> pd.DataFrame:
+    """Each molecule's value of every metric that gets intervals, for the scorer and each blind baseline."""
+    molecules = evaluation.of(stratum)
+    values = {metric.name: molecules[metric.column] for metric in IN_CELLS}
+    for baseline in evaluation.blind(stratum):
+        values |= {f"{baseline}_{m.name}": molecules[f"blind_{m.column}_{baseline}"] for m in IN_CELLS}
+    return pd.DataFrame(values)
+
+
+def _numbers(
+    evaluation: Evaluation, stratum: str, estimates: dict[str, Estimate], raked: Standardiser
+) -> dict[str, Any]:
+    molecules = evaluation.of(stratum)
+    between_seeds = seed_variance(evaluation.fits(stratum))
+    mrr = widened(estimates["mrr"], between_seeds)
+    standardised = widened(estimates["mrr_standardised"], between_seeds) if raked.is_estimable else None
+    numbers: dict[str, Any] = {"molecules": len(molecules), "spectra": int(molecules.spectra.sum())}
+    for metric in METRICS:
+        if metric.name in estimates:
+            numbers |= _with_limits(metric.name, mrr if metric is MRR else estimates[metric.name])
+        elif metric.column in molecules:  # a stored run may be older than the metric
+            numbers[metric.name] = float(molecules[metric.column].mean())
+    if "library_only" in molecules:
+        numbers["library_only"] = float(molecules.library_only.mean())
+    if "cut_by_shortlist" in molecules:
+        numbers["cut_by_shortlist"] = int(molecules.cut_by_shortlist.sum())
+    if "answered" in molecules:
+        numbers["unanswered"] = int((~molecules.answered).sum())
+    if de_novo := de_novo_means(molecules):
+        numbers["de_novo"] = de_novo
+    if "clean" in molecules:
+        numbers["clean"] = _on_clean(molecules.rr[molecules.clean].to_numpy(), stratum, evaluation.bootstrap)
+    return numbers | {
+        "se": mrr.se,
+        "pool_recall": float(molecules.in_pool.mean()),
+        **_with_limits("mrr_standardised", standardised),
+        "mrr_standardised_se": standardised.se if standardised else None,
+        "effective_molecules": raked.effective_size,
+        "target_uncovered": raked.uncovered,
+        "raking_gap": raked.gap,
+        "unadjusted": raked.unadjusted,
+        "candidates": {f"p{q}": float(np.percentile(molecules.candidates, q)) for q in _PERCENTILES},
+        "blind": {name: estimates[f"{name}_mrr"].value for name in evaluation.blind(stratum)},
+    }
+
+
+def _on_clean(rr: np.ndarray, stratum: str, settings: BootstrapSettings) -> dict[str, Any]:
+    if len(rr) < 2:
+        return {"molecules": len(rr), "mrr": None, "se": None}
+    mrr = mean_estimate(rr, f"{stratum} clean", settings)
+    return {"molecules": len(rr), **_with_limits("mrr", mrr), "se": mrr.se}
+
+
+def _with_limits(name: str, measured: Estimate | None) -> dict[str, float | None]:
+    if measured is None:
+        return dict.fromkeys([name, f"{name}_low", f"{name}_high"])
+    return {name: measured.value, f"{name}_low": measured.low, f"{name}_high": measured.high}
+
+
+def by_scenario(evaluation: Evaluation, column: str = "rr") -> pd.DataFrame:
+    """A row per molecule, in the order of `scenario_counts`, and a column per available scenario.
+
+    It is NaN in `known` for a molecule that keeps no spectrum, and 0 in `unlisted` for one not asked.
+    """
+    novel = novel_molecules(evaluation).set_index("molecule_id")[column]
+    stored = {
+        name: rows.set_index("molecule_id")[column] for name, rows in evaluation.scenarios.groupby("scenario")
+    }
+    table = pd.DataFrame({NOVEL: novel})
+    if KNOWN in stored:
+        table.insert(0, KNOWN, stored[KNOWN])
+    not_asked = "" if column == "ranking" else 0.0
+    table[UNLISTED] = stored.get(UNLISTED, novel[:0]).reindex(novel.index, fill_value=not_asked)
+    return table
+
+
+def with_proposals(evaluation: Evaluation, column: str = "rr") -> pd.DataFrame:
+    """`by_scenario`, and what proposals earn in `unlisted`: as asked, and with any swapped peaks."""
+    table, proposed = by_scenario(evaluation, column), proposer_rows(evaluation)
+
+    def earned(name: str) -> pd.Series:
+        return proposed.get(name, pd.Series(dtype=float)).reindex(table.index, fill_value=0.0)
+
+    table[PROPOSALS] = earned(column)
+    if not lacks_swapped_proposals(evaluation):
+        table[SWAPPED_PROPOSALS] = earned(SWAPPED_RR)
+    return table
+
+
+def proposer_rows(evaluation: Evaluation) -> pd.DataFrame:
+    """The `unlisted` molecules that only a proposal could find, by id. Empty for a method that only ranks."""
+    rows = evaluation.scenarios[evaluation.scenarios.scenario == UNLISTED].set_index("molecule_id")
+    if COVERED in rows:
+        return rows[~rows[COVERED].astype(bool)]
+    return rows if len(rows) > evaluation.info.extra_covered else rows[:0]  # format 2 has only their count
+
+
+def lacks_swapped_proposals(evaluation: Evaluation) -> bool:
+    return bool(proposer_rows(evaluation).reindex(columns=[SWAPPED_RR]).isna().any(axis=None))
+
+
+def novel_molecules(evaluation: Evaluation) -> pd.DataFrame:
+    return pd.concat(map(evaluation.of, evaluation.protocol.scenario_strata), ignore_index=True)
+
+
+def scenario_counts(evaluation: Evaluation) -> np.ndarray:
+    """The strata's own resamples, one below the other."""
+    strata = evaluation.protocol.scenario_strata
+    return np.concatenate([evaluation.counts(name) for name in strata])
+
+
+def means_by_seed(evaluation: Evaluation) -> pd.DataFrame:
+    """A row for each seed, and a column for each scenario."""
+    means = {seed: with_proposals(evaluation, f"rr_seed_{seed}").mean() for seed in evaluation.info.seeds}
+    return pd.DataFrame(means).T
+
+
+def scenario_means(evaluation: Evaluation) -> ScenarioMeans:
+    between_seeds = seed_covariance(means_by_seed(evaluation))
+    confidence = evaluation.bootstrap.confidence
+    means = ScenarioMeans.of(
+        with_proposals(evaluation), scenario_counts(evaluation), confidence, between_seeds
+    )
+    return replace(means, credit=evaluation.info.unlisted_discount)
+
+
+def scenario_numbers(evaluation: Evaluation, means: ScenarioMeans, shares: Shares) -> dict[str, Any]:
+    """``scenarios`` and ``mixture`` as a result has them. A scenario that is not available has no score."""
+    scenarios: dict[str, Any] = {}
+    measured: dict[str, Any]
+    for name, share in shares.fractions().items():
+        if name in means.molecules:
+            measured = {"molecules": means.molecules[name], **_named(means.estimate(name))}
+        else:
+            measured = {"molecules": 0, "mrr": None, "se": None, "not_available": evaluation.info.no_known}
+        if de_novo := de_novo_means(evaluation.scenarios[evaluation.scenarios.scenario == name]):
+            measured["de_novo"] = de_novo
+        scenarios[name] = {"share": share, **measured}
+    if len(proposer_rows(evaluation)) or evaluation.info.truths_seen:
+        swapped = means.means.get(SWAPPED_PROPOSALS)
+        scenarios[UNLISTED] |= {
+            "proposals": float(means.means[PROPOSALS]),
+            "swapped": None if swapped is None else float(swapped),
+            "discount": means.credit,
+            "seen": evaluation.info.truths_seen,
+        }
+    without = [name for name in scenarios if name not in means.molecules]
+    return {"scenarios": scenarios, "mixture": {**_named(means.mixture(shares)), "without": without}}
+
+
+def _named(mrr: Estimate) -> dict[str, float]:
+    return {"mrr": mrr.value, "se": mrr.se, "mrr_low": mrr.low, "mrr_high": mrr.high}

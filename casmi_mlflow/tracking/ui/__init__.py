@@ -1,1 +1,0 @@
-"""What MLflow's UI shows: descriptions, headline metrics and saved tables."""
