@@ -143,7 +143,7 @@ def _score(
     """Each variant's evaluation, and its reciprocal ranks on the hidden molecules, indexed by `known`."""
     prepared = inputs.prepared()
     given = open_test(inputs)
-    task, truths = given.task, given.truths
+    task, truths = given.questions, given.truths
     records = text_records(hidden_file, ".mgf")
     known = {record.first("compound_name", "title") for record in records if record.first("class") == "1"}
     is_known = pd.Index(truths.molecule_id.isin(known), name="known")

@@ -60,7 +60,11 @@ def benchmark(
         earlier = 0 if recorder.outbox else times_scored(recorder.store, given_test.digest)
         is_massspecgym = config.benchmark.name == "massspecgym"
         evaluation = evaluate(given_test.sets, method, job.inputs.run_settings)
-        summary, molecules, has_pool = summarise(evaluation), evaluation.molecules, given_test.task.has_pool
+        summary, molecules, has_pool = (
+            summarise(evaluation),
+            evaluation.molecules,
+            given_test.questions.has_pool,
+        )
         numbers = {
             name: value for name, value in summary.strata[TEST].items() if has_pool or name not in _OF_A_POOL
         }
@@ -83,7 +87,7 @@ def benchmark(
             "facts": list(run_facts(evaluation.info)),
         }
         page = Page(f"Benchmark of {job.title_name} on {Path(str(config.test)).name}", job.simulated)
-        misses = explain_worst(evaluation, given_test.task, config.diagnostics)
+        misses = explain_worst(evaluation, given_test.questions, config.diagnostics)
         add_benchmark(page, evaluation, summary, values, misses, recorder.run_id[:8])
         with job.artifacts(job.tree(method)) as folder:
             job.save_recipe(folder, "benchmark")

@@ -229,7 +229,7 @@ def _in_evaluation(
     inputs = inputs_of(evaluation, with_its_cache(evaluation.info.config, settings))
     if evaluation.info.given_test:
         given = open_test(inputs)
-        questions, digest = given.task, given.digest
+        questions, digest = given.questions, given.digest
     else:
         prepared = inputs.prepared()
         questions, digest = prepared.questions(row.stratum), prepared.split.digest

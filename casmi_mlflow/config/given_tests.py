@@ -14,16 +14,8 @@ from casmi_mlflow.data.readers.massspecgym import read_candidate_lists
 from casmi_mlflow.data.readers.records import Record
 from casmi_mlflow.data.readers.tables import MOLECULE_ID, read_table
 from casmi_mlflow.data.spectral_library import Library, open_library
-from casmi_mlflow.evaluation.given import (
-    PLAIN,
-    TEST,
-    GivenTest,
-    cell_shares,
-    leaks,
-    purged_of,
-    questions_about,
-    truth_table,
-)
+from casmi_mlflow.evaluation.given import TEST, questions_about, truth_table
+from casmi_mlflow.evaluation.validation.benchmark import PLAIN, GivenTest, cell_shares, leaks, purged_of
 from casmi_mlflow.evaluation.validation.prepared import QuestionSets
 from casmi_mlflow.runtime.digests import digest
 from casmi_mlflow.runtime.errors import CasmiError

@@ -29,10 +29,9 @@ from casmi_mlflow.runtime.trees import flatten
 from casmi_mlflow.scorers.framework.building import build
 from casmi_mlflow.scorers.framework.identity import named_paths
 from casmi_mlflow.scorers.framework.questions import TrainingSet
-from casmi_mlflow.splits.catalogue import Catalogue
+from casmi_mlflow.splits.catalogue import DATABASE, LIBRARY, Catalogue, PoolSettings
 from casmi_mlflow.splits.lists import ListRules
 from casmi_mlflow.splits.pool import open_pool
-from casmi_mlflow.splits.pool_settings import DATABASE, LIBRARY, PoolSettings
 from casmi_mlflow.splits.split import Split, open_split
 from casmi_mlflow.stats.casemix import OTHER, Target
 

@@ -11,16 +11,16 @@ from casmi_mlflow.diagnostics.assessment import DiagnosticSettings
 from casmi_mlflow.diagnostics.audit import AuditSettings
 from casmi_mlflow.diagnostics.ladder import LadderSettings
 from casmi_mlflow.diagnostics.transfer import TransferSettings
-from casmi_mlflow.evaluation.given import BenchmarkSettings
 from casmi_mlflow.evaluation.prediction.predictor import PredictSettings
+from casmi_mlflow.evaluation.validation.benchmark import BenchmarkSettings
 from casmi_mlflow.evaluation.validation.checks import CheckSettings
 from casmi_mlflow.runtime.compute import Compute
 from casmi_mlflow.runtime.progress import warn
 from casmi_mlflow.runtime.settings import Effect, Seed, Settings, declared_effects
 from casmi_mlflow.runtime.trees import is_within
 from casmi_mlflow.scorers.framework.training import TrainingSettings
+from casmi_mlflow.splits.catalogue import PoolSettings
 from casmi_mlflow.splits.export import ExportSettings
-from casmi_mlflow.splits.pool_settings import PoolSettings
 from casmi_mlflow.splits.purge import PurgeSettings
 from casmi_mlflow.splits.scenarios import ScenarioSettings
 from casmi_mlflow.splits.split import Draws, SplitSettings

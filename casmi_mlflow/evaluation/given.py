@@ -1,35 +1,27 @@
-"""Questions from a file of spectra, with any truths that it has, and the adducts to try where it states
-none.
-"""
+"""Questions from a file of spectra, with any truths that it has, under the likeliest adducts."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import partial
-from typing import Literal
 
 import numpy as np
 import pandas as pd
 
-from casmi_mlflow.chem import analogs
-from casmi_mlflow.chem.adducts import UNKNOWN, parse_adduct
+from casmi_mlflow.chem.adducts import parse_adduct
 from casmi_mlflow.chem.key_cache import identify_all, plain_keys
 from casmi_mlflow.data.database import Database
 from casmi_mlflow.data.queries import Reading, Unknowns
 from casmi_mlflow.data.repeats import peak_hashes
-from casmi_mlflow.data.spectra import ABOVE_PRECURSOR, Peaks, energy_kind, energy_values
-from casmi_mlflow.data.spectral_library import Library
+from casmi_mlflow.data.spectra import ABOVE_PRECURSOR, Peaks
 from casmi_mlflow.evaluation.first_guesses import LibraryMatches
-from casmi_mlflow.evaluation.validation.prepared import QuestionSets
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.resources import Resources
-from casmi_mlflow.runtime.settings import Settings
 from casmi_mlflow.scorers.fragments import Fragments
 from casmi_mlflow.scorers.framework.questions import QuerySet, Questions, TrainingSet
 from casmi_mlflow.scorers.framework.values import Query
 from casmi_mlflow.splits.catalogue import Catalogue
 from casmi_mlflow.splits.pool import Pool, sharing_structures
-from casmi_mlflow.splits.purge import PurgeSettings, analog_status
 from casmi_mlflow.splits.split import Draws, donors
 from casmi_mlflow.stats.cells import TERCILES, UNCLASSIFIED
 from casmi_mlflow.stats.ranks import SLOTS
@@ -54,13 +46,108 @@ _SHEDDING = {"[M+NH4]+": "[M+H]+", "[M+CH2O2-H]-": "[M-H]-", "[M+C2H4O2-H]-": "[
 _FRAGMENTS = Fragments(tolerance=0.005, hydrogen_shifts=2, second_break=0.5, intensity_power=0.5)
 _SAME_PEAK = 0.01  # Da
 TEST = "test"
-#: How training has seen a truth, from the most to the least.
-LEAKS = ("own_spectra", "tanimoto_analog", "mces_analog", "clean")
-PLAIN = "inchikey14"
 
 
-def usual_share(adduct: str | None) -> float:
-    return _SHARES.get(adduct or "", _RARE)
+def questions_about(
+    name: str,
+    unknowns: Unknowns,
+    training: TrainingSet,
+    catalogue: Catalogue,
+    adducts: Sequence[str],
+    candidates: Callable[[pd.Series], Pool],
+    truths: pd.DataFrame | None = None,
+    draws: Draws | None = None,
+    slots: int = SLOTS,
+    matches: LibraryMatches | None = None,
+) -> Questions:
+    """``candidates`` gives the pool for the molecules' masses. With ``truths`` and ``draws`` there are swaps.
+
+    A molecule that states no adduct is asked under each of ``adducts``, likeliest first, until its
+    candidates would fill the ``slots``. So is one whose spectra disagree about its mass, under each mass.
+    """
+    options = unknowns.readings(adducts)
+    if slots and any(len(own) > 1 for own in options.values()):
+        options = by_evidence(options, unknowns, catalogue, matches or LibraryMatches(training))
+    ids, turn = unknowns.molecules.index, 0
+    waiting, found = list(ids), pd.Series(0, ids)
+    assumed: dict[str, str] = {}
+    asked, pools = [], []
+    while waiting:
+        own = {name: options[name][turn] for name in waiting if options[name]}
+        assumed |= {name: reading.adduct for name, reading in own.items() if reading.adduct}
+        masses = pd.Series({name: reading.mass for name, reading in own.items()}, dtype=float).reindex(ids)
+        asked.append(replace(_with_swaps(unknowns.assuming(assumed), truths, draws), masses=masses))
+        pools.append(candidates(masses))
+        found += pd.Series({molecule: len(rows) for molecule, rows in pools[-1].members.items()})
+        turn += 1
+        waiting = [one for one in waiting if found[one] < slots and turn < len(options[one])]
+    first, *others = zip(asked, sharing_structures(pools), strict=True)
+    return Questions(
+        name, *first, training, catalogue, truths, other_adducts=others, other_ids=unknowns.other_ids
+    )
+
+
+def truth_table(
+    unknowns: Unknowns, by_plain_key: bool, database: Database | None, resources: Resources
+) -> pd.DataFrame:
+    given = unknowns.molecules
+    _require_one_structure_each(given, resources)
+    table = identify_all(given.written, resources).loc[given.written].reset_index(drop=True)
+    if (table.key == "").all():
+        raise CasmiError(
+            "The test file has no structure that can be read. Without truths, use `casmi predict`."
+        )
+    labels = pd.DataFrame({"pathway": "", "superclass": ""}, index=table.key)
+    if database:
+        labels = database.lookup(table[table.key != ""].drop_duplicates("key")).reindex(table.key).fillna("")
+    edges = table.mass[table.key != ""].quantile([1 / 3, 2 / 3]).to_numpy()
+    return table[["smiles", "mass", "formula"]].assign(
+        stratum=TEST,
+        molecule_id=given.index,
+        written=given.written.to_numpy(),
+        metric_key=table.key,
+        key=plain_keys(given.written.tolist(), resources) if by_plain_key else table.key,
+        problem=table.problem.where(table.key == "", given.problem.to_numpy()),
+        spectra=unknowns.spectra.molecule_id.value_counts().reindex(given.index, fill_value=0).to_numpy(),
+        query_mass=unknowns.masses.to_numpy(),
+        pathway=labels.pathway.to_numpy(),
+        superclass=labels.superclass.replace("", UNCLASSIFIED).to_numpy(),
+        tercile=np.array(TERCILES)[np.searchsorted(edges, table.mass)],
+        fold=-1,
+    )
+
+
+def _require_one_structure_each(given: pd.DataFrame, resources: Resources) -> None:
+    for name, spellings in given.get("structures", {}).items():
+        if (
+            len(texts := set(filter(None, spellings))) > 1
+            and identify_all(texts, resources).key.nunique() > 1
+        ):
+            raise CasmiError(
+                f"The test file has several structures under the id {name}. Give each its own, or add "
+                "benchmark.unit=spectrum."
+            )
+
+
+def _with_swaps(unknowns: Unknowns, truths: pd.DataFrame | None, draws: Draws | None) -> QuerySet:
+    """The queries, and for each swap the peaks of another formula's."""
+    spectra, peaks, swaps = unknowns.spectra, unknowns.peaks, draws.swaps if draws else 0
+    lent = np.zeros((0, swaps), int)
+    if truths is not None and draws and len(spectra):
+        molecule = pd.Index(truths.molecule_id).get_indexer(spectra.molecule_id)
+        table = spectra.assign(
+            structure=molecule, hash=peak_hashes(peaks), lowest_mz=peaks.mz[peaks.offsets[:-1]]
+        )
+        lent = donors(table, truths.formula.to_numpy()[molecule], swaps, draws.seed)
+    return QuerySet(unknowns.masses, partial(_swapped, spectra, peaks, lent), swaps)
+
+
+def _swapped(spectra: pd.DataFrame, peaks: Peaks, lent: np.ndarray, swap: int) -> tuple[pd.DataFrame, Peaks]:
+    if not swap or spectra.empty:
+        return spectra, peaks
+    source = lent[:, swap - 1]
+    limits = np.where(source < 0, 0, spectra.precursor_mz * spectra.charge + ABOVE_PRECURSOR)
+    return spectra, peaks.take(np.maximum(source, 0)).below(limits)
 
 
 def by_evidence(
@@ -85,6 +172,10 @@ def by_evidence(
         )
 
     return {name: sorted(own, key=partial(log_odds, name), reverse=True) for name, own in options.items()}
+
+
+def usual_share(adduct: str | None) -> float:
+    return _SHARES.get(adduct or "", _RARE)
 
 
 def evidence(
@@ -144,183 +235,3 @@ def _share_at(query: Query, mz: float) -> float:
     return max(
         float(s.intensity[np.abs(s.mz - mz) < _SAME_PEAK].sum() / s.intensity.sum()) for s in query.spectra
     )
-
-
-class BenchmarkSettings(Settings):
-    name: Literal["given", "massspecgym"]
-    candidates: str | None
-    identity: Literal["metric", "inchikey14"]
-    unit: Literal["molecule", "spectrum"]
-    fold: str | None
-    folds: str | None
-    purge: bool
-
-
-def questions_about(
-    name: str,
-    unknowns: Unknowns,
-    training: TrainingSet,
-    catalogue: Catalogue,
-    adducts: Sequence[str],
-    candidates: Callable[[pd.Series], Pool],
-    truths: pd.DataFrame | None = None,
-    draws: Draws | None = None,
-    slots: int = SLOTS,
-    matches: LibraryMatches | None = None,
-) -> Questions:
-    """``candidates`` gives the pool for the molecules' masses. With ``truths`` and ``draws`` there are swaps.
-
-    A molecule that states no adduct is asked under each of ``adducts``, likeliest first, until its
-    candidates would fill the ``slots``. So is one whose spectra disagree about its mass, under each mass.
-    """
-    options = unknowns.readings(adducts)
-    if slots and any(len(own) > 1 for own in options.values()):
-        options = by_evidence(options, unknowns, catalogue, matches or LibraryMatches(training))
-    ids, turn = unknowns.molecules.index, 0
-    waiting, found = list(ids), pd.Series(0, ids)
-    assumed: dict[str, str] = {}
-    asked, pools = [], []
-    while waiting:
-        own = {name: options[name][turn] for name in waiting if options[name]}
-        assumed |= {name: reading.adduct for name, reading in own.items() if reading.adduct}
-        masses = pd.Series({name: reading.mass for name, reading in own.items()}, dtype=float).reindex(ids)
-        asked.append(replace(_with_swaps(unknowns.assuming(assumed), truths, draws), masses=masses))
-        pools.append(candidates(masses))
-        found += pd.Series({molecule: len(rows) for molecule, rows in pools[-1].members.items()})
-        turn += 1
-        waiting = [one for one in waiting if found[one] < slots and turn < len(options[one])]
-    first, *others = zip(asked, sharing_structures(pools), strict=True)
-    return Questions(
-        name, *first, training, catalogue, truths, other_adducts=others, other_ids=unknowns.other_ids
-    )
-
-
-@dataclass(frozen=True)
-class GivenTest:
-    sets: QuestionSets
-    #: The molecules that state no adduct.
-    assumed_adducts: int
-    #: What became of the file's records, and what the user should know of how it was read.
-    records: Mapping[str, int] = field(default_factory=dict)
-    notes: Sequence[str] = ()
-
-    @property
-    def task(self) -> Questions:
-        return self.sets.strata[0]
-
-    @property
-    def truths(self) -> pd.DataFrame:
-        return self.task.answer_key
-
-    @property
-    def digest(self) -> str:
-        return self.sets.facts["split"]
-
-
-def truth_table(
-    unknowns: Unknowns, by_plain_key: bool, database: Database | None, resources: Resources
-) -> pd.DataFrame:
-    given = unknowns.molecules
-    _require_one_structure_each(given, resources)
-    table = identify_all(given.written, resources).loc[given.written].reset_index(drop=True)
-    if (table.key == "").all():
-        raise CasmiError(
-            "The test file has no structure that can be read. Without truths, use `casmi predict`."
-        )
-    labels = pd.DataFrame({"pathway": "", "superclass": ""}, index=table.key)
-    if database:
-        labels = database.lookup(table[table.key != ""].drop_duplicates("key")).reindex(table.key).fillna("")
-    edges = table.mass[table.key != ""].quantile([1 / 3, 2 / 3]).to_numpy()
-    return table[["smiles", "mass", "formula"]].assign(
-        stratum=TEST,
-        molecule_id=given.index,
-        written=given.written.to_numpy(),
-        metric_key=table.key,
-        key=plain_keys(given.written.tolist(), resources) if by_plain_key else table.key,
-        problem=table.problem.where(table.key == "", given.problem.to_numpy()),
-        spectra=unknowns.spectra.molecule_id.value_counts().reindex(given.index, fill_value=0).to_numpy(),
-        query_mass=unknowns.masses.to_numpy(),
-        pathway=labels.pathway.to_numpy(),
-        superclass=labels.superclass.replace("", UNCLASSIFIED).to_numpy(),
-        tercile=np.array(TERCILES)[np.searchsorted(edges, table.mass)],
-        fold=-1,
-    )
-
-
-def _require_one_structure_each(given: pd.DataFrame, resources: Resources) -> None:
-    for name, spellings in given.get("structures", {}).items():
-        if (
-            len(texts := set(filter(None, spellings))) > 1
-            and identify_all(texts, resources).key.nunique() > 1
-        ):
-            raise CasmiError(
-                f"The test file has several structures under the id {name}. Give each its own, or add "
-                "benchmark.unit=spectrum."
-            )
-
-
-def cell_shares(unknowns: Unknowns) -> pd.DataFrame:
-    spectra = unknowns.spectra
-    counts = np.array([len(energy_values(text)) for text in spectra.energies_ev], int)
-    without = unknowns.molecules.index.difference(spectra.molecule_id)
-    cells = pd.DataFrame(
-        {
-            "stratum": TEST,
-            "molecule_id": [*spectra.molecule_id, *without],
-            "adduct": [*spectra.adduct, *[UNKNOWN] * len(without)],
-            "energies": [*energy_kind(counts), *[UNKNOWN] * len(without)],
-        }
-    )
-    shares = cells.groupby(list(cells.columns)).size().reset_index(name="share")
-    return shares.assign(share=shares.share / shares.groupby("molecule_id").share.transform("sum"))
-
-
-def _with_swaps(unknowns: Unknowns, truths: pd.DataFrame | None, draws: Draws | None) -> QuerySet:
-    """The queries, and for each swap the peaks of another formula's."""
-    spectra, peaks, swaps = unknowns.spectra, unknowns.peaks, draws.swaps if draws else 0
-    lent = np.zeros((0, swaps), int)
-    if truths is not None and draws and len(spectra):
-        molecule = pd.Index(truths.molecule_id).get_indexer(spectra.molecule_id)
-        table = spectra.assign(
-            structure=molecule, hash=peak_hashes(peaks), lowest_mz=peaks.mz[peaks.offsets[:-1]]
-        )
-        lent = donors(table, truths.formula.to_numpy()[molecule], swaps, draws.seed)
-    return QuerySet(unknowns.masses, partial(_swapped, spectra, peaks, lent), swaps)
-
-
-def _swapped(spectra: pd.DataFrame, peaks: Peaks, lent: np.ndarray, swap: int) -> tuple[pd.DataFrame, Peaks]:
-    if not swap or spectra.empty:
-        return spectra, peaks
-    source = lent[:, swap - 1]
-    limits = np.where(source < 0, 0, spectra.precursor_mz * spectra.charge + ABOVE_PRECURSOR)
-    return spectra, peaks.take(np.maximum(source, 0)).below(limits)
-
-
-def leaks(
-    truths: pd.DataFrame, trained: pd.DataFrame, purge: PurgeSettings, resources: Resources
-) -> np.ndarray:
-    """One of `LEAKS` for each truth, against these training structures. "" for one that cannot be read."""
-    own = truths.metric_key.isin(trained.key).to_numpy()
-    others = truths.smiles[~own & (truths.metric_key != "")].unique().tolist()
-    (status,) = analog_status([trained.smiles.tolist()], others, purge, resources)
-    names = np.select([status == analogs.KEPT, status == analogs.TANIMOTO], [LEAKS[3], LEAKS[1]], LEAKS[2])
-    by_smiles = dict(zip(others, names.tolist(), strict=True))
-    return np.array(
-        [LEAKS[0] if seen else by_smiles.get(text, "") for seen, text in zip(own, truths.smiles, strict=True)]
-    )
-
-
-def purged_of(
-    library: Library, truths: pd.DataFrame, peaks: Peaks, purge: PurgeSettings, resources: Resources
-) -> np.ndarray:
-    """The library positions that are left without the truths, their analogs and copies of their spectra."""
-    structures, spectra = library.structures, library.spectra
-    held_out = truths.smiles[truths.metric_key != ""].unique().tolist()
-    (status,) = analog_status([held_out], structures.smiles.tolist(), purge, resources)
-    is_clear = (status == analogs.KEPT) & ~structures.key.isin(truths.metric_key).to_numpy()
-    kept = np.flatnonzero(is_clear[spectra.structure] & ~np.isin(spectra.cut_hash, peak_hashes(peaks)))
-    if not len(kept):
-        raise CasmiError(
-            "The purge leaves no training spectra. Leave benchmark.purge off, or use a larger library."
-        )
-    return kept

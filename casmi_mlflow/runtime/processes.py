@@ -1,4 +1,4 @@
-"""Processes that must not outlive their owner, and work that must not be cut in half."""
+"""Processes that must not outlive their owner, and blocks of work in which this one behaves otherwise."""
 
 import os
 import signal
@@ -8,7 +8,7 @@ import sys
 import threading
 import time
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NoReturn
@@ -148,6 +148,21 @@ def no_silent_exit() -> Iterator[None]:
         yield
     finally:
         os._exit, active = real, False
+
+
+@contextmanager
+def environment(variables: Mapping[str, str]) -> Iterator[None]:
+    """Set these variables for one block only, since the process may be the user's."""
+    before = {name: os.environ.get(name) for name in variables}
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
 
 
 if __name__ == "__main__":

@@ -1,21 +1,51 @@
-"""Analog propagation on a spectral search with and without the precursor shift."""
+"""Analog propagation: candidates that look like the structures behind similar spectra score high."""
 
 from collections.abc import Sequence
-from typing import Annotated
+from typing import Annotated, Literal
 
 import numpy as np
-from pydantic import Field
+from pydantic import Field, PositiveInt
 from pydantic.dataclasses import dataclass
 
-from casmi_mlflow.scorers.framework.contract import Traits
+from casmi_mlflow.chem.fingerprints import tanimoto
+from casmi_mlflow.scorers.framework.contract import Scorer, Traits
 from casmi_mlflow.scorers.framework.training import TrainingView
 from casmi_mlflow.scorers.framework.values import Candidates, Query
-from casmi_mlflow.scorers.propagation import Propagation
 from casmi_mlflow.scorers.search import Index, SearchSettings, query_references, training_references
 
 
 @dataclass
+class Propagation(Scorer):
+    """A search keeps ``neighbours`` references; the other parameters only re-score, so they are cheap."""
+
+    neighbours: PositiveInt
+    top_k: PositiveInt
+    power: Annotated[float, Field(ge=0)]
+    tanimoto_power: Annotated[float, Field(gt=0)]
+    combine: Literal["sum", "max"]
+
+    def __post_init__(self) -> None:
+        if self.top_k > self.neighbours:
+            raise ValueError(f"top_k={self.top_k} exceeds neighbours={self.neighbours}; raise neighbours")
+
+    def propagate(
+        self, structure: np.ndarray, similarity: np.ndarray, fingerprints: np.ndarray, candidates: Candidates
+    ) -> np.ndarray:
+        """Score from the best ``top_k`` structures, each at the similarity of its best reference."""
+        order = np.lexsort((structure, -similarity))
+        order = order[similarity[order] > 0]
+        best = order[np.sort(np.unique(structure[order], return_index=True)[1])[: self.top_k]]
+        votes = tanimoto(candidates.fingerprints, fingerprints[structure[best]])
+        if self.tanimoto_power != 1:
+            votes **= self.tanimoto_power
+        votes *= similarity[best].astype(float) ** self.power
+        return votes.sum(axis=1) if self.combine == "sum" else votes.max(axis=1, initial=0)
+
+
+@dataclass
 class Analog(Propagation):
+    """This finds its neighbours by a spectral search, with and without the precursor shift."""
+
     shift_weight: Annotated[float, Field(ge=0, le=1)]
     search: SearchSettings
     traits = Traits(deterministic=True, parallel=True, threads=True)

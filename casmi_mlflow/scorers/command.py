@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
 from itertools import count
 from pathlib import Path
@@ -9,24 +10,32 @@ from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from pydantic import validate_call
 
-from casmi_mlflow.data.writing import Format, spectra_path, table_path, write_tables
+from casmi_mlflow.chem.keys import plain_key, working_mass
+from casmi_mlflow.data.readers.libraries import SCHEMA
+from casmi_mlflow.data.readers.scores import is_long_table, read_results
+from casmi_mlflow.data.readers.tables import is_inchikey
+from casmi_mlflow.data.spectra import Peaks
+from casmi_mlflow.data.submissions import read_submission
+from casmi_mlflow.data.writing import (
+    Format,
+    query_table,
+    spectra_path,
+    spectrum_columns,
+    table_path,
+    table_writer,
+    write_tables,
+)
 from casmi_mlflow.runtime.compute import Compute
 from casmi_mlflow.runtime.digests import digest, path_digest
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.files import locked, read_json, remove, write_json
 from casmi_mlflow.runtime.journal import journal
 from casmi_mlflow.runtime.processes import has_died, process_mark
-from casmi_mlflow.runtime.progress import say
+from casmi_mlflow.runtime.progress import progress, say
 from casmi_mlflow.runtime.trees import flatten
-from casmi_mlflow.scorers.command_files import (
-    ProgramAnswers,
-    candidate_table,
-    name_of,
-    write_queries,
-    write_training,
-)
 from casmi_mlflow.scorers.framework.answering import IN_PROCESS, Answerer, ByScores, RankedList
 from casmi_mlflow.scorers.framework.contract import Scorer, Traits
 from casmi_mlflow.scorers.framework.identity import named_paths
@@ -41,11 +50,68 @@ from casmi_mlflow.scorers.framework.programs import (
 )
 from casmi_mlflow.scorers.framework.questions import Questions
 from casmi_mlflow.scorers.framework.training import TrainingView
-from casmi_mlflow.scorers.framework.values import PROPOSED, Candidates, Databases, Query
+from casmi_mlflow.scorers.framework.values import (
+    PROPOSED,
+    Candidates,
+    Databases,
+    DatabaseView,
+    Query,
+    plain_id,
+)
 
 _DONE, _LOG, _OUT, _OWNER = "done", "output.log", "out.csv", "owner"
 T = TypeVar("T")
 Line = str | list[str | int | float]
+_CHUNK = 8192
+
+
+@dataclass
+class ProgramAnswers(Scorer):
+    """By `_name_of` each query, the structures that one launch named, best first, and their scores."""
+
+    lists: dict[str, tuple[list[str], list[float]]]
+    are_guesses: bool
+    metric_keys: Callable[[Sequence[str]], Mapping[str, str]]
+    adds_structures: bool
+
+    @staticmethod
+    def read(path: Path) -> tuple[dict[str, tuple[list[str], list[float]]], bool]:
+        """Return the lists by the ids in the file, and whether it is a submission of guesses."""
+        if not is_long_table(path):
+            guesses = read_submission(path)
+            return {name: (own, [-float(i) for i in range(len(own))]) for name, own in guesses.items()}, True
+        table = read_results(path).sort_values("score", ascending=False, kind="stable")
+        groups = table.groupby("molecule_id")
+        return {name: (rows.candidate.tolist(), rows.score.tolist()) for name, rows in groups}, False
+
+    def of(self, query: Query) -> tuple[list[str], list[float]]:
+        return self.lists.get(_name_of(query), ([], []))
+
+    @property
+    def proposes(self) -> bool:
+        return self.adds_structures
+
+    def propose(self, query: Query, candidates: Candidates, database: DatabaseView) -> list[str]:
+        listed = {*candidates.smiles, *candidates.keys}
+        return [text for text in self.of(query)[0] if text not in listed]
+
+    def score(self, query: Query, candidates: Candidates) -> list[float | None]:
+        texts, scores = self.of(query)
+        keys = dict(zip(candidates.smiles, candidates.keys, strict=True))
+        keys |= {key: key for key in candidates.keys}
+        if others := [text for text in texts if text not in keys]:
+            keys |= self._keys_among(others, candidates)
+        best = {keys.get(text): score for text, score in zip(texts[::-1], scores[::-1], strict=True)}
+        return [best.get(key) for key in candidates.keys]
+
+    def _keys_among(self, texts: list[str], candidates: Candidates) -> dict[str, str]:
+        """Keying is slow, so only what has a candidate's mass is keyed."""
+        smiles = [text for text in texts if not is_inchikey(text)]
+        fitting = [text for text in smiles if (np.abs(candidates.masses - working_mass(text)) < 0.01).any()]
+        keys = dict(self.metric_keys(fitting))
+        if len(smiles) < len(texts):
+            keys |= dict(zip(map(plain_key, candidates.smiles), candidates.keys, strict=True))
+        return keys
 
 
 class Command(Scorer, Answerer):
@@ -118,7 +184,7 @@ class Command(Scorer, Answerer):
         if not self._lines["fit"]:
             return
         train = spectra_path(self._folder, "train", self._format)
-        inputs = {"train": (train, partial(write_training, training))} if self._uses("train") else {}
+        inputs = {"train": (train, partial(_write_training, training))} if self._uses("train") else {}
         journal().cached(str(self._folder), is_new=not (self._folder / _DONE).exists())
         self._step("fit", self._folder, inputs, {}, lambda: None)
 
@@ -198,23 +264,23 @@ class Command(Scorer, Answerer):
         occasion = launch, self._training.digest, 0 if self.traits.deterministic else self._training.seed
         # An id tells neither the molecule nor whether the peaks are swapped, and recurs in no other fit.
         pairs = {
-            f"q_{digest(occasion, name_of(query), len(own))[:14]}": (query, own)
+            f"q_{digest(occasion, _name_of(query), len(own))[:14]}": (query, own)
             for query, own in zip(queries, candidates, strict=True)
             if query.spectra and (len(own) or self.proposes or not self.needs_pool)
         }
 
         def answers(lists: Mapping[str, tuple[list[str], list[float]]], are_guesses: bool) -> ProgramAnswers:
-            by_query = {name_of(query): lists[name] for name, (query, _) in pairs.items() if name in lists}
+            by_query = {_name_of(query): lists[name] for name, (query, _) in pairs.items() if name in lists}
             return ProgramAnswers(by_query, are_guesses, self._training.metric_keys, self.proposes)
 
         if not pairs:
             return answers({}, False)
         asked = {name: pairs[name][0] for name in sorted(pairs)}
-        table = candidate_table({name: pairs[name][1] for name in asked})
+        table = _candidate_table({name: pairs[name][1] for name in asked})
         content = pd.util.hash_pandas_object(table, index=False).to_numpy()
         folder = self._folder / "answers" / digest(launch, list(asked), content, list(table))
         inputs: dict[str, tuple[Path, Callable[[Path], object]]] = {
-            "test": (spectra_path(folder, "test", kind), partial(write_queries, asked)),
+            "test": (spectra_path(folder, "test", kind), partial(_write_queries, asked)),
             "candidates": (table_path(folder, "candidates", kind), partial(write_tables, tables=[table])),
         }
         if self.proposes and not database:
@@ -282,3 +348,53 @@ def _whole_answer(path: Path, due: Sequence[str]) -> tuple[dict[str, tuple[list[
             "at least one row; for one that it cannot answer, name the structure C."
         )
     return lists, are_guesses
+
+
+def _name_of(query: Query) -> str:
+    """Name a query in the same way whichever ids a scorer is shown."""
+    return f"{plain_id(query.query_id)} {query.digest}"
+
+
+def _write_training(training: TrainingView, path: Path) -> None:
+    with table_writer(path) as write, progress("Writing the training set", len(training.spectra)) as advance:
+        for start in range(0, len(training), _CHUNK):
+            spectra = training.spectra[start : start + _CHUNK]
+            structures, peaks = (
+                training.structures.iloc[spectra.structure],
+                training.peaks(spectra.index.to_numpy()),
+            )
+            columns = spectrum_columns(spectra, peaks) | {
+                "ingest_lib": spectra.library.tolist(),
+                "normalized_smiles": structures.smiles.tolist(),
+                "inchikey14": structures.key.tolist(),
+                "molecular_formula": structures.formula.tolist(),
+                "num_peaks": peaks.sizes,
+            }
+            nothing = pa.nulls(len(spectra))
+            write(pa.table({name: columns.get(name, nothing) for name in SCHEMA.names}).cast(SCHEMA))
+            advance(len(spectra))
+
+
+def _write_queries(queries: Mapping[str, Query], path: Path) -> None:
+    rows = [(name, spectrum) for name, query in queries.items() for spectrum in query.spectra]
+    spectra = pd.DataFrame([vars(spectrum) for _, spectrum in rows])
+    peaks = Peaks.of(spectra.mz.tolist(), spectra.intensity.tolist())
+    write_tables(path, [query_table(pd.Series([name for name, _ in rows]), spectra, peaks)])
+
+
+def _candidate_table(by_id: Mapping[str, Candidates]) -> pd.DataFrame:
+    candidates = list(by_id.values())
+    arrays = {"smiles": "smiles", "key": "keys", "formula": "formulas", "mass": "masses"}
+    return pd.DataFrame(
+        {
+            "molecule_id": np.repeat(list(by_id), list(map(len, candidates))),
+            **{
+                name: np.concatenate([getattr(own, array) for own in candidates])
+                for name, array in arrays.items()
+            },
+            **{
+                name: np.concatenate([own.columns[name] for own in candidates])
+                for name in candidates[0].columns
+            },
+        }
+    )

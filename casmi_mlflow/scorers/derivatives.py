@@ -11,8 +11,7 @@ from rdkit.Chem import rdMolDescriptors
 from casmi_mlflow.chem.descriptors import PRIORS, RECORD, record_of
 from casmi_mlflow.chem.edits import NAMES, Edit, edits_of
 from casmi_mlflow.chem.keys import flattened, parse
-from casmi_mlflow.scorers.framework.composite import Composite
-from casmi_mlflow.scorers.framework.contract import checked_scores
+from casmi_mlflow.scorers.framework.contract import Composite, checked_scores
 from casmi_mlflow.scorers.framework.values import PROPOSED, Candidates, DatabaseView, Query
 
 

@@ -5,8 +5,7 @@ from typing import Any, Literal
 import numpy as np
 from pydantic import NonNegativeFloat, validate_call
 
-from casmi_mlflow.scorers.framework.composite import Composite
-from casmi_mlflow.scorers.framework.contract import Scorer, Traits, as_scorer
+from casmi_mlflow.scorers.framework.contract import Composite, Scorer, Traits, as_scorer
 
 
 class Fusion(Composite):

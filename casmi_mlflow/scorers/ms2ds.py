@@ -13,11 +13,11 @@ from casmi_mlflow.runtime.digests import file_digest
 from casmi_mlflow.runtime.errors import missing_extra
 from casmi_mlflow.runtime.files import existing_file
 from casmi_mlflow.runtime.progress import progress
+from casmi_mlflow.scorers.analog import Propagation
 from casmi_mlflow.scorers.framework.contract import Traits
 from casmi_mlflow.scorers.framework.training import TrainingView
 from casmi_mlflow.scorers.framework.values import Candidates, Query
 from casmi_mlflow.scorers.ms2ds_encoder import Encoder, NetworkSettings, Spectra
-from casmi_mlflow.scorers.propagation import Propagation
 
 _CHUNK = 2000
 

@@ -14,10 +14,10 @@ from casmi_mlflow.runtime.journal import journal
 from casmi_mlflow.runtime.progress import progress
 from casmi_mlflow.runtime.settings import Settings
 from casmi_mlflow.scorers.framework.building import describe
-from casmi_mlflow.scorers.framework.composite import Composite
-from casmi_mlflow.scorers.framework.contract import Scorer, checked_scores
+from casmi_mlflow.scorers.framework.contract import Composite, Scorer, checked_scores
+from casmi_mlflow.scorers.framework.folds import Fold
 from casmi_mlflow.scorers.framework.identity import Identity
-from casmi_mlflow.scorers.framework.training import Fold, TrainingView
+from casmi_mlflow.scorers.framework.training import TrainingView
 from casmi_mlflow.scorers.framework.values import Candidates, Query
 from casmi_mlflow.stats.protocol import KNOWN
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from casmi_mlflow.scorers.framework.composite import Composite
+from casmi_mlflow.scorers.framework.contract import Composite
 from casmi_mlflow.stats.ranks import dense_ranks
 
 

@@ -26,10 +26,9 @@ from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.files import read_json, remove, require_format, write_json
 from casmi_mlflow.runtime.resources import Resources
 from casmi_mlflow.runtime.settings import Settings
-from casmi_mlflow.splits.catalogue import Catalogue
+from casmi_mlflow.splits.catalogue import Catalogue, PoolSettings
 from casmi_mlflow.splits.lists import ListRules, list_rules
 from casmi_mlflow.splits.pool import Pool
-from casmi_mlflow.splits.pool_settings import PoolSettings
 from casmi_mlflow.splits.scenarios import (
     Unlisted,
     known_scenario,

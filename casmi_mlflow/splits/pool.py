@@ -18,8 +18,7 @@ from casmi_mlflow.runtime.digests import digest, lottery, text_hashes
 from casmi_mlflow.runtime.files import read_json, write_json
 from casmi_mlflow.runtime.progress import say
 from casmi_mlflow.runtime.resources import Resources
-from casmi_mlflow.splits.catalogue import NOT_IN_EXTRA, Catalogue
-from casmi_mlflow.splits.pool_settings import PoolSettings
+from casmi_mlflow.splits.catalogue import NOT_IN_EXTRA, Catalogue, PoolSettings
 from casmi_mlflow.splits.split import Split
 
 FORMAT = 5

@@ -8,9 +8,10 @@ import pandas as pd
 
 from casmi_mlflow.chem import analogs
 from casmi_mlflow.chem.analogs import KEPT
-from casmi_mlflow.chem.key_cache import identify_all, one_per_key
+from casmi_mlflow.chem.key_cache import TAG, identify_all, one_per_key
 from casmi_mlflow.data.readers.structures import read_structures
 from casmi_mlflow.data.spectral_library import Library
+from casmi_mlflow.runtime.digests import digest
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.files import existing_file
 from casmi_mlflow.runtime.resources import Resources
@@ -124,3 +125,28 @@ def are_clear(
     (status,) = analog_status([seen.smiles.tolist()], molecules.smiles[clear].tolist(), settings, resources)
     clear[clear] = status == KEPT
     return clear
+
+
+def possible_truths(
+    candidates: pd.DataFrame,
+    library: Library,
+    training: np.ndarray,
+    purge: PurgeSettings,
+    resources: Resources,
+) -> set[str]:
+    """Return the keys of the peers: decoys that could have been truths. Scorers never see this mark."""
+    # A peer is in the library and the reference database, and has neither spectra nor an analog in training.
+    structures = library.structures
+    trained = structures.iloc[np.unique(library.spectra.structure.to_numpy()[training])]
+    is_member = structures.key.isin(candidates.key[candidates.in_database])
+    standards = structures[is_member & ~structures.key.isin(trained.key)]
+
+    # Kept for each structure, since even a finished search would read the whole training set again.
+    question = digest(TAG, "".join(trained.smiles), purge.criteria().model_dump())
+    names, store = (question + standards.key).tolist(), resources.store("peers")
+    answers = store.get(names)
+    if len(new := standards[np.array([name not in answers for name in names], bool)]):
+        clear = are_clear(new, trained, purge, resources)
+        answers |= (found := dict(zip(question + new.key, map(str, clear), strict=True)))
+        store.put(found.items())
+    return {key for key, name in zip(standards.key, names, strict=True) if answers[name] == "True"}

@@ -17,9 +17,8 @@ from casmi_mlflow.data.spectral_library import Library
 from casmi_mlflow.runtime.digests import digest, lottery, text_hashes
 from casmi_mlflow.runtime.progress import say
 from casmi_mlflow.runtime.settings import Settings
-from casmi_mlflow.splits.catalogue import NOT_IN_EXTRA, Catalogue
+from casmi_mlflow.splits.catalogue import NOT_IN_EXTRA, Catalogue, PoolSettings
 from casmi_mlflow.splits.pool import Pool
-from casmi_mlflow.splits.pool_settings import PoolSettings
 from casmi_mlflow.splits.split import Split
 from casmi_mlflow.stats.mixture import DISCOUNT, Shares
 

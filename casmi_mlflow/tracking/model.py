@@ -25,9 +25,9 @@ from packaging.version import Version
 from casmi_mlflow.data.queries import unknowns_from
 from casmi_mlflow.evaluation.prediction.predictor import Predictor, submission_rows
 from casmi_mlflow.evaluation.prediction.saving import load_predictor, save_predictor
-from casmi_mlflow.runtime.environment import environment
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.files import files_in, scratch_folder
+from casmi_mlflow.runtime.processes import environment
 from casmi_mlflow.runtime.resources import Resources
 from casmi_mlflow.scorers.framework.code_digests import imported_by_user
 from casmi_mlflow.scorers.framework.contract import Borrowed

@@ -16,8 +16,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from casmi_mlflow.runtime.environment import environment
 from casmi_mlflow.runtime.masking import masked_tree
+from casmi_mlflow.runtime.processes import environment
 
 PACKED = "override_"
 UNNAMED = "casmi"

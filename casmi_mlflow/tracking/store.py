@@ -20,11 +20,10 @@ from requests import RequestException
 from sqlalchemy import NullPool, create_engine
 from sqlalchemy.exc import OperationalError, SQLAlchemyError
 
-from casmi_mlflow.runtime.environment import environment
 from casmi_mlflow.runtime.errors import CasmiError, machine_fault, missing_driver
 from casmi_mlflow.runtime.files import RUNS, locked, read_json, write_json
 from casmi_mlflow.runtime.masking import without_password
-from casmi_mlflow.runtime.processes import call_guarded, uninterrupted
+from casmi_mlflow.runtime.processes import call_guarded, environment, uninterrupted
 from casmi_mlflow.runtime.progress import warn
 from casmi_mlflow.tracking import database_artifacts
 from casmi_mlflow.tracking.database_artifacts import is_database_server

@@ -35,11 +35,15 @@ _MOVED = {
     "scorers.framework.by_scores": "scorers.framework.answering",
     "scorers.framework.contract._Borrowed": "scorers.framework.contract.Borrowed",
     "scorers.framework.contract.Spectrum": "scorers.framework.values.Spectrum",
+    "scorers.framework.composite": "scorers.framework.contract",
     "scorers.framework.task": "scorers.framework.questions",
+    "scorers.framework.training.Fold": "scorers.framework.folds.Fold",
     "scorers.framework.training.Memo": "scorers.framework.fit_cache.Memo",
     "scorers.framework.training._ListUse": "scorers.framework.fit_cache.ListUse",
     "scorers.framework.traits": "scorers.framework.contract",
-    "splits.shortlist": "splits.pool_settings",
+    "scorers.propagation": "scorers.analog",
+    "splits.pool_settings": "splits.catalogue",
+    "splits.shortlist": "splits.catalogue",
 }
 
 

@@ -1,17 +1,33 @@
-"""The numbers that only the evaluation of a given test set comes to."""
+"""What only a benchmark has: a test set that the user gives, its leaks, and the numbers that it comes to."""
 
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 
-from casmi_mlflow.evaluation.given import LEAKS, TEST
+from casmi_mlflow.chem import analogs
+from casmi_mlflow.chem.adducts import UNKNOWN
+from casmi_mlflow.data.queries import Unknowns
+from casmi_mlflow.data.repeats import peak_hashes
+from casmi_mlflow.data.spectra import Peaks, energy_kind, energy_values
+from casmi_mlflow.data.spectral_library import Library
+from casmi_mlflow.evaluation.given import TEST
 from casmi_mlflow.evaluation.validation.cautions import run_cautions
+from casmi_mlflow.evaluation.validation.prepared import QuestionSets
 from casmi_mlflow.evaluation.value import Evaluation
+from casmi_mlflow.runtime.errors import CasmiError
+from casmi_mlflow.runtime.resources import Resources
+from casmi_mlflow.runtime.settings import Settings
+from casmi_mlflow.scorers.framework.questions import Questions
+from casmi_mlflow.splits.purge import PurgeSettings, analog_status
 from casmi_mlflow.stats.bootstrap import bca_interval, estimate, resampled_means
 from casmi_mlflow.stats.ranks import ZERO
 
+#: How training has seen a truth, from the most to the least.
+LEAKS = ("own_spectra", "tanimoto_analog", "mces_analog", "clean")
+PLAIN = "inchikey14"
 #: MassSpecGym's names for our columns, and its intervals.
 _RETRIEVAL = {"hit_rate_1": "hit_1", "hit_rate_5": "hit_5", "hit_rate_20": "hit_20", "mces_1": "mces_1"}
 _DE_NOVO = {
@@ -20,6 +36,84 @@ _DE_NOVO = {
     for theirs, ours in (("accuracy", "hit"), ("max_tanimoto_sim", "tanimoto"), ("mces_dist", "mces"))
 }
 _BCA_CONFIDENCE, _BCA_RESAMPLES = 0.999, 20_000
+
+
+class BenchmarkSettings(Settings):
+    name: Literal["given", "massspecgym"]
+    candidates: str | None
+    identity: Literal["metric", "inchikey14"]
+    unit: Literal["molecule", "spectrum"]
+    fold: str | None
+    folds: str | None
+    purge: bool
+
+
+@dataclass(frozen=True)
+class GivenTest:
+    sets: QuestionSets
+    #: The molecules that state no adduct.
+    assumed_adducts: int
+    #: What became of the file's records, and what the user should know of how it was read.
+    records: Mapping[str, int] = field(default_factory=dict)
+    notes: Sequence[str] = ()
+
+    @property
+    def questions(self) -> Questions:
+        return self.sets.strata[0]
+
+    @property
+    def truths(self) -> pd.DataFrame:
+        return self.questions.answer_key
+
+    @property
+    def digest(self) -> str:
+        return self.sets.facts["split"]
+
+
+def cell_shares(unknowns: Unknowns) -> pd.DataFrame:
+    spectra = unknowns.spectra
+    counts = np.array([len(energy_values(text)) for text in spectra.energies_ev], int)
+    without = unknowns.molecules.index.difference(spectra.molecule_id)
+    cells = pd.DataFrame(
+        {
+            "stratum": TEST,
+            "molecule_id": [*spectra.molecule_id, *without],
+            "adduct": [*spectra.adduct, *[UNKNOWN] * len(without)],
+            "energies": [*energy_kind(counts), *[UNKNOWN] * len(without)],
+        }
+    )
+    shares = cells.groupby(list(cells.columns)).size().reset_index(name="share")
+    return shares.assign(share=shares.share / shares.groupby("molecule_id").share.transform("sum"))
+
+
+def leaks(
+    truths: pd.DataFrame, trained: pd.DataFrame, purge: PurgeSettings, resources: Resources
+) -> np.ndarray:
+    """One of `LEAKS` for each truth, against these training structures. "" for one that cannot be read."""
+    own = truths.metric_key.isin(trained.key).to_numpy()
+    others = truths.smiles[~own & (truths.metric_key != "")].unique().tolist()
+    (status,) = analog_status([trained.smiles.tolist()], others, purge, resources)
+    names = np.select([status == analogs.KEPT, status == analogs.TANIMOTO], [LEAKS[3], LEAKS[1]], LEAKS[2])
+    by_smiles = dict(zip(others, names.tolist(), strict=True))
+    return np.array(
+        [LEAKS[0] if seen else by_smiles.get(text, "") for seen, text in zip(own, truths.smiles, strict=True)]
+    )
+
+
+def purged_of(
+    library: Library, truths: pd.DataFrame, peaks: Peaks, purge: PurgeSettings, resources: Resources
+) -> np.ndarray:
+    """The library positions that are left without the truths, their analogs and copies of their spectra."""
+    structures, spectra = library.structures, library.spectra
+    held_out = truths.smiles[truths.metric_key != ""].unique().tolist()
+    (status,) = analog_status([held_out], structures.smiles.tolist(), purge, resources)
+    is_clear = (status == analogs.KEPT) & ~structures.key.isin(truths.metric_key).to_numpy()
+    kept = np.flatnonzero(is_clear[spectra.structure] & ~np.isin(spectra.cut_hash, peak_hashes(peaks)))
+    if not len(kept):
+        raise CasmiError(
+            "The purge leaves no training spectra. Leave benchmark.purge off, or use a larger library."
+        )
+    return kept
 
 
 def leakage_numbers(evaluation: Evaluation) -> dict[str, dict[str, Any]] | None:

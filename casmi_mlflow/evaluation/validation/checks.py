@@ -17,8 +17,7 @@ from casmi_mlflow.runtime.settings import Settings
 from casmi_mlflow.scorers.framework.answering import Answerer, RankedList
 from casmi_mlflow.scorers.framework.building import describe
 from casmi_mlflow.scorers.framework.code_digests import is_ours
-from casmi_mlflow.scorers.framework.composite import Composite
-from casmi_mlflow.scorers.framework.contract import Borrowed
+from casmi_mlflow.scorers.framework.contract import Borrowed, Composite
 from casmi_mlflow.scorers.framework.identity import Identity
 from casmi_mlflow.scorers.framework.questions import Questions
 from casmi_mlflow.splits.purge import analog_status, are_clear, declared_structures

@@ -11,12 +11,10 @@ import pandas as pd
 from casmi_mlflow.runtime.resources import Resources
 from casmi_mlflow.scorers.framework.questions import QuerySet, Questions, TrainingSet
 from casmi_mlflow.scorers.framework.training import TrainingSettings
-from casmi_mlflow.splits.catalogue import Catalogue
+from casmi_mlflow.splits.catalogue import Catalogue, PoolSettings
 from casmi_mlflow.splits.lists import ListRules, list_rules
-from casmi_mlflow.splits.peers import possible_truths
 from casmi_mlflow.splits.pool import Pool
-from casmi_mlflow.splits.pool_settings import PoolSettings
-from casmi_mlflow.splits.purge import PurgeSettings
+from casmi_mlflow.splits.purge import PurgeSettings, possible_truths
 from casmi_mlflow.splits.scenarios import (
     Known,
     Unlisted,

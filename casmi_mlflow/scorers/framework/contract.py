@@ -1,7 +1,9 @@
 """What a scorer must do and may say about itself, and the check on what it returns."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
+from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -142,6 +144,47 @@ class Borrowed(Scorer):
         return self.target(query, candidates)
 
 
+class Composite(Scorer, ABC):
+    """This is the base of scorers that are made of other scorers."""
+
+    def __init__(self, parts: Sequence[Any]) -> None:
+        self.parts: Any = [as_scorer(part) for part in parts]
+        self.traits = Traits.combined([part.traits for part in self.members])
+
+    @property
+    def members(self) -> list[Scorer]:
+        """The parts that are in use."""
+        return self.parts
+
+    @property
+    def proposes(self) -> bool:
+        return any(part.proposes for part in self.members) or type(self).propose is not Composite.propose
+
+    def propose(self, query: Query, candidates: Candidates, database: DatabaseView) -> Iterable[str]:
+        return chain.from_iterable(part.propose(query, candidates, database) for part in self.members)
+
+    def propose_batch(
+        self, queries: Sequence[Query], candidates: Sequence[Candidates], databases: Databases
+    ) -> Iterable[Iterable[str]]:
+        if type(self).propose is not Composite.propose:
+            return super().propose_batch(queries, candidates, databases)
+        per_part = [part.propose_batch(queries, candidates, databases) for part in self.members]
+        return map(chain.from_iterable, zip(*per_part, strict=True))
+
+    def fit(self, training: "TrainingView") -> None:
+        for part in self.members:
+            part.fit(training)
+        self.traits = Traits.combined([scorer.traits for scorer in (self, *self.members)])
+
+    def score_batch(self, queries: Sequence[Query], candidates: Sequence[Candidates]) -> list[np.ndarray]:
+        per_part = [checked_scores(part, queries, candidates) for part in self.members]
+        return [_unscored_as_masked(self.combine(np.array(scores))) for scores in zip(*per_part, strict=True)]
+
+    @abstractmethod
+    def combine(self, scores: np.ndarray) -> np.ndarray:
+        """One molecule's scores from one row per part. Unscored is minus infinity, in and out."""
+
+
 def as_scorer(target: Any) -> Scorer:
     return target if isinstance(target, Scorer) else Borrowed(target)
 
@@ -156,7 +199,7 @@ def checked_scores(
     return [_checked(*row) for row in zip(results, queries, candidates, strict=True)]
 
 
-def unscored_as_masked(scores: np.ndarray) -> np.ndarray:
+def _unscored_as_masked(scores: np.ndarray) -> np.ndarray:
     """Turn the result of `checked_scores` back into what a scorer may return."""
     return np.ma.masked_array(scores, np.isneginf(scores))
 

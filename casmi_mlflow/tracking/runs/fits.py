@@ -13,11 +13,10 @@ from typing import Any
 import mlflow
 
 from casmi_mlflow.runtime.cache import KeyValueStore
-from casmi_mlflow.runtime.environment import environment
 from casmi_mlflow.runtime.files import RUNS, scratch_folder
 from casmi_mlflow.runtime.journal import Journal
 from casmi_mlflow.runtime.masking import masked
-from casmi_mlflow.runtime.processes import process_mark
+from casmi_mlflow.runtime.processes import environment, process_mark
 from casmi_mlflow.runtime.progress import say
 from casmi_mlflow.tracking.plugin import FitTags
 from casmi_mlflow.tracking.runs.recorder import KIND, PARENT, PROCESS, Recorder
