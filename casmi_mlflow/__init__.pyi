@@ -1,5 +1,5 @@
 # The public names. lazy_loader reads this file too, and imports each on first use.
-from .api.benchmarking import benchmark as benchmark, score as score
+from .api.benchmarking import benchmark as benchmark
 from .api.bookkeeping import (
     acknowledge_loss as acknowledge_loss,
     ledger as ledger,
@@ -15,6 +15,7 @@ from .api.evaluating import evaluate as evaluate
 from .api.predicting import predict as predict, register as register
 from .api.reproducing import reproduce as reproduce
 from .api.result import Result as Result
+from .api.scoring import score as score
 from .api.splitting import export as export, split as split
 from .api.sweeping import sweep as sweep
 from .chem.analogs import find_analogs as find_analogs

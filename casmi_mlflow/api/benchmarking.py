@@ -1,12 +1,11 @@
-"""`benchmark` and `score`, which hold answers against the truths of a given test set."""
+"""`benchmark`, which holds a method's answers against the truths of a given test set."""
 
 from pathlib import Path
 from typing import Any
 
 from casmi_mlflow.api.job import Overrides, finish, given, open_job
-from casmi_mlflow.api.result import BenchmarkResult, Result, SubmissionResult
+from casmi_mlflow.api.result import BenchmarkResult, Result
 from casmi_mlflow.config.given_tests import open_test
-from casmi_mlflow.data.submissions import score_in_detail
 from casmi_mlflow.diagnostics.explanation import explain_worst
 from casmi_mlflow.evaluation.given import TEST
 from casmi_mlflow.evaluation.validation.benchmark import (
@@ -21,9 +20,7 @@ from casmi_mlflow.report.benchmark import add_benchmark
 from casmi_mlflow.report.evaluation import write_replicates
 from casmi_mlflow.report.molecules import worst_first
 from casmi_mlflow.report.page import Page
-from casmi_mlflow.runtime.files import existing_file, require_output
 from casmi_mlflow.runtime.progress import warn
-from casmi_mlflow.runtime.spreadsheets import write_csv
 from casmi_mlflow.tracking.runs.loading import BENCHMARK, times_scored
 from casmi_mlflow.tracking.runs.publishing import log_scores, table_url
 
@@ -103,31 +100,3 @@ def benchmark(
             )
         result.tables |= {"molecules": molecules, "scores": evaluation.scores}
         return result
-
-
-def score(
-    truth: str | Path, submission: str | Path, per_molecule: str | Path | None = None
-) -> SubmissionResult:
-    """The competition's MRR@25 of a submission, a long table of scores or another tool's results.
-
-    No run is logged. Each molecule's rank is in ``.tables["molecules"]``, and in the CSV ``per_molecule``.
-
-    Example::
-
-        score("truth.csv", "submission.csv")["mrr"]
-    """
-    answers = Path(submission) if Path(submission).is_dir() else existing_file(submission, "submission")
-    if per_molecule:
-        require_output(Path(per_molecule), [truth, submission])
-    scored = score_in_detail(existing_file(truth, "truth file"), answers)
-    ranks, count = scored.pop("per_molecule"), scored["molecules"]
-    if per_molecule:
-        write_csv(ranks, Path(per_molecule))
-    if scored["missing"]:
-        warn(f"{scored['missing']} of the {count} molecules are not in the submission, and score 0.")
-    if unknown := scored["unknown_ids"]:
-        warn(f"{len(unknown)} ids are not in the truth file and are ignored, such as {unknown[0]!r}.")
-    interval = f"95 % interval {scored['mrr_low']:.3f} to {scored['mrr_high']:.3f}"
-    return SubmissionResult(
-        scored, f"MRR@25 {scored['mrr']:.6f} on {count} molecules ({interval})", {"molecules": ranks}
-    )

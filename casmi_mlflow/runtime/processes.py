@@ -10,7 +10,9 @@ import time
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from importlib import import_module
 from pathlib import Path
+from types import ModuleType
 from typing import Any, NoReturn
 
 import psutil
@@ -167,3 +169,22 @@ def environment(variables: Mapping[str, str]) -> Iterator[None]:
 
 if __name__ == "__main__":
     sys.exit(_guard(sys.argv[1], sys.argv[2:]))
+
+
+class _ImportedOnUse(ModuleType):
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__"):  # asked by the import system, and by whatever walks all modules
+            raise AttributeError(name)
+        return getattr(import_module(self.__name__), name)
+
+
+@contextmanager
+def importing_matchms() -> Iterator[None]:
+    """Put off matchms's import of pynndescent, which compiles for most of a minute, until it is used."""
+    stand_in = _ImportedOnUse("pynndescent")
+    sys.modules.setdefault("pynndescent", stand_in)
+    try:
+        yield
+    finally:
+        if sys.modules.get("pynndescent") is stand_in:
+            del sys.modules["pynndescent"]

@@ -12,15 +12,18 @@ from typing import Any
 
 import numpy as np
 import torch
-from ms2deepscore import SettingsMS2Deepscore
-from ms2deepscore.models.SiameseSpectralModel import SpectralEncoder
 from scipy import sparse
 
 from casmi_mlflow.chem.fingerprints import tanimoto
 from casmi_mlflow.runtime.errors import CasmiError
+from casmi_mlflow.runtime.processes import importing_matchms
 from casmi_mlflow.runtime.progress import progress, say
 from casmi_mlflow.scorers.framework.training import TrainingView
 from casmi_mlflow.scorers.ms2ds_encoder import METADATA_INPUTS, NetworkSettings, Spectra, TrainedEncoder
+
+with importing_matchms():
+    from ms2deepscore import SettingsMS2Deepscore
+    from ms2deepscore.models.SiameseSpectralModel import SpectralEncoder
 
 _BANDS = 10
 _MAX_VALIDATION = 300  # structures

@@ -6,11 +6,14 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from matchms import Spectrum
-from ms2deepscore.models import SiameseSpectralModelONNX, load_model
 
 from casmi_mlflow.runtime.errors import CasmiError
+from casmi_mlflow.runtime.processes import importing_matchms
 from casmi_mlflow.scorers.ms2ds_encoder import Spectra
+
+with importing_matchms():
+    from matchms import Spectrum
+    from ms2deepscore.models import SiameseSpectralModelONNX, load_model
 
 
 @dataclass(frozen=True)

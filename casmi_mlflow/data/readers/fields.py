@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from functools import lru_cache
 
 from casmi_mlflow.data.readers.values import is_missing
+from casmi_mlflow.runtime.processes import importing_matchms
 
 FIELDS = {
     "smiles": ("smiles", "computed_smiles"),
@@ -62,7 +63,8 @@ def harmonised(pairs: Iterable[tuple[str, object]]) -> dict[str, str]:
 
 
 def msp_fields(lines: list[str]) -> dict[str, str]:
-    from matchms.importing.load_from_msp import parse_metadata
+    with importing_matchms():
+        from matchms.importing.load_from_msp import parse_metadata
 
     pairs: list[tuple[str, object]] = []
     # MoNA packs fields into the comments; a line of its own goes before those.
@@ -80,7 +82,8 @@ def _field_name(written: str) -> str:
     if written.strip().lower() in KEPT_APART:
         return KEPT_APART[written.strip().lower()]
 
-    from matchms import Metadata
+    with importing_matchms():
+        from matchms import Metadata
 
     # One field at a time is quicker, and leaves matchms no clashes to log.
     return next(iter(Metadata({written.strip(): "value"}).keys()), written)
