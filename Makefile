@@ -1,16 +1,20 @@
 PYTHON ?= python3
 BIN := .venv/bin
-# The oldest and the newest that pyproject.toml allows. Some tests run on each.
-OTHER_MLFLOWS := .venv/mlflows/3.1.0 .venv/mlflows/3.19.0
+# The oldest that pyproject.toml allows. constraints.txt pins the newest.
+OLDEST_MLFLOW := .venv/mlflows/3.1.0
+# With bytecode, since the tests start Python many times.
+PYTEST := PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -n auto
 
-.PHONY: run test lint
+.PHONY: run test test-slow lint
 
 run: .venv/installed
 	$(BIN)/mlflow run . -P scorer=ms2ds
 
-# With bytecode, since the tests start Python many times.
-test: .venv/installed $(OTHER_MLFLOWS)
-	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -n auto
+test: .venv/installed
+	$(PYTEST) -m "not slow"
+
+test-slow: .venv/installed $(OLDEST_MLFLOW)
+	$(PYTEST) -m slow
 
 lint: .venv/installed
 	$(BIN)/ruff check .

@@ -2,14 +2,19 @@ import gc
 import io
 import os
 import pickle
+import re
 import shutil
 import signal
 import sqlite3
 import sys
 from contextlib import suppress
+from dataclasses import replace
+from functools import cache, wraps
 from pathlib import Path
 
 import pytest
+
+from tests.forking import leave_undrawn
 
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
 for name in ("MLFLOW_TRACKING_URI", "MLFLOW_EXPERIMENT_NAME", "MLFLOW_EXPERIMENT_ID", "CASMI_DEBUG"):
@@ -18,12 +23,12 @@ for name in ("MLFLOW_TRACKING_URI", "MLFLOW_EXPERIMENT_NAME", "MLFLOW_EXPERIMENT
 for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "LOKY_MAX_CPU_COUNT"):
     os.environ.setdefault(name, "1")
 gc.set_threshold(50_000)
-# Optional for matchms and unused here. Its import compiles for most of a minute.
-sys.modules["pynndescent"] = None
 # A shell's background job ignores Ctrl-C, and so would every process that a test starts.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 PACKAGE = Path(__file__).parent.parent / "casmi_mlflow"
+#: A test that uses one of these needs real data at size or a server, and belongs to `make test-slow`.
+SLOW_FIXTURES = {"example", "real_data", "server_folder", "postgresql", "cluster"}
 
 
 def pytest_ignore_collect(collection_path):
@@ -34,14 +39,16 @@ def pytest_ignore_collect(collection_path):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """One worker takes the tests on the example, so that no other waits while it builds their split.
+    """Mark the slow tests. One worker takes those on the example, so that no other waits for their split.
 
     The doctests and other quick tests go last, so that the workers finish together.
     """
     items.sort(key=lambda item: not {"demo", "example", "project"} & set(item.fixturenames))
     for item in items:
-        grouped = item.get_closest_marker("xdist_group")
-        if ("example" in item.fixturenames or "[example]" in item.name) and not grouped:
+        on_the_example = "example" in item.fixturenames or "[example]" in item.name
+        if on_the_example or SLOW_FIXTURES & set(item.fixturenames):
+            item.add_marker(pytest.mark.slow)
+        if on_the_example and not item.get_closest_marker("xdist_group"):
             item.add_marker(pytest.mark.xdist_group("example"))
 
 
@@ -52,18 +59,34 @@ def pytest_collection_finish():
 
 @pytest.fixture(scope="session", autouse=True)
 def composed_once():
-    """Hydra takes a third of a second, and many tests ask it the same. A user's folder is always read."""
-    from casmi_mlflow.config.composition import _Search
+    """Hydra takes a third of a second to merge the files, which depend on the chosen groups alone.
+
+    Its own last step then sets the values. A user's folder is always read, and test_config.py goes without.
+    """
+    from hydra._internal.config_loader_impl import ConfigLoaderImpl
+    from hydra.core.override_parser.overrides_parser import OverridesParser
+
+    from casmi_mlflow.config.composition import GROUP, _Search
 
     compose, known = _Search.composed, {}
+    parse = cache(OverridesParser.create().parse_override)
 
+    def sets_a_value(override):
+        key = override.partition("=")[0]
+        return re.fullmatch(r"\+*[\w.]+", key) and not GROUP.fullmatch(key.lstrip("+"))
+
+    @wraps(compose)
     def composed(search):
         if any(folder.is_dir() for folder in search.folders):
             return compose(search)
-        question = (*search.overrides, *map(Path.read_bytes, sorted(search.scratch.rglob("*.yaml"))))
+        groups = [override for override in search.overrides if not sets_a_value(override)]
+        question = (*groups, *map(Path.read_bytes, sorted(search.scratch.rglob("*.yaml"))))
         if question not in known:
-            known[question] = compose(search)
-        return known[question]
+            known[question] = pickle.dumps(compose(replace(search, overrides=groups)))
+        config = pickle.loads(known[question])
+        values = list(map(parse, filter(sets_a_value, search.overrides)))
+        ConfigLoaderImpl._apply_overrides_to_config(values, config)
+        return config
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(_Search, "composed", composed)
@@ -104,10 +127,10 @@ def unsynced_stores():
 
 
 @pytest.fixture(autouse=True)
-def unrendered_figures(request, monkeypatch):
-    """Rendering is a third of a small run. Figures are drawn, but rendered only under the mark `renders`."""
+def undrawn_figures(request, monkeypatch):
+    """Figures are half of a small run. Their data is worked out, but drawn only under the mark `renders`."""
     if not request.node.get_closest_marker("renders"):
-        monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *_, **__: None)
+        leave_undrawn(monkeypatch.setattr)
 
 
 @pytest.fixture(scope="session")

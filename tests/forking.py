@@ -12,12 +12,14 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import Future
+from pathlib import Path
 from types import ModuleType
 
+API = Path(__file__).parent.parent / "casmi_mlflow" / "api"
 IMPORTED = [
     "casmi_mlflow.cli",
-    "casmi_mlflow.api",
-    "casmi_mlflow.tuning.studies",
+    *(f"casmi_mlflow.api.{path.stem}" for path in sorted(API.glob("[!_]*.py"))),
+    "casmi_mlflow.scorers.analog",
     "matplotlib.backends.backend_agg",
     "matplotlib.figure",
     "mlflow.cli",
@@ -26,6 +28,29 @@ IMPORTED = [
     "numba.np.arraymath",
     "scipy.linalg",
 ]
+
+
+class Undrawn:
+    """Stands in for a figure and all of its parts, and ignores what it is told."""
+
+    def __getattr__(self, _name):
+        return self
+
+    def __getitem__(self, _name):
+        return self
+
+    def __call__(self, *_, **__):
+        return self
+
+    def __iter__(self):
+        return iter(())
+
+
+def leave_undrawn(set_attribute=setattr):
+    from casmi_mlflow.report import figures
+
+    for name in ("Figure", "ScalarMappable"):
+        set_attribute(figures, name, Undrawn())
 
 
 def python(*arguments, cwd=None, env=None, renders=False):
@@ -101,7 +126,7 @@ def _main(arguments, cwd, env, renders, pipes):
     os.environ.clear()
     os.environ.update(env)
     if not renders:
-        sys.modules["matplotlib.figure"].Figure.savefig = lambda *_, **__: None
+        leave_undrawn()
     option, what, *sys.argv[1:] = arguments
     sys.path.insert(0, cwd)
     if option == "-m":

@@ -6,6 +6,7 @@ import pytest
 
 from casmi_mlflow import CasmiError
 from casmi_mlflow.config import CONF, configure
+from casmi_mlflow.config.composition import _Search
 from casmi_mlflow.scorers.framework.building import build
 from casmi_mlflow.scorers.framework.identity import parameters
 from casmi_mlflow.tuning.space import read_space
@@ -13,6 +14,7 @@ from casmi_mlflow.tuning.space import read_space
 
 @pytest.fixture(autouse=True)
 def elsewhere(tmp_path, monkeypatch):
+    monkeypatch.setattr(_Search, "composed", _Search.composed.__wrapped__)  # all of Hydra, every time
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", list(sys.path))
 

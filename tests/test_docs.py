@@ -12,6 +12,7 @@ import pandas as pd
 import pytest
 
 from casmi_mlflow import cli
+from casmi_mlflow.scorers.framework.values import plain_id
 from tests.support import DECIDING, ROOT, all_runs, casmi, mgf, write
 
 #: With the demo's settings, these take the place of the example.
@@ -100,7 +101,9 @@ def known_spectra(demo, count=6):
     """Some molecules' truths, each with its first query spectrum."""
     truths = demo.prepared.split.of(DECIDING).set_index("molecule_id").smiles
     queries = demo.prepared.questions(DECIDING).queries()[:count]
-    return [(f"q{i}", truths[query.molecule_id], query.spectra[0]) for i, query in enumerate(queries)]
+    return [
+        (f"q{i}", truths[plain_id(query.molecule_id)], query.spectra[0]) for i, query in enumerate(queries)
+    ]
 
 
 def write_mgf(path, spectra):

@@ -44,7 +44,7 @@ def test_a_new_metric_is_stored_and_summarised(demo, monkeypatch):
         ranks.Metric("rivals", "rivals", "rivals", lambda better, tied: better + tied - 1),
     )
     for module in ("outcomes", "summary"):
-        monkeypatch.setattr(f"casmi_mlflow.evaluation.{module}.METRICS", added)
+        monkeypatch.setattr(f"casmi_mlflow.evaluation.validation.{module}.METRICS", added)
     chance = demo.deciding_only(scorer="chance")
     assert summarise(chance).strata[DECIDING]["rivals"] == pytest.approx(
         np.mean(chance.molecules.candidates - 1)

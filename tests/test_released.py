@@ -42,3 +42,16 @@ def test_an_editor_sees_every_public_name_with_its_arguments():
 def test_importing_the_package_loads_nothing_heavy():
     script = "import casmi_mlflow, sys; print('numpy' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "False"
+
+
+def test_reading_fields_does_not_wait_for_pynndescent_and_matchms_can_still_use_it(tmp_path):
+    (tmp_path / "pynndescent.py").write_text("print('imported'); NNDescent = 'the class'", encoding="utf-8")
+    script = """
+from casmi_mlflow.data.readers.fields import msp_fields
+msp_fields(["Name: a"])
+print("read")
+from matchms.similarity.BaseEmbeddingSimilarity import pynndescent
+print(pynndescent.NNDescent)
+"""
+    printed = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True)
+    assert printed.splitlines() == ["read", "imported", "the class"]

@@ -1,5 +1,6 @@
 """Gains that come from how the truths were chosen. Each trap is planted in two forms."""
 
+from copy import copy
 from dataclasses import replace
 
 import numpy as np
@@ -138,20 +139,26 @@ def reciting(small_demo, kind):
     return kind(small_demo.planted(SKILL), pool.smiles, pool.mass)
 
 
-@pytest.mark.parametrize("trap", [BlindProposer, ManyProducts, TrustsItsMemory])
-def test_proposals_that_gain_as_much_with_swapped_peaks_count_as_nothing(small_demo, baseline, trap):
+def test_counting_parents_finds_truths_only_in_a_database_that_keeps_them_all(small_demo, baseline):
+    inputs, prepared = small_demo.inputs(scorer=BlindProposer(small_demo.planted(SKILL))), small_demo.prepared
+    after = inputs.evaluate(inputs.method(), prepared)
+    found = verdict(baseline, after, DEPLOYMENT)
+    assert found.reasons == ["noise"] and not verdict(baseline, after).accepted
+    assert found.outcome().scenarios["unlisted"].delta == 0 and after.info.proposal_counts["kept"] > 0
+
+    # The control: with no parent withheld it gains, and then the swapped peaks must stop it.
+    vars(all_parents := copy(prepared))["_withheld_parents"] = {}
+    found = verdict(baseline, inputs.evaluate(inputs.method(), all_parents), DEPLOYMENT)
+    assert found.outcome().proposals.delta > 0 == found.outcome().proposals.credit and not found.accepted
+
+
+@pytest.mark.parametrize(("trap", "reason"), [(ManyProducts, "noise"), (TrustsItsMemory, "pool_fitting")])
+def test_proposals_that_gain_as_much_with_swapped_peaks_count_as_nothing(small_demo, baseline, trap, reason):
     scorer = reciting(small_demo, trap) if trap is TrustsItsMemory else trap(small_demo.planted(SKILL))
     after = small_demo.evaluation(scorer=scorer)
     found = verdict(baseline, after, DEPLOYMENT)
-    # With one parent left, counting parents finds too few truths to be a gain at all.
-    assert (
-        found.reasons == ["pool_fitting" if trap is TrustsItsMemory else "noise"]
-        and not verdict(baseline, after).accepted
-    )
+    assert found.reasons == [reason] and not verdict(baseline, after).accepted
     outcome = found.outcome()
-    if trap is BlindProposer:  # which finds none here
-        assert outcome.scenarios["unlisted"].delta == 0 and after.info.proposal_counts["kept"] > 0
-        return
     assert outcome.proposals.delta > 0 == outcome.proposals.credit
     assert outcome.mixture.delta == pytest.approx(outcome.scenarios["novel"].delta * 0.45 / 0.85)
     # The way back is a loss, and a loss always counts.

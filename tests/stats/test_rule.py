@@ -5,6 +5,7 @@ import pytest
 from casmi_mlflow.config import configure
 from casmi_mlflow.stats.bootstrap import BootstrapSettings, Estimate, mean_estimate
 from casmi_mlflow.stats.cells import judge_bias, merged_cells
+from casmi_mlflow.stats.evidence import PeerChanges
 from casmi_mlflow.stats.mixture import ScenarioMeans, Shares
 from casmi_mlflow.stats.rule import Evidence, decide
 from tests.support import STRATA
@@ -53,19 +54,60 @@ def test_the_blind_condition(blind, beyond, tie_break, reasons):
     assert decide(evidence, RULE)[1] == reasons
 
 
+def scenario_changes(known, novel):
+    """Changes that are the same for every molecule, and so have no noise."""
+    table = pd.DataFrame({"known": [known] * 4, "novel": novel, "unlisted": 0.0})
+    return {
+        "scenarios": ScenarioMeans.of(table, SETTINGS.counts("s", 4), 0.95),
+        "shares": Shares(known=15, novel=45, unlisted=40),
+    }
+
+
+@pytest.mark.parametrize(("known", "reasons"), [(-0.299, []), (-0.3, []), (-0.301, ["harms_known"])])
+def test_known_may_lose_what_novel_gains_when_both_are_weighted_by_their_shares(known, reasons):
+    """0.15 x 0.3 = 0.45 x 0.1."""
+    evidence = Evidence(dict.fromkeys(STRATA, d(0.1)), {}, None, **scenario_changes(known, 0.1))
+    assert decide(evidence, RULE)[1] == reasons
+
+
+@pytest.mark.parametrize("rule", ["strata", "deployment"])
+@pytest.mark.parametrize(
+    ("among_peers", "stand_in", "reasons"),
+    [
+        (0.025, 0.1, []),
+        (0.0249, 0.1, ["selection_fitting"]),
+        (0, 0.02, []),
+        (0, 0.0201, ["selection_fitting"]),
+    ],
+)
+def test_a_quarter_of_a_gain_must_remain_among_peers_that_gain_themselves(
+    rule, among_peers, stand_in, reasons
+):
+    peers = PeerChanges(100, whole=d(0.1), among_peers=d(among_peers), stand_in=d(stand_in))
+    evidence = Evidence(dict.fromkeys(STRATA, d(0.1)), {}, None, peers=peers, **scenario_changes(0.1, 0.1))
+    assert decide(evidence, configure([f"rule={rule}"]).config.rule)[1] == reasons
+
+
 def change(random, size, gain=0.0):
     """A third of the molecules change rank; with no gain, as often for the worse."""
     before, after = 1 / random.geometric(0.35, (2, size))
     return np.where(random.random(size) < gain, 1 - before, (after - before) * (random.random(size) < 1 / 3))
 
 
-@pytest.mark.parametrize("guards_move", [True, False])
-def test_at_most_3_percent_of_useless_changes_are_accepted(guards_move):
-    random, accepted = np.random.default_rng(0), 0
-    for _ in range(3000):
-        deltas = {name: change(random, 250) * (guards_move or name == "s_np_tims") for name in STRATA}
-        strata = {name: mean_estimate(delta, name, SETTINGS) for name, delta in deltas.items()}
-        accepted += not decide(Evidence(strata, {}, None), RULE)[1]
+@pytest.fixture(scope="module")
+def useless():
+    """3,000 changes with no gain: each molecule's difference, and each stratum's estimate."""
+    random = np.random.default_rng(0)
+    changes = [{name: change(random, 250) for name in STRATA} for _ in range(3000)]
+    return [
+        (deltas, {name: mean_estimate(deltas[name], name, SETTINGS) for name in STRATA}) for deltas in changes
+    ]
+
+
+@pytest.mark.parametrize("still", [(), STRATA[:2]], ids=["guards move", "guards are still"])
+def test_at_most_3_percent_of_useless_changes_are_accepted(useless, still):
+    unmoved = dict.fromkeys(still, d(0, 0))
+    accepted = sum(not decide(Evidence(strata | unmoved, {}, None), RULE)[1] for _, strata in useless)
     assert 0 < accepted <= 0.03 * 3000
 
 
@@ -105,22 +147,21 @@ def test_a_gain_in_one_cell_is_named(cells, noise):
     assert (found.verdict, found.cell) == ("concentrated", chosen)
 
 
-@pytest.mark.parametrize("rule", ["strata", "deployment"])
-def test_each_rule_accepts_at_most_3_percent_of_changes_that_are_useless_in_every_scenario(rule):
-    random, accepted, settings = np.random.default_rng(5), 0, configure([f"rule={rule}"]).config.rule
+def test_each_rule_accepts_at_most_3_percent_of_changes_that_are_useless_in_every_scenario(useless):
+    rules = [configure([f"rule={name}"]).config.rule for name in ("strata", "deployment")]
+    random, accepted = np.random.default_rng(5), np.zeros(len(rules))
     counts = np.concatenate([SETTINGS.counts(name, 250) for name in STRATA[1:]])
-    for _ in range(2000):
-        deltas = {name: change(random, 250) for name in STRATA}
+    for deltas, strata in useless[:2000]:
         novel = np.concatenate([deltas[name] for name in STRATA[1:]])
         # A molecule's changes go together, and half of the molecules keep a spectrum.
         known = np.where(np.arange(500) % 2, (novel + change(random, 500)) / 2, np.nan)
         scenarios = pd.DataFrame({"known": known, "novel": novel, "unlisted": 0.0})
         evidence = Evidence(
-            {name: mean_estimate(delta, name, SETTINGS) for name, delta in deltas.items()},
+            strata,
             {},
             None,
             scenarios=ScenarioMeans.of(scenarios, counts, 0.95),
             shares=Shares(known=15, novel=45, unlisted=40),
         )
-        accepted += not decide(evidence, settings)[1]
-    assert 0 < accepted <= 0.03 * 2000
+        accepted += [not decide(evidence, rule)[1] for rule in rules]
+    assert accepted.min() > 0 and accepted.max() <= 0.03 * 2000

@@ -29,7 +29,7 @@ def test_only_an_acceptance_against_the_champion_moves_the_title(runs):
     third = compare("champion", run_id("best")[:8], note="more skill")
     assert (third["champion"], third["looks"]) == (run_id("best"), 3)
     assert third["false_acceptance"] == pytest.approx(1 - (1 - 0.02275) ** 3, abs=1e-5)
-    assert {"key": "scorer.s_np", "baseline": 2, "candidate": 4} in third["config_difference"]
+    assert {"key": "scorer.s_np", "baseline": 1.6, "candidate": 2.5} in third["config_difference"]
     assert [holder["name"] for holder in ledger()["champions"][third["split"]]] == ["good", "best"]
     assert verify_ledger() == {"ok": True, "entries": 3, "problems": []}
 
@@ -163,7 +163,7 @@ def test_a_kill_during_a_write_loses_no_finished_entry(project):
 
 def test_a_ledger_from_a_later_release_asks_for_an_upgrade(project):
     PATH.parent.mkdir()
-    PATH.write_text('{"format": 4}\n', encoding="utf-8")
+    PATH.write_text('{"format": 5}\n', encoding="utf-8")
     with pytest.raises(CasmiError, match="Upgrade casmi-mlflow"):
         ledger()
 

@@ -109,6 +109,7 @@ def test_a_report_is_titled_by_its_run_and_leads_to_its_molecules(demo, project)
     assert "No molecule" in casmi("explain", "latest", "nobody", code=2)[1]
 
 
+@pytest.mark.renders
 def test_ties_cells_and_molecules_read_alike_everywhere(small_demo, project, monkeypatch):
     labels = []
     monkeypatch.setattr("matplotlib.axes.Axes.text", lambda axis, x, y, text, **_: labels.append(text))
@@ -161,6 +162,7 @@ def test_backticks_become_code_and_nothing_else_does():
 
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
+@pytest.mark.slow
 def test_the_linked_page_shows_score_and_champion_and_kill_stops_the_server(runs):
     compare("weak", "best")
     ui = start("ui", "--port", port := free_port())
