@@ -3,7 +3,11 @@
 MLflow imports this package whenever it is itself imported, so each name in __init__.pyi loads on first use.
 """
 
-import lazy_loader
+from contextlib import suppress
 
 __version__ = "0.4.0"
-__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+
+with suppress(ModuleNotFoundError):  # so that __main__.py can say what to install
+    import lazy_loader
+
+    __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

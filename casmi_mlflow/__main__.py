@@ -6,7 +6,7 @@ from importlib.util import find_spec
 from casmi_mlflow.tracking.runner import enter_callers_folder
 
 if __name__ == "__main__":
-    if not all(map(find_spec, ("click", "hydra", "rdkit"))):
+    if not all(map(find_spec, ("click", "hydra", "lazy_loader", "rdkit"))):
         sys.exit(
             f"Error: casmi-mlflow's dependencies are not installed for {sys.executable}. Install the project "
             "(`pip install URL_OR_FOLDER`) and run that environment's `mlflow run`. If it is installed "

@@ -65,6 +65,7 @@ def composed_once():
     """
     from hydra._internal.config_loader_impl import ConfigLoaderImpl
     from hydra.core.override_parser.overrides_parser import OverridesParser
+    from omegaconf import OmegaConf
 
     from casmi_mlflow.config.composition import GROUP, _Search
 
@@ -80,10 +81,20 @@ def composed_once():
         if any(folder.is_dir() for folder in search.folders):
             return compose(search)
         groups = [override for override in search.overrides if not sets_a_value(override)]
-        question = (*groups, *map(Path.read_bytes, sorted(search.scratch.rglob("*.yaml"))))
+        files = {path: path.read_text(encoding="utf-8") for path in sorted(search.scratch.rglob("*.yaml"))}
+        scorer = None
+        if len(files) == 1 and not any("scorer@" in override for override in groups):
+            ((path, text),) = files.items()
+            if [one for one in groups if one.startswith("scorer=")] == [
+                f"scorer={path.stem}"
+            ] and not re.search("defaults|@package", text):
+                scorer = files.pop(path)  # which is all of its section, and changes no other
+        question = (*groups, *files.values())
         if question not in known:
             known[question] = pickle.dumps(compose(replace(search, overrides=groups)))
         config = pickle.loads(known[question])
+        if scorer:
+            config.scorer = OmegaConf.create(scorer)
         values = list(map(parse, filter(sets_a_value, search.overrides)))
         ConfigLoaderImpl._apply_overrides_to_config(values, config)
         return config

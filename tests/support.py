@@ -305,4 +305,4 @@ def write_submissions(lab, folder, guesses, swapped=False):
             pd.DataFrame({"molecule_id": ids, "smiles": "C"}).to_csv(
                 folder / stratum / "submission_swapped.csv"
             )
-    return ["scorer=submission", f"scorer.path={folder}"]
+    return ["scorer=submission", f"scorer.path={folder}", "pretrained=false"]

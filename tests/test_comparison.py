@@ -18,12 +18,12 @@ def baseline(demo):
 @pytest.mark.parametrize(
     ("skill", "noise", "reasons"),
     [
-        ((3, 3, 3), 1, []),
+        ((2.5, 2.5, 2.5), 1, []),
         ((1.01, 1.01, 1.01), 1, ["noise"]),
         ((2, 1, 1), 0, ["instrument_fitting"]),
         ((1, 2, 1), 0, ["chemistry_fitting"]),
         ((2, 0, 2), 0, ["regression"]),
-        ((3, 0.7, 3), 1, ["guard_inconclusive"]),
+        ((2.5, 0.7, 2.5), 1, ["guard_inconclusive"]),
         ((1, 1, 1), 0, ["no_change"]),
     ],
 )
@@ -37,13 +37,13 @@ def test_a_thinned_pool_is_pool_fitting(demo, baseline, tmp_path):
 
 
 def test_a_popularity_prior_is_pool_fitting(demo, baseline):
-    assert verdict(baseline, demo.evaluation(scorer=demo.planted(1, popularity=3))).reasons == [
+    assert verdict(baseline, demo.evaluation(scorer=demo.planted(1, popularity=1.5))).reasons == [
         "pool_fitting"
     ]
 
 
 def test_a_prior_that_only_breaks_ties_is_not_pool_fitting(demo):
-    base, prior = demo.planted(1.5, coarse=True), demo.planted(0, popularity=5, seed=1)
+    base, prior = demo.planted(1.5, coarse=True), demo.planted(0, popularity=2.5, seed=1)
     found = verdict(demo.evaluation(scorer=base), demo.evaluation(scorer=TieBreak(base, prior)))
     assert found.accepted and any("waived" in condition.text for condition in found.conditions)
     # Over a baseline that is itself blind, everything is a tie, and the waiver would let any prior in.
@@ -54,11 +54,13 @@ def test_a_prior_that_only_breaks_ties_is_not_pool_fitting(demo):
 class Lucky:
     """One seed happens to be far better."""
 
+    pretrained = False
+
     def __init__(self, planted, seed):
         self._planted, self.seed = planted, seed
 
     def fit(self, training):
-        self._planted._skill = 1 + 2 * (self.seed + training.seed == 1)
+        self._planted._skill = 0.5 + 2 * (self.seed + training.seed == 1)
 
     def score(self, query, candidates):
         return self._planted.score(query, candidates)
@@ -70,12 +72,16 @@ def test_a_new_seed_alone_is_never_accepted(demo, change):
     found = verdict(demo.evaluation(scorer=scorer), demo.evaluation(change, scorer=scorer))
     assert all(condition.holds for condition in found.conditions)
     assert (
-        found.reasons == ["noise"] and "seed alone" in found.notes[0] and "Not replicated" in found.notes[1]
+        found.reasons == ["noise"]
+        and "a seed at most" in found.notes[0]
+        and "Not replicated" in found.notes[1]
     )
 
 
-def test_only_seeds_that_change_the_fit_replicate_it(demo):
-    varied, alike = (demo.evaluation("seeds=[0,1]", scorer=Lucky(demo.planted(), seed)) for seed in (0, 5))
+def test_only_seeds_that_change_the_fit_replicate_it(small_demo):
+    varied, alike = (
+        small_demo.evaluation("seeds=[0,1]", scorer=Lucky(small_demo.planted(), seed)) for seed in (0, 5)
+    )
     (note,) = (note for note in verdict(varied, alike).notes if "Not replicated" in note)
     assert "the candidate" in note
 
@@ -120,9 +126,9 @@ def test_a_split_weaker_than_the_protocol_is_refused(demo, weaker):
         verdict(found, found)
 
 
-def test_the_luck_of_shared_fits_cancels(demo):
-    scorer = Lucky(demo.planted(), 0)
-    same, other = (demo.evaluation(f"seeds={seeds}", scorer=scorer) for seeds in ([0, 1], [1, 2]))
+def test_the_luck_of_shared_fits_cancels(small_demo):
+    scorer = Lucky(small_demo.planted(), 0)
+    same, other = (small_demo.evaluation(f"seeds={seeds}", scorer=scorer) for seeds in ([0, 1], [1, 2]))
     assert verdict(same, same).changes[DECIDING].mrr.se == 0
     assert verdict(same, other).changes[DECIDING].mrr.se > 0.1
 
@@ -142,24 +148,27 @@ class Seeded:
         )
 
 
-def test_table_and_compare_give_one_standard_error_with_several_seeds(demo, project):
-    runs = [demo.run("scenarios.known=false", scorer=Seeded(demo.truths, x), seeds=[0, 1]) for x in (0, 0.2)]
+def test_table_and_compare_give_one_standard_error_with_several_seeds(small_demo, project):
+    runs = [
+        small_demo.run("scenarios.known=false", scorer=Seeded(small_demo.truths, x), seeds=[0, 1])
+        for x in (0, 0.2)
+    ]
     compared = casmi_mlflow.compare(*runs, overrides="rule.sigmas=3")
     assert compared["rule"]["sigmas"] == 3
     assert casmi_mlflow.table(*runs).pairs[0]["delta_se"] == pytest.approx(compared.strata[DECIDING]["se"])
 
 
-def test_results_have_the_fields_that_their_types_declare(demo, project):
-    run = demo.run(scorer="chance")
+def test_results_have_the_fields_that_their_types_declare(small_demo, project):
+    run = small_demo.run(scorer="chance")
     results = [
         run,
-        casmi_mlflow.compare(run, run, demo.run(scorer="np_likeness")),
-        casmi_mlflow.split(demo.settings),
+        casmi_mlflow.compare(run, run, small_demo.run(scorer="np_likeness")),
+        casmi_mlflow.split(small_demo.settings),
         casmi_mlflow.table(run),
         casmi_mlflow.ledger(),
         casmi_mlflow.verify_ledger(),
         casmi_mlflow.sync(),
-        casmi_mlflow.cache(cache_dir=str(demo.cache)),
+        casmi_mlflow.cache(cache_dir=str(small_demo.cache)),
     ]
     for result in results:
         own = [kind for kind in type(result).__mro__ if casmi_mlflow.Result in kind.__mro__[1:]]

@@ -32,7 +32,7 @@ def small(demo, monkeypatch):
     """The demo leaves fewer molecules over than a real library."""
     monkeypatch.setattr(sealed, "FEWEST", 20)
     monkeypatch.setattr(sealed, "SIZE", 40)
-    return Lab(demo.cache, [*demo.base, "scenarios.known=false"])
+    return Lab(demo.cache, [*demo.base, "scenarios.known=false", "split.swaps=1"])
 
 
 def write_test_file(path, questions):

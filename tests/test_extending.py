@@ -15,7 +15,7 @@ from tests.support import DECIDING, verdict
 
 
 def test_a_fourth_stratum_guards_and_runs_without_it_still_compare(demo, monkeypatch):
-    weak, good = (demo.evaluation(scorer=demo.planted(skill)) for skill in (1, 3))
+    weak, good = (demo.evaluation(scorer=demo.planted(skill)) for skill in (1, 2.5))
     guard = Stratum(name="s_orbitrap", fitting="orbitrap_fitting", fitting_text="only there.")
     monkeypatch.setitem(vars(PROTOCOL), "strata", (*PROTOCOL.strata, guard))
     selector = "+strata.s_orbitrap={instrument: orbitrap}"
@@ -25,16 +25,19 @@ def test_a_fourth_stratum_guards_and_runs_without_it_still_compare(demo, monkeyp
         molecule = truths.loc[plain_id(query.molecule_id)]
         return (candidates.keys == molecule.key) * lift * (molecule.stratum == guard.name)
 
-    before, after = (demo.evaluation(selector, f"+scorer.lift={lift}", scorer=lifted) for lift in (0, 1))
+    before, after = (
+        demo.evaluation(selector, "pretrained=false", f"+scorer.lift={lift}", scorer=lifted)
+        for lift in (0, 1)
+    )
     assert verdict(before, after).reasons == ["orbitrap_fitting"]
     assert verdict(after, before).reasons == ["regression"]
     assert verdict(weak, good).accepted
 
 
-def test_a_new_cause_rejects_and_explains_itself(demo, monkeypatch):
-    cause = Cause("simulated", "it ran on the demo.", lambda pair: pair.candidate.info.simulated)
+def test_a_new_cause_rejects_and_explains_itself(small_demo, monkeypatch):
+    cause = Cause("simulated", "it ran on the small_demo.", lambda pair: pair.candidate.info.simulated)
     monkeypatch.setattr(run_faults, "FAULTS", [*run_faults.FAULTS, cause])
-    assert verdict(demo.evaluation(scorer="chance"), demo.evaluation()).causes[-1] is cause
+    assert verdict(small_demo.evaluation(scorer="chance"), small_demo.evaluation()).causes[-1] is cause
 
 
 def test_a_new_metric_is_stored_and_summarised(demo, monkeypatch):

@@ -185,8 +185,8 @@ def are_gone(processes):
     return not psutil.wait_procs([p for p in processes if p.is_running() and p.status() != "zombie"], 0)[1]
 
 
-def test_after_a_kill_workers_end_and_the_next_command_tidies_up(demo, project):
-    process = start("evaluate", *demo.settings, write_scorer(HANGS))
+def test_after_a_kill_workers_end_and_the_next_command_tidies_up(small_demo, project):
+    process = start("evaluate", *small_demo.settings, write_scorer(HANGS))
     wait_for(lambda: len(list(project.glob("worker *"))) == 2, process)
     workers = psutil.Process(process.pid).children(recursive=True)
     casmi_mlflow.sync()
@@ -243,9 +243,9 @@ def test_ctrl_c_waits_for_the_end_of_a_database_call(project):
         (f"raise OSError({errno.ENOSPC}, 'No space left on device')", "Error: The disk is full"),
     ],
 )
-def test_a_scorers_exit_and_a_full_disk_get_one_line(demo, project, body, message):
+def test_a_scorers_exit_and_a_full_disk_get_one_line(small_demo, project, body, message):
     scorer = write_scorer(f"from os import _exit\ndef score(query, candidates):\n    {body}")
-    out, err = casmi("evaluate", *demo.settings, scorer, "--json", code=2)
+    out, err = casmi("evaluate", *small_demo.settings, scorer, "--json", code=2)
     assert not out and message in err.splitlines()[-1] and all_runs()[0].info.status == "FAILED"
 
 
@@ -298,7 +298,7 @@ def test_a_run_name_is_never_interpolated(name):
     assert [request.config.run_name for request in requests] == [name] * 3
 
 
-def test_escapes_are_shown_and_passwords_are_masked(demo, project):
+def test_escapes_are_shown_and_passwords_are_masked(small_demo, project):
     assert (
         "a\\x1b[2Jb"
         in casmi("evaluate", "data=massbank", "pool.path=a\x1b[2Jb", "data.path=a\x1b[2Jb", code=2)[1]
@@ -310,7 +310,7 @@ def test_escapes_are_shown_and_passwords_are_masked(demo, project):
         "def score(query, candidates, api_key):\n    return candidates.masses * len(api_key)",
         api_key="hunter4",
     )
-    result = demo.run(storage, scorer)
+    result = small_demo.run(storage, scorer)
     stored = [Path("mlflow.db"), *filter(Path.is_file, artifacts(result.run_id).rglob("*"))]
     assert not any(b"hunter" in path.read_bytes() for path in stored)
     assert "scorer.api_key=VALUE" in casmi_mlflow.reproduce(result, trust=True)["missing"][0]

@@ -15,7 +15,7 @@ casmi_mlflow.cli.main()
 """
 
 
-def test_the_wheel_runs_in_an_empty_folder_without_the_extras(demo, project, tmp_path_factory):
+def test_the_wheel_runs_in_an_empty_folder_without_the_extras(small_demo, project, tmp_path_factory):
     site = tmp_path_factory.mktemp("site")
     subprocess.run(
         [
@@ -32,7 +32,16 @@ def test_the_wheel_runs_in_an_empty_folder_without_the_extras(demo, project, tmp
         ],
         check=True,
     )
-    command = [sys.executable, "-c", RUN, site, "evaluate", *demo.settings, "scorer=np_likeness", "--json"]
+    command = [
+        sys.executable,
+        "-c",
+        RUN,
+        site,
+        "evaluate",
+        *small_demo.settings,
+        "scorer=np_likeness",
+        "--json",
+    ]
     done = subprocess.run(command, env=os.environ | {"PYTHONPATH": str(site)}, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
-    assert json.loads(done.stdout)["split"] == demo.prepared.split.digest
+    assert json.loads(done.stdout)["split"] == small_demo.prepared.split.digest

@@ -91,10 +91,10 @@ def test_07_two_splits_are_never_both_fold_0(demo):
         verdict(demo.evaluation(scorer="chance"), demo.evaluation("split.seed=1", scorer="chance"))
 
 
-def test_08_weights_that_saw_the_holdout_mark_the_run(demo):
-    found = demo.evaluation(f"trained_on={demo.folder}/train.parquet", scorer="chance")
+def test_08_weights_that_saw_the_holdout_mark_the_run(small_demo):
+    found = small_demo.evaluation(f"trained_on={small_demo.folder}/train.parquet", scorer="chance")
     assert found.info["training_check"]["leaks"][DECIDING]["held_out"] == 60
-    assert "Contaminated" in warnings(demo, found)
+    assert "Contaminated" in warnings(small_demo, found)
 
 
 def test_09_a_thinned_pool_is_warned_about_and_rejected(demo, tmp_path):
@@ -107,7 +107,7 @@ def test_09_a_thinned_pool_is_warned_about_and_rejected(demo, tmp_path):
 
 
 def test_10_popularity_alone_shows_in_the_swapped_baseline(demo):
-    found = demo.evaluation(scorer=demo.planted(0, popularity=3))
+    found = demo.evaluation(scorer=demo.planted(0, popularity=2.5))
     assert f"{DECIDING}: the scorer does not beat the blind baseline swapped overall" in warnings(demo, found)
     assert verdict(demo.evaluation(), found).reasons == ["pool_fitting"]
 
@@ -129,6 +129,7 @@ def test_11_analog_is_not_accused_on_the_example(example):
     assert "ranks decoys" not in warnings(example, example.evaluation())
 
 
+@pytest.mark.renders
 def test_a_standardised_score_on_few_effective_molecules_is_not_estimable(small_demo, project):
     rare = ["casemix.energies.single=0", "casemix.rare=0"]
     before, after = (small_demo.run(*rare, scorer=name) for name in ("chance", "analog"))
@@ -141,9 +142,9 @@ def test_a_standardised_score_on_few_effective_molecules_is_not_estimable(small_
     assert casmi_mlflow.verify_ledger()["ok"]
 
 
-def test_12_the_best_trial_is_not_the_reported_result(demo, project):
+def test_12_the_best_trial_is_not_the_reported_result(small_demo, project):
     space = "+sweep.space.scorer.seed={type:int,low:0,high:9999}"
-    result = casmi_mlflow.sweep(demo.settings, space, "sweep.trials=10", scorer=demo.planted(1.5))
+    result = casmi_mlflow.sweep(small_demo.settings, space, "sweep.trials=10", scorer=small_demo.planted(1.5))
     assert result["strata"][DECIDING]["mrr"] == result["mrr_out_of_fold"] < result["mrr_best_trial"]
 
 
@@ -163,17 +164,17 @@ def test_14_truths_lost_from_the_pool_stay_in_the_denominator(demo):
     assert numbers["molecules"] == 60 and numbers["mrr"] == numbers["pool_recall"] < 0.8
 
 
-def test_15_a_channel_that_is_silently_off_is_no_change(demo):
-    off = demo.evaluation("scorer=fusion", "scorer.weights.second=0")
-    assert verdict(demo.evaluation(), off).reasons == ["no_change"]
+def test_15_a_channel_that_is_silently_off_is_no_change(small_demo):
+    off = small_demo.evaluation("scorer=fusion", "scorer.weights.second=0")
+    assert verdict(small_demo.evaluation(), off).reasons == ["no_change"]
 
 
-def test_16_scores_that_change_with_the_batch_are_caught(demo):
+def test_16_scores_that_change_with_the_batch_are_caught(small_demo):
     class Batched(Scorer):
         def score_batch(self, queries, candidates):
             return [np.cos(own.columns["np_likeness"] * len(queries)) for own in candidates]
 
-    assert "The batch check failed" in warnings(demo, demo.evaluation(scorer=Batched))
+    assert "The batch check failed" in warnings(small_demo, small_demo.evaluation(scorer=Batched))
 
 
 def test_17_ties_are_not_optimistic(demo):

@@ -130,17 +130,18 @@ class score:
 """
 
 
+@pytest.mark.slow
 def test_the_registered_champion_answers_elsewhere_and_when_served(
-    demo, project, tmp_path_factory, monkeypatch
+    small_demo, project, tmp_path_factory, monkeypatch
 ):
     for name in ("train.parquet", "pool.csv"):
-        shutil.copy(demo.folder / name, name)
-    files, cache = demo.files("train.parquet", "pool.csv"), f"cache_dir={demo.cache}"
-    weak, good = demo.run(*files, scorer="chance"), demo.run(*files, write_scorer(OWN))
+        shutil.copy(small_demo.folder / name, name)
+    files, cache = small_demo.files("train.parquet", "pool.csv"), f"cache_dir={small_demo.cache}"
+    weak, good = small_demo.run(*files, scorer="chance"), small_demo.run(*files, write_scorer(OWN))
     compare(weak, good, overrides=["rule.sigmas=0.5", "rule.blind_share=2"])
     with pytest.raises(CasmiError, match="--trust"):
         register(cache, from_run="champion")
-    test = pd.read_parquet(demo.folder / "test.parquet").head(12)
+    test = pd.read_parquet(small_demo.folder / "test.parquet").head(12)
     test.to_parquet("test.parquet")
     answered = predict(
         cache, "trust=true", "predict.model=true", from_run="champion", test="test.parquet", out="s.csv"
@@ -190,17 +191,22 @@ def test_the_registered_champion_answers_elsewhere_and_when_served(
     assert pd.DataFrame(reply.json()["predictions"])[["molecule_id", "smiles"]].equals(expected)
 
 
-def test_a_champion_with_a_changed_setting_does_not_get_the_alias(demo, project):
-    run = demo.run(*demo.files(), scorer="fragments")
+def test_a_champion_with_a_changed_setting_does_not_get_the_alias(small_demo, project):
+    run = small_demo.run(*small_demo.files(), scorer="fragments")
     compare(run, run)
-    assert register(f"cache_dir={demo.cache}", "scorer.tolerance=0.01", from_run="champion")["alias"] is None
+    assert (
+        register(f"cache_dir={small_demo.cache}", "scorer.tolerance=0.01", from_run="champion")["alias"]
+        is None
+    )
 
 
 @pytest.mark.parametrize("change", ["data.infer_adduct_ppm=5", "pool.ppm=5"])
-def test_a_champion_fitted_on_other_data_does_not_get_the_alias(demo, project, change):
-    run = demo.run(*demo.files(), scorer="chance")
+def test_a_champion_fitted_on_other_data_does_not_get_the_alias(small_demo, project, change):
+    run = small_demo.run(*small_demo.files(), scorer="chance")
     compare(run, run)
-    out, err = casmi("register", f"cache_dir={demo.cache}", "from_run=champion", *change.split(), "--json")
+    out, err = casmi(
+        "register", f"cache_dir={small_demo.cache}", "from_run=champion", *change.split(), "--json"
+    )
     assert json.loads(out)["alias"] is None and change.split()[0].partition("=")[0] in err
 
 

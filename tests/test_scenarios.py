@@ -28,7 +28,7 @@ class Generator(Scorer):
 
     base: object
     smiles: dict
-    deterministic = True
+    deterministic, pretrained = True, False
 
     def fit(self, training):
         self.base.fit(training)

@@ -62,19 +62,19 @@ def test_one_line_names_the_settings_that_a_command_does_not_read(command, capsy
         assert capsys.readouterr().err == ("" if is_read else line)
 
 
-def test_commands_go_on_after_that_line(demo, project):
+def test_commands_go_on_after_that_line(small_demo, project):
     idle = ["test=absent.mgf", "benchmark.purge=true"]
-    _, err = casmi("evaluate", *demo.settings, "scorer=chance", "run_name=a", *idle)
+    _, err = casmi("evaluate", *small_demo.settings, "scorer=chance", "run_name=a", *idle)
     assert err.count("no effect") == 1 and "`casmi evaluate`: test, benchmark.purge." in err
-    for command in (["compare", "a", "a"], ["table", "a"], ["cache", f"cache_dir={demo.cache}"]):
+    for command in (["compare", "a", "a"], ["table", "a"], ["cache", f"cache_dir={small_demo.cache}"]):
         assert f"`casmi {command[0]}`: test, benchmark.purge." in casmi(*command, *idle)[1]
 
 
-def test_a_rule_says_whose_champion_is_meant(demo, project):
-    run = demo.run(scorer="chance")
+def test_a_rule_says_whose_champion_is_meant(small_demo, project):
+    run = small_demo.run(scorer="chance")
     casmi_mlflow.compare(run, run, overrides="rule=deployment")
     assert "rule=NAME" in casmi("reproduce", "champion", code=2)[1]
-    out, err = casmi("reproduce", "champion", "rule=deployment", f"cache_dir={demo.cache}")
+    out, err = casmi("reproduce", "champion", "rule=deployment", f"cache_dir={small_demo.cache}")
     assert "REPRODUCED" in out and "no effect" not in err
 
 

@@ -23,7 +23,7 @@ from tests.support import DECIDING, peaks_of, verdict
 STRATA_RULE, DEPLOYMENT = RULES = ["rule=strata", "rule=deployment"]
 EARLIER = {STRATA_RULE: "rule.version=2", DEPLOYMENT: "rule.version=1"}
 QUICK = ["scenarios.known=false"]
-SKILL = 4
+SKILL = 2.5
 
 
 class Stored:
@@ -140,7 +140,10 @@ def reciting(small_demo, kind):
 
 
 def test_counting_parents_finds_truths_only_in_a_database_that_keeps_them_all(small_demo, baseline):
-    inputs, prepared = small_demo.inputs(scorer=BlindProposer(small_demo.planted(SKILL))), small_demo.prepared
+    inputs, prepared = (
+        small_demo.inputs("pretrained=false", scorer=BlindProposer(small_demo.planted(SKILL))),
+        small_demo.prepared,
+    )
     after = inputs.evaluate(inputs.method(), prepared)
     found = verdict(baseline, after, DEPLOYMENT)
     assert found.reasons == ["noise"] and not verdict(baseline, after).accepted
@@ -155,7 +158,7 @@ def test_counting_parents_finds_truths_only_in_a_database_that_keeps_them_all(sm
 @pytest.mark.parametrize(("trap", "reason"), [(ManyProducts, "noise"), (TrustsItsMemory, "pool_fitting")])
 def test_proposals_that_gain_as_much_with_swapped_peaks_count_as_nothing(small_demo, baseline, trap, reason):
     scorer = reciting(small_demo, trap) if trap is TrustsItsMemory else trap(small_demo.planted(SKILL))
-    after = small_demo.evaluation(scorer=scorer)
+    after = small_demo.evaluation("pretrained=false", scorer=scorer)
     found = verdict(baseline, after, DEPLOYMENT)
     assert found.reasons == [reason] and not verdict(baseline, after).accepted
     outcome = found.outcome()
@@ -168,7 +171,7 @@ def test_proposals_that_gain_as_much_with_swapped_peaks_count_as_nothing(small_d
 def test_a_generator_earns_nothing_for_the_truths_that_it_has_seen(small_demo, baseline, tmp_path):
     scorer, molecules = reciting(small_demo, RecitesIfThePeaksFit), small_demo.prepared.split.molecules
     molecules[["smiles"]].to_csv(seen := tmp_path / "seen.csv", index=False)
-    declared = small_demo.evaluation(f"structures_seen={seen}", scorer=scorer)
+    declared = small_demo.evaluation(f"structures_seen={seen}", "pretrained=false", scorer=scorer)
     assert not by_scenario(declared).unlisted.any() and declared.info.truths_seen == 60
     assert not any(verdict(baseline, declared, rule).accepted for rule in RULES)
 
@@ -178,7 +181,7 @@ def test_a_generator_earns_nothing_for_the_truths_that_it_has_seen(small_demo, b
 
 
 def test_a_generator_that_reads_the_peaks_earns_its_discounted_gain(small_demo, baseline):
-    after = small_demo.evaluation(scorer=reciting(small_demo, RecitesIfThePeaksFit))
+    after = small_demo.evaluation("pretrained=false", scorer=reciting(small_demo, RecitesIfThePeaksFit))
     numbers = scenario_numbers(after, scenario_means(after), after.info.scenario_shares)
     novel, unlisted = (numbers["scenarios"][name] for name in ("novel", "unlisted"))
     assert unlisted["mrr"] > 0.1 and unlisted["swapped"] == 0

@@ -79,6 +79,8 @@ def test_the_isomer_ceiling_is_what_a_perfect_fingerprint_scores(example):
 
 
 class BatchNormalised(Scorer):
+    pretrained = False
+
     def __init__(self, planted):
         self._planted = planted
 
@@ -90,15 +92,15 @@ class BatchNormalised(Scorer):
         return [own / np.concatenate(scores).max() for own in scores]
 
 
-def test_a_scorer_that_normalises_across_its_batch_is_caught_and_blocked(demo):
-    found = demo.evaluation(scorer=BatchNormalised(demo.planted(3)))
+def test_a_scorer_that_normalises_across_its_batch_is_caught_and_blocked(small_demo):
+    found = small_demo.evaluation(scorer=BatchNormalised(small_demo.planted(2.5)))
     assert "other molecules in its batch" in found.info["batch_check"]["detail"]
-    assert verdict(demo.evaluation(scorer="chance"), found, allow_unverified=True).reasons == [
+    assert verdict(small_demo.evaluation(scorer="chance"), found, allow_unverified=True).reasons == [
         "batch_dependent"
     ]
     assert mrr(found, DECIDING) > 0.5
 
 
-def test_a_scorer_that_reads_the_order_of_candidates_is_caught(demo):
-    found = demo.evaluation(scorer=lambda query, candidates: np.arange(len(candidates)))
+def test_a_scorer_that_reads_the_order_of_candidates_is_caught(small_demo):
+    found = small_demo.evaluation(scorer=lambda query, candidates: np.arange(len(candidates)))
     assert "order of its candidates" in found.info["batch_check"]["detail"]

@@ -11,8 +11,8 @@ from casmi_mlflow.scorers.framework.values import plain_id
 from tests.support import DECIDING, ROOT, STRATA, mrr, write_scorer
 
 
-def test_a_constant_scorer_scores_chance(demo):
-    molecules = demo.evaluation(scorer=lambda query, candidates: [7] * len(candidates)).molecules
+def test_a_constant_scorer_scores_chance(small_demo):
+    molecules = small_demo.evaluation(scorer=lambda query, candidates: [7] * len(candidates)).molecules
     closed_form = [sum(1 / rank for rank in range(1, min(n, 25) + 1)) / n for n in molecules.candidates]
     assert molecules.rr.tolist() == pytest.approx(closed_form)
     assert molecules.rr.equals(molecules.blind_rr_chance)
@@ -129,14 +129,14 @@ def test_seeds_are_averaged_and_their_spread_enters_the_standard_error(demo):
     assert summarise(found).strata[DECIDING]["se"] == pytest.approx(np.sqrt(within + between), rel=0.05)
 
 
-def test_a_function_from_the_users_folder_takes_its_parameters(demo, project):
+def test_a_function_from_the_users_folder_takes_its_parameters(small_demo, project):
     scorer = write_scorer(
         "def score(query, candidates, sign):\n    return sign * candidates.columns['np_likeness']", sign=-1
     )
-    molecules = demo.evaluation(scorer, "scorer.sign=1").molecules
+    molecules = small_demo.evaluation(scorer, "scorer.sign=1").molecules
     assert molecules.rr.equals(molecules.blind_rr_np_likeness)
     with pytest.raises(CasmiError, match=r"Unknown config key scorer\.sing"):
-        demo.evaluation(scorer, "+scorer.sing=1")
+        small_demo.evaluation(scorer, "+scorer.sing=1")
 
 
 def test_the_example_model_beats_every_blind_baseline(demo, project):

@@ -65,14 +65,16 @@ def test_an_edit_in_a_notebook_changes_the_digest_and_a_rerun_does_not(
     assert digest(CELL) == digest("\n# moved down a line\n" + CELL) != digest(CELL.replace(old, new))
 
 
-def test_an_edited_notebook_function_with_more_seeds_is_judged_and_the_edit_is_listed(demo, monkeypatch):
+def test_an_edited_notebook_function_with_more_seeds_is_judged_and_the_edit_is_listed(
+    small_demo, monkeypatch
+):
     cell = "def score(query, candidates):\n    return planted.score(query, candidates) * SIGN\n"
 
     def evaluation(sign, seeds):
         score = in_notebook(cell.replace("SIGN", sign), "score", monkeypatch)
-        score.__globals__["planted"] = planted = demo.planted(2)
+        score.__globals__["planted"] = planted = small_demo.planted(2)
         planted._skill = 2
-        return demo.evaluation(f"seeds={seeds}", "pretrained=false", scorer=score)
+        return small_demo.evaluation(f"seeds={seeds}", "pretrained=false", scorer=score)
 
     before, after = evaluation("0", [0]), evaluation("1", [0, 1])
     assert verdict(before, after).accepted

@@ -28,7 +28,9 @@ def test_a_table_scores_as_the_scorer_that_wrote_it(demo, in_process, tmp_path):
 
 def test_a_table_declared_a_prior_is_its_own_swapped_baseline(demo, in_process, tmp_path):
     in_process.scores.to_parquet(tmp_path / "t.parquet")
-    found = demo.evaluation("scorer=table", f"scorer.path={tmp_path}/t.parquet", "scorer.kind=prior")
+    found = demo.evaluation(
+        "scorer=table", f"scorer.path={tmp_path}/t.parquet", "scorer.kind=prior", "pretrained=false"
+    )
     assert verdict(demo.evaluation(scorer="chance"), found).reasons == ["pool_fitting"]
 
 
@@ -51,13 +53,18 @@ def test_a_submission_for_another_split_is_noticed(demo, tmp_path):
         demo.evaluation(*write_submissions(demo, tmp_path, lambda m: m.smiles), "purge.scope=joint")
 
 
+def second(molecule):
+    """Good, but not too good to be true."""
+    return f"C;{molecule.smiles}"
+
+
 def test_acceptance_needs_the_swapped_answers_or_the_flag(demo, tmp_path):
     chance = demo.evaluation(scorer="chance")
-    unchecked = demo.evaluation(*write_submissions(demo, tmp_path, lambda m: m.smiles))
+    unchecked = demo.evaluation(*write_submissions(demo, tmp_path, second))
     assert verdict(chance, unchecked).reasons == ["swapped_not_checked"]
     allowed = verdict(chance, unchecked, allow_unverified=True)
     assert allowed.accepted and "The swapped check was not made" in allowed.notes[0]
-    settings = write_submissions(demo, tmp_path, lambda m: m.smiles, swapped=True)
+    settings = write_submissions(demo, tmp_path, second, swapped=True)
     assert verdict(chance, demo.evaluation(*settings)).accepted
     pd.read_csv(path := tmp_path / "s_np" / "submission_swapped.csv").head(9).to_csv(path, index=False)
     with pytest.raises(CasmiError, match="lacks 191 of the 200 swapped queries"):
@@ -90,7 +97,7 @@ def test_declared_training_structures_mark_the_run(demo, tmp_path):
     ):
         path.write_text("\n".join(listed or []), encoding="utf-8")
         found = demo.evaluation(
-            "pretrained=true", f"trained_on={path if listed else 'null'}", scorer=demo.planted(3)
+            "pretrained=true", f"trained_on={path if listed else 'null'}", scorer=demo.planted(2.5)
         )
         assert found.info["training_check"]["status"] == status
         assert verdict(chance, found).reasons == reasons
@@ -98,8 +105,8 @@ def test_declared_training_structures_mark_the_run(demo, tmp_path):
 
 
 def test_new_answers_beside_the_old_swapped_ones_are_not_checked(demo, tmp_path):
-    before = demo.evaluation(*write_submissions(demo, tmp_path, lambda m: f"C;{m.smiles}", swapped=True))
-    found = verdict(before, demo.evaluation(*write_submissions(demo, tmp_path, lambda m: m.smiles)))
+    before = demo.evaluation(*write_submissions(demo, tmp_path, lambda m: f"C;N;{m.smiles}", swapped=True))
+    found = verdict(before, demo.evaluation(*write_submissions(demo, tmp_path, second)))
     assert found.reasons == ["swapped_not_checked"] and "swapped ones are the baseline's" in found.notes[0]
 
 

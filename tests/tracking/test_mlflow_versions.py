@@ -23,10 +23,10 @@ def python(*arguments, code=0):
     return done.stderr
 
 
-def test_the_oldest_runs_the_project_and_its_store_is_upgraded_whole(demo, tmp_path, monkeypatch):
+def test_the_oldest_runs_the_project_and_its_store_is_upgraded_whole(small_demo, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     shutil.copy(ROOT / "MLproject", ".")
-    settings = [part for setting in [*demo.settings, "run_name=old"] for part in ("-P", setting)]
+    settings = [part for setting in [*small_demo.settings, "run_name=old"] for part in ("-P", setting)]
     python("-m", "mlflow", "run", ".", *settings)
     script = "import casmi_mlflow as c; c.compare('old', 'latest'); assert c.verify_ledger()['ok']"
     python("-c", script)

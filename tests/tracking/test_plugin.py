@@ -30,13 +30,13 @@ def parameters(settings):
     return [part for setting in settings for part in ("-P", setting)]
 
 
-def test_a_bare_mlflow_run_works_and_passes_any_override(demo, tmp_path, monkeypatch):
+def test_a_bare_mlflow_run_works_and_passes_any_override(small_demo, tmp_path, monkeypatch):
     folder = tmp_path / "my runs"
     folder.mkdir()
     monkeypatch.chdir(folder)
     shutil.copy(ROOT / "MLproject", ".")
     hydra = ["scorer=tie_break", "scorer@scorer.base=chance", "++pool.ppm=8", "run_name=it's a=b"]
-    done = mlflow_run(*parameters([*demo.settings, *hydra]))
+    done = mlflow_run(*parameters([*small_demo.settings, *hydra]))
     assert done.returncode == 0, done.stderr
     (run,) = all_runs()
     assert (run.info.status, run.info.run_name) == ("FINISHED", "it's a=b")
@@ -50,15 +50,15 @@ def test_a_bare_mlflow_run_works_and_passes_any_override(demo, tmp_path, monkeyp
     [("folder", ["--experiment-name", "mine"], "mine"), ("git_url", [], "casmi")],
 )
 def test_from_elsewhere_paths_are_the_callers_and_names_are_respected(
-    demo, project, tmp_path_factory, source, options, experiment
+    small_demo, project, tmp_path_factory, source, options, experiment
 ):
     clone = tmp_path_factory.mktemp("clone") / "project.git"
     clone.mkdir()
     shutil.copy(ROOT / "MLproject", clone)
     for command in ("init -b main", "add .", "-c user.name=a -c user.email=a@example.org commit -m a"):
         subprocess.run(["git", *command.split()], cwd=clone, check=True, capture_output=True)
-    shutil.copy(demo.folder / "pool.csv", ".")
-    settings = parameters([*demo.settings, "pool.path=pool.csv"])
+    shutil.copy(small_demo.folder / "pool.csv", ".")
+    settings = parameters([*small_demo.settings, "pool.path=pool.csv"])
     uri = clone.as_uri() if source == "git_url" else str(clone)
     forked_mlflow_run("-e", "split", "--run-name", "first", *options, *settings, uri=uri)
     (run,) = all_runs()

@@ -52,7 +52,7 @@ def score(query, candidates):
 """
 
 
-def test_logged_code_runs_only_when_trusted_and_nothing_else_untracked_is_logged(demo, project):
+def test_logged_code_runs_only_when_trusted_and_nothing_else_untracked_is_logged(small_demo, project):
     git("init")
     Path("column.txt").write_text("chiral_count", encoding="utf-8")
     git("add", "column.txt")
@@ -65,7 +65,7 @@ def test_logged_code_runs_only_when_trusted_and_nothing_else_untracked_is_logged
     }
     for name, text in files.items():
         Path(name).write_text(text, encoding="utf-8")
-    result, cache = demo.run(write_scorer(SOURCE)), f"cache_dir={demo.cache}"
+    result, cache = small_demo.run(write_scorer(SOURCE)), f"cache_dir={small_demo.cache}"
     logged = [path for path in artifacts(result.run_id).rglob("*") if path.is_file()]
     assert {"casmi_test_helper.py", "changes.patch"} <= {path.name for path in logged}
     assert not any(b"hunter2" in path.read_bytes() for path in logged)

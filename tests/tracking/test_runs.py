@@ -97,12 +97,12 @@ def test_bad_input_gives_a_message_and_a_failed_run_with_no_score(demo, project,
     assert re.search(message, run.data.tags["casmi.error"])
 
 
-def test_an_interrupted_run_is_killed_and_cannot_be_compared(demo, project):
+def test_an_interrupted_run_is_killed_and_cannot_be_compared(small_demo, project):
     source = (
         "import pathlib, time\ndef score(query, candidates):\n    pathlib.Path('started').touch()\n    "
         "time.sleep(600)"
     )
-    process = start("evaluate", *demo.settings, write_scorer(source))
+    process = start("evaluate", *small_demo.settings, write_scorer(source))
     wait_for(Path("started").exists, process)
     process.send_signal(signal.SIGTERM)
     assert "Interrupted" in process.communicate()[1] and process.returncode == 130
@@ -111,8 +111,8 @@ def test_an_interrupted_run_is_killed_and_cannot_be_compared(demo, project):
         casmi_mlflow.compare("latest", "latest")
 
 
-def test_a_weaker_split_is_tagged_and_warned_about(demo, project):
-    result = demo.run("scorer=chance", "purge.mces=null")
+def test_a_weaker_split_is_tagged_and_warned_about(small_demo, project):
+    result = small_demo.run("scorer=chance", "purge.mces=null")
     assert client().get_run(result.run_id).data.tags["casmi.leaky"] == "true"
     assert "cannot be compared" in result["warnings"][0]
     assert result["strata"][DECIDING]["molecules"] == len(
@@ -121,16 +121,18 @@ def test_a_weaker_split_is_tagged_and_warned_about(demo, project):
 
 
 @pytest.mark.renders
-def test_a_call_inside_another_projects_run_leaves_that_run_and_the_process_alone(demo, project, monkeypatch):
+def test_a_call_inside_another_projects_run_leaves_that_run_and_the_process_alone(
+    small_demo, project, monkeypatch
+):
     theirs = client().create_run("0", run_name="theirs").info.run_id
     monkeypatch.setenv("MLFLOW_RUN_ID", theirs)
     for name in [
         name for name in os.environ if name.startswith(("MLFLOW_HTTP", "MLFLOW_ENABLE", "MLFLOW_SUPP"))
     ]:
         monkeypatch.delenv(name)
-    demo.evaluation(scorer="chance")  # what imports set is not ours
+    small_demo.evaluation(scorer="chance")  # what imports set is not ours
     before = dict(os.environ), logging.getLogger("alembic").level
-    result = demo.run(scorer="chance")
+    result = small_demo.run(scorer="chance")
     assert (dict(os.environ), logging.getLogger("alembic").level) == before
     run = client().get_run(theirs)
     assert result.run_id != theirs and (run.info.status, run.info.run_name) == ("RUNNING", "theirs")

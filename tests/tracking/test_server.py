@@ -33,11 +33,11 @@ def server_folder(tmp_path, monkeypatch, empty_store):
 
 
 def test_two_users_branch_compare_merge_verify_and_reproduce_each_other(
-    demo, tmp_path, server_folder, monkeypatch
+    small_demo, tmp_path, server_folder, monkeypatch
 ):
     monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://127.0.0.1:{(port := free_port())}")
     monkeypatch.chdir(tmp_path)
-    settings = [*demo.settings, "scenarios.known=false"]
+    settings = [*small_demo.settings, "scenarios.known=false"]
     git("init", "--bare", "-b", "main", "origin")
     with mlflow_server(server_folder, port):
         git("clone", "origin", "first")
@@ -52,7 +52,7 @@ def test_two_users_branch_compare_merge_verify_and_reproduce_each_other(
             git("add", ".")
             git("commit", "-m", "start")
             git("push", "origin", "HEAD:main")
-            base = demo.run(*settings, scorer="chance", run_name="base")
+            base = small_demo.run(*settings, scorer="chance", run_name="base")
             assert base["url"].startswith(f"http://127.0.0.1:{port}/#/experiments/")
         git("clone", "origin", "second")
         for user, power in (("first", 3), ("second", 5)):
@@ -60,7 +60,7 @@ def test_two_users_branch_compare_merge_verify_and_reproduce_each_other(
                 monkeypatch.setenv("LOGNAME", user)
                 git("checkout", "-b", user)
                 Path(f"{user}_model.py").write_text(SCORER.format(power=power), encoding="utf-8")
-                demo.run(*settings, f"scorer={user}.yaml", run_name=user)  # from a dirty tree
+                small_demo.run(*settings, f"scorer={user}.yaml", run_name=user)  # from a dirty tree
                 assert compare("base", user, rule="deployment")["promoted"]
                 git("commit", "-m", "compare", "runs/ledger.jsonl")
                 git("pull", "--no-rebase", "--no-edit", "origin", "main")
@@ -79,14 +79,14 @@ def test_two_users_branch_compare_merge_verify_and_reproduce_each_other(
                 assert set(re.findall(r'href="([^#]*)#', page)) == {f"http://127.0.0.1:{port}/"}
                 assert "by first." in page and "by second." in page and "not in git" not in page
                 assert f"commit {git('rev-list', '--max-parents=0', 'HEAD').decode()[:12]}" in page
-                assert "--trust" in reproduce(other, f"cache_dir={demo.cache}")["missing"][0]
-                assert reproduce(other, f"cache_dir={demo.cache}", trust=True)["reproduced"]
+                assert "--trust" in reproduce(other, f"cache_dir={small_demo.cache}")["missing"][0]
+                assert reproduce(other, f"cache_dir={small_demo.cache}", trust=True)["reproduced"]
                 assert "power=0" in Path(f"{other}_model.py").read_text(encoding="utf-8")
                 assert not Path("mlflow.db").exists()
 
 
 def test_a_result_outlasts_an_outage_and_no_password_shows(
-    demo, tmp_path, server_folder, monkeypatch, capsys
+    small_demo, tmp_path, server_folder, monkeypatch, capsys
 ):
     monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://me:hunter2@127.0.0.1:{(port := free_port())}")
     monkeypatch.chdir(tmp_path)
@@ -98,7 +98,7 @@ def test_a_result_outlasts_an_outage_and_no_password_shows(
                 kill_tree(running.pop())
             return candidates.columns["np_likeness"]
 
-        result = demo.run(scorer=stops_the_server, run_name="kept")
+        result = small_demo.run(scorer=stops_the_server, run_name="kept")
     assert "runs/pending" in str(result) and result["strata"][DECIDING]["mrr"] > 0
     _, error = casmi("compare", "kept", "kept", code=2)
     assert "Check MLFLOW_TRACKING_URI" in error
@@ -140,13 +140,13 @@ def postgresql():
         run("pg_ctl", "stop", "-m", "immediate")
 
 
-def test_teammates_who_share_only_a_postgresql_can_compare(demo, tmp_path, postgresql, monkeypatch):
+def test_teammates_who_share_only_a_postgresql_can_compare(small_demo, tmp_path, postgresql, monkeypatch):
     monkeypatch.setenv("MLFLOW_TRACKING_URI", postgresql)
     monkeypatch.setattr("casmi_mlflow.tracking.database_artifacts._PART_BYTES", 50_000)
-    for user, skill in (("first", 1), ("second", 3)):
+    for user, skill in (("first", 1), ("second", 2.5)):
         (tmp_path / user).mkdir()
         with chdir(tmp_path / user):
-            demo.run(scorer=demo.planted(skill), run_name=user)
+            small_demo.run(scorer=small_demo.planted(skill), run_name=user)
         shutil.rmtree(tmp_path / user)
     monkeypatch.chdir(tmp_path)
     result = compare("first", "second")

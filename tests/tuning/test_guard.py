@@ -60,23 +60,23 @@ def began_sweep(demo, searched):
     return recorder
 
 
-def test_a_sweep_of_more_parameters_than_a_tag_holds_is_read_whole(demo, project):
-    store, later = began_sweep(demo, WEIGHTS).store, demo.evaluation(scorer="chance")
+def test_a_sweep_of_more_parameters_than_a_tag_holds_is_read_whole(small_demo, project):
+    store, later = began_sweep(small_demo, WEIGHTS).store, small_demo.evaluation(scorer="chance")
     (sweep,) = sweeps_before(store, later, started=2**62)
     assert sweep.searched == WEIGHTS
 
 
-def test_a_list_that_the_first_release_cut_off_gives_what_is_left_of_it(demo, project):
-    recorder = began_sweep(demo, WEIGHTS)
+def test_a_list_that_the_first_release_cut_off_gives_what_is_left_of_it(small_demo, project):
+    recorder = began_sweep(small_demo, WEIGHTS)
     recorder.tags({SWEPT: json.dumps([weight.to_json() for weight in WEIGHTS])})
-    (sweep,) = sweeps_before(recorder.store, demo.evaluation(scorer="chance"), started=2**62)
+    (sweep,) = sweeps_before(recorder.store, small_demo.evaluation(scorer="chance"), started=2**62)
     assert 30 < len(sweep.searched) < 60 and sweep.searched == WEIGHTS[: len(sweep.searched)]
 
 
-def test_the_guard_and_latest_hold_in_a_store_of_over_1000_experiments(demo, project):
-    planted = describe(demo.planted())["_target_"]
-    began_sweep(demo, [Swept(owner=planted, name="seed", path="scorer.seed", before=7)])
-    demo.run(scorer=demo.planted())
+def test_the_guard_and_latest_hold_in_a_store_of_over_1000_experiments(small_demo, project):
+    planted = describe(small_demo.planted())["_target_"]
+    began_sweep(small_demo, [Swept(owner=planted, name="seed", path="scorer.seed", before=7)])
+    small_demo.run(scorer=small_demo.planted())
     with closing(sqlite3.connect("mlflow.db")) as db, db:
         db.executemany(
             "INSERT INTO experiments (name, lifecycle_stage, creation_time) VALUES (?, 'active', ?)",

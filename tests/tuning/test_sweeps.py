@@ -41,25 +41,25 @@ def children(parent):
 class Peaked:
     """Best at x = 0.7."""
 
-    deterministic = True
+    deterministic, pretrained = True, False
 
-    def __init__(self, planted, x=0.0, y=0):
+    def __init__(self, planted, x=0.0, y=0.0):
         self._planted, self.x, self.y = planted, x, y
 
     def score(self, query, candidates):
-        self._planted._skill = 3 - 8 * (self.x - 0.7) ** 2 + self.y
+        self._planted._skill = 1.8 - 5 * (self.x - 0.7) ** 2 + self.y
         return self._planted.score(query, candidates)
 
 
-def test_a_planted_optimum_is_found_and_accepted_and_the_back_door_is_shut(demo, project):
-    scorer = Peaked(demo.planted())
-    demo.run(scorer=scorer, run_name="base")
-    demo.run("scorer.x=0.3", scorer=scorer, run_name="before")
-    result = sweep(demo.settings, X, "sweep.trials=10", scorer=scorer)
+def test_a_planted_optimum_is_found_and_accepted_and_the_back_door_is_shut(small_demo, project):
+    scorer = Peaked(small_demo.planted())
+    small_demo.run(scorer=scorer, run_name="base")
+    small_demo.run("scorer.x=0.3", scorer=scorer, run_name="before")
+    result = sweep(small_demo.settings, X, "sweep.trials=10", scorer=scorer)
     assert result["best_params"]["scorer.x"] == pytest.approx(0.7, abs=0.12)
     # Each study's winner, run afresh and read on the fold that the study never saw.
     unseen = [
-        demo.deciding_only(
+        small_demo.deciding_only(
             f"scorer.x={result['studies'][f'fold_{1 - fold}']['params']['scorer.x']}", scorer=scorer
         )
         .molecules.query(f"fold == {fold}")
@@ -73,7 +73,7 @@ def test_a_planted_optimum_is_found_and_accepted_and_the_back_door_is_shut(demo,
     assert {"best.yaml", "history.png", "importance.png"} <= set(os.listdir(artifacts(result.run_id)))
 
     inflated = f"from_sweep={result.run_id} instead"
-    assert inflated in demo.run("scorer.x=0.7", scorer=scorer, run_name="copy")["warnings"][-1]
+    assert inflated in small_demo.run("scorer.x=0.7", scorer=scorer, run_name="copy")["warnings"][-1]
     with pytest.raises(CasmiError, match=f"scorer.x from 0.0 to 0.7.*from_sweep={result.run_id}"):
         compare("base", "copy")
     assert compare("base", "before")["tuned_on_deciding"] == []
@@ -81,10 +81,10 @@ def test_a_planted_optimum_is_found_and_accepted_and_the_back_door_is_shut(demo,
     entry = ledger()["entries"][-1]
     assert entry["flags"]["allow_swept"] and entry["tuned_on_deciding"][0]["key"] == "scorer.x"
 
-    same = demo.run(f"from_sweep={result.run_id}", scorer=scorer)
+    same = small_demo.run(f"from_sweep={result.run_id}", scorer=scorer)
     assert compare(result, same)["reasons"] == ["no_change"]
     assert inflated not in " ".join([*result["warnings"], *same["warnings"]])
-    assert compare("champion", demo.run(f"from_sweep={result.run_id}", "scorer.y=2", scorer=scorer))[
+    assert compare("champion", small_demo.run(f"from_sweep={result.run_id}", "scorer.y=0.7", scorer=scorer))[
         "promoted"
     ]
     for overrides, message in (
@@ -92,9 +92,9 @@ def test_a_planted_optimum_is_found_and_accepted_and_the_back_door_is_shut(demo,
         (["strata.s_np_tims.size=50"], "another split"),
     ):
         with pytest.raises(CasmiError, match=message):
-            demo.run(f"from_sweep={result.run_id}", *overrides, scorer=scorer)
+            small_demo.run(f"from_sweep={result.run_id}", *overrides, scorer=scorer)
     assert verify_ledger()["ok"]
-    lab = Lab(demo.cache, [*demo.base, "purge.scope=joint"])  # another split, the same molecules
+    lab = Lab(small_demo.cache, [*small_demo.base, "purge.scope=joint"])  # another split, the same molecules
     joint = lab.run("scorer.x=0.7", scorer=Peaked(lab.planted()))
     with pytest.raises(CasmiError, match="from_sweep"):
         compare(joint, joint)
@@ -153,20 +153,20 @@ class Counting(Recording):
 
 
 @pytest.mark.parametrize("grid", [True, False])
-def test_three_points_make_three_fits_and_each_half_gets_the_others_best(demo, project, grid):
+def test_three_points_make_three_fits_and_each_half_gets_the_others_best(small_demo, project, grid):
     Counting.fits.clear()
     points = ["sweep.grid=true", "+sweep.space.scorer.x={type:categorical,choices:[0.1,0.5,0.9]}"]
-    result = sweep(demo.settings, points if grid else [X, "sweep.trials=3"], scorer=Counting)
+    result = sweep(small_demo.settings, points if grid else [X, "sweep.trials=3"], scorer=Counting)
     tried = [x for stratum, x in Counting.fits if stratum == DECIDING]
     assert len(tried) == len(set(tried)) == 3 and len(result.tables["trials"]) == 9
-    ranks = pd.DataFrame({x: demo.deciding_only(scorer=Recording(x)).molecules.rr for x in tried})
-    half = demo.prepared.split.of(DECIDING).fold
+    ranks = pd.DataFrame({x: small_demo.deciding_only(scorer=Recording(x)).molecules.rr for x in tried})
+    half = small_demo.prepared.split.of(DECIDING).fold
     crossed = [ranks[half == own][ranks[half != own].mean().idxmax()] for own in (0, 1)]
     assert result.mrr_out_of_fold == pytest.approx(pd.concat(crossed).mean())
 
 
-def test_the_sweep_that_a_refused_multirun_prints_can_be_run(demo, project):
-    error = casmi("evaluate", "-m", *demo.settings, "scorer=analog", "scorer.power=2,3", code=2)[1]
+def test_the_sweep_that_a_refused_multirun_prints_can_be_run(small_demo, project):
+    error = casmi("evaluate", "-m", *small_demo.settings, "scorer=analog", "scorer.power=2,3", code=2)[1]
     result = json.loads(casmi(*shlex.split(error.splitlines()[-1])[1:], "--json")[0])
     assert result["studies"]["all"]["trials"] == 2 and result["best_params"]["scorer.power"] in (2, 3)
 
@@ -214,16 +214,17 @@ def test_refusals_come_before_any_trial(demo, project, override, message):
     assert [run.info.status for run in all_runs()] == ["FAILED"]
 
 
-def test_a_failed_trial_is_recorded_and_only_all_failing_is_fatal(demo, project):
+@pytest.mark.renders
+def test_a_failed_trial_is_recorded_and_only_all_failing_is_fatal(small_demo, project):
     scorer = write_scorer(
         "def score(query, candidates, x):\n    assert x < 0.5, 'too big'\n    return candidates.masses", x=0.1
     )
-    result = sweep(demo.settings, scorer, X, "sweep.trials=5")
+    result = sweep(small_demo.settings, scorer, X, "sweep.trials=5")
     failed = [run for run in children(result.run_id) if run.info.status == "FAILED"]
     assert len(failed) == (result.tables["trials"]["scorer.x"] >= 0.5).sum() > 0
     assert "too big" in failed[0].data.tags["casmi.error"]
     with pytest.raises(CasmiError, match=r"All 2 trials failed.*too big"):
-        sweep(demo.settings, scorer, X, "sweep.space.scorer.x.low=0.6", "sweep.trials=2")
+        sweep(small_demo.settings, scorer, X, "sweep.space.scorer.x.low=0.6", "sweep.trials=2")
 
 
 def test_trials_repeat_no_search_and_the_best_config_is_ready_to_use(demo, project, monkeypatch):
@@ -270,9 +271,9 @@ def started():
     )
 
 
-def test_a_killed_sweep_resumes_with_no_lost_or_repeated_trial(demo, project):
+def test_a_killed_sweep_resumes_with_no_lost_or_repeated_trial(small_demo, project):
     hang = "os.path.exists('hang') and len(pathlib.Path('started').read_text().splitlines()) == 3"
-    settings = [*demo.settings, write_scorer(WATCHED.replace("WAIT", hang), x=0.0), X, "sweep.trials=4"]
+    settings = [*small_demo.settings, write_scorer(WATCHED.replace("WAIT", hang), x=0.0), X, "sweep.trials=4"]
     Path("hang").touch()
     process = start("sweep", *settings)
     wait_for(lambda: len(started()) == 3, process)
@@ -291,9 +292,14 @@ def test_a_killed_sweep_resumes_with_no_lost_or_repeated_trial(demo, project):
 @pytest.mark.parametrize(
     "storage", ["null", "sqlite:///studies.db", *filter(None, [os.environ.get("CASMI_TEST_STORAGE")])]
 )
-def test_two_workers_share_one_study(demo, project, storage):
+def test_two_workers_share_one_study(small_demo, project, storage):
     alone = "len({line.split()[0] for line in open('started')}) < 2"
-    settings = [*demo.settings, write_scorer(WATCHED.replace("WAIT", alone), x=0.0), X, "sweep.trials=6"]
+    settings = [
+        *small_demo.settings,
+        write_scorer(WATCHED.replace("WAIT", alone), x=0.0),
+        X,
+        "sweep.trials=6",
+    ]
     workers = [start("sweep", *settings, f"sweep.storage={storage}", "--json") for _ in range(2)]
     outputs = [worker.communicate(timeout=600) for worker in workers]
     assert [worker.returncode for worker in workers] == [0, 0], outputs
