@@ -62,7 +62,7 @@ def test_dask_gives_the_same_digests_and_metrics_even_when_a_worker_is_killed(de
     save_keys(project / "keys.parquet", demo.prepared.resources, sorted(written)[400:])
     load_keys(project / "keys.parquet", fresh.inputs().resources)
     remote = fresh.evaluation()
-    assert (remote.info["split"], remote.info["pool"]) == (local.info["split"], local.info["pool"])
+    assert (remote.info.split, remote.info.pool) == (local.info.split, local.info.pool)
     pd.testing.assert_frame_equal(remote.molecules, local.molecules)
 
     (project / "marks").mkdir()

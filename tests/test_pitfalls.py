@@ -93,7 +93,7 @@ def test_07_two_splits_are_never_both_fold_0(demo):
 
 def test_08_weights_that_saw_the_holdout_mark_the_run(small_demo):
     found = small_demo.evaluation(f"trained_on={small_demo.folder}/train.parquet", scorer="chance")
-    assert found.info["training_check"]["leaks"][DECIDING]["held_out"] == 60
+    assert found.info.training_check.leaks[DECIDING].held_out == 60
     assert "Contaminated" in warnings(small_demo, found)
 
 

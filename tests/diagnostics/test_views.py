@@ -94,7 +94,7 @@ class BatchNormalised(Scorer):
 
 def test_a_scorer_that_normalises_across_its_batch_is_caught_and_blocked(small_demo):
     found = small_demo.evaluation(scorer=BatchNormalised(small_demo.planted(2.5)))
-    assert "other molecules in its batch" in found.info["batch_check"]["detail"]
+    assert "other molecules in its batch" in found.info.batch_check.detail
     assert verdict(small_demo.evaluation(scorer="chance"), found, allow_unverified=True).reasons == [
         "batch_dependent"
     ]
@@ -103,4 +103,4 @@ def test_a_scorer_that_normalises_across_its_batch_is_caught_and_blocked(small_d
 
 def test_a_scorer_that_reads_the_order_of_candidates_is_caught(small_demo):
     found = small_demo.evaluation(scorer=lambda query, candidates: np.arange(len(candidates)))
-    assert "order of its candidates" in found.info["batch_check"]["detail"]
+    assert "order of its candidates" in found.info.batch_check.detail

@@ -141,6 +141,6 @@ def test_a_function_from_the_users_folder_takes_its_parameters(small_demo, proje
 
 def test_the_example_model_beats_every_blind_baseline(demo, project):
     found = demo.evaluation(f"scorer={ROOT}/examples/fingerprint_model.yaml", "scorer.samples=4000")
-    assert found.info["batch_check"]["status"] == "passed"
+    assert found.info.batch_check.status == "passed"
     for stratum in STRATA[1:]:
         assert mrr(found, stratum) > 1.5 * max(rr.mean() for rr in found.blind(stratum).values())

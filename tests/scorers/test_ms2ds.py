@@ -48,7 +48,7 @@ def test_it_trains_and_validates_on_purged_spectra_only_and_once(example, networ
     monkeypatch.setattr(Spectra, "of_training", watched)
     found = example.deciding_only(*SMALL)
     assert mrr(found) > found.blind(DECIDING)["chance"].mean()
-    assert found.info["batch_check"]["status"] == "passed" and not found.info["deterministic"]
+    assert found.info.batch_check.status == "passed" and not found.info.deterministic
     assert seen and set(seen) <= set(example.prepared.questions(DECIDING).training.keys)
     seen.clear()
     other = example.deciding_only(*SMALL, "scorer.power=9")

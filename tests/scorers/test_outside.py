@@ -99,7 +99,7 @@ def test_declared_training_structures_mark_the_run(demo, tmp_path):
         found = demo.evaluation(
             "pretrained=true", f"trained_on={path if listed else 'null'}", scorer=demo.planted(2.5)
         )
-        assert found.info["training_check"]["status"] == status
+        assert found.info.training_check.status == status
         assert verdict(chance, found).reasons == reasons
         assert verdict(chance, found, allow_unverified=True).accepted == (status != "contaminated")
 

@@ -56,7 +56,7 @@ def test_searches_agree_with_the_definitions(similarity):
 def test_spectrum_scorers_beat_the_blind_baselines(demo, scorer):
     found = demo.evaluation(scorer=scorer)
     assert mrr(found) > max(rr.mean() for rr in found.blind(DECIDING).values())
-    assert found.info["batch_check"]["status"] == "passed"
+    assert found.info.batch_check.status == "passed"
 
 
 @pytest.mark.parametrize("similarity", ["entropy", "cosine"])

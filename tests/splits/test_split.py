@@ -102,8 +102,8 @@ def test_shuffling_the_rows_changes_no_digest_or_metric(demo, tmp_path):
     pd.read_csv(demo.folder / "pool.csv").sample(frac=1, random_state=0).to_csv(tmp_path / "pool.csv")
     plain = demo.evaluation()
     shuffled = demo.evaluation(*demo.files(tmp_path / "train.parquet", tmp_path / "pool.csv"))
-    assert [shuffled.info[name] for name in ("split", "pool")] == [
-        plain.info[name] for name in ("split", "pool")
+    assert [getattr(shuffled.info, name) for name in ("split", "pool")] == [
+        getattr(plain.info, name) for name in ("split", "pool")
     ]
     assert summarise(shuffled).strata == summarise(plain).strata
 

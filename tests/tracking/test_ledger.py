@@ -144,7 +144,7 @@ import json, sys
 content = json.load(open(sys.argv[1])) | {"note": "x" * 100_000}
 while True:
     with writing() as book:
-        print(book.append(content)["hash"], flush=True)
+        print(book.append(content).hash, flush=True)
 """
 
 
@@ -158,7 +158,7 @@ def test_a_kill_during_a_write_loses_no_finished_entry(project):
         process.kill()
         finished += process.communicate()[0].split()
         book = Ledger.read()
-        assert not book.problems and set(finished) <= {entry["hash"] for entry in book.entries}
+        assert not book.problems and set(finished) <= {entry.hash for entry in book.entries}
 
 
 def test_a_ledger_from_a_later_release_asks_for_an_upgrade(project):
