@@ -5,6 +5,7 @@ import gc
 import io
 import json
 import os
+import re
 import shlex
 import signal
 import sys
@@ -20,6 +21,9 @@ from casmi_mlflow.tracking.runner import PACKED, SECRETS
 
 _json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object on stdout.")
 _settings = click.argument("arguments", nargs=-1, type=click.UNPROCESSED, metavar="[KEY=VALUE]...")
+#: For commands that take settings, which `mlflow run` passes as unknown options.
+_LENIENT = {"ignore_unknown_options": True}
+_MULTIRUN = re.compile(r"-m|--multirun|hydra\.mode=.*")
 _HELP = {
     "evaluate": """Evaluate a scorer on the three strata, and log the run.
 
@@ -87,8 +91,10 @@ def casmi() -> None:
     """
 
 
-def _configured(verb: str) -> None:
-    @casmi.command(verb, help=_HELP[verb], context_settings={"ignore_unknown_options": True})
+def _add_command(verb: str) -> None:
+    """Add one of the commands that take nothing but settings."""
+
+    @casmi.command(verb, help=_HELP[verb], context_settings=_LENIENT)
     @_settings
     @click.option("--config", "show", is_flag=True, help="Print the resolved config and stop.")
     @_json
@@ -104,10 +110,10 @@ def _configured(verb: str) -> None:
 
 
 for _verb in _HELP:
-    _configured(_verb)
+    _add_command(_verb)
 
 
-@casmi.command(context_settings={"ignore_unknown_options": True})
+@casmi.command(context_settings=_LENIENT)
 @click.argument("baseline")
 @click.argument("candidates", nargs=-1, required=True, metavar="CANDIDATE... [KEY=VALUE]...")
 @click.option("--note", default="", help="Why you made this change; it goes in the ledger.")
@@ -133,7 +139,7 @@ def compare(baseline: str, candidates: Sequence[str], check: bool, as_json: bool
         raise click.exceptions.Exit(1)
 
 
-@casmi.command(context_settings={"ignore_unknown_options": True})
+@casmi.command(context_settings=_LENIENT)
 @click.argument("arguments", nargs=-1, type=click.UNPROCESSED, metavar="[BASELINE CANDIDATE] [KEY=VALUE]...")
 @click.option("--trust", is_flag=True, help="Let the runs' configs run code that is not built in.")
 @click.option("--allow-unverified", is_flag=True, help="Let a method pass whose training is unknown.")
@@ -172,12 +178,12 @@ def ledger(
     """
     if len(names) > {"merge": 1, "acknowledge": len(names)}.get(action or "", 0):
         raise click.UsageError(f"Got unexpected extra argument ({names[-1]})")
-    given = {
+    misplaced = {
         "--html": html and action,
         "--full": full and action != "verify",
         "--note": note and action != "acknowledge",
     }
-    if idle := [option for option, is_idle in given.items() if is_idle]:
+    if idle := [option for option, is_idle in misplaced.items() if is_idle]:
         click.echo(f"Warning: These options have no effect here: {', '.join(idle)}.", err=True)
     result: Mapping[str, Any]
     if action == "verify":
@@ -193,7 +199,7 @@ def ledger(
         raise click.exceptions.Exit(1)
 
 
-@casmi.command(context_settings={"ignore_unknown_options": True})
+@casmi.command(context_settings=_LENIENT)
 @click.argument("run")
 @_settings
 @click.option(
@@ -241,7 +247,7 @@ def cache(arguments: Sequence[str], older_than: float, everything: bool, as_json
         if argument.endswith("-keys") and not arguments[position + 1].startswith("cache_dir="):
             file = rest.pop(position + 1)
             break
-    _print(casmi_mlflow.cache(rest, file=file, older_than=older_than, everything=everything), as_json)
+    _print(casmi_mlflow.cache(None, rest, file=file, older_than=older_than, everything=everything), as_json)
 
 
 @casmi.command()
@@ -262,7 +268,7 @@ def table(runs: Sequence[str], kind: str | None, out: str | None, as_json: bool)
     _print(casmi_mlflow.table(*runs, format=kind, out=out), as_json)
 
 
-@casmi.command(context_settings={"ignore_unknown_options": True})
+@casmi.command(context_settings=_LENIENT)
 @click.argument("run")
 @click.argument("molecule")
 @_settings
@@ -296,7 +302,7 @@ def sync(as_json: bool) -> None:
 )
 @_json
 def score(truth: str, submission: str, out: str | None, as_json: bool) -> None:
-    """The competition's MRR@25 of a submission, with its 95 % interval.
+    """Compute the competition's MRR@25 of a submission, with its 95 % interval.
 
     SUBMISSION may also be a long table of scores, or another tool's results.
     """
@@ -316,9 +322,8 @@ def ui(port: int | None) -> None:
     from casmi_mlflow.tracking.views import KEEPING_COLUMNS, latest_table, refresh_views
 
     store, book = recovered_store(), Ledger.read()
-    if (
-        not book.problems and not Mirror.of(store, book, whole=False).missing
-    ):  # or it would mark the wrong champion
+    # A ledger that is broken or behind the store would mark the wrong champion.
+    if not book.problems and not Mirror.of(store, book, whole=False).missing:
         refresh_views(store, book)
     click.echo(f"Runs: {latest_table(store, port)}")
     click.echo(KEEPING_COLUMNS, err=True)
@@ -332,7 +337,7 @@ def _overrides(arguments: Sequence[str]) -> list[str]:
     """`mlflow run` passes an undeclared -P KEY=VALUE as --KEY VALUE."""
     overrides, rest = [], iter(arguments)
     for argument in rest:
-        if _is_multirun(argument):
+        if _MULTIRUN.fullmatch(argument):
             raise click.UsageError(
                 "Hydra's multirun is not supported: the best of several runs on the same molecules looks "
                 f"better than it is. {_in_place_of_multirun(arguments)}"
@@ -348,18 +353,12 @@ def _overrides(arguments: Sequence[str]) -> list[str]:
     return [secrets.get(override, override) for override in overrides]
 
 
-def _is_multirun(argument: str) -> bool:
-    return argument in ("-m", "--multirun") or argument.startswith("hydra.mode=")
-
-
 def _in_place_of_multirun(arguments: Sequence[str]) -> str:
     from casmi_mlflow.config.overrides import as_grid
 
-    if grid := as_grid([argument for argument in arguments if not _is_multirun(argument)]):
-        return (
-            "This sweep tries the same values, and corrects for "
-            f"that:\n\n{shlex.join(['casmi', 'sweep', *grid])}"
-        )
+    if grid := as_grid([argument for argument in arguments if not _MULTIRUN.fullmatch(argument)]):
+        command = shlex.join(["casmi", "sweep", *grid])
+        return f"This sweep tries the same values, and corrects for that:\n\n{command}"
     return (
         "To tune a scorer, use `casmi sweep`, which corrects for that. To try a few scorers, evaluate each "
         "and give them all to `casmi compare`."
@@ -367,16 +366,14 @@ def _in_place_of_multirun(arguments: Sequence[str]) -> str:
 
 
 def _print(result: Mapping[str, Any], as_json: bool, text: str | None = None) -> None:
-    click.echo(
-        json.dumps(masked_tree(result), allow_nan=False) if as_json else printable(text or str(result))
-    )
+    shown = json.dumps(masked_tree(result), allow_nan=False) if as_json else printable(text or str(result))
+    click.echo(shown)
 
 
-def _expected(error: Exception) -> bool:
-    """Whether it tells of the input or the machine, and not of a bug here."""
-    return isinstance(error, CasmiError | OSError | MemoryError) or type(error).__module__.startswith(
-        ("mlflow.", "sqlite3", "sqlalchemy.")
-    )
+def _is_expected(error: Exception) -> bool:
+    """Say whether an error tells of the input or the machine, and not of a bug here."""
+    is_the_stores = type(error).__module__.startswith(("mlflow.", "sqlite3", "sqlalchemy."))
+    return is_the_stores or isinstance(error, CasmiError | OSError | MemoryError)
 
 
 def main() -> None:
@@ -405,7 +402,7 @@ def run(arguments: Sequence[str]) -> int:
         return 130
     except Exception as error:
         fault = machine_fault(error)
-        if os.environ.get("CASMI_DEBUG") or not (fault or _expected(error)):
+        if os.environ.get("CASMI_DEBUG") or not (fault or _is_expected(error)):
             raise
         click.echo(printable(f"Error: {fault or error}"), err=True)
         return 2

@@ -8,7 +8,7 @@ import pytest
 
 import casmi_mlflow
 from casmi_mlflow import CasmiError, Scorer, metric_key
-from casmi_mlflow.data.submissions import score_files
+from casmi_mlflow.data.submissions import score_in_detail
 from casmi_mlflow.evaluation.marking import flagged_decoy_auc
 from casmi_mlflow.evaluation.validation.cautions import cautions
 from casmi_mlflow.evaluation.validation.summary import summarise
@@ -26,7 +26,7 @@ def warnings(demo, evaluation):
 def official(folder, truth, guesses):
     for name, text in (("truth", truth), ("submission", guesses)):
         pd.DataFrame({"molecule_id": ["m"], "smiles": [text]}).to_csv(folder / f"{name}.csv", index=False)
-    return score_files(folder / "truth.csv", folder / "submission.csv")["mrr"]
+    return score_in_detail(folder / "truth.csv", folder / "submission.csv")["mrr"]
 
 
 def test_01_a_library_held_out_by_name_leaves_its_structures(demo):

@@ -47,7 +47,7 @@ def test_importing_the_package_loads_nothing_heavy():
 def test_reading_fields_does_not_wait_for_pynndescent_and_matchms_can_still_use_it(tmp_path):
     (tmp_path / "pynndescent.py").write_text("print('imported'); NNDescent = 'the class'", encoding="utf-8")
     script = """
-from casmi_mlflow.data.readers.fields import msp_fields
+from casmi_mlflow.data.readers.records import msp_fields
 msp_fields(["Name: a"])
 print("read")
 from matchms.similarity.BaseEmbeddingSimilarity import pynndescent

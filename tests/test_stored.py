@@ -61,6 +61,14 @@ def test_a_stored_config_keeps_its_data_whatever_the_default_is(stored, expected
     assert not inputs_of(replace(run, info=info), []).has_data
 
 
+@pytest.mark.parametrize(("release", "is_kept"), [("0.2.0", False), ("0.3.0", True), ("0.10.0", True)])
+def test_a_scorers_config_is_mended_only_for_releases_before_0_3(stored, release, is_kept):
+    run = Evaluation.load(stored / "baseline")
+    run = replace(run, info=run.info.model_copy(update={"release": release}))
+    scorer = inputs_of(run, [], lambda query, candidates: 0).config.scorer
+    assert (scorer == run.info.config["scorer"]) == is_kept
+
+
 def test_a_stored_study_opens_with_its_trials(stored, expected):
     (name,) = (path.name for path in (stored / "studies").iterdir())
     study = Study(name, "all", open_storage(name, None), {}, configure([]).config.sweep)

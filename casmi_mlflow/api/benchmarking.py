@@ -3,7 +3,8 @@
 from pathlib import Path
 from typing import Any
 
-from casmi_mlflow.api.job import Overrides, finish, given, open_job
+from casmi_mlflow.api.from_run import Overrides
+from casmi_mlflow.api.job import open_job
 from casmi_mlflow.api.result import BenchmarkResult, Result
 from casmi_mlflow.config.given_tests import open_test
 from casmi_mlflow.diagnostics.explanation import explain_worst
@@ -49,54 +50,38 @@ def benchmark(
 
         benchmark("scorer=table", "scorer.path=sirius.tsv", test="truth.csv", run_name="SIRIUS")["mrr"]
     """
-    settings = given(settings, test=test, scorer=scorer, from_run=from_run, run_name=run_name)
-    with open_job(BENCHMARK, overrides, settings, unused=["strata"]) as job:
+    with open_job(
+        BENCHMARK, overrides, settings, test=test, scorer=scorer, from_run=from_run, run_name=run_name
+    ) as job:
         config, recorder, method = job.config, job.recorder, job.method()
-        job.log_config(job.tree(method), "test", "benchmark")
+        job.log_config(method, "test", "benchmark")
         given_test = open_test(job.inputs)
         earlier = 0 if recorder.outbox else times_scored(recorder.store, given_test.digest)
-        is_massspecgym = config.benchmark.name == "massspecgym"
         evaluation = evaluate(given_test.sets, method, job.inputs.run_settings)
-        summary, molecules, has_pool = (
-            summarise(evaluation),
-            evaluation.molecules,
-            given_test.questions.has_pool,
-        )
-        numbers = {
-            name: value for name, value in summary.strata[TEST].items() if has_pool or name not in _OF_A_POOL
-        }
-        numbers |= {
-            "structures": molecules.key[molecules.key != ""].nunique(),
-            "unusable": molecules.problem[molecules.problem != ""].value_counts().to_dict(),
-        }
+        summary, molecules = summarise(evaluation), evaluation.molecules
+        has_pool = given_test.questions.has_pool
+        left_out = () if has_pool else _OF_A_POOL
+        numbers = {name: value for name, value in summary.strata[TEST].items() if name not in left_out}
+        numbers["structures"] = molecules.key[molecules.key != ""].nunique()
+        numbers["unusable"] = molecules.problem[molecules.problem != ""].value_counts().to_dict()
         more: dict[str, Any] = {"leakage": leakage_numbers(evaluation), "times_scored": earlier + 1}
-        if is_massspecgym:
+        if config.benchmark.name == "massspecgym":
             more["massspecgym"] = massspecgym_numbers(evaluation, is_retrieval=has_pool)
         warnings = [*given_test.notes, *benchmark_cautions(evaluation, numbers, given_test.assumed_adducts)]
         for warning in warnings:
             warn(warning)
-        log_scores(recorder, evaluation, {TEST: numbers}, summary.cells, more, BENCHMARK)
+        log_scores(recorder, evaluation, {TEST: numbers}, summary.cells, more)
         about = {"table_url": table_url(recorder, given_test.digest), "test_set": given_test.digest}
         values = about | numbers | more | {"training": evaluation.info.training_check.status}
-        values |= {
-            "records": dict(given_test.records),
-            "warnings": warnings,
-            "facts": list(run_facts(evaluation.info)),
-        }
+        facts = list(run_facts(evaluation.info))
+        values |= {"records": dict(given_test.records), "warnings": warnings, "facts": facts}
         page = Page(f"Benchmark of {job.title_name} on {Path(str(config.test)).name}", job.simulated)
         misses = explain_worst(evaluation, given_test.questions, config.diagnostics)
         add_benchmark(page, evaluation, summary, values, misses, recorder.run_id[:8])
-        with job.artifacts(job.tree(method)) as folder:
-            job.save_recipe(folder, "benchmark")
-            evaluation.save(folder)
-            write_replicates(summary, folder)
-            result = finish(
-                BenchmarkResult,
-                recorder,
-                folder,
-                values,
-                page,
-                {"cells": summary.cells, "molecules": worst_first(evaluation)},
-            )
+        with job.artifacts(method):
+            evaluation.save(job.folder)
+            write_replicates(summary, job.folder)
+            tables = {"cells": summary.cells, "molecules": worst_first(evaluation)}
+            result = job.finish(BenchmarkResult, values, page, tables)
         result.tables |= {"molecules": molecules, "scores": evaluation.scores}
         return result

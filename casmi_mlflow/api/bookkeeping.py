@@ -1,16 +1,12 @@
 """Reading, verifying and mending the ledger, and logging what an outage held back."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from casmi_mlflow.api.comparing import checked_note
-from casmi_mlflow.api.result import (
-    LedgerResult,
-    LossResult,
-    MergeResult,
-    SyncResult,
-    VerificationResult,
-)
+from casmi_mlflow.api.result import LedgerResult, LossResult, MergeResult, R, SyncResult, VerificationResult
 from casmi_mlflow.report.ledger import LedgerView, champions_by_rule, ledger_page, title_sentences
 from casmi_mlflow.report.page import Page
 from casmi_mlflow.runtime.errors import CasmiError
@@ -22,14 +18,14 @@ from casmi_mlflow.tracking.ledger.history import looks_in
 from casmi_mlflow.tracking.ledger.mirror import Mirror, current_ledger
 from casmi_mlflow.tracking.ledger.verdicts import acknowledge
 from casmi_mlflow.tracking.ledger.verification import examine
-from casmi_mlflow.tracking.runs.outbox import waiting_for
+from casmi_mlflow.tracking.runs.recorder import waiting_for
 from casmi_mlflow.tracking.runs.recovery import recover, recovered_store
 from casmi_mlflow.tracking.store import StoreUnreachable, TrackingStore, open_store, store_exists
 from casmi_mlflow.tracking.views import refresh_views
 
 
 def ledger(html: str | Path | None = None) -> LedgerResult:
-    """The champion's history and every comparison, per split. ``html`` names a file to write it to."""
+    """Show the champion's history and every comparison, per split. ``html`` names a file to write it to."""
     if html is not None:
         require_output(Path(html))
     book = Ledger.read().require_whole()
@@ -49,9 +45,7 @@ def ledger(html: str | Path | None = None) -> LedgerResult:
     by_rule = {split: champions_by_rule(entries) for split, entries in view.by_split.items()}
     values = {
         "entries": [entry.to_json() for entry in book.entries],
-        "champions": {
-            split: holders[STRATA_RULE] for split, holders in by_rule.items() if STRATA_RULE in holders
-        },
+        "champions": {split: own[STRATA_RULE] for split, own in by_rule.items() if STRATA_RULE in own},
         "champions_by_rule": by_rule,
         "titles": _titles(book),
         "confirmations": [entry.to_json() for entry in book.confirmations],
@@ -70,14 +64,13 @@ def verify_ledger(full: bool = False) -> VerificationResult:
     """
     book = Ledger.read()
     findings = examine(recovered_store(), book, full)
-    holds = (
-        f"The ledger holds. Entries checked: {len(book.links)}. Verdicts recomputed: {findings.recomputed}."
+    problems, notes, count = findings.problems, findings.notes, len(book.links)
+    holds = f"The ledger holds. Entries checked: {count}. Verdicts recomputed: {findings.recomputed}."
+    values = {"ok": not problems, "entries": count, "problems": problems} | (
+        {"notes": notes} if notes else {}
     )
-    page = Page("The ledger does not hold." if findings.problems else holds, simulated=False)
-    page.items([*findings.problems, *findings.notes], brief=True)
-    values = {"ok": not findings.problems, "entries": len(book.links), "problems": findings.problems}
-    return VerificationResult(
-        values | ({"notes": findings.notes} if findings.notes else {}), page.brief(), page=page
+    return _brief(
+        VerificationResult, values, "The ledger does not hold." if problems else holds, [*problems, *notes]
     )
 
 
@@ -100,11 +93,9 @@ def merge_ledger(file: str | Path | None = None) -> MergeResult:
         book, added = merge_lines(PATH, more)
     if store:
         refresh_views(store, book)
-    page = Page(f"Entries added: {added}. The ledger now has {len(book.links)}.", simulated=False)
-    page.items(title_sentences(_view(book)), brief=True)
-    return MergeResult(
-        {"entries": len(book.links), "added": added, "titles": _titles(book)}, page.brief(), page=page
-    )
+    title = f"Entries added: {added}. The ledger now has {len(book.links)}."
+    values = {"entries": len(book.links), "added": added, "titles": _titles(book)}
+    return _brief(MergeResult, values, title, title_sentences(_view(book)))
 
 
 def acknowledge_loss(*runs: str, note: str = "") -> LossResult:
@@ -118,26 +109,17 @@ def acknowledge_loss(*runs: str, note: str = "") -> LossResult:
     """
     store = recovered_store()
     book = current_ledger(store)
-    lost, names = examine(store, book).lost, book.names()
-    chosen = []
+    lost, names = sorted(examine(store, book).lost), book.names()
+    chosen: set[str] = set()
     for text in runs or [""]:
-        matching = [
-            run_id
-            for run_id in sorted(lost)
-            if text and (run_id.startswith(text) or names.get(run_id) == text)
-        ]
+        matching = [one for one in lost if text and (one.startswith(text) or names.get(one) == text)]
         if not matching:
-            listed = ", ".join(
-                f"{names.get(run_id, 'a comparison')} ({run_id[:8]})" for run_id in sorted(lost)
-            )
-            raise CasmiError(
-                f"{text!r} names no run that the ledger has lost. Lost runs: {listed or 'none'}."
-            )
-        chosen += matching
-    loss = acknowledge(store, sorted(set(chosen)), checked_note(note))
-    page = Page(f"Entry {loss.index} records the loss of {', '.join(name[:8] for name in loss.lost)}.", False)
-    page.items(title_sentences(_view(Ledger.read())), brief=True)
-    return LossResult(loss.to_json(), page.brief(), page=page)
+            listed = ", ".join(f"{names.get(one, 'a comparison')} ({one[:8]})" for one in lost) or "none"
+            raise CasmiError(f"{text!r} names no run that the ledger has lost. Lost runs: {listed}.")
+        chosen.update(matching)
+    loss = acknowledge(store, sorted(chosen), checked_note(note))
+    title = f"Entry {loss.index} records the loss of {', '.join(name[:8] for name in loss.lost)}."
+    return _brief(LossResult, loss.to_json(), title, title_sentences(_view(Ledger.read())))
 
 
 def sync() -> SyncResult:
@@ -147,6 +129,12 @@ def sync() -> SyncResult:
     if left := [box for box in waiting_for(store.uri) if store.get(box.run_id)]:
         raise CasmiError(f"Runs logged: {len(sent)}. Still to be logged: {len(left)}, for the causes above.")
     return SyncResult({"logged": sent}, f"Runs logged: {len(sent)}.")
+
+
+def _brief(kind: type[R], values: dict[str, Any], title: str, sentences: Iterable[str]) -> R:
+    page = Page(title, simulated=False)
+    page.items(sentences, brief=True)
+    return kind(values, page.brief(), page=page)
 
 
 def _store_if_any() -> TrackingStore | None:

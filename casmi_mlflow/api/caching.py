@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from casmi_mlflow.api.job import Overrides, listed
+from casmi_mlflow.api.from_run import Overrides, listed
 from casmi_mlflow.api.result import CacheResult
 from casmi_mlflow.chem.key_cache import export_keys, import_keys
 from casmi_mlflow.config import configure
@@ -19,7 +19,8 @@ ACTIONS = ("prune", "export-keys", "import-keys")
 
 
 def cache(
-    *arguments: Overrides,
+    action: str | None = None,
+    *overrides: Overrides,
     file: str | Path | None = None,
     older_than: float = 0,
     everything: bool = False,
@@ -28,8 +29,8 @@ def cache(
     """Show the cache's sizes, after pruning it or handing keys over if asked.
 
     Args:
-        arguments: An action, which is ``"prune"``, ``"export-keys"`` or ``"import-keys"``, and settings
-            such as ``"cache_dir=DIR"``.
+        action: ``"prune"``, ``"export-keys"`` or ``"import-keys"``. With none, nothing is changed.
+        overrides: Settings, of which only ``"cache_dir=DIR"`` has an effect.
         file: The parquet file of keys to write or to read.
         older_than: Prune only what has not been used for this many days.
         everything: Prune the keys and splits too, which take longest to compute again.
@@ -38,9 +39,12 @@ def cache(
 
         cache("prune", older_than=30)["bytes"]
     """
-    actions = [text for text in listed(arguments) if text in ACTIONS]
-    overrides = [text for text in listed(arguments) if text not in ACTIONS]
-    resources = Inputs(configure(used_by("cache", [*overrides, *as_overrides(settings)]))).resources
+    texts = listed([action or [], *overrides])
+    actions, typed = (
+        [text for text in texts if text in ACTIONS],
+        [text for text in texts if text not in ACTIONS],
+    )
+    resources = Inputs(configure(used_by("cache", [*typed, *as_overrides(settings)]))).resources
     if "prune" not in actions and (older_than or everything):
         warn_of_idle("cache", ["--older-than" if older_than else "--all"])
     page = Page(f"The cache {resources.cache_dir}", simulated=False)
@@ -61,13 +65,9 @@ def cache(
 
     entries = list(cache_entries(resources.cache_dir))
     sizes = {kind: sum(entry.bytes for entry in entries if entry.kind == kind) for kind in KINDS}
+    pruned = dict.fromkeys(KINDS, "yes") | dict.fromkeys(COSTLY, "with --all")
     rows = [
-        {
-            "kind": kind,
-            "size": _size(size),
-            "holds": KINDS[kind],
-            "pruned": "with --all" if kind in COSTLY else "yes",
-        }
+        {"kind": kind, "size": _size(size), "holds": KINDS[kind], "pruned": pruned[kind]}
         for kind, size in sizes.items()
         if size
     ]

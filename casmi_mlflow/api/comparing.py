@@ -4,14 +4,13 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from casmi_mlflow.api.from_run import runs_and_settings, scored_run
-from casmi_mlflow.api.job import Overrides, finish, given, listed
+from casmi_mlflow.api.from_run import Overrides, listed, runs_and_settings
 from casmi_mlflow.api.result import ComparisonResult, Result, TableResult
 from casmi_mlflow.comparison import Verdict, config_difference, judge_change, tuned_on_deciding
 from casmi_mlflow.comparison.league import entrant, paired_differences
-from casmi_mlflow.comparison.records import Comparison, Flags, TunedParameter
+from casmi_mlflow.comparison.records import Comparison, Flags
 from casmi_mlflow.config import configure
-from casmi_mlflow.config.schema import used_by
+from casmi_mlflow.config.schema import rule_in, used_by
 from casmi_mlflow.report.comparison import comparison_page, in_short, ranking_page
 from casmi_mlflow.report.confirmation import campaign_sentence
 from casmi_mlflow.report.league import FORMATS, formatted, shown_rows, write_all
@@ -22,12 +21,12 @@ from casmi_mlflow.runtime.masking import masked
 from casmi_mlflow.runtime.progress import progress, warn
 from casmi_mlflow.stats.rule import RuleSettings
 from casmi_mlflow.tracking.ledger.chain import Ledger
-from casmi_mlflow.tracking.ledger.mirror import CHAMPION, champion_run, current_ledger
+from casmi_mlflow.tracking.ledger.mirror import CHAMPION, champion_run, current_ledger, named_run
 from casmi_mlflow.tracking.ledger.verdicts import entering, log_verdict
 from casmi_mlflow.tracking.runs.loading import SCORED, SPLIT, LoadedRun, find_run, finished_runs, load_run
-from casmi_mlflow.tracking.runs.publishing import links, table_url
+from casmi_mlflow.tracking.runs.publishing import links, publish, table_url
 from casmi_mlflow.tracking.runs.recovery import recovered_store
-from casmi_mlflow.tracking.runs.sweeps import sweeps_before
+from casmi_mlflow.tracking.runs.sweeps import sweeps_on
 from casmi_mlflow.tracking.store import TrackingStore
 from casmi_mlflow.tracking.views import refresh_views
 
@@ -69,16 +68,16 @@ def compare(
         compare(before, after, note="propagate from analogs")["verdict"]
     """
     note, store = checked_note(note), recovered_store()
-    names, typed = runs_and_settings(store, [baseline, *candidates])
+    names, typed = runs_and_settings(store, listed([baseline, *candidates]))
     if len(names) < 2:
         raise CasmiError("Give a baseline and at least one candidate.")
-    request = configure(used_by("compare", [*typed, *listed([overrides])]), given({}, rule=rule))
+    request = configure(used_by("compare", [*typed, *listed([overrides])]), {"rule": rule} if rule else {})
     flags = Flags(allow_unverified=allow_unverified, allow_swept=allow_swept)
     first, *others = _load(store, request.config.rule.name, names)
     settings = request.rule(first.evaluation.info.scenario_shares, first.evaluation.info.unlisted_discount)
     distinct = {run.run_id: run for run in others}.values()
     # All are judged before any is recorded. The best accepted one goes first, and so takes the title.
-    judged = [_judge(store, first, candidate, settings, flags, note) for candidate in distinct]
+    judged = [_judge(store, (first, candidate), settings, flags, note) for candidate in distinct]
     judged.sort(key=lambda one: (not one.verdict.accepted, -one.comparison.decisive.delta))
     results = [_record(store, one) for one in judged]
     if len(results) == 1:
@@ -105,19 +104,18 @@ def _load(store: TrackingStore, rule: str, names: list[str]) -> list[LoadedRun]:
 
 
 def _judge(
-    store: TrackingStore,
-    baseline: LoadedRun,
-    candidate: LoadedRun,
-    rule: RuleSettings,
-    flags: Flags,
-    note: str,
+    store: TrackingStore, pair: tuple[LoadedRun, LoadedRun], rule: RuleSettings, flags: Flags, note: str
 ) -> _Judged:
+    baseline, candidate = pair
     verdict = judge_change(baseline.evaluation, candidate.evaluation, rule, flags.allow_unverified)
-    tuned = tuned_on_deciding(
-        candidate.evaluation, sweeps_before(store, candidate.evaluation, candidate.started)
-    )
-    if tuned and not flags.allow_swept:
-        raise _tuned_on_deciding_error(candidate.name, tuned)
+    sweeps = sweeps_on(store, candidate.evaluation.molecules, candidate.started)
+    if (tuned := tuned_on_deciding(candidate.evaluation, sweeps)) and not flags.allow_swept:
+        what = ", ".join(f"{moved.key} from {moved.before} to {moved.value}" for moved in tuned)
+        raise CasmiError(
+            f"{candidate.name} moves {what} after a sweep searched that on this split, so it may be tuned on "
+            "the molecules that decide. Compare the sweep itself, or evaluate with "
+            f"from_sweep={tuned[0].sweep}. --allow-swept overrides this, and the ledger records it."
+        )
     info = candidate.evaluation.info
     comparison = Comparison(
         **verdict.numbers(),
@@ -137,22 +135,12 @@ def _judge(
     return _Judged(baseline, candidate, verdict, comparison)
 
 
-def _tuned_on_deciding_error(name: str, tuned: list[TunedParameter]) -> CasmiError:
-    what = ", ".join(f"{moved.key} from {moved.before} to {moved.value}" for moved in tuned)
-    return CasmiError(
-        f"{name} moves {what} after a sweep searched that on this split, so it may be tuned on the molecules "
-        f"that decide. Compare the sweep itself, or evaluate with from_sweep={tuned[0].sweep}. --allow-swept "
-        "overrides this, and the ledger records it."
-    )
-
-
 def _record(store: TrackingStore, judged: _Judged) -> ComparisonResult:
     verdict = judged.verdict
     with entering(store, judged.comparison) as entered:
         entry, recorder = entered.entry, entered.recorder
-        conditions = list(map(asdict, verdict.conditions))
         values = entry.to_json() | {
-            "conditions": conditions,
+            "conditions": list(map(asdict, verdict.conditions)),
             "repeated": entered.repeated,
             "url": recorder.url,
             "table_url": table_url(recorder, entry.split),
@@ -163,16 +151,11 @@ def _record(store: TrackingStore, judged: _Judged) -> ComparisonResult:
             return ComparisonResult(values, f"{page.brief()}\n{links(recorder, values)}", page=page)
         log_verdict(recorder, entry, judged.baseline, judged.candidate, in_short(verdict, entry))
         tables = {"cells": verdict.cells(), "molecules": verdict.molecules()}
+        page = comparison_page(verdict, entry, tables["cells"])
         with scratch_folder() as folder:
-            verdict.replicates().to_parquet(Path(folder, "bootstrap.parquet"), index=False)
-            return finish(
-                ComparisonResult,
-                recorder,
-                folder,
-                values,
-                comparison_page(verdict, entry, tables["cells"]),
-                tables,
-            )
+            verdict.replicates().to_parquet(folder / "bootstrap.parquet", index=False)
+            published = publish(recorder, folder, values, page, tables)
+        return ComparisonResult(published, f"{page.brief()}\n\n{links(recorder, values)}", tables, page)
 
 
 def table(*runs: str | Result, format: str | None = None, out: str | Path | None = None) -> TableResult:
@@ -191,7 +174,7 @@ def table(*runs: str | Result, format: str | None = None, out: str | Path | None
     if format is not None and format not in FORMATS:
         raise CasmiError(f"There is no format {format}. They are: {', '.join(FORMATS)}.")
     store = recovered_store()
-    names, settings = runs_and_settings(store, runs)
+    names, settings = runs_and_settings(store, listed(runs))
     found, book = _chosen(store, names, used_by("table", settings)), current_ledger(store)
     refresh_views(store, book)
     first, entrants, pools = load_run(store, found[0], SCORED).evaluation, [], set()
@@ -212,8 +195,8 @@ def table(*runs: str | Result, format: str | None = None, out: str | Path | None
     simulated = any(run.data.tags.get("casmi.simulated") == "true" for run in found)
     page = Page(f"{len(rows)} runs on the {len(first.of(stratum)):,} molecules of {where}", simulated)
     page.table(shown_rows(rows), brief=True)
-    listed = {row["run_id"] for row in rows}
-    campaigns = [campaign for campaign in book.campaigns().values() if campaign.champion.run_id in listed]
+    run_ids = {row["run_id"] for row in rows}
+    campaigns = [campaign for campaign in book.campaigns().values() if campaign.champion.run_id in run_ids]
     page.items(dict.fromkeys(map(campaign_sentence, campaigns)), brief=True)
     if len(pools) > 1:
         warn("These runs did not rank the same candidates, so part of a difference may be their lists'.")
@@ -231,7 +214,7 @@ def table(*runs: str | Result, format: str | None = None, out: str | Path | None
 
 
 def _chosen(store: TrackingStore, names: list[str], settings: list[str]) -> list[Any]:
-    found = [scored_run(store, name, settings) for name in names] or finished_runs(store)
+    found = [named_run(store, name, rule_in(settings), SCORED) for name in names] or finished_runs(store)
     found = list({run.info.run_id: run for run in found}.values())
     for run in found:
         if len({each.data.tags.get(SPLIT) for each in (run, found[0])} - {None}) > 1:
@@ -245,7 +228,6 @@ def _chosen(store: TrackingStore, names: list[str], settings: list[str]) -> list
 def _about(run: Any, book: Ledger) -> dict[str, Any]:
     run_id = run.info.run_id
     rules = sorted(rule for (_, rule), holders in book.history.titles().items() if holders == {run_id})
-    verdict = run.data.tags.get("casmi.verdict")
     gains = [campaign.status for campaign in book.campaigns().values() if campaign.champion.run_id == run_id]
     return {
         "name": run.info.run_name,
@@ -253,5 +235,5 @@ def _about(run: Any, book: Ledger) -> dict[str, Any]:
         "champion": bool(rules),
         "champion_of": rules,
         "gain": gains[0] if gains else None,
-        "verdict": verdict,
+        "verdict": run.data.tags.get("casmi.verdict"),
     }

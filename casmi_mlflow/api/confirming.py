@@ -1,38 +1,28 @@
-"""`confirm`, with the molecules that it asks about."""
+"""`confirm`, which opens the sealed set once."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import pandas as pd
-
-from casmi_mlflow.api.from_run import runs_and_settings
-from casmi_mlflow.api.job import Overrides, given, listed
-from casmi_mlflow.api.rebuilding import Rebuilt, require_clean_training
+from casmi_mlflow.api.from_run import Overrides, is_of_rule, listed, runs_and_settings
+from casmi_mlflow.api.rerun import Rebuilt
 from casmi_mlflow.api.result import ConfirmationResult, Result
-from casmi_mlflow.comparison.confirmation import FILE, SealedScores, sealed_outcome
+from casmi_mlflow.comparison.confirmation import SealedScores, sealed_outcome
 from casmi_mlflow.comparison.differences import require_comparable
 from casmi_mlflow.comparison.records import Flags, Opening, is_spent
 from casmi_mlflow.comparison.verdict import Verdict, judge_change
 from casmi_mlflow.config import configure
 from casmi_mlflow.config.composition import as_overrides
-from casmi_mlflow.config.given_tests import sealed_questions
-from casmi_mlflow.config.inputs import Inputs
-from casmi_mlflow.config.schema import key_of, rule_in, used_by
-from casmi_mlflow.data.queries import query_path, read_unknowns
-from casmi_mlflow.data.repeats import peak_hashes
+from casmi_mlflow.config.given_tests import SealedSet, sealed_questions
+from casmi_mlflow.config.schema import rule_in, used_by
+from casmi_mlflow.evaluation.validation.checks import CONTAMINATED, UNVERIFIED, training_check
 from casmi_mlflow.evaluation.value import Evaluation
 from casmi_mlflow.report.confirmation import confirmation_page
 from casmi_mlflow.runtime.cache import in_use
-from casmi_mlflow.runtime.digests import digest
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.files import scratch_folder
 from casmi_mlflow.runtime.progress import warn
-from casmi_mlflow.runtime.trees import is_within
-from casmi_mlflow.splits.sealed import draw_sealed, families
 from casmi_mlflow.stats.rule import STRATA_RULE, RuleSettings
 from casmi_mlflow.tracking.ledger.chain import Ledger
 from casmi_mlflow.tracking.ledger.mirror import (
@@ -48,73 +38,13 @@ from casmi_mlflow.tracking.runs.recorder import Recorder, recording
 from casmi_mlflow.tracking.runs.recovery import recovered_store
 from casmi_mlflow.tracking.store import StoreUnreachable, TrackingStore, is_outage
 
-_FEWEST_FAMILIES = 10
-
-
-@dataclass(frozen=True)
-class SealedSet:
-    """``truths`` has a short digest of each structure, and ``file`` the name of the user's file, if any."""
-
-    drawn_like: str
-    truths: list[str]
-    file: str | None
-
-    @classmethod
-    def of(cls, inputs: Inputs) -> "SealedSet":
-        """Find the set without fitting anything, and refuse one that could not confirm."""
-        if file := inputs.config.test:
-            drawn_like, molecules = FILE, _molecules_of_file(inputs, file)
-        else:
-            drawn_like, funnel = draw_sealed(
-                inputs.split, inputs.reference_database(), inputs.config.split_settings, inputs.resources
-            )
-            molecules = inputs.library.structures.iloc[funnel.spectra.structure.unique()]
-        if (count := len(set(families(molecules)))) < _FEWEST_FAMILIES:
-            raise CasmiError(
-                f"{file or 'The sealed set'} has {count} families of similar structures, and a standard "
-                f"error needs at least {_FEWEST_FAMILIES}. Nothing was opened. Give spectra of more varied "
-                "molecules, each with its SMILES, as test=FILE."
-            )
-        truths = sorted({digest(key)[:10] for key in molecules.get("metric_key", molecules.key)})
-        return cls(drawn_like, truths, Path(file).name if file else None)
-
-
-def _molecules_of_file(inputs: Inputs, file: str) -> pd.DataFrame:
-    asked = inputs.library.spectra.cut_hash.to_numpy()[inputs.split.queries.spectrum]
-    if count := np.isin(peak_hashes(read_unknowns(query_path(file)).peaks), asked).sum():
-        raise CasmiError(
-            f"{file} holds {count:,} of the spectra that the methods were selected on, so it cannot confirm "
-            "them. Take those out."
-        )
-    return sealed_questions(inputs).strata[0].answer_key
-
-
-def notes_on_opening(store: TrackingStore, verdict: Verdict, selected_on: Evaluation) -> Iterator[str]:
-    """Say what limits the result of an opening."""
-    molecules, info = verdict.baseline.molecules, verdict.baseline.info
-    yield from (note for note in verdict.notes if "replicated" in note)
-    if not info.given_test:
-        yield from (note for note in verdict.notes if "selection_fitting" in note)
-        return
-    yield (
-        "selection_fitting was not checked, as a file has no peers. If its molecules were chosen as the "
-        "library's were, a gain that comes from that choice holds here too."
-    )
-    if shared := int(molecules.metric_key.isin(selected_on.molecules.key).sum()):
-        yield f"{shared:,} of these structures are also in the strata, on which the gain was selected."
-    if "leak" in molecules and (own := int((molecules.leak == "own_spectra").sum())):
-        yield f"{own:,} truths have spectra in training. benchmark.purge=true would have taken them out."
-    if scored := times_scored(store, info.split):
-        yield (
-            f"This file was scored by {scored:,} benchmarks before. If you chose by those, it was not sealed."
-        )
-    if len(molecules) < info.config["checks"]["few_molecules"]:
-        yield f"{len(molecules)} molecules are too few for the standard error to be trusted."
-
 
 def confirm(
-    *arguments: Overrides | Result,
+    baseline: str | Result | None = None,
+    candidate: str | Result | None = None,
+    *overrides: Overrides,
     test: str | Path | None = None,
+    rule: str | None = None,
     trust: bool = False,
     allow_unverified: bool = False,
     scorers: Sequence[Any] = (None, None),
@@ -125,8 +55,11 @@ def confirm(
     Do it once, when you are done: a second opening of the same molecules confirms nothing.
 
     Args:
-        arguments: A baseline and a candidate, if not those two, and settings such as ``"rule=deployment"``.
+        baseline: A run, named as for `compare`. The default is the first baseline.
+        candidate: Another run. The default is the champion.
+        overrides: Settings such as ``"data.path=train.parquet"``. They can be keywords too.
         test: Your own spectra with their structures, in place of the sealed set.
+        rule: ``"strata"``, the default, or ``"deployment"``.
         trust: Let the runs' configs run code that is not built in.
         allow_unverified: Let a method pass whose training is unknown.
         scorers: The baseline's and the candidate's Python objects, for runs that were given one.
@@ -136,9 +69,9 @@ def confirm(
         confirm()["confirmed"]
     """
     store = recovered_store()
-    texts = listed([each.run_id if isinstance(each, Result) else each for each in arguments])
-    names, typed = runs_and_settings(store, texts)
-    typed = used_by("confirm", [*typed, *as_overrides(given(settings, test=test, trust=trust or None))])
+    names, typed = runs_and_settings(store, listed([baseline or [], candidate or [], *overrides]))
+    named = {name: value for name, value in {"test": test, "rule": rule, "trust": trust}.items() if value}
+    typed = used_by("confirm", [*typed, *as_overrides(named | settings)])
     runs = _pair(store, names, rule_in(typed))
     judged_by = _rule(typed, runs[0].evaluation)
     # All that can be refused comes before any sealed molecule is scored.
@@ -146,22 +79,21 @@ def confirm(
         raise CasmiError(f"A looser rule confirms nothing: {'; '.join(judged_by.shortfalls())}.")
     methods = [Rebuilt.of(store, run, typed, scorer) for run, scorer in zip(runs, scorers, strict=True)]
     sealed = SealedSet.of(methods[0].inputs)
-    require_clean_training(methods, allow_unverified)
+    _require_clean_training(methods, allow_unverified)
     _warn_if_spent(store, sealed)
     # A file is a real sample already, and has no scenarios to mix.
-    rule = _rule([*typed, f"rule={STRATA_RULE}"], runs[0].evaluation) if sealed.file else judged_by
+    sealed_rule = _rule([*typed, f"rule={STRATA_RULE}"], runs[0].evaluation) if sealed.file else judged_by
     selected = judge_change(runs[0].evaluation, runs[1].evaluation, judged_by, True)
     in_stratum = selected.changes.get(sealed.drawn_like)
 
     cache_dir = methods[0].inputs.resources.cache_dir
     with _opening_run(store, runs) as recorder, scratch_folder() as folder, in_use(cache_dir):
-        scores = SealedScores.of(
-            [method.evaluation(store) for method in methods], [run.evaluation for run in runs]
-        )
-        verdict = scores.judged(rule, allow_unverified)
+        scores = SealedScores.of([method.on_sealed() for method in methods], [run.evaluation for run in runs])
+        verdict = scores.judged(sealed_rule, allow_unverified)
         outcome = sealed_outcome(verdict).to_json()
         outcome["selected"] = sealed_outcome(selected).delta
         scores.save(folder)
+        rebuilding_notes = dict.fromkeys(note for method in methods for note in method.notes)
         opening = Opening(
             **outcome,
             sealed=sealed.truths,
@@ -172,13 +104,10 @@ def confirm(
             simulated=scores.baseline.info.simulated,
             baseline=runs[0].record,
             candidate=runs[1].record,
-            rule=rule,
+            rule=sealed_rule,
             flags=Flags(allow_unverified=allow_unverified, allow_swept=False),
             seals={part.name: seal(part) for part in sorted(folder.iterdir())},
-            notes=[
-                *dict.fromkeys(note for method in methods for note in method.notes),
-                *notes_on_opening(store, verdict, runs[0].evaluation),
-            ],
+            notes=[*rebuilding_notes, *_notes_on_opening(store, verdict, runs[0].evaluation)],
         )
         with entering_opening(recorder, opening) as entry:
             recorder.tags({"casmi.confirmed": entry.confirmed, "casmi.simulated": entry.simulated})
@@ -208,8 +137,26 @@ def _pair(store: TrackingStore, names: list[str], rule: str) -> list[LoadedRun]:
 
 
 def _rule(settings: list[str], baseline: Evaluation) -> RuleSettings:
-    request = configure([text for text in settings if is_within(key_of(text), ["rule", "scenarios"])])
+    request = configure(list(filter(is_of_rule, settings)))
     return request.rule(baseline.info.scenario_shares, baseline.info.unlisted_discount)
+
+
+def _require_clean_training(methods: list[Rebuilt], allow_unverified: bool) -> None:
+    """Either fault would spend the one opening on a result that is known beforehand."""
+    candidate = methods[-1].run
+    if candidate.evaluation.info.training_check.status == UNVERIFIED and not allow_unverified:
+        raise CasmiError(
+            f"What {candidate.name} was trained on is unknown, so it cannot be confirmed. Evaluate it with "
+            "pretrained=false or trained_on=FILE, or add --allow-unverified."
+        )
+    for rebuilt in methods:
+        if not (declared := rebuilt.inputs.config.trained_on):
+            continue
+        if training_check(rebuilt.inputs.method(), sealed_questions(rebuilt.inputs)).status == CONTAMINATED:
+            raise CasmiError(
+                f"{rebuilt.run.name} was trained on some of the molecules to be asked, or on their analogs: "
+                f"see {declared}. Nothing was opened. Give spectra of other molecules with test=FILE."
+            )
 
 
 def _warn_if_spent(store: TrackingStore, sealed: SealedSet) -> None:
@@ -237,3 +184,26 @@ def _opening_run(store: TrackingStore, runs: list[LoadedRun]) -> Iterator[Record
             f"The MLflow store at {store.uri} stopped answering. Nothing was opened, so run this again once "
             "it is back."
         ) from error
+
+
+def _notes_on_opening(store: TrackingStore, verdict: Verdict, selected_on: Evaluation) -> Iterator[str]:
+    """Say what limits the result of an opening."""
+    molecules, info = verdict.baseline.molecules, verdict.baseline.info
+    yield from (note for note in verdict.notes if "replicated" in note)
+    if not info.given_test:
+        yield from (note for note in verdict.notes if "selection_fitting" in note)
+        return
+    yield (
+        "selection_fitting was not checked, as a file has no peers. If its molecules were chosen as the "
+        "library's were, a gain that comes from that choice holds here too."
+    )
+    if shared := int(molecules.metric_key.isin(selected_on.molecules.key).sum()):
+        yield f"{shared:,} of these structures are also in the strata, on which the gain was selected."
+    if "leak" in molecules and (own := int((molecules.leak == "own_spectra").sum())):
+        yield f"{own:,} truths have spectra in training. benchmark.purge=true would have taken them out."
+    if scored := times_scored(store, info.split):
+        yield (
+            f"This file was scored by {scored:,} benchmarks before. If you chose by those, it was not sealed."
+        )
+    if len(molecules) < info.config["checks"]["few_molecules"]:
+        yield f"{len(molecules)} molecules are too few for the standard error to be trusted."

@@ -1,6 +1,7 @@
 """`audit`, `ladder`, `transfer` and `explain`, which look into data and scores and decide nothing."""
 
 import re
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -8,10 +9,18 @@ from typing import Any
 import pandas as pd
 import yaml
 
-from casmi_mlflow.api.from_run import with_its_cache
-from casmi_mlflow.api.job import Job, Overrides, R, finish, listed, open_job
+from casmi_mlflow.api.from_run import Overrides, listed, with_its_cache
+from casmi_mlflow.api.job import Job, open_job
 from casmi_mlflow.api.rerun import inputs_of
-from casmi_mlflow.api.result import AuditResult, ExplanationResult, LadderResult, Result, TransferResult
+from casmi_mlflow.api.result import (
+    AuditResult,
+    ExplanationResult,
+    LadderResult,
+    R,
+    Result,
+    Tables,
+    TransferResult,
+)
 from casmi_mlflow.config import as_yaml
 from casmi_mlflow.config.given_tests import open_test
 from casmi_mlflow.config.inputs import Inputs
@@ -54,11 +63,10 @@ def audit(*overrides: Overrides, **settings: Any) -> AuditResult:
 
         audit("data=library", "data.path=ours.mgf")["findings"]
     """
-    with open_job("audit", overrides, settings, unused=["strata", "scorer"]) as job:
+    with open_job("audit", overrides, settings) as job:
         config, inputs = job.config, job.inputs
-        test_file = (
-            config.audit.test or config.test or (inputs.demo / "test.parquet" if inputs.demo else None)
-        )
+        demo_test = inputs.demo / "test.parquet" if inputs.demo else None
+        test_file = config.audit.test or config.test or demo_test
         test = open_test_file(test_file) if test_file else None
         has_pool = inputs.pool_settings.path or inputs.pool_settings.reference
         database = inputs.reference_database() if has_pool else None
@@ -72,16 +80,16 @@ def audit(*overrides: Overrides, **settings: Any) -> AuditResult:
             "libraries": audited.tables["libraries"].to_dict("records"),
             "instruments": audited.tables["instruments"].to_dict("records"),
         }
-        with job.artifacts() as folder:
+        with job.artifacts():
             if test is not None:
                 values["casemix"] = mix = case_mix(test)
                 as_config = as_yaml(mix | {"classes": None, "rare": config.casemix.rare})
-                (folder / "casemix.yaml").write_text(as_config, encoding="utf-8")
+                (job.folder / "casemix.yaml").write_text(as_config, encoding="utf-8")
                 audited.findings.append(case_mix_finding(mix))
             job.recorder.params({name: job.tree()[name] for name in ("data", "audit")})
             job.recorder.metrics({"audit": audited.counts})
             page = audit_page(audited, inputs.data_name, job.simulated)
-            return finish(AuditResult, job.recorder, folder, values, page, audited.tables)
+            return job.finish(AuditResult, values, page, audited.tables)
 
 
 def ladder(*overrides: Overrides, **settings: Any) -> LadderResult:
@@ -96,16 +104,15 @@ def ladder(*overrides: Overrides, **settings: Any) -> LadderResult:
     with open_job("ladder", overrides, settings) as job:
         method = job.method()
         prepared = job.open_pool()
-        climbed = climb(
-            prepared, partial(job.inputs.evaluate, method), job.config.ladder, job.config.bootstrap
-        )
+        evaluate = partial(job.inputs.evaluate, method)
+        climbed = climb(prepared, evaluate, job.config.ladder, job.config.bootstrap)
         climbed.findings.extend(_on_outside_training(training_check(method, prepared.question_sets())))
         for rung, numbers in climbed.numbers["rungs"].items():
             tags = {"casmi.leaky": rung != "full", "casmi.simulated": job.simulated}
             job.recorder.child("ladder_rung", f"rung-{rung}", tags, {"purge.rung": rung}, {"rung": numbers})
         page = ladder_page(climbed, job.scorer_name, job.simulated)
         tables = {"molecules": climbed.molecules, "by_similarity": climbed.by_similarity}
-        return _finish(LadderResult, job, "ladder", climbed, page, tables)
+        return _finish(LadderResult, job, climbed, page, tables)
 
 
 def transfer(*overrides: Overrides, **settings: Any) -> TransferResult:
@@ -117,7 +124,7 @@ def transfer(*overrides: Overrides, **settings: Any) -> TransferResult:
 
         transfer(data="example", scorer="analog")["mrr"]["drop"]
     """
-    with open_job("transfer", overrides, settings, unused=["strata"]) as job:
+    with open_job("transfer", overrides, settings) as job:
         config, inputs = job.config, job.inputs
         method = job.method()
         database = inputs.reference_database()
@@ -128,32 +135,22 @@ def transfer(*overrides: Overrides, **settings: Any) -> TransferResult:
         effect = instrument_effect(evaluation, config.transfer)
         effect.findings.extend(_on_outside_training(evaluation.info.training_check))
         page = transfer_page(effect, job.scorer_name, job.simulated)
-        return _finish(TransferResult, job, "transfer", effect, page, {"molecules": effect.molecules})
+        return _finish(TransferResult, job, effect, page, {"molecules": effect.molecules})
 
 
-def _on_outside_training(check: TrainingCheck) -> list[str]:
-    if check.status == CLEAN:
-        return []
-    return [
-        f"The model is {check.status}: it learnt from data that no purge here reaches, so these scores may "
-        "be inflated."
-    ]
-
-
-def _finish(
-    result: type[R],
-    job: Job,
-    kind: str,
-    measured: Ladder | Transfer,
-    page: Page,
-    tables: dict[str, pd.DataFrame],
-) -> R:
-    with job.artifacts() as folder:
-        job.log_config(job.tree(), kind)
-        job.recorder.metrics({kind: measured.numbers})
-        return finish(
-            result, job.recorder, folder, measured.numbers | {"findings": measured.findings}, page, tables
+def _on_outside_training(check: TrainingCheck) -> Iterator[str]:
+    if check.status != CLEAN:
+        yield (
+            f"The model is {check.status}: it learnt from data that no purge here reaches, so these scores "
+            "may be inflated."
         )
+
+
+def _finish(kind: type[R], job: Job, measured: Ladder | Transfer, page: Page, tables: Tables) -> R:
+    with job.artifacts():
+        job.log_config(None, job.command)
+        job.recorder.metrics({job.command: measured.numbers})
+        return job.finish(kind, measured.numbers | {"findings": measured.findings}, page, tables)
 
 
 def explain(
@@ -174,13 +171,10 @@ def explain(
         explain("champion", "m_3f2a")["out"]
     """
     store, settings = recovered_store(), used_by("explain", listed(overrides))
-    found = named_run(
-        store, run.run_id if isinstance(run, Result) else run, rule_in(settings), (*SCORED, PREDICTION)
-    )
+    found = named_run(store, listed([run])[0], rule_in(settings), (*SCORED, PREDICTION))
     is_prediction = found.data.tags.get(KIND) == PREDICTION
-    explanation, inputs = (_in_prediction if is_prediction else _in_evaluation)(
-        store, found, molecule, settings
-    )
+    look_up = _in_prediction if is_prediction else _in_evaluation
+    explanation, inputs = look_up(store, found, molecule, settings)
     row, run_id = explanation.molecule, found.info.run_id
     page = explanation_page(explanation, found.info.run_name, inputs.simulated)
     name = re.sub(r"[^\w-]", "_", row.molecule_id)[:100]
@@ -210,9 +204,8 @@ def _in_prediction(
     if isinstance(row.problem, str):
         raise CasmiError(f"Molecule {row.molecule_id} has no answer to show: {row.problem}.")
     inputs = Inputs(stored_request(config, with_its_cache(config, settings), ("test", "predict")))
-    unknowns = read_unknowns(query_path(str(inputs.config.test))).with_polarity(
-        inputs.config.predict.polarity
-    )
+    unknowns = read_unknowns(query_path(str(inputs.config.test)))
+    unknowns = unknowns.with_polarity(inputs.config.predict.polarity)
     if list(unknowns.molecules.index) != list(molecules.molecule_id):
         raise CasmiError(
             f"{inputs.config.test} is not the file that the run answered. Give that one as test=FILE."
@@ -228,8 +221,8 @@ def _in_evaluation(
     evaluation, row = loaded.evaluation, find_molecule(loaded.evaluation, molecule)
     inputs = inputs_of(evaluation, with_its_cache(evaluation.info.config, settings))
     if evaluation.info.given_test:
-        given = open_test(inputs)
-        questions, digest = given.questions, given.digest
+        test = open_test(inputs)
+        questions, digest = test.questions, test.digest
     else:
         prepared = inputs.prepared()
         questions, digest = prepared.questions(row.stratum), prepared.split.digest
@@ -237,6 +230,5 @@ def _in_evaluation(
         raise CasmiError(
             f"These files give another split than that of {loaded.name}. Name the ones that it read."
         )
-    return explain_molecule(
-        evaluation, questions, row.molecule_id, inputs.config.diagnostics.top_candidates
-    ), inputs
+    top = inputs.config.diagnostics.top_candidates
+    return explain_molecule(evaluation, questions, row.molecule_id, top), inputs

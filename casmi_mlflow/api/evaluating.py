@@ -1,11 +1,13 @@
 """`evaluate`."""
 
-from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
-from casmi_mlflow.api.job import Job, Overrides, R, finish, given, open_job
-from casmi_mlflow.api.result import EvaluationResult
+import pandas as pd
+
+from casmi_mlflow.api.from_run import Overrides
+from casmi_mlflow.api.job import Job, open_job
+from casmi_mlflow.api.result import EvaluationResult, R
 from casmi_mlflow.diagnostics.assessment import assess
 from casmi_mlflow.diagnostics.explanation import explain_worst
 from casmi_mlflow.evaluation.validation.prepared import PreparedSplit
@@ -14,6 +16,7 @@ from casmi_mlflow.report.evaluation import (
     add_details,
     add_fit_runs,
     add_headline,
+    add_sweep,
     evaluation_tables,
     write_details,
 )
@@ -53,17 +56,20 @@ def evaluate(
         result = evaluate(data="example", scorer=mass_error, run_name="mass-error")
         result["strata"]["s_np_tims"]["mrr"]
     """
-    settings = given(settings, data=data, scorer=scorer, run_name=run_name, seeds=seeds)
-    with open_job("evaluate", overrides, settings) as job:
+    with open_job(
+        "evaluate", overrides, settings, data=data, scorer=scorer, run_name=run_name, seeds=seeds
+    ) as job:
         method = job.method()
-        job.log_config(job.tree(method))
+        job.log_config(method)
         prepared = job.open_pool()
         evaluation = job.inputs.evaluate(method, prepared)
-        with job.artifacts(job.tree(method)) as folder:
-            job.save_recipe(folder, "evaluate")
-            return log_evaluation(
-                EvaluationResult, job, prepared, evaluation, folder, f"Evaluation of {job.title_name}"
-            )
+        with job.artifacts(method):
+            return log_evaluation(EvaluationResult, job, prepared, evaluation)
+
+
+class SweepSummary(NamedTuple):
+    numbers: dict[str, Any]
+    trials: pd.DataFrame
 
 
 def log_evaluation(
@@ -71,12 +77,9 @@ def log_evaluation(
     job: Job,
     prepared: PreparedSplit,
     evaluation: Evaluation,
-    folder: Path,
-    title: str,
-    more: Mapping[str, Any] | None = None,
-    extend: Callable[[Page], None] | None = None,
+    sweep: SweepSummary | None = None,
 ) -> R:
-    """``more`` joins the result, and ``extend`` adds to the page below its headline."""
+    """Assess an evaluation, and end the run with its metrics and its report."""
     config, info = job.config, evaluation.info
     assessment = assess(
         evaluation, job.sweeps, config.checks, config.diagnostics, config.pool.production_median
@@ -85,15 +88,15 @@ def log_evaluation(
         warn(warning)
     log_assessment(job.recorder, evaluation, assessment)
 
-    page = Page(title, job.simulated)
+    page = Page(f"{'Sweep' if sweep else 'Evaluation'} of {job.title_name}", job.simulated)
     add_headline(page, evaluation, assessment)
-    if extend:
-        extend(page)
+    if sweep:
+        add_sweep(page, numbers=sweep.numbers, trials=sweep.trials)
     misses = explain_worst(evaluation, prepared.questions(info.protocol.deciding), config.diagnostics)
     add_details(page, evaluation, assessment, misses, job.recorder.run_id[:8])
     add_fit_runs(page, job.fits.runs)
-    evaluation.save(folder)
-    write_details(folder, assessment)
+    evaluation.save(job.folder)
+    write_details(job.folder, assessment)
     values = {
         "table_url": table_url(job.recorder, info.split),
         "split": info.split,
@@ -106,12 +109,9 @@ def log_evaluation(
         "facts": assessment.facts,
         "confidence": info.confidence and info.confidence.to_json() | {"reliability": assessment.reliability},
         "fits": job.fits.runs,
-        **(more or {}),
+        **(sweep.numbers if sweep else {}),
     }
-    result = finish(kind, job.recorder, folder, values, page, evaluation_tables(evaluation, assessment))
-    result.tables |= {
-        "molecules": evaluation.molecules,
-        "cells": assessment.summary.cells,
-        "scores": evaluation.scores,
-    }
+    cells = assessment.summary.cells
+    result = job.finish(kind, values, page, evaluation_tables(evaluation, assessment))
+    result.tables |= {"molecules": evaluation.molecules, "cells": cells, "scores": evaluation.scores}
     return result

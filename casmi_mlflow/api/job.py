@@ -1,17 +1,15 @@
-"""What the verbs share: an open run, joined to the inputs that its config names."""
+"""What the commands share: an open run, joined to the inputs that its config names."""
 
 import sys
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, redirect_stdout
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
-import pandas as pd
-
-from casmi_mlflow.api.from_run import departures, input_files, request_for
-from casmi_mlflow.api.result import Result
+from casmi_mlflow.api.from_run import Overrides, departures, input_files, listed, request_for
+from casmi_mlflow.api.result import R, Tables
 from casmi_mlflow.chem.keys import PINNED_RDKIT, RDKIT_VERSION
 from casmi_mlflow.comparison.differences import EarlierSweep
 from casmi_mlflow.config import Config, as_yaml
@@ -49,13 +47,12 @@ from casmi_mlflow.tracking.runs.recovery import recovered_store
 from casmi_mlflow.tracking.runs.sweeps import sweeps_on
 from casmi_mlflow.tuning.crossfit import building_on, require_same_halves
 
-Overrides = str | Sequence[str]
 _KINDS = {"evaluate": EVALUATION, "sweep": EVALUATION, "predict": PREDICTION, "register": PREDICTION}
-R = TypeVar("R", bound=Result)
 
 
 @dataclass
 class Job:
+    command: str
     recorder: Recorder
     inputs: Inputs
     #: The sweeps that had looked at the deciding molecules when this run began.
@@ -63,7 +60,9 @@ class Job:
     #: The run that ``from_run`` names, and how the method differs from that run's.
     source: LoadedRun | None = None
     departures: list[str] = field(default_factory=list)
-    _snapshot: Snapshot | None = None
+    #: Where the run's files are gathered, within `artifacts`.
+    folder: Path = field(init=False)
+    _snapshot: Snapshot = field(init=False)
 
     @cached_property
     def fits(self) -> FitLog:
@@ -83,14 +82,14 @@ class Job:
 
     @property
     def title_name(self) -> str:
-        """What a page calls the run: the user's name for it, or else the scorer's."""
+        """A page calls the run by the user's name for it, or else by the scorer's."""
         return self.recorder.run_name if self.config.run_name or self.recorder.named else self.scorer_name
 
     def name_run(self, label: str) -> None:
         self.recorder.name(self.config.run_name, f"simulated-{label}" if self.simulated else label)
 
     def method(self) -> Method:
-        """The configured method, under the parameters of ``from_sweep`` if that is given."""
+        """Make the configured method, under the parameters of ``from_sweep`` if that is given."""
         method = self.inputs.method()
         self._snapshot = Snapshot.take(method.identity)
         self.note_departures(method)
@@ -113,14 +112,8 @@ class Job:
         self.departures += new
         return new
 
-    def open_split(self) -> Split:
-        """The configured split, logged as this run's input."""
-        log_library(self.recorder, self.inputs.library, self.inputs.data_name)
-        log_split(self.recorder, self.inputs.split)
-        return self.inputs.split
-
     def open_pool(self, split: Split | None = None) -> PreparedSplit:
-        """The configured split, or this one, with its pool. All are logged as this run's inputs."""
+        """Open the configured split, or this one, with its pool, and log them as this run's inputs."""
         prepared = self.inputs.prepared(split)
         log_library(self.recorder, self.inputs.library, self.inputs.data_name)
         if split is None:
@@ -131,50 +124,56 @@ class Job:
         return prepared
 
     def tree(self, method: Method | None = None) -> dict[str, Any]:
-        """The resolved config, with the method's parameters to ship."""
+        """Return the resolved config, with the method's parameters to ship."""
         tree = self.inputs.request.logged_tree()
         return tree | {"scorer": method.config()} if method else tree
 
-    def log_config(self, tree: Mapping[str, Any], *own_sections: str) -> None:
+    def log_config(self, method: Method | None, *own_sections: str) -> None:
         """Log as parameters all that can affect an evaluation, and the command's own sections."""
-        choices = self.inputs.request.choices
+        choices, tree = self.inputs.request.choices, self.tree(method)
         sections = [*sections_with(Effect.SPLIT, Effect.RANKING, Effect.REPORT), *own_sections]
         self.recorder.params({group: choices[group] for group in ("data", "scorer", "casemix")})
         self.recorder.params({name: tree[name] for name in sections})
 
-    def save_recipe(self, folder: Path, verb: str) -> None:
-        """All that `reproduce` needs besides the config."""
-        assert self._snapshot
-        request, inputs = self.inputs.request, input_files(self.inputs)
-        typed = [
-            text for text in request.overrides if request.scorer is None or not text.startswith("scorer=")
-        ]
-        self._snapshot.save(
-            folder, ["casmi", verb, *map(masked_override, typed)], inputs, request.scorer is not None
-        )
-
     @contextmanager
-    def artifacts(self, tree: Mapping[str, Any] | None = None) -> Iterator[Path]:
-        """The folder of a finished piece of work. From here on, no failure of the store loses it."""
+    def artifacts(self, method: Method | None = None) -> Iterator[None]:
+        """Open `folder` for a finished piece of work. From here on, no failure of the store loses it."""
         self.recorder.has_result = True
         self.fits.log()
-        with scratch_folder() as folder:
-            Path(folder, "config.yaml").write_text(as_yaml(tree or self.tree()), encoding="utf-8")
-            yield folder
+        with scratch_folder() as self.folder:
+            (self.folder / "config.yaml").write_text(as_yaml(self.tree(method)), encoding="utf-8")
+            if self.recorder.kind in SCORED:
+                self._save_recipe()
+            yield
+
+    def _save_recipe(self) -> None:
+        """Save all that `reproduce` needs besides the config."""
+        is_object, overrides = self.inputs.request.scorer is not None, self.inputs.request.overrides
+        typed = [
+            masked_override(text) for text in overrides if not (is_object and text.startswith("scorer="))
+        ]
+        self._snapshot.save(self.folder, ["casmi", self.command, *typed], input_files(self.inputs), is_object)
+
+    def finish(self, kind: type[R], values: Mapping[str, Any], page: Page, tables: Tables) -> R:
+        """End the run with its page, its tables and all in `folder`."""
+        published = publish(self.recorder, self.folder, values, page, tables)
+        return kind(published, f"{page.brief()}\n\n{links(self.recorder, values)}", tables, page)
 
 
 @contextmanager
-def open_job(
-    command: str, overrides: Sequence[Overrides], settings: Mapping[str, Any], unused: Collection[str] = ()
-) -> Iterator[Job]:
-    """The run opens first, so that bad input of any kind leaves a FAILED run."""
+def open_job(command: str, overrides: Sequence[Overrides], settings: dict, **named: Any) -> Iterator[Job]:
+    """Open the run before the config, so that bad input of any kind leaves a FAILED run.
+
+    ``named`` are the command's own keyword arguments, which count as settings unless they are None.
+    """
+    settings = {name: value for name, value in named.items() if value is not None} | settings
     kind = _KINDS.get(command, command)
     with running_a_scorer(), recording(recovered_store(), kind) as recorder:
         recorder.keeps_results = True
         recorder.name(None, kind)
-        request, source = request_for(recorder, kind, listed(overrides), settings, unused)
+        request, source = request_for(recorder, command, listed(overrides), settings)
         used_by(command, request.overrides)
-        job = Job(recorder, Inputs(request), source=source)
+        job = Job(command, recorder, Inputs(request), source=source)
         if kind == BENCHMARK and is_self_contained(job.inputs):
             job.inputs = Inputs(request.without_data())
         job.name_run(job.scorer_name if kind in (EVALUATION, BENCHMARK) else kind)
@@ -198,28 +197,6 @@ def open_job(
 
 @contextmanager
 def running_a_scorer() -> Iterator[None]:
-    """What it prints must not reach stdout, and it must not end the process."""
+    """Keep a scorer from printing to stdout, and from ending the process."""
     with redirect_stdout(sys.stderr), no_silent_exit():
         yield
-
-
-def listed(overrides: Sequence[Overrides]) -> list[str]:
-    return [text for given in overrides for text in ([given] if isinstance(given, str) else given)]
-
-
-def given(settings: Mapping[str, Any], **named: Any) -> dict[str, Any]:
-    """The keyword settings, with those of the named arguments that were given."""
-    return {name: value for name, value in named.items() if value is not None} | dict(settings)
-
-
-def finish(
-    kind: type[R],
-    recorder: Recorder,
-    folder: Path,
-    values: Mapping[str, Any],
-    page: Page,
-    tables: Mapping[str, pd.DataFrame],
-) -> R:
-    """End the run with its page, its tables and all in ``folder``."""
-    published = publish(recorder, folder, values, page, tables)
-    return kind(published, f"{page.brief()}\n\n{links(recorder, values)}", tables, page)

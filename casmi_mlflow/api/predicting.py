@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from casmi_mlflow import __version__
-from casmi_mlflow.api.from_run import input_files
-from casmi_mlflow.api.job import Job, Overrides, finish, given, open_job
+from casmi_mlflow.api.from_run import Overrides, input_files
+from casmi_mlflow.api.job import Job, open_job
 from casmi_mlflow.api.result import ModelResult, PredictionResult, Result
 from casmi_mlflow.config.schema import sections_with, warn_of_idle
 from casmi_mlflow.data.queries import WHAT, Unknowns, library_sample, query_path, read_unknowns
@@ -54,8 +54,9 @@ def predict(
 
         predict(from_run="champion", test="test.parquet", out="submission.csv")
     """
-    settings = given(settings, test=test, out=out, from_run=from_run, scorer=scorer)
-    with open_job("predict", overrides, settings, unused=["strata"]) as job:
+    with open_job(
+        "predict", overrides, settings, test=test, out=out, from_run=from_run, scorer=scorer
+    ) as job:
         if not (job.config.test and job.config.out):
             raise CasmiError("Name both files: casmi predict test=FILE out=submission.csv")
         source = query_path(job.config.test)
@@ -96,11 +97,11 @@ def predict(
             values["model"] = _register(job, method, predictor, page)
         add_annotations(page, molecules, drawn, job.recorder.run_id[:8])
         counts = {"molecules": len(molecules), "unanswered": len(values["unanswered"])}
-        with job.artifacts(job.tree(method)) as folder:
+        with job.artifacts(method):
             job.recorder.metrics({"predict": counts | {"standards": values["standards"]}})
             for name, path in zip(("submission", "scores", "annotations"), files, strict=True):
-                shutil.copyfile(path, folder / f"{name}.csv")
-            result = finish(PredictionResult, job.recorder, folder, values, page, {})
+                shutil.copyfile(path, job.folder / f"{name}.csv")
+            result = job.finish(PredictionResult, values, page, {})
         as_submitted = submission_rows(scores).assign(smiles=molecules.guesses.replace("", PLACEHOLDER))
         result.tables |= {"molecules": as_submitted, "annotations": molecules}
         return result
@@ -118,21 +119,19 @@ def register(
         register(from_run="champion")
         mlflow.pyfunc.load_model("models:/casmi@champion").predict(pd.read_parquet("test.parquet"))
     """
-    with open_job(
-        "register", overrides, given(settings, from_run=from_run, scorer=scorer), unused=["strata"]
-    ) as job:
+    with open_job("register", overrides, settings, from_run=from_run, scorer=scorer) as job:
         job.name_run("model")
         _require_registry(job)
         method, predictor, about_estimate = _fitted(job, Unknowns.without_spectra([]))
         page = Page(f"A model of {job.title_name}", job.simulated)
         values = _register(job, method, predictor, page) | about_estimate
         add_estimate(page, about_estimate, predictor.confidence)
-        with job.artifacts(job.tree(method)) as folder:
-            return finish(ModelResult, job.recorder, folder, values, page, {})
+        with job.artifacts(method):
+            return job.finish(ModelResult, values, page, {})
 
 
 def _on_reading(unknowns: Unknowns, usual: list[str], chosen: dict[str, str]) -> dict[str, Any]:
-    """``chosen`` has the adduct of each first guess, where the file states none."""
+    """Report on the file's records. ``chosen`` has each first guess's adduct, where the file states none."""
     assumed = {name: own[0] for name, own in unknowns.adducts_to_try(usual).items() if own} | chosen
     as_read, warnings = unknowns.assuming(assumed), list(unknowns.notes)
     left_out = Counter(unknowns.spectra.molecule_id) - Counter(as_read.spectra.molecule_id)
@@ -146,21 +145,20 @@ def _on_reading(unknowns: Unknowns, usual: list[str], chosen: dict[str, str]) ->
 
 
 def _fitted(job: Job, unknowns: Unknowns) -> tuple[Method, Predictor, dict[str, Any]]:
-    """The last has ``no_estimate``, which says why there is none, and how it did on the ``standards``."""
+    """Fit on the whole library. The dict has the reason for ``no_estimate``, and the ``standards``."""
     method, settings = job.method(), job.config.predict
     confidence, no_estimate = _estimate(job)
     if settings.standards and no_estimate:
         raise CasmiError(f"predict.standards has no estimate to try. {no_estimate}")
     standards = read_standards(settings.standards, settings.polarity) if settings.standards else None
-    job.log_config(job.tree(method), "predict")
+    job.log_config(method, "predict")
     training = job.inputs.whole_library()
     log_library(job.recorder, training.library, job.inputs.data_name)
     if len(method.seeds) > 1:
         warn(f"One fit is made, with the first seed, {method.seeds[0]}.")
     say(f"Fitting on all {len(training.rows):,} spectra")
-    predictor = Predictor.fitted(
-        method, training, settings, unknowns.molecules.index.tolist(), unknowns.other_ids
-    )
+    ids = unknowns.molecules.index.tolist()
+    predictor = Predictor.fitted(method, training, settings, ids, unknowns.other_ids)
     if job.note_departures(method):  # the fit opened a file that the run's fits did not
         confidence, no_estimate = _estimate(job)
         standards = None if no_estimate else standards
@@ -177,24 +175,18 @@ def _fitted(job: Job, unknowns: Unknowns) -> tuple[Method, Predictor, dict[str, 
 
 
 def _estimate(job: Job) -> tuple[Confidence | None, str | None]:
-    """That of the run which ``from_run`` names, or how to get one."""
+    """Return the estimate of the run that ``from_run`` names, or else how to get one."""
     if not job.source:
         return None, "Run `casmi evaluate` with these settings, and give that run as from_run."
-    evaluation, shares = job.source.evaluation, job.config.scenarios.shares
+    name, evaluation, shares = job.source.name, job.source.evaluation, job.config.scenarios.shares
     if not (stored := evaluation.info.confidence):
-        return (
-            None,
-            f"{job.source.name} has none, as it is of an earlier release or too small. Evaluate it again.",
-        )
+        return None, f"{name} has none, as it is of an earlier release or too small. Evaluate it again."
     of_scorer = [key for key in job.departures if key.startswith("scorer.") or " " in key]
     if changed := [key for key in of_scorer if not key.startswith((f"{SOURCE_OF}casmi_mlflow", VERSION_OF))]:
-        return (
-            None,
-            f"That of {job.source.name} does not hold with another {changed[0]}. Evaluate this scorer.",
-        )
+        return None, f"That of {name} does not hold with another {changed[0]}. Evaluate this scorer."
     if evaluation.info.no_known:
         warn(
-            f"{job.source.name} has no known molecules, so {CHANCE} has seen no wrong library hit and may "
+            f"{name} has no known molecules, so {CHANCE} has seen no wrong library hit and may "
             "be too high. Try it with predict.standards=FILE."
         )
     if any(key.startswith(("pool", "data")) for key in job.departures):
@@ -203,11 +195,9 @@ def _estimate(job: Job) -> tuple[Confidence | None, str | None]:
 
 
 def _folder_of_answers(job: Job, method: Method) -> Path:
-    """Named by all that the answers depend on, so that only the same command goes on from it."""
-    identity = method.identity
-    sections = {
-        name: job.tree(method)[name] for name in (*sections_with(Effect.SPLIT, Effect.RANKING), "predict")
-    }
+    """Name a folder by all that the answers depend on, so that only the same command goes on from it."""
+    identity, tree = method.identity, job.tree(method)
+    sections = {name: tree[name] for name in (*sections_with(Effect.SPLIT, Effect.RANKING), "predict")}
     files = [file.digest for file in input_files(job.inputs)]
     name = digest(__version__, sections, files, identity.digest, identity.is_known or job.fits.command)
     folder = job.inputs.resources.cache_dir / "predictions" / name
@@ -217,7 +207,7 @@ def _folder_of_answers(job: Job, method: Method) -> Path:
 
 
 def _require_registry(job: Job) -> None:
-    """Before the fit, all that would keep a model from being registered and recorded."""
+    """Refuse, before the fit, all that would keep a model from being registered and recorded."""
     from casmi_mlflow.tracking.model import require_name
 
     require_name(job.recorder.store, job.config.predict.model_name)
@@ -227,10 +217,8 @@ def _require_registry(job: Job) -> None:
 def _register(job: Job, method: Method, predictor: Predictor, page: Page) -> dict[str, Any]:
     from casmi_mlflow.tracking.model import ALIAS, registering, save_model  # mlflow.pyfunc is slow to import
 
-    name, source = (
-        job.config.predict.model_name,
-        job.source.run_id if job.source and not job.departures else None,
-    )
+    name = job.config.predict.model_name
+    source = job.source.run_id if job.source and not job.departures else None
     with scratch_folder() as folder:
         probe = library_sample(job.inputs.library, _PROBED)
         save_model(predictor, method.identity.modules, probe, folder / "model")

@@ -7,19 +7,18 @@ from pathlib import Path
 from typing import Any
 
 from casmi_mlflow.api import rerun
-from casmi_mlflow.api.from_run import scored_run
-from casmi_mlflow.api.job import Overrides, listed
+from casmi_mlflow.api.from_run import Overrides, listed
 from casmi_mlflow.api.result import ReproductionResult, Result
 from casmi_mlflow.comparison.differences import changed_inputs, differing_rankings
 from casmi_mlflow.config.inputs import Inputs
-from casmi_mlflow.config.schema import used_by
+from casmi_mlflow.config.schema import rule_in, used_by
 from casmi_mlflow.config.stored import foreign_code, missing_secrets
 from casmi_mlflow.report.page import Page
 from casmi_mlflow.runtime.errors import CasmiError, machine_fault
 from casmi_mlflow.scorers.framework.identity import TARGET
-from casmi_mlflow.tracking import recipe as recipes
-from casmi_mlflow.tracking.recipe import Recipe, load_recipe, version_differences
-from casmi_mlflow.tracking.runs.loading import SCORED, LoadedRun, artifact, load_run
+from casmi_mlflow.tracking.ledger.mirror import named_run
+from casmi_mlflow.tracking.recipe import PATCH, SOURCE, Recipe, load_recipe, version_differences
+from casmi_mlflow.tracking.runs.loading import SCORED, LoadedRun, load_run
 from casmi_mlflow.tracking.runs.recovery import recovered_store
 
 
@@ -39,25 +38,22 @@ def reproduce(
         reproduce("champion")["reproduced"]
     """
     store, settings = recovered_store(), used_by("reproduce", listed(overrides))
-    found = scored_run(store, run, settings)
+    found = named_run(store, listed([run])[0], rule_in(settings), SCORED)
     before = load_run(store, found, SCORED)
-    differences = version_differences(found.data.tags)
-    with artifact(store, found) as artifacts:
-        recipe = load_recipe(store, found)
-        inputs = rerun.inputs_of(before.evaluation, settings)
-        trust = trust or inputs.config.trust
-        missing = [*_missing_files(recipe, inputs), *_missing_code(recipe, inputs, trust, scorer)]
-        if missing:
-            return _result(before, recipe, missing, differences)
-        try:
-            if trust and recipe and scorer is None:
-                after = rerun.with_its_code(before.evaluation, settings, recipe, artifacts, differences)
-            else:
-                after = rerun.rerun(before.evaluation, settings, scorer)
-        except CasmiError as error:
-            if machine_fault(error):
-                raise
-            return _result(before, recipe, [str(error)], differences)
+    recipe, differences = load_recipe(store, before), version_differences(found.data.tags)
+    inputs = rerun.inputs_of(before.evaluation, settings)
+    trust = trust or inputs.config.trust
+    if missing := [*_missing_files(recipe, inputs), *_missing_code(recipe, inputs, trust, scorer)]:
+        return _result(before, recipe, missing, differences)
+    try:
+        if trust and recipe and scorer is None:
+            after = rerun.with_its_code(store, before, settings, differences)
+        else:
+            after = rerun.rerun(before.evaluation, settings, scorer)
+    except CasmiError as error:
+        if machine_fault(error):
+            raise
+        return _result(before, recipe, [str(error)], differences)
     differences += changed_inputs(before.evaluation, after)
     if before.evaluation.info.split != after.info.split:
         return _result(before, recipe, ["These files and versions give another split."], differences)
@@ -91,11 +87,7 @@ def _missing_code(recipe: Recipe | None, inputs: Inputs, trust: bool, scorer: An
             "Python, call reproduce(RUN, scorer=that_object)."
         )
     elif (foreign := foreign_code(config)) and not trust:
-        where = (
-            f"Read its artifacts {recipes.SOURCE}/ and {recipes.PATCH}"
-            if recipe
-            else "Its source was not logged"
-        )
+        where = f"Read its artifacts {SOURCE}/ and {PATCH}" if recipe else "Its source was not logged"
         yield f"The run uses code that is not built in: {', '.join(foreign)}. {where}; --trust runs it."
 
 

@@ -1,7 +1,7 @@
 """What the commands return: the object that ``--json`` prints, with its fields typed."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import pandas as pd
 
@@ -9,6 +9,7 @@ if TYPE_CHECKING:  # slow to import, and `score` has no page
     from casmi_mlflow.report.page import Page
 
 Numbers = dict[str, Any]
+Tables = Mapping[str, pd.DataFrame]
 
 
 class Result(dict[str, Any]):
@@ -21,13 +22,7 @@ class Result(dict[str, Any]):
     url: str  #: that run's address in MLflow
     simulated: bool  #: whether the data is the demo
 
-    def __init__(
-        self,
-        values: Mapping[str, Any],
-        text: str,
-        tables: Mapping[str, pd.DataFrame] | None = None,
-        page: "Page | None" = None,
-    ) -> None:
+    def __init__(self, values: Mapping, text: str, tables: Tables | None = None, page: "Page | None" = None):
         super().__init__(values)
         self.text = text
         self.tables = dict(tables or {})
@@ -45,6 +40,9 @@ class Result(dict[str, Any]):
 
     def _repr_html_(self) -> str | None:
         return self._page.html(embedded=True) if self._page else None
+
+
+R = TypeVar("R", bound=Result)
 
 
 class ScoredResult(Result):

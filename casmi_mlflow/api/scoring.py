@@ -12,7 +12,7 @@ from casmi_mlflow.runtime.spreadsheets import write_csv
 def score(
     truth: str | Path, submission: str | Path, per_molecule: str | Path | None = None
 ) -> SubmissionResult:
-    """The competition's MRR@25 of a submission, a long table of scores or another tool's results.
+    """Compute the competition's MRR@25 of a submission, a long table of scores or another tool's results.
 
     No run is logged. Each molecule's rank is in ``.tables["molecules"]``, and in the CSV ``per_molecule``.
 
@@ -32,6 +32,5 @@ def score(
     if unknown := scored["unknown_ids"]:
         warn(f"{len(unknown)} ids are not in the truth file and are ignored, such as {unknown[0]!r}.")
     interval = f"95 % interval {scored['mrr_low']:.3f} to {scored['mrr_high']:.3f}"
-    return SubmissionResult(
-        scored, f"MRR@25 {scored['mrr']:.6f} on {count} molecules ({interval})", {"molecules": ranks}
-    )
+    text = f"MRR@25 {scored['mrr']:.6f} on {count} molecules ({interval})"
+    return SubmissionResult(scored, text, {"molecules": ranks})

@@ -3,8 +3,9 @@
 from pathlib import Path
 from typing import Any
 
-from casmi_mlflow.api.job import Job, Overrides, R, finish, given, open_job
-from casmi_mlflow.api.result import ExportResult, SplitResult
+from casmi_mlflow.api.from_run import Overrides
+from casmi_mlflow.api.job import Job, open_job
+from casmi_mlflow.api.result import ExportResult, R, SplitResult
 from casmi_mlflow.report.page import Page
 from casmi_mlflow.report.splits import add_removals, add_strata, export_page, removal_tables
 from casmi_mlflow.runtime.errors import CasmiError
@@ -13,6 +14,7 @@ from casmi_mlflow.runtime.progress import warn
 from casmi_mlflow.splits.export import MANIFEST, write_export
 from casmi_mlflow.splits.split import Split
 from casmi_mlflow.stats.protocol import PROTOCOL, SCENARIOS
+from casmi_mlflow.tracking.runs.publishing import log_library, log_split
 
 
 def split(*overrides: Overrides, **settings: Any) -> SplitResult:
@@ -24,8 +26,9 @@ def split(*overrides: Overrides, **settings: Any) -> SplitResult:
 
         split(data="example")["strata"]["s_np_tims"]["molecules"]
     """
-    with open_job("split", overrides, settings, unused=["scorer"]) as job:
-        built = job.open_split()
+    with open_job("split", overrides, settings) as job:
+        log_library(job.recorder, job.inputs.library, job.inputs.data_name)
+        log_split(job.recorder, built := job.inputs.split)
         page = Page(f"Split {built.digest}", job.simulated)
         add_removals(page, built.info["filters"], built.info["purge"], brief=True)
         return _finish(SplitResult, job, built, page, {})
@@ -40,33 +43,23 @@ def export(*overrides: Overrides, out: str | Path | None = None, **settings: Any
 
         export(data="example", out="export")
     """
-    with open_job("export", overrides, given(settings, out=out), unused=["scorer"]) as job:
+    with open_job("export", overrides, settings, out=out) as job:
         if not job.config.out:
             raise CasmiError("Name the folder to write: casmi export out=DIR.")
         folder = Path(job.config.out).expanduser()
+        written = [(folder / name).resolve() for name in (*PROTOCOL.names, *SCENARIOS)]
         for file in map(Path, job.inputs.files_read()):
-            if any(
-                file.expanduser().resolve().is_relative_to((folder / name).resolve())
-                for name in (*PROTOCOL.names, *SCENARIOS)
-            ):
+            if any(map(file.expanduser().resolve().is_relative_to, written)):
                 raise CasmiError(
                     f"out={folder} would overwrite {file}, which this command reads. Choose another folder."
                 )
         if not folder.is_file():  # which the export refuses in its own words
             require_output(folder / MANIFEST)
         prepared = job.open_pool()
-        write_export(
-            prepared.split,
-            prepared.pool,
-            job.config.export,
-            folder,
-            prepared.pool_settings,
-            prepared.resources,
-        )
-        page = export_page(prepared.split, job.config.export, folder, job.simulated)
-        return _finish(
-            ExportResult, job, prepared.split, page, {"out": str(folder), "pool": prepared.pool.digest}
-        )
+        built, pool, layout = prepared.split, prepared.pool, job.config.export
+        write_export(built, pool, layout, folder, prepared.pool_settings, prepared.resources)
+        page = export_page(built, layout, folder, job.simulated)
+        return _finish(ExportResult, job, built, page, {"out": str(folder), "pool": pool.digest})
 
 
 def _finish(result: type[R], job: Job, built: Split, page: Page, more: dict[str, Any]) -> R:
@@ -75,8 +68,8 @@ def _finish(result: type[R], job: Job, built: Split, page: Page, more: dict[str,
     add_strata(page, strata)
     for shortfall in built.info["shortfalls"]:
         warn(f"{shortfall}. Runs on this split cannot be compared or swept.")
-    job.log_config(job.tree())
+    job.log_config(None)
     job.recorder.metrics(strata)
     values = {"split": built.digest, "strata": strata, "filters": filters, "purge": purge, **more}
-    with job.artifacts() as folder:
-        return finish(result, job.recorder, folder, values, page, removal_tables(filters, purge))
+    with job.artifacts():
+        return job.finish(result, values, page, removal_tables(filters, purge))

@@ -4,8 +4,9 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
-from casmi_mlflow.api.evaluating import log_evaluation
-from casmi_mlflow.api.job import Job, Overrides, given, open_job
+from casmi_mlflow.api.evaluating import SweepSummary, log_evaluation
+from casmi_mlflow.api.from_run import Overrides
+from casmi_mlflow.api.job import Job, open_job
 from casmi_mlflow.api.result import SweepResult
 from casmi_mlflow.config import as_yaml
 from casmi_mlflow.config.schema import sections_with, warn_of_idle
@@ -13,7 +14,6 @@ from casmi_mlflow.evaluation.method import Method
 from casmi_mlflow.evaluation.validation.checks import CONTAMINATED, training_check
 from casmi_mlflow.evaluation.validation.prepared import PreparedSplit
 from casmi_mlflow.evaluation.value import deciding_digest
-from casmi_mlflow.report.evaluation import add_sweep
 from casmi_mlflow.runtime.digests import digest
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.files import RUNS, locked
@@ -53,7 +53,7 @@ def sweep(
 
         sweep("sweep.trials=20", data="example", scorer="analog")["best_params"]
     """
-    with open_job("sweep", overrides, given(settings, data=data, scorer=scorer, run_name=run_name)) as job:
+    with open_job("sweep", overrides, settings, data=data, scorer=scorer, run_name=run_name) as job:
         config, recorder = job.config, job.recorder
         recorder.keeps_results = False  # during the trials, which the studies keep
         job.name_run(f"sweep-{job.scorer_name}")
@@ -106,25 +106,16 @@ def _log_trial(recorder: Recorder, study: Any, trial: Any) -> None:
     log_trial(recorder, study.part, _trial_name(study, trial), trial.params, trial.value, error)
 
 
-def _log_missing_trials(recorder: Recorder, studies: Mapping[str, Any]) -> dict[str, str]:
-    """Exactly one child run per trial, whatever was killed when."""
-    children = logged_trials(recorder)
-    for study in studies.values():
-        for trial in study.trials():
-            if _trial_name(study, trial) not in children:
-                _log_trial(recorder, study, trial)
-    return logged_trials(recorder)
-
-
 def _conclude(
-    job: Job,
-    method: Method,
-    prepared: PreparedSplit,
-    studies: Mapping[str, Any],
-    goals: Mapping[str, Objective],
+    job: Job, method: Method, prepared: PreparedSplit, studies: Mapping, goals: Mapping[str, Objective]
 ) -> SweepResult:
     results = study_results(studies, goals)
-    children = _log_missing_trials(job.recorder, studies)
+    children = logged_trials(job.recorder)
+    for study in studies.values():  # each trial gets exactly one child run, whatever was killed when
+        for trial in study.trials():
+            if _trial_name(study, trial) not in children:
+                _log_trial(job.recorder, study, trial)
+    children = logged_trials(job.recorder)
     for part, study in studies.items():
         mark_winner(job.recorder, children[_trial_name(study, study.best())], results[part]["swapped"])
     job.recorder.keeps_results = True
@@ -137,15 +128,11 @@ def _conclude(
         "importance": studies[ALL_MOLECULES].importance(),
     }
     trials = trial_table(studies)
-    with job.artifacts(job.tree(method)) as folder:
-        job.log_config(job.tree(method), "sweep")
+    with job.artifacts(method):
+        job.log_config(method, "sweep")
         job.recorder.metrics({"sweep": headline})
-        (folder / "best.yaml").write_text(as_yaml(method.config()), encoding="utf-8")
-        job.save_recipe(folder, "sweep")
-        write_csv(trials, folder / "trials.csv")
-        extend = partial(add_sweep, numbers=numbers, trials=trials)
-        result = log_evaluation(
-            SweepResult, job, prepared, evaluation, folder, f"Sweep of {job.title_name}", numbers, extend
-        )
+        (job.folder / "best.yaml").write_text(as_yaml(method.config()), encoding="utf-8")
+        write_csv(trials, job.folder / "trials.csv")
+        result = log_evaluation(SweepResult, job, prepared, evaluation, SweepSummary(numbers, trials))
     result.tables["trials"] = trials
     return result

@@ -13,14 +13,13 @@ from typing import Any
 import yaml
 from hydra import compose, initialize_config_dir
 from hydra.core.global_hydra import GlobalHydra
-from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException
 from hydra.initialize import get_gh_backup, restore_gh_from_backup
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 from pydantic import ValidationError
 
-from casmi_mlflow.config.overrides import check_override, check_yaml, literal, quoted, unquoted
+from casmi_mlflow.config.overrides import check_override, check_yaml, literal, parsed, quoted, unquoted
 from casmi_mlflow.config.schema import Config
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.files import existing_file
@@ -52,12 +51,8 @@ class Request:
     overrides: list[str]
     scorer: Any
 
-    @property
-    def simulated(self) -> bool:
-        return self.config.data.demo is not None
-
     def without_data(self) -> "Request":
-        """For a benchmark that brings all that it needs."""
+        """Leave the default data out, for a benchmark that brings all that it needs."""
         data = self.config.data.model_copy(update={"example": False})
         config = self.config.model_copy(update={"data": data})
         return replace(self, config=config, choices=self.choices | {"data": "none"})
@@ -66,17 +61,13 @@ class Request:
         return self.config.model_dump(mode="json")
 
     def logged_tree(self) -> dict[str, Any]:
-        """`tree`, fit to be shown to others."""
+        """Return the config with its secrets masked."""
         return masked_tree(self.tree())
 
     def rule(self, stored: Shares, stored_discount: float = DISCOUNT) -> RuleSettings:
-        """The rule, with a run's ``stored`` beliefs for those that the user did not set."""
-        own = self.config.scenarios.shares.model_dump()
-        typed = {
-            name: share
-            for name, share in own.items()
-            if {"scenarios.shares", f"scenarios.shares.{name}"} & self.typed_keys
-        }
+        """Return the rule, with a run's ``stored`` beliefs for those that the user did not set."""
+        own, keys = self.config.scenarios.shares.model_dump(), self.typed_keys
+        typed = {name: own[name] for name in own if {"scenarios.shares", f"scenarios.shares.{name}"} & keys}
         shares = self.config.rule.shares or Shares(**stored.model_dump() | typed)
         rule, discount = self.config.rule, self.config.rule.unlisted_discount
         if "scenarios.unlisted_discount" in self.typed_keys:
@@ -86,43 +77,41 @@ class Request:
         elif discount is not None:
             warn(f"scenarios.unlisted_discount has no effect under version {rule.version} of {rule.name}.")
             discount = None
-        return RuleSettings.model_validate(
-            rule.model_dump() | {"shares": shares, "unlisted_discount": discount}
-        )
+        beliefs = {"shares": shares, "unlisted_discount": discount}
+        return RuleSettings.model_validate(rule.model_dump() | beliefs)
 
     @property
     def typed_keys(self) -> set[str]:
-        """The keys that the user set, as opposed to those that came from a file."""
+        """Return the keys that the user set, as opposed to those that came from a file."""
         return {override.partition("=")[0].lstrip("+") for override in self.overrides}
 
 
 def configure(
     overrides: Sequence[str], settings: Mapping[str, Any] | None = None, unused: Collection[str] = ()
 ) -> Request:
-    """``settings`` are overrides given as Python values. The ``unused`` groups may lack required keys."""
+    """Compose a config. ``settings`` are overrides as Python values. ``unused`` groups may lack keys."""
     settings = dict(settings or {})
-    given, settable = None, {}
+    scorer, settable = None, {}
     # A run's name is the user's own text, which Hydra must not see as an expression.
     names = [unquoted(text.partition("=")[2]) for text in overrides if _RUN_NAME.match(text)]
     names += [settings.pop("run_name")] if "run_name" in settings else []
     with tempfile.TemporaryDirectory() as scratch:
         if not isinstance(settings.get("scorer", ""), str | Path | Mapping):
-            given = settings.pop("scorer")
-            path = Path(scratch, f"{getattr(given, '__name__', type(given).__name__).strip('<>')}.yaml")
-            settable = other_attributes(given)
-            path.write_text(yaml.safe_dump(describe(given) | settable, sort_keys=False), encoding="utf-8")
+            scorer = settings.pop("scorer")
+            path = Path(scratch, f"{getattr(scorer, '__name__', type(scorer).__name__).strip('<>')}.yaml")
+            settable = other_attributes(scorer)
+            path.write_text(yaml.safe_dump(describe(scorer) | settable, sort_keys=False), encoding="utf-8")
             settings["scorer"] = path
         typed = [*overrides, *as_overrides(settings)]
         tree, choices = _compose([text for text in typed if not _RUN_NAME.match(text)], Path(scratch), unused)
     for name, value in settable.items():  # such an attribute is a parameter only once it is set or swept
-        if tree["scorer"].get(name) == value and f"scorer.{name}." not in str(
-            flatten(tree["sweep"]["space"])
-        ):
+        is_swept = f"scorer.{name}." in str(flatten(tree["sweep"]["space"]))
+        if tree["scorer"].get(name) == value and not is_swept:
             tree["scorer"].pop(name, None)
     if names:
         tree["run_name"] = names[-1]
     try:
-        return Request(Config(**tree), choices, typed, given)
+        return Request(Config(**tree), choices, typed, scorer)
     except ValidationError as error:
         raise CasmiError(validation_message(error)) from error
 
@@ -155,7 +144,7 @@ class _Search:
         if (group := GROUP.fullmatch(key)) and value.lower().endswith((".yaml", ".yml")):
             self.overrides.append(f"{key}={self._add_file(group[1], value)}")
         elif key.lstrip("+") == "hydra.searchpath":
-            listed = OverridesParser.create().parse_override(quoted(override)).value()
+            listed = parsed(override)[1]
             for entry in listed if isinstance(listed, list) else [listed]:
                 folder = Path(str(entry).removeprefix("file://")).resolve()
                 self.folders.append(folder)
@@ -174,7 +163,7 @@ class _Search:
         return name
 
     def check_named_files(self) -> None:
-        """Those in the user's folders that an override names."""
+        """Check the configs in the user's folders that an override names."""
         for key, _, value in (override.partition("=") for override in self.overrides):
             if group := GROUP.fullmatch(key):
                 for folder in self.folders:
@@ -183,9 +172,8 @@ class _Search:
 
     def composed(self) -> Any:
         self.check_named_files()
-        places = [
-            f"file://{folder.as_posix()}" for folder in (self.scratch, *self.folders) if folder.is_dir()
-        ]
+        folders = filter(Path.is_dir, (self.scratch, *self.folders))
+        places = [f"file://{folder.as_posix()}" for folder in folders]
         with _own_hydra():
             overrides = [*self.overrides, f"hydra.searchpath={literal(places)}"]
             return compose("config", overrides, return_hydra_config=True)
@@ -194,7 +182,7 @@ class _Search:
 def _compose(
     typed: Sequence[str], scratch: Path, unused: Collection[str]
 ) -> tuple[dict[str, Any], dict[str, str]]:
-    """The resolved config, and the option taken in each group."""
+    """Return the resolved config, and the option taken in each group."""
     search = _Search(scratch)
     try:
         for override in typed:

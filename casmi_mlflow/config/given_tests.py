@@ -1,18 +1,20 @@
-"""Opening the test set, the candidates and the training part that a benchmark's config names."""
+"""Opening what is asked outside the strata: a benchmark's test set, and the sealed set of `confirm`."""
 
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
+from casmi_mlflow.comparison.confirmation import FILE
 from casmi_mlflow.config.inputs import Inputs
 from casmi_mlflow.data.queries import Unknowns, query_path, read_unknowns, records_of
 from casmi_mlflow.data.readers.massspecgym import read_candidate_lists
 from casmi_mlflow.data.readers.records import Record
 from casmi_mlflow.data.readers.tables import MOLECULE_ID, read_table
+from casmi_mlflow.data.repeats import peak_hashes
 from casmi_mlflow.data.spectral_library import Library, open_library
 from casmi_mlflow.evaluation.given import TEST, questions_about, truth_table
 from casmi_mlflow.evaluation.validation.benchmark import PLAIN, GivenTest, cell_shares, leaks, purged_of
@@ -23,16 +25,17 @@ from casmi_mlflow.runtime.files import existing_file
 from casmi_mlflow.scorers.framework.answering import Answerer
 from casmi_mlflow.splits.catalogue import Catalogue
 from casmi_mlflow.splits.pool import Pool, gather, given_pool
-from casmi_mlflow.splits.sealed import sealed_split
+from casmi_mlflow.splits.sealed import draw_sealed, families, sealed_split
 from casmi_mlflow.stats.protocol import Protocol, Stratum
 from casmi_mlflow.stats.ranks import SLOTS
 
 _TRAIN = "train"
+_FEWEST_FAMILIES = 10
 _PROTOCOL = Protocol(deciding=TEST, strata=(Stratum(name=TEST, holds="the given test set"),))
 
 
 def is_self_contained(inputs: Inputs) -> bool:
-    """Whether the benchmark leaves out the default data, as it has its own candidates or answers."""
+    """Say whether the benchmark leaves out the default data, as it has its own candidates or answers."""
     config, request = inputs.config, inputs.request
     chose_data = any(key.partition(".")[0] == "data" for key in request.typed_keys) or config.from_run
     brings_its_own = config.benchmark.candidates or config.benchmark.fold or config.pool.path
@@ -85,16 +88,6 @@ def open_test(inputs: Inputs) -> GivenTest:
     return GivenTest(sets, len(options), unknowns.records_under(assumed), unknowns.notes)
 
 
-def sealed_questions(inputs: Inputs) -> QuestionSets:
-    """What `casmi confirm` asks: the user's test file if there is one, or else the split's sealed set."""
-    config = inputs.config
-    if config.test:
-        return open_test(inputs).sets
-    sealed = sealed_split(inputs.split, inputs.reference_database(), config.split_settings, inputs.resources)
-    sets = inputs.prepared(sealed).question_sets()
-    return sets if config.rule.rule.by_mixture else replace(sets, known=None, unlisted={})
-
-
 def _require_enough(method: Answerer, truths: pd.DataFrame, has_candidates: bool) -> None:
     if method.needs_pool and not method.proposes and not has_candidates:
         raise CasmiError("This scorer ranks candidates. Add pool.path=FILE or benchmark.candidates=FILE.")
@@ -122,13 +115,12 @@ def _questions_and_library(inputs: Inputs, path: Path) -> tuple[Unknowns, Librar
 
 
 def _records_in_part(path: Path, inputs: Inputs, folds: list[str]) -> Iterator[Record]:
-    """Those of the tested part, which such files call a fold. ``folds`` is filled with every record's."""
+    """Yield the records of the tested fold, and fill ``folds`` with every record's fold."""
     settings, given = inputs.config.benchmark, {}
     if settings.folds:
         columns = {"identifier": ("identifier", *MOLECULE_ID), "fold": ("fold", "split")}
-        table = read_table(
-            existing_file(settings.folds, "table of folds"), "table of folds", columns, list(columns)
-        )
+        what = "table of folds"
+        table = read_table(existing_file(settings.folds, what), what, columns, list(columns))
         given = dict(zip(table.identifier, table.fold, strict=True))
     wanted = str(settings.fold).lower()
     for record in records_of(path):
@@ -145,7 +137,7 @@ def _records_in_part(path: Path, inputs: Inputs, folds: list[str]) -> Iterator[R
 
 
 def _listed_pool(inputs: Inputs, unknowns: Unknowns) -> Pool:
-    """By sorted id, so that its digest does not depend on the order of the test file."""
+    """Pool the given candidates by sorted id, so that the digest does not depend on the test file's order."""
     settings, molecules = inputs.config.benchmark, unknowns.molecules.sort_index()
     lists: dict[str, list[str]] = {name: [] for name in molecules.index}
     if settings.candidates:
@@ -166,3 +158,50 @@ def _drawn_pool(inputs: Inputs, catalogue: Catalogue, masses: pd.Series) -> Pool
         name: [text for key in keys[rows] for text in spellings[key]] for name, rows in pool.members.items()
     }
     return given_pool(lists, True, inputs.config.pool.seed, inputs.resources, drawn_from=pool)
+
+
+def sealed_questions(inputs: Inputs) -> QuestionSets:
+    """`casmi confirm` asks about the user's test file if there is one, or else the split's sealed set."""
+    config = inputs.config
+    if config.test:
+        return open_test(inputs).sets
+    sealed = sealed_split(inputs.split, inputs.reference_database(), config.split_settings, inputs.resources)
+    sets = inputs.prepared(sealed).question_sets()
+    return sets if config.rule.rule.by_mixture else replace(sets, known=None, unlisted={})
+
+
+@dataclass(frozen=True)
+class SealedSet:
+    """``truths`` has a short digest of each structure, and ``file`` the name of the user's file, if any."""
+
+    drawn_like: str
+    truths: list[str]
+    file: str | None
+
+    @classmethod
+    def of(cls, inputs: Inputs) -> "SealedSet":
+        """Find the set without fitting anything, and refuse one that could not confirm."""
+        if file := inputs.config.test:
+            drawn_like, molecules = FILE, _molecules_of_file(inputs, file)
+        else:
+            database, settings = inputs.reference_database(), inputs.config.split_settings
+            drawn_like, funnel = draw_sealed(inputs.split, database, settings, inputs.resources)
+            molecules = inputs.library.structures.iloc[funnel.spectra.structure.unique()]
+        if (count := len(set(families(molecules)))) < _FEWEST_FAMILIES:
+            raise CasmiError(
+                f"{file or 'The sealed set'} has {count} families of similar structures, and a standard "
+                f"error needs at least {_FEWEST_FAMILIES}. Nothing was opened. Give spectra of more varied "
+                "molecules, each with its SMILES, as test=FILE."
+            )
+        truths = sorted({digest(key)[:10] for key in molecules.get("metric_key", molecules.key)})
+        return cls(drawn_like, truths, Path(file).name if file else None)
+
+
+def _molecules_of_file(inputs: Inputs, file: str) -> pd.DataFrame:
+    asked = inputs.library.spectra.cut_hash.to_numpy()[inputs.split.queries.spectrum]
+    if count := np.isin(peak_hashes(read_unknowns(query_path(file)).peaks), asked).sum():
+        raise CasmiError(
+            f"{file} holds {count:,} of the spectra that the methods were selected on, so it cannot confirm "
+            "them. Take those out."
+        )
+    return sealed_questions(inputs).strata[0].answer_key

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -35,6 +36,12 @@ from casmi_mlflow.splits.pool import open_pool
 from casmi_mlflow.splits.split import Split, open_split
 from casmi_mlflow.stats.casemix import OTHER, Target
 
+_NAMING_FILES = (
+    "data.path", "data.extra", "pool.path", "pool.reference", "pool.tiers", "pool.extra", "strata.avoid",
+    "casemix.path", "trained_on", "structures_seen", "test", "predict.standards", "benchmark.candidates",
+    "benchmark.folds",
+)  # fmt: skip
+
 
 @dataclass
 class Inputs:
@@ -55,7 +62,7 @@ class Inputs:
 
     @cached_property
     def _built_in_files(self) -> tuple[Path, Path] | None:
-        """The library and the pool of the demo or the example."""
+        """Return the library and the pool of the demo or the example."""
         if self.demo:
             return self.demo / "train.parquet", self.demo / "pool.csv"
         if self.config.data.example:
@@ -72,11 +79,11 @@ class Inputs:
 
     @property
     def simulated(self) -> bool:
-        return self.request.simulated
+        return self.config.data.demo is not None
 
     @property
     def has_data(self) -> bool:
-        """False for a benchmark that brings all that it needs."""
+        """This is false for a benchmark that brings all that it needs."""
         data = self.config.data
         return bool(data.path or data.demo or data.example)
 
@@ -109,7 +116,7 @@ class Inputs:
         )
 
     def prepared(self, split: Split | None = None) -> PreparedSplit:
-        """The configured split, or another of the same library, with its pool."""
+        """Return the configured split, or another of the same library, with its pool."""
         margins = self._margins()  # before the slow part
         split = split or self.split
         target = self._target(margins, split.info["class_shares"])
@@ -119,7 +126,7 @@ class Inputs:
     def training_set(
         self, catalogue: Catalogue, permitted: np.ndarray, class_shares: dict[str, float]
     ) -> TrainingSet:
-        """Of the catalogue's library, outside any split."""
+        """Make a training set of the catalogue's library, outside any split."""
         config = self.config
         rules = ListRules(config.query, config.purge, catalogue, config.split.seed)
         target = self._target(self._margins(), class_shares)
@@ -131,38 +138,22 @@ class Inputs:
         return self.training_set(catalogue, np.arange(len(self.library.spectra)), {})
 
     def named_files(self) -> Iterator[tuple[str, str]]:
-        """Each of the user's files that can shape a result, with the setting that names it."""
-        config, pool = self.config, self.config.pool
-        named = {
-            "data.path": config.data.path,
-            "data.extra": config.data.extra,
-            "pool.path": pool.path,
-            "pool.reference": pool.reference,
-            "pool.tiers": [tier for tier in pool.tiers if tier not in (DATABASE, LIBRARY)],
-            "pool.extra": pool.extra,
-            "strata.avoid": config.strata.avoid,
-            "casemix.path": config.casemix.path,
-            "trained_on": config.trained_on,
-            "structures_seen": config.structures_seen,
-            "test": config.test,
-            "predict.standards": config.predict.standards,
-            "benchmark.candidates": config.benchmark.candidates,
-            "benchmark.folds": config.benchmark.folds,
-        }
-        for key, value in named.items():
-            yield from ((key, path) for path in ([value] if isinstance(value, str) else value or []))
-        yield from ((key, str(path)) for key, path in named_paths(flatten({"scorer": config.scorer})))
+        """Yield each of the user's files that can shape a result, with the setting that names it."""
+        for key in _NAMING_FILES:
+            value = attrgetter(key)(self.config) or []
+            for path in [value] if isinstance(value, str) else value:
+                if key != "pool.tiers" or path not in (DATABASE, LIBRARY):
+                    yield key, path
+        yield from ((key, str(path)) for key, path in named_paths(flatten({"scorer": self.config.scorer})))
 
     def files_read(self) -> list[str]:
-        """`named_files`, and the configs among the overrides."""
+        """List the named files, and the configs among the overrides."""
         values = (text.partition("=")[2] for text in self.request.overrides)
-        return [
-            *(path for _, path in self.named_files()),
-            *(text for text in values if text.endswith((".yaml", ".yml"))),
-        ]
+        configs = [text for text in values if text.endswith((".yaml", ".yml"))]
+        return [path for _, path in self.named_files()] + configs
 
     def method(self) -> Method:
-        """Its identity is taken here, before any fit, and a scorer that cannot be made stops the run."""
+        """Make the method and take its identity before any fit, so that a faulty scorer stops the run."""
         config = self.config
         method = Method(
             scorer=config.scorer,
@@ -194,10 +185,9 @@ class Inputs:
 
     def _target(self, margins: dict[str, dict[str, float]], class_shares: dict[str, float]) -> Target:
         mix = self.config.casemix
+        classes = class_shares if mix.classes is None else mix.classes
         try:
-            return Target(
-                **margins, classes=class_shares if mix.classes is None else mix.classes, rare=mix.rare
-            )
+            return Target(**margins, classes=classes, rare=mix.rare)
         except ValidationError as error:
             raise CasmiError(validation_message(error, "casemix")) from error
 
@@ -221,7 +211,7 @@ def _paths(given: str | list[str]) -> list[Path]:
 
 
 def make_scorer(name: str, **parameters: Any) -> Any:
-    """The scorer that ``scorer=NAME`` gives, not yet fitted. A section of parameters is a dict.
+    """Return the scorer that ``scorer=NAME`` gives, not yet fitted. A section of parameters is a dict.
 
     >>> make_scorer("analog", power=4, search={"tolerance": 0.02}).power
     4.0

@@ -2,14 +2,14 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from itertools import islice
+from itertools import accumulate, islice
 from pathlib import Path
 from types import UnionType
 from typing import Any, Union, get_args, get_origin
 
 import yaml
 from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.override_parser.types import Quote, QuotedString
+from hydra.core.override_parser.types import Override, Quote, QuotedString
 from hydra.errors import HydraException
 
 from casmi_mlflow.config.schema import Config
@@ -21,12 +21,13 @@ MAX_DEPTH = 32
 #: Counting all that an alias stands for, each time that it is used.
 MAX_VALUES = 20_000
 # A scorer's parameters have no declared types, so a file is known by its key.
+_COMMAND_KEY = re.compile(r"scorer\.(.*\.)?(fit|answer)")
 _COMMAND_LINE = re.compile(r"\{[\w.]+\}")
 _SCORER_PATH = re.compile(r"^scorer\.(.*[._])?(path|instrument)$")
 
 
 def check_yaml(path: Path) -> None:
-    """It goes by the parser's events, so nothing is built or expanded."""
+    """Refuse a config that is too large or too deep, by the parser's events, so that nothing is expanded."""
     if path.stat().st_size > MAX_BYTES:
         raise CasmiError(f"The config {path} is too large: the limit is {MAX_BYTES:,} bytes.")
     values = 0
@@ -55,12 +56,8 @@ def check_yaml(path: Path) -> None:
 
 def check_override(override: str) -> None:
     key, _, value = override.partition("=")
-    depth = key.count(".")
-    for bracket in re.findall(r"[][{}]", value):
-        depth += 1 if bracket in "[{" else -1
-        if depth > MAX_DEPTH:
-            break
-    if depth > MAX_DEPTH:
+    steps = (1 if bracket in "[{" else -1 for bracket in re.findall(r"[][{}]", value))
+    if max(accumulate(steps, initial=key.count("."))) > MAX_DEPTH:
         raise CasmiError(f"The setting {key[:60]} is nested too deep: the limit is {MAX_DEPTH} levels.")
 
 
@@ -79,9 +76,7 @@ def quoted(override: str) -> str:
         raise CasmiError(f"{override!r} is not a setting. Write KEY=VALUE, such as scorer=analog.")
     name = key.lstrip("+~")
     types = _declared_types(Config, name.split("."))
-    is_command = (
-        name.startswith("scorer.") and name.endswith((".fit", ".answer")) and _COMMAND_LINE.search(value)
-    )
+    is_command = _COMMAND_KEY.fullmatch(name) and _COMMAND_LINE.search(value)
     takes_list = list[str] in types or name == "hydra.searchpath" or is_command
     takes_text = str in types or _SCORER_PATH.match(name) or is_command
     if value == "null" or (re.fullmatch(r"'.*'|\".*\"", value) and _parses(override)):
@@ -95,7 +90,7 @@ def quoted(override: str) -> str:
 
 
 def parsed(override: str) -> tuple[str, Any]:
-    """An override's key and value, for a config that is not composed.
+    """Return an override's key and value, for a config that is not composed.
 
     >>> parsed("data.path=[a.mgf,b.mgf]"), parsed("pool.ppm=5")
     (('data.path', ['a.mgf', 'b.mgf']), ('pool.ppm', 5))
@@ -106,17 +101,14 @@ def parsed(override: str) -> tuple[str, Any]:
 
 
 def as_grid(overrides: Sequence[str]) -> list[str]:
-    """Those of Hydra's multirun as a grid's. Empty unless it varies the scorer's parameters, and only those.
+    """Turn a multirun's overrides into a grid's, or into none unless only the scorer's parameters vary.
 
     >>> as_grid(["data=example", "scorer.power=2,3"])[::3]
     ['data=example', '+sweep.space.scorer.power={type:categorical,choices:[2,3]}']
     """
     fixed, space = [], []
     for override in overrides:
-        try:
-            read = OverridesParser.create().parse_override(override)
-        except HydraException:
-            read = None
+        read = _read(override)
         if read is None or not read.is_sweep_override():
             fixed.append(override)
         elif read.is_discrete_sweep() and (key := read.key_or_group).startswith("scorer."):
@@ -130,7 +122,7 @@ def as_grid(overrides: Sequence[str]) -> list[str]:
 
 
 def unquoted(value: str) -> str | None:
-    """The text that a value stands for, with nothing in it interpolated.
+    """Return the text that a value stands for, with nothing in it interpolated.
 
     >>> unquoted("'a b'"), unquoted("${x}"), unquoted("null")
     ('a b', '${x}', None)
@@ -141,7 +133,7 @@ def unquoted(value: str) -> str | None:
 
 
 def literal(value: Any) -> str:
-    """A Python value in Hydra's grammar."""
+    """Write a Python value in Hydra's grammar."""
     if isinstance(value, str | Path):
         text = re.sub(r"(\\*)\$\{", r"\1\1\\${", str(value))  # or OmegaConf would interpolate it
         return QuotedString(text, Quote.single).with_quotes()
@@ -153,7 +145,7 @@ def literal(value: Any) -> str:
 
 
 def _declared_types(annotation: Any, path: list[str]) -> list[Any]:
-    """The types that the schema allows at this path below ``annotation``."""
+    """Return the types that the schema allows at this path below ``annotation``."""
     if get_origin(annotation) in (Union, UnionType):
         return [allowed for option in get_args(annotation) for allowed in _declared_types(option, path)]
     if not path:
@@ -166,8 +158,12 @@ def _declared_types(annotation: Any, path: list[str]) -> list[Any]:
     return _declared_types(field.annotation, path[1:]) if field else []
 
 
-def _parses(override: str) -> bool:
+def _read(override: str) -> Override | None:
     try:
-        return not OverridesParser.create().parse_override(override).is_sweep_override()
+        return OverridesParser.create().parse_override(override)
     except HydraException:
-        return False
+        return None
+
+
+def _parses(override: str) -> bool:
+    return (read := _read(override)) is not None and not read.is_sweep_override()

@@ -161,7 +161,7 @@ EFFECTS = declared_effects(Config)
 
 
 def sections_with(*effects: Effect) -> list[str]:
-    """The top-level keys that have one of these effects."""
+    """Return the top-level keys that have one of these effects."""
     return [name for name in Config.model_fields if EFFECTS[name] in effects]
 
 
@@ -178,7 +178,7 @@ def is_setting(text: str) -> bool:
 
 
 def used_by(command: str, overrides: Sequence[str]) -> list[str]:
-    """Those that are not known to have no effect. One line names the others."""
+    """Return the overrides that can affect the command, and warn of the others in one line."""
     keys = list(map(key_of, overrides))
     read = [*USES[command], "hydra", *(["rule.name"] if "from_run" in keys else [])]
     if "from_run" not in keys and command not in ("reproduce", "confirm"):
@@ -199,7 +199,7 @@ def warn_of_idle(command: str, names: Sequence[str]) -> None:
 
 
 def rule_in(overrides: Sequence[str]) -> str:
-    """The rule whose champion is meant."""
+    """Return the rule whose champion is meant."""
     named = [
         text.partition("=")[2].strip("'\"") for text in overrides if key_of(text) in ("rule", "rule.name")
     ]

@@ -13,7 +13,7 @@ from pydantic import ValidationError
 
 from casmi_mlflow.config.composition import CONF, GROUP, Request, configure
 from casmi_mlflow.config.overrides import parsed
-from casmi_mlflow.config.schema import EFFECTS, Config
+from casmi_mlflow.config.schema import Config, sections_with
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.masking import MASK, REFERENCE, remember_secrets
 from casmi_mlflow.runtime.settings import Effect, validation_message
@@ -25,13 +25,11 @@ from casmi_mlflow.scorers.framework.programs import COMMAND, STEPS, words_of
 def stored_request(
     stored: Mapping[str, Any], overrides: Sequence[str], also: Collection[str] = ()
 ) -> Request:
-    """The run's config with the user's ``overrides``. All that affects no result is this machine's, but for
-    the keys ``also``. What an earlier release did not have keeps its default.
+    """Apply the user's ``overrides`` to a run's config. All that affects no result is this machine's, but
+    for the keys ``also``. What an earlier release did not have keeps its default.
     """
     chosen = {_section(text) for text in overrides if GROUP.fullmatch(text.partition("=")[0])}
-    local = {
-        name for name in Config.model_fields if EFFECTS[name] == Effect.NOTHING and name not in also
-    } | chosen
+    local = chosen | (set(sections_with(Effect.NOTHING)) - set(also))
     own = configure([text for text in overrides if _section(text) in local], unused=["strata"])
     tree = own.tree()
     if "data" not in local:
@@ -54,7 +52,7 @@ def stored_request(
 
 
 def _from_environment(value: Any) -> Any:
-    """A copy with the value of each variable that it refers to, where that is set."""
+    """Return a copy with the value of each variable that it refers to, where that is set."""
     if isinstance(value, Mapping):
         return {name: _from_environment(inner) for name, inner in value.items()}
     if isinstance(value, list):
@@ -69,11 +67,10 @@ def _section(override: str) -> str:
 
 
 def foreign_code(scorer: Mapping[str, Any]) -> list[str]:
-    """What in a scorer's config would run code that is not this package's."""
+    """List what in a scorer's config would run code that is not this package's."""
     leaves = flatten({"scorer": scorer})
-    targets = [
-        str(value) for key, value in leaves.items() if key.endswith(TARGET) and str(value) not in _built_in()
-    ]
+    named = [str(value) for key, value in leaves.items() if key.endswith(TARGET)]
+    targets = [target for target in named if target not in _built_in()]
     pickles = [f"{key}=true" for key, value in leaves.items() if key.endswith("allow_legacy") and value]
     commands = [
         f"the command `{shlex.join(words_of(line))}`"
@@ -86,7 +83,7 @@ def foreign_code(scorer: Mapping[str, Any]) -> list[str]:
 
 
 def missing_secrets(scorer: Mapping[str, Any]) -> Iterator[str]:
-    """For each secret that a stored scorer lacks, a sentence that says how to give it."""
+    """Say how to give each secret that a stored scorer lacks."""
     for key, value in flatten({"scorer": scorer}).items():
         if MASK in str(value):
             yield f"{key} holds a secret, which was not logged. Give it as {key}=VALUE."
@@ -96,7 +93,7 @@ def missing_secrets(scorer: Mapping[str, Any]) -> Iterator[str]:
 
 @cache
 def _built_in() -> frozenset[str]:
-    """By exact name: a path that only starts with ours can lead to any module that ours imports."""
+    """List our targets by exact name. A path that only starts with ours can lead to any module we import."""
     configs = (yaml.safe_load(path.read_text(encoding="utf-8")) for path in (CONF / "scorer").glob("*.yaml"))
     return frozenset(
         value for config in configs for key, value in flatten(config).items() if key.endswith(TARGET)

@@ -41,6 +41,39 @@ _PROTON = 1.007276
 _SAME_MASS = 0.002
 
 
+def open_database(file: str | Path, resources: Resources, priors: Sequence[str] = ()) -> "Database":
+    """Open a file of structures with those of ``priors`` that it has, indexing it the first time."""
+    path = existing_file(file, "pool file")
+    priors = sorted(priors_in(path, priors))
+
+    def build(folder: Path) -> None:
+        say(f"Reading {path.name} (once; the index is cached)")
+        if has_more_records(path, LARGE):
+            return build_store(path, priors, folder, resources.compute)
+        table = read_pool(path, priors)
+        texts = table.smiles.tolist()
+        masses = resources.remembered(f"masses-{TAG}", working_mass, texts, "Weighing structures", chunk=5000)
+        table["mass"] = np.array(masses, float)
+        if table.mass.isna().all():
+            raise CasmiError(f"No structure in {path} can be read as SMILES; the first is {texts[0][:60]!r}.")
+        table["pathway"] = table.pathway.str.replace("/", "-")
+        table.to_parquet(folder / STORE)
+
+    name = digest(pool_file_digest(path, priors, resources), priors, LARGE)
+    folder = cached_folder(resources.cache_dir / "databases" / f"{name}-{FORMAT}-{TAG}", build, resumes=True)
+    if (folder / ABOUT).exists():
+        about, columns = read_json(folder / ABOUT), pq.read_schema(folder / STORE).empty_table().to_pandas()
+        return LargeDatabase(columns, about["unreadable"], resources, folder / STORE, about)
+    table = pd.read_parquet(folder / STORE)
+    return Database(table[table.mass.notna()], int(table.mass.isna().sum()), resources)
+
+
+def pool_file_digest(path: Path, priors: Sequence[str], resources: Resources) -> str:
+    """Digest a pool file together with the files that are joined to it."""
+    beside = joined_files(path, priors).values() if is_pubchem(path) else ()
+    return digest([resources.content_digest(file) for file in (path, *beside)])
+
+
 @dataclass(frozen=True)
 class Database:
     """``table`` has ``smiles`` as written, classes, labels, priors, and the working form's ``mass``."""
@@ -50,7 +83,7 @@ class Database:
     resources: Resources
 
     def within(self, low: np.ndarray, high: np.ndarray) -> pd.DataFrame:
-        """The rows whose mass lies in any of the windows."""
+        """Return the rows whose mass lies in any of the windows."""
         order, masses = self._by_mass
         starts = np.searchsorted(masses, low)
         sizes = np.maximum(np.searchsorted(masses, high, "right") - starts, 0)
@@ -63,27 +96,26 @@ class Database:
         return (order := np.argsort(masses)), masses[order]
 
     def chunks(self) -> Iterator[pd.DataFrame]:
-        """Every row. Its index is the same wherever it comes up."""
+        """Yield every row. Its index is the same wherever it comes up."""
         yield self.table
 
     def keyed(self, smiles: Iterable[str]) -> pd.DataFrame:
-        """`identify_all`, for this file's spellings."""
+        """Identify some of this file's spellings."""
         return identify_all(smiles, self.resources)
 
     def rows_of(self, structures: pd.DataFrame, protons: int = 2) -> pd.DataFrame:
-        """The rows that spell one of these structures, with its ``key``.
+        """Return the rows that spell one of these structures, with its ``key``.
 
         A key ignores protonation, so a row may differ from its structure by some ``protons``.
         """
-        masses = np.add.outer(
-            structures.mass.to_numpy(float), _PROTON * np.arange(-protons, protons + 1)
-        ).ravel()
+        shifts = _PROTON * np.arange(-protons, protons + 1)
+        masses = np.add.outer(structures.mass.to_numpy(float), shifts).ravel()
         alike = self.shaped_like(masses, graph_hashes(structures.smiles))
         keyed = alike.assign(key=self.keyed(alike.smiles).key[alike.smiles].to_numpy())
         return keyed[keyed.key.isin(structures.key)]
 
     def shaped_like(self, masses: np.ndarray, graphs: np.ndarray) -> pd.DataFrame:
-        """The rows that have one of these masses and one of these `graph_hashes`."""
+        """Return the rows that have one of these masses and one of these `graph_hashes`."""
         near = self.within(masses - _SAME_MASS, masses + _SAME_MASS)
         return near[np.isin(graph_hashes(near.smiles), graphs)]
 
@@ -94,7 +126,7 @@ class Database:
         return float(self.table[prior_column(prior)].min())
 
     def lookup(self, structures: pd.DataFrame) -> pd.DataFrame:
-        """``pathway`` and ``superclass`` of those structures that are members, indexed by key."""
+        """Find the ``pathway`` and ``superclass`` of those structures that are members, indexed by key."""
         members = self.rows_of(structures)
         # Descending, so that a labelled row wins over an empty one whatever their order in the file.
         members = members.sort_values(["superclass", "pathway"], ascending=False).drop_duplicates("key")
@@ -115,11 +147,8 @@ class LargeDatabase(Database):
 
     def within(self, low: np.ndarray, high: np.ndarray) -> pd.DataFrame:
         groups = self._groups(low, high)
-        if (
-            len(low) > 1
-            and len(groups) * GROUP_ROWS > _MOST_ROWS
-            and self._count(groups, low, high) > _MOST_ROWS
-        ):
+        may_be_many = len(low) > 1 and len(groups) * GROUP_ROWS > _MOST_ROWS
+        if may_be_many and self._count(groups, low, high) > _MOST_ROWS:
             raise CasmiError(
                 f"The mass windows hold over {_MOST_ROWS:,} structures of the pool, which would take many "
                 "hours to key. Keep the best of each window: pool.priors=[COLUMN] pool.shortlist.by=COLUMN."
@@ -160,9 +189,8 @@ class LargeDatabase(Database):
 
     def _groups(self, low: np.ndarray, high: np.ndarray) -> np.ndarray:
         first, last = self._bounds
-        return np.flatnonzero(
-            np.searchsorted(np.sort(low), last, "right") > np.searchsorted(np.sort(high), first)
-        )
+        begun, ended = np.searchsorted(np.sort(low), last, "right"), np.searchsorted(np.sort(high), first)
+        return np.flatnonzero(begun > ended)
 
     def _count(self, groups: np.ndarray, low: np.ndarray, high: np.ndarray) -> int:
         with pq.ParquetFile(self.path, metadata=self._metadata) as file:
@@ -174,12 +202,8 @@ class LargeDatabase(Database):
     ) -> pd.DataFrame:
         tables, numbers = [], []
         is_long = len(groups) > 1000
-        with (
-            pq.ParquetFile(self.path, metadata=self._metadata) as file,
-            progress("Searching the pool", len(groups))
-            if is_long
-            else nullcontext(lambda _: None) as advance,
-        ):
+        shown = progress("Searching the pool", len(groups)) if is_long else nullcontext(lambda _: None)
+        with pq.ParquetFile(self.path, metadata=self._metadata) as file, shown as advance:
             for group in groups:
                 table = file.read_row_group(group, use_threads=False)
                 rows = np.flatnonzero(in_windows(table["mass"].to_numpy(), low, high))
@@ -188,43 +212,10 @@ class LargeDatabase(Database):
                 tables.append(table.take(rows))
                 numbers.append(group * GROUP_ROWS + rows)
                 advance(1)
-        return (
-            pa.concat_tables(tables).to_pandas().set_axis(np.concatenate(numbers)) if tables else self.table
-        )
+        if not tables:
+            return self.table
+        return pa.concat_tables(tables).to_pandas().set_axis(np.concatenate(numbers))
 
 
 def in_windows(masses: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
     return np.searchsorted(np.sort(low), masses, "right") > np.searchsorted(np.sort(high), masses, "left")
-
-
-def pool_file_digest(path: Path, priors: Sequence[str], resources: Resources) -> str:
-    """With those of the files that are joined to it."""
-    beside = joined_files(path, priors).values() if is_pubchem(path) else ()
-    return digest([resources.content_digest(file) for file in (path, *beside)])
-
-
-def open_database(file: str | Path, resources: Resources, priors: Sequence[str] = ()) -> Database:
-    """With those of ``priors`` that it has."""
-    path = existing_file(file, "pool file")
-    priors = sorted(priors_in(path, priors))
-
-    def build(folder: Path) -> None:
-        say(f"Reading {path.name} (once; the index is cached)")
-        if has_more_records(path, LARGE):
-            return build_store(path, priors, folder, resources.compute)
-        table = read_pool(path, priors)
-        texts = table.smiles.tolist()
-        masses = resources.remembered(f"masses-{TAG}", working_mass, texts, "Weighing structures", chunk=5000)
-        table["mass"] = np.array(masses, float)
-        if table.mass.isna().all():
-            raise CasmiError(f"No structure in {path} can be read as SMILES; the first is {texts[0][:60]!r}.")
-        table["pathway"] = table.pathway.str.replace("/", "-")
-        table.to_parquet(folder / STORE)
-
-    name = digest(pool_file_digest(path, priors, resources), priors, LARGE)
-    folder = cached_folder(resources.cache_dir / "databases" / f"{name}-{FORMAT}-{TAG}", build, resumes=True)
-    if (folder / ABOUT).exists():
-        about, columns = read_json(folder / ABOUT), pq.read_schema(folder / STORE).empty_table().to_pandas()
-        return LargeDatabase(columns, about["unreadable"], resources, folder / STORE, about)
-    table = pd.read_parquet(folder / STORE)
-    return Database(table[table.mass.notna()], int(table.mass.isna().sum()), resources)

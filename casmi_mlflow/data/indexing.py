@@ -39,7 +39,53 @@ _TEXTS = {
 }
 
 
-class Staging:
+def build_index(
+    paths: Sequence[Path],
+    infer_adduct_ppm: float,
+    folder: Path,
+    resources: Resources,
+    desalted: Sequence[bool] = (),
+) -> None:
+    """Index the files. ``desalted`` says of each whether a salt may stand for its largest fragment."""
+    names = ", ".join(path.name for path in paths)
+    say(f"Reading {names} (once; the index is cached)")
+    staging = _staged(paths, folder)
+    table, dropped, rows = staging.table().to_pandas(), staging.dropped, sum(staging.rows)
+    may_desalt = np.repeat(desalted or [False] * len(paths), staging.rows)[table.row]
+    _desalt(table, may_desalt, infer_adduct_ppm)
+    identities = identify_all(table.written.cat.categories, resources)
+    per_row = identities.loc[table.written.cat.categories]
+    code = table.written.cat.codes.to_numpy()
+    table["mass"] = per_row.mass.to_numpy()[code]
+    table["labelled"] = per_row.labelled.to_numpy()[code]
+    _read_adducts(table, infer_adduct_ppm)
+    problem = per_row.problem.to_numpy()[code]
+    problem[(problem == "") & (table.polarity == 0)] = "no_adduct_or_polarity"
+    dropped.update(problem[problem != ""])
+    table = table[problem == ""]
+    if table.empty:
+        reasons = ", ".join(f"{reason} {count:,}" for reason, count in dropped.items() if count)
+        raise CasmiError(f"{names} yields no usable spectra. Of {rows:,} records, dropped: {reasons}.")
+
+    written = table.groupby(["written", "shipped_key"], observed=True).size().reset_index(name="spectra")
+    written = written.astype({"written": str, "shipped_key": str})
+    written["key"] = identities.key[written.written].to_numpy()
+    structures = one_per_key(identities.loc[written.written])
+    structure = pd.Index(structures.key).get_indexer(per_row.key)[table.written.cat.codes]
+    named = pd.DataFrame({"key": structures.key.to_numpy()[structure], "name": table["name"].to_numpy()})
+    named = named[named["name"] != ""].drop_duplicates().sort_values("name").drop_duplicates("key")
+    named.set_index("key").to_parquet(folder / "names.parquet")
+    table = table.drop(columns=["written", "shipped_key", "mode", "mass", "name"]).assign(structure=structure)
+    table["hash"] = _content_hashes(table, structures)
+    table = table.sort_values(["structure", "hash"], ignore_index=True)
+    for name, frame in {"spectra": table, "structures": structures, "written": written}.items():
+        frame.to_parquet(folder / f"{name}.parquet")
+    np.save(folder / "fingerprints.npy", fingerprints(structures.smiles.tolist(), resources.compute))
+    write_json(folder / "counts.json", {"rows": rows, "dropped": dict(sorted((+dropped).items()))})
+    staging.close()
+
+
+class _Staging:
     """``rows`` counts the records that have been read from each file, dropped ones included."""
 
     def __init__(self, folder: Path, files: int) -> None:
@@ -99,7 +145,7 @@ class Staging:
 
 
 def numbered_batches(paths: Sequence[Path], description: str) -> Iterator[tuple[int, pa.RecordBatch]]:
-    """Every batch of every file, with the number of its first row."""
+    """Yield every batch of every file, with the number of its first row."""
     first = 0
     with progress(description, sum(library_size(path) or 0 for path in paths)) as advance:
         for path in paths:
@@ -109,54 +155,8 @@ def numbered_batches(paths: Sequence[Path], description: str) -> Iterator[tuple[
                 advance(len(batch))
 
 
-def build_index(
-    paths: Sequence[Path],
-    infer_adduct_ppm: float,
-    folder: Path,
-    resources: Resources,
-    desalted: Sequence[bool] = (),
-) -> None:
-    """``desalted`` says for each file whether a salt may stand for its largest fragment."""
-    names = ", ".join(path.name for path in paths)
-    say(f"Reading {names} (once; the index is cached)")
-    staging = _staged(paths, folder)
-    table, dropped, rows = staging.table().to_pandas(), staging.dropped, sum(staging.rows)
-    may_desalt = np.repeat(desalted or [False] * len(paths), staging.rows)[table.row]
-    _desalt(table, may_desalt, infer_adduct_ppm)
-    identities = identify_all(table.written.cat.categories, resources)
-    per_row = identities.loc[table.written.cat.categories]
-    code = table.written.cat.codes.to_numpy()
-    table["mass"] = per_row.mass.to_numpy()[code]
-    table["labelled"] = per_row.labelled.to_numpy()[code]
-    _read_adducts(table, infer_adduct_ppm)
-    problem = per_row.problem.to_numpy()[code]
-    problem[(problem == "") & (table.polarity == 0)] = "no_adduct_or_polarity"
-    dropped.update(problem[problem != ""])
-    table = table[problem == ""]
-    if table.empty:
-        reasons = ", ".join(f"{reason} {count:,}" for reason, count in dropped.items() if count)
-        raise CasmiError(f"{names} yields no usable spectra. Of {rows:,} records, dropped: {reasons}.")
-
-    written = table.groupby(["written", "shipped_key"], observed=True).size().reset_index(name="spectra")
-    written = written.astype({"written": str, "shipped_key": str})
-    written["key"] = identities.key[written.written].to_numpy()
-    structures = one_per_key(identities.loc[written.written])
-    structure = pd.Index(structures.key).get_indexer(per_row.key)[table.written.cat.codes]
-    named = pd.DataFrame({"key": structures.key.to_numpy()[structure], "name": table["name"].to_numpy()})
-    named = named[named["name"] != ""].drop_duplicates().sort_values("name").drop_duplicates("key")
-    named.set_index("key").to_parquet(folder / "names.parquet")
-    table = table.drop(columns=["written", "shipped_key", "mode", "mass", "name"]).assign(structure=structure)
-    table["hash"] = _content_hashes(table, structures)
-    table = table.sort_values(["structure", "hash"], ignore_index=True)
-    for name, frame in {"spectra": table, "structures": structures, "written": written}.items():
-        frame.to_parquet(folder / f"{name}.parquet")
-    np.save(folder / "fingerprints.npy", fingerprints(structures.smiles.tolist(), resources.compute))
-    write_json(folder / "counts.json", {"rows": rows, "dropped": dict(sorted((+dropped).items()))})
-    staging.close()
-
-
-def _staged(paths: Sequence[Path], folder: Path) -> Staging:
-    staging = Staging(folder, len(paths))
+def _staged(paths: Sequence[Path], folder: Path) -> _Staging:
+    staging = _Staging(folder, len(paths))
     if done := sum(staging.rows):
         say(f"Resuming after the {done:,} records that an earlier command read")
     with progress("Reading spectra", sum(library_size(path) or 0 for path in paths)) as advance:
@@ -169,7 +169,7 @@ def _staged(paths: Sequence[Path], folder: Path) -> Staging:
 
 
 def clean_peaks(mz: pa.Array, intensity: pa.Array) -> tuple[Peaks, np.ndarray]:
-    """Sorted lists without zero peaks, and for each list the reason why it is unusable, or ""."""
+    """Sort the lists and drop zero peaks. Return too why each list is unusable, or ""."""
     sizes, others = (pc.list_value_length(column).fill_null(0).to_numpy() for column in (mz, intensity))
     problem = np.select(
         [sizes != others, sizes > MAX_PEAKS], ["peak_lists_differ_in_length", "too_many_peaks"], ""
@@ -196,7 +196,7 @@ def clean_peaks(mz: pa.Array, intensity: pa.Array) -> tuple[Peaks, np.ndarray]:
 
 
 def _stage(batch: pa.RecordBatch, first: int, start: int) -> tuple[pa.Table, np.ndarray, Counter[str]]:
-    """The usable rows, their peaks, and why others are not. ``start`` is the place of the first peak."""
+    """Return the usable rows, their peaks, and why others are not. ``start`` is the first peak's place."""
     peaks, problem = clean_peaks(batch["ms2_mzs"], batch["ms2_normalized_intensities"])
     precursor = batch["precursor_mz"].to_numpy(zero_copy_only=False)
     no_smiles = pc.equal(batch["normalized_smiles"].fill_null(""), "").to_numpy(zero_copy_only=False)

@@ -14,10 +14,9 @@ import pyarrow.parquet as pq
 
 from casmi_mlflow.chem.adducts import formula_mass
 from casmi_mlflow.chem.keys import working_mass
-from casmi_mlflow.data.readers.inchi import smiles_or_inchi
 from casmi_mlflow.data.readers.structures import pool_chunks
 from casmi_mlflow.data.readers.tables import SortedStream, shown
-from casmi_mlflow.data.readers.values import is_missing, prior_column
+from casmi_mlflow.data.readers.values import is_missing, prior_column, smiles_or_inchi
 from casmi_mlflow.runtime.compute import Compute
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.files import remove, replacing, write_json
@@ -65,7 +64,7 @@ def _in_runs(chunks: Iterable[pa.Table]) -> Iterator[pa.Table]:
 
 
 def _weighed(table: pa.Table, priors: Sequence[str], path: Path, compute: Compute) -> pa.Table:
-    """In the store's columns, less the rows that cannot be weighed."""
+    """Return the table in the store's columns, less the rows that cannot be weighed."""
     columns = {name: _text(table, name) for name in TEXTS}
     columns["pathway"] = pc.replace_substring(columns["pathway"], "/", "-")
     smiles = columns["smiles"] = _structures(columns["smiles"], table)
@@ -97,11 +96,8 @@ def _numbers(table: pa.Table, name: str, path: Path | None = None) -> np.ndarray
     """NaN where there is none. With a ``path``, other text is an error."""
     texts = _text(table, name)
     is_number = pc.match_substring_regex(texts, _NUMBER)
-    if path and (
-        others := [
-            text for text in pc.unique(texts.filter(pc.invert(is_number))).to_pylist() if not is_missing(text)
-        ]
-    ):
+    others = pc.unique(texts.filter(pc.invert(is_number))).to_pylist() if path else []
+    if others := [text for text in others if not is_missing(text)]:
         raise CasmiError(
             f"The pool {path} has {shown(others[0])} in {name}. In a large file, write plain numbers with "
             "decimal points."
@@ -121,9 +117,8 @@ def _is_not_as_stated(smiles: pa.Array) -> np.ndarray:
     has_brackets = np.array(pc.match_substring(smiles, "["))
     texts = smiles.filter(has_brackets)
     is_charged = pc.not_equal(pc.count_substring(texts, "+]"), pc.count_substring(texts, "-]"))
-    has_brackets[has_brackets] = np.array(
-        pc.or_(is_charged, pc.match_substring_regex(texts, r"\[\d|[+-][+\d-]\]"))
-    )
+    is_labelled_or_multiply_charged = pc.match_substring_regex(texts, r"\[\d|[+-][+\d-]\]")
+    has_brackets[has_brackets] = np.array(pc.or_(is_charged, is_labelled_or_multiply_charged))
     return has_brackets
 
 
@@ -153,28 +148,20 @@ def _merge(runs: list[Path], priors: Sequence[str], store: Path) -> dict[str, An
     rows, classes, lowest = 0, Counter[str](), dict.fromkeys(priors, math.inf)
     with ExitStack() as stack, progress("Merging by mass", len(limits)) as advance:
         files = [stack.enter_context(pq.ParquetFile(run, pre_buffer=False)) for run in runs]
-        streams = [
-            SortedStream(map(file.read_row_group, range(file.num_row_groups)), "mass", "A run")
-            for file in files
-        ]
-        schema = files[0].schema_arrow
-        writer = stack.enter_context(
-            pq.ParquetWriter(
-                store, schema, compression="zstd", use_dictionary=False, write_statistics=["mass"]
-            )
-        )
+        groups = (map(file.read_row_group, range(file.num_row_groups)) for file in files)
+        streams, schema = [SortedStream(own, "mass", "A run") for own in groups], files[0].schema_arrow
+        options = {"compression": "zstd", "use_dictionary": False, "write_statistics": ["mass"]}
+        writer = stack.enter_context(pq.ParquetWriter(store, schema, **options))
         for limit in limits:
             parts = (part for stream in streams for part in stream.up_to(limit))
             if len(table := pa.concat_tables([schema.empty_table(), *parts]).sort_by("mass")):
                 writer.write_table(table, GROUP_ROWS)
                 mass = table["mass"].to_numpy()
-                bounds += [
-                    [part[0], part[-1]] for part in np.split(mass, range(GROUP_ROWS, len(mass), GROUP_ROWS))
-                ]
+                written = np.split(mass, range(GROUP_ROWS, len(mass), GROUP_ROWS))
+                bounds += [[group[0], group[-1]] for group in written]
                 labelled = table.filter(pc.not_equal(table["superclass"], ""))
-                classes.update(
-                    pc.binary_join_element_wise(labelled["pathway"], labelled["superclass"], "/").to_pylist()
-                )
+                names = pc.binary_join_element_wise(labelled["pathway"], labelled["superclass"], "/")
+                classes.update(names.to_pylist())
                 for name in priors:
                     lowest[name] = np.fmin.reduce(table[prior_column(name)].to_numpy(), initial=lowest[name])
                 rows += len(table)

@@ -72,19 +72,18 @@ class Unknowns:
 
     @property
     def masses(self) -> pd.Series:
-        """The neutral mass that each molecule's precursors imply, or NaN."""
+        """Return the neutral mass that each molecule's precursors imply, or NaN."""
         return self._implied.groupby(level=0).median().reindex(self.molecules.index)
 
     def with_differing_masses(self) -> list[str]:
-        """The molecules whose spectra imply masses too far apart for one window."""
+        """Return the molecules whose spectra imply masses too far apart for one window."""
         masses = self._implied.groupby(level=0)
         spread = (masses.max() - masses.min()) / masses.median()
         return spread.index[spread > _SAME_ION_PPM * 1e-6].tolist()
 
     def only(self, ids: Sequence[str]) -> "Unknowns":
-        return replace(
-            self._rows(self.spectra, self.spectra.molecule_id.isin(ids)), molecules=self.molecules.loc[ids]
-        )
+        asked = self._rows(self.spectra, self.spectra.molecule_id.isin(ids))
+        return replace(asked, molecules=self.molecules.loc[ids])
 
     def with_polarity(self, setting: str | None) -> "Unknowns":
         """A spectrum that states none gets that of the setting, or else the one that all the others state."""
@@ -102,12 +101,13 @@ class Unknowns:
         return replace(self, notes=[*self.notes, note])
 
     def adducts_to_try(self, usual: Sequence[str]) -> dict[str, list[str]]:
-        """For each molecule that states none, those of ``usual`` that fit its first spectrum's charge."""
-        first = self.spectra[~self.spectra.molecule_id.isin(self._stated)].drop_duplicates("molecule_id")
+        """Give each molecule without an adduct those of ``usual`` that fit its first spectrum's charge."""
+        stated = self.spectra.molecule_id[self.spectra.adduct != UNKNOWN]
+        first = self.spectra[~self.spectra.molecule_id.isin(stated)].drop_duplicates("molecule_id")
         return {row.molecule_id: _fitting(usual, row.charge, row.polarity) for row in first.itertuples()}
 
     def readings(self, usual: Sequence[str]) -> dict[str, list[Reading]]:
-        """For each molecule, in the order of ``usual``. Empty for one that has no mass."""
+        """List each molecule's readings in the order of ``usual``. One that has no mass has none."""
         options = self.adducts_to_try(usual)
         readings: dict[str, list[Reading]] = {name: [] for name in self.molecules.index}
         for turn in range(max([1, *map(len, options.values())])):
@@ -119,14 +119,13 @@ class Unknowns:
         return readings
 
     def assuming(self, adducts: Mapping[str, str]) -> "Unknowns":
-        """With these adducts for molecules' first precursors. Any other spectrum without one gets the one
+        """Assume these adducts for molecules' first precursors. Any other spectrum without one gets the one
         that fits its molecule's mass, or is left out.
         """
         spectra = self.spectra.copy()
         first = spectra.groupby("molecule_id")[["precursor_mz", "polarity"]].transform("first")
-        is_first_ion = (
-            spectra.precursor_mz - first.precursor_mz
-        ).abs() <= SAME_ION_PPM * 1e-6 * first.precursor_mz
+        apart = (spectra.precursor_mz - first.precursor_mz).abs()
+        is_first_ion = apart <= SAME_ION_PPM * 1e-6 * first.precursor_mz
         is_first_ion &= spectra.molecule_id.isin(adducts) & (spectra.polarity * first.polarity >= 0)
         spectra.loc[is_first_ion, "adduct"] = spectra.molecule_id[is_first_ion].map(adducts)
         masses = replace(self, spectra=spectra).masses
@@ -138,7 +137,7 @@ class Unknowns:
         return self._rows(spectra, spectra.adduct != UNKNOWN)
 
     def records_under(self, adducts: Mapping[str, str]) -> dict[str, int]:
-        """Every record of the file, as ``used`` or under the reason why not, if these adducts are assumed."""
+        """Count the file's records as ``used`` or under the reason why not, if these adducts are assumed."""
         used = len(self.assuming(adducts).spectra)
         return dict(+Counter({"used": used, **self.dropped, "fits_no_adduct": len(self.spectra) - used}))
 
@@ -151,10 +150,6 @@ class Unknowns:
         masses = neutral_masses(self.spectra.adduct, self.spectra.precursor_mz)
         return pd.Series(masses, self.spectra.molecule_id.to_numpy(), dtype=float)
 
-    @property
-    def _stated(self) -> pd.Series:
-        return self.spectra.molecule_id[self.spectra.adduct != UNKNOWN]
-
 
 def _fitting(usual: Sequence[str], charge: int, polarity: int) -> list[str]:
     protons = [f"[M+{charge}H]{charge}+", f"[M-{charge}H]{charge}-"] if charge > 1 else []
@@ -164,9 +159,7 @@ def _fitting(usual: Sequence[str], charge: int, polarity: int) -> list[str]:
 
 
 def _likely_masses(implied: np.ndarray) -> list[float]:
-    """Their median. If that lies between two groups and near neither, each group's, the first spectrum's
-    first.
-    """
+    """Take the median, or if that lies between two groups, each group's, the first spectrum's first."""
     median = float(np.median(implied))
     if np.abs(implied - median).min() <= _SAME_ION_PPM / 4 * 1e-6 * abs(median):
         return [median]
@@ -178,18 +171,16 @@ def read_unknowns(
     path: Path, each_spectrum: bool = False, records: Iterable[Record] | None = None
 ) -> Unknowns:
     """With ``each_spectrum``, those that share an id are asked apart. ``records`` are some of the file's."""
-    if records is None and is_truth_table(path):
+    if records is None and _is_truth_table(path):
         truths = read_truth_rows(path)
         return Unknowns.without_spectra(truths.index, truths)
     shared: list[str] = []
-    texts = ["adduct", "normalized_smiles"]
     if records is None and path.is_file() and extension(path, WHAT) in PARQUET:
         batches = parquet_batches(path, WHAT, TEST_SCHEMA, ("molecule_id", *_SPECTRUM))
         table = pa.Table.from_batches(batches, TEST_SCHEMA).to_pandas()
     elif len(table := _table_of(records_of(path) if records is None else records)):
-        table["molecule_id"], shared = molecule_ids(
-            table.assign(**table[texts].where(table[texts].notna(), ""))
-        )
+        texts = table[["adduct", "normalized_smiles"]]
+        table["molecule_id"], shared = molecule_ids(table.assign(**texts.where(texts.notna(), "")))
     if table.empty:
         raise CasmiError(f"The {WHAT} {path} holds no spectra. Check that its extension matches its format.")
     if each_spectrum and (repeats := table.molecule_id.duplicated(keep=False)).any():
@@ -205,11 +196,11 @@ def read_unknowns(
 
 
 def query_path(file: str, what: str = WHAT) -> Path:
-    """A file, or a folder with one for each query."""
+    """Return a file, or a folder with one for each query."""
     return path if (path := Path(file).expanduser()).is_dir() else existing_file(file, what)
 
 
-def is_truth_table(path: Path) -> bool:
+def _is_truth_table(path: Path) -> bool:
     return path.is_file() and extension(path, WHAT) in (".csv", ".tsv", *PARQUET) and not has_peaks(path)
 
 
@@ -230,7 +221,7 @@ def _from_file(record: Record, file: Path) -> Record:
 
 
 def unknowns_from(table: pd.DataFrame) -> Unknowns:
-    """From a row per spectrum, in the columns of test.parquet."""
+    """Make queries from a row per spectrum, in the columns of test.parquet."""
     names = dict.fromkeys([*TEST_SCHEMA.names, *ABOUT, "unusable", "adduct_orig", "charge", "sign"])
     rows = table.reindex(columns=list(names)).astype(object).reset_index(drop=True)
     rows = rows.where(rows.notna(), None)
@@ -240,7 +231,7 @@ def unknowns_from(table: pd.DataFrame) -> Unknowns:
         )
     rows["molecule_id"] = rows.molecule_id.astype(str)
     ions = _ions(rows)
-    peaks, problem = clean_peaks(*(pa.array(rows[name], pa.list_(pa.float64())) for name in _SPECTRUM[1:]))
+    peaks, problem = _peaks_of(rows)
     precursor = rows.precursor_mz.astype(float).to_numpy()
     problem[~((precursor > 0) & (precursor < MAX_MZ))] = "bad_precursor"
     peaks = peaks.below(precursor * ions.charge.to_numpy(float) + ABOVE_PRECURSOR)
@@ -269,8 +260,12 @@ def unknowns_from(table: pd.DataFrame) -> Unknowns:
     )
 
 
+def _peaks_of(rows: pd.DataFrame) -> tuple[Peaks, np.ndarray]:
+    return clean_peaks(*(pa.array(rows[name], pa.list_(pa.float64())) for name in _SPECTRUM[1:]))
+
+
 def _ions(rows: pd.DataFrame) -> pd.DataFrame:
-    """``adduct``, ``polarity`` and the size of the ``charge``."""
+    """Read each row's ``adduct``, ``polarity`` and the size of its ``charge``."""
     # A plus alone proves nothing, as MS-DIAL 4 writes it in negative mode too. Beside minuses it does.
     signs_tell = (rows.sign == "-").any()
     ions = []
@@ -284,10 +279,8 @@ def _ions(rows: pd.DataFrame) -> pd.DataFrame:
 
 
 def _on_adducts(rows: pd.DataFrame, ions: pd.DataFrame) -> Iterator[str]:
-    written = (
-        text or other or ""
-        for text, other in rows[ions.adduct == UNKNOWN][["adduct", "adduct_orig"]].to_numpy()
-    )
+    unknown = rows[ions.adduct == UNKNOWN][["adduct", "adduct_orig"]].to_numpy()
+    written = (text or other or "" for text, other in unknown)
     if unread := Counter(text for text in written if not is_missing(text) and "?" not in text):
         yield (
             f"{unread.total():,} spectra state an adduct that cannot be read, so the usual ones were tried: "
@@ -301,7 +294,7 @@ def _on_adducts(rows: pd.DataFrame, ions: pd.DataFrame) -> Iterator[str]:
 
 
 def _other_ids(rows: pd.DataFrame) -> dict[str, dict[str, str]]:
-    """Of those values that name one molecule alone."""
+    """Map each position, scan and feature that names one molecule alone to that molecule."""
     positions = pd.Series(rows.index + 1).astype(str)
     ids = {}
     for kind, values in {"position": positions, "scan": rows.scan, "feature": rows.feature}.items():
@@ -311,7 +304,7 @@ def _other_ids(rows: pd.DataFrame) -> dict[str, dict[str, str]]:
 
 
 def library_sample(library: Library, count: int) -> pd.DataFrame:
-    """A few of a library's spectra, as rows of test.parquet."""
+    """Return a few of a library's spectra, as rows of test.parquet."""
     rows = np.linspace(0, len(library.spectra) - 1, count).astype(int)
     peaks = {name: column.to_pylist() for name, column in library.peaks(rows).columns().items()}
     spectra = library.spectra.iloc[rows][["precursor_mz", "adduct"]].reset_index(drop=True)
@@ -340,15 +333,10 @@ def _row(record: Record) -> dict[str, Any]:
 
 
 def open_test_file(file: str | Path) -> pd.DataFrame:
-    """``molecule_id``, ``adduct``, ``energies``, and the hash of the peaks up to the precursor."""
+    """Read each spectrum's ``molecule_id``, ``adduct``, ``energies``, and its peaks' hash."""
     table = read_test_file(existing_file(file, "test file"))
-    lists = (
-        pa.array(table[name], pa.list_(pa.float64())) for name in ("ms2_mzs", "ms2_normalized_intensities")
-    )
-    peaks, _ = clean_peaks(*lists)
-    counts = np.array(
-        [0 if energies is None else np.isfinite(energies).sum() for energies in table.collision_energy_ev]
-    )
+    peaks, _ = _peaks_of(table)
+    counts = np.array([0 if own is None else np.isfinite(own).sum() for own in table.collision_energy_ev])
     return table[["molecule_id"]].assign(
         adduct=[adduct.name if (adduct := parse_adduct(text)) else OTHER for text in table.adduct],
         energies=energy_kind(counts),
@@ -357,7 +345,7 @@ def open_test_file(file: str | Path) -> pd.DataFrame:
 
 
 def case_mix(test: pd.DataFrame) -> dict[str, dict[str, float]]:
-    """Percentages of molecules, each divided among its spectra as in the cells."""
+    """Return percentages of molecules, each divided among its spectra as in the cells."""
     share = 100 / test.groupby("molecule_id").adduct.transform("size") / test.molecule_id.nunique()
     adducts, energies = (share.groupby(test[name]).sum().round(4) for name in ("adduct", "energies"))
     return {"adducts": adducts.to_dict(), "energies": energies.drop("unknown", errors="ignore").to_dict()}

@@ -72,6 +72,17 @@ _TEST_COLUMNS = [
 Row = dict[str, Any]
 
 
+class DemoSettings(Settings):
+    seed: NonNegativeInt
+    scale: float = Field(ge=0.1, le=4)
+    instrument_effect: float = Field(ge=0, le=1)
+
+
+def demo_folder(settings: DemoSettings, cache_dir: Path) -> Path:
+    folder = cache_dir / "demo" / digest(VERSION, settings.model_dump())
+    return cached_folder(folder, lambda scratch: _Generator(settings).write(scratch))
+
+
 @dataclass(frozen=True)
 class Design:
     core: str
@@ -86,89 +97,6 @@ class Design:
         return Design(self.core, (*self.groups[:place], new, *self.groups[place + 1 :]))
 
 
-def isomer_families(
-    cores: list[str], groups: tuple[str, ...], count: int, size: int, random: np.random.Generator
-) -> list[list[Design]]:
-    """``count`` formulas between 250 and 600 Da, each with ``size`` different structures."""
-    methyl = working_mass("CC") / 2
-    core_mass = np.array([working_mass(core.format("C", "C", "C")) - 3 * methyl for core in cores])
-    group_mass = np.array([working_mass("C" + group) - methyl for group in groups])
-    combos = np.indices((len(cores), *[len(groups)] * 3)).reshape(4, -1).T
-    mass = pd.Series(core_mass[combos[:, 0]] + group_mass[combos[:, 1:]].sum(axis=1)).round(4)
-    buckets = [
-        rows for m, rows in mass.groupby(mass).indices.items() if 250 < m < 600 and len(rows) >= 2 * size
-    ]
-    families = []
-    for bucket in random.permutation(len(buckets))[:count]:
-        isomers: dict[str, Design] = {}
-        for core, *picked in combos[random.permutation(buckets[bucket])]:
-            design = Design(cores[core], tuple(groups[i] for i in picked))
-            isomers.setdefault(design.smiles, design)
-            if len(isomers) == size:
-                break
-        families.append(list(isomers.values()))
-    return families
-
-
-@lru_cache(maxsize=64)
-def ions(smiles: str, positive: bool) -> tuple[np.ndarray, np.ndarray]:
-    """The m/z of a structure's likeliest fragment ions, and how readily each forms."""
-    mass, breaks, carbon_bonds = fragments(smiles)
-    identity = (mass * 1e3).round().astype(np.uint64)
-    ease = lottery(identity, positive) ** 3 * 0.25 ** (breaks - 1) * 0.3**carbon_bonds
-    # An even-electron ion: each break gains or loses a hydrogen.
-    moved = np.where(lottery(identity, "hydrogen") < 0.5, breaks, breaks - 2)
-    mz = mass + moved * HYDROGEN + (HYDROGEN - ELECTRON) * (1 if positive else -1)
-    order = np.argsort(-ease, kind="stable")
-    order = order[mz[order] > 40]
-    best = order[np.sort(np.unique(mz[order].round(3), return_index=True)[1])[:_MAX_PIECES]]
-    return mz[best], ease[best]
-
-
-@lru_cache(maxsize=64)
-def _deep_ions(smiles: str, positive: bool) -> tuple[np.ndarray, np.ndarray]:
-    """Pieces cut out by many breaks: an atom with all within three bonds of it. They mark a class."""
-    mol = Chem.MolFromSmiles(smiles)
-    mass = np.unique(((Chem.GetDistanceMatrix(mol) <= 3) @ atom_masses(mol)).round(4))
-    ease = lottery((mass * 1e3).round().astype(np.uint64), "deep", positive)
-    return mass + (HYDROGEN - ELECTRON) * (1 if positive else -1), 0.2 + 0.8 * ease
-
-
-def simulate(
-    smiles: str,
-    precursor: float,
-    positive: bool,
-    energies: list[float],
-    distortion: float,
-    random: np.random.Generator,
-) -> tuple[np.ndarray, np.ndarray]:
-    """``distortion`` is the instrument effect: the share of real peaks that noise replaces."""
-    mz, ease = ions(smiles, positive)
-    ease = ease / ease.max() if len(ease) else ease
-    height = sum(ease * np.exp(-(((mz / precursor - 1 + e / 70) / 0.45) ** 2)) for e in energies or [30.0])
-    height = height * random.lognormal(0, 0.7, len(mz))
-    deep, strength = _deep_ions(smiles, positive)
-    mz, height = np.append(mz, deep), np.append(height, strength * random.lognormal(-1, 0.5, len(deep)))
-    seen = (mz < precursor - 2) & (random.random(len(mz)) < 0.6 * (1 - distortion))
-    noise = random.uniform(50, precursor, 6 + round(20 * distortion))
-    mz = np.concatenate([mz[seen], noise, [precursor]])
-    height = np.concatenate([height[seen], random.exponential(0.04, len(noise)), [random.uniform(0.01, 0.2)]])
-    mz = (mz * (1 + random.normal(0, 4e-6, len(mz)))).round(4)
-    order = np.argsort(mz)
-    return mz[order], (height[order] / height.max()).round(5).clip(1e-5)
-
-
-class DemoSettings(Settings):
-    seed: NonNegativeInt
-    scale: float = Field(ge=0.1, le=4)
-    instrument_effect: float = Field(ge=0, le=1)
-
-
-def demo_folder(settings: DemoSettings, cache_dir: Path) -> Path:
-    folder = cache_dir / "demo" / digest(VERSION, settings.model_dump())
-    return cached_folder(folder, lambda scratch: _Generator(settings).write(scratch))
-
-
 class _Generator:
     def __init__(self, settings: DemoSettings) -> None:
         self.settings = settings
@@ -179,8 +107,8 @@ class _Generator:
         say("Simulating the demo library (once; it is cached)")
         count = round(100 * self.settings.scale)
         cores = list(NATURAL_CORES)
-        natural = isomer_families(cores, NATURAL_GROUPS, count, _ISOMERS, self.random)
-        synthetic = isomer_families(list(SYNTHETIC_CORES), SYNTHETIC_GROUPS, count // 2, 12, self.random)
+        natural = _isomer_families(cores, NATURAL_GROUPS, count, _ISOMERS, self.random)
+        synthetic = _isomer_families(list(SYNTHETIC_CORES), SYNTHETIC_GROUPS, count // 2, 12, self.random)
         traps = self._library(natural, synthetic)
         traps |= self._dirt()
         order = sorted(self.rows, key=lambda row: row["ingest_lib"])
@@ -198,9 +126,8 @@ class _Generator:
         public = [design for family in natural for design in family[1:10]]
         drugs = [design for family in synthetic for design in family]
         known = {design.smiles for family in natural for design in family}
-        homologs = {
-            d.with_group("OC", "OCC").smiles for d in examples + public[::9] if "OC" in d.groups
-        } - known
+        methoxy = [design for design in examples + public[::9] if "OC" in design.groups]
+        homologs = {design.with_group("OC", "OCC").smiles for design in methoxy} - known
         aliases = [design for design in examples + public[::3] if KETO in design.groups]
         for design in examples:
             self._measure(design.smiles, "enveda-np-examples", TIMS, 5)
@@ -230,11 +157,8 @@ class _Generator:
         random = self.random
         key = Chem.MolToInchiKey(mol)
         label = {"normalized_smiles": smiles, "inchikey": key, "inchikey14": key[:14]}
-        label |= {
-            "molecular_formula": CalcMolFormula(mol),
-            "ingest_lib": library,
-            "instrument_type": instrument,
-        }
+        label |= {"molecular_formula": CalcMolFormula(mol), "ingest_lib": library}
+        label["instrument_type"] = instrument
         shares = list(_ADDUCTS.values())
         adduct_names = [only] * spectra if only else random.choice(list(_ADDUCTS), spectra, p=shares)
         for name in adduct_names:
@@ -245,24 +169,22 @@ class _Generator:
             energies = [20.0, 40.0, 60.0] if random.random() < 0.3 else [float(random.choice([20, 40, 60]))]
             energies = [] if library == "msdial" else energies
             distortion = self.settings.instrument_effect if instrument == TIMS else 0.0
-            mz, intensity = simulate(smiles, precursor, adduct.charge > 0, energies, distortion, random)
-            self.rows.append(
-                label
-                | {
-                    "ionization_mode": "positive" if adduct.charge > 0 else "negative",
-                    "adduct": adduct.name,
-                    "adduct_orig": adduct.name,
-                    "precursor_mz": precursor,
-                    "precursor_error_ppm": error,
-                    "ms2_mzs": mz.tolist(),
-                    "ms2_normalized_intensities": (intensity * (100 if library == "msdial" else 1)).tolist(),
-                    "num_peaks": len(mz),
-                    "base_peak_intensity": None,
-                    "collision_energy_ev": energies,
-                    "collision_energy_orig": ",".join(f"{energy:g}" for energy in energies),
-                    "collision_energy_orig_units": "eV" if energies else "unknown",
-                }
-            )
+            mz, intensity = _simulate(smiles, precursor, adduct.charge > 0, energies, distortion, random)
+            measured = {
+                "ionization_mode": "positive" if adduct.charge > 0 else "negative",
+                "adduct": adduct.name,
+                "adduct_orig": adduct.name,
+                "precursor_mz": precursor,
+                "precursor_error_ppm": error,
+                "ms2_mzs": mz.tolist(),
+                "ms2_normalized_intensities": (intensity * (100 if library == "msdial" else 1)).tolist(),
+                "num_peaks": len(mz),
+                "base_peak_intensity": None,
+                "collision_energy_ev": energies,
+                "collision_energy_orig": ",".join(f"{energy:g}" for energy in energies),
+                "collision_energy_orig_units": "eV" if energies else "unknown",
+            }
+            self.rows.append(label | measured)
 
     def _dirt(self) -> dict[str, int]:
         """Spoil copies of some rows, so that every structure keeps its clean spectra."""
@@ -272,9 +194,8 @@ class _Generator:
         for row, other in zip(picked[:count], picked[count : 2 * count], strict=True):
             while other["inchikey14"] == row["inchikey14"]:
                 other = public[self.random.integers(len(public))]
-            self.rows.append(
-                other | {name: row[name] for name in ("ms2_mzs", "ms2_normalized_intensities", "num_peaks")}
-            )
+            peaks = {name: row[name] for name in ("ms2_mzs", "ms2_normalized_intensities", "num_peaks")}
+            self.rows.append(other | peaks)
         for row in picked[2 * count : 3 * count]:
             shifted = [mz + 0.001 for mz in row["ms2_mzs"]]
             self.rows.append(row | {"precursor_mz": row["precursor_mz"] + 0.3, "ms2_mzs": shifted})
@@ -286,13 +207,82 @@ class _Generator:
         return planted | {"merged": merged}
 
     def _test_file(self, path: Path) -> int:
-        """Like the competition's visible test, copied verbatim from training."""
-        table = pd.DataFrame(
-            [r for r in self.rows if r["ingest_lib"] == "enveda-180" and "2M" not in r["adduct"]]
-        )
-        table = table.head(len(table) // 8)
+        """Write a test file that, like the competition's visible one, is copied verbatim from training."""
+        rows = [row for row in self.rows if row["ingest_lib"] == "enveda-180" and "2M" not in row["adduct"]]
+        table = pd.DataFrame(rows).head(len(rows) // 8)
         test = table[_TEST_COLUMNS].copy()
         test.insert(0, "spectrum_id", [f"s_{i:06x}" for i in range(len(test))])
         test.insert(0, "molecule_id", [f"m_{i:06x}" for i in pd.factorize(table.inchikey14)[0]])
         test.astype({"base_peak_intensity": float}).to_parquet(path)
         return len(test)
+
+
+def _isomer_families(
+    cores: list[str], groups: tuple[str, ...], count: int, size: int, random: np.random.Generator
+) -> list[list[Design]]:
+    """Draw ``count`` formulas between 250 and 600 Da, each with ``size`` different structures."""
+    methyl = working_mass("CC") / 2
+    core_mass = np.array([working_mass(core.format("C", "C", "C")) - 3 * methyl for core in cores])
+    group_mass = np.array([working_mass("C" + group) - methyl for group in groups])
+    combos = np.indices((len(cores), *[len(groups)] * 3)).reshape(4, -1).T
+    mass = pd.Series(core_mass[combos[:, 0]] + group_mass[combos[:, 1:]].sum(axis=1)).round(4)
+    by_mass = mass.groupby(mass).indices
+    buckets = [rows for weight, rows in by_mass.items() if 250 < weight < 600 and len(rows) >= 2 * size]
+    families = []
+    for bucket in random.permutation(len(buckets))[:count]:
+        isomers: dict[str, Design] = {}
+        for core, *picked in combos[random.permutation(buckets[bucket])]:
+            design = Design(cores[core], tuple(groups[i] for i in picked))
+            isomers.setdefault(design.smiles, design)
+            if len(isomers) == size:
+                break
+        families.append(list(isomers.values()))
+    return families
+
+
+@lru_cache(maxsize=64)
+def ions(smiles: str, positive: bool) -> tuple[np.ndarray, np.ndarray]:
+    """Return the m/z of a structure's likeliest fragment ions, and how readily each forms."""
+    mass, breaks, carbon_bonds = fragments(smiles)
+    identity = (mass * 1e3).round().astype(np.uint64)
+    ease = lottery(identity, positive) ** 3 * 0.25 ** (breaks - 1) * 0.3**carbon_bonds
+    # An even-electron ion: each break gains or loses a hydrogen.
+    moved = np.where(lottery(identity, "hydrogen") < 0.5, breaks, breaks - 2)
+    mz = mass + moved * HYDROGEN + (HYDROGEN - ELECTRON) * (1 if positive else -1)
+    order = np.argsort(-ease, kind="stable")
+    order = order[mz[order] > 40]
+    best = order[np.sort(np.unique(mz[order].round(3), return_index=True)[1])[:_MAX_PIECES]]
+    return mz[best], ease[best]
+
+
+@lru_cache(maxsize=64)
+def _deep_ions(smiles: str, positive: bool) -> tuple[np.ndarray, np.ndarray]:
+    """Return pieces cut out by many breaks: an atom with all within three bonds of it. They mark a class."""
+    mol = Chem.MolFromSmiles(smiles)
+    mass = np.unique(((Chem.GetDistanceMatrix(mol) <= 3) @ atom_masses(mol)).round(4))
+    ease = lottery((mass * 1e3).round().astype(np.uint64), "deep", positive)
+    return mass + (HYDROGEN - ELECTRON) * (1 if positive else -1), 0.2 + 0.8 * ease
+
+
+def _simulate(
+    smiles: str,
+    precursor: float,
+    positive: bool,
+    energies: list[float],
+    distortion: float,
+    random: np.random.Generator,
+) -> tuple[np.ndarray, np.ndarray]:
+    """``distortion`` is the instrument effect: the share of real peaks that noise replaces."""
+    mz, ease = ions(smiles, positive)
+    ease = ease / ease.max() if len(ease) else ease
+    height = sum(ease * np.exp(-(((mz / precursor - 1 + e / 70) / 0.45) ** 2)) for e in energies or [30.0])
+    height = height * random.lognormal(0, 0.7, len(mz))
+    deep, strength = _deep_ions(smiles, positive)
+    mz, height = np.append(mz, deep), np.append(height, strength * random.lognormal(-1, 0.5, len(deep)))
+    seen = (mz < precursor - 2) & (random.random(len(mz)) < 0.6 * (1 - distortion))
+    noise = random.uniform(50, precursor, 6 + round(20 * distortion))
+    mz = np.concatenate([mz[seen], noise, [precursor]])
+    height = np.concatenate([height[seen], random.exponential(0.04, len(noise)), [random.uniform(0.01, 0.2)]])
+    mz = (mz * (1 + random.normal(0, 4e-6, len(mz)))).round(4)
+    order = np.argsort(mz)
+    return mz[order], (height[order] / height.max()).round(5).clip(1e-5)

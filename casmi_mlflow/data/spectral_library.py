@@ -41,13 +41,9 @@ class Library:
 
     @classmethod
     def empty(cls) -> "Library":
-        """For methods that need no training."""
-        spectra = pd.DataFrame(
-            {name: np.zeros(0, int) for name in ("structure", "hash", "multimer", "polarity")}
-        )
-        structures = pd.DataFrame({"key": [], "smiles": [], "formula": []}, dtype=object).assign(
-            mass=np.zeros(0)
-        )
+        """Make a library of nothing, for methods that need no training."""
+        spectra = pd.DataFrame(columns=["structure", "hash", "multimer", "polarity"], dtype=int)
+        structures = pd.DataFrame(columns=["key", "smiles", "formula"]).assign(mass=np.zeros(0))
         return cls((), Path("none"), spectra, structures, 0, {})
 
     @cached_property
@@ -62,7 +58,7 @@ class Library:
 
     @cached_property
     def readable_structures(self) -> pd.DataFrame:
-        """``structures`` as scorers get them. The purge goes by the working forms themselves."""
+        """Scorers get these for ``structures``. The purge goes by the working forms themselves."""
         if not self.paths or not (is_broken := ~self.fingerprints.any(axis=1)).any():
             return self.structures
         written = self.written().drop_duplicates("key").set_index("key").written
@@ -70,20 +66,20 @@ class Library:
         return self.structures.assign(smiles=self.structures.smiles.mask(is_broken, as_drawn))
 
     def written(self) -> pd.DataFrame:
-        """Each distinct SMILES as written with its shipped key, metric key and row count."""
+        """Return each distinct SMILES as written with its shipped key, metric key and row count."""
         if not self.paths:
             return pd.DataFrame(columns=["written", "key"])
         table = pd.read_parquet(self.folder / "written.parquet")
         return table if self.kept_structures is None else table[table.key.isin(self.structures.key)]
 
     def names(self) -> pd.Series:
-        """By key, for the structures that a file names. No scorer sees them."""
-        return (
-            pd.read_parquet(self.folder / "names.parquet")["name"] if self.paths else pd.Series(dtype=object)
-        )
+        """Return the names that the files give to structures, by key. No scorer sees them."""
+        if not self.paths:
+            return pd.Series(dtype=object)
+        return pd.read_parquet(self.folder / "names.parquet")["name"]
 
     def only(self, rows: np.ndarray) -> "Library":
-        """The part of a whole library that these records make up. It knows nothing of other structures."""
+        """Keep only these records of a whole library. The part knows nothing of other structures."""
         spectra = self.spectra[self.spectra.row.isin(rows)].reset_index(drop=True)
         kept, structure = np.unique(spectra.structure, return_inverse=True)
         structures = self.structures.iloc[kept].reset_index(drop=True)
@@ -92,7 +88,7 @@ class Library:
         )
 
     def peaks(self, positions: np.ndarray) -> Peaks:
-        """The peak lists at these positions of ``spectra``, with a base peak of 1."""
+        """Return the peak lists at these positions of ``spectra``, with a base peak of 1."""
         sizes = self.spectra["size"].to_numpy()[positions]
         offsets = np.concatenate([[0], np.cumsum(sizes, dtype=np.int64)])
         pairs = np.empty((offsets[-1], 2))

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from casmi_mlflow.chem.key_cache import has_key, is_same, names_key_of
+from casmi_mlflow.chem.key_cache import is_same, names_key_of
 from casmi_mlflow.chem.keys import parse, plain_key
 from casmi_mlflow.data.readers.scores import is_long_table, read_scores, top_hits_only
 from casmi_mlflow.data.readers.tables import (
@@ -29,22 +29,64 @@ from casmi_mlflow.stats.ranks import SLOTS, place, reciprocal_rank
 
 # A file may hold both the truth and the guesses, so the names that say which come before the plain one.
 _SUBMISSION = ("predicted_smiles", "guesses", "predictions", "smiles", "prediction", *SMILES)
+_OUR_ANNOTATIONS = {name: (name,) for name in ("guesses", "chance_right", "problem")}
 _BOOTSTRAP = BootstrapSettings(resamples=10_000, seed=0, confidence=0.95, small_cell=0)
 # Keys are last, and listed only so that the message can say what is wrong with them.
 _TRUTH = ("true_smiles", "smiles", "truth", *SMILES, "inchikey", "inchikey14", "key")
 
 
+def score_in_detail(truth: Path, submission: Path) -> dict[str, Any]:
+    """Score a submission, or a long table of scores, by the competition's metric.
+
+    A molecule that it lacks scores 0, and unknown ids are ignored. ``per_molecule`` is a frame of ranks.
+    """
+    answers = read_truth(truth)
+    is_long = is_long_table(submission)
+    if is_long:
+        ranked = _from_scores(submission, answers)
+    else:
+        ranked = {name: (own, -np.arange(len(own))) for name, own in read_submission(submission).items()}
+    matches_truth = _is_same_or_its_key if is_long else is_same  # the metric takes a key for a bad SMILES
+    places = []
+    for molecule, structures in answers.items():
+        if keyless := [smiles for smiles in structures if not plain_key(smiles)]:
+            raise CasmiError(
+                f"The truth file {truth}: molecule {molecule} has {shown(keyless[0])}, which has no key. "
+                "Give a complete structure, without wildcard atoms."
+            )
+        guesses, scores = ranked.get(molecule, ([], np.zeros(0)))
+        is_right = (any(matches_truth(guess, one) for one in structures) for guess in guesses)
+        places.append(place(scores, next((i for i, right in enumerate(is_right) if right), -1)))
+    better, tied = np.array(places).T
+    rr = reciprocal_rank(better, tied)
+    # Ids that share a structure, as its several spectra do, are drawn together.
+    counts = _BOOTSTRAP.grouped_counts("score", [plain_key(own[0]) for own in answers.values()])
+    mrr = estimate(rr.mean(), resampled_means(counts, rr), _BOOTSTRAP.confidence)
+    rank = pd.Series(better + 1, dtype="Int64").where(tied > 0)
+    answered = [molecule in ranked for molecule in answers]
+    return {
+        "mrr": mrr.value,
+        "se": mrr.se,
+        "mrr_low": mrr.low,
+        "mrr_high": mrr.high,
+        "molecules": len(answers),
+        "missing": answered.count(False),
+        "unknown_ids": [molecule for molecule in ranked if molecule not in answers],
+        "per_molecule": pd.DataFrame(
+            {"molecule_id": list(answers), "rr": rr, "rank": rank, "tied": tied, "answered": answered}
+        ),
+    }
+
+
 def read_submission(path: Path, kaggle: bool = True) -> dict[str, list[str]]:
-    """Each molecule's guesses, best first. A file that Kaggle would reject for its rows is an error.
+    """Read each molecule's guesses, best first. A file that Kaggle would reject for its rows is an error.
 
     Outside ``kaggle`` a row may have any number, and an empty place is a guess that cannot be read.
     """
     what = "submission"
     submission = {}
     rows = _read(path, what, _SUBMISSION)
-    if has_columns(
-        path, what, {name: (name,) for name in ("guesses", "chance_right", "problem")}
-    ):  # our annotations
+    if has_columns(path, what, _OUR_ANNOTATIONS):
         rows = rows.assign(molecule_id=rows.molecule_id.map(as_it_was))[rows.smiles != ""]
     for line, molecule, text in rows.itertuples():
         guesses = _pieces(text, ";")
@@ -73,7 +115,7 @@ def read_submission(path: Path, kaggle: bool = True) -> dict[str, list[str]]:
 
 
 def read_truth(path: Path) -> dict[str, list[str]]:
-    """Each molecule's true SMILES. Any one of them counts as a match."""
+    """Read each molecule's true SMILES. Any one of them counts as a match."""
     what = "truth file"
     truth = {}
     for line, molecule, text in _read(path, what, _TRUTH).itertuples():
@@ -93,7 +135,7 @@ def read_truth(path: Path) -> dict[str, list[str]]:
 
 
 def read_truth_rows(path: Path) -> pd.Series:
-    """Each molecule's one true SMILES as written, by id. One that cannot be read is left to the caller."""
+    """Read each molecule's one true SMILES as written, by id. An unreadable one is left to the caller."""
     table = _read(path, "truth file", _TRUTH).set_index("molecule_id").smiles
     if table.map(is_inchikey).any() or table.str.contains(",").any():
         raise CasmiError(
@@ -102,79 +144,15 @@ def read_truth_rows(path: Path) -> pd.Series:
     return table
 
 
-def first_match(
-    guesses: Sequence[str], truth_keys: Collection[str], truth_smiles: Sequence[str]
-) -> int | None:
-    """The rank, from 1, of the first guess with a true key. Every guess before it uses up a rank.
-
-    >>> first_match(["C1CC", "CCN", "OCC"], {"LFQSCWFLJHTTHZ"}, ["CCO"])
-    3
-    """
-    for rank, guess in enumerate(guesses, 1):
-        if any(has_key(guess, key, truth) for key in truth_keys for truth in truth_smiles):
-            return rank
-    return None
-
-
-def score_files(truth: Path, submission: Path) -> dict[str, Any]:
-    """The official score. A molecule that the submission lacks scores 0; unknown ids are ignored."""
-    scored = score_in_detail(truth, submission)
-    return {name: scored[name] for name in ("mrr", "molecules", "missing", "unknown_ids")}
-
-
-def score_in_detail(truth: Path, submission: Path) -> dict[str, Any]:
-    """`score_files`, with an interval and the frame ``per_molecule``. It takes a long table of scores too."""
-    answers = read_truth(truth)
-    is_long = is_long_table(submission)
-    ranked = _from_scores(submission, answers) if is_long else _from_guesses(submission)
-    matches_truth = _is_same_or_its_key if is_long else is_same  # the metric takes a key for a bad SMILES
-    places = []
-    for molecule, structures in answers.items():
-        if keyless := [smiles for smiles in structures if not plain_key(smiles)]:
-            raise CasmiError(
-                f"The truth file {truth}: molecule {molecule} has {shown(keyless[0])}, which has no key. "
-                "Give a complete structure, without wildcard atoms."
-            )
-        guesses, scores = ranked.get(molecule, ([], np.zeros(0)))
-        matches = (
-            i for i, guess in enumerate(guesses) if any(matches_truth(guess, one) for one in structures)
-        )
-        places.append(place(scores, next(matches, -1)))
-    better, tied = np.array(places).T
-    rr = reciprocal_rank(better, tied)
-    # Ids that share a structure, as its several spectra do, are drawn together.
-    counts = _BOOTSTRAP.grouped_counts("score", [plain_key(own[0]) for own in answers.values()])
-    mrr = estimate(rr.mean(), resampled_means(counts, rr), _BOOTSTRAP.confidence)
-    rank = pd.Series(better + 1, dtype="Int64").where(tied > 0)
-    answered = [molecule in ranked for molecule in answers]
-    return {
-        "mrr": mrr.value,
-        "se": mrr.se,
-        "mrr_low": mrr.low,
-        "mrr_high": mrr.high,
-        "molecules": len(answers),
-        "missing": answered.count(False),
-        "unknown_ids": [molecule for molecule in ranked if molecule not in answers],
-        "per_molecule": pd.DataFrame(
-            {"molecule_id": list(answers), "rr": rr, "rank": rank, "tied": tied, "answered": answered}
-        ),
-    }
-
-
-def _from_guesses(path: Path) -> dict[str, tuple[list[str], np.ndarray]]:
-    return {name: (guesses, -np.arange(len(guesses))) for name, guesses in read_submission(path).items()}
-
-
 def _from_scores(path: Path, asked: Collection[str]) -> dict[str, tuple[list[str], np.ndarray]]:
-    """Each molecule's distinct candidates, best first, with their scores."""
+    """Return each molecule's distinct candidates, best first, with their scores."""
     table = read_scores(path, asked).sort_values("score", ascending=False, kind="stable")
     for warning in top_hits_only(table, path):
         warn(warning)
     same = [text if is_inchikey(text) else plain_key(text) or text for text in table.candidate]
     table = table.assign(same=same).drop_duplicates(["molecule_id", "same"])
-    return {
-        name: (rows.candidate.tolist(), rows.score.to_numpy()) for name, rows in table.groupby("molecule_id")
-    }
+    groups = table.groupby("molecule_id")
+    return {name: (rows.candidate.tolist(), rows.score.to_numpy()) for name, rows in groups}
 
 
 def _read(path: Path, what: str, aliases: Sequence[str]) -> pd.DataFrame:

@@ -60,15 +60,14 @@ def spectrum_columns(spectra: pd.DataFrame, peaks: Peaks) -> dict[str, Any]:
 
 
 def query_table(ids: pd.Series, spectra: pd.DataFrame, peaks: Peaks) -> pa.Table:
-    """As the competition's test.parquet."""
+    """Lay queries out as the competition's test.parquet."""
     own = "s" + ids.str[1:] + "_" + ids.groupby(ids).cumcount().astype(str)
-    return pa.table(
-        {"molecule_id": ids.tolist(), "spectrum_id": own.tolist(), **spectrum_columns(spectra, peaks)}
-    )
+    columns = spectrum_columns(spectra, peaks)
+    return pa.table({"molecule_id": ids.tolist(), "spectrum_id": own.tolist(), **columns})
 
 
 def write_tables(path: Path, tables: Iterable[pa.Table | pd.DataFrame]) -> None:
-    """One file of all their rows, in the format that its suffix names."""
+    """Write one file of all their rows, in the format that its suffix names."""
     with table_writer(path) as write:
         for table in tables:
             write(table)
@@ -101,20 +100,12 @@ class _MgfWriter(io.TextIOWrapper):
 
 def _mgf_record(row: dict[str, Any]) -> str:
     adduct = parse_adduct(row["adduct"] or "")
-    row |= {
-        "charge": adduct and f"{abs(adduct.charge)}{adduct.name[-1]}",
-        "level": 2,
-        "energies": (energies := energy_text(row["collision_energy_ev"]))
-        and f"{energies.replace(',', '/')} eV",
-    }
-    fields = (
-        f"{name}={' '.join(str(row[column]).split())}"
-        for name, column in _MGF_FIELDS.items()
-        if row.get(column)
-    )
-    peaks = (
-        f"{mz} {height}" for mz, height in zip(row["ms2_mzs"], row["ms2_normalized_intensities"], strict=True)
-    )
+    charge = adduct and f"{abs(adduct.charge)}{adduct.name[-1]}"
+    energies = energy_text(row["collision_energy_ev"]).replace(",", "/")
+    row |= {"charge": charge, "level": 2, "energies": energies and f"{energies} eV"}
+    filled = {name: str(row[column]) for name, column in _MGF_FIELDS.items() if row.get(column)}
+    fields = (f"{name}={' '.join(text.split())}" for name, text in filled.items())
+    peaks = map("{} {}".format, row["ms2_mzs"], row["ms2_normalized_intensities"])
     return "\n".join(["BEGIN IONS", *fields, *peaks, "END IONS", "", ""])
 
 

@@ -1,4 +1,4 @@
-"""A run's description in MLflow: its score, verdict and links, as Markdown, from its metrics and tags."""
+"""What MLflow shows first of a run: its description, and copies of its main metrics that sort to the top."""
 
 import re
 from collections.abc import Mapping
@@ -14,13 +14,14 @@ CHAMPION_TAG = "casmi.champion"
 TITLE_TAG = "casmi.title"  # the same, in words for the table of runs
 #: What a run with no score is, and whether a score is cross-fitted.
 ABOUT, OUT_OF_FOLD = "casmi.about", "casmi.out_of_fold"
+_COPY = re.compile(r"\d_(\w+)/(\w+)")
 _WRITTEN = "casmi.description"  # a digest of the description that we wrote
 
 
 def description_tags(
     run_id: str, experiment_id: str, metrics: Mapping[str, float], tags: Mapping[str, str]
 ) -> dict[str, str]:
-    """Empty if the user has written a description of their own, or if it is as it should be."""
+    """Return the tags that describe a run, or none if the user wrote a description or ours is up to date."""
     present = tags.get(NOTE, "")
     if present not in ("", SIMULATED) and digest(present) != tags.get(_WRITTEN):
         return {}
@@ -42,7 +43,7 @@ def description_tags(
 
 
 def ui_address(experiment_id: str, below_runs: str = "", view: str = "") -> str:
-    """Within MLflow's UI. Without the workflow type, it opens its pages for language models."""
+    """Address a page of MLflow's UI. Without the workflow type, that opens its pages for language models."""
     path = f"experiments/{experiment_id}/runs/{below_runs}".rstrip("/")
     saved_view = f"&viewStateShareKey={view}" if view else ""
     return f"#/{path}?workflowType=machine_learning{saved_view}"
@@ -78,5 +79,27 @@ def _verdict(tags: Mapping[str, str], experiment_id: str) -> str:
 
 
 def _as_text(text: str) -> str:
-    """With nothing that Markdown or HTML would act on."""
+    """Escape all that Markdown or HTML would act on."""
     return re.sub(r"[^A-Za-z0-9 .,-]", lambda mark: f"&#{ord(mark[0])};", text)
+
+
+def headline_metrics(metrics: Mapping[str, float], deciding: str = PROTOCOL.deciding) -> dict[str, float]:
+    """
+    >>> headline_metrics({"s_np/mrr": 0.4, "s_np_tims/mrr": 0.5, "s_np_tims/se": 0.02})
+    {'1_mrr/s_np_tims': 0.5, '2_mrr/s_np': 0.4}
+    """
+    return {copy: metrics[_source(copy)] for copy in headline_names(deciding) if _source(copy) in metrics}
+
+
+def headline_names(deciding: str = PROTOCOL.deciding) -> list[str]:
+    guards = [f"2_mrr/{guard.name}" for guard in PROTOCOL.guards if deciding == PROTOCOL.deciding]
+    return [f"1_mrr/{deciding}", *guards, f"3_mrr_standardised/{deciding}", "4_mrr/mixture"]
+
+
+def is_true_copy(name: str, metrics: Mapping[str, float]) -> bool:
+    """A copy of another metric adds nothing to a run, so an earlier release's run can be given it."""
+    return bool(_COPY.fullmatch(name)) and metrics.get(_source(name)) == metrics[name]
+
+
+def _source(copy: str) -> str:
+    return _COPY.sub(r"\2/\1", copy)

@@ -49,7 +49,7 @@ def prepare(path: Path) -> None:
 
 
 def _has_another_schema(path: Path) -> bool:
-    """Asked before MLflow opens the store, since it would migrate some old ones in place."""
+    """This is asked before MLflow opens the store, since it would migrate some old ones in place."""
     migrations = Path(mlflow.__file__).parent / "store" / "db_migrations"
     if not migrations.is_dir():
         return False
@@ -103,7 +103,7 @@ def _upgrade(path: Path) -> None:
 
 
 def _copy(source: Path, target: Path) -> None:
-    """In one transaction, which connections that are already open see too."""
+    """Copy a store in one transaction, which connections that are already open see too."""
     with closing(sqlite3.connect(source)) as old, closing(sqlite3.connect(target)) as new:
         old.backup(new)
 
@@ -126,7 +126,7 @@ def follow_folder(path: Path) -> None:
 
 
 def artifact_folder(path: Path) -> Path:
-    """Beside the store, so that whoever can open one can open the other."""
+    """Artifacts lie beside the store, so that whoever can open one can open the other."""
     return path.resolve().parent / RUNS / "artifacts"
 
 

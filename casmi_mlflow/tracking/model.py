@@ -1,9 +1,7 @@
 """A fitted method as an MLflow model. MLflow calls `_load_pyfunc` here to load one."""
 
-import base64
-import hashlib
+import sys
 import tempfile
-import zipfile
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from importlib import metadata
@@ -26,7 +24,7 @@ from casmi_mlflow.data.queries import unknowns_from
 from casmi_mlflow.evaluation.prediction.predictor import Predictor, submission_rows
 from casmi_mlflow.evaluation.prediction.saving import load_predictor, save_predictor
 from casmi_mlflow.runtime.errors import CasmiError
-from casmi_mlflow.runtime.files import files_in, scratch_folder
+from casmi_mlflow.runtime.files import scratch_folder
 from casmi_mlflow.runtime.processes import environment
 from casmi_mlflow.runtime.resources import Resources
 from casmi_mlflow.scorers.framework.code_digests import imported_by_user
@@ -37,33 +35,23 @@ from casmi_mlflow.tracking.runs.recorder import Recorder
 from casmi_mlflow.tracking.store import UNITY_CATALOG, TrackingStore, not_logged, preferences
 
 _NAME = "casmi-mlflow"
-_WHEEL = "Wheel-Version: 1.0\nGenerator: casmi-mlflow\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
+#: A model carries this package. A wheel has its configs inside it, and a checkout beside it.
+_CODE = [PACKAGE] if (PACKAGE / "conf").is_dir() else [PACKAGE, PACKAGE.parent / "conf"]
 ALIAS, ARTIFACT = "champion", "model"
 # MLflow would refuse 20 for a double and 7 for a string, which is how JSON often has them.
 _NUMBERS = Array(AnyType())
-_SIGNATURE = ModelSignature(
-    inputs=Schema(
-        [
-            ColSpec(AnyType(), "molecule_id"),
-            ColSpec(AnyType(), "precursor_mz"),
-            ColSpec(_NUMBERS, "ms2_mzs"),
-            ColSpec(_NUMBERS, "ms2_normalized_intensities"),
-            *(
-                ColSpec("string", name, required=False)
-                for name in ("adduct", "ionization_mode", "instrument_type")
-            ),
-            ColSpec(AnyType(), "collision_energy_ev", required=False),
-        ]
-    ),
-    outputs=Schema(
-        [
-            *(ColSpec("string", name) for name in ("molecule_id", "smiles", "adduct")),
-            ColSpec("double", "margin", required=False),
-            ColSpec("string", "problem"),
-            *(ColSpec("double", name, required=False) for name in (CHANCE, CHANCE_IF_UNLISTED)),
-        ]
-    ),
-)
+_INPUTS = [
+    *(ColSpec(AnyType(), name) for name in ("molecule_id", "precursor_mz")),
+    *(ColSpec(_NUMBERS, name) for name in ("ms2_mzs", "ms2_normalized_intensities")),
+    *(ColSpec("string", name, required=False) for name in ("adduct", "ionization_mode", "instrument_type")),
+    ColSpec(AnyType(), "collision_energy_ev", required=False),
+]
+_OUTPUTS = [
+    *(ColSpec("string", name) for name in ("molecule_id", "smiles", "adduct")),
+    ColSpec("double", "margin", required=False),
+    ColSpec("string", "problem"),
+    *(ColSpec("double", name, required=False) for name in (CHANCE, CHANCE_IF_UNLISTED)),
+]
 #: Caffeine, made up from its well-known fragments.
 _EXAMPLE = {
     "molecule_id": ["example"],
@@ -77,52 +65,6 @@ _EXAMPLE = {
 }
 
 
-def wheel_in_model() -> str:
-    """Where MLflow itself keeps a model's wheels. It runs pip in the model's folder."""
-    return f"wheels/{PACKAGE.name}-{metadata.version(_NAME)}-py3-none-any.whl"
-
-
-def requirements(modules: Iterable[str]) -> list[str]:
-    """Our dependencies and the packages of these modules, at the installed versions."""
-    providers = metadata.packages_distributions()
-    names = {name for module in modules for name in providers.get(module.partition(".")[0], [])}
-    extra = "ms2ds" if "ms2deepscore" in names else ""
-    ours = map(Requirement, metadata.requires(_NAME) or [])
-    names |= {one.name for one in ours if not one.marker or one.marker.evaluate({"extra": extra})}
-    # A build such as torch's +cpu is in no default index.
-    pins = [
-        f"{name}=={Version(metadata.version(name)).public}"
-        for name in sorted(set(map(canonicalize_name, names)) - {_NAME})
-    ]
-    return [*pins, wheel_in_model()]
-
-
-def write_wheel(model: Path) -> None:
-    """From the installed files, as building one would need the checkout and a build tool."""
-    path, about = model / wheel_in_model(), f"{PACKAGE.name}-{metadata.version(_NAME)}.dist-info"
-    files = {name: file.read_bytes() for name, file in _package_files()}
-    for name in ("METADATA", "entry_points.txt"):
-        files[f"{about}/{name}"] = (metadata.distribution(_NAME).read_text(name) or "").encode()
-    files[f"{about}/WHEEL"] = _WHEEL.encode()
-    record = [f"{name},sha256={_hash(content)},{len(content)}\n" for name, content in files.items()]
-    files[f"{about}/RECORD"] = "".join([*record, f"{about}/RECORD,,\n"]).encode()
-    path.parent.mkdir()
-    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as wheel:
-        for name, content in files.items():
-            wheel.writestr(name, content)
-
-
-def _package_files() -> Iterator[tuple[str, Path]]:
-    yield from ((file.relative_to(PACKAGE.parent).as_posix(), file) for file in files_in(PACKAGE))
-    if not (PACKAGE / "conf").is_dir():  # a checkout has it beside the package
-        for file in files_in(PACKAGE.parent / "conf"):
-            yield f"{PACKAGE.name}/{file.relative_to(PACKAGE.parent).as_posix()}", file
-
-
-def _hash(content: bytes) -> str:
-    return base64.urlsafe_b64encode(hashlib.sha256(content).digest()).rstrip(b"=").decode()
-
-
 class Model:
     """Takes a row for each spectrum, as in test.parquet, and gives a row for each molecule."""
 
@@ -132,12 +74,12 @@ class Model:
 
     @property
     def python_model(self) -> "Model":
-        """What MLflow's `unwrap_python_model` returns."""
+        """This is what MLflow's `unwrap_python_model` returns."""
         return self
 
     @property
     def scorer(self) -> Any:
-        """The fitted scorer."""
+        """Return the fitted scorer."""
         scorer = getattr(self._predictor.answerer, "scorer", self._predictor.answerer)
         return scorer.target if isinstance(scorer, Borrowed) else scorer
 
@@ -146,6 +88,10 @@ class Model:
 
 
 def _load_pyfunc(data_path: str) -> Model:
+    # MLflow has put the model's copy of this package first. Workers must import the one that runs here.
+    copy = Path(data_path).resolve().parents[1] / "code"
+    if copy != PACKAGE.resolve().parent:
+        sys.path[:] = [place for place in sys.path if Path(place).resolve() != copy]
     return Model(Path(data_path))
 
 
@@ -171,11 +117,11 @@ def save_model(predictor: Predictor, modules: Collection[str], probe: pd.DataFra
             str(path),
             loader_module=__name__,
             data_path=str(data),
-            signature=_SIGNATURE,
+            code_paths=list(map(str, _CODE)),
+            signature=ModelSignature(Schema(_INPUTS), Schema(_OUTPUTS)),
             input_example=pd.DataFrame(_EXAMPLE),
             pip_requirements=requirements(imported | imported_by_user(modules)),
         )
-    write_wheel(path)
 
 
 @contextmanager
@@ -222,3 +168,15 @@ def _answered(predictor: Predictor, spectra: pd.DataFrame) -> pd.DataFrame:
     numbers = rows[["margin", CHANCE, CHANCE_IF_UNLISTED]].astype(float)
     # JSON has neither NaN nor infinity. This type's missing values are served as null.
     return rows.assign(**numbers.where(np.isfinite(numbers)).astype("Float64"))
+
+
+def requirements(modules: Iterable[str]) -> list[str]:
+    """Pin our dependencies and the packages of these modules, at the installed versions."""
+    providers = metadata.packages_distributions()
+    names = {name for module in modules for name in providers.get(module.partition(".")[0], [])}
+    extra = "ms2ds" if "ms2deepscore" in names else ""
+    ours = map(Requirement, metadata.requires(_NAME) or [])
+    names |= {one.name for one in ours if not one.marker or one.marker.evaluate({"extra": extra})}
+    # A build such as torch's +cpu is in no default index.
+    pinned = sorted(set(map(canonicalize_name, names)) - {_NAME})
+    return [f"{name}=={Version(metadata.version(name)).public}" for name in pinned]

@@ -27,7 +27,7 @@ class ExperimentProvider(DefaultExperimentProvider):
 
 
 def runs_repository(artifact_uri: str, **options: Any) -> RunsArtifactRepository:
-    """MLflow's own for ``runs:/``, through which models load, once a moved working folder is followed."""
+    """Follow a moved working folder, then open MLflow's own ``runs:/`` repository, by which models load."""
     import mlflow
 
     uri = options.get("tracking_uri") or mlflow.get_tracking_uri()

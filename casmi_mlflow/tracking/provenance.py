@@ -14,24 +14,13 @@ from casmi_mlflow.runtime.digests import digest, file_digest
 from casmi_mlflow.runtime.files import files_in
 
 PACKAGE = Path(__file__).parents[1]
-_PACKAGES = (
-    "mlflow",
-    "hydra-core",
-    "rdkit",
-    "numpy",
-    "scipy",
-    "pandas",
-    "pyarrow",
-    "numba",
-    "optuna",
-    "scikit-learn",
-)
+_PACKAGES = "mlflow hydra-core rdkit numpy scipy pandas pyarrow numba optuna scikit-learn"
 _CODE = ("--", ":/", ":!runs", ":!mlflow.db*", ":!mlruns")  # all but what our own commands write
 
 
 def versions() -> dict[str, str]:
     installed = {"casmi-mlflow": __version__, "python": platform.python_version()}
-    for name in _PACKAGES:
+    for name in _PACKAGES.split():
         for package in metadata.distributions(name=name):
             installed.setdefault(name, package.version)
     return installed
@@ -59,26 +48,25 @@ def _source() -> str:
 
 
 def branch() -> str | None:
-    """None outside git. A detached checkout counts as a branch of its own."""
-    return (
-        git("symbolic-ref", "--short", "-q", "HEAD") or git("rev-parse", "--short", "HEAD")
-    ).decode() or None
+    """Name the branch, or None outside git. A detached checkout counts as a branch of its own."""
+    name = git("symbolic-ref", "--short", "-q", "HEAD") or git("rev-parse", "--short", "HEAD")
+    return name.decode() or None
 
 
 def branches() -> set[str]:
-    """Local ones, and those of remotes under their own names."""
+    """List the local branches, and those of remotes under their own names."""
     local = git("for-each-ref", "--format=%(refname:lstrip=2)", "refs/heads")
     remote = git("for-each-ref", "--format=%(refname:lstrip=3)", "refs/remotes")
     return {name.decode() for name in (*local.split(), *remote.split())}
 
 
 def history_of(path: Path) -> bytes:
-    """Every line that the file has had on this branch, or on one that was merged into it."""
+    """Return every line that the file has had on this branch, or on one that was merged into it."""
     return git_output("log", "--full-history", "--patch", "--text", "--format=", "HEAD", "--", str(path))
 
 
 def repository() -> str | None:
-    """The same in every clone: the first commit, and the working folder's place in the repository."""
+    """Name the repository alike in every clone, by its first commit and the working folder's place in it."""
     first = git("rev-list", "--max-parents=0", "--first-parent", "HEAD")
     return (first + git("rev-parse", "--show-prefix")).decode() if first else None
 
@@ -89,16 +77,9 @@ def top_folder() -> Path | None:
 
 
 def patch() -> bytes:
-    """What is uncommitted in tracked files."""
-    options = (
-        "--binary",
-        "--no-color",
-        "--no-ext-diff",
-        "--no-textconv",
-        "--src-prefix=a/",
-        "--dst-prefix=b/",
-    )
-    return git_output("-c", "diff.relative=false", "diff", *options, "HEAD", *_CODE)
+    """Return what is uncommitted in tracked files."""
+    options = "--binary --no-color --no-ext-diff --no-textconv --src-prefix=a/ --dst-prefix=b/"
+    return git_output("-c", "diff.relative=false", "diff", *options.split(), "HEAD", *_CODE)
 
 
 def git(*arguments: str) -> bytes:
@@ -106,7 +87,7 @@ def git(*arguments: str) -> bytes:
 
 
 def git_output(*arguments: str) -> bytes:
-    """Empty if git fails, or is not installed."""
+    """Return what git prints, or nothing if it fails or is not installed."""
     try:
         command = ["git", "--no-optional-locks", *arguments]
         return subprocess.run(command, capture_output=True, check=True).stdout

@@ -9,11 +9,10 @@ import subprocess
 import sys
 import tarfile
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import casmi_mlflow
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.files import require_format, write_json
 from casmi_mlflow.runtime.masking import masked_file
@@ -22,7 +21,7 @@ from casmi_mlflow.runtime.settings import Record
 from casmi_mlflow.scorers.framework.code_digests import is_users, library_versions, source_file
 from casmi_mlflow.scorers.framework.identity import Identity
 from casmi_mlflow.tracking import provenance
-from casmi_mlflow.tracking.runs.loading import load_json
+from casmi_mlflow.tracking.runs.loading import LoadedRun, load_json
 from casmi_mlflow.tracking.store import TrackingStore
 
 FORMAT = 2
@@ -85,13 +84,8 @@ class Snapshot:
             for name, path in paths.items()
             if path and path.suffix == ".py" and path.stat().st_size <= MAX_BYTES
         }
-        return cls(
-            provenance.code_state()["commit"],
-            provenance.top_folder(),
-            provenance.patch(),
-            files,
-            identity.libraries,
-        )
+        commit = provenance.code_state()["commit"]
+        return cls(commit, provenance.top_folder(), provenance.patch(), files, identity.libraries)
 
     def save(self, folder: Path, command: list[str], inputs: list[InputFile], given_as_object: bool) -> None:
         """Call once the scorer has run. A module that it never imported is not logged."""
@@ -110,7 +104,7 @@ class Snapshot:
             sources=sources,
             commit=self.commit,
             patch_left_out=too_large,
-            package_root=self._within_repository(Path(casmi_mlflow.__file__).resolve().parents[1]),
+            package_root=self._within_repository(provenance.PACKAGE.resolve().parent),
             given_as_object=given_as_object,
         )
         write_json(folder / RECIPE, recipe.to_json())
@@ -118,7 +112,8 @@ class Snapshot:
     def _save_source(self, module: str, folder: Path) -> SourceFile:
         path, content = self.files[module]
         root = path.parents[module.count(".") + (path.stem == "__init__")]
-        target = folder / SOURCE / path.relative_to(root)
+        file = path.relative_to(root)
+        target = folder / SOURCE / file
         target.parent.mkdir(parents=True, exist_ok=True)
         target.write_bytes(logged := masked_file(content, is_python=True))
         if logged != content:
@@ -126,16 +121,14 @@ class Snapshot:
                 f"{path.name} holds a secret, which is masked in the copy that the run logs. Read it from an "
                 "environment variable, so that the run can be reproduced."
             )
-        return SourceFile(
-            module=module, file=path.relative_to(root).as_posix(), root=self._within_repository(root)
-        )
+        return SourceFile(module=module, file=file.as_posix(), root=self._within_repository(root))
 
     def _within_repository(self, path: Path) -> str | None:
         return path.relative_to(self.top).as_posix() if self.top and path.is_relative_to(self.top) else None
 
 
 def _without_secrets(patch: bytes) -> bytes:
-    """The patch with its secrets masked, and without the files that exist to hold them, such as .env."""
+    """Mask a patch's secrets, and drop the files that exist to hold them, such as .env."""
     files = [(part.partition(b"\n")[0], part) for part in re.split(rb"(?m)^(?=diff --git )", patch)]
     return b"".join(
         part if b"\nGIT binary patch\n" in part else masked_file(part, header.endswith((b".py", b'.py"')))
@@ -144,17 +137,17 @@ def _without_secrets(patch: bytes) -> bytes:
     )
 
 
-def load_recipe(store: TrackingStore, run: Any) -> Recipe | None:
-    """The first release logged none."""
-    if run.data.tags["casmi.format"] == "1":
+def load_recipe(store: TrackingStore, loaded: LoadedRun) -> Recipe | None:
+    """Read a run's recipe. The first release logged none."""
+    if (run := store.get(loaded.run_id)).data.tags["casmi.format"] == "1":
         return None
     content = load_json(store, run, RECIPE)
     require_format(content["format"], FORMAT, "This run")
     return Recipe(**content)
 
 
-def import_folders(store: TrackingStore, run: Any) -> list[str]:
-    """Where in this repository, or else in the working folder, the run's scorer would be imported from."""
+def import_folders(store: TrackingStore, run: LoadedRun) -> list[str]:
+    """Find where in this repository, or else in the working folder, the run's scorer is imported from."""
     recipe, top = load_recipe(store, run), provenance.top_folder()
     sources = recipe.sources if recipe else []
     roots = [(top / source.root).resolve() for source in sources if top and source.root is not None]
@@ -163,16 +156,15 @@ def import_folders(store: TrackingStore, run: Any) -> list[str]:
         for source in sources
         for path in Path.cwd().glob(f"*/{glob.escape(source.file)}")
     ]
-    return [
-        str(folder) for folder in (Path.cwd(), *roots, *found) if folder.is_relative_to(top or Path.cwd())
-    ]
+    within = top or Path.cwd()
+    return [str(folder) for folder in (Path.cwd(), *roots, *found) if folder.is_relative_to(within)]
 
 
 def version_differences(tags: Mapping[str, Any]) -> list[str]:
-    """Between a run's packages, by its tags, and those installed."""
-    prefix, now = "casmi.version.", provenance.versions()
-    now |= library_versions(name.removeprefix(prefix) for name in tags if name.startswith(prefix))
+    """Say how a run's packages, by its tags, differ from those installed."""
+    prefix = "casmi.version."
     then = {name.removeprefix(prefix): version for name, version in tags.items() if name.startswith(prefix)}
+    now = provenance.versions() | library_versions(then)
     return [
         f"{name} was {version}, and is {now.get(name, 'not installed')}."
         for name, version in sorted(then.items())
@@ -180,37 +172,31 @@ def version_differences(tags: Mapping[str, Any]) -> list[str]:
     ]
 
 
-@dataclass
-class Checkout:
-    """``import_folders`` go first on Python's path. ``notes`` say what could not be put back."""
+def check_out(recipe: Recipe, artifacts: Path, scratch: Path, notes: list[str]) -> list[Path]:
+    """Put a run's code together in ``scratch``, and return the folders that go first on Python's path.
 
-    import_folders: list[Path] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
-
-
-def check_out(recipe: Recipe, artifacts: Path, scratch: Path) -> Checkout:
-    """The user's own repository and working tree are only read."""
-    checkout, tree = Checkout(), scratch / "repository"
+    What could not be put back is added to ``notes``. The user's repository and working tree are only read.
+    """
+    folders, tree = [], scratch / "repository"
     tree.mkdir()
     if recipe.commit and not _extract(recipe.commit, tree):
-        checkout.notes.append(
+        notes.append(
             f"Commit {recipe.commit[:10]} is not in this repository, so only the logged sources were used. "
             "`git fetch` may bring it."
         )
     elif recipe.patch_left_out:
-        checkout.notes.append("The run's uncommitted changes were too large to log.")
+        notes.append("The run's uncommitted changes were too large to log.")
     elif (artifacts / PATCH).is_file() and not _apply(artifacts / PATCH, tree):
-        checkout.notes.append(f"The run's {PATCH} does not apply to its commit.")
+        notes.append(f"The run's {PATCH} does not apply to its commit.")
     if recipe.package_root is not None and (tree / recipe.package_root / "casmi_mlflow").is_dir():
-        checkout.import_folders.append(_inside(tree, recipe.package_root))
+        folders.append(_inside(tree, recipe.package_root))
     for source in recipe.sources:
         root = scratch / "outside" if source.root is None else _inside(tree, source.root)
         target = _inside(root, source.file)
         target.parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(_inside(artifacts / SOURCE, source.file), target)
-        checkout.import_folders.append(root)
-    checkout.import_folders = list(dict.fromkeys([*checkout.import_folders, tree]))
-    return checkout
+        folders.append(root)
+    return list(dict.fromkeys([*folders, tree]))
 
 
 def _extract(commit: str, tree: Path) -> bool:

@@ -44,7 +44,7 @@ def is_our_project(uri: str) -> bool:
 
 
 def enter_callers_folder() -> None:
-    """For a command that `mlflow run` has started. A run that another project made is not ours to fill."""
+    """Go to where `mlflow run` was typed, and take over its run, unless another project made that."""
     if "MLFLOW_RUN_ID" in os.environ and is_our_project("."):
         os.environ[OWN_RUN] = os.environ.pop("MLFLOW_RUN_ID")
     if folder := os.environ.pop(CALLERS_FOLDER, None):
@@ -86,18 +86,10 @@ def _swap(loader: ModuleType) -> None:
 
 def _in_active_environment(local: Any) -> type:
     class ActiveEnvironment(local):
-        def run(
-            self,
-            uri: str,
-            entry_point: str,
-            params: dict[str, Any] | None,
-            version: str | None,
-            config: dict[str, Any],
-            tracking_uri: str,
-            experiment_id: str,
-        ) -> Any:
+        def run(self, *arguments: Any) -> Any:
+            uri, entry_point, params, version, config, tracking_uri, experiment_id = arguments
             if not _leads_to_our_project(uri, version):
-                return super().run(uri, entry_point, params, version, config, tracking_uri, experiment_id)
+                return super().run(*arguments)
             import mlflow
 
             from casmi_mlflow.tracking.store import open_store

@@ -66,12 +66,12 @@ class TrackingStore:
 
     @property
     def file(self) -> Path | None:
-        """The SQLite file, if that is what the store is."""
+        """Return the SQLite file, if that is what the store is."""
         return sqlite_file(self.uri)
 
     @cached_property
     def ui_port(self) -> int:
-        """The one that `casmi ui` was last served on, in this folder."""
+        """This is the port that `casmi ui` was last served on, in this folder."""
         try:
             return int(read_json(_LAST_PORT))
         except (OSError, ValueError, TypeError):
@@ -96,7 +96,7 @@ class TrackingStore:
     def search(
         self, where: str, deleted_too: bool = False, page: int = 200, by_tag: str = ""
     ) -> Iterator[Any]:
-        """Runs of every experiment, newest first by their start or by the time in a tag.
+        """Return runs of every experiment, newest first by their start or by the time in a tag.
 
         ``where`` never holds a user's text.
         """
@@ -114,7 +114,7 @@ class TrackingStore:
         return _registry_uri(self.uri)
 
     def get(self, run_id: str) -> Any:
-        """The run, or None if it is unknown or deleted."""
+        """Return the run, or None if it is unknown or deleted."""
         try:
             run = self.client.get_run(run_id)
         except MlflowException as error:
@@ -187,7 +187,7 @@ def open_store() -> TrackingStore:
 
 
 def store_exists() -> bool:
-    """False where opening it would create an empty one."""
+    """Say whether there is a store, since opening one would otherwise create an empty one."""
     file = sqlite_file(_tracking_uri())
     return file is None or file.is_file()
 
@@ -237,7 +237,7 @@ def _experiment(store: TrackingStore) -> str:
 
 
 def _artifact_location(store: TrackingStore) -> str | None:
-    """Where everyone who can open the store can read them. None leaves it to the store."""
+    """Put artifacts where all who can open the store can read them. None leaves it to the store."""
     if store.file:
         return artifact_folder(store.file).as_uri()
     return database_artifacts.ROOT if is_database_server(store.uri) else None

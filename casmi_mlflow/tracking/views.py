@@ -4,8 +4,14 @@ import json
 from typing import Any
 
 from casmi_mlflow.stats.protocol import PROTOCOL
-from casmi_mlflow.tracking.descriptions import CHAMPION_TAG, TITLE_TAG, description_tags, view_key
-from casmi_mlflow.tracking.headline import headline_metrics, headline_names
+from casmi_mlflow.tracking.descriptions import (
+    CHAMPION_TAG,
+    TITLE_TAG,
+    description_tags,
+    headline_metrics,
+    headline_names,
+    view_key,
+)
 from casmi_mlflow.tracking.ledger.chain import Ledger
 from casmi_mlflow.tracking.runs.loading import EVALUATION, SPLIT
 from casmi_mlflow.tracking.runs.recorder import COMPLETE, KIND, Recorder
@@ -18,18 +24,13 @@ BASELINE_NAME = "casmi.baseline_name"
 
 
 def saved_view(split: str, kind: str, deciding: str) -> tuple[str, str]:
-    """The tag's name and value, for the finished runs of one kind on a split or test set."""
+    """Return the tag's name and value, for the finished runs of one kind on a split or test set."""
     metrics = [f"metrics.`{name}`" for name in headline_names(deciding)]
     tags = [f"tags.`{name}`" for name in _SHOWN_TAGS if kind == "evaluation"]
     columns = [metrics[0], *tags, *metrics[1:]]
+    tagged = f"tags.`{SPLIT}` = '{split}' AND tags.`{KIND}` = '{kind}'"
     view = {
-        "searchFilter": " AND ".join(
-            [
-                f"tags.`casmi.split` = '{split}'",
-                f"tags.`casmi.kind` = '{kind}'",
-                "attributes.status = 'FINISHED'",
-            ]
-        ),
+        "searchFilter": f"{tagged} AND attributes.status = 'FINISHED'",
         "orderByKey": metrics[0],
         "orderByAsc": False,
         "selectedColumns": columns,
@@ -38,7 +39,34 @@ def saved_view(split: str, kind: str, deciding: str) -> tuple[str, str]:
     return f"mlflow.sharedViewState.{view_key(split)}", json.dumps(view)
 
 
-def mark_champions(store: TrackingStore, ledger: Ledger) -> None:
+def describe(store: TrackingStore, run: Any) -> None:
+    if tags := description_tags(run.info.run_id, run.info.experiment_id, run.data.metrics, run.data.tags):
+        Recorder.of(store, run).tags(tags)
+
+
+def refresh_views(store: TrackingStore, ledger: Ledger) -> None:
+    """Mark the champions, and give the first release's evaluations what later ones are logged with."""
+    names = ledger.names()
+    where = f"tags.`{KIND}` = '{EVALUATION}' AND tags.`casmi.format` = '1' AND tags.`{COMPLETE}` LIKE '%'"
+    for run in list(store.search(where)):
+        if headline_names()[0] not in run.data.metrics:
+            recorder = Recorder.of(store, run)
+            recorder.tags({BASELINE_NAME: names.get(run.data.tags.get("casmi.baseline"))})
+            describe(store, recorder.run)
+            recorder.experiment_tag(*saved_view(run.data.tags[SPLIT], EVALUATION, PROTOCOL.deciding))
+            recorder.metrics(headline_metrics(run.data.metrics))
+    _mark_champions(store, ledger)
+
+
+def latest_table(store: TrackingStore, port: int | None) -> str:
+    """Return the address of the latest evaluation's split, or of all runs if there is none."""
+    where = f"tags.`{KIND}` = '{EVALUATION}' AND tags.`{COMPLETE}` LIKE '%'"
+    if (run := next(store.search(where, page=1), None)) is None:
+        return store.link(store.experiment_id, port=port)
+    return store.link(run.info.experiment_id, port=port, view=view_key(run.data.tags[SPLIT]))
+
+
+def _mark_champions(store: TrackingStore, ledger: Ledger) -> None:
     """Put the tag on each title's holder, and take it off the others that this ledger knows."""
     rules: dict[str, list[str]] = {}
     for (_, rule), holders in sorted(ledger.history.titles().items()):
@@ -58,30 +86,3 @@ def mark_champions(store: TrackingStore, ledger: Ledger) -> None:
             for name in wanted.keys() & run.data.tags.keys():
                 store.client.delete_tag(run_id, name)
         describe(store, store.get(run_id))
-
-
-def describe(store: TrackingStore, run: Any) -> None:
-    if tags := description_tags(run.info.run_id, run.info.experiment_id, run.data.metrics, run.data.tags):
-        Recorder.of(store, run).tags(tags)
-
-
-def refresh_views(store: TrackingStore, ledger: Ledger) -> None:
-    """Mark the champions, and give the first release's evaluations what later ones are logged with."""
-    names = ledger.names()
-    where = f"tags.`{KIND}` = '{EVALUATION}' AND tags.`casmi.format` = '1' AND tags.`{COMPLETE}` LIKE '%'"
-    for run in list(store.search(where)):
-        if headline_names()[0] not in run.data.metrics:
-            recorder = Recorder.of(store, run)
-            recorder.tags({BASELINE_NAME: names.get(run.data.tags.get("casmi.baseline"))})
-            describe(store, recorder.run)
-            recorder.experiment_tag(*saved_view(run.data.tags[SPLIT], EVALUATION, PROTOCOL.deciding))
-            recorder.metrics(headline_metrics(run.data.metrics))
-    mark_champions(store, ledger)
-
-
-def latest_table(store: TrackingStore, port: int | None) -> str:
-    """The address of the latest evaluation's split, or of all runs if there is none."""
-    where = f"tags.`{KIND}` = '{EVALUATION}' AND tags.`{COMPLETE}` LIKE '%'"
-    if (run := next(store.search(where, page=1), None)) is None:
-        return store.link(store.experiment_id, port=port)
-    return store.link(run.info.experiment_id, port=port, view=view_key(run.data.tags[SPLIT]))

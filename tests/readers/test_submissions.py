@@ -15,7 +15,7 @@ def score(tmp_path):
     def run(truth, submission, header="molecule_id,smiles"):
         (tmp_path / "truth.csv").write_text(f"molecule_id,smiles\n{truth}\n", encoding="utf-8")
         (tmp_path / "submission.csv").write_text(f"{header}\n{submission}\n", encoding="utf-8")
-        return submissions.score_files(tmp_path / "truth.csv", tmp_path / "submission.csv")
+        return submissions.score_in_detail(tmp_path / "truth.csv", tmp_path / "submission.csv")
 
     return run
 
@@ -61,7 +61,7 @@ def test_a_missing_column_is_rejected(score):
 
 def test_missing_molecules_score_zero_and_unknown_ids_are_reported(score):
     result = score("a,CCO\nb,CCN\nc,CO\nd,CN", "a,CCO\nz,CCN\nc,CC")
-    assert result == {"mrr": 0.25, "molecules": 4, "missing": 2, "unknown_ids": ["z"]}
+    assert [result[name] for name in ("mrr", "molecules", "missing", "unknown_ids")] == [0.25, 4, 2, ["z"]]
 
 
 def test_any_of_several_truths_matches(score):
@@ -113,7 +113,7 @@ def test_case_05_fourteen_atoms_are_not_a_key(score):
 def test_only_possible_matches_are_keyed(monkeypatch):
     keyed = []
     monkeypatch.setattr(key_cache, "_key", keyed.append)
-    assert submissions.first_match(["CCN", "COC", "CCCO", "C1", "CC=O"], {ETHANOL_KEY}, ["CCO"]) is None
+    assert not any(key_cache.has_key(one, ETHANOL_KEY, "CCO") for one in ["CCN", "COC", "CCCO", "C1", "CC=O"])
     assert keyed == ["CC=O"]
 
 

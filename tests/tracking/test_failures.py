@@ -14,8 +14,7 @@ from mlflow.store.entities import PagedList
 
 from casmi_mlflow import CasmiError, compare, ledger, register, sweep, sync, verify_ledger
 from casmi_mlflow.tracking import store as stores
-from casmi_mlflow.tracking.runs.outbox import FOLDER
-from casmi_mlflow.tracking.runs.recorder import Recorder
+from casmi_mlflow.tracking.runs.recorder import PENDING as FOLDER, Recorder
 from casmi_mlflow.tracking.store import is_outage
 from tests.support import DECIDING, all_runs, casmi, client, write
 

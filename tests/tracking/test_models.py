@@ -33,12 +33,10 @@ def test_it_carries_this_package_and_loads_with_it_after_its_folder_moved(
     small_demo, project, tmp_path_factory
 ):
     model = artifacts(register(small_demo.settings, write_scorer(LAZY)).run_id) / "model"
-    *pins, wheel = (model / "requirements.txt").read_text(encoding="utf-8").split()
-    names = {pin.partition("==")[0] for pin in pins}
-    assert {"pulp", "rdkit", "mlflow"} <= names and "torch" not in names
-    site, moved = tmp_path_factory.mktemp("site"), tmp_path_factory.mktemp("moved") / "folder"
-    install = [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--target", site, wheel]
-    subprocess.run(install, cwd=model, check=True)
+    pins = dict(pin.split("==") for pin in (model / "requirements.txt").read_text(encoding="utf-8").split())
+    assert {"pulp", "rdkit", "mlflow"} <= pins.keys() and not {"torch", "casmi-mlflow"} & pins.keys()
+    moved = tmp_path_factory.mktemp("moved") / "folder"
+    site = moved / model / "code"
     shutil.copytree(project, moved)
     shutil.rmtree(project / "runs" / "artifacts")
     script = f"import sys; sys.path.insert(0, sys.argv[1]){LOAD}"

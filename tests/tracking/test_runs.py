@@ -12,7 +12,7 @@ import casmi_mlflow
 from casmi_mlflow import CasmiError
 from casmi_mlflow.chem.adducts import _USUAL
 from casmi_mlflow.scorers.blind import FROM_POOL
-from casmi_mlflow.tracking.runs.recorder import level_name
+from casmi_mlflow.tracking.runs.publishing import level_name
 from tests.support import (
     DECIDING,
     STRATA,

@@ -12,7 +12,7 @@ from casmi_mlflow.runtime.trees import with_values
 from casmi_mlflow.scorers.framework.building import describe
 from casmi_mlflow.scorers.framework.identity import parameters
 from casmi_mlflow.tracking.runs.recorder import Recorder
-from casmi_mlflow.tracking.runs.sweeps import SWEPT, join_sweep, sweeps_before
+from casmi_mlflow.tracking.runs.sweeps import SWEPT, join_sweep, sweeps_on
 from casmi_mlflow.tracking.store import open_store
 
 WEIGHTS = [
@@ -62,14 +62,14 @@ def began_sweep(demo, searched):
 
 def test_a_sweep_of_more_parameters_than_a_tag_holds_is_read_whole(small_demo, project):
     store, later = began_sweep(small_demo, WEIGHTS).store, small_demo.evaluation(scorer="chance")
-    (sweep,) = sweeps_before(store, later, started=2**62)
+    (sweep,) = sweeps_on(store, later.molecules, started=2**62)
     assert sweep.searched == WEIGHTS
 
 
 def test_a_list_that_the_first_release_cut_off_gives_what_is_left_of_it(small_demo, project):
     recorder = began_sweep(small_demo, WEIGHTS)
     recorder.tags({SWEPT: json.dumps([weight.to_json() for weight in WEIGHTS])})
-    (sweep,) = sweeps_before(recorder.store, small_demo.evaluation(scorer="chance"), started=2**62)
+    (sweep,) = sweeps_on(recorder.store, small_demo.evaluation(scorer="chance").molecules, started=2**62)
     assert 30 < len(sweep.searched) < 60 and sweep.searched == WEIGHTS[: len(sweep.searched)]
 
 

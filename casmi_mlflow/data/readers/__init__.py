@@ -1,1 +1,8 @@
 """Readers of users' files. Each returns what the file says, or an error that names the place and the fix."""
+
+from pathlib import Path
+
+import yaml
+
+#: The names that libraries and tools give their fields and columns.
+FORMATS = yaml.safe_load(Path(__file__).with_name("formats.yaml").read_text(encoding="utf-8"))

@@ -23,7 +23,7 @@ _USUAL = ("[M+H]+", "[M+NH4]+", "[M-H2O+H]+", "[M+Na]+", "[M+K]+", "[M-H]-", "[M
 
 
 def labels_of(record: Record) -> dict[str, Any]:
-    """`LABELS`, and the retention time with its unit, where the file states one."""
+    """Read a record's `LABELS`, and the retention time with its unit, where the file states one."""
     labels: dict[str, Any] = {name: record.value(name) for name in LABELS}
     labels |= {name: "" for name in ("feature", "scan") if labels[name] == "-1"}
     for field, unit in (("seconds", "s"), ("minutes", "min"), ("retention_time", "")):
@@ -33,13 +33,12 @@ def labels_of(record: Record) -> dict[str, Any]:
 
 
 def molecule_ids(records: pd.DataFrame) -> tuple[list[str], list[str]]:
-    """An id for each row, and the names and ids under which the file has several molecules.
+    """Return an id for each row, and the names and ids under which the file has several molecules.
 
     ``records`` has `labels_of` each, with its ``precursor_mz``, ``adduct`` and ``normalized_smiles``.
     """
-    plain_unit = (
-        60 if records.retention_time.max() <= 60 else 1
-    )  # a run is seldom over an hour, or under a minute
+    # A run is seldom over an hour, or under a minute.
+    plain_unit = 60 if records.retention_time.max() <= 60 else 1
     factors = records.time_unit.map({"s": 1, "min": 60, "": plain_unit})
     rows = list(records.assign(seconds=records.retention_time * factors).itertuples())
     groups: dict[tuple[str, str, str], list[Any]] = defaultdict(list)
@@ -53,9 +52,8 @@ def molecule_ids(records: pd.DataFrame) -> tuple[list[str], list[str]]:
             text = file
         numbered = (f"{text}#{number}" for number in count(1))
         options = numbered if per_text[text] > 1 else chain([text], numbered)
-        taken.add(
-            name := next(one for one in options if one not in taken and (one == text or one not in per_text))
-        )
+        name = next(one for one in options if one not in taken and (one == text or one not in per_text))
+        taken.add(name)
         for row in part:
             ids[row.Index] = name
     shared = Counter((file, text) for file, _, text, _ in molecules)

@@ -6,9 +6,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from casmi_mlflow.data.readers.fields import harmonised
 from casmi_mlflow.data.readers.opening import MAX_LINE, open_text
-from casmi_mlflow.data.readers.records import Record
+from casmi_mlflow.data.readers.records import Record, harmonised
 from casmi_mlflow.data.readers.tables import location, shown
 from casmi_mlflow.data.readers.values import is_missing
 from casmi_mlflow.runtime.errors import CasmiError
@@ -43,13 +42,13 @@ def _pairs(peaks: Any) -> Any:
         return peaks
     if is_missing(peaks):
         return []
-    return (
-        json.loads(peaks) if peaks.lstrip().startswith("[") else (pair.split(":") for pair in peaks.split())
-    )
+    if peaks.lstrip().startswith("["):
+        return json.loads(peaks)
+    return (pair.split(":") for pair in peaks.split())
 
 
 def _mona_fields(item: dict[str, Any]) -> Iterator[tuple[str, Any]]:
-    """Each is a name and a value in a list, of the record or of its compound."""
+    """In MoNA each field is a name and a value in a list, of the record or of its compound."""
     compound = next(iter(item.get("compound") or [{}]))
     for entry in (*item["metaData"], *compound.get("metaData", [])):
         name, value = str(entry.get("name")), entry.get("value")
@@ -60,7 +59,7 @@ def _mona_fields(item: dict[str, Any]) -> Iterator[tuple[str, Any]]:
 
 
 def json_items(path: Path, what: str, brackets: str = "[]") -> Iterator[tuple[int, Any]]:
-    """Each element and the line it starts on, holding little more than one in memory.
+    """Yield each element and the line it starts on, holding little more than one in memory.
 
     With the brackets of an object, its keys and values come in turn.
     """
@@ -87,8 +86,7 @@ def json_items(path: Path, what: str, brackets: str = "[]") -> Iterator[tuple[in
                 line += text.count("\n", at, error.pos)
                 raise CasmiError(
                     f"{location(path, what, line)} is not valid JSON ({error.msg}), or has a record of "
-                    f"over {MAX_LINE:,} characters. "
-                    "Correct it, or check that the file is complete."
+                    f"over {MAX_LINE:,} characters. Correct it, or check that the file is complete."
                 ) from error
             yield line, item
             line += text.count("\n", at, end)

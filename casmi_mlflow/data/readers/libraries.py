@@ -14,7 +14,7 @@ from casmi_mlflow.data.readers.massspecgym import table_records
 from casmi_mlflow.data.readers.opening import PARQUET, extension, open_parquet, plain_name
 from casmi_mlflow.data.readers.peak_lists import mgf_records, msp_records, sirius_records
 from casmi_mlflow.data.readers.records import Record, library_row
-from casmi_mlflow.data.readers.tables import SMILES, find_columns, location
+from casmi_mlflow.data.readers.tables import SMILES, location, parquet_names
 from casmi_mlflow.runtime.errors import CasmiError
 
 _TEXT, _NUMBER, _NUMBERS = pa.string(), pa.float64(), pa.list_(pa.float64())
@@ -65,20 +65,15 @@ _TEST_SCHEMA = pa.schema([("molecule_id", _TEXT), *map(SCHEMA.field, (*_SPECTRUM
 
 
 def library_batches(path: Path, skip: int = 0) -> Iterator[pa.RecordBatch]:
-    """One row per record, in file order and in ``READ_SCHEMA``. Only the first ``skip`` are left out."""
+    """Yield a row in `READ_SCHEMA` for every record but the first ``skip``, in file order."""
     if is_massbank(path):
         name = PurePath(path.name)
         batches = _record_batches(islice(massbank_records(path), skip, None))
     elif (name := plain_name(path, "library")).suffix.lower() in PARQUET:
+        stored = READ_SCHEMA.remove(READ_SCHEMA.get_field_index("unusable"))
         batches = (
             batch.append_column(READ_SCHEMA.field("unusable"), pa.nulls(len(batch), _TEXT))
-            for batch in parquet_batches(
-                path,
-                "library",
-                READ_SCHEMA.remove(len(READ_SCHEMA) - 1),
-                ("normalized_smiles", *_SPECTRUM),
-                skip,
-            )
+            for batch in parquet_batches(path, "library", stored, ("normalized_smiles", *_SPECTRUM), skip)
         )
     else:
         batches = _record_batches(islice(text_records(path, name.suffix.lower()), skip, None))
@@ -99,7 +94,7 @@ def _hint(path: Path) -> str:
 
 
 def library_size(path: Path) -> int | None:
-    """The number of records, where the file states it."""
+    """Return the number of records, where the file states it."""
     if is_massbank(path) or extension(path, "library") not in PARQUET:
         return None
     with open_parquet(path, "library") as file:
@@ -107,7 +102,7 @@ def library_size(path: Path) -> int | None:
 
 
 def read_test_file(path: Path) -> pd.DataFrame:
-    """The competition's test.parquet, one row per spectrum. Energies are None where it has none."""
+    """Read the competition's test.parquet, one row per spectrum. Energies are None where it has none."""
     what = "test file"
     if extension(path, what) not in PARQUET:
         raise CasmiError(f"The {what} {path} is not a .parquet file. Give the competition's test.parquet.")
@@ -134,8 +129,7 @@ def parquet_batches(
 ) -> Iterator[pa.RecordBatch]:
     columns = {name: _ALIASES.get(name, (name,)) for name in schema.names}
     with open_parquet(path, what) as file:
-        header = file.schema_arrow.names
-        names = {ours: header[i] for ours, i in find_columns(header, path, what, columns, required).items()}
+        names = parquet_names(file, path, what, columns, required)
         for group in range(file.num_row_groups):
             if skip >= (rows := file.metadata.row_group(group).num_rows):
                 skip -= rows
@@ -144,12 +138,9 @@ def parquet_batches(
                 batch, skip = whole.slice(skip), max(skip - len(whole), 0)
                 if not len(batch):
                     continue
-                arrays = [
-                    _cast(batch[names[field.name]], field, path, what)
-                    if field.name in names
-                    else pa.nulls(len(batch), field.type)
-                    for field in schema
-                ]
+                found = {ours: batch[name] for ours, name in names.items()}
+                absent = pa.nulls(len(batch))
+                arrays = [_cast(found.get(field.name, absent), field, path, what) for field in schema]
                 yield pa.RecordBatch.from_arrays(arrays, schema=schema)
 
 

@@ -5,32 +5,13 @@ import zipfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path, PurePosixPath
 
+from casmi_mlflow.data.readers import FORMATS
 from casmi_mlflow.data.readers.opening import Lines, extension, naming_damage, open_text
 from casmi_mlflow.data.readers.records import Record
 from casmi_mlflow.data.readers.tables import shown
 from casmi_mlflow.runtime.files import files_in
 
-#: A record's tags, and the names that `library_row` knows them by.
-_FIELDS = {
-    "ACCESSION": "accession",
-    "DEPRECATED": "deprecated",
-    "AUTHORS": "authors",
-    "LICENSE": "licence",
-    "COPYRIGHT": "copyright",
-    "CH$NAME": "library_name",  # not as compound_name, which would become a query's id
-    "CH$FORMULA": "formula",
-    "CH$SMILES": "smiles",
-    "CH$IUPAC": "inchi",
-    "CH$LINK INCHIKEY": "inchikey",
-    "AC$INSTRUMENT": "instrument",
-    "AC$INSTRUMENT_TYPE": "instrument_type",
-    "AC$MASS_SPECTROMETRY MS_TYPE": "ms_level",
-    "AC$MASS_SPECTROMETRY ION_MODE": "ionmode",
-    "AC$MASS_SPECTROMETRY COLLISION_ENERGY": "collision_energy",
-    "MS$FOCUSED_ION PRECURSOR_M/Z": "precursor_mz",
-    "MS$FOCUSED_ION PRECURSOR_TYPE": "adduct",
-    "PK$NUM_PEAK": "num_peaks",
-}
+_FIELDS = FORMATS["massbank_tags"]
 _WITH_SUBTAG = {name.split()[0] for name in _FIELDS if " " in name}
 _PEAKS = "PK$PEAK"
 _ACCESSION = re.compile(r"MSBNK-(\w+)-\w+")
@@ -47,7 +28,7 @@ def is_massbank(path: Path) -> bool:
 
 
 def massbank_records(path: Path) -> Iterator[Record]:
-    """In order of file name. Text that is no record, such as a README, is passed over."""
+    """Read the records in order of file name. Text that is no record, such as a README, is passed over."""
     if path.is_dir():
         for file in files_in(path):
             if _is_record_file(file.name):

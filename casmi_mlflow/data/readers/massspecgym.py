@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from casmi_mlflow.chem.keys import flattened
-from casmi_mlflow.data.readers.inchi import INCHI
+from casmi_mlflow.data.readers import FORMATS
 from casmi_mlflow.data.readers.json_files import json_items
 from casmi_mlflow.data.readers.opening import extension
 from casmi_mlflow.data.readers.records import Record
@@ -22,23 +22,7 @@ from casmi_mlflow.data.readers.tables import (
 from casmi_mlflow.data.readers.values import is_missing
 from casmi_mlflow.runtime.errors import CasmiError
 
-_COLUMNS = {
-    "smiles": SMILES,
-    "inchi": INCHI,
-    "mzs": ("mzs", "ms2_mzs"),
-    "intensities": ("intensities", "ms2_normalized_intensities"),
-    "precursor_mz": ("precursor_mz",),
-    "adduct": ("adduct", "precursor_type"),
-    "inchikey": ("inchikey",),
-    "formula": ("formula", "molecular_formula"),
-    "ionmode": ("ionization_mode", "ion_mode"),
-    "instrument_type": ("instrument_type",),
-    "instrument": ("instrument",),
-    "collision_energy": ("collision_energy", "collision_energy_ev", "collision_energy_orig"),
-    "ms_level": ("ms_level",),
-    "identifier": ("identifier", "molecule_id"),
-    "fold": ("fold",),
-}
+_COLUMNS = FORMATS["spectrum_columns"]
 _REQUIRED = ("smiles|inchi", "mzs", "intensities", "precursor_mz")
 _WHAT = "file of candidates"
 
@@ -51,9 +35,7 @@ def table_records(path: Path, labelled: bool = True) -> Iterator[Record]:
     for chunk in table_chunks(path, "library", _COLUMNS, _REQUIRED if labelled else _REQUIRED[1:], 8192):
         if "collision_energy" in chunk and chunk["precursor_mz"].str.fullmatch(r"\d+,\d+").any():
             # Where precursors have decimal commas, 30,25 is one energy and not two.
-            chunk["collision_energy"] = chunk["collision_energy"].replace(
-                r"^(\d+),(\d+)$", r"\1.\2", regex=True
-            )
+            chunk = chunk.replace({"collision_energy": r"^(\d+),(\d+)$"}, r"\1.\2", regex=True)
         precursors = numbers(chunk["precursor_mz"], path, "library")
         chunk["precursor_mz"] = list(map(str, precursors))
         for line, fields in chunk.to_dict("index").items():
@@ -75,15 +57,12 @@ def _values(text: str) -> list[float]:
 
 
 def read_candidate_lists(path: Path, truths: Mapping[str, str]) -> dict[str, list[str]]:
-    """For each id of ``truths``, which gives its SMILES as written. One that the file lacks gets none."""
+    """Find each molecule's list by its id, or else by its SMILES in ``truths``. It may have none."""
     # A spectrum that is asked on its own is ID#2, and has the list of ID.
     names = {name: (name, re.sub(r"#\d+$", "", name), text) for name, text in truths.items()}
     wanted = {option for options in names.values() for option in options}
     lists = {name: own for name, own in _lists(path) if name in wanted}
-    found = {
-        name: next((lists[option] for option in options if option in lists), [])
-        for name, options in names.items()
-    }
+    found = {name: next((lists[one] for one in own if one in lists), []) for name, own in names.items()}
     if lacking := {name: flattened(truths[name]) for name, own in found.items() if not own}:
         forms = set(lacking.values()) - {""}
         stereo_free = {flattened(name): own for name, own in _lists(path) if flattened(name) in forms}
@@ -95,19 +74,13 @@ def read_candidate_lists(path: Path, truths: Mapping[str, str]) -> dict[str, lis
 
 def _lists(path: Path) -> Iterator[tuple[str, list[str]]]:
     if extension(path, _WHAT) != ".json":
-        columns = {
-            "molecule_id": (*MOLECULE_ID, "identifier"),
-            "smiles": ("candidate", "candidate_smiles", *SMILES),
-        }
-        yield from (
-            read_table(path, _WHAT, columns, list(columns)).groupby("molecule_id").smiles.agg(list).items()
-        )
+        ids, smiles = (*MOLECULE_ID, "identifier"), ("candidate", "candidate_smiles", *SMILES)
+        table = read_table(path, _WHAT, {"molecule_id": ids, "smiles": smiles}, ["molecule_id", "smiles"])
+        yield from table.groupby("molecule_id").smiles.agg(list).items()
         return
     items = json_items(path, _WHAT, "{}")
     for line, name in items:
         own = next(items, (line, None))[1]
-        if not (
-            isinstance(name, str) and isinstance(own, list) and all(isinstance(text, str) for text in own)
-        ):
+        if not (isinstance(own, list) and all(isinstance(text, str) for text in (name, *own))):
             raise CasmiError(f"{location(path, _WHAT, line)} is not of the form {{query: [SMILES, ...]}}.")
         yield name, own

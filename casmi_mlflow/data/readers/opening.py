@@ -20,6 +20,7 @@ from casmi_mlflow.runtime.files import existing_file
 PARQUET = (".parquet", ".pq")
 
 MAX_LINE = 16_000_000  # room for a spectrum of the most peaks that are read
+# Not fsspec, which takes run[1].mgf for a pattern, and reads a zip of several files as its first.
 _OPENERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 _DAMAGE = (OSError, EOFError, zipfile.BadZipFile, lzma.LZMAError, zlib.error, pa.ArrowException)
 
@@ -43,7 +44,7 @@ class Lines(io.TextIOWrapper):
 
 
 def plain_name(path: Path, what: str) -> PurePath:
-    """The file's name without its compression: ``pool.csv`` for ``pool.csv.gz`` or for a zip of it."""
+    """Return the file's name without its compression: ``pool.csv`` for ``pool.csv.gz`` or for a zip of it."""
     path = existing_file(path, what)
     if path.suffix.lower() == ".zip":
         with naming_damage(path, what), zipfile.ZipFile(path) as archive:

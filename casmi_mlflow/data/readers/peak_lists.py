@@ -6,25 +6,20 @@ from dataclasses import dataclass, field
 from itertools import chain, pairwise
 from pathlib import Path
 
-from casmi_mlflow.data.readers.fields import harmonised, msp_fields
+from casmi_mlflow.data.readers import FORMATS
 from casmi_mlflow.data.readers.opening import open_text
-from casmi_mlflow.data.readers.records import Record
+from casmi_mlflow.data.readers.records import Record, harmonised, msp_fields
 from casmi_mlflow.data.readers.tables import location, plain, shown
 from casmi_mlflow.runtime.errors import CasmiError
 
 _PEAK_START = frozenset("0123456789.+-(")
+_PEAK = re.compile(r"[(\[]?[\d.,]+(?:e[+-]?\d+)?[\s,:]+[\d.]+(?:e[+-]?\d+)?(?![\w-])", re.IGNORECASE)
 _ONCE_A_RECORD = frozenset(("name", "smiles", "precursormz", "numpeaks"))
 #: Free text, which may go on in the next line.
 _WRAPPED = ("name", "title", "compoundname", "synon", "comment", "comments")
 _PEAK_COUNT = re.compile(r"num\s*peaks\s*:\s*\d*", re.IGNORECASE)  # MS-DIAL 5 has it in every format
 _MOST_FIELDS = 10_000
 _SIRIUS_BLOCKS = ("collision", "ms1", "ms2")
-_SIRIUS_NAMES = {
-    "compound": "name",
-    "parentmass": "precursor_mz",
-    "instrumentation": "instrument",
-    "rt": "rtinseconds",
-}
 
 
 def mgf_records(path: Path) -> Iterator[Record]:
@@ -40,9 +35,7 @@ def mgf_records(path: Path) -> Iterator[Record]:
         elif line.upper() == "BEGIN IONS":
             if record is not None:
                 break
-            record = Record()
-            pairs = []
-            begun = number
+            record, pairs, begun = Record(), [], number
         elif record is not None and line.upper() == "END IONS":
             record.fields = harmonised(pairs + defaults)
             yield record
@@ -64,20 +57,14 @@ def mgf_records(path: Path) -> Iterator[Record]:
 
 
 def _goes_on(record: Record, pairs: list[tuple[str, str]], line: str, following: str) -> bool:
-    """Whether the line is the rest of a name, between two fields of an MGF record."""
+    """Say whether the line is the rest of a name, between two fields of an MGF record."""
     if record.mzs or "=" in line or "=" not in following or not pairs or line.upper().endswith(" IONS"):
         return False
-    return plain(pairs[-1][0]) in _WRAPPED and not _is_peak(line) and not _PEAK_COUNT.fullmatch(line)
+    return plain(pairs[-1][0]) in _WRAPPED and not _PEAK.match(line) and not _PEAK_COUNT.fullmatch(line)
 
 
 def _joined(start: str, rest: str) -> str:
     return f"{start}{'' if start.endswith((',', '-', '/', '(')) else ' '}{rest}"
-
-
-def _is_peak(line: str) -> bool:
-    return bool(
-        re.match(r"[(\[]?[\d.,]+(?:e[+-]?\d+)?[\s,:]+[\d.]+(?:e[+-]?\d+)?(?![\w-])", line, re.IGNORECASE)
-    )
 
 
 def msp_records(path: Path) -> Iterator[Record]:
@@ -120,16 +107,16 @@ class _Block:
         return bool(self.one_a_line.mzs or self.one_a_line.fault)
 
     def ends_before(self, name: str) -> bool:
-        """Whether a field of this name is the next record's. One may follow the count of peaks."""
+        """Say whether a field of this name is the next record's. One may follow the count of peaks."""
         repeats = name in self.names and (name in _ONCE_A_RECORD or "numpeaks" in self.names)
         return self.has_peaks or self.is_empty or (repeats and name not in ("comment", "comments", "synon"))
 
     def goes_on(self, line: str) -> bool:
-        """Whether the line is the rest of the field above it."""
+        """Say whether the line is the rest of the field above it."""
         if not self.header or self.has_peaks or "numpeaks" in self.names or len(self.header[-1]) > 2000:
             return False
         is_free_text = plain(self.header[-1].partition(":")[0]) in _WRAPPED
-        return is_free_text and not (_is_peak(line) and (len(self.header) > 1 or ":" not in line))
+        return is_free_text and not (_PEAK.match(line) and (len(self.header) > 1 or ":" not in line))
 
     def add_peaks(self, line: str, path: Path, number: int) -> None:
         text = re.sub(r'"[^"]*"', " ", line)
@@ -139,10 +126,8 @@ class _Block:
         except ValueError:
             values = []
         if values and len(values) % 2 == 0:
-            are_marked_off = bool(re.search(r"[;:()\[\]]", text)) or text.count(",") in (
-                len(values) // 2,
-                len(values),
-            )
+            has_commas = text.count(",") in (len(values) // 2, len(values))
+            are_marked_off = has_commas or re.search(r"[;:()\[\]]", text)
             for position in range(0, len(values), 2):
                 self.several_a_line.add_peak(*values[position : position + 2])
                 if are_marked_off or not position:
@@ -167,7 +152,7 @@ class _Block:
 
 
 def sirius_records(path: Path) -> Iterator[Record]:
-    """A compound's fields, then a block of peaks for each spectrum."""
+    """SIRIUS writes a compound's fields, then a block of peaks for each spectrum."""
     compound: list[tuple[str, str]] = []
     record: Record | None = None
     for number, line in _lines(path, "#"):
@@ -184,10 +169,8 @@ def sirius_records(path: Path) -> Iterator[Record]:
             own = [("ms_level", "1" if name.startswith("ms1") else "2"), ("collision_energy", value)]
             record = Record(harmonised(own + compound))
         else:
-            compound = [
-                *([] if name == "compound" else compound[:_MOST_FIELDS]),
-                (_SIRIUS_NAMES.get(name, name), value),
-            ]
+            earlier = [] if name == "compound" else compound[:_MOST_FIELDS]
+            compound = [*earlier, (FORMATS["sirius_fields"].get(name, name), value)]
     if record is not None:
         yield record
 
@@ -201,10 +184,9 @@ def _lines(path: Path, comment_marks: str) -> Iterator[tuple[int, str]]:
 
 
 def _add_peak(record: Record, line: str, path: Path, number: int) -> None:
+    words = _peak_words(line) if "," in line else line.split(None, 2)
     try:
-        mz, intensity = map(
-            float, (_peak_words(line) if "," in line else line.split(None, 2))[:2]
-        )  # more may follow
+        mz, intensity = map(float, words[:2])  # more may follow
     except ValueError:
         if _PEAK_COUNT.fullmatch(line):
             return

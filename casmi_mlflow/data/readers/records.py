@@ -1,6 +1,7 @@
-"""From a text library's record, whatever its format, to a row in the competition's columns."""
+"""A text library's record, whatever its format: its fields, and its row in the competition's columns."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
@@ -9,73 +10,23 @@ import numpy as np
 
 from casmi_mlflow.chem.adducts import parse_adduct
 from casmi_mlflow.chem.keys import parse
-from casmi_mlflow.data.readers.fields import FIELDS
-from casmi_mlflow.data.readers.inchi import smiles_or_inchi
+from casmi_mlflow.data.readers import FORMATS
 from casmi_mlflow.data.readers.tables import INCHIKEY
-from casmi_mlflow.data.readers.values import is_missing, parse_polarity
+from casmi_mlflow.data.readers.values import is_missing, parse_energy, parse_polarity, smiles_or_inchi
 from casmi_mlflow.runtime.errors import CasmiError
+from casmi_mlflow.runtime.processes import importing_matchms
 from casmi_mlflow.runtime.progress import warn
 
-_NUMBER = re.compile(r"\d+(?:\.\d+)?(?:e[+-]?\d{1,2}(?!\d))?")
-# Numbers that are no energies: a mass in a remark, an MS level, or those of a gas and its pressure.
-_REMARK = re.compile(
-    r"\([^)]*m/?z[^)]*\)|\bby\s+ar.*|\bms\d"
-    r"|(?<![a-uw-z])(?:n2o?|o2|h2|co2|sf6|ch4|nh3)(?![a-z\d])"
-    rf"|{_NUMBER.pattern}\s*(?:m?torr|m?bar|m?pa|psi)\b"
-)
-_ONE_COMMA = re.compile(r"(?<![\d.,\[])(\d+),(\d+)(?![\d.,\]])")
-_SPREAD = re.compile(rf"({_NUMBER.pattern})\s*(?:±|\+/?-)\s*({_NUMBER.pattern})")
-_IN_EV = re.compile(rf"(?:{_NUMBER.pattern}\s*[-/,]\s*)*{_NUMBER.pattern}\s*ev")
+FIELDS = FORMATS["fields"]
+#: MS-DIAL has its feature id inside a title or a comment.
+_PEAK_ID = re.compile(r"(?:^|\|)\s*PEAKID=(\w+)")
+_QUOTED_FIELD = re.compile(r'"([^"=]+)=([^"]*)"')
 MAX_PEAKS = 200_000
 NOT_MS2 = "not_ms2"
 #: Between an instrument's type and its model.
 INSTRUMENT_PARTS = "; "
 _LEVEL = re.compile(r"(?=.)(?:ms\s*)?(\d*|n)(?:\.0)?", re.IGNORECASE)
 _MODE_NAMES = {True: "positive", False: "negative", None: None}
-
-
-def parse_energy(
-    text: str, precursor: float | None, is_hcd: bool = False, decimal_comma: bool = False
-) -> tuple[list[float] | None, str]:
-    """The energies in eV, ascending, and the unit as written. Several values mean a merged spectrum.
-
-    Volts are taken as eV. So is a number without a unit, unless the fragmentation ``is_hcd``. A ramp gives
-    its two ends. ``decimal_comma`` says that the record writes other numbers that way.
-
-    >>> parse_energy("20/30/40", 250.0), parse_energy("Ramp 20%-70%", 250.0)
-    (([20.0, 30.0, 40.0], 'unknown'), ([10.0, 35.0], 'NCE'))
-    """
-    text = _REMARK.sub(" ", text.lower())
-    text = _ONE_COMMA.sub(lambda m: m[0] if _are_steps(m) and not decimal_comma else f"{m[1]}.{m[2]}", text)
-    text = _SPREAD.sub(lambda m: f"{float(m[1]) - float(m[2])}/{float(m[1]) + float(m[2])}", text)
-    if re.search(r"(?<![a-z])nce|%", text) and (stated := _IN_EV.findall(text)):  # both are given
-        return sorted(set(map(float, _NUMBER.findall(" ".join(stated))))), "eV"
-    if "%" in text or re.search(r"(?<![a-z])nce|nominal|normali[sz]ed", text):
-        unit = "NCE"
-    elif re.search(r"(?<![a-z])k?ev", text):
-        unit = "eV"
-    elif re.search(r"(?<![a-z])k?v(?:olts?)?\b", text):
-        unit = "V"
-    else:
-        unit = "NCE" if text and (is_hcd or "hcd" in text) else "unknown"
-    scale = 1000.0 if re.search(r"\d\s*ke?v", text) else 1.0
-    if unit == "NCE":
-        scale = (precursor or 0.0) / 500
-    values = sorted({float(number) * scale for number in _NUMBER.findall(text)})
-    is_formula = re.search(r"m/?z", text)
-    return (values if values and scale > 0 and not is_formula else None), unit
-
-
-def _are_steps(pair: re.Match[str]) -> bool:
-    """Stepped energies are round and ascend, as in 20,40. Anything else with one comma is a decimal."""
-    first, second = pair[1][:6], pair[2][:6]
-    return (
-        len(second) > 1
-        and second[0] != "0"
-        and int(first) < int(second)
-        and first[-1] in "05"
-        and second[-1] in "05"
-    )
 
 
 @dataclass
@@ -99,11 +50,11 @@ class Record:
             self.intensities.append(intensity)
 
     def lists(self, stated: str) -> bool:
-        """Whether it has the number of peaks that it states, as far as they were kept."""
+        """Say whether it has the number of peaks that it states, as far as they were kept."""
         return stated.isdecimal() and min(int(stated[:12]), MAX_PEAKS + 1) == len(self.mzs)
 
     def value(self, name: str) -> str:
-        """That of one of `FIELDS`, or ""."""
+        """Return the value of one of `FIELDS`, or ""."""
         return self.first(*FIELDS[name])
 
     @property
@@ -149,12 +100,9 @@ def structure_of(record: Record) -> str:
 
 def _energies(record: Record, precursor: float | None) -> dict[str, Any]:
     text = record.value("energy") or (record.value("nce") and f"{record.value('nce')} NCE")
-    energies, unit = parse_energy(
-        text,
-        precursor,
-        is_hcd=record.value("fragmentation").upper() == "HCD",
-        decimal_comma=bool(re.match(r"\d+,\d", record.value("precursor"))),
-    )
+    is_hcd = record.value("fragmentation").upper() == "HCD"
+    decimal_comma = bool(re.match(r"\d+,\d", record.value("precursor")))
+    energies, unit = parse_energy(text, precursor, is_hcd, decimal_comma)
     return {
         "collision_energy_ev": energies,
         "collision_energy_orig": text or None,
@@ -180,7 +128,7 @@ def _precursor(text: str) -> float | None:
 
 
 def charge_of(record: Record) -> tuple[int, str]:
-    """Its size, and its sign as written. (1, "") where it states none, or several."""
+    """Return the charge's size and its sign as written, or (1, "") where it states none or several."""
     for text in (record.value("charge"), "".join(record.first("pepmass").split()[2:])):
         if stated := re.fullmatch(r"([+-]?)([1-9])(?:\.0)?([+-]?)", text):
             return int(stated[2]), stated[1] or stated[3]
@@ -206,21 +154,13 @@ def _ion(record: Record) -> dict[str, str | None]:
     ending = (record.value("name") or record.value("title")).rpartition(" ")[2]
     stated = [text for name in FIELDS["adduct"] if (text := record.first(name))]
     stated += [ending] if re.search(r"M\]?[+-]", ending) else []
+    as_written = record.first("adduct")
     for text in stated:
         if adduct := parse_adduct(text, positive):
-            if positive is None:
-                positive = adduct.charge > 0
-            return {
-                "ionization_mode": _MODE_NAMES[positive],
-                "adduct": text,
-                "adduct_orig": record.first("adduct") or text,
-            }
-    return {
-        "ionization_mode": _MODE_NAMES[positive],
-        "adduct": None,
-        "adduct_orig": record.first("adduct")
-        or next((text for text in stated if re.match(r"\[?\d?M[]+-]", text)), None),
-    }
+            mode = _MODE_NAMES[adduct.charge > 0 if positive is None else positive]
+            return {"ionization_mode": mode, "adduct": text, "adduct_orig": as_written or text}
+    unread = next((text for text in stated if re.match(r"\[?\d?M[]+-]", text)), None)
+    return {"ionization_mode": _MODE_NAMES[positive], "adduct": None, "adduct_orig": as_written or unread}
 
 
 def _peaks(record: Record) -> dict[str, Any]:
@@ -233,3 +173,46 @@ def _peaks(record: Record) -> dict[str, Any]:
         "num_peaks": len(mzs),
         "base_peak_intensity": base or None,
     }
+
+
+def harmonised(pairs: Iterable[tuple[str, object]]) -> dict[str, str]:
+    """Return fields under matchms's names. Where several share a name, the first with a value counts.
+
+    The loaders of matchms are not used whole: they cannot name a line, skip JSON records without peaks, and
+    in MSP join a record to the next when its peak count is 0 or wrong.
+    """
+    fields: dict[str, str] = {}
+    for written, value in pairs:
+        name = _field_name(written)
+        if name not in fields or is_missing(fields[name]):
+            fields[name] = str(value).strip()
+        if name in ("title", "comment") and (peak := _PEAK_ID.search(str(value))):
+            fields.setdefault("peakid", peak[1])
+    return fields
+
+
+def msp_fields(lines: list[str]) -> dict[str, str]:
+    with importing_matchms():
+        from matchms.importing.load_from_msp import parse_metadata
+
+    pairs: list[tuple[str, object]] = []
+    # MoNA packs fields into the comments; a line of its own goes before those.
+    for line in sorted(lines, key=lambda line: line.lower().startswith("comment")):
+        line_fields: dict[str, object] = {}
+        parse_metadata(line, line_fields)
+        if line.lower().startswith("comment"):  # matchms cuts a value at its first equals sign
+            pairs += [*_QUOTED_FIELD.findall(line), ("comment", line.partition(":")[2])]
+        pairs += line_fields.items()
+    return harmonised(pairs)
+
+
+@lru_cache(maxsize=4096)
+def _field_name(written: str) -> str:
+    if kept_apart := FORMATS["kept_apart"].get(written.strip().lower()):
+        return kept_apart
+
+    with importing_matchms():
+        from matchms import Metadata
+
+    # One field at a time is quicker, and leaves matchms no clashes to log.
+    return next(iter(Metadata({written.strip(): "value"}).keys()), written)

@@ -2,7 +2,7 @@
 
 import csv
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from itertools import islice, pairwise
 from pathlib import Path
@@ -10,9 +10,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from casmi_mlflow.data.readers.inchi import INCHI, smiles_or_inchi
+from casmi_mlflow.data.readers import FORMATS
 from casmi_mlflow.data.readers.opening import PARQUET, extension, open_text, plain_name
 from casmi_mlflow.data.readers.tables import (
+    INCHI,
     INCHIKEY,
     MOLECULE_ID,
     SMILES,
@@ -25,7 +26,7 @@ from casmi_mlflow.data.readers.tables import (
     require_filled,
     shown,
 )
-from casmi_mlflow.data.readers.values import is_missing
+from casmi_mlflow.data.readers.values import is_missing, smiles_or_inchi
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.files import existing_file, files_in
 
@@ -33,46 +34,16 @@ _RANK = re.compile(r"structurerank\d+")
 _OF_THE_QUERY = {"filename": "File name", "title": "Title"}
 _OF_A_RANK = {"totalscore": "score", "smiles": "candidate", "inchikey": "key"}
 _WHAT = "score table"
-_FORMULA = ("formula", "molecular_formula", "candidate_formula", "predicted_formula")
-_PLAIN_SCORE = ("score", "scores", "probability", "prob", "similarity", "prediction", "pred")
-SCORE = (*_PLAIN_SCORE, "CSI:FingerIDScore", "Total score", "MQScore", "ms2query_model_prediction")
+_TOOLS = FORMATS["tools"].values()
+_SCORE = (*FORMATS["score"], *(tool["known_by"] for tool in _TOOLS if tool["is_score"]))
 #: A row's candidate is the first of these that it fills in. A structure says more than a key.
 _CANDIDATE = {
     "candidate": ("candidate", "candidate_smiles", "predicted_smiles", *SMILES),
     "inchi": INCHI,
-    "key": ("candidate_key", "key", "metric_key", "inchikey14", "inchikey", "InChIkey2D"),
+    "key": FORMATS["candidate_key"],
 }
-#: Where tools put something like the query's name, best first. MS-FINDER's Title may be a candidate's name.
-_TOOL_IDS = {
-    name: (name,)
-    for name in (
-        "mappingFeatureId",
-        "featureId",
-        "File name",
-        "Title",
-        "sample_name",
-        "#Scan#",
-        "query_spectrum_nr",
-    )
-}
-#: Those of them that are a value of the test file, and need not be its id.
-_OTHER_IDS = {
-    "mappingFeatureId": "feature",
-    "featureId": "feature",
-    "#Scan#": "scan",
-    "query_spectrum_nr": "position",
-}
-_ONLY_TOOLS_HAVE = {"tool": (*SCORE[len(_PLAIN_SCORE) :], "FragmenterScore")}
-#: How a tool's results begin, where its folder holds other files too. The fullest come first.
-_RESULT_NAMES = (
-    "structure_candidates",
-    "structure result",
-    "structure_identifications_all",
-    "structure_identifications_top",
-    "structure_identifications",
-    "compound_identifications_all",
-    "compound_identifications",
-)
+_ANY_CANDIDATE = {"candidate": [name for names in _CANDIDATE.values() for name in names]}
+_TOOL_IDS = {name: (name,) for name in FORMATS["query_columns"]}
 OtherIds = Mapping[str, Mapping[str, str]]
 _OUR_OWN = {name: (name,) for name in ("molecule_id", "rank", "smiles", "adduct_assumed", "problem")}
 _POSITION = "spectrum_"
@@ -80,46 +51,8 @@ _RESULT_SUFFIXES = (".csv", ".tsv", ".psv", ".txt", ".out", *PARQUET)
 _CFM_LINE = re.compile(r"\s*\d+\s+(-?[\d.]+(?:e[+-]?\d+)?)\s+\S+\s+(\S+)\s*", re.IGNORECASE)
 
 
-def wide_rows(path: Path, what: str) -> pd.DataFrame | None:
-    """A row for each candidate, indexed by its line. None for any other file."""
-    if extension(path, what) in PARQUET:
-        return None
-    with open_text(path, what) as file:
-        start, line = next(
-            (
-                (i, text)
-                for i, text in enumerate(islice(file, 50), 1)
-                if "structurerank1" in plain(text[:10_000])
-            ),
-            (0, ""),
-        )
-        if not start:
-            return None
-        delimiter = max("\t,;|", key=line.count)
-        header = list(map(plain, next(csv.reader([line], delimiter=delimiter))))
-        ranks = [position for position, name in enumerate(header) if _RANK.fullmatch(name)]
-        if not ranks:
-            return None
-        rows, lines = [], []
-        for number, cells in enumerate(csv.reader(file, delimiter=delimiter), start + 1):
-            named = list(zip(header, map(str.strip, cells), strict=False))
-            query = {_OF_THE_QUERY[name]: text for name, text in named[: ranks[0]] if name in _OF_THE_QUERY}
-            for first, last in pairwise([*ranks, len(header)]):
-                own = {_OF_A_RANK[name]: text for name, text in named[first:last] if name in _OF_A_RANK}
-                if (
-                    not is_missing(own.get("score", ""))
-                    and own.get("candidate", "") + own.get("key", "")
-                    and list(map(plain, cells)) != header
-                ):
-                    rows.append(query | own)
-                    lines.append(number)
-    if not rows:
-        raise EmptyTable(f"The {what} {path} has no structure for any query.")
-    return pd.DataFrame(rows, lines).fillna("")
-
-
 def read_scores(path: Path, asked: Collection[str] = ()) -> pd.DataFrame:
-    """``molecule_id``, ``candidate`` (a SMILES or a 14-letter key) and a finite ``score``.
+    """Read ``molecule_id``, ``candidate`` (a SMILES or a 14-letter key) and a finite ``score``.
 
     ``path`` is one file, or a folder with one for each query. Where a tool names its query in several ways,
     the one that fits the ``asked`` ids best is taken.
@@ -128,24 +61,24 @@ def read_scores(path: Path, asked: Collection[str] = ()) -> pd.DataFrame:
 
 
 def is_long_table(path: Path) -> bool:
-    """As opposed to a submission, which has a row for each molecule and no scores."""
-    if path.is_dir() or _cfm_id_rows(path) is not None or has_columns(path, _WHAT, _ONLY_TOOLS_HAVE):
+    """Tell a table of scores from a submission, which has a row for each molecule and no scores."""
+    if path.is_dir() or _cfm_id_rows(path) is not None or _is_by(path, _TOOLS):
         return True
-    if not has_columns(path, _WHAT, {"score": SCORE, "candidate": sum(_CANDIDATE.values(), ())}):
+    if not has_columns(path, _WHAT, {"score": _SCORE, **_ANY_CANDIDATE}):
         return False
     # A submission may have a confidence beside its guesses.
-    guesses = read_table(path, _WHAT, {"candidate": sum(_CANDIDATE.values(), ())}, ["candidate"]).candidate
+    guesses = read_table(path, _WHAT, _ANY_CANDIDATE, ["candidate"]).candidate
     return not (guesses.str.contains(";") & ~guesses.str.startswith("InChI=")).any()
 
 
 def with_ids(table: pd.DataFrame, asked: Collection[str], other_ids: OtherIds | None = None) -> pd.DataFrame:
-    """``other_ids`` is as in `Unknowns`."""
+    """Give each result the asked id that it fits best. ``other_ids`` is as in `Unknowns`."""
     ids = _best_ids(table, set(asked), other_ids or {})
     return table[["molecule_id", "candidate", "score"]].assign(molecule_id=ids)
 
 
 def top_hits_only(table: pd.DataFrame, path: Path | str) -> list[str]:
-    """A warning, if no molecule has a second row."""
+    """Return a warning, if no molecule has a second row."""
     if len(table) < 2 or not table.molecule_id.is_unique:
         return []
     return [
@@ -155,13 +88,14 @@ def top_hits_only(table: pd.DataFrame, path: Path | str) -> list[str]:
 
 
 def read_results(path: Path) -> pd.DataFrame:
-    """As `read_scores`, with every column that might name the query."""
+    """Read as `read_scores` does, with every column that might name the query."""
     if not path.is_dir():
         return _read_file(existing_file(path, _WHAT), needs_id=True)
-    files = [
-        file for file in files_in(path) if file.suffix.lower() in _RESULT_SUFFIXES and file.name[0] != "."
-    ]
-    named = ([file for file in files if file.name.lower().startswith(name)] for name in _RESULT_NAMES)
+    visible = (file for file in files_in(path) if file.name[0] != ".")
+    files = [file for file in visible if file.suffix.lower() in _RESULT_SUFFIXES]
+    named = (
+        [file for file in files if file.name.lower().startswith(name)] for name in FORMATS["result_files"]
+    )
     files = next(filter(None, named), files)
     tables = []
     for file in files:
@@ -174,27 +108,41 @@ def read_results(path: Path) -> pd.DataFrame:
     return pd.concat(tables, ignore_index=True)
 
 
+def read_formulas(path: Path) -> pd.DataFrame:
+    """Read ``molecule_id``, ``formula`` and ``score``. Without scores that is NaN, and order is rank."""
+    what = "formula table"
+    columns = {
+        "molecule_id": (*MOLECULE_ID, "mappingFeatureId", "featureId"),
+        "formula": FORMATS["formula"],
+        "score": FORMATS["score"],
+        "rank": ("rank", "formulaRank"),
+    }
+    table = read_table(path, what, columns, ["molecule_id", "formula"])
+    require_filled(table["molecule_id"], path, what)
+    require_filled(table["formula"], path, what)
+    scores = np.full(len(table), np.nan)
+    if "score" in table:
+        scores = _finite_scores(table, path, what)
+    elif "rank" in table:
+        table = table.iloc[np.argsort(numbers(table["rank"], path, what), kind="stable")]
+    return table[["molecule_id", "formula"]].assign(score=scores).reset_index(drop=True)
+
+
 def _read_file(path: Path, needs_id: bool) -> pd.DataFrame:
-    if has_columns(
-        path, _WHAT, _OUR_OWN
-    ):  # its scores may tie, or be of several adducts, and its ranks settle that
+    if has_columns(path, _WHAT, _OUR_OWN):
+        # Its scores may tie, or be of several adducts, and its ranks settle that.
         ours = read_table(path, _WHAT, _OUR_OWN, list(_OUR_OWN)).query("problem == ''")
-        return ours.assign(candidate=ours.smiles, score=-numbers(ours["rank"], path, _WHAT)).reset_index(
-            drop=True
-        )
-    is_tools = has_columns(path, _WHAT, _ONLY_TOOLS_HAVE)
-    table = wide_rows(path, _WHAT) if is_tools else _cfm_id_rows(path)
+        ranks = numbers(ours["rank"], path, _WHAT)
+        return ours.assign(candidate=ours.smiles, score=-ranks).reset_index(drop=True)
+    is_tools = _is_by(path, _TOOLS)
+    table = _wide_rows(path) if is_tools else _cfm_id_rows(path)
     if table is None:
-        is_metfrag = has_columns(path, _WHAT, {"tool": ("FragmenterScore",)})  # whose ID is a candidate's
-        ids = [name for name in MOLECULE_ID if not (is_metfrag and name == "id")]
-        columns = {"molecule_id": ids, **_CANDIDATE, "score": SCORE}
-        required = ["candidate|inchi|key", "score"]
-        if is_tools or not needs_id:
-            table = read_table(path, _WHAT, columns | _TOOL_IDS, required)
-        else:
-            table = read_table(
-                path, _WHAT, columns | _TOOL_IDS, ["molecule_id|mappingFeatureId|featureId", *required]
-            )
+        misleading = [tool for tool in _TOOLS if "not_the_query" in tool and _is_by(path, [tool])]
+        not_the_query = [name for tool in misleading for name in tool["not_the_query"]]
+        ids = [name for name in MOLECULE_ID if name not in not_the_query]
+        columns = {"molecule_id": ids, **_CANDIDATE, "score": _SCORE, **_TOOL_IDS}
+        an_id = ["molecule_id|mappingFeatureId|featureId"] if needs_id and not is_tools else []
+        table = read_table(path, _WHAT, columns, [*an_id, "candidate|inchi|key", "score"])
     stem = plain_name(path, _WHAT).stem
     if "query_spectrum_nr" in table:  # marked, so that it is never taken for an id that is a number
         positions = numbers(table.query_spectrum_nr, path, _WHAT)
@@ -251,24 +199,19 @@ def _cfm_id_rows(path: Path) -> pd.DataFrame | None:
 
 
 def _best_ids(table: pd.DataFrame, asked: set[str], other_ids: OtherIds) -> pd.Series:
-    options = [
-        table[name].fillna("") for name in ("molecule_id", *_TOOL_IDS, "file", "folder") if name in table
-    ]
+    naming = ("molecule_id", *_TOOL_IDS, "file", "folder")
+    columns = {name: table[name].fillna("") for name in naming if name in table}
     if not other_ids and asked == set(map(str, range(1, len(asked) + 1))):
         other_ids = {"position": {name: name for name in asked}}
     translated = [
-        table[name]
-        .fillna("")
-        .str.removeprefix(_POSITION)
-        .map(other_ids[kind])
-        .fillna("?" + table[name].fillna(""))
-        for name, kind in _OTHER_IDS.items()
-        if name in table and other_ids.get(kind)
+        columns[name].str.removeprefix(_POSITION).map(other_ids[kind]).fillna("?" + columns[name])
+        for name, kind in FORMATS["query_columns"].items()
+        if name in columns and other_ids.get(kind)
     ]
-    options = [*translated, *options]
+    options = [*translated, *columns.values()]
     if any(asked & set(ids) for ids in options):
         return max(options, key=lambda ids: len(asked & set(ids)))
-    options = [ids for ids in options[len(translated) :] if not ids.str.fullmatch(rf"{_POSITION}\d+").all()]
+    options = [ids for ids in columns.values() if not ids.str.fullmatch(rf"{_POSITION}\d+").all()]
     if not options:
         return table.molecule_id
     readings = [(ids, reading) for ids in options for reading in _ids_within(ids.unique().tolist(), asked)]
@@ -289,16 +232,15 @@ def _ids_within(names: list[str], asked: set[str]) -> Iterator[dict[str, str]]:
     An ending must be the same in every name, so that a leading counter is never taken for an id.
     """
     yield {name: next((tail[1:] for tail in _tails(name) if tail[1:] in asked), name) for name in names}
-    yield {
-        name: re.sub(r"^\d+_(.+)_$", r"\1", name) for name in names
-    }  # SIRIUS 5, where a spectrum has no name
+    # SIRIUS 5 writes this where a spectrum has no name.
+    yield {name: re.sub(r"^\d+_(.+)_$", r"\1", name) for name in names}
     for ending in reversed(_tails(names[0])):
         if all(name.endswith(ending) for name in names):
             yield {name: name.removesuffix(ending) for name in names}
 
 
 def _tails(name: str) -> list[str]:
-    """From each separator on, the longest first."""
+    """List a name's endings from each separator on, the longest first."""
     return [name[mark.start() :] for mark in re.finditer(r"[_.\s-]", name[:200])]
 
 
@@ -313,21 +255,35 @@ def _finite_scores(table: pd.DataFrame, path: Path, what: str) -> np.ndarray:
     return scores
 
 
-def read_formulas(path: Path) -> pd.DataFrame:
-    """``molecule_id``, ``formula`` and ``score``. Without scores that column is NaN, and order is rank."""
-    what = "formula table"
-    columns = {
-        "molecule_id": (*MOLECULE_ID, "mappingFeatureId", "featureId"),
-        "formula": _FORMULA,
-        "score": _PLAIN_SCORE,
-        "rank": ("rank", "formulaRank"),
-    }
-    table = read_table(path, what, columns, ["molecule_id", "formula"])
-    require_filled(table["molecule_id"], path, what)
-    require_filled(table["formula"], path, what)
-    scores = np.full(len(table), np.nan)
-    if "score" in table:
-        scores = _finite_scores(table, path, what)
-    elif "rank" in table:
-        table = table.iloc[np.argsort(numbers(table["rank"], path, what), kind="stable")]
-    return table[["molecule_id", "formula"]].assign(score=scores).reset_index(drop=True)
+def _is_by(path: Path, tools: Iterable[dict]) -> bool:
+    return has_columns(path, _WHAT, {"mark": [tool["known_by"] for tool in tools]})
+
+
+def _wide_rows(path: Path) -> pd.DataFrame | None:
+    """Read MS-FINDER's row for each query as a row for each candidate. Any other file gives None."""
+    if extension(path, _WHAT) in PARQUET:
+        return None
+    with open_text(path, _WHAT) as file:
+        top = enumerate(islice(file, 50), 1)
+        start, line = next(
+            ((i, text) for i, text in top if "structurerank1" in plain(text[:10_000])), (0, "")
+        )
+        delimiter = max("\t,;|", key=line.count)
+        header = list(map(plain, next(csv.reader([line], delimiter=delimiter))))
+        ranks = [position for position, name in enumerate(header) if _RANK.fullmatch(name)]
+        if not ranks:
+            return None
+        rows, lines = [], []
+        for number, cells in enumerate(csv.reader(file, delimiter=delimiter), start + 1):
+            if list(map(plain, cells)) == header:  # joined files repeat it
+                continue
+            named = list(zip(header, map(str.strip, cells), strict=False))
+            query = {_OF_THE_QUERY[name]: text for name, text in named[: ranks[0]] if name in _OF_THE_QUERY}
+            for first, last in pairwise([*ranks, len(header)]):
+                own = {_OF_A_RANK[name]: text for name, text in named[first:last] if name in _OF_A_RANK}
+                if not is_missing(own.get("score", "")) and (own.get("candidate") or own.get("key")):
+                    rows.append(query | own)
+                    lines.append(number)
+    if not rows:
+        raise EmptyTable(f"The {_WHAT} {path} has no structure for any query.")
+    return pd.DataFrame(rows, lines).fillna("")

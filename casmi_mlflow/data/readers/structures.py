@@ -12,9 +12,10 @@ import pyarrow.compute as pc
 from rdkit import Chem, rdBase
 
 from casmi_mlflow.chem.keys import MAX_HEAVY_ATOMS, parse
-from casmi_mlflow.data.readers.inchi import INCHI, smiles_or_inchi
+from casmi_mlflow.data.readers import FORMATS
 from casmi_mlflow.data.readers.opening import PARQUET, extension, open_bytes, open_parquet, open_text
 from casmi_mlflow.data.readers.tables import (
+    INCHI,
     SMILES,
     Columns,
     SortedStream,
@@ -27,7 +28,7 @@ from casmi_mlflow.data.readers.tables import (
     shown,
     text_columns,
 )
-from casmi_mlflow.data.readers.values import is_missing, prior_column
+from casmi_mlflow.data.readers.values import is_missing, prior_column, smiles_or_inchi
 from casmi_mlflow.runtime.errors import CasmiError
 
 _WHAT = "pool"
@@ -36,169 +37,16 @@ _LINKS = ("pmid", "patent", "sid")
 _NO_ROWS = pa.schema({"CID": pa.int64(), "value": pa.string()}).empty_table()
 _OWN_COLUMNS = {"formula": "mass", "name": "title"}
 _LEVELS = ("pathway", "superclass")
-_CLASSES = {
-    "pathway": (
-        "np_classifier_pathway",
-        "npc_pathway",
-        "np_pathway",
-        "structure_taxonomy_npclassifier_01pathway",
-        "structure_tax_npc_01pat",
-        "pathway",
-    ),
-    "superclass": (
-        "np_classifier_superclass",
-        "npc_superclass",
-        "np_superclass",
-        "structure_taxonomy_npclassifier_02superclass",
-        "structure_tax_npc_02sup",
-        "superclass",
-    ),
-}
-#: What a prediction shows of a candidate. No scorer sees them.
-LABELS = {
-    "name": (
-        "name",
-        "compound_name",
-        "preferred_name",
-        "structure_name",
-        "structure_nameTraditional",
-        "title",
-    ),
-    "id": (
-        "identifier",
-        "id",
-        "compound_id",
-        "database_id",
-        "coconut_id",
-        "cid",
-        "pubchem_cid",
-        "accession",
-        "structure_wikidata",
-    ),
-}
-_COLUMNS = {"smiles": SMILES, "inchi": INCHI, **_CLASSES, **LABELS}
-#: What a large file is weighed by.
-_STATED = {
-    "formula": ("molecular_formula", "formula", "structure_molecular_formula"),
-    "stated_mass": (
-        "monoisotopic_mass",
-        "exact_mass",
-        "exact_molecular_weight",
-        "monoisotopic_weight",
-        "structure_exact_mass",
-        "mass",
-    ),
-}
+_COLUMNS = FORMATS["pool_columns"]
 _SDF, _SMI = (".sdf", ".sd", ".mol"), (".smi", ".smiles", ".ism", ".cxsmiles")
 _SD_FIELD = re.compile(r"^>[^<\n]*<([^>\n]+)>.*\n(.*)", re.MULTILINE)
 
 
-def is_pubchem(path: Path) -> bool:
-    return _kind(path) == "smiles"
-
-
-def joined_files(path: Path, priors: Sequence[str]) -> dict[str, Path]:
-    """Those that are there, by the column that each fills. A prior NAME is in the file CID-NAME."""
-    beside = {_kind(file): file for file in sorted(path.parent.iterdir()) if file.is_file()}
-    wanted = _OWN_COLUMNS | {prior_column(name): name.lower().removeprefix("cid-") for name in priors}
-    return {column: beside[kind] for column, kind in wanted.items() if kind in beside}
-
-
-def pubchem_chunks(path: Path, priors: Sequence[str]) -> Iterator[pa.Table]:
-    files = joined_files(path, priors)
-    streams = {column: SortedStream(_rows(file), "CID", str(file)) for column, file in files.items()}
-    reached = -1
-    for chunk in _rows(path):
-        cids = chunk["CID"].to_numpy()
-        if streams and cids.min() <= reached:
-            raise CasmiError(f"{path} is not in order of CID. Sort it.")
-        reached = cids.max()
-        columns = {
-            "smiles": chunk["value"],
-            "id": pc.binary_join_element_wise("CID", chunk["CID"].cast(pa.string()), ":"),
-        }
-        for column, stream in streams.items():
-            parts = stream.up_to(reached)
-            own = _counted(parts) if _kind(files[column]) in _LINKS else pa.concat_tables([_NO_ROWS, *parts])
-            columns[column] = own["value"].take(pc.index_in(chunk["CID"], own["CID"]))
-        yield pa.table(columns)
-
-
-def _counted(parts: Iterable[pa.Table]) -> pa.Table:
-    counts = (part.group_by("CID").aggregate([("value", "count")]) for part in chain([_NO_ROWS], parts))
-    summed = pa.concat_tables(counts).group_by("CID").aggregate([("value_count", "sum")])
-    return pa.table({"CID": summed["CID"], "value": summed["value_count_sum"]})
-
-
-def _rows(path: Path) -> Iterator[pa.Table]:
-    for chunk in text_columns(path, _WHAT, {"CID": 0, "value": 1}, "\t", quoted=False):
-        if len(rows := chunk.filter(pc.ascii_is_decimal(chunk["CID"]))):  # less a header that someone added
-            yield rows.cast(_NO_ROWS.schema)
-
-
-def _kind(path: Path) -> str | None:
-    name = re.fullmatch(r"cid-(.+?)(\.(txt|tsv))?(\.(gz|bz2|xz|zip))?", path.name.lower())
-    return name[1] if name else None
-
-
-def read_structures(path: Path, what: str = "pool") -> pd.DataFrame:
-    """One row per record: ``smiles``, ``pathway`` and ``superclass``, each "" where the record has none."""
-    return read_pool(path, what=what)[["smiles", *_LEVELS]]
-
-
-def priors_in(path: Path, priors: Sequence[str]) -> list[str]:
-    """Those that the file has."""
-    if not priors:
-        return []
-    if is_pubchem(path):
-        return [name for name in priors if prior_column(name) in joined_files(path, priors)]
-    if extension(path, "pool") in _SDF:
-        first = list(islice(_sdf_records(path, "pool", _columns_with(priors)), 1000))
-        return [name for name in priors if any(record[prior_column(name)] for record in first)]
-    return [name for name in priors if has_columns(path, "pool", {name: (name,)})]
-
-
-def has_more_records(path: Path, count: int) -> bool:
-    if (kind := extension(path, "pool")) in PARQUET:
-        with open_parquet(path, "pool") as parquet:
-            return parquet.metadata.num_rows > count
-    with open_bytes(path, "pool") as file:
-        blocks = iter(partial(file.read, 1 << 20), b"")
-        return any(
-            seen > count
-            for seen in accumulate(block.count(b"$$$$" if kind in _SDF else b"\n") for block in blocks)
-        )
-
-
-def pool_chunks(path: Path, priors: Sequence[str]) -> Iterator[pa.Table]:
-    """A large file, with whichever it has of the columns of `read_pool`, ``inchi`` and `_STATED`."""
-    if is_pubchem(path):
-        yield from pubchem_chunks(path, priors)
-    elif records := _records(path, "pool", _columns_with(priors)):
-        while chunk := list(islice(records, 20_000)):
-            yield pa.Table.from_pylist(chunk)
-    else:
-        yield from arrow_chunks(path, "pool", _columns_with(priors) | _STATED, ["smiles|inchi"])
-
-
-def _columns_with(priors: Sequence[str]) -> dict[str, Sequence[str]]:
-    return {**_COLUMNS, **{prior_column(name): (name,) for name in priors}}
-
-
-def _records(path: Path, what: str, columns: Columns) -> Iterator[dict[str, str]] | None:
-    """None for a table."""
-    if (kind := extension(path, what)) in _SDF:
-        return _sdf_records(path, what, columns)
-    if (kind in _SMI and len(columns) == len(_COLUMNS)) or _is_bare_list(path, kind, what):
-        return _smi_records(path, what)
-    return None
-
-
-def read_pool(path: Path, priors: Sequence[str] = (), what: str = "pool") -> pd.DataFrame:
-    """`read_structures`, with the `LABELS` and a column of numbers for each of ``priors``."""
+def read_pool(path: Path, priors: Sequence[str] = (), what: str = _WHAT) -> pd.DataFrame:
+    """Read each record's structure, classes, ``name`` and ``id``, and a number for each of ``priors``."""
     columns = _columns_with(priors)
     if is_pubchem(path):
-        table = pd.concat([chunk.to_pandas() for chunk in pubchem_chunks(path, priors)] or [pd.DataFrame()])
+        table = pd.concat([chunk.to_pandas() for chunk in _pubchem_chunks(path, priors)] or [pd.DataFrame()])
     elif records := _records(path, what, columns):
         table = pd.DataFrame(records)
     else:
@@ -215,32 +63,81 @@ def read_pool(path: Path, priors: Sequence[str] = (), what: str = "pool") -> pd.
     smiles = list(map(smiles_or_inchi, table["smiles"], table["inchi"]))
     if not any(smiles):
         raise CasmiError(f"The {what} {path} holds no structures. Give each record a SMILES or an InChI.")
-    labels = {name: table[name].map(cache(_label)).tolist() for name in (*_LEVELS, *LABELS)}
+    labels = {name: table[name].map(cache(_label)).tolist() for name in (*_LEVELS, "name", "id")}
     values = {column: numbers(table[column], path, what) for column in map(prior_column, priors)}
     return pd.DataFrame({"smiles": smiles, **labels, **values})
 
 
+def read_structures(path: Path, what: str = _WHAT) -> pd.DataFrame:
+    """Read each record's ``smiles``, ``pathway`` and ``superclass``, or "" where it has none."""
+    return read_pool(path, what=what)[["smiles", *_LEVELS]]
+
+
+def priors_in(path: Path, priors: Sequence[str]) -> list[str]:
+    """List the priors that the file has."""
+    if not priors:
+        return []
+    if is_pubchem(path):
+        return [name for name in priors if prior_column(name) in joined_files(path, priors)]
+    if extension(path, _WHAT) in _SDF:
+        first = list(islice(_sdf_records(path, _WHAT, _columns_with(priors)), 1000))
+        return [name for name in priors if any(record[prior_column(name)] for record in first)]
+    return [name for name in priors if has_columns(path, _WHAT, {name: (name,)})]
+
+
+def has_more_records(path: Path, count: int) -> bool:
+    if (kind := extension(path, _WHAT)) in PARQUET:
+        with open_parquet(path, _WHAT) as parquet:
+            return parquet.metadata.num_rows > count
+    with open_bytes(path, _WHAT) as file:
+        blocks = iter(partial(file.read, 1 << 20), b"")
+        end = b"$$$$" if kind in _SDF else b"\n"
+        return any(seen > count for seen in accumulate(block.count(end) for block in blocks))
+
+
+def pool_chunks(path: Path, priors: Sequence[str]) -> Iterator[pa.Table]:
+    """Read a large file in chunks, with whichever it has of a pool's columns, its priors and its masses."""
+    if is_pubchem(path):
+        yield from _pubchem_chunks(path, priors)
+    elif records := _records(path, _WHAT, _columns_with(priors)):
+        while chunk := list(islice(records, 20_000)):
+            yield pa.Table.from_pylist(chunk)
+    else:
+        yield from arrow_chunks(path, _WHAT, _columns_with(priors) | FORMATS["pool_masses"], ["smiles|inchi"])
+
+
+def _columns_with(priors: Sequence[str]) -> dict[str, Sequence[str]]:
+    return {**_COLUMNS, **{prior_column(name): (name,) for name in priors}}
+
+
+def _records(path: Path, what: str, columns: Columns) -> Iterator[dict[str, str]] | None:
+    """Read an SD file or a list of SMILES. A table gives None."""
+    if (kind := extension(path, what)) in _SDF:
+        return _sdf_records(path, what, columns)
+    if (kind in _SMI and len(columns) == len(_COLUMNS)) or _is_bare_list(path, kind, what):
+        return _smi_records(path, what)
+    return None
+
+
 def _is_bare_list(path: Path, kind: str, what: str) -> bool:
-    """Whether its lines start with structures, and none of the first names a column of them."""
+    """Say whether its lines start with structures, and none of the first names a column of them."""
     if kind in PARQUET:
         return False
     with open_text(path, what) as file:
         top = [re.split(r"[,;|\t]", line.strip()) for line in islice(file, 50) if line.strip()]
     has_header = any(plain(word) in map(plain, (*SMILES, *INCHI)) for words in top for word in words)
     starts = ["".join(words[0].split()[:1]) for words in top]
-    return not has_header and 2 * sum(
-        bool(text.startswith("InChI=") or parse(text)) for text in starts
-    ) > len(starts)
+    structures = [text for text in starts if text.startswith("InChI=") or parse(text)]
+    return not has_header and 2 * len(structures) > len(starts)
 
 
 def _label(text: str) -> str:
-    return (
-        "" if is_missing(text) or text == "notClassified" else " ".join(text.split())
-    )  # a no-break space must not make a new class
+    # A no-break space must not make a new class.
+    return "" if is_missing(text) or text == "notClassified" else " ".join(text.split())
 
 
 def _smi_records(path: Path, what: str) -> Iterator[dict[str, str]]:
-    """A SMILES, then a name; a header line may put the SMILES in another place."""
+    """A line has a SMILES and then a name. A header may put the SMILES in another place."""
     names = {plain(name) for name in SMILES}
     position = None
     with open_text(path, what) as file:
@@ -289,3 +186,49 @@ def _sdf_record(text: str, columns: Columns) -> dict[str, str]:
                 mol = Chem.MolFromMolBlock(text)
                 record["smiles"] = "" if mol is None else Chem.MolToSmiles(mol)
     return record
+
+
+def is_pubchem(path: Path) -> bool:
+    return _kind(path) == "smiles"
+
+
+def joined_files(path: Path, priors: Sequence[str]) -> dict[str, Path]:
+    """Find PubChem's other files, by the column that each fills. A prior NAME is in the file CID-NAME."""
+    beside = {_kind(file): file for file in sorted(path.parent.iterdir()) if file.is_file()}
+    wanted = _OWN_COLUMNS | {prior_column(name): name.lower().removeprefix("cid-") for name in priors}
+    return {column: beside[kind] for column, kind in wanted.items() if kind in beside}
+
+
+def _pubchem_chunks(path: Path, priors: Sequence[str]) -> Iterator[pa.Table]:
+    files = joined_files(path, priors)
+    streams = {column: SortedStream(_rows(file), "CID", str(file)) for column, file in files.items()}
+    reached = -1
+    for chunk in _rows(path):
+        cids = chunk["CID"].to_numpy()
+        if streams and cids.min() <= reached:
+            raise CasmiError(f"{path} is not in order of CID. Sort it.")
+        reached = cids.max()
+        ids = pc.binary_join_element_wise("CID", chunk["CID"].cast(pa.string()), ":")
+        columns = {"smiles": chunk["value"], "id": ids}
+        for column, stream in streams.items():
+            parts = stream.up_to(reached)
+            own = _counted(parts) if _kind(files[column]) in _LINKS else pa.concat_tables([_NO_ROWS, *parts])
+            columns[column] = own["value"].take(pc.index_in(chunk["CID"], own["CID"]))
+        yield pa.table(columns)
+
+
+def _counted(parts: Iterable[pa.Table]) -> pa.Table:
+    counts = (part.group_by("CID").aggregate([("value", "count")]) for part in chain([_NO_ROWS], parts))
+    summed = pa.concat_tables(counts).group_by("CID").aggregate([("value_count", "sum")])
+    return pa.table({"CID": summed["CID"], "value": summed["value_count_sum"]})
+
+
+def _rows(path: Path) -> Iterator[pa.Table]:
+    for chunk in text_columns(path, _WHAT, {"CID": 0, "value": 1}, "\t", quoted=False):
+        if len(rows := chunk.filter(pc.ascii_is_decimal(chunk["CID"]))):  # less a header that someone added
+            yield rows.cast(_NO_ROWS.schema)
+
+
+def _kind(path: Path) -> str | None:
+    name = re.fullmatch(r"cid-(.+?)(\.(txt|tsv))?(\.(gz|bz2|xz|zip))?", path.name.lower())
+    return name[1] if name else None

@@ -15,7 +15,9 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.csv as pa_csv
+import pyarrow.parquet as pq
 
+from casmi_mlflow.data.readers import FORMATS
 from casmi_mlflow.data.readers.opening import (
     MAX_LINE,
     PARQUET,
@@ -28,11 +30,7 @@ from casmi_mlflow.data.readers.values import is_missing
 from casmi_mlflow.runtime.errors import CasmiError
 
 Columns = Mapping[str, Sequence[str]]
-MOLECULE_ID = ("molecule_id", "molecule", "mol_id", "query_id", "query", "id")
-SMILES = (
-    "normalized_smiles", "canonical_smiles", "smiles", "compound_smiles", "isomeric_smiles",
-    "structure_smiles", "smiles_string", "connectivity_smiles", "original_smiles", "smi",
-)  # fmt: skip
+MOLECULE_ID, SMILES, INCHI = (tuple(FORMATS[name]) for name in ("molecule_id", "smiles", "inchi"))
 INCHIKEY = re.compile(r"(?:InChIKey=)?([A-Z]{14})(?:-[A-Z]{10}(?:-[A-Z])?)?")
 _NOT_TABLES = (".xlsx", ".xls", ".ods", ".json", ".mzml", ".pkl", ".feather", ".h5", ".hdf5")
 _DELIMITERS = ",\t;|"
@@ -45,22 +43,8 @@ class EmptyTable(CasmiError):
     """It has no rows."""
 
 
-def has_columns(path: Path, what: str, columns: Columns) -> bool:
-    """Whether the file is a table with all of these."""
-    if extension(path, what) in PARQUET:
-        with open_parquet(path, what) as parquet:
-            header = parquet.schema_arrow.names
-    else:
-        with open_text(path, what) as file:
-            top = [
-                line[:10_000] for line in islice(file, _HEADER_WITHIN) if line.strip() and "\0" not in line
-            ]
-        header = _find_header(top, columns, list(columns))[2] if top else []
-    return len(_positions(header, columns)) == len(columns)
-
-
 def read_table(path: Path, what: str, columns: Columns, required: Sequence[str]) -> pd.DataFrame:
-    """Those of ``columns`` that the file has, as trimmed text. The index is the line (in parquet, the row).
+    """Read those of ``columns`` that the file has as trimmed text, indexed by line (in parquet, by row).
 
     >>> import tempfile
     >>> with tempfile.TemporaryDirectory() as folder:
@@ -74,13 +58,13 @@ def read_table(path: Path, what: str, columns: Columns, required: Sequence[str])
 def table_chunks(
     path: Path, what: str, columns: Columns, required: Sequence[str], size: int
 ) -> Iterator[pd.DataFrame]:
-    """``read_table``, ``size`` rows at a time. A table without rows is an error."""
+    """Read as `read_table` does, ``size`` rows at a time. A table without rows is an error."""
     if (kind := extension(path, what)) in _NOT_TABLES:
         raise CasmiError(
             f"The {what} {path} is of a format that is not read ({kind}). Tables are read from CSV, TSV and "
             "parquet files."
         )
-    read = _parquet_chunks if extension(path, what) in PARQUET else _text_chunks
+    read = _parquet_chunks if kind in PARQUET else _text_chunks
     empty = True
     for chunk in read(path, what, columns, required, size):
         empty = False
@@ -89,49 +73,62 @@ def table_chunks(
         raise EmptyTable(f"The {what} {path} has a header but no rows. Check that it was written in full.")
 
 
-def arrow_chunks(path: Path, what: str, columns: Columns, required: Sequence[str]) -> Iterator[pa.Table]:
-    """`table_chunks` for millions of rows. Text is not trimmed, and a parquet file keeps its types."""
+def has_columns(path: Path, what: str, columns: Columns) -> bool:
+    """Say whether the file is a table with all of these."""
     if extension(path, what) in PARQUET:
         with open_parquet(path, what) as parquet:
             header = parquet.schema_arrow.names
-            names = {
-                ours: header[i] for ours, i in find_columns(header, path, what, columns, required).items()
-            }
+    else:
+        with open_text(path, what) as file:
+            top = [line for line in islice(file, _HEADER_WITHIN) if line.strip()]
+        top = [line[:10_000] for line in top if "\0" not in line]
+        header = _find_header(top, columns, list(columns))[2] if top else []
+    return len(_positions(header, columns)) == len(columns)
+
+
+def arrow_chunks(path: Path, what: str, columns: Columns, required: Sequence[str]) -> Iterator[pa.Table]:
+    """Read millions of rows in chunks. Text is not trimmed, and a parquet file keeps its types."""
+    if extension(path, what) in PARQUET:
+        with open_parquet(path, what) as parquet:
+            names = parquet_names(parquet, path, what, columns, required)
             for batch in parquet.iter_batches(100_000, columns=list(set(names.values()))):
                 yield pa.table({ours: batch[name] for ours, name in names.items()})
         return
     with open_text(path, what) as file:
         start, delimiter, header = _find_header(list(islice(file, _HEADER_WITHIN)), columns, required)
-    positions = find_columns(header, path, what, columns, required)
+    positions = _find_columns(header, path, what, columns, required)
     yield from text_columns(path, what, positions, delimiter, skip=start + 1)
 
 
 def text_columns(
     path: Path, what: str, positions: Mapping[str, int], delimiter: str, skip: int = 0, quoted: bool = True
 ) -> Iterator[pa.Table]:
-    """The columns at these positions as text, some megabytes at a time."""
+    """Yield the columns at these positions as text, some megabytes at a time."""
     names = {ours: f"f{position}" for ours, position in positions.items()}
+    types = dict.fromkeys(names.values(), pa.string())
+    read = pa_csv.ReadOptions(
+        use_threads=False, block_size=8 << 20, skip_rows=skip, autogenerate_column_names=True
+    )
+    quote = '"' if quoted else False
+    parse = pa_csv.ParseOptions(delimiter=delimiter, quote_char=quote, newlines_in_values=quoted)
+    convert = pa_csv.ConvertOptions(include_columns=list(types), column_types=types)
     with open_bytes(path, what) as file:
-        for batch in pa_csv.open_csv(
-            file,
-            pa_csv.ReadOptions(
-                autogenerate_column_names=True, skip_rows=skip, block_size=8 << 20, use_threads=False
-            ),
-            pa_csv.ParseOptions(
-                delimiter=delimiter, quote_char='"' if quoted else False, newlines_in_values=quoted
-            ),
-            pa_csv.ConvertOptions(
-                include_columns=list(set(names.values())),
-                column_types=dict.fromkeys(names.values(), pa.string()),
-            ),
-        ):
+        for batch in pa_csv.open_csv(file, read, parse, convert):
             yield pa.table({ours: batch[name] for ours, name in names.items()})
 
 
-def find_columns(
+def parquet_names(
+    file: pq.ParquetFile, path: Path, what: str, columns: Columns, required: Sequence[str]
+) -> dict[str, str]:
+    """Find what a parquet file calls each of ``columns`` that it has."""
+    header = file.schema_arrow.names
+    return {ours: header[i] for ours, i in _find_columns(header, path, what, columns, required).items()}
+
+
+def _find_columns(
     header: Sequence[str], path: Path, what: str, columns: Columns, required: Sequence[str]
 ) -> dict[str, int]:
-    """The position in ``header`` of each of ``columns`` that is there."""
+    """Return the position in ``header`` of each of ``columns`` that is there."""
     positions = _positions(header, columns)
     if lacking := _lacking(positions, required):
         wanted = " and no ".join(f"{need.replace('|', ' or ')} column" for need in lacking)
@@ -148,7 +145,7 @@ def find_columns(
 
 
 def numbers(column: pd.Series, path: Path, what: str) -> np.ndarray:
-    """A column of ``read_table`` as floats, NaN where a value is missing.
+    """Return a column of ``read_table`` as floats, NaN where a value is missing.
 
     The column as a whole must show whether a comma is its decimal mark.
     """
@@ -187,7 +184,7 @@ def require_filled(column: pd.Series, path: Path, what: str) -> None:
 
 
 def is_inchikey(text: str) -> bool:
-    """A whole InChIKey or its first block, unless those 14 letters also spell a chain of atoms.
+    """Recognise an InChIKey or its first block, unless those 14 letters also spell a chain of atoms.
 
     >>> is_inchikey("LFQSCWFLJHTTHZ"), is_inchikey("CCCCCCCCCCCCCO")
     (True, False)
@@ -222,8 +219,7 @@ def _parquet_chunks(
     path: Path, what: str, columns: Columns, required: Sequence[str], size: int
 ) -> Iterator[pd.DataFrame]:
     with open_parquet(path, what) as file:
-        header = file.schema_arrow.names
-        names = {ours: header[i] for ours, i in find_columns(header, path, what, columns, required).items()}
+        names = parquet_names(file, path, what, columns, required)
         row = 1
         for batch in file.iter_batches(size, columns=list(set(names.values()))):
             texts = {}
@@ -248,18 +244,15 @@ def _text_chunks(
         if "\0" in top[0]:
             raise CasmiError(f"The {what} {path} is not UTF-8 text. Save it as CSV in UTF-8.")
         start, delimiter, header = _find_header(top, columns, required)
-        position_of = find_columns(header, path, what, columns, required)
+        position_of = _find_columns(header, path, what, columns, required)
         positions = list(position_of.values())
         width = max(i for i, name in enumerate(header) if name.strip()) + 1
-        needed = (
-            max(
-                min(position_of[name] for name in need.split("|") if name in position_of) for need in required
-            )
-            + 1
+        options = (
+            [position_of[name] for name in need.split("|") if name in position_of] for need in required
         )
-        reader = csv.reader(
-            chain(top[start + 1 :], file), delimiter=delimiter, skipinitialspace=True, strict=True
-        )
+        needed = max(map(min, options)) + 1
+        lines = chain(top[start + 1 :], file)
+        reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
         rows: dict[int, list[str]] = {}
         following = start + 2
         try:
@@ -288,7 +281,7 @@ def _text_chunks(
 
 
 def _find_header(top: list[str], columns: Columns, required: Sequence[str]) -> tuple[int, str, list[str]]:
-    """The line and delimiter that name most of ``columns``. Only the header can tell the delimiter,
+    """Return the line and delimiter that name most of ``columns``. Only the header can tell the delimiter,
     since a submission's rows hold more semicolons than commas.
     """
 
@@ -306,13 +299,15 @@ def _find_header(top: list[str], columns: Columns, required: Sequence[str]) -> t
 
 
 class SortedStream:
+    """Chunks of a table that is in order of ``column``, handed out up to one value at a time."""
+
     def __init__(self, chunks: Iterable[pa.Table], column: str, name: str) -> None:
         self._chunks, self._column, self._name = iter(chunks), column, name
         self._held: pa.Table | None = None
         self._reached = -math.inf
 
     def up_to(self, limit: float) -> Iterator[pa.Table]:
-        """The rows that have not been given yet, up to and including this value."""
+        """Yield the rows that have not been given yet, up to and including this value."""
         while self._held is not None or self._read():
             assert self._held is not None
             count = np.searchsorted(self._held[self._column].to_numpy(), limit, "right")

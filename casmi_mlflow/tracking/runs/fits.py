@@ -114,7 +114,7 @@ class FitLog(Journal):
             spent[name] = spent.get(name, 0) + seconds
 
     def log(self) -> None:
-        """The times so far, and for each stratum and seed the ids of its fits' runs."""
+        """Log the times so far, and for each stratum and seed the ids of its fits' runs."""
         assert self.recorder
         if self._seconds:
             self.recorder.metrics({"seconds": self._seconds})

@@ -16,7 +16,7 @@ from casmi_mlflow.evaluation.value import FILES, Evaluation
 from casmi_mlflow.runtime.digests import digest, file_digest
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.files import read_json, require_format, scratch_folder
-from casmi_mlflow.tracking.headline import is_true_copy
+from casmi_mlflow.tracking.descriptions import is_true_copy
 from casmi_mlflow.tracking.runs.recorder import ASKED, COMPLETE, ERROR, FORMAT, KIND, local_artifacts
 from casmi_mlflow.tracking.store import TrackingStore
 
@@ -42,7 +42,7 @@ class LoadedRun:
 
 
 def find_run(store: TrackingStore, text: str, kinds: Sequence[str] = (EVALUATION,)) -> Any:
-    """The evaluation with this id, name or id prefix, or the one started last for ``latest``."""
+    """Return the evaluation with this id, name or id prefix, or the one started last for ``latest``."""
     if re.fullmatch(r"[0-9a-f]{32}", text) and (run := store.get(text)):
         return run
     if text == LATEST:
@@ -58,9 +58,8 @@ def find_run(store: TrackingStore, text: str, kinds: Sequence[str] = (EVALUATION
         return matching[0]  # the newest of that name did not finish; an older one is not what is meant
     matching = [run for run in matching if COMPLETE in run.data.tags]
     if re.fullmatch(r"[0-9a-f]{4,31}", text):
-        by_id = [
-            run for run in store.search(f"attributes.run_id LIKE '{text}%'") if run.info.run_name != text
-        ]
+        prefixed = store.search(f"attributes.run_id LIKE '{text}%'")
+        by_id = [run for run in prefixed if run.info.run_name != text]
         matching = [*matching, *(run for run in by_id if run.data.tags.get(KIND) in kinds)] or by_id
     if len(matching) == 1:
         return matching[0]
@@ -74,19 +73,13 @@ def find_run(store: TrackingStore, text: str, kinds: Sequence[str] = (EVALUATION
 
 
 def unless_a_name(store: TrackingStore, word: str, meant: Any, kinds: Sequence[str] = (EVALUATION,)) -> Any:
-    """The run that a word such as ``latest`` stands for, unless another is called so."""
-    namesakes = [
-        run
-        for run in runs_called(store, word)
-        if run.data.tags.get(KIND) in kinds
-        and COMPLETE in run.data.tags
-        and run.info.run_id != meant.info.run_id
-    ]
-    if namesakes:
+    """Return the run that a word such as ``latest`` stands for, unless another is called so."""
+    finished = (run for run in runs_called(store, word) if COMPLETE in run.data.tags)
+    others = (run for run in finished if run.info.run_id != meant.info.run_id)
+    if namesakes := [run for run in others if run.data.tags.get(KIND) in kinds]:
         raise CasmiError(
             f"{word!r} could mean the {word} run, {_listed([meant])}, or the run called "
-            f"{_listed(namesakes)}. "
-            "Give a run's id, or rename that run in MLflow."
+            f"{_listed(namesakes)}. Give a run's id, or rename that run in MLflow."
         )
     return meant
 
@@ -135,7 +128,7 @@ def load_run(store: TrackingStore, run: Any, kinds: Sequence[str] = (EVALUATION,
 
 
 def metrics_digest(run: Any) -> str:
-    """Of those that the run logged itself. Rounded, since some databases keep fewer digits than others."""
+    """Digest the metrics that the run logged itself, rounded since some databases keep fewer digits."""
     metrics = run.data.metrics
     own = [name for name in metrics if not name.startswith(f"{VERSUS}/") and not is_true_copy(name, metrics)]
     return digest({name: f"{metrics[name]:.9g}" for name in own})
@@ -147,30 +140,29 @@ def load_json(store: TrackingStore, run: Any, name: str) -> Any:
 
 
 def seal(folder: Path) -> str:
-    """A digest of the files that verdicts are computed from."""
+    """Return a digest of the files that verdicts are computed from."""
     return digest([file_digest(path) for name in FILES if (path := folder / name).is_file()])
 
 
 @contextmanager
 def artifact(store: TrackingStore, run: Any, name: str = "") -> Iterator[Path]:
-    """A file or folder of a run's artifacts, to be read and not written."""
+    """Yield a file or folder of a run's artifacts, to be read and not written."""
+    unreadable = f"The artifacts of run {_listed([run])} cannot be read"
     if (folder := local_artifacts(store, run)) is not None:
         if not (folder / name).exists():
-            raise CasmiError(
-                f"The artifacts of run {_listed([run])} cannot be read: {folder / name} is missing."
-            )
+            raise CasmiError(f"{unreadable}: {folder / name} is missing.")
         yield folder / name
         return
     with scratch_folder() as scratch:
         try:
             path = store.client.download_artifacts(run.info.run_id, name, str(scratch))
         except (MlflowException, OSError, ImportError) as error:
-            raise CasmiError(f"The artifacts of run {_listed([run])} cannot be read: {error}") from error
+            raise CasmiError(f"{unreadable}: {error}") from error
         yield Path(path)
 
 
 def require_run(store: TrackingStore, run_id: str, role: str) -> Any:
-    """A run that the ledger names."""
+    """Fetch a run that the ledger names, or say how to get it back."""
     if run := store.get(run_id):
         return run
     raise CasmiError(
@@ -185,13 +177,12 @@ def _listed(runs: list[Any]) -> str:
 
 def times_scored(store: TrackingStore, test_set: str) -> int:
     """Deleted runs count, since they were looked at all the same."""
-    return sum(
-        1 for _ in store.search(f"tags.`{SPLIT}` = '{test_set}' AND tags.`{KIND}` = '{BENCHMARK}'", True)
-    )
+    where = f"tags.`{SPLIT}` = '{test_set}' AND tags.`{KIND}` = '{BENCHMARK}'"
+    return len(list(store.search(where, deleted_too=True)))
 
 
 def finished_runs(store: TrackingStore) -> list[Any]:
-    """The evaluations or benchmarks that share the split or test set of the latest one."""
+    """Return the evaluations or benchmarks that share the split or test set of the latest one."""
     finished = f"tags.`{COMPLETE}` LIKE '%' AND tags.`{KIND}` = '{{}}'"
     newest = [run for kind in SCORED for run in islice(store.search(finished.format(kind), page=1), 1)]
     if not newest:

@@ -1,5 +1,6 @@
 """Logging what was computed: a run's inputs, an evaluation's numbers, and the page that ends a run."""
 
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -10,19 +11,27 @@ from casmi_mlflow.data.spectral_library import Library
 from casmi_mlflow.diagnostics.assessment import Assessment
 from casmi_mlflow.evaluation.value import Evaluation
 from casmi_mlflow.report.page import Page
+from casmi_mlflow.runtime.digests import digest
 from casmi_mlflow.runtime.files import write_json
 from casmi_mlflow.runtime.masking import masked_tree, printable
 from casmi_mlflow.runtime.spreadsheets import write_csv
 from casmi_mlflow.runtime.trees import flatten
 from casmi_mlflow.splits.pool import Pool
 from casmi_mlflow.splits.split import Split
-from casmi_mlflow.tracking.descriptions import ABOUT, OUT_OF_FOLD, description_tags, view_key
-from casmi_mlflow.tracking.headline import headline_metrics
-from casmi_mlflow.tracking.runs.loading import EVALUATION, SCORED, SPLIT, load_json, seal
-from casmi_mlflow.tracking.runs.recorder import KIND, Recorder, cell_metrics, class_metrics
+from casmi_mlflow.stats.cells import AXES, LEVELS
+from casmi_mlflow.tracking.descriptions import (
+    ABOUT,
+    OUT_OF_FOLD,
+    description_tags,
+    headline_metrics,
+    view_key,
+)
+from casmi_mlflow.tracking.runs.loading import SCORED, SPLIT, load_json, seal
+from casmi_mlflow.tracking.runs.recorder import KIND, Recorder
 from casmi_mlflow.tracking.views import KEEPING_COLUMNS, saved_view
 
 RESULT = "result.json"
+_CELL_COLUMNS = ("weight", "mrr", "mrr_low", "mrr_high", "recall")
 _OF_A_BASELINE = ("mrr", "mrr_low", "mrr_high", "recall")
 
 
@@ -44,19 +53,14 @@ def log_assessment(recorder: Recorder, evaluation: Evaluation, assessment: Asses
     log_scores(recorder, evaluation, assessment.strata, assessment.summary.cells, assessment.scenario_numbers)
     measures = ("auroc", "calibration_error")
     reliability = {name: {key: own[key] for key in measures} for name, own in assessment.reliability.items()}
-    recorder.metrics(class_metrics(assessment.diagnosis.by_class) | {"confidence": reliability})
+    recorder.metrics(_class_metrics(assessment.diagnosis.by_class) | {"confidence": reliability})
     recorder.tags({"casmi.warnings": len(assessment.warnings)})
 
 
 def log_scores(
-    recorder: Recorder,
-    evaluation: Evaluation,
-    strata: Mapping[str, dict[str, Any]],
-    cells: pd.DataFrame,
-    more: Mapping[str, Any],
-    kind: str = EVALUATION,
+    recorder: Recorder, evaluation: Evaluation, strata: Mapping, cells: pd.DataFrame, more: Mapping
 ) -> None:
-    """An evaluation's or a benchmark's metrics, with its description and its place in a ranked table."""
+    """Log a scored run's metrics, with its description and its place in a ranked table."""
     info, deciding = evaluation.info, evaluation.protocol.deciding
     whole = cells[cells.level == "stratum"].set_index("stratum").to_dict("index")
     metrics = dict(more)
@@ -68,32 +72,22 @@ def log_scores(
         purge = {row["reason"]: row["structures"] for row in info.purge.get(stratum, []) if row["structures"]}
         metrics[stratum] = numbers | {"blind": blind, "purge": purge}
     flat = {name: value for name, value in flatten(metrics, "/").items() if value is not None}
-    recorder.metrics(headline_metrics(flat, deciding) | flat | cell_metrics(cells))
+    recorder.metrics(headline_metrics(flat, deciding) | flat | _cell_metrics(cells))
     tags = {
-        KIND: kind,
+        KIND: recorder.kind,
         SPLIT: info.split,
         "casmi.simulated": str(info.simulated).lower(),
         "casmi.training": info.training_check.status,
         "casmi.batch_check": info.batch_check.status,
     } | ({OUT_OF_FOLD: "true"} if info.cross_fitted else {})
     recorder.tags(tags | description_tags(recorder.run_id, recorder.experiment_id, flat, tags))
-    recorder.experiment_tag(*saved_view(info.split, kind, deciding))
+    recorder.experiment_tag(*saved_view(info.split, recorder.kind, deciding))
 
 
-def publish(
-    recorder: Recorder,
-    folder: Path,
-    values: Mapping[str, Any],
-    page: Page,
-    tables: Mapping[str, pd.DataFrame],
-) -> dict[str, Any]:
+def publish(recorder: Recorder, folder: Path, values: Mapping, page: Page, tables: Mapping) -> dict[str, Any]:
     """Log the page, the tables as CSV and all else in ``folder``, and only then mark the run complete."""
-    published = {
-        "run_id": recorder.run_id,
-        "url": recorder.url,
-        "simulated": page.simulated,
-        **masked_tree(values),
-    }
+    about = {"run_id": recorder.run_id, "url": recorder.url, "simulated": page.simulated}
+    published = about | masked_tree(values)
     for name, table in tables.items():
         write_csv(table, folder / f"{name}.csv")
     page.save(folder)
@@ -107,7 +101,7 @@ def publish(
 
 
 def published_result(recorder: Recorder) -> tuple[dict[str, Any], str]:
-    """The values and the text that `publish` stored."""
+    """Return the values and the text that `publish` stored."""
     stored = load_json(recorder.store, recorder.run, RESULT)
     return stored["values"], stored["text"]
 
@@ -121,13 +115,42 @@ def links(recorder: Recorder, values: Mapping[str, Any] | None = None) -> str:
     if report := recorder.local_artifact("report.html"):
         lines.append(f"Report: {report.as_uri()}")
     hint = "" if recorder.store.remote else " (start `casmi ui`)"
-    if values and "table_url" in values:
-        return "\n".join(
-            [
-                *lines,
-                f"This run in MLflow: {recorder.url}",
-                KEEPING_COLUMNS,
-                f"MLflow{hint}: {values['table_url']}",
-            ]
-        )
-    return "\n".join([*lines, f"MLflow{hint}: {recorder.url}"])
+    url = (values or {}).get("table_url")
+    if url:
+        lines += [f"This run in MLflow: {recorder.url}", KEEPING_COLUMNS]
+    return "\n".join([*lines, f"MLflow{hint}: {url or recorder.url}"])
+
+
+def _cell_metrics(cells: pd.DataFrame) -> dict[str, dict[str, Any]]:
+    """Return the margins and the adduct x energies x tercile cells of a cell table."""
+    metrics = {}
+    for cell in cells[cells.level.isin([*AXES, "core"])].to_dict("records"):
+        name = ".".join(level_name(axis, cell[axis]) for axis in LEVELS[cell["level"]])
+        group = "cell" if cell["level"] == "core" else cell["level"]
+        metrics[f"{cell['stratum']}/{group}/{name}"] = {column: cell[column] for column in _CELL_COLUMNS}
+    return metrics
+
+
+def _class_metrics(classes: pd.DataFrame) -> dict[str, dict[str, float]]:
+    return {
+        f"{row.stratum}/superclass/{level_name('superclass', row.superclass)}": {
+            "isomer_ceiling": row.ceiling,
+            "identical_share": row.identical_share,
+        }
+        for row in classes.itertuples()
+    }
+
+
+def level_name(axis: str, level: str) -> str:
+    """Name a level for use in a metric's name, so that no two collide.
+
+    >>> [level_name("adduct", adduct) for adduct in ("[M+H]+", "[M-H]-", "[M-2H2O+H]+")]
+    ['M_plus_H_pos', 'M_minus_H_neg', 'M_minus_2H2O_plus_H_pos']
+    >>> level_name("superclass", "Fatty esters"), level_name("superclass", "Fatty/esters")[:13]
+    ('Fatty_esters', 'Fatty_esters-')
+    """
+    if axis == "adduct" and (ion := re.fullmatch(r"\[(.+)\](\d*)([+-])", level)):
+        body = ion[1].replace("+", "_plus_").replace("-", "_minus_")
+        return f"{body}_{ion[2]}{'pos' if ion[3] == '+' else 'neg'}"
+    plain = re.sub(r"[^A-Za-z0-9]+", "_", level).strip("_")[:60]
+    return plain if plain and plain.replace("_", " ") == level else f"{plain}-{digest(level)[:4]}"

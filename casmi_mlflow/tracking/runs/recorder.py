@@ -1,80 +1,85 @@
-"""Writing one MLflow run. A run counts only once it is tagged complete, which is the last thing logged."""
+"""Writing one MLflow run, to its store or else to an outbox. It counts only once it is tagged complete."""
 
 import json
 import math
 import os
 import re
+import shutil
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import wraps
 from pathlib import Path
 from typing import Any, ClassVar
 
-import pandas as pd
 from mlflow.data.meta_dataset import MetaDataset
 from mlflow.data.sources import LocalArtifactDatasetSource
 from mlflow.entities import Dataset, DatasetInput, InputTag, Metric, Param, RunTag
 from mlflow.utils.file_utils import local_file_uri_to_path
 
-from casmi_mlflow.runtime.digests import digest
 from casmi_mlflow.runtime.errors import CasmiError, machine_fault
-from casmi_mlflow.runtime.files import remove, scratch_folder
-from casmi_mlflow.runtime.masking import masked, masked_tree
+from casmi_mlflow.runtime.files import RUNS, read_json, remove, require_format, scratch_folder, write_json
+from casmi_mlflow.runtime.masking import masked, masked_tree, without_password
 from casmi_mlflow.runtime.processes import process_mark
 from casmi_mlflow.runtime.progress import warn
 from casmi_mlflow.runtime.trees import flatten
-from casmi_mlflow.stats.cells import AXES, LEVELS
 from casmi_mlflow.tracking import provenance
 from casmi_mlflow.tracking.runner import OWN_RUN, UNNAMED
-from casmi_mlflow.tracking.runs.outbox import Outbox
 from casmi_mlflow.tracking.store import TrackingStore, is_outage, not_logged
 
-_CELL_COLUMNS = ("weight", "mrr", "mrr_low", "mrr_high", "recall")
 FORMAT = 4
 KIND, COMPLETE, ERROR, PARENT = "casmi.kind", "casmi.complete", "casmi.error", "mlflow.parentRunId"
 ASKED = "casmi.asked"  # when the run was last started or resumed
 PROCESS = "casmi.process"
+PENDING = RUNS / "pending"
+_CALLS = "calls.json"
 
 
-def legal(text: str) -> str:
-    return re.sub(r"[^A-Za-z0-9_.-]+", "_", text)[:240]
+@dataclass
+class Outbox:
+    """``calls`` holds the name and the arguments of each call to a `Recorder` that is still to be made.
 
-
-def level_name(axis: str, level: str) -> str:
-    """One name per level, so that no two collide.
-
-    >>> [level_name("adduct", adduct) for adduct in ("[M+H]+", "[M-H]-", "[M-2H2O+H]+")]
-    ['M_plus_H_pos', 'M_minus_H_neg', 'M_minus_2H2O_plus_H_pos']
-    >>> level_name("superclass", "Fatty esters"), level_name("superclass", "Fatty/esters")[:13]
-    ('Fatty_esters', 'Fatty_esters-')
+    ``refused`` says why the store would not take them. Those are sent again only when the user asks.
     """
-    if axis == "adduct" and (ion := re.fullmatch(r"\[(.+)\](\d*)([+-])", level)):
-        body = ion[1].replace("+", "_plus_").replace("-", "_minus_")
-        return f"{body}_{ion[2]}{'pos' if ion[3] == '+' else 'neg'}"
-    plain = re.sub(r"[^A-Za-z0-9]+", "_", level).strip("_")[:60]
-    return plain if plain and plain.replace("_", " ") == level else f"{plain}-{digest(level)[:4]}"
+
+    store: str
+    run_id: str
+    experiment_id: str
+    calls: list[Any] = field(default_factory=list)
+    refused: str = ""
+
+    @property
+    def folder(self) -> Path:
+        return PENDING / self.run_id
+
+    @property
+    def artifacts(self) -> Path:
+        return self.folder / "artifacts"
+
+    @property
+    def refusal(self) -> str:
+        return f"{self.refused} The result is kept in {self.folder}. Once that is mended, run `casmi sync`."
+
+    def add(self, name: str, arguments: list[Any]) -> None:
+        if name == "artifacts":
+            shutil.copytree(arguments[0], self.artifacts, dirs_exist_ok=True)
+            arguments = []
+        self.calls.append([name, arguments])
+
+    def save(self) -> None:
+        write_json(
+            self.folder / _CALLS, {"format": FORMAT, **vars(self), "store": without_password(self.store)}
+        )
 
 
-def cell_metrics(cells: pd.DataFrame) -> dict[str, dict[str, Any]]:
-    """The margins and the adduct x energies x tercile cells of a cell table."""
-    metrics = {}
-    for cell in cells[cells.level.isin([*AXES, "core"])].to_dict("records"):
-        name = ".".join(level_name(axis, cell[axis]) for axis in LEVELS[cell["level"]])
-        group = "cell" if cell["level"] == "core" else cell["level"]
-        metrics[f"{cell['stratum']}/{group}/{name}"] = {column: cell[column] for column in _CELL_COLUMNS}
-    return metrics
-
-
-def class_metrics(classes: pd.DataFrame) -> dict[str, dict[str, float]]:
-    return {
-        f"{row.stratum}/superclass/{level_name('superclass', row.superclass)}": {
-            "isomer_ceiling": row.ceiling,
-            "identical_share": row.identical_share,
-        }
-        for row in classes.itertuples()
-    }
+def waiting_for(store: str) -> list[Outbox]:
+    boxes = []
+    for path in sorted(PENDING.glob(f"*/{_CALLS}")):
+        content = read_json(path)
+        require_format(content.pop("format"), FORMAT, f"The result in {path.parent}")
+        boxes.append(Outbox(**content))
+    return [box for box in boxes if box.store == without_password(store)]
 
 
 def _or_later(what: str) -> Callable[[Callable[..., None]], Any]:
@@ -96,7 +101,7 @@ def _or_later(what: str) -> Callable[[Callable[..., None]], Any]:
 
 
 def _outbox_after(recorder: "Recorder", what: str, error: Exception) -> Outbox:
-    """Raises where going on would not save any work."""
+    """Open an outbox after a failure, or raise where going on would not save any work."""
     store, failure = recorder.store, not_logged(recorder.store, what, error)
     box = Outbox(store.uri, recorder.run_id, recorder.experiment_id)
     if is_outage(store, error) and (recorder.keeps_results or recorder.has_result):
@@ -178,7 +183,7 @@ class Recorder:
         self._log_params(_params(tree))
 
     def metrics(self, tree: Mapping[str, Any]) -> None:
-        """Every finite number of a nested mapping, named by its path."""
+        """Log every finite number of a nested mapping, named by its path."""
         self._log_metrics(_numbers(tree))
 
     @_or_later("the experiment's saved view")
@@ -189,24 +194,14 @@ class Recorder:
     def dataset(self, name: str, digest: str, source: str, context: str) -> None:
         meta = MetaDataset(LocalArtifactDatasetSource(source), name, digest).to_dict()
         dataset = Dataset(meta["name"], meta["digest"], meta["source_type"], meta["source"])
-        self.store.client.log_inputs(
-            self.run_id, [DatasetInput(dataset, [InputTag("mlflow.data.context", context)])]
-        )
+        tag = InputTag("mlflow.data.context", context)
+        self.store.client.log_inputs(self.run_id, [DatasetInput(dataset, [tag])])
 
-    def child(
-        self,
-        kind: str,
-        name: str,
-        tags: Mapping[str, Any],
-        params: Mapping[str, Any],
-        metrics: Mapping[str, Any],
-        failed: bool = False,
-    ) -> None:
-        """Log a whole run under this one."""
+    def child(self, kind: str, name: str, tags: Mapping, params: Mapping, metrics: Mapping) -> None:
+        """Log a whole run under this one. It has FAILED if its tags hold an error."""
         all_tags = _texts({KIND: kind, "casmi.format": FORMAT, PARENT: self.run_id, **tags})
-        self._log_child(
-            name, all_tags, _params(params), _numbers(metrics), "FAILED" if failed else "FINISHED"
-        )
+        status = "FAILED" if ERROR in all_tags else "FINISHED"
+        self._log_child(name, all_tags, _params(params), _numbers(metrics), status)
 
     @_or_later("the run's files")
     def artifacts(self, folder: Path) -> None:
@@ -288,14 +283,14 @@ class Recorder:
 
 
 def local_artifacts(store: TrackingStore, run: Any) -> Path | None:
-    """The folder of a run's artifacts, if they are files on this machine."""
+    """Return the folder of a run's artifacts, if they are files on this machine."""
     is_local = not store.remote and run.info.artifact_uri.startswith(("file:", "/"))
     return Path(local_file_uri_to_path(run.info.artifact_uri)) if is_local else None
 
 
 @contextmanager
 def recording(store: TrackingStore, kind: str) -> Iterator[Recorder]:
-    """A run that ends FAILED or KILLED, with the cause, unless it is finished."""
+    """Open a run that ends FAILED or KILLED, with the cause, unless it is finished."""
     recorder = Recorder.start(store, kind)
     try:
         yield recorder
@@ -320,7 +315,8 @@ def _texts(tags: Mapping[str, Any]) -> dict[str, str]:
 
 
 def _params(tree: Mapping[str, Any]) -> dict[str, str]:
-    return {legal(name): _text(value) for name, value in flatten(masked_tree(tree)).items()}
+    params = flatten(masked_tree(tree)).items()
+    return {re.sub(r"[^A-Za-z0-9_.-]+", "_", name)[:240]: _text(value) for name, value in params}
 
 
 def _numbers(tree: Mapping[str, Any]) -> dict[str, float]:

@@ -7,8 +7,15 @@ from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.files import locked, remove
 from casmi_mlflow.runtime.processes import has_died
 from casmi_mlflow.runtime.progress import say, warn
-from casmi_mlflow.tracking.runs import outbox
-from casmi_mlflow.tracking.runs.recorder import COMPLETE, ERROR, PROCESS, Recorder
+from casmi_mlflow.tracking.runs.recorder import (
+    COMPLETE,
+    ERROR,
+    PENDING,
+    PROCESS,
+    Outbox,
+    Recorder,
+    waiting_for,
+)
 from casmi_mlflow.tracking.store import TrackingStore, is_outage, open_store
 
 
@@ -20,7 +27,7 @@ def recovered_store() -> TrackingStore:
 
 def recover(store: TrackingStore, refused_too: bool = False) -> list[str]:
     """Return the ids of the runs whose kept results were logged."""
-    sent = _send_kept_results(store, refused_too) if outbox.FOLDER.is_dir() else []
+    sent = _send_kept_results(store, refused_too) if PENDING.is_dir() else []
     for run in list(store.search(f"attributes.status = 'RUNNING' AND tags.`{PROCESS}` LIKE '%'")):
         if has_died(run.data.tags[PROCESS]):
             recorder = Recorder.of(store, run)
@@ -38,8 +45,8 @@ def kept_first(recorder: Recorder) -> Iterator[None]:
 
     From then on it is on disk, and outlasts a kill. If the store fails, ``recorder.outbox`` stays set.
     """
-    box = outbox.Outbox(recorder.store.uri, recorder.run_id, recorder.experiment_id)
-    with locked(outbox.FOLDER):
+    box = Outbox(recorder.store.uri, recorder.run_id, recorder.experiment_id)
+    with locked(PENDING):
         recorder.outbox, recorder.holds_back = box, True
         try:
             yield
@@ -53,10 +60,10 @@ def kept_first(recorder: Recorder) -> Iterator[None]:
 
 
 def _send_kept_results(store: TrackingStore, refused_too: bool) -> list[str]:
-    """One that fails again stays, and does not stop the command."""
+    """A result that fails again stays, and does not stop the command."""
     sent = []
-    with locked(outbox.FOLDER):
-        for box in outbox.waiting_for(store.uri):
+    with locked(PENDING):
+        for box in waiting_for(store.uri):
             if box.refused and not refused_too:
                 continue
             if (run := store.get(box.run_id)) is None:
@@ -74,7 +81,7 @@ def _send_kept_results(store: TrackingStore, refused_too: bool) -> list[str]:
     return sent
 
 
-def _send(box: outbox.Outbox, recorder: Recorder) -> bool:
+def _send(box: Outbox, recorder: Recorder) -> bool:
     try:
         while box.calls:
             name, arguments = box.calls[0]

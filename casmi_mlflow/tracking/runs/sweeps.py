@@ -1,20 +1,17 @@
 """A sweep's runs: one parent that every worker shares, a child for each trial, and what was searched."""
 
 import json
-import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from casmi_mlflow.comparison.differences import EarlierSweep
-from casmi_mlflow.evaluation.value import MANIFEST, Evaluation, Swept, deciding_digest
+from casmi_mlflow.evaluation.value import MANIFEST, Swept, deciding_digest
 from casmi_mlflow.runtime.errors import CasmiError
-from casmi_mlflow.runtime.files import write_json
 from casmi_mlflow.stats.protocol import PROTOCOL
-from casmi_mlflow.tracking.headline import headline_metrics
+from casmi_mlflow.tracking.descriptions import headline_metrics
 from casmi_mlflow.tracking.runs.loading import load_json
 from casmi_mlflow.tracking.runs.recorder import ERROR, PARENT, Recorder
 from casmi_mlflow.tracking.store import TrackingStore
@@ -31,28 +28,17 @@ def join_sweep(recorder: Recorder, key: str, searched: Sequence[Swept], molecule
         return
     # Before any trial, as a killed sweep has looked too.
     listed = [parameter.to_json() for parameter in searched]
-    with tempfile.TemporaryDirectory() as folder:
-        write_json(Path(folder, _SEARCHED), listed)
-        recorder.artifacts(Path(folder))
-    recorder.tags({SWEPT: _in_a_tag(listed), SWEPT_ON: molecules, SWEEP: key})
-
-
-def _in_a_tag(listed: list[dict[str, Any]]) -> str:
     text = json.dumps(listed)
-    return text if len(text) <= Recorder.LONGEST_TAG else f"see the artifact {_SEARCHED}"
-
-
-def sweeps_before(store: TrackingStore, later: Evaluation, started: int) -> list[EarlierSweep]:
-    return sweeps_on(store, later.molecules, started)
+    recorder.file(_SEARCHED, text.encode())
+    in_a_tag = text if len(text) <= Recorder.LONGEST_TAG else f"see the artifact {_SEARCHED}"
+    recorder.tags({SWEPT: in_a_tag, SWEPT_ON: molecules, SWEEP: key})
 
 
 def sweeps_on(store: TrackingStore, molecules: pd.DataFrame, started: int) -> list[EarlierSweep]:
-    """Each earlier sweep on the same deciding molecules, oldest first, deleted or not."""
+    """Return each earlier sweep on the same deciding molecules, oldest first, deleted or not."""
     runs = store.search(f"tags.`{SWEPT_ON}` = '{deciding_digest(molecules)}'", deleted_too=True)
-    earlier = [run for run in runs if run.info.start_time < started]
-    return [
-        EarlierSweep(run.info.run_id, [Swept(**p) for p in _searched(store, run)]) for run in earlier[::-1]
-    ]
+    earlier = [run for run in runs if run.info.start_time < started][::-1]
+    return [EarlierSweep(run.info.run_id, [Swept(**one) for one in _searched(store, run)]) for run in earlier]
 
 
 def _searched(store: TrackingStore, run: Any) -> list[dict[str, Any]]:
@@ -81,22 +67,14 @@ def log_trial(
 ) -> None:
     tags = {_TRIAL: name, "casmi.study": study, ERROR: error}
     score = {f"{PROTOCOL.deciding}/mrr": mrr} if mrr is not None else {}
-    recorder.child(
-        "trial",
-        name,
-        tags,
-        params,
-        {"objective": mrr, **score, **headline_metrics(score)},
-        failed=error is not None,
-    )
+    recorder.child("trial", name, tags, params, {"objective": mrr, **score, **headline_metrics(score)})
 
 
 def logged_trials(recorder: Recorder) -> dict[str, str]:
-    """The id of each trial's run, by name. Those that a kill left unfinished or doubled are deleted."""
+    """Return each trial's run id by name, and delete those that a kill left unfinished or doubled."""
     children: dict[str, str] = {}
-    for run in list(
-        recorder.store.search(f"tags.`{PARENT}` = '{recorder.run_id}' AND tags.`{_TRIAL}` LIKE '%'")
-    ):
+    trials = f"tags.`{PARENT}` = '{recorder.run_id}' AND tags.`{_TRIAL}` LIKE '%'"
+    for run in list(recorder.store.search(trials)):
         name = run.data.tags[_TRIAL]
         if run.info.status == "RUNNING" or name in children:
             recorder.store.client.delete_run(run.info.run_id)
