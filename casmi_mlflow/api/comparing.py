@@ -1,6 +1,5 @@
 """`compare` and `table`, which set finished runs side by side."""
 
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,8 +11,8 @@ from casmi_mlflow.comparison.records import Comparison, Flags
 from casmi_mlflow.config import configure
 from casmi_mlflow.config.schema import rule_in, used_by
 from casmi_mlflow.report.comparison import comparison_page, in_short, ranking_page
-from casmi_mlflow.report.confirmation import campaign_sentence
 from casmi_mlflow.report.league import FORMATS, formatted, shown_rows, write_all
+from casmi_mlflow.report.ledger import campaign_sentence
 from casmi_mlflow.report.page import Page
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.files import scratch_folder
@@ -140,7 +139,7 @@ def _record(store: TrackingStore, judged: _Judged) -> ComparisonResult:
     with entering(store, judged.comparison) as entered:
         entry, recorder = entered.entry, entered.recorder
         values = entry.to_json() | {
-            "conditions": list(map(asdict, verdict.conditions)),
+            "conditions": verdict.conditions_json(),
             "repeated": entered.repeated,
             "url": recorder.url,
             "table_url": table_url(recorder, entry.split),

@@ -18,7 +18,7 @@ from casmi_mlflow.config.given_tests import SealedSet, sealed_questions
 from casmi_mlflow.config.schema import rule_in, used_by
 from casmi_mlflow.evaluation.validation.checks import CONTAMINATED, UNVERIFIED, training_check
 from casmi_mlflow.evaluation.value import Evaluation
-from casmi_mlflow.report.confirmation import confirmation_page
+from casmi_mlflow.report.comparison import confirmation_page
 from casmi_mlflow.runtime.cache import in_use
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.files import scratch_folder

@@ -32,7 +32,6 @@ from casmi_mlflow.diagnostics.explanation import (
     Explanation,
     explain_guess,
     explain_molecule,
-    find_by_id,
     find_molecule,
 )
 from casmi_mlflow.diagnostics.ladder import Ladder, climb
@@ -200,7 +199,7 @@ def _in_prediction(
         scores = read_own_scores(folder / "scores.csv")
         molecules = pd.read_csv(folder / "annotations.csv", dtype={"name": str})
     molecules["molecule_id"] = scores.molecule_id.unique()  # as the file has them
-    row = find_by_id(molecules, molecule)
+    row = find_molecule(molecules, molecule)
     if isinstance(row.problem, str):
         raise CasmiError(f"Molecule {row.molecule_id} has no answer to show: {row.problem}.")
     inputs = Inputs(stored_request(config, with_its_cache(config, settings), ("test", "predict")))
@@ -218,7 +217,7 @@ def _in_evaluation(
     store: TrackingStore, run: Any, molecule: str, settings: list[str]
 ) -> tuple[Explanation, Inputs]:
     loaded = load_run(store, run, SCORED)
-    evaluation, row = loaded.evaluation, find_molecule(loaded.evaluation, molecule)
+    evaluation, row = loaded.evaluation, find_molecule(loaded.evaluation.molecules, molecule)
     inputs = inputs_of(evaluation, with_its_cache(evaluation.info.config, settings))
     if evaluation.info.given_test:
         test = open_test(inputs)

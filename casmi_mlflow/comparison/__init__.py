@@ -1,14 +1,6 @@
-"""Two Evaluations -> Verdict."""
+"""From two evaluations to a verdict."""
 
-from casmi_mlflow.comparison.changes import Change
-from casmi_mlflow.comparison.differences import config_difference, require_comparable, tuned_on_deciding
+from casmi_mlflow.comparison.differences import config_difference, tuned_on_deciding
 from casmi_mlflow.comparison.verdict import Verdict, judge_change
 
-__all__ = [
-    "Change",
-    "Verdict",
-    "config_difference",
-    "judge_change",
-    "require_comparable",
-    "tuned_on_deciding",
-]
+__all__ = ["Verdict", "config_difference", "judge_change", "tuned_on_deciding"]

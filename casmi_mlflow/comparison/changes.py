@@ -26,7 +26,7 @@ from casmi_mlflow.stats.bootstrap import (
     mean_estimate,
     resampled_means,
     seed_covariance,
-    widened,
+    with_added_variance,
 )
 from casmi_mlflow.stats.casemix import Standardiser, standardiser
 from casmi_mlflow.stats.evidence import SWAPPED, PeerChanges
@@ -59,13 +59,9 @@ class Change:
         before = dict.fromkeys(self.candidate.info.priors, before["chance"]) | before
         return {name: rr - before[name] for name, rr in after.items() if name in before}
 
-    @property
-    def baseline_mrr(self) -> float:
-        return float(self.baseline.of(self.stratum).rr.to_numpy().mean())
-
     @cached_property
     def mrr(self) -> Estimate:
-        return widened(self._estimate("delta"), self._seed_variance)
+        return with_added_variance(self._estimate("delta"), self._seed_variance)
 
     @cached_property
     def blind(self) -> dict[str, Estimate]:
@@ -75,19 +71,12 @@ class Change:
     def beyond_swapped(self) -> Estimate | None:
         if SWAPPED not in self.blind_deltas:
             return None
-        return widened(self._estimate("beyond_swapped"), self._seed_variance)
-
-    @cached_property
-    def standardised(self) -> Estimate:
-        replicates = self.replicates.standardised.to_numpy()
-        over_molecules = estimate(
-            self._raked.mean(self.delta), replicates, self.baseline.bootstrap.confidence
-        )
-        return widened(over_molecules, self._seed_variance)
+        return with_added_variance(self._estimate("beyond_swapped"), self._seed_variance)
 
     @cached_property
     def replicates(self) -> pd.DataFrame:
-        raked = self._raked.replicates(self.delta, self._counts) if self._raked.is_estimable else np.nan
+        counts = self.baseline.counts(self.stratum)
+        raked = self._raked.replicates(self.delta, counts) if self._raked.is_estimable else np.nan
         return self._replicates.assign(standardised=raked)
 
     @property
@@ -101,15 +90,10 @@ class Change:
             values["beyond_swapped"] = self.delta - values[SWAPPED]
         return pd.DataFrame(values)
 
-    @property
-    def _counts(self) -> np.ndarray:
-        return self.baseline.counts(self.stratum)
-
     @cached_property
     def _replicates(self) -> pd.DataFrame:
-        return pd.DataFrame(
-            resampled_means(self._counts, self._values.to_numpy()), columns=self._values.columns
-        )
+        means = resampled_means(self.baseline.counts(self.stratum), self._values.to_numpy())
+        return pd.DataFrame(means, columns=self._values.columns)
 
     @cached_property
     def _raked(self) -> Standardiser:
@@ -117,18 +101,24 @@ class Change:
 
     @cached_property
     def _seed_variance(self) -> float:
-        return seed_covariance(
-            *(run.mrr_by_seed(self.stratum) for run in (self.candidate, self.baseline))
-        ).item()
+        before, after = self.baseline.mrr_by_seed(self.stratum), self.candidate.mrr_by_seed(self.stratum)
+        return seed_covariance(after, before).item()
 
     def _estimate(self, column: str) -> Estimate:
         replicates = self._replicates[column].to_numpy()
         return estimate(self._values[column].mean(), replicates, self.baseline.bootstrap.confidence)
 
+    def _standardised(self) -> Difference:
+        replicates, confidence = self.replicates.standardised.to_numpy(), self.baseline.bootstrap.confidence
+        over_molecules = estimate(self._raked.mean(self.delta), replicates, confidence)
+        return Difference.of(with_added_variance(over_molecules, self._seed_variance))
+
     def record(self, sigmas: float) -> StratumDifference:
-        return StratumDifference(
-            **_mean_difference(self.mrr, self.baseline_mrr, len(self.delta)).to_json(),
-            standardised=Difference.of(self.standardised) if self._raked.is_estimable else None,
+        return StratumDifference.from_baseline(
+            float(self.baseline.of(self.stratum).rr.to_numpy().mean()),
+            self.mrr,
+            molecules=len(self.delta),
+            standardised=self._standardised() if self._raked.is_estimable else None,
             wins=int((self.delta > ZERO).sum()),
             ties=int((abs(self.delta) <= ZERO).sum()),
             losses=int((self.delta < -ZERO).sum()),
@@ -154,22 +144,21 @@ class ScenarioChanges:
         counts, confidence = scenario_counts(baseline), baseline.bootstrap.confidence
         delta = ScenarioMeans.of(after[shared] - before[shared], counts, confidence, between_seeds)
         then, now = (by_scenario(run, "ranking")[list(delta.molecules)] for run in (baseline, candidate))
-        identical = then.equals(now)
-        return cls(before[shared].mean(), delta, identical)
+        return cls(before[shared].mean(), delta, identical=then.equals(now))
 
     def records(self) -> dict[str, MeanDifference]:
         return {
-            name: _mean_difference(self.delta.estimate(name), self.before[name], molecules)
+            name: MeanDifference.from_baseline(self.before[name], self.delta.estimate(name), molecules)
             for name, molecules in self.delta.molecules.items()
         }
 
     def proposals_record(self) -> ProposalDifference | None:
-        """None where proposals earn alike in both runs, as when neither proposes."""
+        """Return None where proposals earn alike in both runs, as when neither proposes."""
         if not (change := self.delta.estimate(PROPOSALS)).se and not change.value:
             return None
         beyond = self.delta.beyond_swapped
-        return ProposalDifference(
-            **Difference.of(change).to_json(),
+        return ProposalDifference.of(
+            change,
             swapped=beyond and Difference.of(self.delta.estimate(SWAPPED_PROPOSALS)),
             beyond_swapped=beyond and Difference.of(beyond),
             credit=self.delta.credit,
@@ -177,20 +166,11 @@ class ScenarioChanges:
 
     def mixture_record(self, shares: Shares) -> MeanDifference:
         before = sum(weight * self.before[name] for name, weight in self.delta.terms(shares).items())
-        return _mean_difference(self.delta.mixture(shares), before, self.delta.molecules[NOVEL])
-
-
-def _mean_difference(change: Estimate, before: float, molecules: int) -> MeanDifference:
-    return MeanDifference(
-        **Difference.of(change).to_json(),
-        molecules=molecules,
-        baseline_mrr=before,
-        candidate_mrr=before + change.value,
-    )
+        return MeanDifference.from_baseline(before, self.delta.mixture(shares), self.delta.molecules[NOVEL])
 
 
 def peers_of(baseline: Evaluation, candidate: Evaluation) -> pd.DataFrame | None:
-    """Those in both runs' lists. They depend on the split alone, so one run's marks serve for both."""
+    """Find the peers in both runs' lists. They depend on the split alone, so one run's marks will do."""
     marked = [run.scores for run in (baseline, candidate) if "peer" in run.scores]
     if not marked:
         return None
@@ -202,20 +182,20 @@ def peers_of(baseline: Evaluation, candidate: Evaluation) -> pd.DataFrame | None
 
 
 def peer_changes(baseline: Evaluation, candidate: Evaluation) -> PeerChanges | None:
-    """None if too few molecules have a peer, or no run marks them."""
+    """Return None if too few molecules have a peer, or no run marks them."""
     return changes_in(peer_ranks(baseline, candidate), baseline.bootstrap)
 
 
 def peer_ranks(baseline: Evaluation, candidate: Evaluation) -> pd.DataFrame:
-    """The reciprocal ranks that `PeerChanges` describes, for each run, molecule with a peer and seed."""
+    """List the reciprocal ranks that `PeerChanges` compares, for each run, molecule with a peer and seed."""
     peers = peers_of(baseline, candidate)
     runs = {} if peers is None or peers.empty else {"baseline": baseline, "candidate": candidate}
-    rows = [(role, *row) for role, run in runs.items() for row in _measured(run, peers)]
+    rows = [(role, *row) for role, run in runs.items() for row in _ranks_of_run(run, peers)]
     return pd.DataFrame(rows, columns=["role", "molecule_id", "seed", *_MEASURES])
 
 
 def changes_in(ranks: pd.DataFrame, bootstrap: BootstrapSettings) -> PeerChanges | None:
-    """The differences in a table of `peer_ranks`. If it has a column ``family``, families are resampled."""
+    """Measure the differences in a table of `peer_ranks`. With a column ``family``, resample families."""
     if (molecules := ranks.molecule_id.nunique()) < FEWEST:
         return None
     families = ranks.groupby("molecule_id").family.first().to_numpy() if "family" in ranks else None
@@ -227,13 +207,12 @@ def changes_in(ranks: pd.DataFrame, bootstrap: BootstrapSettings) -> PeerChanges
         )
         delta = (now.mean(axis=1) - then.mean(axis=1)).to_numpy()
         between_seeds = seed_covariance(now.mean().to_frame(), then.mean().to_frame()).item()
-        return widened(mean_estimate(delta, "peers", bootstrap, families), between_seeds)
+        return with_added_variance(mean_estimate(delta, "peers", bootstrap, families), between_seeds)
 
     return PeerChanges(molecules, *map(change, _MEASURES))
 
 
-def _measured(run: Evaluation, peers: pd.DataFrame) -> Iterator[tuple[str, int, float, float, float]]:
-    """For each molecule and seed, the reciprocal ranks that `PeerChanges` describes."""
+def _ranks_of_run(run: Evaluation, peers: pd.DataFrame) -> Iterator[tuple[str, int, float, float, float]]:
     molecules = novel_molecules(run).set_index("molecule_id")
     truths, own_peers = molecules.key.to_dict(), peers.groupby("molecule_id").key.agg(set).to_dict()
     whole = {seed: molecules[f"rr_seed_{seed}"].to_dict() for seed in run.info.seeds}
@@ -247,12 +226,12 @@ def _measured(run: Evaluation, peers: pd.DataFrame) -> Iterator[tuple[str, int, 
         of_peers = np.array([scores[keys == key].max() for key in sorted(own_peers[name])])
         of_truth = scores[keys == truths[name]]
         others = scores[[key != truths[name] and key not in own_peers[name] for key in keys]]
-        against = partial(_against, ranks_all=ranks_all[name])
+        against = partial(_rank_against, ranks_all=ranks_all[name])
         among_peers = against(of_truth.max(keepdims=True), of_peers) if len(of_truth) else 0.0
         yield name, seed, whole[seed][name], among_peers, against(of_peers, others)
 
 
-def _against(scores: np.ndarray, rivals: np.ndarray, ranks_all: bool) -> float:
-    """The mean reciprocal rank that each of these scores would have, alone among the rivals."""
+def _rank_against(scores: np.ndarray, rivals: np.ndarray, ranks_all: bool) -> float:
+    """Return the mean reciprocal rank that each of these scores would have, alone among the rivals."""
     better, tied = (rivals > scores[:, None]).sum(axis=1), (rivals == scores[:, None]).sum(axis=1) + 1
     return float((reciprocal_rank(better, tied) * (ranks_all | np.isfinite(scores))).mean())

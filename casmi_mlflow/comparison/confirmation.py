@@ -7,7 +7,7 @@ from pathlib import Path
 import pandas as pd
 
 from casmi_mlflow.comparison.changes import changes_in, peer_ranks
-from casmi_mlflow.comparison.records import Confirmation, Entry, RunRecord, SealedOutcome
+from casmi_mlflow.comparison.records import Confirmation, Entry, MeanDifference, RunRecord, SealedOutcome
 from casmi_mlflow.comparison.verdict import Verdict, judge_change
 from casmi_mlflow.evaluation.value import Evaluation
 from casmi_mlflow.splits.sealed import families
@@ -69,11 +69,8 @@ def sealed_outcome(verdict: Verdict) -> SealedOutcome:
     outcome = verdict.outcome()
     change = outcome.strata[verdict.baseline.protocol.deciding]
     decisive = outcome.mixture if outcome.mixture and verdict.rule.rule.by_mixture else change
-    return SealedOutcome(
-        **decisive.model_dump(include=set(SealedOutcome.model_fields) - {"blind"}),
-        reasons=outcome.reasons,
-        blind=change.blind,
-    )
+    numbers = decisive.model_dump(include=set(MeanDifference.model_fields))
+    return SealedOutcome(**numbers, reasons=outcome.reasons, blind=change.blind)
 
 
 @dataclass(frozen=True)
@@ -91,18 +88,15 @@ class Campaign:
     def of(
         cls, entries: Sequence[Entry], champion: str, openings: Sequence[Confirmation]
     ) -> "Campaign | None":
-        """``entries`` are those of one title. None while its first holder still has it."""
+        """``entries`` are those of one title. Return None while its first holder still has it."""
         first, *_ = entries
         if champion == first.baseline.run_id:
             return None
-        scored = {
-            run.run_id: (run, mrr)
-            for entry in entries
-            for run, mrr in (
-                (entry.baseline, entry.decisive.baseline_mrr),
-                (entry.candidate, entry.decisive.baseline_mrr + entry.decisive.delta),
-            )
-        }
+        scored = {}
+        for entry in entries:
+            change = entry.decisive
+            scored[entry.baseline.run_id] = entry.baseline, change.baseline_mrr
+            scored[entry.candidate.run_id] = entry.candidate, change.baseline_mrr + change.delta
         holder, mrr = scored[champion]
         # Step by step where it can be, since each comparison may mix the scenarios in other shares.
         gains = {first.baseline.run_id: 0.0}
@@ -118,13 +112,9 @@ class Campaign:
             # By the file's order too, since two branches can each think themselves first.
             and not (opening.reused or opening.repeats(openings[:position]))
         ]
-        return cls(
-            first.baseline,
-            holder,
-            gains.get(champion, mrr - first.decisive.baseline_mrr),
-            own[-1] if own else None,
-            any(opening.split == first.split and opening.test is None for opening in openings),
-        )
+        selected = gains.get(champion, mrr - first.decisive.baseline_mrr)
+        is_used = any(opening.split == first.split and opening.test is None for opening in openings)
+        return cls(first.baseline, holder, selected, own[-1] if own else None, is_used)
 
     @property
     def status(self) -> str:

@@ -23,7 +23,7 @@ class EarlierSweep(NamedTuple):
 
 
 def config_difference(baseline: Evaluation, candidate: Evaluation) -> list[ConfigDifference]:
-    """The settings that could affect a result and differ, then the scorer's code and files that do."""
+    """List the settings that could affect a result and differ, then the scorer's code and files that do."""
     settings = _differing_settings(baseline, candidate, Effect.SPLIT, Effect.RANKING, Effect.REPORT)
     before, after = baseline.info.scorer_inputs or {}, candidate.info.scorer_inputs or {}
     edited = [
@@ -72,7 +72,7 @@ def require_comparable(baseline: Evaluation, candidate: Evaluation) -> None:
 
 
 def tuned_on_deciding(candidate: Evaluation, sweeps: Sequence[EarlierSweep]) -> list[TunedParameter]:
-    """The parameters that an earlier sweep searched and that the candidate moves without cross-fitting."""
+    """List the parameters that an earlier sweep searched and the candidate moves without cross-fitting."""
     cross_fitted = {parameter.path for parameter in candidate.info.cross_fitted}
     moved = []
     for parameter in parameters(candidate.info.config["scorer"]):
@@ -85,15 +85,13 @@ def tuned_on_deciding(candidate: Evaluation, sweeps: Sequence[EarlierSweep]) -> 
         if not searches or parameter.path in cross_fitted:
             continue
         untuned, latest_sweep = searches[0][1], searches[-1][0]
-        if parameter.value != untuned:
-            moved.append(
-                TunedParameter(key=parameter.path, value=parameter.value, before=untuned, sweep=latest_sweep)
-            )
+        if (value := parameter.value) != untuned:
+            moved.append(TunedParameter(key=parameter.path, value=value, before=untuned, sweep=latest_sweep))
     return moved
 
 
 def is_the_same_method(baseline: Evaluation, candidate: Evaluation) -> bool:
-    """Whether nothing but a seed or luck can make the two runs differ."""
+    """Tell whether nothing but a seed or luck can make the two runs differ."""
     differing = _differing_settings(baseline, candidate, Effect.SPLIT, Effect.RANKING)
     keys = [row.key for row in differing if not row.key.endswith(".pretrained")]
     # Code that cannot be compared counts as the same, since that never accepts a lucky seed.
@@ -101,9 +99,8 @@ def is_the_same_method(baseline: Evaluation, candidate: Evaluation) -> bool:
     same_code = same_code or not code_is_comparable(baseline, candidate)
     # Runs before format 4 do not record all that a method reads, so with equal settings it may have changed.
     is_known = bool(keys) or (baseline.info.was_watched and candidate.info.was_watched)
-    return (
-        same_code and is_known and baseline.info.pool == candidate.info.pool and all(map(_SEED.search, keys))
-    )
+    same_pool = baseline.info.pool == candidate.info.pool
+    return same_code and is_known and same_pool and all(map(_SEED.search, keys))
 
 
 def code_is_comparable(baseline: Evaluation, candidate: Evaluation) -> bool:
@@ -129,13 +126,13 @@ def only_breaks_ties(baseline: Evaluation, candidate: Evaluation) -> bool:
 
 
 def has_stale_swaps(baseline: Evaluation, candidate: Evaluation) -> bool:
-    """Whether new answers came with the baseline's swapped ones, as when only one file was written again."""
+    """Tell whether new answers came with the baseline's swapped ones, as when only one file was rewritten."""
     before = baseline.info.answers_read
     return any(before.get(swapped, real) != real for swapped, real in candidate.info.answers_read.items())
 
 
 def differing_rankings(before: Evaluation, after: Evaluation) -> tuple[int, int]:
-    """How many of the rankings that ``before`` stored are not the same in ``after``, and out of how many."""
+    """Count the rankings of ``before`` that are not the same in ``after``, and all that it has."""
     then, now = _rankings(before), _rankings(after)
     return sum(now.get(asked) != ranking for asked, ranking in then.items()), len(then)
 
@@ -149,6 +146,5 @@ def changed_inputs(before: Evaluation, after: Evaluation) -> Iterator[str]:
 
 def _rankings(evaluation: Evaluation) -> dict[tuple[str, str], str]:
     in_strata = {(row.stratum, row.molecule_id): row.ranking for row in evaluation.molecules.itertuples()}
-    return in_strata | {
-        (row.scenario, row.molecule_id): row.ranking for row in evaluation.scenarios.itertuples()
-    }
+    scenarios = evaluation.scenarios.itertuples()
+    return in_strata | {(row.scenario, row.molecule_id): row.ranking for row in scenarios}

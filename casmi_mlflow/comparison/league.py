@@ -13,32 +13,8 @@ from casmi_mlflow.evaluation.validation.benchmark import massspecgym_numbers
 from casmi_mlflow.evaluation.validation.de_novo import de_novo_means
 from casmi_mlflow.evaluation.validation.summary import scenario_means
 from casmi_mlflow.evaluation.value import Evaluation
-from casmi_mlflow.stats.bootstrap import (
-    Estimate,
-    estimate,
-    resampled_means,
-    seed_covariance,
-    widened,
-)
+from casmi_mlflow.stats.bootstrap import estimate, resampled_means, seed_covariance, with_added_variance
 from casmi_mlflow.stats.ranks import HITS, SLOTS, ZERO, hit
-
-
-def p_value(difference: float, se: float) -> float:
-    """Two-sided, by the normal approximation."""
-    if se <= 1e-12:
-        return 1.0 if abs(difference) <= 1e-12 else 0.0
-    return math.erfc(abs(difference) / se / math.sqrt(2))
-
-
-def holm(p_values: np.ndarray) -> np.ndarray:
-    """
-    >>> holm(np.array([0.01, 0.04, 0.03])).round(2).tolist()
-    [0.03, 0.06, 0.06]
-    """
-    order = np.argsort(p_values, kind="stable")
-    adjusted = np.empty(len(order))
-    adjusted[order] = np.maximum.accumulate(p_values[order] * np.arange(len(order), 0, -1))
-    return np.minimum(adjusted, 1)
 
 
 @dataclass(frozen=True)
@@ -59,12 +35,10 @@ def entrant(about: dict[str, Any], evaluation: Evaluation, first: Evaluation) ->
     molecules = evaluation.of(stratum)
     rr, by_seed = molecules.rr.to_numpy(), evaluation.mrr_by_seed(stratum)
     replicates = resampled_means(first.counts(stratum), rr)
-    mrr = widened(
-        estimate(rr.mean(), replicates, first.bootstrap.confidence), seed_covariance(by_seed).item()
-    )
-    curve = np.array(
-        [hit(molecules.better.to_numpy(), molecules.tied.to_numpy(), k).mean() for k in range(1, SLOTS + 1)]
-    )
+    over_molecules = estimate(rr.mean(), replicates, first.bootstrap.confidence)
+    mrr = with_added_variance(over_molecules, seed_covariance(by_seed).item())
+    better, tied = molecules.better.to_numpy(), molecules.tied.to_numpy()
+    curve = np.array([hit(better, tied, k).mean() for k in range(1, SLOTS + 1)])
     blind = {name: float(values.mean()) for name, values in evaluation.blind(stratum).items()}
     row = {
         **about,
@@ -72,10 +46,7 @@ def entrant(about: dict[str, Any], evaluation: Evaluation, first: Evaluation) ->
         "se": mrr.se,
         "mrr_low": mrr.low,
         "mrr_high": mrr.high,
-        **{
-            f"hit_{k}": float(molecules[f"hit_{k}"].mean() if f"hit_{k}" in molecules else curve[k - 1])
-            for k in HITS
-        },
+        **{f"hit_{k}": float(np.mean(molecules.get(f"hit_{k}", curve[k - 1]))) for k in HITS},
         **de_novo_means(molecules),
         "blind": blind,
         # Not "clean", which in a table of a test set would be read as having no leak.
@@ -88,30 +59,39 @@ def entrant(about: dict[str, Any], evaluation: Evaluation, first: Evaluation) ->
 
 
 def paired_differences(entrants: Sequence[Entrant], confidence: float) -> pd.DataFrame:
-    """A row for every pair, the later entrant minus the earlier. Holm's correction is over all of them,
-    since which one is best was not known beforehand.
+    """Make a row for every pair, the later entrant minus the earlier.
+
+    Holm's correction is over all of them, since which one is best was not known beforehand.
     """
     rows = []
     for (i, first), (j, second) in combinations(enumerate(entrants), 2):
-        change, delta = _difference(first, second, confidence), second.rr - first.rr
-        counts = {"wins": int((delta > ZERO).sum()), "losses": int((delta < -ZERO).sum())}
-        numbers = {
-            "delta": change.value,
-            "delta_se": change.se,
-            "delta_low": change.low,
-            "delta_high": change.high,
-        }
-        rows.append({"first": i, "second": j, **numbers, **counts, "p": p_value(change.value, change.se)})
-    table = pd.DataFrame(
-        rows,
-        columns=["first", "second", "delta", "delta_se", "delta_low", "delta_high", "wins", "losses", "p"],
-    )
+        delta = second.rr - first.rr
+        over_molecules = estimate(delta.mean(), second.replicates - first.replicates, confidence)
+        change = with_added_variance(over_molecules, seed_covariance(second.by_seed, first.by_seed).item())
+        wins, losses = int((delta > ZERO).sum()), int((delta < -ZERO).sum())
+        rows.append((i, j, *change, wins, losses, _p_value(change.value, change.se)))
+    columns = ["first", "second", "delta", "delta_se", "delta_low", "delta_high", "wins", "losses", "p"]
+    table = pd.DataFrame(rows, columns=columns)
     return table.assign(p_holm=holm(table.p.to_numpy(float)))
 
 
-def _difference(first: Entrant, second: Entrant, confidence: float) -> Estimate:
-    over_molecules = estimate((second.rr - first.rr).mean(), second.replicates - first.replicates, confidence)
-    return widened(over_molecules, seed_covariance(second.by_seed, first.by_seed).item())
+def _p_value(difference: float, se: float) -> float:
+    """The test is two-sided, by the normal approximation."""
+    if se <= ZERO:
+        return 1.0 if abs(difference) <= ZERO else 0.0
+    return math.erfc(abs(difference) / se / math.sqrt(2))
+
+
+def holm(p_values: np.ndarray) -> np.ndarray:
+    """Correct p-values by Holm's method.
+
+    >>> holm(np.array([0.01, 0.04, 0.03])).round(2).tolist()
+    [0.03, 0.06, 0.06]
+    """
+    order = np.argsort(p_values, kind="stable")
+    adjusted = np.empty(len(order))
+    adjusted[order] = np.maximum.accumulate(p_values[order] * np.arange(len(order), 0, -1))
+    return np.minimum(adjusted, 1)
 
 
 def _leakage(molecules: pd.DataFrame) -> dict[str, float | None]:

@@ -18,13 +18,8 @@ from casmi_mlflow.stats.rule import NOISE, STRATA_RULE
 
 
 def notes_on(pair: Pair) -> list[str]:
-    return [
-        *_on_the_change(pair),
-        *_on_checks(pair),
-        *_on_selection(pair),
-        *_on_known(pair),
-        *_on_the_split(pair.baseline, pair.candidate),
-    ]
+    topics = (_on_the_change, _on_checks, _on_selection, _on_known, _on_the_split)
+    return [note for topic in topics for note in topic(pair)]
 
 
 def _on_the_change(pair: Pair) -> Iterator[str]:
@@ -90,19 +85,16 @@ def _on_known(pair: Pair) -> Iterator[str]:
     if baseline.info.given_test:
         return
     for role, evaluation in (("baseline", baseline), ("candidate", candidate)):
-        if evaluation.info.no_known:
-            yield (
-                f"A loss on known molecules would not show. The {role} has no result for them: "
-                f"{evaluation.info.no_known}."
-            )
+        if why := evaluation.info.no_known:
+            yield f"A loss on known molecules would not show. The {role} has no result for them: {why}."
             return
     same_in_known = by_scenario(baseline, "ranking")[KNOWN].equals(by_scenario(candidate, "ranking")[KNOWN])
     if same_in_known and candidate.info.answers_read and not pair.evidence.identical:
         yield "The answers for known are the baseline's. If the method changed, write them again."
 
 
-def _on_the_split(baseline: Evaluation, candidate: Evaluation) -> Iterator[str]:
-    protocol = baseline.protocol
+def _on_the_split(pair: Pair) -> Iterator[str]:
+    baseline, candidate, protocol = pair.baseline, pair.candidate, pair.baseline.protocol
     for guard in protocol.unguarded:
         yield f"Not guarded: {guard.name} was left out, so a loss on {guard.holds} would not show."
     for guard in protocol.guards:
@@ -131,9 +123,8 @@ def advice_on(pair: Pair, causes: Sequence[Cause[Any]]) -> list[str]:
         return ["To average over seeds, give the same several to both runs: seeds=[0,1,2]."]
     particular = [*_too_small(pair)] if NOISE in causes else []
     general = [cause.advice for cause in causes if cause.advice and not (cause is NOISE and particular)]
-    if (priors := pair.candidate.info.priors) and {"pool_fitting", "selection_fitting"} & {
-        c.name for c in causes
-    }:
+    is_fitting = any(cause.name in ("pool_fitting", "selection_fitting") for cause in causes)
+    if is_fitting and (priors := pair.candidate.info.priors):
         general = [
             *(cause.advice for cause in causes if cause.name != "pool_fitting"),
             "Every truth here is a purchasable standard, so only a real test can show what "
@@ -161,14 +152,9 @@ def _too_small(pair: Pair) -> Iterator[str]:
 
 
 def _other_rule(pair: Pair) -> Iterator[str]:
-    evidence, rule = pair.evidence, pair.rule
-    if rule.name != STRATA_RULE or evidence.scenarios is None or rule.is_gain(evidence.deciding):
+    evidence, rule, scenarios = pair.evidence, pair.rule, pair.evidence.scenarios
+    if rule.name != STRATA_RULE or scenarios is None or rule.is_gain(evidence.deciding):
         return
-    gaining = [
-        name for name in evidence.scenarios.molecules if rule.is_gain(evidence.scenarios.estimate(name))
-    ]
+    gaining = " and ".join(name for name in scenarios.molecules if rule.is_gain(scenarios.estimate(name)))
     if gaining and rule.is_gain(evidence.mixture):
-        yield (
-            f"It gains on {' and '.join(gaining)} molecules. To judge it on a whole sample, add "
-            "rule=deployment."
-        )
+        yield f"It gains on {gaining} molecules. To judge it on a whole sample, add rule=deployment."

@@ -1,7 +1,7 @@
 """A comparison as the ledger stores it."""
 
 from collections.abc import Collection, Iterable
-from typing import Any
+from typing import Any, Self
 
 from pydantic import Field
 
@@ -22,14 +22,18 @@ class Difference(Record):
     high: float
 
     @classmethod
-    def of(cls, estimate: Estimate) -> "Difference":
-        return cls(delta=estimate.value, se=estimate.se, low=estimate.low, high=estimate.high)
+    def of(cls, estimate: Estimate, **more: Any) -> Self:
+        return cls(**estimate.to_dict("delta"), **more)
 
 
 class MeanDifference(Difference):
     molecules: int
     baseline_mrr: float
     candidate_mrr: float
+
+    @classmethod
+    def from_baseline(cls, mrr: float, change: Estimate, molecules: int, **more: Any) -> Self:
+        return cls.of(change, molecules=molecules, baseline_mrr=mrr, candidate_mrr=mrr + change.value, **more)
 
 
 class StratumDifference(MeanDifference):
@@ -45,7 +49,7 @@ class StratumDifference(MeanDifference):
 
 
 class PeerDifferences(Record):
-    """As `PeerChanges`."""
+    """The stored form of `PeerChanges`."""
 
     molecules: int
     whole: Difference
@@ -54,14 +58,12 @@ class PeerDifferences(Record):
 
     @classmethod
     def of(cls, peers: PeerChanges) -> "PeerDifferences":
-        differences = {
-            name: Difference.of(value) for name, value in vars(peers).items() if name != "molecules"
-        }
-        return cls(molecules=peers.molecules, **differences)
+        whole, among_peers, stand_in = map(Difference.of, (peers.whole, peers.among_peers, peers.stand_in))
+        return cls(molecules=peers.molecules, whole=whole, among_peers=among_peers, stand_in=stand_in)
 
 
 class ProposalDifference(Difference):
-    """In what proposals earn in `unlisted`. ``credit`` is what the mixture multiplies it by."""
+    """The difference in what proposals earn in `unlisted`. The mixture multiplies it by ``credit``."""
 
     swapped: Difference | None
     beyond_swapped: Difference | None
@@ -226,6 +228,14 @@ class Opening(SealedOutcome):
     drawn_like: str | None = None
     #: The two runs' own difference in that stratum.
     drawn_like_delta: float | None = None
+
+    @property
+    def asked(self) -> str:
+        """The molecules that it asked, in words."""
+        if self.test:
+            return f"{self.molecules:,} molecules of {self.test}"
+        drawn = f" drawn like {self.drawn_like}" if self.drawn_like else ""
+        return f"{self.molecules:,} sealed molecules{drawn}"
 
     def repeats(self, earlier: Iterable["Opening"]) -> bool:
         return is_spent(self.sealed, earlier)

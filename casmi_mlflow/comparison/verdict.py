@@ -12,16 +12,21 @@ from casmi_mlflow.comparison.records import Outcome, PeerDifferences
 from casmi_mlflow.comparison.run_faults import FAULTS, MISSING_CHECKS, Pair, faults_against
 from casmi_mlflow.evaluation.value import Evaluation, by_stratum
 from casmi_mlflow.stats.cells import Bias, cell_table, judge_bias
-from casmi_mlflow.stats.evidence import Cause, Condition, Evidence, PeerChanges
+from casmi_mlflow.stats.evidence import Cause, Evidence, PeerChanges
 from casmi_mlflow.stats.mixture import Shares
 from casmi_mlflow.stats.rule import (
     POOL_FITTING,
     SELECTION_FITTING,
+    Finding,
+    Heading,
     RuleSettings,
     apply_rule,
-    as_counted,
     known_share_range,
+    with_proposal_credit,
 )
+
+#: The ``number`` that `--json` gives each check under ``conditions``.
+_RELEASED_NUMBERS = {"gain": 1, "guards": 2, "blind": 3, "known": 4, "peers": 5}
 
 
 @dataclass(frozen=True)
@@ -32,7 +37,7 @@ class Verdict:
     changes: dict[str, Change]
     scenarios: ScenarioChanges
     evidence: Evidence
-    conditions: list[Condition]
+    findings: list[Finding]
     causes: list[Cause[Any]]
     bias: Bias
     notes: list[str]
@@ -45,6 +50,16 @@ class Verdict:
     @property
     def reasons(self) -> list[str]:
         return list(dict.fromkeys(cause.name for cause in self.causes))
+
+    @property
+    def conditions(self) -> list[Finding]:
+        """The findings that have numbers to show."""
+        return [finding for finding in self.findings if finding.check.heading != Heading.VALID]
+
+    def conditions_json(self) -> list[dict[str, Any]]:
+        rows = [(_RELEASED_NUMBERS[check.name], holds, text) for check, holds, text in self.conditions]
+        rows.sort(key=lambda row: row[0])
+        return [{"number": number, "holds": holds, "text": text} for number, holds, text in rows]
 
     @property
     def shares(self) -> Shares:
@@ -74,26 +89,22 @@ class Verdict:
         )
 
     def numbers(self) -> dict[str, Any]:
-        """What the ledger records, and recomputes."""
+        """Return what the ledger records and recomputes."""
         return self.outcome().to_json()
 
     def cells(self) -> pd.DataFrame:
         settings, tables = self.baseline.bootstrap, {}
         for stratum, change in self.changes.items():
-            tables[stratum] = cell_table(
-                self.baseline.membership(stratum),
-                pd.DataFrame({"delta": change.delta}),
-                settings.counts(stratum, len(change.delta)),
-                settings.confidence,
-                settings.small_cell,
-            )
+            membership, delta = self.baseline.membership(stratum), pd.DataFrame({"delta": change.delta})
+            counts = settings.counts(stratum, len(delta))
+            tables[stratum] = cell_table(membership, delta, counts, settings.confidence, settings.small_cell)
         return by_stratum(tables)
 
     def replicates(self) -> pd.DataFrame:
         return by_stratum({stratum: change.replicates for stratum, change in self.changes.items()})
 
     def molecules(self) -> pd.DataFrame:
-        """Each molecule's reciprocal rank and strongest rival, before and after."""
+        """List each molecule's reciprocal rank and strongest rival, before and after."""
         compared = ["molecule_id", "rr", "rival"]
         before = self.baseline.molecules[["stratum", "key", "smiles", *compared]]
         after = self.candidate.molecules[compared]
@@ -104,7 +115,7 @@ class Verdict:
 def measure_change(
     baseline: Evaluation, candidate: Evaluation, shares: Shares | None = None
 ) -> tuple[dict[str, Change], ScenarioChanges, Evidence]:
-    """All that a rule reads, with the differences that it comes from."""
+    """Measure all that a rule reads, and return it with the differences that it comes from."""
     require_comparable(baseline, candidate)
     protocol = baseline.protocol
     changes = {stratum: Change(stratum, baseline, candidate) for stratum in protocol.names}
@@ -138,29 +149,20 @@ def judge_change(
 ) -> Verdict:
     """Apply the rule to two runs. ``peers``, if given, stands in for their own check on peers."""
     changes, scenarios, evidence = measure_change(baseline, candidate, rule.shares)
-    evidence = as_counted(replace(evidence, peers=peers or evidence.peers), rule)
+    evidence = with_proposal_credit(replace(evidence, peers=peers or evidence.peers), rule)
     scenarios = replace(scenarios, delta=evidence.scenarios or scenarios.delta)
     deciding = changes[baseline.protocol.deciding]
     cells = baseline.membership(deciding.stratum)
     bias = judge_bias(cells, deciding.weights, deciding.delta, rule.bias, baseline.bootstrap.seed)
     pair = Pair(baseline, candidate, evidence, bias, rule)
 
-    conditions, against_numbers = apply_rule(evidence, rule)
+    findings, against_numbers = apply_rule(evidence, rule)
     if baseline.info.pool != candidate.info.pool and POOL_FITTING in against_numbers:
         # A thinner pool lifts the peers like everything else, so that is no second cause.
         against_numbers = [cause for cause in against_numbers if cause is not SELECTION_FITTING]
     against_runs = faults_against(pair, passes_rule=not against_numbers, allow_unverified=allow_unverified)
     causes: list[Cause[Any]] = [*against_numbers, *against_runs]
+    notes, advice = notes_on(pair), advice_on(pair, causes)
     return Verdict(
-        baseline=baseline,
-        candidate=candidate,
-        rule=rule,
-        changes=changes,
-        scenarios=scenarios,
-        evidence=evidence,
-        conditions=conditions,
-        causes=causes,
-        bias=bias,
-        notes=notes_on(pair),
-        advice=advice_on(pair, causes),
+        baseline, candidate, rule, changes, scenarios, evidence, findings, causes, bias, notes, advice
     )

@@ -45,12 +45,11 @@ def audit_library(
     settings: AuditSettings,
 ) -> Audit:
     """``instrument`` is the pattern of the target instrument."""
-    spectra = library.spectra
-    structures = library.structures
+    spectra, structures = library.spectra, library.structures
     members = None if database is None else structures.key.isin(database.lookup(structures).index).to_numpy()
     sizes = np.bincount(spectra.structure)
     labels = spectra.groupby("peaks_hash").structure.transform("nunique")
-    off = spectra.ppm.abs() > settings.ppm
+    off, is_said_off = spectra.ppm.abs() > settings.ppm, spectra.shipped_ppm.abs() > settings.ppm
     written = library.written()
     shipped = written[written.shipped_key != ""]
     differing = shipped[shipped.shipped_key.str[:14] != shipped.key]
@@ -71,9 +70,7 @@ def audit_library(
         "other_shipped_key": differing.key.nunique(),
         "aliased_structures": int((shipped.shipped_key.str[:14].groupby(shipped.key).nunique() > 1).sum()),
         "precursor_errors": int(off.sum()),
-        "wrong_error_column": int(
-            ((spectra.shipped_ppm.abs() > settings.ppm) & (spectra.ppm.abs() <= settings.ppm)).sum()
-        ),
+        "wrong_error_column": int((is_said_off & (spectra.ppm.abs() <= settings.ppm)).sum()),
         "relabelled_spectra": int((labels > 1).sum()),
         "relabelled_peak_lists": spectra.peaks_hash[labels > 1].nunique(),
         **_analogs(library, settings.analog_sample),
@@ -90,11 +87,8 @@ def audit_library(
     held = spectra.groupby(["structure", "library"], observed=True).size().unstack(fill_value=0) > 0
     held.columns = held.columns.astype(str)
     shared = held.astype(np.float32).T @ held.astype(np.float32)
-    per_structure = pd.cut(
-        sizes,
-        [0, 1, 2, 5, 10, 20, 50, 100, np.inf],
-        labels=["1", "2", "3-5", "6-10", "11-20", "21-50", "51-100", "over 100"],
-    )
+    bands = ["1", "2", "3-5", "6-10", "11-20", "21-50", "51-100", "over 100"]
+    per_structure = pd.cut(sizes, [0, 1, 2, 5, 10, 20, 50, 100, np.inf], labels=bands).value_counts()
     tables = {
         "libraries": _libraries(spectra.assign(off=off), held, members),
         "shared_structures": shared.astype(int).rename_axis(index="library", columns=None).reset_index(),
@@ -102,19 +96,15 @@ def audit_library(
         "instruments": _tally(spectra.instrument, "instrument"),
         "energies": _tally(spectra.energies, "energies").sort_values("energies"),
         "masses": structures.mass.quantile(_QUANTILES).rename_axis("quantile").reset_index(),
-        "spectra_per_structure": per_structure.value_counts()
-        .rename_axis("spectra")
-        .reset_index(name="structures"),
+        "spectra_per_structure": per_structure.rename_axis("spectra").reset_index(name="structures"),
         "other_shipped_keys": differing.rename(columns={"written": "smiles"}),
     }
     return Audit(counts, tables, list(_findings(counts, tables["libraries"], instrument, settings)))
 
 
 def case_mix_finding(mix: dict[str, dict[str, float]]) -> str:
-    largest = (
-        level for margin in mix.values() for level in sorted(margin.items(), key=lambda item: -item[1])[:4]
-    )
-    shares = ", ".join(f"{name} {share:.0f}%" for name, share in largest)
+    by_share = (sorted(margin.items(), key=lambda item: -item[1]) for margin in mix.values())
+    shares = ", ".join(f"{name} {share:.0f}%" for levels in by_share for name, share in levels[:4])
     return f"The test file is {shares}. To standardise to it, give casemix=FILE with this run's casemix.yaml."
 
 
@@ -122,9 +112,8 @@ def _analogs(library: Library, size: int) -> dict[str, int]:
     prints = library.fingerprints
     sample = np.argsort(lottery(text_hashes(library.structures.key), "audit"))[:size]
     blocks = np.array_split(sample, -(-len(sample) // 32))
-    close = sum(
-        int(((tanimoto(prints[rows], prints) >= PROTOCOL_TANIMOTO).sum(axis=1) > 1).sum()) for rows in blocks
-    )
+    neighbours = ((tanimoto(prints[rows], prints) >= PROTOCOL_TANIMOTO).sum(axis=1) for rows in blocks)
+    close = sum(int((count > 1).sum()) for count in neighbours)  # each structure is its own neighbour
     return {"analog_sample": len(sample), "with_analog": close}
 
 
@@ -139,9 +128,8 @@ def _libraries(spectra: pd.DataFrame, held: pd.DataFrame, members: np.ndarray | 
     tests = [np.isclose(top, value, rtol=1e-3) for value in _BASE_PEAKS] + [np.isclose(total, 1, rtol=1e-3)]
     scale = np.select(tests, range(len(tests)), len(tests))
     scales = [*(f"base peak {value}" for value in _BASE_PEAKS), "sum 1", "raw"]
-    spectra = spectra.assign(
-        dimer=spectra.multimer > 1, merged=energy_kind(spectra.energies.to_numpy()) == "merged", scale=scale
-    )
+    is_merged = energy_kind(spectra.energies.to_numpy()) == "merged"
+    spectra = spectra.assign(dimer=spectra.multimer > 1, merged=is_merged, scale=scale)
     table = spectra.groupby("library", observed=True).agg(
         spectra=("row", "size"),
         structures=("structure", "nunique"),
@@ -245,11 +233,7 @@ def _findings(
             f"{counts['both_instruments']:,} structures were measured both on {instrument} and elsewhere. "
             "`casmi transfer` measures the instrument effect on them."
         )
-    yield from _on_dropped(counts["dropped"])
-
-
-def _on_dropped(dropped: dict[str, int]) -> Iterator[str]:
-    if NOT_MS2 in dropped:
+    if NOT_MS2 in (dropped := counts["dropped"]):
         yield (
             f"{dropped[NOT_MS2]:,} records are of MS1, MS3 or another level, and are passed over. They need "
             "no correction."

@@ -21,7 +21,7 @@ _CLEAVAGE = Fragments(tolerance=0.005, hydrogen_shifts=2, second_break=1, intens
 _SEARCH = SearchSettings(similarity="entropy", tolerance=0.01, noise=0.01, max_peaks=48, merge=False)
 #: Searching all of a large library would take a minute, so it is these many spectra closest in precursor,
 #: and as many of the structures most like the truth.
-SEARCHED = 5000
+_SEARCHED = 5000
 
 
 @dataclass(frozen=True)
@@ -64,21 +64,16 @@ class Explanation:
 def explain_worst(
     evaluation: Evaluation, questions: Questions, settings: DiagnosticSettings
 ) -> list[Explanation]:
-    """The deciding stratum's molecules that have most structures ranked above their truth."""
+    """Explain the deciding stratum's molecules that have most structures ranked above their truth."""
     molecules = evaluation.of(evaluation.protocol.deciding)
     missed = molecules[(molecules.miss != "") & (molecules.spectra > 0) & (molecules.key != "")]
     worst = missed.sort_values(["better", "tied"], ascending=False, kind="stable")[: settings.worst_misses]
-    return [
-        explain_molecule(evaluation, questions, name, settings.top_candidates) for name in worst.molecule_id
-    ]
+    top = settings.top_candidates
+    return [explain_molecule(evaluation, questions, name, top) for name in worst.molecule_id]
 
 
-def find_molecule(evaluation: Evaluation, text: str) -> pd.Series:
-    """By its id, or the truth's key, or the start of either."""
-    return find_by_id(evaluation.molecules, text)
-
-
-def find_by_id(molecules: pd.DataFrame, text: str) -> pd.Series:
+def find_molecule(molecules: pd.DataFrame, text: str) -> pd.Series:
+    """Find a molecule's row by its id or its truth's key, or by the start of either."""
     keys = molecules.get("key", molecules.molecule_id.str[:0])
     for matching in (
         molecules[molecules.molecule_id == text],
@@ -92,43 +87,38 @@ def find_by_id(molecules: pd.DataFrame, text: str) -> pd.Series:
 
 
 def explain_molecule(evaluation: Evaluation, questions: Questions, molecule_id: str, top: int) -> Explanation:
-    molecule = find_molecule(evaluation, molecule_id)
+    molecule = find_molecule(evaluation.molecules, molecule_id)
     spectra = questions.queries()[questions.asked.masses.index.get_loc(molecule_id)].spectra
     if not spectra:
-        raise CasmiError(
-            f"Molecule {molecule_id} has no spectrum that can be used, so there is none to show."
-        )
+        raise CasmiError(f"Molecule {molecule_id} has no spectrum that can be used, so none can be shown.")
     shown = max(spectra, key=lambda spectrum: len(spectrum.mz))
     entries = _entries(evaluation, questions, molecule)
     if molecule.tied and not (entries.key == molecule.key).any():  # a guess is stored without its key
         matching = [bool(text) and is_same(text, molecule.smiles) for text in entries.smiles]
         entries = entries.assign(key=entries.key.mask(matching, molecule.key))
     truth = entries[entries.key == molecule.key]
-    listed = [
-        _listed(shown, molecule.smiles, truth.iloc[0] if len(truth) else None, True, molecule),
-        *(
-            _listed(shown, row.smiles, row, False, molecule)
-            for _, row in entries[entries.key != molecule.key][:top].iterrows()
-        ),
-    ]
-    return Explanation(
-        molecule, spectra, shown, listed, _neighbour(questions.training, shown, molecule.smiles)
-    )
+    if len(truth):
+        listed = [_listed(shown, molecule.smiles, truth.iloc[0], is_truth=True)]
+    else:
+        rank, explains = molecule.better + 1 if molecule.tied else None, _explained(shown, molecule.smiles)
+        listed = [Listed(molecule.smiles, rank, None, True, explains, molecule.tied)]
+    rivals = entries[entries.key != molecule.key][:top]
+    listed += [_listed(shown, row.smiles, row) for _, row in rivals.iterrows()]
+    neighbour = _neighbour(questions.training, shown, molecule.smiles)
+    return Explanation(molecule, spectra, shown, listed, neighbour)
 
 
 def explain_guess(
     molecule: pd.Series, scores: pd.DataFrame, unknowns: Unknowns, training: TrainingSet, top: int
 ) -> Explanation:
-    """A row of a prediction's annotations. The neighbour is the first guess's own spectrum, if it has one."""
+    """Explain a row of a prediction's annotations, beside the first guess's own spectrum if it has one."""
     name = molecule.molecule_id
     assumed = unknowns.only([name]).assuming({name: molecule.adduct} if molecule.adduct_assumed else {})
     (query,) = QuerySet.of(assumed.spectra, assumed.peaks, assumed.masses).queries(0)
-    shown, entries = (
-        max(query.spectra, key=lambda spectrum: len(spectrum.mz)),
-        scores[scores.molecule_id == name],
-    )
+    shown = max(query.spectra, key=lambda spectrum: len(spectrum.mz))
+    entries = scores[scores.molecule_id == name]
     rows = entries.assign(position=entries["rank"].astype(int))[:top].iterrows()
-    listed = [_listed(shown, row.smiles, row, False, molecule) for _, row in rows]
+    listed = [_listed(shown, row.smiles, row) for _, row in rows]
     library = training.library
     is_own = (library.structures.key == entries.key.iloc[0]).to_numpy()[library.spectra.structure]
     own = _neighbour(replace(training, permitted=np.flatnonzero(is_own)), shown, molecule.smiles)
@@ -137,7 +127,7 @@ def explain_guess(
 
 
 def _entries(evaluation: Evaluation, questions: Questions, molecule: pd.Series) -> pd.DataFrame:
-    """The first seed's list, best first."""
+    """Return the first seed's list, best first."""
     scores = evaluation.scores
     entries = scores[(scores.molecule_id == molecule.molecule_id) & (scores.seed == evaluation.info.seeds[0])]
     if "smiles" not in entries:  # the first release stored keys alone
@@ -150,17 +140,14 @@ def _entries(evaluation: Evaluation, questions: Questions, molecule: pd.Series) 
     )
 
 
-def _listed(
-    spectrum: Spectrum, smiles: str, entry: pd.Series | None, is_truth: bool, molecule: pd.Series
-) -> Listed:
-    explains = np.zeros(len(spectrum.mz), bool)
-    (credit,) = _CLEAVAGE.credit(spectrum, pieces_of([smiles]))
-    explains[: len(credit)] = credit > 0
-    if entry is None:
-        return Listed(
-            smiles, molecule.better + 1 if molecule.tied else None, None, is_truth, explains, molecule.tied
-        )
+def _listed(spectrum: Spectrum, smiles: str, entry: pd.Series, is_truth: bool = False) -> Listed:
+    explains = _explained(spectrum, smiles)
     return Listed(smiles, entry.position, float(entry.score), is_truth, explains, entry.get("tied", 1))
+
+
+def _explained(spectrum: Spectrum, smiles: str) -> np.ndarray:
+    (credit,) = _CLEAVAGE.credit(spectrum, pieces_of([smiles]))
+    return np.pad(credit > 0, (0, len(spectrum.mz) - len(credit)))
 
 
 def _neighbour(training: TrainingSet, spectrum: Spectrum, truth: str) -> Neighbour | None:
@@ -171,23 +158,16 @@ def _neighbour(training: TrainingSet, spectrum: Spectrum, truth: str) -> Neighbo
     precursors, structure = (library.spectra[name].to_numpy() for name in ("precursor_mz", "structure"))
     likeness = tanimoto(fingerprints([truth]), library.fingerprints)[0]
     distances = np.abs(precursors[rows] - spectrum.precursor_mz), -likeness[structure[rows]]
-    rows = np.unique([rows[np.argsort(distance, kind="stable")[:SEARCHED]] for distance in distances])
+    rows = np.unique([rows[np.argsort(distance, kind="stable")[:_SEARCHED]] for distance in distances])
     peaks = library.peaks(rows)
     known = _SEARCH.condense(peaks, precursors[rows], np.arange(len(rows) + 1))
-    asked = _SEARCH.condense(
-        peaks.of([spectrum.mz], [spectrum.intensity]), np.array([spectrum.precursor_mz]), np.arange(2)
-    )
+    query = peaks.of([spectrum.mz], [spectrum.intensity])
+    asked = _SEARCH.condense(query, np.array([spectrum.precursor_mz]), np.arange(2))
     similarities = pair_similarities(
         *asked[0], known.mz, known.intensity, known.offsets, np.arange(len(rows)), _SEARCH.tolerance, True
     )
     best = int(similarities.argmax())
     row = library.spectra.iloc[rows[best]]
     smiles = library.structures.smiles.iloc[row.structure]
-    return Neighbour(
-        *peaks[best],
-        row.precursor_mz,
-        row.adduct,
-        smiles,
-        float(similarities[best]),
-        float(likeness[row.structure]),
-    )
+    similarity, to_truth = float(similarities[best]), float(likeness[row.structure])
+    return Neighbour(*peaks[best], row.precursor_mz, row.adduct, smiles, similarity, to_truth)

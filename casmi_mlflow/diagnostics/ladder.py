@@ -22,7 +22,6 @@ from casmi_mlflow.stats.bootstrap import BootstrapSettings, mean_estimate
 from casmi_mlflow.stats.mixture import Shares
 from casmi_mlflow.stats.protocol import KNOWN, NOVEL, SCENARIOS
 
-RUNGS = get_args(Rung)
 CLEANED = {
     "library": "by library name",
     "key": "by key",
@@ -68,31 +67,30 @@ def climb(
         similarity = nearest(library.fingerprints[held.structure], library.fingerprints[trained.index])[0]
         table = evaluation.of(stratum)[["molecule_id", "key", "smiles", "rr"]]
         tables[rung] = table.assign(nearest=similarity, in_training=table.key.isin(trained))
-        estimate = mean_estimate(table.rr.to_numpy(), stratum, bootstrap)
-        rungs[rung] = {
-            "mrr": estimate.value, "se": estimate.se, "low": estimate.low, "high": estimate.high,
+        rungs[rung] = mean_estimate(table.rr.to_numpy(), stratum, bootstrap).to_dict("mrr") | {
             "chance": float(evaluation.blind(stratum)["chance"].mean()),
-            "train_structures": len(trained), "held_out_in_training": int(tables[rung].in_training.sum()),
-        }  # fmt: skip
+            "train_structures": len(trained),
+            "held_out_in_training": int(tables[rung].in_training.sum()),
+        }
     drops = {}
     for upper, lower in [*pairwise(tables), (next(iter(tables)), "full")]:
         drop = mean_estimate((tables[upper].rr - tables[lower].rr).to_numpy(), stratum, bootstrap)
-        drops[f"{upper}_to_{lower}"] = {"drop": drop.value, "se": drop.se, "low": drop.low, "high": drop.high}
-    numbers: dict[str, Any] = {
+        drops[f"{upper}_to_{lower}"] = drop.to_dict("drop")
+    board = _leaderboard(evaluation, (tables["key"].rr - tables["full"].rr).mean(), settings)
+    numbers = {
         "stratum": stratum,
-        "molecules": len(tables["full"]),
+        "molecules": len(table),
         "rungs": rungs,
         "drops": drops,
+        "leaderboard": board,
     }
-    numbers["leaderboard"] = _leaderboard(evaluation, (tables["key"].rr - tables["full"].rr).mean(), settings)
     molecules = pd.concat(tables, names=["rung"]).reset_index(0)
     edges = [0, *sorted(set(settings.similarity_bins)), 1]
     names = [f"{low:.2g}-{high:.2g}" if low < 0.99 else "1" for low, high in pairwise(edges)]
     band = pd.cut(molecules.nearest, [*edges[:-1], np.inf], right=False, labels=names, ordered=False)
-    by_similarity = molecules.groupby(
-        ["rung", band.cat.set_categories(dict.fromkeys(names)).rename("similarity")], observed=True
-    ).rr
-    by_similarity = by_similarity.agg(molecules="size", mrr="mean", se="sem").reset_index()
+    band = band.cat.set_categories(dict.fromkeys(names)).rename("similarity")
+    ranks = molecules.groupby(["rung", band], observed=True).rr
+    by_similarity = ranks.agg(molecules="size", mrr="mean", se="sem").reset_index()
     return Ladder(numbers, molecules, by_similarity, list(_findings(numbers)))
 
 
@@ -103,7 +101,7 @@ def _rungs(prepared: PreparedSplit, stratum: str) -> Iterator[tuple[str, Prepare
         raise CasmiError(
             f"The ladder sets its own rungs, and its last must be the protocol's: {'; '.join(shortfalls)}."
         )
-    for rung in RUNGS[:-1]:
+    for rung in get_args(Rung)[:-1]:
         settings = full.model_copy(update={"rung": rung})
         names = split.strata if full.scope == "joint" and rung != "library" else [stratum]
         queries = {name: split.queries.spectrum[split.queries.stratum == name].to_numpy() for name in names}
@@ -116,22 +114,19 @@ def _rungs(prepared: PreparedSplit, stratum: str) -> Iterator[tuple[str, Prepare
             "shortfalls": settings.shortfalls(),
             "purge": {stratum: account(split.library, reasons)},
         }
-        yield (
-            rung,
-            replace(prepared, split=replace(split, reasons={stratum: reasons}, info=split.info | info)),
-        )
+        looser = replace(split, reasons={stratum: reasons}, info=split.info | info)
+        yield rung, replace(prepared, split=looser)
     yield "full", prepared
 
 
 def _leaderboard(evaluation: Evaluation, from_analogs: float, settings: LadderSettings) -> dict[str, Any]:
-    """The evaluation's own mixture, with the sampling error of a test. ``from_analogs`` is what those add."""
+    """Add a test's sampling error to the evaluation's mixture. ``from_analogs`` is what analogs add to it."""
     means, shares = scenario_means(evaluation), evaluation.info.scenario_shares
     if settings.shares:
         shares = Shares(**dict(zip(SCENARIOS, settings.shares, strict=True)))
         if shares.known and not means.has_known:
-            raise CasmiError(
-                f"The known scenario is not available: {evaluation.info.no_known}. Set its share to 0."
-            )
+            why = evaluation.info.no_known
+            raise CasmiError(f"The known scenario is not available: {why}. Set its share to 0.")
     mixture, weights = means.mixture(shares), pd.Series(means.weights(shares))
     variance = (weights * (by_scenario(evaluation) ** 2).mean()).sum() - mixture.value**2
     test_se = float(np.sqrt(max(variance, 0) / settings.test_size))

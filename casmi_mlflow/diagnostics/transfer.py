@@ -53,17 +53,15 @@ def paired_split(
     settings: TransferSettings,
     resources: Resources,
 ) -> Split:
-    """Two strata of the same molecules, matched in adduct and count, with one training set."""
+    """Make two strata of the same molecules, matched in adduct and count, with one training set."""
     if not settings.target:
         raise CasmiError("Name the target instrument with transfer.target=PATTERN.")
     seed = split.draws.seed
-    patterns: dict[str, dict[str, Any]] = {
-        TARGET: {"instrument": settings.target},
-        OTHER: {"instrument": settings.other, "not_instrument": settings.target},
+    selectors = {
+        TARGET: Selector(instrument=settings.target),
+        OTHER: Selector(instrument=settings.other, not_instrument=settings.target),
     }
-    funnels = {
-        name: eligible(library, Selector(**own), split.query, database) for name, own in patterns.items()
-    }
+    funnels = {name: eligible(library, own, split.query, database) for name, own in selectors.items()}
     funnels[OTHER].keep("unknown_instrument", funnels[OTHER].spectra.instrument != UNKNOWN)
     # The n-th spectrum of a structure and adduct gets the same label on both sides; all choices go by it.
     labels = {}
@@ -100,14 +98,7 @@ def instrument_effect(evaluation: Evaluation, settings: TransferSettings) -> Tra
     for name, column in (("recall", "recall"), ("mrr", "rr")):
         on_target, elsewhere = both[f"{column}_target"], both[f"{column}_other"]
         drop = mean_estimate((elsewhere - on_target).to_numpy(), "p_inst", evaluation.bootstrap)
-        numbers[name] = {
-            "target": on_target.mean(),
-            "other": elsewhere.mean(),
-            "drop": drop.value,
-            "se": drop.se,
-            "low": drop.low,
-            "high": drop.high,
-        }
+        numbers[name] = {"target": on_target.mean(), "other": elsewhere.mean(), **drop.to_dict("drop")}
     recall, mrr = numbers["recall"], numbers["mrr"]
     numbers["fine_tune"] = bool(100 * recall["drop"] > settings.advice_points)
     advice = (

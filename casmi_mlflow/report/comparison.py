@@ -1,44 +1,50 @@
-"""The view of a verdict."""
+"""The view of a verdict, whether on the strata or on sealed molecules."""
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import pandas as pd
 
 from casmi_mlflow.comparison import Verdict
-from casmi_mlflow.comparison.records import Comparison, ConfigDifference, Entry
+from casmi_mlflow.comparison.records import (
+    Comparison,
+    ConfigDifference,
+    Confirmation,
+    Entry,
+    MeanDifference,
+    PeerDifferences,
+    ProposalDifference,
+)
 from casmi_mlflow.report import figures
 from casmi_mlflow.report.molecules import structure_svg
 from casmi_mlflow.report.page import Page, with_interval
-from casmi_mlflow.report.scenarios import add_peers, add_scenario_changes, scenario_remarks
 from casmi_mlflow.scorers.framework.identity import TARGET
 from casmi_mlflow.stats.casemix import NOT_ESTIMABLE
 from casmi_mlflow.stats.cells import Bias
+from casmi_mlflow.stats.mixture import UNLISTED_CAVEAT
+from casmi_mlflow.stats.protocol import KNOWN, PROTOCOL, SCENARIOS
 from casmi_mlflow.stats.ranks import ZERO
-from casmi_mlflow.stats.rule import SELECTION_FITTING
+from casmi_mlflow.stats.rule import SELECTION_FITTING, RuleSettings
 
 _MOVERS = 4
 
 
 def comparison_page(verdict: Verdict, entry: Entry, cells: pd.DataFrame | None) -> Page:
-    """``entry`` is the comparison's ledger entry. Without ``cells``, the page has its brief parts only."""
+    """Show a verdict with its ledger entry. Without ``cells``, the page has only its brief parts."""
     page = Page(f"{entry.candidate.name} against {entry.baseline.name}", entry.simulated)
     _add_headline(page, verdict)
     page.items(verdict.advice, brief=True)
     _add_strata(page, entry)
-    add_scenario_changes(page, entry, decides=entry.rule.rule.by_mixture)
+    _add_scenarios(page, entry)
     if cells is not None:
         _add_forest(page, entry)
     if entry.peers:
-        add_peers(page, entry.peers, brief=SELECTION_FITTING in verdict.causes)
+        _add_peers(page, entry.peers, brief=SELECTION_FITTING in verdict.causes)
 
     page.heading("The rule")
     page.text(f"Rule: {entry.rule.name}, version {entry.rule.version}.", brief=True)
-    page.items(
-        (f"{'holds' if c.holds else 'FAILS'} ({c.number}) {c.text}" for c in verdict.conditions), brief=True
-    )
-    page.items(
-        [_bias(verdict.bias), *_detectable(entry), *scenario_remarks(entry), *_standing(entry)], brief=True
-    )
+    _add_checks(page, verdict)
+    page.items([_bias(verdict.bias), *_remarks(entry), *_standing(entry)], brief=True)
     page.items([*verdict.notes, *_overrides(entry)], brief=True, tone="warning")
     page.heading("What differs")
     add_differences(page, entry.config_difference, brief=True)
@@ -47,17 +53,46 @@ def comparison_page(verdict: Verdict, entry: Entry, cells: pd.DataFrame | None) 
     if cells is not None:
         page.heading("Cells")
         caption = "The difference in MRR@25 per cell, with molecules in brackets. * marks a small cell."
-        page.figure(
-            "cells",
-            figures.heat_map(cells, verdict.baseline.molecules, "delta", page.simulated, signed=True),
-            caption,
-        )
+        panels = figures.heat_map(cells, verdict.baseline.molecules, "delta", page.simulated, signed=True)
+        page.figure("cells", panels, caption)
         _add_movers(page, verdict.molecules(), entry.protocol.deciding)
     return page
 
 
+def confirmation_page(entry: Confirmation, verdict: Verdict) -> Page:
+    page = Page(f"{entry.candidate.name} against {entry.baseline.name}, on {entry.asked}", entry.simulated)
+    if entry.reused:
+        text = (
+            "REUSED: over a quarter of these molecules have been opened before, so this confirms nothing. "
+            "For a fresh test, give new spectra with test=FILE."
+        )
+        page.text(text, brief=True, tone="warning")
+    elif entry.confirmed:
+        text = "CONFIRMED: the gain holds on molecules that it was not selected on."
+        page.text(text, brief=True, tone="good")
+    else:
+        page.text(f"NOT CONFIRMED. {_causes(verdict)}", brief=True, tone="bad")
+    holds = {stratum.name: stratum.holds for stratum in PROTOCOL.strata}
+    population = entry.test or f"{entry.drawn_like}: {holds[str(entry.drawn_like)]}"
+    page.text(f"This speaks for molecules like those of {population}.", brief=True)
+    row = {
+        "MRR@25": "mixture" if entry.rule.rule.by_mixture else verdict.baseline.protocol.deciding,
+        **_change_cells(entry),
+        "D where it was selected": f"{entry.selected:+.3f}",
+    }
+    if entry.drawn_like_delta is not None and not entry.rule.rule.by_mixture:
+        row[f"D in {entry.drawn_like}"] = f"{entry.drawn_like_delta:+.3f}"
+    page.table([row], brief=True)
+    if peers := verdict.outcome().peers:
+        _add_peers(page, peers, brief=False)
+    page.heading("The checks")
+    _add_checks(page, verdict)
+    page.items(entry.notes, brief=True, tone="warning")
+    return page
+
+
 def in_short(verdict: Verdict, entry: Entry) -> str:
-    """The deciding difference, and what each cause means."""
+    """Give the deciding difference, and say what each cause means."""
     change = entry.decisive
     causes = "".join(f" {cause.text[0].upper()}{cause.text[1:]}" for cause in verdict.causes)
     return f"The difference in {entry.decided_in} is {change.delta:+.3f}, s.e. {change.se:.3f}.{causes}"
@@ -65,10 +100,8 @@ def in_short(verdict: Verdict, entry: Entry) -> str:
 
 def ranking_page(comparisons: Sequence[Comparison]) -> Page:
     first = comparisons[0]
-    page = Page(
-        f"Candidates against {first.baseline.name}, by their gain in {first.decided_in}",
-        first.simulated,
-    )
+    title = f"Candidates against {first.baseline.name}, by their gain in {first.decided_in}"
+    page = Page(title, first.simulated)
     rows = [
         {
             "rank": rank,
@@ -85,14 +118,22 @@ def ranking_page(comparisons: Sequence[Comparison]) -> Page:
     return page
 
 
+def _causes(verdict: Verdict) -> str:
+    return " ".join(f"{cause.name}: {cause.text}" for cause in verdict.causes)
+
+
+def _add_checks(page: Page, verdict: Verdict) -> None:
+    lines = (
+        f"{'holds' if holds else 'FAILS'} ({check.name}) {text}" for check, holds, text in verdict.conditions
+    )
+    page.items(lines, brief=True)
+
+
 def _add_headline(page: Page, verdict: Verdict) -> None:
     if not verdict.accepted:
-        causes = " ".join(f"{cause.name}: {cause.text}" for cause in verdict.causes)
-        page.text(f"REJECT. {causes}", brief=True, tone="bad")
-    elif looser := verdict.rule.shortfalls():
-        page.text(
-            f"ACCEPT, by a rule looser than the protocol's: {'; '.join(looser)}.", brief=True, tone="warning"
-        )
+        page.text(f"REJECT. {_causes(verdict)}", brief=True, tone="bad")
+    elif looser := "; ".join(verdict.rule.shortfalls()):
+        page.text(f"ACCEPT, by a rule looser than the protocol's: {looser}.", brief=True, tone="warning")
     else:
         page.text("ACCEPT: every condition of the rule holds.", brief=True, tone="good")
 
@@ -101,16 +142,58 @@ def _add_strata(page: Page, entry: Entry) -> None:
     rows = [
         {
             "stratum": f"{name} (decides)" if name == entry.decided_in else name,
-            "baseline": change.baseline_mrr,
-            "candidate": change.candidate_mrr,
-            "D (interval)": with_interval(change.delta, change.low, change.high, "+"),
-            "s.e.": change.se,
+            **_change_cells(change),
             "standardised D": f"{change.standardised.delta:+.3f}" if change.standardised else NOT_ESTIMABLE,
             "wins/ties/losses": f"{change.wins}/{change.ties}/{change.losses}",
         }
         for name, change in entry.strata.items()
     ]
     page.table(rows, brief=True)
+
+
+def _add_scenarios(page: Page, entry: Entry) -> None:
+    if entry.mixture is None or entry.rule.shares is None:
+        return
+    shares = entry.rule.shares.fractions()
+    rows = [
+        {"scenario": name, "share": f"{shares[name]:.0%}", **_change_cells(entry.scenarios.get(name))}
+        for name in SCENARIOS
+    ]
+    name = "mixture" if KNOWN in entry.scenarios else "mixture, without known"
+    label = f"{name} (decides)" if entry.rule.rule.by_mixture else name
+    rows.append({"scenario": label, **_change_cells(entry.mixture)})
+    page.table(rows, brief=True)
+
+
+def _change_cells(change: MeanDifference | None) -> dict[str, Any]:
+    if change is None:
+        return {"baseline": None, "candidate": None, "D (interval)": "not available", "s.e.": None}
+    return {
+        "baseline": change.baseline_mrr,
+        "candidate": change.candidate_mrr,
+        "D (interval)": with_interval(change.delta, change.low, change.high, "+"),
+        "s.e.": change.se,
+    }
+
+
+def _add_peers(page: Page, peers: PeerDifferences, brief: bool) -> None:
+    page.heading("Peers")
+    page.text(
+        f"{peers.molecules:,} novel molecules have a peer: a wrong candidate that could have been held out "
+        "as the truth was. A real gain also lifts the truth above its peers. One that comes from how the "
+        "truths were chosen lifts the peers with it.",
+        brief,
+    )
+    questions = {
+        "Does the truth rise among all its candidates?": peers.whole,
+        "Does it rise against its peers alone?": peers.among_peers,
+        "Do the peers rise against the other wrong candidates?": peers.stand_in,
+    }
+    rows = (
+        {"question": text, "D (interval)": with_interval(d.delta, d.low, d.high, "+"), "s.e.": d.se}
+        for text, d in questions.items()
+    )
+    page.table(rows, brief)
 
 
 def _add_forest(page: Page, entry: Entry) -> None:
@@ -120,22 +203,41 @@ def _add_forest(page: Page, entry: Entry) -> None:
         panels[name] = [
             (label, d.delta, d.low, d.high) if d else (label, None, None, None) for label, d in shown.items()
         ]
-    names = entry.candidate.name, entry.baseline.name
+    after, before = entry.candidate.name, entry.baseline.name
     caption = (
-        f"{names[0]} minus {names[1]}. A blind baseline that moves with the scorer points to the pool or a "
-        "prior."
+        f"{after} minus {before}. A blind baseline that moves with the scorer points to the pool or a prior."
     )
-    label = f"MRR@25 of {names[0][:28]}\nminus {names[1][:28]}"
+    label = f"MRR@25 of {after[:28]}\nminus {before[:28]}"
     page.figure("forest", figures.forest(panels, label, page.simulated, zero=True), caption)
 
 
-def _detectable(entry: Entry) -> Iterator[str]:
+def _remarks(entry: Entry) -> Iterator[str]:
     if entry.deciding.se > 0:
         yield (
             f"The smallest gain that {entry.protocol.deciding} could have detected is "
             f"{entry.deciding.detectable:.3f}; a true gain of {entry.deciding.detectable_80:.3f} is found "
             "four times in five."
         )
+    if entry.known_range:
+        low, high = entry.known_range
+        yield f"The shares are a belief. This verdict stands for a known share from {low:.0%} to {high:.0%}."
+    if proposals := entry.proposals:
+        yield _on_proposals(proposals, entry.rule)
+
+
+def _on_proposals(proposals: ProposalDifference, rule: RuleSettings) -> str:
+    text = f"In unlisted, proposals make a difference of {proposals.delta:+.3f}"
+    if proposals.swapped and (beyond := proposals.beyond_swapped):
+        text += (
+            f": {proposals.swapped.delta:+.3f} with swapped peaks, and {beyond.delta:+.3f} (s.e. "
+            f"{beyond.se:.3f}) beyond that"
+        )
+    if proposals.credit or not rule.unlisted_discount:
+        return f"{text}. The mixture multiplies it by {proposals.credit:g}. {UNLISTED_CAVEAT}"
+    return (
+        f"{text}. It counts as 0: the swapped part must be under {rule.swapped_share:.0%}, and the rest over "
+        f"{rule.sigmas:g} s.e."
+    )
 
 
 def add_differences(page: Page, differences: list[ConfigDifference], brief: bool) -> None:
@@ -144,12 +246,12 @@ def add_differences(page: Page, differences: list[ConfigDifference], brief: bool
         for difference in differences
     ]
     # Where a scorer was replaced, that says it all; its own parameters go behind a fold.
-    replaced = tuple(row["key"].removesuffix(TARGET) for row in rows if row["key"].endswith(TARGET))
-    main = [
-        row
-        for row in rows
-        if not any(row["key"].startswith(p) and row["key"] != p + TARGET for p in replaced)
-    ]
+    replaced = [row["key"].removesuffix(TARGET) for row in rows if row["key"].endswith(TARGET)]
+
+    def is_folded(key: str) -> bool:
+        return any(key.startswith(scorer) and key != scorer + TARGET for scorer in replaced)
+
+    main = [row for row in rows if not is_folded(row["key"])]
     page.table(main, brief)
     if len(main) < len(rows):
         page.table(rows, folded="Every key")
@@ -200,18 +302,11 @@ def _add_movers(page: Page, molecules: pd.DataFrame, stratum: str) -> None:
         cards = []
         for row in rows.head(_MOVERS).to_dict("records"):
             drawn = (("the truth", row["smiles"]), (f"the {role}'s best wrong answer", row[f"rival_{role}"]))
-            text = (
-                f"{row['molecule_id']} ({row['key']}): reciprocal rank {row['rr_baseline']:.2f} to "
-                f"{row['rr_candidate']:.2f}"
-            )
-            cards.append(
-                {
-                    "text": text,
-                    "pictures": [
-                        (caption, svg.encode()) for caption, smiles in drawn if (svg := structure_svg(smiles))
-                    ],
-                }
-            )
+            pictures = [
+                (caption, svg.encode()) for caption, smiles in drawn if (svg := structure_svg(smiles))
+            ]
+            moved = f"reciprocal rank {row['rr_baseline']:.2f} to {row['rr_candidate']:.2f}"
+            cards.append({"text": f"{row['molecule_id']} ({row['key']}): {moved}", "pictures": pictures})
         if cards:
             page.heading(f"Molecules of {stratum} that {title} most")
             page.gallery(cards)

@@ -1,4 +1,4 @@
-"""The view of an evaluation, and what a sweep adds to it."""
+"""The view of an evaluation, whether it ran on a split, on a given test set or at the end of a sweep."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -14,21 +14,25 @@ from casmi_mlflow.evaluation.validation.summary import Summary, by_scenario
 from casmi_mlflow.evaluation.value import Evaluation
 from casmi_mlflow.report import figures
 from casmi_mlflow.report.molecules import add_molecule_list, add_worst_misses, deciding_first, worst_first
-from casmi_mlflow.report.page import Link, Page, with_interval
-from casmi_mlflow.report.prediction import add_reliability
-from casmi_mlflow.report.scenarios import add_scenarios
+from casmi_mlflow.report.page import Link, Page, interval_of, with_interval
+from casmi_mlflow.report.prediction import add_records, add_reliability
 from casmi_mlflow.report.splits import add_removals, removal_tables
 from casmi_mlflow.runtime.spreadsheets import write_csv
 from casmi_mlflow.stats.casemix import NOT_ESTIMABLE
 from casmi_mlflow.stats.cells import AXES
-from casmi_mlflow.stats.ranks import IN_CELLS, METRICS
+from casmi_mlflow.stats.mixture import UNLISTED_CAVEAT
+from casmi_mlflow.stats.protocol import SCENARIOS, UNLISTED
+from casmi_mlflow.stats.ranks import HITS, IN_CELLS, METRICS
 
-_REPLICATES = {
-    "mrr": "scorer",
-    "mrr_standardised": "standardised",
-    "swapped_mrr": "swapped",
-    "chance_mrr": "chance",
+_LEAKS = {
+    "own_spectra": "its own spectra",
+    "tanimoto_analog": "a Tanimoto analog",
+    "mces_analog": "an MCES analog",
+    "clean": "none of these (clean)",
 }
+#: The columns of the replicates that figures show, with their labels.
+_OWN = {"mrr": "scorer", "mrr_standardised": "standardised"}
+_BLIND = {"swapped_mrr": "swapped", "chance_mrr": "chance"}
 
 
 def evaluation_tables(evaluation: Evaluation, assessment: Assessment) -> dict[str, pd.DataFrame]:
@@ -48,26 +52,22 @@ def write_replicates(summary: Summary, folder: Path) -> None:
 
 
 def write_details(folder: Path, assessment: Assessment) -> None:
-    """The artifacts that are too long to read."""
+    """Write the artifacts that are too long to read."""
     write_replicates(assessment.summary, folder)
-    assessment.scenario_replicates.astype("float32").to_parquet(
-        folder / "scenario_bootstrap.parquet", index=False
-    )
+    scenarios = assessment.scenario_replicates.astype("float32")
+    scenarios.to_parquet(folder / "scenario_bootstrap.parquet", index=False)
     write_csv(assessment.diagnosis.risk, folder / "risk_coverage.csv")
 
 
 def add_headline(page: Page, evaluation: Evaluation, assessment: Assessment) -> None:
-    summary = assessment.summary
-    rows = []
+    summary, rows = assessment.summary, []
     for stratum, n in summary.strata.items():
         best = max(n["blind"], key=n["blind"].get)
         rows.append(
             {
                 "stratum": f"{stratum} (decides)" if stratum == evaluation.protocol.deciding else stratum,
                 "molecules": n["molecules"],
-                f"MRR@25 ({evaluation.bootstrap.confidence:.0%} interval)": with_interval(
-                    n["mrr"], n["mrr_low"], n["mrr_high"]
-                ),
+                f"MRR@25 ({evaluation.bootstrap.confidence:.0%} interval)": interval_of(n, "mrr"),
                 "standardised": NOT_ESTIMABLE if n["mrr_standardised"] is None else n["mrr_standardised"],
                 "recall@25": n["recall"],
                 "chance": n["blind"]["chance"],
@@ -76,35 +76,59 @@ def add_headline(page: Page, evaluation: Evaluation, assessment: Assessment) -> 
         )
     page.table(rows, brief=True)
     shares = ", ".join(f"{name} {n['library_only']:.0%}" for name, n in summary.strata.items())
-    page.text(f"Truths that are in the pool only as library structures: {shares}.", brief=True, tone="quiet")
+    page.aside(f"Truths that are in the pool only as library structures: {shares}.", brief=True)
     if cut := [
         f"{name} {n['cut_by_shortlist']:,}" for name, n in summary.strata.items() if "cut_by_shortlist" in n
     ]:
         page.text(f"Truths that the shortlist cut: {', '.join(cut)}.", brief=True)
     _add_clean(page, summary)
-    add_forest(page, summary)
-    add_scenarios(page, **assessment.scenario_numbers)
-    add_cautions(page, assessment.warnings, assessment.facts)
+    _add_forest(page, summary)
+    _add_scenarios(page, **assessment.scenario_numbers)
+    _add_cautions(page, assessment.warnings, assessment.facts)
 
 
-def add_cautions(page: Page, warnings: list[str], facts: list[str]) -> None:
+def _add_scenarios(
+    page: Page, scenarios: Mapping[str, Mapping[str, Any]], mixture: Mapping[str, Any]
+) -> None:
+    rows = [
+        {
+            "scenario": name,
+            "molecules": numbers["molecules"],
+            "share": f"{numbers['share']:.0%}",
+            "MRR@25 (interval)": interval_of(numbers, "mrr", absent="not available"),
+            "the molecule": SCENARIOS[name],
+        }
+        for name, numbers in scenarios.items()
+    ]
+    name = "mixture, without known" if mixture["without"] else "mixture"
+    rows.append({"scenario": name, "MRR@25 (interval)": interval_of(mixture, "mrr", absent="not available")})
+    page.heading("Scenarios")
+    page.table(rows, brief=True)
+    if "proposals" in (unlisted := scenarios[UNLISTED]):
+        swapped = "" if unlisted["swapped"] is None else f", and {unlisted['swapped']:.3f} with swapped peaks"
+        count = unlisted["seen"]
+        seen = f" {count:,} truths are in structures_seen, and earn nothing." if count else ""
+        page.aside(
+            f"In unlisted, proposals earn {unlisted['proposals']:.3f}{swapped}.{seen} The mixture multiplies "
+            f"their score by {unlisted['discount']:g}. {UNLISTED_CAVEAT}",
+            brief=True,
+        )
+
+
+def _add_cautions(page: Page, warnings: list[str], facts: list[str]) -> None:
     page.items(warnings, tone="warning")
     if facts:
-        page.text(
-            "The report lists standing facts about this data, as `--json` does under `facts`.",
-            brief=True,
-            tone="quiet",
+        page.aside(
+            "The report lists standing facts about this data, as `--json` does under `facts`.", brief=True
         )
         page.items(facts, tone="quiet")
 
 
-def add_forest(page: Page, summary: Summary) -> None:
+def _add_forest(page: Page, summary: Summary) -> None:
     whole = summary.cells[summary.cells.level == "stratum"].set_index("stratum")
     panels = {}
     for stratum, n in summary.strata.items():
-        own = [
-            (name, n[key], n[f"{key}_low"], n[f"{key}_high"]) for key, name in list(_REPLICATES.items())[:2]
-        ]
+        own = [(name, n[key], n[f"{key}_low"], n[f"{key}_high"]) for key, name in _OWN.items()]
         blind = [
             (name, *(whole.at[stratum, f"{name}_mrr{end}"] for end in ("", "_low", "_high")))
             for name in n["blind"]
@@ -115,15 +139,11 @@ def add_forest(page: Page, summary: Summary) -> None:
 
 
 def _add_clean(page: Page, summary: Summary) -> None:
-    """For a contaminated run, its score on the molecules that are clear of what it was trained on."""
+    """Show a contaminated run's score on the molecules that are clear of what it was trained on."""
     rows = []
     for stratum, numbers in summary.strata.items():
         if clean := numbers.get("clean"):
-            score = (
-                "too few"
-                if clean["mrr"] is None
-                else with_interval(clean["mrr"], clean["mrr_low"], clean["mrr_high"])
-            )
+            score = interval_of(clean, "mrr", absent="too few")
             rows.append({"stratum": stratum, "clean molecules": clean["molecules"], "their MRR@25": score})
     page.table(rows, brief=True)
 
@@ -131,11 +151,10 @@ def _add_clean(page: Page, summary: Summary) -> None:
 def add_details(
     page: Page, evaluation: Evaluation, assessment: Assessment, misses: list[Explanation], run: str
 ) -> None:
-    """``run`` is what to call it in a command."""
+    """``run`` is what to call the evaluation in a command."""
     info, summary = evaluation.info, assessment.summary
     _add_strata(page, summary)
-    add_cells(page, evaluation, summary)
-    add_bootstrap(page, evaluation, summary)
+    _add_cells_and_bootstrap(page, evaluation, summary)
     _add_diagnosis(page, assessment.diagnosis)
     add_reliability(page, evaluation, assessment.reliability)
     add_worst_misses(page, misses)
@@ -166,82 +185,66 @@ def add_fit_runs(page: Page, runs: Sequence[Mapping[str, Any]]) -> None:
 
 def _add_strata(page: Page, summary: Summary) -> None:
     page.heading("Strata")
-    numbers = pd.DataFrame(
-        {
-            stratum: {
-                "query spectra": n["spectra"],
-                "standard error of the MRR": n["se"],
-                **{metric.text: n[metric.name] for metric in METRICS if metric not in IN_CELLS},
-                "molecules not answered, which score 0": n.get("unanswered"),
-                **{f"de novo: {name}": value for name, value in n.get("de_novo", {}).items()},
-                "pool recall": n["pool_recall"],
-                "candidates: median (10th to 90th percentile)": "{p50:g} ({p10:.0f} to {p90:.0f})".format(
-                    **n["candidates"]
-                ),
-                "standardised MRR": NOT_ESTIMABLE
-                if n["mrr_standardised"] is None
-                else with_interval(*(n[f"mrr_standardised{end}"] for end in ("", "_low", "_high"))),
-                "effective molecules after standardising": round(n["effective_molecules"]),
-                "share of the target not covered": f"{n['target_uncovered']:.1%}",
-                "left unadjusted: energies / class": "{energies:.0%} / {superclass:.0%}".format(
-                    **n["unadjusted"]
-                ),
-                **{f"blind: {name}": value for name, value in n["blind"].items()},
-            }
-            for stratum, n in summary.strata.items()
-        },
-        dtype=object,
-    )
-    page.table(numbers.rename_axis("").reset_index())
+    columns = {stratum: _stratum_column(numbers) for stratum, numbers in summary.strata.items()}
+    page.table(pd.DataFrame(columns, dtype=object).reset_index(names=""))
 
 
-def add_cells(page: Page, evaluation: Evaluation, summary: Summary) -> None:
+def _stratum_column(n: Mapping[str, Any]) -> dict[str, Any]:
+    candidates = "{p50:g} ({p10:.0f} to {p90:.0f})".format(**n["candidates"])
+    return {
+        "query spectra": n["spectra"],
+        "standard error of the MRR": n["se"],
+        **{metric.text: n[metric.name] for metric in METRICS if metric not in IN_CELLS},
+        "molecules not answered, which score 0": n.get("unanswered"),
+        **{f"de novo: {name}": value for name, value in n.get("de_novo", {}).items()},
+        "pool recall": n["pool_recall"],
+        "candidates: median (10th to 90th percentile)": candidates,
+        "standardised MRR": interval_of(n, "mrr_standardised", absent=NOT_ESTIMABLE),
+        "effective molecules after standardising": round(n["effective_molecules"]),
+        "share of the target not covered": f"{n['target_uncovered']:.1%}",
+        "left unadjusted: energies / class": "{energies:.0%} / {superclass:.0%}".format(**n["unadjusted"]),
+        **{f"blind: {name}": value for name, value in n["blind"].items()},
+    }
+
+
+def _add_cells_and_bootstrap(page: Page, evaluation: Evaluation, summary: Summary) -> None:
     page.heading("Cells")
     caption = (
         "MRR@25 by adduct, energies and mass tercile, with molecules in brackets. A molecule with spectra in "
         "several cells is in each, and weighs a share in each. * marks a cell that weighs under "
         f"{evaluation.bootstrap.small_cell:g}."
     )
-    page.figure(
-        "cells", figures.heat_map(summary.cells, evaluation.molecules, "mrr", page.simulated), caption
-    )
+    panels = figures.heat_map(summary.cells, evaluation.molecules, "mrr", page.simulated)
+    page.figure("cells", panels, caption)
     masses = {name: figures.tercile_ranges(evaluation.of(name)) for name in evaluation.strata}
     margins = summary.cells[summary.cells.level.isin(AXES)]
-    page.table(
-        (
-            {
-                "stratum": c["stratum"],
-                "axis": c["level"],
-                "level": f"{c[c['level']]}*" if c["small"] else c[c["level"]],
-                "mass": masses[c["stratum"]].get(c["tercile"]),
-                "molecules": c["molecules"],
-                "weight": f"{c['weight']:.1f}",
-                "MRR": c["mrr"],
-                "low": c["mrr_low"],
-                "high": c["mrr_high"],
-                "recall": c["recall"],
-                "chance": c["chance_mrr"],
-            }
-            for c in margins.to_dict("records")
-        ),
-        folded="Every margin (all cells are in cells.csv)",
+    rows = (
+        {
+            "stratum": c["stratum"],
+            "axis": c["level"],
+            "level": f"{c[c['level']]}*" if c["small"] else c[c["level"]],
+            "mass": masses[c["stratum"]].get(c["tercile"]),
+            "molecules": c["molecules"],
+            "weight": f"{c['weight']:.1f}",
+            "MRR": c["mrr"],
+            "low": c["mrr_low"],
+            "high": c["mrr_high"],
+            "recall": c["recall"],
+            "chance": c["chance_mrr"],
+        }
+        for c in margins.to_dict("records")
     )
-
-
-def add_bootstrap(page: Page, evaluation: Evaluation, summary: Summary) -> None:
+    page.table(rows, folded="Every margin (all cells are in cells.csv)")
     page.heading("Bootstrap")
-    caption = f"{evaluation.bootstrap.resamples:,} resamples of molecules."
-    page.figure(
-        "bootstrap", figures.distributions(summary.replicates, _REPLICATES, "MRR@25", page.simulated), caption
-    )
+    panels = figures.distributions(summary.replicates, _OWN | _BLIND, page.simulated)
+    page.figure("bootstrap", panels, f"{evaluation.bootstrap.resamples:,} resamples of molecules.")
 
 
 def _add_diagnosis(page: Page, diagnosis: Diagnosis) -> None:
     page.heading("Why it misses")
-    page.text(
+    page.aside(
         "A miss is a molecule whose truth is not ranked first alone. The isomer ceiling is the MRR of a "
-        "perfect fingerprint scorer.",
-        tone="quiet",
+        "perfect fingerprint scorer."
     )
     columns = {
         stratum: {
@@ -262,34 +265,90 @@ def _add_diagnosis(page: Page, diagnosis: Diagnosis) -> None:
     page.table(diagnosis.by_class.rename(columns=names), folded="By class")
     with figures.canvas(2, 2.9, page.simulated) as drawing:
         formula, risk = drawing.axes
-        bands = [
-            band for band in diagnosis.by_mass.band.cat.categories if band in set(diagnosis.by_mass.band)
-        ]
+        bands = list(diagnosis.by_mass.band.cat.remove_unused_categories().cat.categories)
         for stratum, colour in zip(diagnosis.strata, figures.SERIES, strict=False):
             own, curve = (table[table.stratum == stratum] for table in (diagnosis.by_mass, diagnosis.risk))
             x = [bands.index(band) for band in own.band]
             formula.plot(x, own.formula_accuracy, color=colour, label=stratum)
             formula.scatter(x, own.formula_accuracy, 4 * np.sqrt(own.molecules), color=colour)
             risk.plot(curve.coverage, curve.risk, color=colour)
-        formula.set(
-            title="Top-1 formula accuracy",
-            xlabel="mass (Da)",
-            ylim=(0, 1.05),
-            xticks=range(len(bands)),
-            xticklabels=bands,
-        )
-        risk.set(
-            title="Risk and coverage",
-            xlabel="share of molecules answered, most confident first",
-            ylabel="top-1 error",
-            ylim=(0, 1),
-        )
+        formula.set(title="Top-1 formula accuracy", xlabel="mass (Da)", ylim=(0, 1.05))
+        formula.set_xticks(range(len(bands)), bands)
+        risk.set(title="Risk and coverage", ylabel="top-1 error", ylim=(0, 1))
+        risk.set_xlabel("share of molecules answered, most confident first")
         formula.legend()
     caption = (
         "Larger points hold more molecules. Confidence is the margin between the top two scores: a score, "
         "not a probability."
     )
     page.figure("diagnostics", drawing.png, caption)
+
+
+def add_benchmark(
+    page: Page,
+    evaluation: Evaluation,
+    summary: Summary,
+    values: Mapping[str, Any],
+    misses: list[Explanation],
+    run: str,
+) -> None:
+    headline = {
+        "molecules": values["molecules"],
+        "structures": values["structures"],
+        "MRR@25 (interval)": interval_of(values, "mrr"),
+        **{f"hit@{k}": values[f"hit_{k}"] for k in HITS},
+    }
+    page.table([headline], brief=True)
+    blind = ", ".join(f"{name} {mrr:.3f}" for name, mrr in values["blind"].items())
+    no_pool = " There is no pool, so chance is the method's own list in any order."
+    page.text(f"Blind baselines: {blind}.{'' if evaluation.info.pool else no_pool}", brief=True)
+    if "cut_by_shortlist" in values:
+        page.text(f"Truths that the shortlist cut: {values['cut_by_shortlist']:,}.", brief=True)
+    if "de_novo" in values and "massspecgym" not in values:
+        page.table([values["de_novo"]], brief=True)
+    add_records(page, values["records"])
+    _add_massspecgym(page, values.get("massspecgym", {}))
+    _add_leakage(page, values["leakage"])
+    looks = f"Runs on this test set so far: {values['times_scored']}. Each look makes it less of a test."
+    page.text(looks, brief=True)
+    _add_cautions(page, values["warnings"], values["facts"])
+    _add_forest(page, summary)
+    _add_cells_and_bootstrap(page, evaluation, summary)
+    add_worst_misses(page, misses)
+    add_molecule_list(page, evaluation, run)
+
+
+def _add_massspecgym(page: Page, metrics: Mapping[str, Mapping[str, float]]) -> None:
+    rows = [
+        {
+            "MassSpecGym": name,
+            "value": f"{one['value']:.4f}",
+            "its interval: 99.9% BCa, over spectra": f"{one['bca_low']:.4f} to {one['bca_high']:.4f}",
+            "ours: over structures": f"{one['low']:.4f} to {one['high']:.4f}",
+        }
+        for name, one in metrics.items()
+    ]
+    page.table(rows, brief=True)
+
+
+def _add_leakage(page: Page, leakage: Mapping[str, Mapping[str, Any]] | None) -> None:
+    page.heading("Leakage")
+    if leakage is None:
+        text = "No library was given, so what the method has seen of these truths is not known."
+        page.text(text, brief=True)
+        return
+    rows = [
+        {
+            "training has": _LEAKS[name],
+            "molecules": group["molecules"],
+            "share": f"{group['share']:.1%}",
+            "MRR@25 (interval)": with_interval(group["mrr"], group["low"], group["high"])
+            if group["molecules"] > 1
+            else group["mrr"],
+        }
+        for name, group in leakage.items()
+    ]
+    page.table(rows, brief=True)
 
 
 def add_sweep(page: Page, numbers: Mapping[str, Any], trials: pd.DataFrame) -> None:
@@ -315,38 +374,27 @@ def add_sweep(page: Page, numbers: Mapping[str, Any], trials: pd.DataFrame) -> N
         for part, study in numbers["studies"].items()
     }
     page.table(pd.DataFrame(studies, dtype=object).reset_index(names="study"), brief=True)
-    page.text(
+    page.aside(
         "To ship: the winner of `all`, in this run's artifact best.yaml. To build on it with these "
         "molecules: from_sweep=RUN.",
         brief=True,
-        tone="quiet",
     )
     with figures.canvas(3, 2.8, page.simulated, sharey=True) as history:
-        for axis, (part, study_trials) in zip(history.axes, trials.groupby("study", sort=False), strict=True):
-            axis.plot(study_trials.trial, study_trials.mrr, ".", color=figures.BLIND, label="trial")
-            axis.step(
-                study_trials.trial,
-                study_trials.mrr.cummax().ffill(),
-                where="post",
-                color=figures.MODEL,
-                label="best so far",
-            )
+        for axis, (part, own) in zip(history.axes, trials.groupby("study", sort=False), strict=True):
+            axis.plot(own.trial, own.mrr, ".", color=figures.BLIND, label="trial")
+            best = own.mrr.cummax().ffill()
+            axis.step(own.trial, best, where="post", color=figures.MODEL, label="best so far")
             axis.set(title=part, xlabel="trial")
         axis.axhline(numbers["mrr_out_of_fold"], color=figures.BAD, linestyle="--", label="out of fold")
         history.axes[0].set_ylabel("MRR@25")
         axis.legend(loc="lower right")
     page.figure("history", history.png, "Each study's trials, on its own molecules.")
-    shares = (
-        pd.Series(numbers["importance"], dtype=float)
-        .reindex(list(numbers["best_params"]), fill_value=0)
-        .sort_values()
-    )
+    shares = pd.Series(numbers["importance"], dtype=float)
+    shares = shares.reindex(list(numbers["best_params"]), fill_value=0).sort_values()
     with figures.canvas(1, 1.1 + 0.3 * len(shares), page.simulated) as importance:
         importance.axes[0].barh(shares.index, shares, color=figures.MODEL)
         importance.axes[0].set(xlabel="importance", xlim=(0, 1))
-    caption = (
-        "Optuna's importance of each parameter in the study on all molecules."
-        if shares.any()
-        else "The trials differ too little to rank the parameters."
-    )
+    caption = "Optuna's importance of each parameter in the study on all molecules."
+    if not shares.any():
+        caption = "The trials differ too little to rank the parameters."
     page.figure("importance", importance.png, caption)

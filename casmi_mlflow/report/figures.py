@@ -56,9 +56,8 @@ def canvas(
         for _ in range(panels):
             first = drawing.axes[0] if drawing.axes else None
             figure = Figure((4.1 if panels > 1 else 5.6, height), dpi=120, layout="constrained")
-            drawing.axes.append(
-                figure.add_subplot(sharex=first if sharex else None, sharey=first if sharey else None)
-            )
+            axis = figure.add_subplot(sharex=first if sharex else None, sharey=first if sharey else None)
+            drawing.axes.append(axis)
         yield drawing
         for axis in drawing.axes:
             if simulated:
@@ -74,7 +73,7 @@ def canvas(
 
 
 def side_by_side(panels: Sequence[bytes]) -> bytes:
-    """One PNG of panels of one size."""
+    """Join panels of one size into one PNG."""
     if len(panels) == 1:
         return panels[0]
     images = [np.asarray(Image.open(io.BytesIO(panel))) for panel in panels if panel]
@@ -84,11 +83,16 @@ def side_by_side(panels: Sequence[bytes]) -> bytes:
     return data.getvalue()
 
 
+def draw_interval(
+    axis: Any, y: int, numbers: Sequence[float], colour: str = MODEL, hollow: bool = False
+) -> None:
+    value, low, high = numbers
+    axis.plot([low, high], [y, y], color=colour, linewidth=2)
+    axis.plot(value, y, "o", color=colour, markerfacecolor="white" if hollow else colour)
+
+
 def forest(
-    panels: Mapping[str, Sequence[tuple[str, Any, Any, Any]]],
-    label: str,
-    simulated: bool,
-    zero: bool = False,
+    panels: Mapping[str, Sequence[Any]], label: str, simulated: bool, zero: bool = False
 ) -> list[bytes]:
     """Each panel's rows are (name, value, low, high). Those before the blind baselines are the model's."""
     with canvas(len(panels), 2.9, simulated, sharex=True, sharey=True) as drawing:
@@ -98,12 +102,9 @@ def forest(
                     where = axis.get_yaxis_transform()
                     axis.text(0.5, y, NOT_ESTIMABLE, transform=where, ha="center", va="center", fontsize=8)
                     continue
-                colour = MODEL if y < 2 else BLIND
-                axis.plot([low, high], [y, y], color=colour, linewidth=2)
-                axis.plot(value, y, "o", color=colour, markerfacecolor="white" if y == 1 else colour)
-            axis.axvline(
-                0 if zero else rows[0][1], color="black" if zero else MODEL, linewidth=0.6, linestyle=":"
-            )
+                draw_interval(axis, y, (value, low, high), MODEL if y < 2 else BLIND, hollow=y == 1)
+            reference, colour = (0, "black") if zero else (rows[0][1], MODEL)
+            axis.axvline(reference, color=colour, linewidth=0.6, linestyle=":")
             axis.set(title=title, xlabel=label, ylim=(len(rows) - 0.5, -0.5))
             axis.set_yticks(range(len(rows)), [row[0] for row in rows])
     return drawing.png
@@ -112,76 +113,54 @@ def forest(
 def heat_map(
     cells: pd.DataFrame, molecules: pd.DataFrame, column: str, simulated: bool, signed: bool = False
 ) -> list[bytes]:
-    """Adduct and energies by mass tercile, one panel per stratum. Small cells are faded and starred."""
+    """Draw adduct and energies by mass tercile, one panel per stratum. Small cells are faded and starred."""
     core = cells[cells.level == "core"].assign(name=lambda table: table.adduct + " " + table.energies)
     names = core.groupby("name").weight.sum().sort_values(ascending=False).index.tolist()
     limit = max(core[column][~core.small].abs().max(), 0.02) if (~core.small).any() else 1
-    scale = (
-        {"cmap": "RdBu", "vmin": -1.5 * limit, "vmax": 1.5 * limit}
-        if signed
-        else {"cmap": "YlGnBu", "vmin": 0, "vmax": 1.4}
-    )
-    with canvas(core.stratum.nunique(), 1.9 + 0.27 * len(names), simulated, sharey=True) as drawing:
-        for axis, (stratum, stratum_cells) in zip(
-            drawing.axes, core.groupby("stratum", sort=False), strict=True
-        ):
+    colours, low, high = ("RdBu", -1.5 * limit, 1.5 * limit) if signed else ("YlGnBu", 0, 1.4)
+    strata = core.groupby("stratum", sort=False)
+    with canvas(len(strata), 1.9 + 0.27 * len(names), simulated, sharey=True) as drawing:
+        for axis, (stratum, stratum_cells) in zip(drawing.axes, strata, strict=True):
             values = np.full((len(names), 3), np.nan)
             alpha = np.ones((len(names), 3))
             for cell in stratum_cells.to_dict("records"):
                 y, x = names.index(cell["name"]), TERCILES.index(cell["tercile"])
                 values[y, x] = cell[column]
                 alpha[y, x] = 0.2 if cell["small"] else 1
-                star = "*" if cell["small"] else ""
+                star, ink = ("*", "#6b7582") if cell["small"] else ("", "black")
                 text = f"{cell[column]:{'+' if signed else ''}.2f} ({cell['molecules']}){star}"
-                axis.text(
-                    x,
-                    y,
-                    text,
-                    ha="center",
-                    va="center",
-                    fontsize=7.5,
-                    in_layout=False,
-                    color="#6b7582" if cell["small"] else "black",
-                )
-            image = axis.imshow(values, alpha=alpha, aspect="auto", **scale)
-            key = axis.figure.colorbar(
-                ScalarMappable(image.norm, image.cmap), ax=axis, location="bottom", aspect=35
-            )
+                axis.text(x, y, text, ha="center", va="center", fontsize=7.5, in_layout=False, color=ink)
+            image = axis.imshow(values, colours, vmin=low, vmax=high, alpha=alpha, aspect="auto")
+            unfaded = ScalarMappable(image.norm, image.cmap)
+            key = axis.figure.colorbar(unfaded, ax=axis, location="bottom", aspect=35)
             key.set_label("difference in MRR@25" if signed else "MRR@25")
             if not signed:
                 key.ax.set_xlim(0, 1)
             masses = tercile_ranges(molecules[molecules.stratum == stratum])
             axis.tick_params(labelsize=7.5)
-            axis.set(
-                title=stratum,
-                xticks=range(3),
-                xticklabels=[f"{name}\n{masses.get(name, '')}" for name in TERCILES],
-                yticks=range(len(names)),
-                yticklabels=names,
-            )
+            axis.set_title(stratum)
+            axis.set_xticks(range(3), [f"{name}\n{masses.get(name, '')}" for name in TERCILES])
+            axis.set_yticks(range(len(names)), names)
     return drawing.png
 
 
 def tercile_ranges(molecules: pd.DataFrame) -> dict[str, str]:
-    """The masses that each tercile of one stratum spans."""
+    """Give the masses that each tercile of one stratum spans."""
     masses = molecules.groupby("tercile").mass
     return {name: f"{low:.0f}-{masses.max()[name]:.0f} Da" for name, low in masses.min().items()}
 
 
-def distributions(
-    replicates: pd.DataFrame, columns: Mapping[str, str], label: str, simulated: bool
-) -> list[bytes]:
-    """Histograms of the bootstrap replicates; ``columns`` maps a column to its name in the legend."""
-    with canvas(replicates.stratum.nunique(), 2.7, simulated) as drawing:
-        for axis, (stratum, draws) in zip(
-            drawing.axes, replicates.groupby("stratum", sort=False), strict=True
-        ):
+def distributions(replicates: pd.DataFrame, columns: Mapping[str, str], simulated: bool) -> list[bytes]:
+    """Draw histograms of the resampled MRRs. ``columns`` maps a column to its name in the legend."""
+    strata = replicates.groupby("stratum", sort=False)
+    with canvas(len(strata), 2.7, simulated) as drawing:
+        for axis, (stratum, draws) in zip(drawing.axes, strata, strict=True):
             shown = draws[[column for column in columns if column in draws]].dropna(axis=1, how="all")
             edges = np.linspace(shown.min().min() - 1e-3, shown.max().max() + 1e-3, 70)
             for column, colour in zip(shown, SERIES, strict=False):
                 counts = np.histogram(shown[column].dropna(), edges)[0]
                 axis.stairs(counts, edges, fill=True, alpha=0.55, color=colour, label=columns[column])
-            axis.set(title=stratum, xlabel=label, yticks=[])
+            axis.set(title=stratum, xlabel="MRR@25", yticks=[])
             axis.spines["left"].set_visible(False)
             axis.figure.legend(
                 loc="outside lower center", ncols=4, fontsize=8, columnspacing=1, handlelength=1

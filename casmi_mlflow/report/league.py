@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from tabulate import tabulate
 
 from casmi_mlflow.report import figures
-from casmi_mlflow.report.page import with_interval
+from casmi_mlflow.report.page import interval_of, with_interval
 from casmi_mlflow.runtime.files import replacing
 from casmi_mlflow.runtime.spreadsheets import csv_text
 from casmi_mlflow.runtime.trees import flatten
@@ -34,36 +35,29 @@ _LINES = ("-", "--", ":", "-.")
 
 
 def shown_rows(rows: Rows) -> list[dict[str, str]]:
-    """As text, less the columns that no run fills."""
+    """Turn the rows into text, less the columns that no run fills."""
     shown = list(map(_shown, rows))
-    columns = [
-        name
-        for name in dict.fromkeys(name for row in shown for name in row)
-        if any(row.get(name) for row in shown)
-    ]
+    names = dict.fromkeys(name for row in shown for name in row)
+    columns = [name for name in names if any(row.get(name) for row in shown)]
     return [{name: row.get(name, "") for name in columns} for row in shown]
 
 
 def _shown(row: Mapping[str, Any]) -> dict[str, str]:
     best_blind = max(row["blind"], key=row["blind"].get)
-    paired = row["delta"] is not None
+    paired, clean = row["delta"] is not None, row.get("mrr_clean")
     numbers = {
-        "hit@1": row["hit_1"],
-        "hit@5": row["hit_5"],
-        "hit@20": row["hit_20"],
+        **{f"hit@{k}": row[f"hit_{k}"] for k in (1, 5, 20)},
         **row.get("guards", {}),
         "mixture": row.get("mixture"),
         **{f"{name}@{k}": row.get(f"{name.lower()}_{k}") for name in ("Tanimoto", "MCES") for k in (1, 10)},
     }
     return {
         "method": " ".join(row["name"].split()),
-        "MRR@25 (interval)": with_interval(row["mrr"], row["mrr_low"], row["mrr_high"]),
+        "MRR@25 (interval)": interval_of(row, "mrr"),
         "champion by rule": ", ".join(row["champion_of"]),
         "its gain": row.get("gain") or "",
         "verdict": row["verdict"] or "",
-        "D to best (interval)": with_interval(row["delta"], row["delta_low"], row["delta_high"], "+")
-        if paired
-        else "",
+        "D to best (interval)": interval_of(row, "delta", "+"),
         "p (Holm)": _p_text(row["p_holm"]) if paired else "",
         "wins/losses": f"{row['wins']}/{row['losses']}" if paired else "",
         **{name: "" if value is None else f"{value:.3f}" for name, value in numbers.items()},
@@ -72,9 +66,7 @@ def _shown(row: Mapping[str, Any]) -> dict[str, str]:
             for name, one in row.get("massspecgym", {}).items()
         },
         "leaked": "" if row.get("leaked") is None else f"{row['leaked']:.0%}",
-        "MRR on the rest (n)": ""
-        if row.get("mrr_clean") is None
-        else f"{row['mrr_clean']:.3f} ({row['clean_molecules']:,})",
+        "MRR on the rest (n)": "" if clean is None else f"{clean:.3f} ({row['clean_molecules']:,})",
         "best blind": f"{row['blind'][best_blind]:.3f} {best_blind}",
         "training": row["training"],
     }
@@ -82,35 +74,13 @@ def _shown(row: Mapping[str, Any]) -> dict[str, str]:
 
 def formatted(rows: Rows, kind: str) -> str:
     if kind == "csv":
-        return csv_text(
-            pd.DataFrame(
-                [flatten(row | {"champion_of": " ".join(row["champion_of"])}) for row in map(dict, rows)]
-            )
-        )
-    table = shown_rows(rows)
-    lines = [list(table[0]), *(list(row.values()) for row in table)]
-    if kind == "markdown":
-        escaped = [
-            [re.sub(r"([\\`*_\[\]|$~])", r"\\\1", html.escape(cell, quote=False)) for cell in line]
-            for line in lines
-        ]
-        return "".join(
-            f"| {' | '.join(line)} |\n" for line in (escaped[0], ["---"] * len(lines[0]), *escaped[1:])
-        )
-    header, *body = (" & ".join(map(_latex, line)) + r" \\" for line in lines)
-    columns = "l" + "r" * (len(lines[0]) - 1)
-    return "\n".join(
-        [
-            rf"\begin{{tabular}}{{{columns}}}",
-            r"\hline",
-            header,
-            r"\hline",
-            *body,
-            r"\hline",
-            r"\end{tabular}",
-            "",
-        ]
-    )
+        flat = [flatten({**row, "champion_of": " ".join(row["champion_of"])}) for row in rows]
+        return csv_text(pd.DataFrame(flat))
+    # The escaping is ours, since tabulate escapes nothing in Markdown and too little in LaTeX.
+    style, escaped = ("pipe", _markdown) if kind == "markdown" else ("latex_raw", _latex)
+    table = [{escaped(name): escaped(cell) for name, cell in row.items()} for row in shown_rows(rows)]
+    sides = ["left"] + ["right"] * (len(table[0]) - 1)
+    return tabulate(table, "keys", style, colalign=sides, disable_numparse=True) + "\n"
 
 
 def write_all(
@@ -127,18 +97,15 @@ def write_all(
             axis.plot(np.arange(1, len(curve) + 1), curve, _LINES[i % 4], color=figures.SERIES[i % 6])[0]
             for i, curve in enumerate(curves)
         ]
-        axis.set(
-            xlabel="k", ylabel="share of truths in the first k", xticks=[1, 5, 10, 15, 20, 25], ylim=(0, 1)
-        )
+        axis.set(xlabel="k", ylabel="share of truths in the first k", xticks=[1, 5, 10, 15, 20, 25])
+        axis.set_ylim(0, 1)
         axis.figure.legend(lines, [f" {name}" for name in names], loc="outside lower center", ncols=2)
     with figures.canvas(1, 1.2 + 0.3 * len(rows), simulated, files=folder / "forest") as drawing:
         (axis,) = drawing.axes
         for y, row in enumerate(rows):
-            axis.plot([row["mrr_low"], row["mrr_high"]], [y, y], color=figures.MODEL, linewidth=2)
-            axis.plot(row["mrr"], y, "o", color=figures.MODEL)
-        chance = axis.plot(
-            [row["blind"]["chance"] for row in rows], range(len(rows)), "x", color=figures.BLIND
-        )
+            figures.draw_interval(axis, y, (row["mrr"], row["mrr_low"], row["mrr_high"]))
+        chances = [row["blind"]["chance"] for row in rows]
+        chance = axis.plot(chances, range(len(rows)), "x", color=figures.BLIND)
         axis.set_yticks(range(len(rows)), names)
         axis.set(xlabel="MRR@25, with its interval", ylim=(len(rows) - 0.5, -0.5))
         axis.figure.legend(chance, ["chance"], loc="outside lower right")
@@ -148,6 +115,10 @@ def write_all(
 
 def _p_text(p: float) -> str:
     return "<0.001" if p < 0.001 else f"{p:.3f}"
+
+
+def _markdown(text: str) -> str:
+    return re.sub(r"([\\`*_\[\]|$~])", r"\\\1", html.escape(text, quote=False))
 
 
 def _latex(text: str) -> str:

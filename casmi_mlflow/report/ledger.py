@@ -1,6 +1,5 @@
 """The view of the ledger: each split's champions, and every comparison."""
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -12,11 +11,8 @@ from casmi_mlflow.comparison.confirmation import CONFIRMED, Campaign
 from casmi_mlflow.comparison.records import Confirmation, Entry, Loss, Registration, RunRecord
 from casmi_mlflow.report import figures
 from casmi_mlflow.report.comparison import add_differences
-from casmi_mlflow.report.confirmation import campaign_sentence, confirmation_row
-from casmi_mlflow.report.page import Link, Page
-
-#: Each rule's latest version while an earlier format was written. Using it then was no loosening.
-_LATEST_IN_FORMAT = {(1, "strata"): 1, (2, "strata"): 2, (2, "deployment"): 1}
+from casmi_mlflow.report.page import Link, Page, with_interval
+from casmi_mlflow.stats.superseded_rules import SUPERSEDED
 
 
 @dataclass(frozen=True)
@@ -36,41 +32,6 @@ class LedgerView:
     problems: list[str] | None = None
     campaigns: dict[tuple[str, str], Campaign] = field(default_factory=dict)
     confirmations: list[Confirmation] = field(default_factory=list)
-
-
-def champions_by_rule(entries: Sequence[Entry]) -> dict[str, list[dict[str, Any]]]:
-    return {rule: champions(own) for rule, own in _by_rule(entries).items()}
-
-
-def _by_rule(entries: Sequence[Entry]) -> dict[str, list[Entry]]:
-    rules = dict.fromkeys(entry.rule.name for entry in entries)
-    return {rule: [entry for entry in entries if entry.rule.name == rule] for rule in rules}
-
-
-def champions(entries: Sequence[Entry]) -> list[dict[str, Any]]:
-    """The holders of one title, in order."""
-    reigns: list[tuple[Entry, RunRecord, float, str]] = []
-    for entry in entries:
-        change, crowned = entry.decisive, {run.run_id for _, run, _, _ in reigns}
-        if entry.baseline.run_id not in crowned and (
-            entry.promoted or entry.champion == entry.baseline.run_id
-        ):
-            reigns.append((entry, entry.baseline, change.baseline_mrr, "the first baseline"))
-        if entry.promoted and entry.champion == entry.candidate.run_id:
-            reigns.append((entry, entry.candidate, change.candidate_mrr, entry.note))
-        elif entry.promoted:
-            reigns.append((entry, entry.baseline, change.baseline_mrr, "won a contested title"))
-    return [
-        {
-            "entry": entry.index,
-            "time": entry.time,
-            "run_id": run.run_id,
-            "name": run.name,
-            "mrr": mrr,
-            "note": note,
-        }
-        for entry, run, mrr, note in reigns
-    ]
 
 
 def ledger_page(view: LedgerView, plots: bool) -> Page:
@@ -93,7 +54,7 @@ def ledger_page(view: LedgerView, plots: bool) -> Page:
             _add_entry(page, entry, view.urls)
     if view.confirmations:
         page.heading("Confirmations")
-        page.table(map(confirmation_row, view.confirmations), brief=True)
+        page.table(map(_confirmation_row, view.confirmations), brief=True)
     if view.models:
         page.heading("Registered models")
         page.table(map(partial(_model_row, view), view.models), brief=True)
@@ -115,6 +76,62 @@ def ledger_page(view: LedgerView, plots: bool) -> Page:
     return page
 
 
+def champions_by_rule(entries: Sequence[Entry]) -> dict[str, list[dict[str, Any]]]:
+    return {rule: _champions(own) for rule, own in _by_rule(entries).items()}
+
+
+def _by_rule(entries: Sequence[Entry]) -> dict[str, list[Entry]]:
+    rules = dict.fromkeys(entry.rule.name for entry in entries)
+    return {rule: [entry for entry in entries if entry.rule.name == rule] for rule in rules}
+
+
+def _champions(entries: Sequence[Entry]) -> list[dict[str, Any]]:
+    """List the holders of one title, in order."""
+    reigns: list[tuple[Entry, RunRecord, float, str]] = []
+    for entry in entries:
+        change, crowned = entry.decisive, {run.run_id for _, run, _, _ in reigns}
+        baseline = entry.baseline.run_id
+        if baseline not in crowned and (entry.promoted or entry.champion == baseline):
+            reigns.append((entry, entry.baseline, change.baseline_mrr, "the first baseline"))
+        if entry.promoted and entry.champion == entry.candidate.run_id:
+            reigns.append((entry, entry.candidate, change.candidate_mrr, entry.note))
+        elif entry.promoted:
+            reigns.append((entry, entry.baseline, change.baseline_mrr, "won a contested title"))
+    return [
+        {"entry": e.index, "time": e.time, "run_id": run.run_id, "name": run.name, "mrr": mrr, "note": note}
+        for e, run, mrr, note in reigns
+    ]
+
+
+def campaign_sentence(campaign: Campaign) -> str:
+    champion = campaign.champion.name
+    if opening := campaign.opening:
+        causes = f" ({', '.join(opening.reasons)})" if opening.reasons else ""
+        return (
+            f"The gain of {champion} over {opening.baseline.name} is {campaign.status}{causes}: "
+            f"{with_interval(opening.delta, opening.low, opening.high, '+')} on {opening.asked}."
+        )
+    command = "`casmi confirm` measures it on sealed ones, once."
+    if campaign.sealed_set_is_used:
+        command = "The sealed set is used up; `casmi confirm test=FILE` measures it on new spectra."
+    return (
+        f"The gain of {champion} over {campaign.first.name}, {campaign.selected:+.3f}, is not confirmed yet. "
+        f"It was selected on these molecules, and so is optimistic. {command}"
+    )
+
+
+def _confirmation_row(entry: Confirmation) -> dict[str, object]:
+    return {
+        "entry": entry.index,
+        "time": entry.time[:16].replace("T", " "),
+        "baseline": entry.baseline.name,
+        "candidate": entry.candidate.name,
+        "opened": entry.asked,
+        "D (interval)": with_interval(entry.delta, entry.low, entry.high, "+"),
+        "result": "reused" if entry.reused else "confirmed" if entry.confirmed else "not confirmed",
+    }
+
+
 def _model_row(view: LedgerView, model: Registration) -> dict[str, Any]:
     return {
         "entry": model.index,
@@ -128,22 +145,19 @@ def _model_row(view: LedgerView, model: Registration) -> dict[str, Any]:
 
 def _add_verification(page: Page, problems: list[str] | None) -> None:
     if problems is None:
-        page.text(
-            "The chain of hashes is whole. Its verdicts were not checked against a store.", tone="warning"
-        )
+        text = "The chain of hashes is whole. Its verdicts were not checked against a store."
+        page.text(text, tone="warning")
     elif problems:
         page.text("The ledger does not verify.", brief=True, tone="bad")
         page.items(problems, brief=True, tone="warning")
     else:
-        page.text(
-            "The chain verifies: it agrees with MLflow, and each verdict follows from its runs.", tone="good"
-        )
+        text = "The chain verifies: it agrees with MLflow, and each verdict follows from its runs."
+        page.text(text, tone="good")
 
 
 def _add_entry(page: Page, entry: Entry, urls: dict[str, str]) -> None:
-    page.heading(
-        f"Entry {entry.index}: {entry.candidate.name} against {entry.baseline.name}, {entry.verdict}"
-    )
+    pair = f"{entry.candidate.name} against {entry.baseline.name}"
+    page.heading(f"Entry {entry.index}: {pair}, {entry.verdict}")
     page.text(f"{entry.time}, by {entry.user}. {entry.note}")
     runs = {
         "baseline": entry.baseline.to_json(),
@@ -191,7 +205,7 @@ def _title_state(view: LedgerView, split: str, rule: str) -> str:
 
 
 def _add_champions(page: Page, entries: Sequence[Entry], urls: dict[str, str], plots: bool) -> None:
-    last, holders = entries[-1], champions(entries)
+    last, holders = entries[-1], _champions(entries)
     rows = [
         {
             "champion": holder["name"],
@@ -209,7 +223,8 @@ def _add_champions(page: Page, entries: Sequence[Entry], urls: dict[str, str], p
 
 
 def _entry_row(entry: Entry) -> dict[str, Any]:
-    was_latest = entry.rule.version >= _LATEST_IN_FORMAT.get((entry.format, entry.rule.name), math.inf)
+    superseded = SUPERSEDED.get((entry.rule.name, entry.rule.version))
+    was_latest = superseded and entry.format == superseded.latest_in_format
     looser = entry.rule.looser_settings() if was_latest else entry.rule.shortfalls()
     flags = entry.flags.to_json() | {"looser_rule": looser}
     return {

@@ -21,28 +21,140 @@ _LABELLED_PEAKS = 5
 _MARGIN = 14
 #: A peak list: m/z and intensity.
 PeakList = tuple[np.ndarray, np.ndarray]
+_NEEDLESS_STYLE = re.compile(r"class='[^']*' ?|;(fill-rule|stroke-line\w+|\w+-opacity|stroke-width):[^;']*")
+GREEN_PEAKS = "Green peaks are those that breaking one or two of a structure's bonds explains."
 _LISTED = 4000
 _FIRST = "ranked first"
 
 
+def worst_first(evaluation: Evaluation) -> pd.DataFrame:
+    """Sort the molecules with the deciding stratum on top, since MLflow previews only the first 500 rows."""
+    molecules = evaluation.molecules.sort_values(["rr", "better"], ascending=[True, False], kind="stable")
+    return deciding_first(molecules, evaluation.protocol.deciding)
+
+
+def deciding_first(table: pd.DataFrame, deciding: str) -> pd.DataFrame:
+    return pd.concat([table[table.stratum == deciding], table[table.stratum != deciding]], ignore_index=True)
+
+
+def add_molecule_list(page: Page, evaluation: Evaluation, run: str) -> None:
+    molecules = worst_first(evaluation)[:_LISTED]
+    shares = evaluation.shares
+    kinds = (shares.adduct + " " + shares.energies).groupby(shares.molecule_id).agg(list).to_dict()
+    rows = []
+    filters: dict[str, list[list[str]]] = {name: [] for name in ("Stratum", "Cell", "Class", "Miss cause")}
+    for row in molecules.itertuples():
+        name, cause = f"{row.molecule_id} ({row.key})", MISS_CAUSES.get(row.miss, _FIRST)
+        rank = f"{_places(row.better + 1, row.tied)} of {row.candidates}" if row.tied else "none"
+        rows.append([name, row.stratum, f"{row.rr:.2f}", rank, cause, f"{row.mass:.1f}", row.smiles])
+        cells = [f"{kind}, {row.tercile}" for kind in kinds.get(row.molecule_id, [])]
+        for menu, values in zip(filters, ([row.stratum], cells, [row.superclass], [cause]), strict=True):
+            filters[menu].append(values)
+    page.heading("Molecules")
+    is_cut = len(evaluation.molecules) > _LISTED
+    cut = f" These are the first {_LISTED:,}; molecules.csv has all." if is_cut else ""
+    page.aside(f"The worst come first.{cut} To see one drawn, run `casmi explain {run} MOLECULE`.")
+    page.filtered(["molecule (key)", "stratum", "RR", "rank", "miss cause", "Da", "truth"], rows, filters)
+
+
+def _places(first: int, tied: int) -> str:
+    """``tied`` counts the structure itself."""
+    return f"{first} to {first + tied - 1} (tied)" if tied > 1 else str(first)
+
+
+def add_worst_misses(page: Page, explanations: list[Explanation]) -> None:
+    if explanations:
+        page.heading("The worst misses")
+        page.aside(GREEN_PEAKS)
+    for explanation in explanations:
+        add_case(page, explanation)
+
+
+def explanation_page(explanation: Explanation, run_name: str, simulated: bool) -> Page:
+    page = Page(f"Molecule {explanation.molecule.molecule_id} in {run_name}", simulated)
+    rows = [
+        {
+            "structure": "the truth" if listed.is_truth else "wrong" if explanation.has_truth else "a guess",
+            "rank": listed.rank and _places(listed.rank, listed.tied),
+            "score": listed.score,
+            "peaks explained": int(listed.explains.sum()),
+            "SMILES": listed.smiles,
+        }
+        for listed in explanation.structures
+    ]
+    page.aside(GREEN_PEAKS)
+    add_case(page, explanation, every_spectrum=True)
+    page.table(rows, brief=True)
+    return page
+
+
+def add_case(page: Page, explanation: Explanation, every_spectrum: bool = False) -> None:
+    molecule, shown, neighbour = explanation.molecule, explanation.shown, explanation.neighbour
+    peaks = shown.mz, shown.intensity
+    spectra = [
+        {
+            "svg": _spectrum_svg((spectrum.mz, spectrum.intensity), spectrum.precursor_mz),
+            "text": f"Query: {spectrum.adduct} at m/z {spectrum.precursor_mz:.4f}, {len(spectrum.mz)} peaks.",
+        }
+        for spectrum in (explanation.spectra if every_spectrum else [shown])
+    ]
+    structures = [
+        {
+            "svg": structure_svg(listed.smiles) + _spectrum_svg(peaks, shown.precursor_mz, listed.explains),
+            "text": _caption(listed, explanation),
+        }
+        for listed in explanation.structures
+    ]
+    if neighbour:
+        widest = max(shown.precursor_mz, neighbour.precursor_mz)
+        text = (
+            f"The query above the nearest training spectrum: {neighbour.adduct} at m/z "
+            f"{neighbour.precursor_mz:.4f}, similarity {neighbour.similarity:.2f}."
+        )
+        spectra.append({"svg": _mirror_svg(peaks, (neighbour.mz, neighbour.intensity), widest), "text": text})
+        origin = "truth" if explanation.has_truth else "first guess"
+        text = f"The training spectrum's structure. Tanimoto to the {origin}: {neighbour.tanimoto:.2f}."
+        structures.append({"svg": structure_svg(neighbour.smiles), "text": text})
+    page.case(_title(molecule) if explanation.has_truth else _title_of_guess(molecule), spectra, structures)
+
+
+def _title(molecule: pd.Series) -> str:
+    return f"{molecule.molecule_id} ({molecule.stratum}): {MISS_CAUSES.get(molecule.miss, _FIRST)}"
+
+
+def _title_of_guess(molecule: pd.Series) -> str:
+    name = next((text for text in (molecule["name"], molecule.formula) if isinstance(text, str) and text), "")
+    chance = "" if pd.isna(molecule[CHANCE]) else f", right with a chance of {molecule[CHANCE]:.2f}"
+    return f"{molecule.molecule_id}: {name}{chance}"
+
+
+def _caption(listed: Listed, explanation: Explanation) -> str:
+    place = "not ranked" if listed.rank is None else f"rank {_places(listed.rank, listed.tied)}"
+    score = "" if listed.score is None else f", score {listed.score:.4g}"
+    intensity = explanation.shown.intensity
+    share = intensity[listed.explains].sum() / (intensity.sum() or 1)
+    role = "THE TRUTH" if listed.is_truth else "Wrong" if explanation.has_truth else "Guess"
+    return (
+        f"{role}: {place}{score}. It explains {listed.explains.sum()} "
+        f"of {len(intensity)} peaks, {share:.0%} of the intensity."
+    )
+
+
 def structure_svg(smiles: str) -> str:
-    """Empty for a SMILES that cannot be read."""
+    """The drawing is empty for a SMILES that cannot be read."""
     if (mol := parse(smiles)) is None:
         return ""
     drawer = rdMolDraw2D.MolDraw2DSVG(240, 170)
-    rdMolDraw2D.PrepareAndDrawMolecule(
-        drawer, Chem.MolFromSmiles(Chem.MolToSmiles(mol)) or mol
-    )  # without labels
+    unlabelled = Chem.MolFromSmiles(Chem.MolToSmiles(mol)) or mol
+    rdMolDraw2D.PrepareAndDrawMolecule(drawer, unlabelled)
     drawer.FinishDrawing()
     shapes = "".join(re.findall(r"<path [^>]*/>", drawer.GetDrawingText()))
-    shapes = re.sub(
-        r"class='[^']*' ?|;(fill-rule|stroke-line\w+|\w+-opacity|stroke-width):[^;']*", "", shapes
-    )
+    shapes = _NEEDLESS_STYLE.sub("", shapes)
     return _svg(240, 170, f"<g stroke-width='1.5'>{' '.join(shapes.split())}</g>")
 
 
-def spectrum_svg(peaks: PeakList, precursor: float, explained: np.ndarray | None = None) -> str:
-    """With ``explained``, a small one in which those peaks are green."""
+def _spectrum_svg(peaks: PeakList, precursor: float, explained: np.ndarray | None = None) -> str:
+    """With ``explained``, draw a small spectrum in which those peaks are green."""
     width, height = (460, 170) if explained is None else (240, 85)
     scale, base = (width - 2 * _MARGIN) / (precursor + 10), height - 18
     mz, intensity = peaks
@@ -56,15 +168,13 @@ def spectrum_svg(peaks: PeakList, precursor: float, explained: np.ndarray | None
     return _svg(width, height, sticks + _axis(width, scale, base, height - 4))
 
 
-def mirror_svg(above: PeakList, below: PeakList, precursor: float) -> str:
+def _mirror_svg(above: PeakList, below: PeakList, precursor: float) -> str:
     width, height, base, reach = 460, 230, 106, 88
     scale = (width - 2 * _MARGIN) / (precursor + 10)
-    shapes = [
-        draw
-        for peaks, direction, colour in ((above, -reach, MODEL), (below, reach, BAD))
-        for draw in (_sticks(peaks, scale, base, direction, colour), _labels(peaks, scale, base, direction))
-    ]
-    return _svg(width, height, "".join(shapes) + _axis(width, scale, base, height - 4))
+    shapes = ""
+    for peaks, direction, colour in ((above, -reach, MODEL), (below, reach, BAD)):
+        shapes += _sticks(peaks, scale, base, direction, colour) + _labels(peaks, scale, base, direction)
+    return _svg(width, height, shapes + _axis(width, scale, base, height - 4))
 
 
 def _svg(width: int, height: int, content: str) -> str:
@@ -93,130 +203,6 @@ def _labels(peaks: PeakList, scale: float, base: float, reach: float) -> str:
 def _axis(width: int, scale: float, base: float, text_line: float) -> str:
     top = (width - 2 * _MARGIN) / scale
     ticks = [tick for tick in MaxNLocator(width // 60).tick_values(0, top) if 0 < tick < top]
-    numbers = "".join(
-        f"<text x='{_MARGIN + tick * scale:.0f}' y='{text_line}'>{tick:g}</text>" for tick in ticks
-    )
+    numbers = "".join(f"<text x='{_MARGIN + mz * scale:.0f}' y='{text_line}'>{mz:g}</text>" for mz in ticks)
     line = f"<path d='M{_MARGIN} {base}H{width - _MARGIN}' stroke='#444'/>"
     return f"{line}<g fill='#5a6675'><text x='{_MARGIN}' y='{text_line}'>m/z</text>{numbers}</g>"
-
-
-def worst_first(evaluation: Evaluation) -> pd.DataFrame:
-    """The molecules, with the deciding stratum on top, since MLflow previews only the first 500 rows."""
-    molecules = evaluation.molecules.sort_values(["rr", "better"], ascending=[True, False], kind="stable")
-    return deciding_first(molecules, evaluation.protocol.deciding)
-
-
-def deciding_first(table: pd.DataFrame, deciding: str) -> pd.DataFrame:
-    return pd.concat([table[table.stratum == deciding], table[table.stratum != deciding]], ignore_index=True)
-
-
-def add_molecule_list(page: Page, evaluation: Evaluation, run: str) -> None:
-    molecules = worst_first(evaluation)[:_LISTED]
-    shares = evaluation.shares
-    kinds = (shares.adduct + " " + shares.energies).groupby(shares.molecule_id).agg(list).to_dict()
-    rows = []
-    filters: dict[str, list[list[str]]] = {name: [] for name in ("Stratum", "Cell", "Class", "Miss cause")}
-    for row in molecules.itertuples():
-        name, cause = f"{row.molecule_id} ({row.key})", MISS_CAUSES.get(row.miss, _FIRST)
-        rank = f"{_places(row.better + 1, row.tied)} of {row.candidates}" if row.tied else "none"
-        rows.append([name, row.stratum, f"{row.rr:.2f}", rank, cause, f"{row.mass:.1f}", row.smiles])
-        cells = [f"{kind}, {row.tercile}" for kind in kinds.get(row.molecule_id, [])]
-        for menu, values in zip(filters, ([row.stratum], cells, [row.superclass], [cause]), strict=True):
-            filters[menu].append(values)
-    page.heading("Molecules")
-    cut = (
-        f" These are the first {_LISTED:,}; molecules.csv has all."
-        if len(evaluation.molecules) > _LISTED
-        else ""
-    )
-    page.text(
-        f"The worst come first.{cut} To see one drawn, run `casmi explain {run} MOLECULE`.", tone="quiet"
-    )
-    page.filtered(["molecule (key)", "stratum", "RR", "rank", "miss cause", "Da", "truth"], rows, filters)
-
-
-def _places(first: int, tied: int) -> str:
-    """``tied`` counts the structure itself."""
-    return f"{first} to {first + tied - 1} (tied)" if tied > 1 else str(first)
-
-
-def add_worst_misses(page: Page, explanations: list[Explanation]) -> None:
-    if explanations:
-        page.heading("The worst misses")
-        page.text(
-            "Green peaks are those that breaking one or two of a structure's bonds explains.", tone="quiet"
-        )
-    for explanation in explanations:
-        add_case(page, explanation)
-
-
-def explanation_page(explanation: Explanation, run_name: str, simulated: bool) -> Page:
-    page = Page(f"Molecule {explanation.molecule.molecule_id} in {run_name}", simulated)
-    rows = [
-        {
-            "structure": "the truth" if listed.is_truth else "wrong" if explanation.has_truth else "a guess",
-            "rank": listed.rank and _places(listed.rank, listed.tied),
-            "score": listed.score,
-            "peaks explained": int(listed.explains.sum()),
-            "SMILES": listed.smiles,
-        }
-        for listed in explanation.structures
-    ]
-    page.text("Green peaks are those that breaking one or two of a structure's bonds explains.", tone="quiet")
-    add_case(page, explanation, every_spectrum=True)
-    page.table(rows, brief=True)
-    return page
-
-
-def add_case(page: Page, explanation: Explanation, every_spectrum: bool = False) -> None:
-    molecule, shown, neighbour = explanation.molecule, explanation.shown, explanation.neighbour
-    peaks = shown.mz, shown.intensity
-    spectra = [
-        {
-            "svg": spectrum_svg((spectrum.mz, spectrum.intensity), spectrum.precursor_mz),
-            "text": f"Query: {spectrum.adduct} at m/z {spectrum.precursor_mz:.4f}, {len(spectrum.mz)} peaks.",
-        }
-        for spectrum in (explanation.spectra if every_spectrum else [shown])
-    ]
-    structures = [
-        {
-            "svg": structure_svg(listed.smiles) + spectrum_svg(peaks, shown.precursor_mz, listed.explains),
-            "text": _caption(listed, explanation),
-        }
-        for listed in explanation.structures
-    ]
-    if neighbour:
-        widest = max(shown.precursor_mz, neighbour.precursor_mz)
-        text = (
-            f"The query above the nearest training spectrum: {neighbour.adduct} at m/z "
-            f"{neighbour.precursor_mz:.4f}, similarity {neighbour.similarity:.2f}."
-        )
-        spectra.append({"svg": mirror_svg(peaks, (neighbour.mz, neighbour.intensity), widest), "text": text})
-        measured_from = "truth" if explanation.has_truth else "first guess"
-        text = (
-            f"The training spectrum's structure. Tanimoto to the {measured_from}: {neighbour.tanimoto:.2f}."
-        )
-        structures.append({"svg": structure_svg(neighbour.smiles), "text": text})
-    page.case(_title(molecule) if explanation.has_truth else _title_of_guess(molecule), spectra, structures)
-
-
-def _title(molecule: pd.Series) -> str:
-    return f"{molecule.molecule_id} ({molecule.stratum}): {MISS_CAUSES.get(molecule.miss, _FIRST)}"
-
-
-def _title_of_guess(molecule: pd.Series) -> str:
-    name = next((text for text in (molecule["name"], molecule.formula) if isinstance(text, str) and text), "")
-    chance = "" if pd.isna(molecule[CHANCE]) else f", right with a chance of {molecule[CHANCE]:.2f}"
-    return f"{molecule.molecule_id}: {name}{chance}"
-
-
-def _caption(listed: Listed, explanation: Explanation) -> str:
-    place = "not ranked" if listed.rank is None else f"rank {_places(listed.rank, listed.tied)}"
-    score = "" if listed.score is None else f", score {listed.score:.4g}"
-    intensity = explanation.shown.intensity
-    share = intensity[listed.explains].sum() / (intensity.sum() or 1)
-    role = "THE TRUTH" if listed.is_truth else "Wrong" if explanation.has_truth else "Guess"
-    return (
-        f"{role}: {place}{score}. It explains {listed.explains.sum()} "
-        f"of {len(intensity)} peaks, {share:.0%} of the intensity."
-    )

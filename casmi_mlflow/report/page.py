@@ -11,6 +11,7 @@ from typing import Any
 import jinja2
 import pandas as pd
 from markupsafe import Markup, escape
+from tabulate import tabulate
 
 from casmi_mlflow.report.figures import side_by_side
 from casmi_mlflow.runtime.masking import masked_tree, printable
@@ -20,12 +21,13 @@ SIMULATED = (
     "For real spectra, with no download, leave out data=demo."
 )
 _LONGEST_WORD = 20
+_NUMBER = re.compile(r"[+-]?\d[\d,.]*(%|$| [(t±])|$")
 _CODE = re.compile(r"`([^`]+)`")
 
 
 @dataclass(frozen=True)
 class Link:
-    """In a table's cell. The terminal shows its text."""
+    """A link for a table's cell. The terminal shows its text."""
 
     text: str
     url: str
@@ -50,6 +52,10 @@ class Page:
         """``tone`` is good, bad, warning or quiet."""
         self._add("text", brief, text=text, tone=tone)
 
+    def aside(self, text: str, brief: bool = False) -> None:
+        """Add a remark in small print."""
+        self.text(text, brief, tone="quiet")
+
     def items(self, items: Iterable[str], brief: bool = False, tone: str = "") -> None:
         if listed := list(items):
             self._add("items", brief, lines=listed, tone=tone)
@@ -59,43 +65,34 @@ class Page:
     ) -> None:
         """A table under a ``folded`` title starts closed."""
         frame = rows if isinstance(rows, pd.DataFrame) else pd.DataFrame(list(rows), dtype=object)
-        if len(frame):
-            cells = [[_cell(value) for value in row] for row in frame.itertuples(index=False)]
-            right = [
-                all(re.match(r"[+-]?\d[\d,.]*(%|$| [(t±])|$", text) for text in column)
-                for column in zip(*cells, strict=True)
-            ]
-            header = [str(name) for name in frame.columns]
-            urls = [
-                [value.url if isinstance(value, Link) else "" for value in row]
-                for row in frame.itertuples(index=False)
-            ]
-            look = {"right": right, "folded": folded, "width": _least_width([header, *cells])}
-            self._add("table", brief, header=header, rows=cells, urls=urls, **look)
+        if not (values := list(frame.itertuples(index=False))):
+            return
+        header, cells = list(map(str, frame.columns)), [list(map(_cell, row)) for row in values]
+        right = [all(map(_NUMBER.match, column)) for column in zip(*cells, strict=True)]
+        urls = [[value.url if isinstance(value, Link) else "" for value in row] for row in values]
+        look = {"right": right, "folded": folded, "width": _least_width([header, *cells])}
+        self._add("table", brief, header=header, rows=cells, urls=urls, **look)
 
     def figure(self, name: str, panels: Sequence[bytes], caption: str) -> None:
         """Each panel is a PNG of its own, so that a narrow window can put one below the other."""
         self._add("figure", name=name, panels=list(panels), text=caption)
 
     def case(self, title: str, spectra: list[dict[str, str]], structures: list[dict[str, str]]) -> None:
-        """One molecule. Each picture has an ``svg``, which the page trusts, and a ``text``."""
-        self.blocks.append(
-            {"kind": "case", "brief": False, "title": title, "spectra": spectra, "structures": structures}
-        )
+        """Show one molecule. Each picture has an ``svg``, which the page trusts, and a ``text``."""
+        content = {"title": title, "spectra": spectra, "structures": structures}
+        self.blocks.append({"kind": "case", "brief": False, **content})
 
     def filtered(
         self, header: list[str], rows: list[list[str]], filters: Mapping[str, list[list[str]]]
     ) -> None:
-        """A long table with a menu for each filter, which gives every row's values for it."""
+        """Add a long table with a menu for each filter, which gives every row's values for it."""
         menus, classes = [], [""] * len(rows)
         for number, (label, values) in enumerate(filters.items()):
             levels = list(dict.fromkeys(value for own in values for value in own))
             codes = {level: f"f{number}-{i}" for i, level in enumerate(levels)}
             menus.append({"label": label, "options": sorted(codes.items())})
-            classes = [
-                f"{so_far} {' '.join(map(codes.__getitem__, own))}"
-                for so_far, own in zip(classes, values, strict=True)
-            ]
+            for row, own in enumerate(values):
+                classes[row] += " " + " ".join(codes[value] for value in own)
         self._add("filtered", header=header, rows=list(zip(classes, rows, strict=True)), menus=menus)
 
     def gallery(self, cards: list[dict[str, Any]]) -> None:
@@ -103,7 +100,7 @@ class Page:
         self._add("gallery", cards=cards)
 
     def html(self, embedded: bool = False) -> str:
-        """A whole page, or a piece of one for a notebook, whose styles then touch nothing else."""
+        """Render a whole page, or a piece of one for a notebook, whose styles then touch nothing else."""
         environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
         environment.filters["base64"] = lambda data: base64.b64encode(data).decode()
         environment.filters["code"] = lambda text: Markup(_CODE.sub(r"<code>\1</code>", str(escape(text))))
@@ -122,7 +119,9 @@ class Page:
         parts = [f"{self.title}\n{SIMULATED}" if self.simulated else self.title]
         for block in self.blocks:
             if block["brief"] and block["kind"] == "table":
-                parts.append(_aligned([block["header"], *block["rows"]], block["right"]))
+                rows = [block["header"], *block["rows"]]  # as headers, they would be padded
+                sides = ["right" if is_right else "left" for is_right in block["right"]]
+                parts.append(tabulate(rows, tablefmt="plain", colalign=sides, disable_numparse=True))
             elif block["brief"]:
                 parts.append(block.get("text") or "\n".join(f"- {line}" for line in block["lines"]))
         return printable("\n\n".join(parts))
@@ -130,6 +129,13 @@ class Page:
 
 def with_interval(value: float, low: float, high: float, sign: str = "") -> str:
     return f"{value:{sign}.3f} ({low:{sign}.3f} to {high:{sign}.3f})"
+
+
+def interval_of(numbers: Mapping[str, Any], name: str, sign: str = "", absent: str = "") -> str:
+    """Show a number whose limits are under ``NAME_low`` and ``NAME_high``, or ``absent`` if it is None."""
+    if numbers[name] is None:
+        return absent
+    return with_interval(numbers[name], numbers[f"{name}_low"], numbers[f"{name}_high"], sign)
 
 
 def _cell(value: Any) -> str:
@@ -143,15 +149,6 @@ def _cell(value: Any) -> str:
 
 
 def _least_width(rows: list[list[str]]) -> int:
-    """In letters, with every cell wrapped. The page breaks longer words."""
+    """Measure a table in letters, with every cell wrapped. The page breaks longer words."""
     longest = (max(map(len, " ".join(column).split()), default=0) for column in zip(*rows, strict=True))
     return sum(min(letters, _LONGEST_WORD) + 2 for letters in longest)
-
-
-def _aligned(rows: list[list[str]], right: list[bool]) -> str:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = (
-        "  ".join(t.rjust(w) if r else t.ljust(w) for t, w, r in zip(row, widths, right, strict=True))
-        for row in rows
-    )
-    return "\n".join(line.rstrip() for line in lines)

@@ -10,70 +10,12 @@ from casmi_mlflow.diagnostics.explanation import Explanation
 from casmi_mlflow.evaluation.prediction.predictor import PLACEHOLDER
 from casmi_mlflow.evaluation.value import Evaluation
 from casmi_mlflow.report import figures
-from casmi_mlflow.report.molecules import add_case
+from casmi_mlflow.report.molecules import GREEN_PEAKS, add_case
 from casmi_mlflow.report.page import Page
 from casmi_mlflow.runtime.progress import some_of
 from casmi_mlflow.stats.confidence import CHANCE, CHANCE_IF_UNLISTED, Confidence
 
 _LISTED = 2000
-
-
-def add_reliability(page: Page, evaluation: Evaluation, tested: Mapping[str, Mapping[str, Any]]) -> None:
-    page.heading("The chance that a first guess is right")
-    if not (confidence := evaluation.info.confidence):
-        page.text("Too few molecules were answered to estimate it.", tone="quiet")
-        return
-    blind_spot = " Without known molecules, it has seen no library hit." if evaluation.info.no_known else ""
-    page.text(
-        f"`casmi predict from_run=...` gives this estimate. {caveat(confidence)}{blind_spot}", tone="quiet"
-    )
-    if not tested:
-        page.text(
-            "Its reliability was not tested, as that needs molecules from two kinds of instrument.",
-            tone="quiet",
-        )
-        return
-    page.table(
-        {
-            "fitted on": ", ".join(name for name in evaluation.protocol.scenario_strata if name != stratum),
-            "tested on": stratum,
-            "AUROC": own["auroc"],
-            "calibration error": own["calibration_error"],
-        }
-        for stratum, own in tested.items()
-    )
-    with figures.canvas(1, 3, page.simulated) as drawing:
-        (axis,) = drawing.axes
-        axis.plot([0, 1], [0, 1], color="black", linewidth=0.6, linestyle=":")
-        for (stratum, own), colour in zip(tested.items(), figures.SERIES, strict=False):
-            bins = pd.DataFrame(own["bins"])
-            axis.plot(bins.estimated, bins.observed, color=colour, label=f"tested on {stratum}")
-            axis.scatter(bins.estimated, bins.observed, 250 * bins.weight + 4, color=colour)
-        axis.set(xlabel="estimated chance", ylabel="share that is right")
-        axis.legend(loc="upper left")
-    page.figure(
-        "reliability",
-        drawing.png,
-        "Larger points hold more molecules. Below the dotted line, the estimate is too high.",
-    )
-
-
-def caveat(confidence: Confidence) -> str:
-    return (
-        f"It holds if the sample is like the library, with these shares: {confidence.shares}. It is no false "
-        "discovery rate."
-    )
-
-
-def add_standards(page: Page, standards: Mapping[str, Any]) -> None:
-    page.heading("Your standards")
-    page.text(
-        f"Of your {standards['molecules']:,} standards, {standards['right']:.0f} were ranked first. With the "
-        "assumed share of them taken out of the database, the estimate said that "
-        f"{standards['estimated']:.0%} would be right, and {standards['observed']:.0%} were. It has been "
-        "updated on them.",
-        brief=True,
-    )
 
 
 def add_prediction(page: Page, values: Mapping[str, Any], confidence: Confidence | None = None) -> None:
@@ -99,14 +41,18 @@ def add_prediction(page: Page, values: Mapping[str, Any], confidence: Confidence
 
 
 def add_estimate(page: Page, values: Mapping[str, Any], confidence: Confidence | None) -> None:
-    text = (
-        f"{CHANCE} is an estimate. {caveat(confidence)}"
-        if confidence
-        else f"{CHANCE} is empty. {values['no_estimate']}"
+    state = f"an estimate. {_caveat(confidence)}" if confidence else f"empty. {values['no_estimate']}"
+    page.text(f"{CHANCE} is {state}", brief=True)
+    if not (standards := values["standards"]):
+        return
+    page.heading("Your standards")
+    page.text(
+        f"Of your {standards['molecules']:,} standards, {standards['right']:.0f} were ranked first. With the "
+        "assumed share of them taken out of the database, the estimate said that "
+        f"{standards['estimated']:.0%} would be right, and {standards['observed']:.0%} were. It has been "
+        "updated on them.",
+        brief=True,
     )
-    page.text(text, brief=True)
-    if values["standards"]:
-        add_standards(page, values["standards"])
 
 
 def add_annotations(page: Page, molecules: pd.DataFrame, drawn: Sequence[Explanation], run: str) -> None:
@@ -114,38 +60,69 @@ def add_annotations(page: Page, molecules: pd.DataFrame, drawn: Sequence[Explana
         return "" if pd.isna(value) else f"{value:.{digits}f}"
 
     rows, kinds = [], []
-    likeliest = molecules.sort_values([CHANCE, "library_similarity"], ascending=False, kind="stable")[
-        :_LISTED
-    ]
+    ordered = molecules.sort_values([CHANCE, "library_similarity"], ascending=False, kind="stable")
+    likeliest = ordered[:_LISTED]
     for row in likeliest.astype(object).where(likeliest.notna(), None).to_dict("records"):
         guess = row["problem"] or row["name"] or row["database_id"] or row["formula"] or ""
         chances = [number(row[name], 2) for name in (CHANCE, CHANCE_IF_UNLISTED, "library_similarity")]
-        rows.append(
-            [row["molecule_id"], number(row["precursor_mz"], 4), *chances, number(row["tied"], 0), guess]
-        )
+        mz, ties = number(row["precursor_mz"], 4), number(row["tied"], 0)
+        rows.append([row["molecule_id"], mz, *chances, ties, guess])
         kinds.append([row["problem"] or ("tied" if row["tied"] else "first alone")])
     page.heading("Molecules")
     cut = f" These are the first {_LISTED:,}." if len(molecules) > _LISTED else ""
-    page.text(
-        f"The likeliest come first.{cut} To see one drawn, run `casmi explain {run} MOLECULE`.", tone="quiet"
-    )
+    page.aside(f"The likeliest come first.{cut} To see one drawn, run `casmi explain {run} MOLECULE`.")
     header = ["molecule", "m/z", "chance", "if mostly unlisted", "library match", "ties", "first guess"]
     page.filtered(header, rows, {"First guess": kinds})
     if drawn:
         page.heading("The likeliest, drawn")
-        page.text(
-            "Green peaks are those that breaking one or two of a structure's bonds explains.", tone="quiet"
-        )
+        page.aside(GREEN_PEAKS)
     for explanation in drawn:
         add_case(page, explanation)
 
 
 def add_records(page: Page, records: Mapping[str, int]) -> None:
-    if unused := [f"{reason} {count:,}" for reason, count in records.items() if reason != "used"]:
-        page.text(
-            f"Of the file's {sum(records.values()):,} records, these were not used: {', '.join(unused)}.",
-            brief=True,
-        )
+    if unused := ", ".join(f"{reason} {count:,}" for reason, count in records.items() if reason != "used"):
+        total = sum(records.values())
+        page.text(f"Of the file's {total:,} records, these were not used: {unused}.", brief=True)
+
+
+def add_reliability(page: Page, evaluation: Evaluation, tested: Mapping[str, Mapping[str, Any]]) -> None:
+    page.heading("The chance that a first guess is right")
+    if not (confidence := evaluation.info.confidence):
+        page.aside("Too few molecules were answered to estimate it.")
+        return
+    blind_spot = " Without known molecules, it has seen no library hit." if evaluation.info.no_known else ""
+    page.aside(f"`casmi predict from_run=...` gives this estimate. {_caveat(confidence)}{blind_spot}")
+    if not tested:
+        page.aside("Its reliability was not tested, as that needs molecules from two kinds of instrument.")
+        return
+    page.table(
+        {
+            "fitted on": ", ".join(name for name in evaluation.protocol.scenario_strata if name != stratum),
+            "tested on": stratum,
+            "AUROC": own["auroc"],
+            "calibration error": own["calibration_error"],
+        }
+        for stratum, own in tested.items()
+    )
+    with figures.canvas(1, 3, page.simulated) as drawing:
+        (axis,) = drawing.axes
+        axis.plot([0, 1], [0, 1], color="black", linewidth=0.6, linestyle=":")
+        for (stratum, own), colour in zip(tested.items(), figures.SERIES, strict=False):
+            bins = pd.DataFrame(own["bins"])
+            axis.plot(bins.estimated, bins.observed, color=colour, label=f"tested on {stratum}")
+            axis.scatter(bins.estimated, bins.observed, 250 * bins.weight + 4, color=colour)
+        axis.set(xlabel="estimated chance", ylabel="share that is right")
+        axis.legend(loc="upper left")
+    caption = "Larger points hold more molecules. Below the dotted line, the estimate is too high."
+    page.figure("reliability", drawing.png, caption)
+
+
+def _caveat(confidence: Confidence) -> str:
+    return (
+        f"It holds if the sample is like the library, with these shares: {confidence.shares}. It is no false "
+        "discovery rate."
+    )
 
 
 def _tally(texts: Iterable[str]) -> str:

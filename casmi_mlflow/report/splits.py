@@ -15,25 +15,21 @@ Removals = Mapping[str, list[dict[str, Any]]]
 
 
 def removal_tables(filters: Removals, purge: Removals) -> dict[str, pd.DataFrame]:
-    return {
-        name: pd.DataFrame(
-            [{"stratum": stratum, **row} for stratum, rows in removals.items() for row in rows]
-        )
-        for name, removals in (("filters", filters), ("purge", purge))
-    }
+    def table(removals: Removals) -> pd.DataFrame:
+        return pd.DataFrame([{"stratum": name, **row} for name, rows in removals.items() for row in rows])
+
+    return {"filters": table(filters), "purge": table(purge)}
 
 
 def add_removals(page: Page, filters: Removals, purge: Removals, brief: bool = False) -> None:
     tables = removal_tables(filters, purge)
     page.heading("What the selectors and filters left")
-    page.text(
+    page.aside(
         "Rows that each step dropped, and the molecules left after it. Each stratum's rows add up to the "
-        "input.",
-        tone="quiet",
+        "input."
     )
-    page.table(
-        tables["filters"].rename(columns={"reason": "step", "molecules_left": "molecules left"}), brief
-    )
+    steps = tables["filters"].rename(columns={"reason": "step", "molecules_left": "molecules left"})
+    page.table(steps, brief)
     page.heading("What the purge removed")
     rows = tables["purge"]
     rows = rows[rows.groupby("reason").spectra.transform("sum") > 0]
@@ -54,24 +50,22 @@ def add_strata(page: Page, sizes: Mapping[str, Mapping[str, int]]) -> None:
 
 def export_page(split: Split, settings: ExportSettings, out: Path, simulated: bool) -> Page:
     page = Page(f"Exported split {split.digest} to {out}", simulated)
-    steps = [
-        "Run your method on each stratum's test.parquet, and save its submission.csv beside it.",
-        "Run it on test_swapped.parquet too, and save submission_swapped.csv.",
-        f"Score them with the same data settings: casmi evaluate scorer=submission scorer.path={out}",
-    ]
+    spectra, database = ("mgf", "csv") if settings.format == "mgf" else ("parquet", "parquet")
+    steps = []
     if split.purge_settings.scope != "joint":
-        steps.insert(
-            0, "Train on one stratum's folder at a time: its training set holds the other strata's answers."
+        steps.append(
+            "Train on one stratum's folder at a time: its training set holds the other strata's answers."
         )
+    steps.append(f"Run your method on each stratum's test.{spectra}, and save its submission.csv beside it.")
+    steps.append(f"Run it on test_swapped.{spectra} too, and save submission_swapped.csv.")
     if settings.unlisted:
-        steps.insert(-1, "In unlisted, give your method database.parquet in place of its own database.")
+        steps.append(f"In unlisted, give your method database.{database} in place of its own database.")
     if settings.known:
-        steps.insert(
-            -1, "Run known last, and reuse nothing from it: its training set holds every stratum's answers."
+        steps.append(
+            "Run known last, and reuse nothing from it: its training set holds every stratum's answers."
         )
-    if settings.format == "mgf":
-        steps = [
-            step.replace("database.parquet", "database.csv").replace(".parquet", ".mgf") for step in steps
-        ]
+    steps.append(
+        f"Score them with the same data settings: casmi evaluate scorer=submission scorer.path={out}"
+    )
     page.items(steps, brief=True)
     return page

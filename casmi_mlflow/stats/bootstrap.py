@@ -23,11 +23,11 @@ class BootstrapSettings(Settings):
     small_cell: float = Field(ge=0)
 
     def counts(self, stratum: str, molecules: int) -> np.ndarray:
-        """How often each molecule (row) is drawn in each resample (column)."""
+        """Count how often each molecule (row) is drawn in each resample (column)."""
         return _counts(molecules, self.resamples, seed_from(self.seed, stratum))
 
     def grouped_counts(self, stratum: str, groups: Sequence[str] | np.ndarray) -> np.ndarray:
-        """`counts`, where the molecules that share a group are drawn together."""
+        """Count as `counts` does, but draw the molecules that share a group together."""
         names, group = np.unique(groups, return_inverse=True)
         return self.counts(stratum, len(names))[group]
 
@@ -37,6 +37,10 @@ class Estimate(NamedTuple):
     se: float
     low: float
     high: float
+
+    def to_dict(self, name: str) -> dict[str, float]:
+        """Give its fields by name, with the value under ``name``."""
+        return {name: self.value, "se": self.se, "low": self.low, "high": self.high}
 
 
 @lru_cache(maxsize=4)
@@ -56,7 +60,7 @@ def _counts(molecules: int, resamples: int, seed: int) -> np.ndarray:
 
 
 def resampled_sums(counts: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """The sum of each column of ``values`` (or of one vector) in each resample, resamples first."""
+    """Sum each column of ``values`` (or of one vector) in each resample, resamples first."""
     starts = range(0, counts.shape[1], _BLOCK)
     return np.concatenate([counts[:, i : i + _BLOCK].astype(float).T @ values for i in starts])
 
@@ -67,7 +71,7 @@ def resampled_means(counts: np.ndarray, values: np.ndarray) -> np.ndarray:
 
 
 def interval(replicates: np.ndarray, confidence: float) -> tuple[np.ndarray, np.ndarray]:
-    """Percentile limits along the last axis."""
+    """Return the percentile limits along the last axis."""
     ordered = np.sort(replicates, axis=-1)
     last = ordered.shape[-1] - 1
     tail = round(last * (1 - confidence) / 2)
@@ -83,13 +87,15 @@ def estimate(value: float, replicates: np.ndarray, confidence: float) -> Estimat
 def mean_estimate(
     values: np.ndarray, stratum: str, settings: BootstrapSettings, groups: np.ndarray | None = None
 ) -> Estimate:
-    """The mean with its bootstrap error. Values that share one of the ``groups`` are drawn together."""
+    """Estimate the mean with its bootstrap error. Values that share one of the ``groups`` are drawn
+    together.
+    """
     counts = settings.grouped_counts(stratum, np.arange(len(values)) if groups is None else groups)
     return estimate(values.mean(), resampled_means(counts, values), settings.confidence)
 
 
 def seed_covariance(means: pd.DataFrame, minus: pd.DataFrame | None = None) -> np.ndarray:
-    """What the choice of seeds adds to the covariance of some means, or of their differences from another
+    """Return what the seeds add to the covariance of some means, or of their differences from another
     run's. Each table has a row for each seed. Runs with the same seeds may share fits, whose luck cancels.
     """
     if minus is not None and not means.index.equals(minus.index):
@@ -99,28 +105,31 @@ def seed_covariance(means: pd.DataFrame, minus: pd.DataFrame | None = None) -> n
 
 
 def seed_variance(fits: np.ndarray) -> float:
-    """`seed_covariance` of one mean. ``fits`` is molecules by seeds."""
+    """Return the `seed_covariance` of one mean. ``fits`` is molecules by seeds."""
     return seed_covariance(pd.DataFrame(fits.mean(axis=0))).item()
 
 
-def widened(found: Estimate, variance: float) -> Estimate:
-    """The estimate with more variance; its interval grows in proportion."""
-    se = float(np.sqrt(found.se**2 + variance))
-    if found.se == 0:
-        return Estimate(found.value, se, found.value - 2 * se, found.value + 2 * se)
-    low, high = (found.value + (limit - found.value) * se / found.se for limit in (found.low, found.high))
-    return Estimate(found.value, se, low, high)
+def with_added_variance(narrow: Estimate, variance: float) -> Estimate:
+    """Add variance to an estimate. Its interval grows in proportion."""
+    se = float(np.sqrt(narrow.se**2 + variance))
+    if narrow.se == 0:
+        return Estimate(narrow.value, se, narrow.value - 2 * se, narrow.value + 2 * se)
+    low, high = (
+        narrow.value + (limit - narrow.value) * se / narrow.se for limit in (narrow.low, narrow.high)
+    )
+    return Estimate(narrow.value, se, low, high)
 
 
 def bca_interval(values: np.ndarray, confidence: float, resamples: int, seed: int) -> tuple[float, float]:
-    """The bias-corrected and accelerated interval of a mean, with every value drawn on its own."""
+    """Return the bias-corrected and accelerated interval of a mean, with every value drawn on its own."""
+    # SciPy's has a quadratic jackknife and draws each value. We draw the few distinct ones, for 17,000
+    # spectra.
     levels, sizes = np.unique(values, return_counts=True)
     if len(levels) == 1:
         return float(levels[0]), float(levels[0])
     random, mean, normal = np.random.default_rng(abs(seed)), values.mean(), NormalDist()
-    blocks = (
-        random.multinomial(len(values), sizes / len(values), _BLOCK) for _ in range(0, resamples, _BLOCK)
-    )
+    shares = sizes / len(values)
+    blocks = (random.multinomial(len(values), shares, _BLOCK) for _ in range(0, resamples, _BLOCK))
     means = np.concatenate([drawn @ levels for drawn in blocks]) / len(values)
     bias = normal.inv_cdf(((means < mean - 1e-12).mean() + (means <= mean + 1e-12).mean()) / 2)
     acceleration = ((values - mean) ** 3).sum() / (6 * ((values - mean) ** 2).sum() ** 1.5)

@@ -68,7 +68,7 @@ class Standardiser:
         return float(self.weights @ values[self._molecule])
 
     def replicates(self, values: np.ndarray, counts: np.ndarray) -> np.ndarray:
-        """The standardised mean in each resample, raked again each time."""
+        """Return the standardised mean in each resample, raked again each time."""
         totals = resampled_sums(counts, self._shares)
         sums = resampled_sums(counts, self._shares * values[:, None])
         means = np.divide(sums, totals, out=np.zeros_like(sums), where=totals > 0)
@@ -91,13 +91,12 @@ def standardiser(membership: pd.DataFrame, target: Target) -> Standardiser:
     totals = shares.sum(axis=0)
     raked, gap = _rake(totals[None], per_group)
     weights = share * (raked[0] / totals)[group]
+    left = {name: share[np.isnan(m.shares)[m.level]].sum() for name, m in margins.items()}
     return Standardiser(
         weights=weights,
         effective_size=float(1 / (np.bincount(molecule, weights) ** 2).sum()),
         uncovered=float(1 - np.prod([1 - m.uncovered for m in margins.values()])),
-        unadjusted={
-            name: float(share[np.isnan(m.shares)[m.level]].sum() / share.sum()) for name, m in margins.items()
-        },
+        unadjusted={name: float(part / share.sum()) for name, part in left.items()},
         gap=gap,
         _molecule=molecule,
         _shares=shares,
@@ -142,7 +141,7 @@ def _margin(level: pd.Series, share: np.ndarray, parts: list[tuple[str | None, f
 
 
 def _rake(totals: np.ndarray, margins: list[Margin]) -> tuple[np.ndarray, float]:
-    """Iterative proportional fitting of each row of ``totals``; also the largest miss of any margin."""
+    """Fit each row of ``totals`` to the margins by raking, and return the largest miss of any margin too."""
     start = totals / totals.sum(axis=1, keepdims=True)
     steps = []
     for margin in margins:

@@ -34,7 +34,7 @@ LEVELS: dict[str, tuple[str, ...]] = {
 def cell_table(
     membership: pd.DataFrame, values: pd.DataFrame, counts: np.ndarray, confidence: float, small: float
 ) -> pd.DataFrame:
-    """One row per cell of every level: its weight, and each column of ``values`` with its interval."""
+    """Make a row per cell of every level, with its weight and each column of ``values`` with its interval."""
     molecule = membership.molecule.to_numpy()
     share = membership.share.to_numpy()
     weighted = np.column_stack([share, values.to_numpy(float)[molecule] * share[:, None]])
@@ -43,8 +43,7 @@ def cell_table(
     for (level, axes), name in product(LEVELS.items(), sorted(full)):
         cell = (level, *(part if axis in axes else ALL for axis, part in zip(AXES, name, strict=True)))
         parts.setdefault(cell, []).append(name)
-    labels = []
-    estimates = []
+    labels, estimates = [], []
     limits = {}  # cells of several levels often hold the same rows
     for cell in sorted(parts, key=lambda cell: (list(LEVELS).index(cell[0]), cell)):
         rows = np.concatenate([full[name] for name in parts[cell]])
@@ -68,9 +67,8 @@ def _limits(weighted: np.ndarray, counts: np.ndarray, members: np.ndarray, confi
         return np.full(2 * (weighted.shape[1] - 1), np.nan)
     columns = weighted.T.astype(np.float32)
     blocks = (slice(start, start + _BLOCK) for start in range(0, len(members), _BLOCK))
-    sums = reduce(
-        operator.iadd, (columns[:, rows] @ counts[members[rows]].astype(np.float32) for rows in blocks)
-    )
+    products = (columns[:, rows] @ counts[members[rows]].astype(np.float32) for rows in blocks)
+    sums = reduce(operator.iadd, products)
     if not sums[0].all():
         sums = sums.compress(sums[0] > 0, axis=1)
     sums[1:] /= sums[0]

@@ -22,7 +22,7 @@ _BINS = 10
 
 
 def list_features(best_first: np.ndarray, similarity: float, has_scores: bool = True) -> dict[str, float]:
-    """Of one list's scores. An unscored candidate counts as the lowest."""
+    """Describe one list by its scores. An unscored candidate counts as the lowest."""
     finite = best_first[np.isfinite(best_first)]
     scores = np.maximum(best_first, finite.min()) if len(finite) and has_scores else np.zeros(len(best_first))
     spread = scores.std() if np.ptp(scores) else math.inf
@@ -38,7 +38,7 @@ def list_features(best_first: np.ndarray, similarity: float, has_scores: bool = 
 
 
 def scenario_weights(guesses: pd.DataFrame, shares: Shares) -> np.ndarray:
-    """With a mean of 1. A list that is empty without its truth takes its `unlisted` weight away with it."""
+    """Weigh the rows to a mean of 1. A list that is empty without its truth has no `unlisted` weight."""
     is_unlisted = guesses.scenario == UNLISTED
     asked = guesses.groupby("scenario").scenario.transform("size")
     asked[is_unlisted] = max(is_unlisted.sum(), (~is_unlisted).sum())
@@ -56,7 +56,7 @@ class Logistic(Record):
 
     @classmethod
     def fitted(cls, guesses: pd.DataFrame, shares: Shares) -> "Logistic":
-        """L2 with C = 1, on standardised features."""
+        """Fit with an L2 penalty of C = 1, on standardised features."""
         features = guesses[list(FEATURES)]
         start = cls(
             means=features.mean().to_dict(),
@@ -64,40 +64,35 @@ class Logistic(Record):
             coefficients=dict.fromkeys(FEATURES, 0),
             intercept=0,
         )
-        return start._moved(
-            guesses, scenario_weights(guesses, shares), np.append(np.ones(len(FEATURES)), 1e-6)
-        )
+        precision = np.append(np.ones(len(FEATURES)), 1e-6)
+        return start._posterior(guesses, shares, precision)
 
     def updated(self, guesses: pd.DataFrame, shares: Shares) -> "Logistic":
-        weights = scenario_weights(guesses, shares)
-        return self._moved(guesses, weights, np.full(len(FEATURES) + 1, _UPDATE_SD**-2))
+        return self._posterior(guesses, shares, np.full(len(FEATURES) + 1, _UPDATE_SD**-2))
 
     def chances(self, features: pd.DataFrame) -> np.ndarray:
         return _sigmoid(self._design(features) @ self._vector())
 
-    def _moved(self, guesses: pd.DataFrame, weights: np.ndarray, precision: np.ndarray) -> "Logistic":
-        """The posterior's mode, with a normal prior round the present values. Newton's steps are capped."""
+    def _posterior(self, guesses: pd.DataFrame, shares: Shares, precision: np.ndarray) -> "Logistic":
+        """Find the posterior's mode by capped Newton steps, with a normal prior round the present values."""
+        # scikit-learn's prior is always round 0, so it cannot update a fit. The first fit comes free with
+        # this.
         design, right, prior = self._design(guesses), guesses.right.to_numpy(), self._vector()
-        vector = prior.copy()
+        vector, weights = prior.copy(), scenario_weights(guesses, shares)
         for _ in range(200):
             chance = _sigmoid(design @ vector)
             slope = design.T @ (weights * (chance - right)) + precision * (vector - prior)
-            step = np.linalg.solve(
-                (design.T * weights * chance * (1 - chance)) @ design + np.diag(precision), slope
-            )
+            curvature = (design.T * weights * chance * (1 - chance)) @ design + np.diag(precision)
+            step = np.linalg.solve(curvature, slope)
             vector -= step / max(size := np.abs(step).max(), 1)
             if size < 1e-9:
                 break
-        *coefficients, intercept = vector.tolist()
-        return self.model_copy(
-            update={"coefficients": dict(zip(FEATURES, coefficients, strict=True)), "intercept": intercept}
-        )
+        coefficients = dict(zip(FEATURES, vector[:-1].tolist(), strict=True))
+        return self.model_copy(update={"coefficients": coefficients, "intercept": float(vector[-1])})
 
-    def _design(self, features: pd.DataFrame) -> np.ndarray:
-        scaled = [
-            (features[name].to_numpy(float) - self.means[name]) / self.scales[name] for name in FEATURES
-        ]
-        return np.column_stack([*scaled, np.ones(len(features))])
+    def _design(self, table: pd.DataFrame) -> np.ndarray:
+        scaled = [(table[name].to_numpy(float) - self.means[name]) / self.scales[name] for name in FEATURES]
+        return np.column_stack([*scaled, np.ones(len(table))])
 
     def _vector(self) -> np.ndarray:
         return np.array([*(self.coefficients[name] for name in FEATURES), self.intercept])
@@ -112,47 +107,42 @@ class Confidence(Record):
 
     @classmethod
     def fitted(cls, guesses: pd.DataFrame, shares: Shares) -> "Confidence | None":
-        """None if there is too little to learn from."""
+        """Return None if there is too little to learn from."""
         if (guesses.scenario != UNLISTED).sum() < _FEWEST:
             return None
-        models = (Logistic.fitted(guesses, own) for own in (shares, MOSTLY_UNLISTED))
-        return cls(shares=shares, **dict(zip(("assumed", "mostly_unlisted"), models, strict=True)))
+        assumed, mostly_unlisted = Logistic.fitted(guesses, shares), Logistic.fitted(guesses, MOSTLY_UNLISTED)
+        return cls(shares=shares, assumed=assumed, mostly_unlisted=mostly_unlisted)
 
     def updated(self, standards: pd.DataFrame) -> "Confidence":
-        return Confidence(
-            shares=self.shares,
-            assumed=self.assumed.updated(standards, _as_one(self.shares)),
-            mostly_unlisted=self.mostly_unlisted.updated(standards, _as_one(MOSTLY_UNLISTED)),
-        )
+        assumed = self.assumed.updated(standards, _known_as_novel(self.shares))
+        mostly_unlisted = self.mostly_unlisted.updated(standards, _known_as_novel(MOSTLY_UNLISTED))
+        return Confidence(shares=self.shares, assumed=assumed, mostly_unlisted=mostly_unlisted)
 
     def against(self, standards: pd.DataFrame) -> dict[str, float]:
-        """The mean chance, the share that is right, and the standard error of their difference."""
-        weights, chance = scenario_weights(standards, _as_one(self.shares)), self.assumed.chances(standards)
-        spreads = pd.Series(weights * np.sqrt(chance * (1 - chance))).groupby(
-            standards.molecule_id.to_numpy()
-        )
+        """Give the mean chance, the share that is right, and the standard error of their difference."""
+        weights = scenario_weights(standards, _known_as_novel(self.shares))
+        chance, molecules = self.assumed.chances(standards), standards.molecule_id.to_numpy()
+        spreads = pd.Series(weights * np.sqrt(chance * (1 - chance))).groupby(molecules)
         return {
             "estimated": float(np.average(chance, weights=weights)),
             "observed": float(np.average(standards.right, weights=weights)),
             "se": float(np.sqrt((spreads.max() ** 2).sum()) / weights.sum()),
         }
 
-    def columns(self, features: pd.DataFrame) -> dict[str, np.ndarray]:
-        return {
-            CHANCE: self.assumed.chances(features),
-            CHANCE_IF_UNLISTED: self.mostly_unlisted.chances(features),
-        }
+    def columns(self, table: pd.DataFrame) -> dict[str, np.ndarray]:
+        return {CHANCE: self.assumed.chances(table), CHANCE_IF_UNLISTED: self.mostly_unlisted.chances(table)}
 
 
-def _as_one(shares: Shares) -> Shares:
+def _known_as_novel(shares: Shares) -> Shares:
     """The user's standards are known or novel as they come, and all go by the second name."""
     return Shares(known=0, novel=shares.known + shares.novel, unlisted=shares.unlisted)
 
 
 def reliability(chance: np.ndarray, right: np.ndarray, weights: np.ndarray) -> dict[str, Any]:
-    """``auroc``, ``calibration_error``, and for each tenth of the chance its weight, mean and share right."""
+    """Give the AUROC, the calibration error, and each tenth of the chance's weight, mean and share right."""
     table = pd.DataFrame({"weight": weights, "estimated": weights * chance, "observed": weights * right})
     bins = table.groupby(np.minimum(chance * _BINS, _BINS - 1).astype(int)).sum().query("weight > 0")
+    # The AUROC is ours, since importing scikit-learn would slow every evaluation.
     by_chance = table.groupby(chance).sum()
     hits, misses = by_chance.observed, by_chance.weight - by_chance.observed
     pairs = hits.sum() * misses.sum()
@@ -164,13 +154,11 @@ def reliability(chance: np.ndarray, right: np.ndarray, weights: np.ndarray) -> d
 
 
 def across_strata(guesses: pd.DataFrame, shares: Shares) -> dict[str, dict[str, Any]]:
-    """By stratum, the `reliability` there of a model that was fitted on the others."""
+    """Measure in each stratum the `reliability` of a model that was fitted on the others."""
     tested = {}
     for stratum, own in guesses.groupby("stratum"):
-        others, weights = (
-            Confidence.fitted(guesses[guesses.stratum != stratum], shares),
-            scenario_weights(own, shares),
-        )
+        others = Confidence.fitted(guesses[guesses.stratum != stratum], shares)
+        weights = scenario_weights(own, shares)
         if others and weights.any():
             tested[stratum] = reliability(others.assumed.chances(own), own.right.to_numpy(), weights)
     return tested

@@ -1,4 +1,4 @@
-"""What a decision rule reads, and the pieces that every rule is made of."""
+"""What a decision rule reads, and the form of a cause of rejection."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -60,13 +60,6 @@ class Evidence:
     @property
     def guards(self) -> dict[str, Estimate]:
         return {guard.name: self.strata[guard.name] for guard in self.protocol.guards}
-
-
-@dataclass(frozen=True)
-class Condition:
-    number: int
-    holds: bool
-    text: str
 
 
 @dataclass(frozen=True)

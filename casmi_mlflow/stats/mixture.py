@@ -9,12 +9,13 @@ import pandas as pd
 from pydantic import NonNegativeFloat, model_validator
 
 from casmi_mlflow.runtime.settings import Settings
-from casmi_mlflow.stats.bootstrap import Estimate, estimate, resampled_sums, widened
+from casmi_mlflow.stats.bootstrap import Estimate, estimate, resampled_sums, with_added_variance
 from casmi_mlflow.stats.protocol import KNOWN, SCENARIOS, UNLISTED
 
 #: Beside the scenarios: the part of `unlisted` that proposals earn, and that part with swapped peaks.
 PROPOSALS, SWAPPED_PROPOSALS = "proposals", "swapped_proposals"
 DISCOUNT = 0.35  # for runs that state none
+UNLISTED_CAVEAT = "That is a belief: no set of standards can test unlisted."
 
 
 class Shares(Settings):
@@ -35,7 +36,7 @@ class Shares(Settings):
         return {name: share / sum(shares.values()) for name, share in shares.items()}
 
     def with_known(self, fraction: float) -> "Shares":
-        """The other two keep their ratio."""
+        """Set the known share. The other two keep their ratio."""
         novel = self.novel / (self.novel + self.unlisted) if self.unlisted else 1.0
         return Shares(known=fraction, novel=(1 - fraction) * novel, unlisted=(1 - fraction) * (1 - novel))
 
@@ -83,7 +84,7 @@ class ScenarioMeans:
         return self._weighted({scenario: 1.0})
 
     def weights(self, shares: Shares) -> dict[str, float]:
-        """The shares of the available scenarios, scaled to add up to 1. All are 0 if those have none."""
+        """Scale the shares of the available scenarios to add up to 1. All are 0 if those have none."""
         available = {name: share for name, share in shares.fractions().items() if name in self.molecules}
         return {name: share / (sum(available.values()) or 1) for name, share in available.items()}
 
@@ -91,7 +92,7 @@ class ScenarioMeans:
         return self._weighted(self.terms(shares))
 
     def terms(self, shares: Shares) -> dict[str, float]:
-        """The weight of each column in the mixture."""
+        """Give the weight of each column in the mixture."""
         weights = self.weights(shares)
         if PROPOSALS not in self.means:
             return weights
@@ -112,7 +113,6 @@ class ScenarioMeans:
 
     def _weighted(self, weights: Mapping[str, float]) -> Estimate:
         vector = self._vector(weights)
-        over_molecules = estimate(
-            self.means.to_numpy() @ vector, self.replicates.to_numpy() @ vector, self.confidence
-        )
-        return widened(over_molecules, max(float(vector @ self.seed_covariance @ vector), 0.0))
+        mean, replicates = self.means.to_numpy() @ vector, self.replicates.to_numpy() @ vector
+        over_molecules = estimate(mean, replicates, self.confidence)
+        return with_added_variance(over_molecules, max(float(vector @ self.seed_covariance @ vector), 0.0))

@@ -50,12 +50,8 @@ class Protocol(Record):
 
     @property
     def scenario_strata(self) -> list[str]:
-        """Those whose molecules are asked in every scenario. A library truth gives itself away."""
+        """The strata whose molecules are asked in every scenario. A library truth gives itself away."""
         return [stratum.name for stratum in self.strata if not stratum.library_truths]
-
-    @property
-    def fitting_causes(self) -> dict[str, str | None]:
-        return {guard.name: guard.fitting for guard in self.guards}
 
     def only(self, names: Collection[str]) -> "Protocol":
         if SEALED in names:

@@ -24,14 +24,16 @@ ABSENT = Place(0, 0)
 
 
 def place(scores: np.ndarray, truth: int) -> Place:
-    """Where candidate number ``truth`` stands; -1 means that it is absent. Unscored is minus infinity."""
+    """Find where candidate number ``truth`` stands; -1 means that it is absent. Unscored is minus
+    infinity.
+    """
     if truth < 0:
         return ABSENT
     return Place(int((scores > scores[truth]).sum()), int((scores == scores[truth]).sum()))
 
 
 def reciprocal_rank(better: np.ndarray, tied: np.ndarray) -> np.ndarray:
-    """The mean of 1/r over the tied ranks, counting 0 past the last slot.
+    """Return the mean of 1/r over the tied ranks, counting 0 past the last slot.
 
     >>> reciprocal_rank(np.zeros(3, int), np.array([2, 3, 4])).round(3).tolist()
     [0.75, 0.611, 0.521]
@@ -41,17 +43,17 @@ def reciprocal_rank(better: np.ndarray, tied: np.ndarray) -> np.ndarray:
 
 
 def hit(better: np.ndarray, tied: np.ndarray, k: int) -> np.ndarray:
-    """The chance of landing in the first ``k`` slots."""
+    """Return the chance of landing in the first ``k`` slots."""
     return np.clip(k - better, 0, tied) / np.maximum(tied, 1)
 
 
 def dense_ranks(scores: np.ndarray) -> np.ndarray:
-    """The ordering alone: equal for any two score vectors that rank alike."""
+    """Keep only the ordering, which is equal for any two score vectors that rank alike."""
     return np.unique(scores, return_inverse=True)[1].astype(np.int64)
 
 
 def keeps_strict_order(before: np.ndarray, after: np.ndarray) -> bool:
-    """Whether every pair that ``before`` orders strictly is ordered the same way by ``after``."""
+    """Tell whether every pair that ``before`` orders strictly is ordered the same way by ``after``."""
     order = np.lexsort((after, before))
     before, after = before[order], after[order]
     return bool(np.all((after[1:] > after[:-1]) | (before[1:] == before[:-1])))

@@ -1,21 +1,27 @@
-"""The decision rules, on paired differences alone. A ledger entry is verified by the rule that made it."""
+"""The decision rules. Each is a list of named checks on paired differences, under four headings.
+
+The ledger recomputes stored verdicts with these checks, so none may change its meaning. To change a rule,
+give it a new check and a new version, and list the last one in `superseded_rules`.
+"""
 
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from enum import StrEnum
 from functools import partial
 from itertools import takewhile
-from typing import Self
+from typing import NamedTuple, Self
 
 from pydantic import Field, model_validator
 
 from casmi_mlflow.runtime.settings import Settings
 from casmi_mlflow.stats.bootstrap import Estimate
 from casmi_mlflow.stats.cells import BiasSettings
-from casmi_mlflow.stats.evidence import SWAPPED, Cause, Condition, Evidence
+from casmi_mlflow.stats.evidence import SWAPPED, Cause, Evidence
 from casmi_mlflow.stats.mixture import PROPOSALS, SWAPPED_PROPOSALS, ScenarioMeans, Shares
 from casmi_mlflow.stats.protocol import KNOWN, NOVEL, Protocol
 from casmi_mlflow.stats.ranks import ZERO
+from casmi_mlflow.stats.superseded_rules import SUPERSEDED
 
 STRATA_RULE, DEPLOYMENT_RULE = "strata", "deployment"
 _SIGMAS, _SWAPPED_SHARE = 2, 0.4  # the protocol's
@@ -24,9 +30,9 @@ _PEER_SHARE = 0.25  # of a gain, that must remain against the peers alone
 
 
 class RuleSettings(Settings):
-    """The defaults serve ledger entries that lack these fields.
+    """A rule with its thresholds. The defaults serve ledger entries that lack these fields.
 
-    Without ``shares`` or ``unlisted_discount``, the baseline's count.
+    Without ``shares`` or ``unlisted_discount``, those of the baseline count.
     """
 
     name: str = STRATA_RULE
@@ -41,7 +47,7 @@ class RuleSettings(Settings):
     @model_validator(mode="after")
     def _is_a_rule(self) -> Self:
         if (self.name, self.version) not in RULES:
-            known = ", ".join(f"{name} {version}" for name, version in RULES)
+            known = ", ".join(f"{name} {version}" for name, version in sorted(RULES))
             raise ValueError(f"there is no rule {self.name} of version {self.version}. The rules are {known}")
         return self
 
@@ -56,67 +62,236 @@ class RuleSettings(Settings):
         return change.value < -self.sigmas * change.se - ZERO
 
     def shortfalls(self) -> list[str]:
-        """Where this rule accepts more than the protocol's."""
-        superseded = (self.name, self.version + 1) in RULES
-        return [
-            *self.looser_settings(),
-            *([f"rule.version={self.version} is superseded"] if superseded else []),
-        ]
+        """Say where these settings accept more than the protocol does."""
+        is_superseded = (self.name, self.version) in SUPERSEDED
+        return self.looser_settings() + (
+            [f"rule.version={self.version} is superseded"] if is_superseded else []
+        )
 
     def looser_settings(self) -> list[str]:
-        blind_share = self.rule.blind_share
-        looser = {
-            f"rule.sigmas={self.sigmas:g} is under {_SIGMAS}": self.sigmas < _SIGMAS,
-            f"rule.blind_share={self.blind_share:g} is over {blind_share}": self.blind_share > blind_share,
-            f"rule.swapped_share={self.swapped_share:g} is over {_SWAPPED_SHARE}": self.swapped_share
-            > _SWAPPED_SHARE,
-        }
-        return [text for text, applies in looser.items() if applies]
+        looser = [f"rule.sigmas={self.sigmas:g} is under {_SIGMAS}"] if self.sigmas < _SIGMAS else []
+        for name, limit in (("blind_share", self.rule.blind_share), ("swapped_share", _SWAPPED_SHARE)):
+            if (share := getattr(self, name)) > limit:
+                looser.append(f"rule.{name}={share:g} is over {limit}")
+        return looser
+
+
+class Heading(StrEnum):
+    VALID = "the runs are valid"  # `comparison/run_faults.py` adds what needs the runs themselves
+    GAIN = "there is a gain"
+    NO_HARM = "there is no harm"
+    NO_CONTROL = "no control explains it"
+
+
+#: For each thing that a check looked at, whether it holds and a sentence with its numbers.
+Results = Iterator[tuple[bool, str]]
+
+
+class Check(NamedTuple):
+    """A check that yields no result was not made, and does not block."""
+
+    heading: Heading
+    name: str
+    results: Callable[[Evidence, RuleSettings], Results]
+
+
+class Finding(NamedTuple):
+    check: Check
+    holds: bool
+    text: str
 
 
 @dataclass(frozen=True)
 class Case:
-    """A change with its rule's conditions worked out: what a cause is judged on."""
+    """A change together with what its rule's checks found. The causes of a rejection are judged on it."""
 
     evidence: Evidence
     settings: RuleSettings
-    conditions: list[Condition]
+    findings: list[Finding]
 
-    def fails(self, number: int) -> bool:
-        return not all(condition.holds for condition in self.conditions if condition.number == number)
-
-    @property
-    def gaining_strata(self) -> list[str]:
-        return [name for name, change in self.evidence.strata.items() if self.settings.is_gain(change)]
+    def failed(self, *checks: str) -> bool:
+        return any(finding.check.name in checks and not finding.holds for finding in self.findings)
 
 
 @dataclass(frozen=True)
 class Rule:
-    """A change is accepted if all ``conditions`` hold. If not, those ``causes`` that apply say why.
+    """A change is accepted if none of the ``checks`` fails. Otherwise those ``causes`` that apply say why."""
 
-    ``blind_share`` is the protocol's value of that setting, and ``by_mixture`` says which number decides.
-    """
-
-    name: str
-    version: int
-    conditions: Callable[[Evidence, RuleSettings], Iterator[Condition]]
+    checks: list[Check]
     causes: Callable[[Protocol], list[Cause[Case]]]
+    #: The protocol's value of that setting.
     blind_share: float
+    #: Whether the mixture decides, in place of the deciding stratum.
     by_mixture: bool = False
-    #: Whether it checks peers and proposals, and discounts those.
-    checks_selection: bool = False
+    #: Whether it checks peers and proposals, and discounts the proposals.
+    checks_selection: bool = True
+    caps_swapped: bool = True
+
+
+def apply_rule(evidence: Evidence, settings: RuleSettings) -> tuple[list[Finding], list[Cause[Case]]]:
+    """Return what the checks found, and the causes of a rejection. No cause means that it is accepted."""
+    evidence, rule = with_proposal_credit(evidence, settings), settings.rule
+    findings = [
+        Finding(check, *result) for check in rule.checks for result in check.results(evidence, settings)
+    ]
+    if all(finding.holds for finding in findings):
+        return findings, []
+    case = Case(evidence, settings, findings)
+    for standing_alone in (NO_CHANGE, NOISE):
+        if standing_alone.applies(case):
+            return findings, [standing_alone]
+    return findings, [cause for cause in rule.causes(evidence.protocol) if cause.applies(case)] or [NOISE]
+
+
+def with_proposal_credit(evidence: Evidence, settings: RuleSettings) -> Evidence:
+    """Give proposals the weight in the mixture that this rule allows them."""
+    if evidence.scenarios is None:
+        return evidence
+    credit = 1.0
+    if _proposals_are_blind(evidence.scenarios, settings):
+        credit = 0.0
+    elif settings.rule.checks_selection:
+        credit = evidence.discount if settings.unlisted_discount is None else settings.unlisted_discount
+    return replace(evidence, scenarios=replace(evidence.scenarios, credit=credit))
+
+
+def known_share_range(evidence: Evidence, settings: RuleSettings) -> tuple[float, float] | None:
+    """Find how far the known share can move, in whole percent, before the rule decides otherwise."""
+    if not (evidence.scenarios and evidence.shares and evidence.scenarios.has_known):
+        return None
+    shares, rejected = evidence.shares, bool(apply_rule(evidence, settings)[1])
+
+    def stands(fraction: float) -> bool:
+        _, causes = apply_rule(replace(evidence, shares=shares.with_known(fraction)), settings)
+        return bool(causes) == rejected
+
+    assumed = shares.fractions()[KNOWN]
+    steps = [step / _SHARE_STEPS for step in range(_SHARE_STEPS + 1)]
+    below = takewhile(stands, (step for step in reversed(steps) if step < assumed))
+    above = takewhile(stands, (step for step in steps if step > assumed))
+    return min(below, default=assumed), max(above, default=assumed)
+
+
+def decide(evidence: Evidence, rule: RuleSettings) -> tuple[list[Finding], list[str]]:
+    """Apply the rule, and give the causes by name."""
+    findings, causes = apply_rule(evidence, rule)
+    return findings, [cause.name for cause in causes]
+
+
+def false_acceptance(looks: int, sigmas: float) -> float:
+    """Return the chance that at least one of so many independent useless changes clears the bar.
+
+    >>> round(false_acceptance(7, 2.0), 3)
+    0.149
+    """
+    return 1 - (1 - math.erfc(sigmas / math.sqrt(2)) / 2) ** looks
+
+
+def _rankings_differ(evidence: Evidence, _: RuleSettings) -> Results:
+    yield not evidence.identical, "the rankings must differ"
+
+
+def _methods_differ(evidence: Evidence, _: RuleSettings) -> Results:
+    yield not evidence.seed_alone, "the methods must differ in more than a seed"
+
+
+def _gains(evidence: Evidence, settings: RuleSettings) -> Results:
+    by_mixture = settings.rule.by_mixture
+    name, gain = (
+        ("mixture", evidence.mixture) if by_mixture else (evidence.protocol.deciding, evidence.deciding)
+    )
+    bar = f"{settings.sigmas:g} s.e. = {settings.sigmas * gain.se:.4f}"
+    yield settings.is_gain(gain), f"{name}: D = {gain.value:+.4f}, and must exceed {bar}"
+
+
+def _guards_hold(evidence: Evidence, _: RuleSettings) -> Results:
+    for name, change in evidence.guards.items():
+        text = f"{name}: D = {change.value:+.4f} (s.e. {change.se:.4f}), and must not be negative"
+        yield change.value >= -ZERO, text
+
+
+def _outweighs_known(evidence: Evidence, _: RuleSettings) -> Results:
+    if evidence.scenarios and evidence.shares and evidence.scenarios.has_known:
+        shares = evidence.shares.fractions()
+        known, novel = evidence.scenarios.means[KNOWN], evidence.deciding.value
+        balance = shares[KNOWN] * known + shares[NOVEL] * novel
+        terms = f"{shares[KNOWN]:.2f} x {known:+.4f} + {shares[NOVEL]:.2f} x {novel:+.4f}"
+        yield bool(balance >= -ZERO), f"known: {terms} = {balance:+.4f}, and must not be negative"
+
+
+def _headroom(control: float, gain: float, share: float) -> float:
+    """Return how far a control's difference stays under a share of the gain. With none, the control gains
+    too.
+    """
+    return float(share * gain - control)
+
+
+def _beats_blind(evidence: Evidence, settings: RuleSettings) -> Results:
+    if (gain := evidence.deciding.value) <= ZERO:
+        return
+    limit = f"and must be under {settings.blind_share:.0%}"
+    for name, (moved, *_) in evidence.blind.items():
+        holds = _headroom(moved, gain, settings.blind_share) > 0
+        text = f"{name}: D = {moved:+.4f} is {moved / gain:.0%} of the model's, {limit}"
+        if not holds and evidence.tie_break:
+            holds, text = True, f"{text}; waived, as the change only breaks ties"
+        elif not holds and name == SWAPPED and (beyond := evidence.beyond_swapped):
+            # Honest changes move swapped too, so it alone may reach a larger share.
+            holds = settings.is_gain(beyond)
+            text += f", or leave a gain beyond it: {beyond.value:+.4f} (s.e. {beyond.se:.4f})"
+            if settings.rule.caps_swapped:
+                holds = holds and _headroom(moved, gain, settings.swapped_share) >= 0
+                text += f" and be under {settings.swapped_share:.0%}"
+        yield holds, text
+
+
+def _beats_blind_in_mixture(evidence: Evidence, settings: RuleSettings) -> Results:
+    assert evidence.scenarios and evidence.shares
+    if (gain := evidence.mixture.value) <= ZERO:
+        return
+    novel_share = evidence.scenarios.weights(evidence.shares)[NOVEL]
+    for name, moved in evidence.blind_in_novel.items():
+        weighted = novel_share * moved
+        text = (
+            f"{name}: D = {moved:+.4f} in novel accounts for {weighted / gain:.0%} of the mixture's, and "
+            "must "
+            f"be under {settings.blind_share:.0%}"
+        )
+        yield _headroom(weighted, gain, settings.blind_share) > 0, text
+
+
+def _beats_peers(evidence: Evidence, settings: RuleSettings) -> Results:
+    novel = [evidence.scenarios.estimate(NOVEL)] if evidence.scenarios else []
+    if (peers := evidence.peers) is None or not any(map(settings.is_gain, [evidence.deciding, *novel])):
+        return
+    vanishes = _headroom(peers.among_peers.value, peers.whole.value, _PEER_SHARE) > 0
+    text = (
+        f"peers: against them alone D = {peers.among_peers.value:+.4f}, and must reach {_PEER_SHARE:.0%} of "
+        f"{peers.whole.value:+.4f}, unless they gain nothing themselves: {peers.stand_in.value:+.4f} (s.e. "
+        f"{peers.stand_in.se:.4f})"
+    )
+    yield not (vanishes and settings.is_gain(peers.stand_in)), text
+
+
+def _proposals_are_blind(scenarios: ScenarioMeans, settings: RuleSettings) -> bool:
+    """Tell whether proposals gain in `unlisted`, but too much of that remains with swapped peaks."""
+    if not settings.rule.checks_selection or (beyond := scenarios.beyond_swapped) is None:
+        return False
+    gain, swapped = scenarios.means[PROPOSALS], scenarios.means[SWAPPED_PROPOSALS]
+    needs_peaks = _headroom(swapped, gain, settings.swapped_share) > 0 and settings.is_gain(beyond)
+    return bool(gain > ZERO and not needs_peaks)
 
 
 NO_CHANGE: Cause[Case] = Cause(
     "no_change",
     "the rankings are identical. The feature is probably switched off, or never reached.",
-    lambda case: case.evidence.identical,
+    lambda case: case.failed("rankings"),
     "Check under what differs that your change is there, and that its code runs.",
 )
 NOISE: Cause[Case] = Cause(
     "noise",
     "the difference cannot be told from noise.",
-    lambda case: case.evidence.seed_alone,
+    lambda case: case.failed("method"),
     "Keep the baseline. Small gains can be judged together, as one change.",
 )
 REGRESSION: Cause[Case] = Cause(
@@ -128,13 +303,13 @@ REGRESSION: Cause[Case] = Cause(
 POOL_FITTING: Cause[Case] = Cause(
     "pool_fitting",
     "a baseline that never sees the spectrum gains too, so the gain comes from the pool or a prior.",
-    lambda case: not case.fails(1) and case.fails(3),
+    lambda case: not case.failed("gain") and case.failed("blind"),
     "Compare on one pool, and take the prior out or let it only break ties (scorer=tie_break).",
 )
 SELECTION_FITTING: Cause[Case] = Cause(
     "selection_fitting",
     "the change favours structures that look like held-out standards, right or wrong. Real unknowns do not.",
-    lambda case: case.fails(5),
+    lambda case: case.failed("peers"),
     "Test the change without what it knows of standards or of the training set, or on new spectra with "
     "`casmi benchmark`.",
 )
@@ -142,20 +317,20 @@ BLIND_PROPOSALS: Cause[Case] = Cause(
     "pool_fitting",
     "the proposals gain as well with another molecule's peaks, so their gain comes from the database or a "
     "prior, and counts as 0.",
-    lambda case: case.fails(1) and _rests_on_blind_proposals(case),
+    lambda case: case.failed("gain") and _rests_on_blind_proposals(case),
     "Let the peaks choose what is proposed. If the generator has learnt a database, give "
     "structures_seen=FILE.",
 )
 GUARD_INCONCLUSIVE: Cause[Case] = Cause(
     "guard_inconclusive",
     "the deciding stratum gains, but a guard stratum is down, within noise.",
-    lambda case: not case.fails(1) and _a_guard_dips(case),
+    lambda case: not case.failed("gain") and _a_guard_dips(case),
     "Enlarge that guard (strata.NAME.size) and evaluate both runs again.",
 )
 HARMS_KNOWN: Cause[Case] = Cause(
     "harms_known",
     "the gain on novel molecules is bought with a larger loss on those that have library spectra.",
-    lambda case: case.fails(4) and not any(map(case.fails, (1, 2, 3))),
+    lambda case: case.failed("known") and not case.failed("gain", "guards", "blind"),
     "Let a good library hit keep its place, for example by adding scorer=library as a part of a fusion.",
 )
 WORSE_MIXTURE = replace(
@@ -164,7 +339,7 @@ WORSE_MIXTURE = replace(
     applies=lambda case: case.settings.is_loss(case.evidence.mixture),
 )
 KNOWN_OUTWEIGHS_NOVEL = replace(
-    HARMS_KNOWN, applies=lambda case: case.fails(1) and _trades_known_for_novel(case)
+    HARMS_KNOWN, applies=lambda case: case.failed("gain") and _trades_known_for_novel(case)
 )
 
 
@@ -177,29 +352,9 @@ def _trades_known_for_novel(case: Case) -> bool:
 
 def _rests_on_blind_proposals(case: Case) -> bool:
     scenarios = case.evidence.scenarios
-    if scenarios is None or not is_blind(scenarios, case.settings):
+    if scenarios is None or not _proposals_are_blind(scenarios, case.settings):
         return False
     return case.settings.is_gain(scenarios.estimate(PROPOSALS))
-
-
-def is_blind(scenarios: ScenarioMeans, settings: RuleSettings) -> bool:
-    """Whether proposals gain in `unlisted`, but too much of that remains with swapped peaks."""
-    if not settings.rule.checks_selection or (beyond := scenarios.beyond_swapped) is None:
-        return False
-    gain, swapped = scenarios.means[PROPOSALS], scenarios.means[SWAPPED_PROPOSALS]
-    return bool(gain > ZERO and not (swapped < settings.swapped_share * gain and settings.is_gain(beyond)))
-
-
-def as_counted(evidence: Evidence, settings: RuleSettings) -> Evidence:
-    """With a mixture in which proposals have the credit that this rule gives them."""
-    if evidence.scenarios is None:
-        return evidence
-    credit = 1.0
-    if is_blind(evidence.scenarios, settings):
-        credit = 0.0
-    elif settings.rule.checks_selection:
-        credit = evidence.discount if settings.unlisted_discount is None else settings.unlisted_discount
-    return replace(evidence, scenarios=replace(evidence.scenarios, credit=credit))
 
 
 def _a_guard_dips(case: Case) -> bool:
@@ -208,7 +363,9 @@ def _a_guard_dips(case: Case) -> bool:
 
 
 def _gains_alone(stratum: str, case: Case) -> bool:
-    return case.gaining_strata == [stratum]
+    return [name for name, change in case.evidence.strata.items() if case.settings.is_gain(change)] == [
+        stratum
+    ]
 
 
 def _strata_causes(protocol: Protocol) -> list[Cause[Case]]:
@@ -223,151 +380,41 @@ def _strata_causes(protocol: Protocol) -> list[Cause[Case]]:
     return [REGRESSION, POOL_FITTING, SELECTION_FITTING, *fitting, HARMS_KNOWN, GUARD_INCONCLUSIVE]
 
 
-def _deployment_causes(_protocol: Protocol) -> list[Cause[Case]]:
-    return [WORSE_MIXTURE, POOL_FITTING, BLIND_PROPOSALS, SELECTION_FITTING, KNOWN_OUTWEIGHS_NOVEL]
+_STRATA = Rule(
+    checks=[
+        Check(Heading.VALID, "rankings", _rankings_differ),
+        Check(Heading.VALID, "method", _methods_differ),
+        Check(Heading.GAIN, "gain", _gains),
+        Check(Heading.NO_HARM, "guards", _guards_hold),
+        Check(Heading.NO_HARM, "known", _outweighs_known),
+        Check(Heading.NO_CONTROL, "blind", _beats_blind),
+        Check(Heading.NO_CONTROL, "peers", _beats_peers),
+    ],
+    causes=_strata_causes,
+    blind_share=0.2,
+)
+_DEPLOYMENT = Rule(
+    checks=[
+        Check(Heading.VALID, "rankings", _rankings_differ),
+        Check(Heading.VALID, "method", _methods_differ),
+        Check(Heading.GAIN, "gain", _gains),
+        Check(Heading.NO_CONTROL, "blind", _beats_blind_in_mixture),
+        Check(Heading.NO_CONTROL, "peers", _beats_peers),
+    ],
+    causes=lambda _: [WORSE_MIXTURE, POOL_FITTING, BLIND_PROPOSALS, SELECTION_FITTING, KNOWN_OUTWEIGHS_NOVEL],
+    blind_share=0.4,
+    by_mixture=True,
+)
 
 
-def _strata_1(
-    evidence: Evidence, settings: RuleSettings, swapped_cap: float = math.inf
-) -> Iterator[Condition]:
-    gain = evidence.deciding
-    bar = f"{settings.sigmas:g} s.e. = {settings.sigmas * gain.se:.4f}"
-    text = f"{evidence.protocol.deciding}: D = {gain.value:+.4f}, and must exceed {bar}"
-    yield Condition(1, settings.is_gain(gain), text)
-    for name, change in evidence.guards.items():
-        text = f"{name}: D = {change.value:+.4f} (s.e. {change.se:.4f}), and must not be negative"
-        yield Condition(2, change.value >= -ZERO, text)
-    if gain.value > ZERO:
-        yield from (_blind_condition(name, evidence, settings, swapped_cap) for name in evidence.blind)
-
-
-def _strata_2(evidence: Evidence, settings: RuleSettings) -> Iterator[Condition]:
-    yield from _strata_1(evidence, settings, settings.swapped_share)
-    if evidence.scenarios and evidence.shares and evidence.scenarios.has_known:
-        shares = evidence.shares.fractions()
-        known, novel = evidence.scenarios.means[KNOWN], evidence.deciding.value
-        balance = shares[KNOWN] * known + shares[NOVEL] * novel
-        text = (
-            f"known: {shares[KNOWN]:.2f} x {known:+.4f} + {shares[NOVEL]:.2f} x {novel:+.4f} = "
-            f"{balance:+.4f}, and must not be negative"
-        )
-        yield Condition(4, bool(balance >= -ZERO), text)
-
-
-def _deployment_1(evidence: Evidence, settings: RuleSettings) -> Iterator[Condition]:
-    """The conditions keep the numbers of their likes in the strata rule."""
-    assert evidence.scenarios and evidence.shares
-    gain = evidence.mixture
-    bar = f"{settings.sigmas:g} s.e. = {settings.sigmas * gain.se:.4f}"
-    yield Condition(1, settings.is_gain(gain), f"mixture: D = {gain.value:+.4f}, and must exceed {bar}")
-    if gain.value <= ZERO:
-        return
-    novel_share = evidence.scenarios.weights(evidence.shares)[NOVEL]
-    for name, moved in evidence.blind_in_novel.items():
-        part = novel_share * moved / gain.value
-        text = (
-            f"{name}: D = {moved:+.4f} in novel accounts for {part:.0%} of the mixture's, and must be under "
-            f"{settings.blind_share:.0%}"
-        )
-        yield Condition(3, bool(part < settings.blind_share), text)
-
-
-def _strata_3(evidence: Evidence, settings: RuleSettings) -> Iterator[Condition]:
-    yield from _strata_2(evidence, settings)
-    yield from _peer_condition(evidence, settings)
-
-
-def _deployment_2(evidence: Evidence, settings: RuleSettings) -> Iterator[Condition]:
-    yield from _deployment_1(evidence, settings)
-    yield from _peer_condition(evidence, settings)
-
-
-def _peer_condition(evidence: Evidence, settings: RuleSettings) -> Iterator[Condition]:
-    peers, novel = evidence.peers, [evidence.scenarios.estimate(NOVEL)] if evidence.scenarios else []
-    if peers is None or not any(map(settings.is_gain, [evidence.deciding, *novel])):
-        return
-    vanishes = peers.among_peers.value < _PEER_SHARE * peers.whole.value
-    text = (
-        f"peers: against them alone D = {peers.among_peers.value:+.4f}, and must reach {_PEER_SHARE:.0%} of "
-        f"{peers.whole.value:+.4f}, unless they gain nothing themselves: {peers.stand_in.value:+.4f} (s.e. "
-        f"{peers.stand_in.se:.4f})"
+def _superseded(name: str, version: int) -> Rule:
+    today, then = {STRATA_RULE: _STRATA, DEPLOYMENT_RULE: _DEPLOYMENT}[name], SUPERSEDED[name, version]
+    checks = [check for check in today.checks if check.name in then.checks]
+    return replace(
+        today, checks=checks, checks_selection="peers" in then.checks, caps_swapped=then.caps_swapped
     )
-    yield Condition(5, not (vanishes and settings.is_gain(peers.stand_in)), text)
 
 
-def _blind_condition(name: str, evidence: Evidence, settings: RuleSettings, swapped_cap: float) -> Condition:
-    moved, gain = evidence.blind[name].value, evidence.deciding.value
-    text = (
-        f"{name}: D = {moved:+.4f} is {moved / gain:.0%} of the model's, and must be under "
-        f"{settings.blind_share:.0%}"
-    )
-    if moved < settings.blind_share * gain:
-        return Condition(3, True, text)
-    if evidence.tie_break:
-        return Condition(3, True, f"{text}; waived, as the change only breaks ties")
-    if name == SWAPPED and (beyond := evidence.beyond_swapped):
-        text += f", or leave a gain beyond it: {beyond.value:+.4f} (s.e. {beyond.se:.4f})"
-        if math.isfinite(swapped_cap):
-            text += f" and be under {swapped_cap:.0%}"
-        return Condition(3, settings.is_gain(beyond) and moved <= swapped_cap * gain, text)
-    return Condition(3, False, text)
-
-
-RULES = {
-    (rule.name, rule.version): rule
-    for rule in (
-        Rule(STRATA_RULE, 1, _strata_1, _strata_causes, blind_share=0.2),
-        Rule(STRATA_RULE, 2, _strata_2, _strata_causes, blind_share=0.2),
-        Rule(DEPLOYMENT_RULE, 1, _deployment_1, _deployment_causes, blind_share=0.4, by_mixture=True),
-        Rule(STRATA_RULE, 3, _strata_3, _strata_causes, blind_share=0.2, checks_selection=True),
-        Rule(
-            DEPLOYMENT_RULE, 2, _deployment_2, _deployment_causes, 0.4, by_mixture=True, checks_selection=True
-        ),
-    )
-}
-
-
-def apply_rule(evidence: Evidence, settings: RuleSettings) -> tuple[list[Condition], list[Cause[Case]]]:
-    """Each condition with its numbers, and the causes of a rejection: none means accept."""
-    evidence = as_counted(evidence, settings)
-    case = Case(evidence, settings, list(settings.rule.conditions(evidence, settings)))
-    for overriding in (NO_CHANGE, NOISE):
-        if overriding.applies(case):
-            return case.conditions, [overriding]
-    if all(condition.holds for condition in case.conditions):
-        return case.conditions, []
-    causes = [cause for cause in settings.rule.causes(evidence.protocol) if cause.applies(case)]
-    return case.conditions, causes or [NOISE]
-
-
-def known_share_range(evidence: Evidence, settings: RuleSettings) -> tuple[float, float] | None:
-    """How far the known share can move, in whole percent, before the rule decides otherwise."""
-    if not (evidence.scenarios and evidence.shares and evidence.scenarios.has_known):
-        return None
-    shares, rejected = evidence.shares, bool(apply_rule(evidence, settings)[1])
-
-    def stands(fraction: float) -> bool:
-        return (
-            bool(apply_rule(replace(evidence, shares=shares.with_known(fraction)), settings)[1]) == rejected
-        )
-
-    given = shares.fractions()[KNOWN]
-    steps = [step / _SHARE_STEPS for step in range(_SHARE_STEPS + 1)]
-    below = takewhile(stands, (step for step in reversed(steps) if step < given))
-    above = takewhile(stands, (step for step in steps if step > given))
-    return min(below, default=given), max(above, default=given)
-
-
-def decide(evidence: Evidence, rule: RuleSettings) -> tuple[list[Condition], list[str]]:
-    """`apply_rule`, with the causes by name."""
-    conditions, causes = apply_rule(evidence, rule)
-    return conditions, [cause.name for cause in causes]
-
-
-def false_acceptance(looks: int, sigmas: float) -> float:
-    """The chance that at least one of so many independent useless changes clears the bar.
-
-    >>> round(false_acceptance(7, 2.0), 3)
-    0.149
-    """
-    return 1 - (1 - math.erfc(sigmas / math.sqrt(2)) / 2) ** looks
+#: By name and version.
+RULES = {(STRATA_RULE, 3): _STRATA, (DEPLOYMENT_RULE, 2): _DEPLOYMENT}
+RULES |= {old: _superseded(*old) for old in SUPERSEDED}

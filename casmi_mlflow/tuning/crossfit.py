@@ -26,9 +26,6 @@ from casmi_mlflow.tuning.space import Dimension, SweepSettings
 if TYPE_CHECKING:  # Optuna is slow to import
     from casmi_mlflow.tuning.studies import Study
 
-if TYPE_CHECKING:  # Optuna is slow to import
-    from casmi_mlflow.tuning.studies import Study
-
 ALL_MOLECULES = "all"
 #: Each study, and the half that its winner is for: the one it never sees.
 WINNER_FOR = {"fold_0": 1, "fold_1": 0, ALL_MOLECULES: SHIPPED}
@@ -40,15 +37,11 @@ class Trials:
     """What the three studies have in common. A ``shared`` point is fitted once, and scored for them all."""
 
     questions: Questions
-    shared: Sequence[Mapping[str, Any]] = ()
+    shared: Sequence[Mapping[str, Any]]
     #: By config, each molecule's reciprocal rank.
     ranks: dict[str, pd.Series] = field(default_factory=dict)
     #: For each half that a winner is for, the best MRR so far and its fits, by name.
     best: dict[int, tuple[float, dict[str, Answerer]]] = field(default_factory=dict)
-
-    @property
-    def kept_fits(self) -> dict[str, Answerer]:
-        return {name: fit for _, fits in self.best.values() for name, fit in fits.items()}
 
     def keep_if_best(self, ranks: pd.Series, fits: dict[str, Answerer], halves: Iterable[int]) -> None:
         for half in halves:
@@ -64,17 +57,16 @@ class Objective:
     questions: Questions
     method: Method
     half: int
-    trials: Trials | None = None
+    trials: Trials
 
     def __call__(self, params: Mapping[str, Any]) -> float:
-        trials = self.trials or Trials(self.questions)
+        trials = self.trials
         name, own = digest(self.method.config(self.half, params)), self.questions.answer_key.index
         if name not in trials.ranks or not own.isin(trials.ranks[name].index).all():
             is_shared = params in trials.shared and not self.method.cross_fitted
             questions, fits = trials.questions if is_shared else self.questions, self._fits(params)
-            ranks = [
-                mean_over(marked_rounds(fit, questions, fit.own_swaps(questions))) for fit in fits.values()
-            ]
+            rounds = (marked_rounds(fit, questions, fit.own_swaps(questions)) for fit in fits.values())
+            ranks = list(map(mean_over, rounds))
             trials.ranks[name] = pd.Series(np.mean(ranks, axis=0), questions.answer_key.index)
             trials.keep_if_best(trials.ranks[name], fits, WINNER_FOR.values() if is_shared else [self.half])
         return float(trials.ranks[name][own].mean())
@@ -85,16 +77,13 @@ class Objective:
         return float(np.mean(scores)) if scores else None
 
     def with_kept_fits(self, method: Method) -> Method:
-        return replace(method, kept_fits=self.trials.kept_fits) if self.trials else method
+        kept = {name: fit for _, fits in self.trials.best.values() for name, fit in fits.items()}
+        return replace(method, kept_fits=kept)
 
     def _fits(self, params: Mapping[str, Any]) -> dict[str, Answerer]:
         method = self.with_kept_fits(self.method)
-        return {
-            method.fit_name(self.questions, seed, self.half, params): method.fitted(
-                self.questions, seed, self.half, params
-            )
-            for seed in method.seeds
-        }
+        fits = [(self.questions, seed, self.half, params) for seed in method.seeds]
+        return {method.fit_name(*fit): method.fitted(*fit) for fit in fits}
 
 
 def objectives(
@@ -114,7 +103,7 @@ def objectives(
 
 
 def study_name(method: Method, prepared: PreparedSplit, pool_seed: int, settings: SweepSettings) -> str:
-    """A digest of all that a trial's value depends on, so that only the same sweep is resumed."""
+    """Digest all that a trial's value depends on, so that only the same sweep is resumed."""
     identity, space = method.identity, flatten({"space": settings.space})
     # A categorical choice can name a file, too.
     choices = [method.content_digest(path) for _, path in named_paths(space)]
@@ -158,30 +147,25 @@ def run_studies(
 
 
 def swept(scorer: Mapping[str, Any], space: Mapping[str, Dimension]) -> list[Swept]:
-    """What is being searched, with each parameter's value before the sweep."""
-    return [
-        Swept(owner=p.owner, name=p.name, path=p.path, before=p.value)
-        for p in parameters(scorer)
-        if p.path in space
-    ]
+    """List what is being searched, with each parameter's value before the sweep."""
+    searched = (parameter for parameter in parameters(scorer) if parameter.path in space)
+    return [Swept(owner=p.owner, name=p.name, path=p.path, before=p.value) for p in searched]
 
 
 def with_winners(method: Method, searched: list[Swept], studies: Mapping[str, "Study"]) -> Method:
-    """The method that scores each half with the winner of the study that never saw it."""
+    """Make the method score each half with the winner of the study that never saw it."""
     winners = {str(WINNER_FOR[part]): study.best().params for part, study in studies.items()}
-    tuned = [
-        CrossFitted(
-            **parameter.to_json(), values={half: best[parameter.path] for half, best in winners.items()}
-        )
-        for parameter in searched
-    ]
+    tuned = []
+    for parameter in searched:
+        values = {half: best[parameter.path] for half, best in winners.items()}
+        tuned.append(CrossFitted(**parameter.to_json(), values=values))
     paths = {parameter.path for parameter in searched}
     inherited = [parameter for parameter in method.cross_fitted if parameter.path not in paths]
     return replace(method, cross_fitted=[*inherited, *tuned])
 
 
 def building_on(method: Method, sweep: Evaluation, name: str, typed_keys: Collection[str]) -> Method:
-    """The method with an earlier sweep's values per half, in a scorer that may since have been nested."""
+    """Give the method an earlier sweep's values per half. Its scorer may since have been nested."""
     earlier = sweep.info.cross_fitted
     if not earlier:
         raise CasmiError(f"from_sweep names {name}, which is not a sweep.")
@@ -190,12 +174,10 @@ def building_on(method: Method, sweep: Evaluation, name: str, typed_keys: Collec
         alike = [tuned for tuned in earlier if (tuned.owner, tuned.name) == (parameter.owner, parameter.name)]
         if not alike:
             continue
-        if parameter.path in typed_keys:
-            raise CasmiError(
-                f"{parameter.path} is set by from_sweep, per half. To change it, sweep it again."
-            )
-        source = next((tuned for tuned in alike if tuned.path == parameter.path), alike[0])
-        inherited.append(source.model_copy(update={"path": parameter.path}))
+        if (path := parameter.path) in typed_keys:
+            raise CasmiError(f"{path} is set by from_sweep, per half. To change it, sweep it again.")
+        source = next((tuned for tuned in alike if tuned.path == path), alike[0])
+        inherited.append(source.model_copy(update={"path": path}))
     if not inherited:
         raise CasmiError(f"{name} tuned {earlier[0].owner}, which this scorer does not contain.")
     return replace(method, cross_fitted=inherited)
@@ -210,9 +192,7 @@ def require_same_halves(sweep: Evaluation, name: str, split: Split) -> None:
         )
 
 
-def study_results(
-    studies: Mapping[str, "Study"], goals: Mapping[str, Objective]
-) -> dict[str, dict[str, Any]]:
+def study_results(studies: Mapping[str, "Study"], goals: Mapping[str, Objective]) -> dict[str, Any]:
     results = {}
     for part, study in studies.items():
         best, trials = study.best(), study.trials()
@@ -229,13 +209,9 @@ def study_results(
 
 def sweep_headline(results: Mapping[str, Mapping[str, Any]], evaluation: Evaluation) -> dict[str, float]:
     """``evaluation`` is that of the winners, each on the half that it never saw."""
-    best_trial = results[ALL_MOLECULES]["mrr"]
+    best = results[ALL_MOLECULES]["mrr"]
     out_of_fold = float(evaluation.of(evaluation.protocol.deciding).rr.mean())
-    return {
-        "mrr_best_trial": best_trial,
-        "mrr_out_of_fold": out_of_fold,
-        "optimism": best_trial - out_of_fold,
-    }
+    return {"mrr_best_trial": best, "mrr_out_of_fold": out_of_fold, "optimism": best - out_of_fold}
 
 
 def trial_table(studies: Mapping[str, "Study"]) -> pd.DataFrame:

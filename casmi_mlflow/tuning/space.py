@@ -58,13 +58,12 @@ class Dimension(Settings):
 
 
 def shared_points(space: Mapping[str, Dimension], settings: SweepSettings) -> list[dict[str, Any]]:
-    """The parameters of the trials that every study begins with: the whole grid, or the random ones."""
+    """List the parameters of the trials that every study begins with: the whole grid, or the random ones."""
     if settings.grid:
         axes = [_grid_values(name, dimension) for name, dimension in space.items()]
         if (size := math.prod(map(len, axes))) > _LARGEST_GRID:
-            raise CasmiError(
-                f"The grid has {size:,} points, and the limit is {_LARGEST_GRID:,}. Give fewer values."
-            )
+            limit = f"the limit is {_LARGEST_GRID:,}"
+            raise CasmiError(f"The grid has {size:,} points, and {limit}. Give fewer values.")
         return [dict(zip(space, values, strict=True)) for values in product(*axes)]
     import optuna
 
@@ -86,7 +85,7 @@ def _grid_values(name: str, dimension: Dimension) -> Sequence[Any]:
 
 
 def read_space(space: Mapping[str, Any], scorer: Mapping[str, Any]) -> dict[str, Dimension]:
-    """The dimensions by config key, such as ``scorer.power``."""
+    """Return the dimensions by config key, such as ``scorer.power``."""
     known = [parameter.path for parameter in parameters(scorer)]
     dimensions = {}
     for path, spec in _leaves(space, ""):
@@ -96,9 +95,8 @@ def read_space(space: Mapping[str, Any], scorer: Mapping[str, Any]) -> dict[str,
                 "strata, pool or case mix would change the objective and not the method."
             )
         if path not in known:
-            raise CasmiError(
-                f"The search space names {path}, which the scorer lacks. It has: {', '.join(known)}."
-            )
+            has = ", ".join(known)
+            raise CasmiError(f"The search space names {path}, which the scorer lacks. It has: {has}.")
         try:
             dimensions[path] = Dimension.model_validate(spec)
         except ValidationError as error:

@@ -27,13 +27,13 @@ _TO_CLAIM = 5  # seconds that another machine may take between starting a trial 
 Objective = Callable[[dict[str, Any]], float]
 
 
-def study_folder(name: str) -> Path:
+def _study_folder(name: str) -> Path:
     return RUNS / "studies" / name
 
 
 def open_storage(name: str, url: str | None) -> Any:
     optuna.logging.set_verbosity(optuna.logging.ERROR)
-    path = study_folder(name) / "journal.log"
+    path = _study_folder(name) / "journal.log"
     if url is None:
         with locked(path):
             if path.exists() and not (data := path.read_bytes()).endswith(b"\n"):
@@ -56,7 +56,7 @@ def open_storage(name: str, url: str | None) -> Any:
         ) from error
 
 
-class _Given(optuna.samplers.RandomSampler):
+class _FixedPoint(optuna.samplers.RandomSampler):
     def __init__(self, point: Mapping[str, Any]) -> None:
         super().__init__()
         self._point = point
@@ -79,7 +79,7 @@ class Study:
 
     def __post_init__(self) -> None:
         name = f"{self.sweep}/{self.part}"
-        self._turn = study_folder(self.sweep) / self.part
+        self._turn = _study_folder(self.sweep) / self.part
         with locked(self._turn):
             self.study = optuna.create_study(
                 storage=self.storage, study_name=name, direction="maximize", load_if_exists=True
@@ -88,7 +88,7 @@ class Study:
         self.study.set_user_attr("format", FORMAT)
 
     def trials(self) -> list[FrozenTrial]:
-        """Those that count, running ones included."""
+        """List the trials that count, running ones included."""
         return self._live()[: self.settings.trials]
 
     def done(self) -> int:
@@ -107,15 +107,14 @@ class Study:
         return max(complete, key=lambda trial: trial.values[0])
 
     def importance(self) -> dict[str, float]:
-        """Empty where the trials do not differ enough to tell."""
+        """The result is empty where the trials do not differ enough to tell."""
         if len({trial.value for trial in self.trials()} - {None}) < 3:
             return {}
-        return {
-            name: float(share) for name, share in optuna.importance.get_param_importances(self.study).items()
-        }
+        shares = optuna.importance.get_param_importances(self.study)
+        return {name: float(share) for name, share in shares.items()}
 
     def step(self, objective: Objective) -> FrozenTrial | None:
-        """Run one trial. None if every trial is finished or in other hands."""
+        """Run one trial. Return None if every trial is finished or in other hands."""
         with locked(self._turn):
             if (claim := self._orphan() or self._fresh()) is None:
                 return None
@@ -141,8 +140,9 @@ class Study:
             return None
         # Seeded per trial: a resumed sweep then goes on as if it had never stopped.
         seed, points = seed_from(self.settings.seed, self.part, count), self._shared_points
+        is_shared = count < len(points)
         self.study.sampler = (
-            _Given(points[count]) if count < len(points) else optuna.samplers.TPESampler(seed=seed)
+            _FixedPoint(points[count]) if is_shared else optuna.samplers.TPESampler(seed=seed)
         )
         trial = self.study.ask({name: dimension.distribution() for name, dimension in self.space.items()})
         if trial.number not in [counted.number for counted in self.trials()]:  # another machine was quicker
@@ -172,7 +172,7 @@ class Study:
         self.study.set_user_attr(self._worker, worker)
 
     def _alive(self, worker: dict[str, Any]) -> bool:
-        """By its heartbeat only where its process cannot be seen, since clocks get set."""
+        """Go by a worker's heartbeat only where its process cannot be seen, since clocks get set."""
         if worker["left"]:
             return False
         if is_of_this_machine(mark := worker.get("process", "")):

@@ -16,7 +16,7 @@ from casmi_mlflow.stats.bootstrap import (
     resampled_means,
     seed_covariance,
     seed_variance,
-    widened,
+    with_added_variance,
 )
 from casmi_mlflow.stats.casemix import Standardiser, standardiser
 from casmi_mlflow.stats.cells import cell_table
@@ -73,8 +73,10 @@ def _numbers(
 ) -> dict[str, Any]:
     molecules = evaluation.of(stratum)
     between_seeds = seed_variance(evaluation.fits(stratum))
-    mrr = widened(estimates["mrr"], between_seeds)
-    standardised = widened(estimates["mrr_standardised"], between_seeds) if raked.is_estimable else None
+    mrr = with_added_variance(estimates["mrr"], between_seeds)
+    standardised = (
+        with_added_variance(estimates["mrr_standardised"], between_seeds) if raked.is_estimable else None
+    )
     numbers: dict[str, Any] = {"molecules": len(molecules), "spectra": int(molecules.spectra.sum())}
     for metric in METRICS:
         if metric.name in estimates:

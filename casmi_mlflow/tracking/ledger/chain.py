@@ -33,13 +33,13 @@ CONFLICT_MARKS = (b"<<<<<<<", b"|||||||", b"=======", b">>>>>>>")
 
 
 def entry_hash(entry: Mapping[str, Any]) -> str:
-    """Over the content and not the bytes, so that git's line endings cannot break the chain."""
+    """Hash the content and not the bytes, so that git's line endings cannot break the chain."""
     content = {name: value for name, value in entry.items() if name != "hash"}
     return hashlib.sha256(json.dumps(content, sort_keys=True, separators=(",", ":")).encode()).hexdigest()
 
 
 def parse_line(line: bytes, where: str) -> Link | None:
-    """None for a line that is no entry."""
+    """Return None for a line that is no entry."""
     try:
         return _parsed(line)[0]
     except CasmiError:
@@ -49,7 +49,7 @@ def parse_line(line: bytes, where: str) -> Link | None:
 
 @lru_cache(maxsize=20_000)  # a command reads the ledger several times
 def _parsed(line: bytes) -> tuple[Link | None, str]:
-    """The entry, and the hash that it should have."""
+    """Return the entry, and the hash that it should have."""
     try:
         content = json.loads(line)
         require_format(content["format"], FORMAT, "An entry")
@@ -67,7 +67,7 @@ def _typed(content: Mapping[str, Any]) -> Link:
 
 
 def lines_of(path: Path) -> list[bytes]:
-    """Whatever their line ends."""
+    """Read the file's lines, whatever their line ends."""
     return path.read_bytes().removeprefix(codecs.BOM_UTF8).splitlines() if path.exists() else []
 
 
@@ -105,9 +105,8 @@ class Ledger:
             elif not line.startswith(CONFLICT_MARKS):
                 ledger.problems.append(f"Line {number} is not a ledger entry.")
             elif line.startswith(CONFLICT_MARKS[0]):
-                ledger.problems.append(
-                    f"Line {number} starts a git conflict, which `casmi ledger merge` settles."
-                )
+                problem = f"Line {number} starts a git conflict, which `casmi ledger merge` settles."
+                ledger.problems.append(problem)
         return ledger
 
     def _take(self, number: int, link: Link, true_hash: str) -> None:
@@ -145,22 +144,18 @@ class Ledger:
         return [link for link in self.links if isinstance(link, Confirmation)]
 
     def campaign(self, split: str, rule: str = STRATA_RULE) -> Campaign | None:
-        """None unless the title has one holder, who is not its first."""
+        """Return None unless the title has one holder, who is not its first."""
         champion = self.champion(split, rule)
         entries = [entry for entry in self.of(split) if entry.rule.name == rule]
         return Campaign.of(entries, champion, self.confirmations) if champion else None
 
     def campaigns(self) -> dict[tuple[str, str], Campaign]:
-        """By split and rule."""
+        """Return the campaigns by split and rule."""
         return {title: found for title in self.history.titles() if (found := self.campaign(*title))}
 
     @property
     def lost(self) -> set[str]:
         return {run_id for loss in self.losses for run_id in loss.lost}
-
-    @property
-    def head(self) -> str | None:
-        return self.links[-1].hash if self.links else None
 
     def require_whole(self) -> "Ledger":
         if self.problems:
@@ -177,12 +172,14 @@ class Ledger:
         return self.history.titles().get((split, rule), frozenset())
 
     def champion(self, split: str, rule: str = STRATA_RULE) -> str | None:
-        """Each rule has its own, whatever its version. None if the title is vacant or contested."""
+        """Each rule has one champion for all its versions. Return None if the title is vacant or
+        contested.
+        """
         holders = self.holders(split, rule)
         return min(holders) if len(holders) == 1 else None
 
     def names(self) -> dict[str, str]:
-        """Each compared run's name, by id."""
+        """Give each compared run's name, by id."""
         pairs = [link for link in self.links if isinstance(link, Entry | Confirmation)]
         return {run.run_id: run.name for pair in pairs for run in (pair.baseline, pair.candidate)}
 
@@ -190,9 +187,9 @@ class Ledger:
         return self.history.standing_after(comparison, self.history.tips)
 
     def draft(self, content: Mapping[str, Any]) -> tuple[Any, bytes]:
-        """The entry that `append` would make of this content, and its line."""
-        content = masked_tree(content)
-        chained = {**content, "format": FORMAT, "index": len(self.links) + 1, "previous": self.head}
+        """Return the entry that `append` would make of this content, and its line."""
+        head = self.links[-1].hash if self.links else None
+        chained = {**masked_tree(content), "format": FORMAT, "index": len(self.links) + 1, "previous": head}
         if merged := self.history.tips[:-1]:
             chained["merged"] = merged
         if self.damaged_end:
@@ -232,9 +229,8 @@ def merge_lines(path: Path, more: Sequence[bytes]) -> tuple[Ledger, int]:
     for number, line in enumerate([*own, *more], 1):
         if link := parse_line(line, "A line of the ledgers"):
             if link.hash != _parsed(line)[1]:
-                raise CasmiError(
-                    f"Entry {link.index} was edited: its hash does not match. Restore it from git."
-                )
+                edited = f"Entry {link.index} was edited: its hash does not match."
+                raise CasmiError(f"{edited} Restore it from git.")
             entries.setdefault(link.hash, line)
         elif line.strip() and not line.startswith(CONFLICT_MARKS) and line not in others:
             others.append(line)
@@ -248,7 +244,7 @@ def merge_lines(path: Path, more: Sequence[bytes]) -> tuple[Ledger, int]:
 
 
 def _parents_first(entries: Mapping[str, bytes]) -> list[bytes]:
-    """In the order given, except that an entry waits for those it follows."""
+    """Keep the order, except that an entry waits for those it follows."""
     parents = {name: Link(**json.loads(line)).parents for name, line in entries.items()}
     placed: dict[str, bytes] = {}
     while len(placed) < len(entries):

@@ -4,6 +4,7 @@ Entries follow each other by hash. Branches that were merged lie side by side, a
 """
 
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 from casmi_mlflow.comparison.records import Comparison, Confirmation, Entry, Link, Loss, Opening, Standing
 from casmi_mlflow.stats.rule import false_acceptance
@@ -45,35 +46,33 @@ class History:
         return {title: _holders(claims, title) for title in claims}
 
     def is_merged_in(self, link: Link) -> bool:
-        """Whether some link above it in the file is not among those that it follows."""
+        """Tell whether some link above it in the file is not among those that it follows."""
         position = self.position[link.hash]
         return self._before[position].bit_count() < position
 
-    def entries_up_to(self, hashes: Iterable[str]) -> Iterator[Entry]:
-        bits = self._up_to(hashes)
-        return (link for i, link in enumerate(self.links) if bits >> i & 1 and isinstance(link, Entry))
-
     def was_opened(self, opening: Opening, parents: Iterable[str]) -> bool:
-        bits = self._up_to(parents)
-        earlier = (link for i, link in enumerate(self.links) if bits >> i & 1)
-        return opening.repeats(link for link in earlier if isinstance(link, Confirmation))
+        return opening.repeats(link for link in self._links_up_to(parents) if isinstance(link, Confirmation))
 
     def standing_after(self, comparison: Comparison, parents: list[str]) -> Standing:
-        """The title and the number of looks once this comparison follows these links."""
+        """Work out the title and the number of looks once this comparison follows these links."""
         baseline, candidate = comparison.baseline.run_id, comparison.candidate.run_id
         before = _holders(self._claims_after(parents), (comparison.split, comparison.rule.name))
         before = after = before or frozenset([baseline])
         if baseline in before and baseline != candidate:
-            after = (
-                before - {baseline} | {candidate} if comparison.verdict == "accept" else before - {candidate}
-            )
-        counted = [entry for entry in self.entries_up_to(parents) if entry.split == comparison.split]
+            winner, loser = (candidate, baseline) if comparison.verdict == "accept" else (baseline, candidate)
+            after = before - {loser} | {winner}
+        entries = (link for link in self._links_up_to(parents) if isinstance(link, Entry))
+        counted = [entry for entry in entries if entry.split == comparison.split]
         looks, chance = looks_in([*counted, comparison])
-        title = (
-            {"champion": min(after)} if len(after) == 1 else {"champion": None, "contenders": sorted(after)}
-        )
+        title: dict[str, Any] = {"champion": min(after)}
+        if len(after) > 1:
+            title = {"champion": None, "contenders": sorted(after)}
         promoted = len(after) == 1 and after != before
         return Standing(**title, promoted=promoted, looks=looks, false_acceptance=chance)
+
+    def _links_up_to(self, hashes: Iterable[str]) -> Iterator[Link]:
+        bits = self._up_to(hashes)
+        return (link for position, link in enumerate(self.links) if bits >> position & 1)
 
     def _up_to(self, hashes: Iterable[str]) -> int:
         bits = 0
@@ -101,7 +100,7 @@ class History:
 
 
 def looks_in(comparisons: list[Comparison]) -> tuple[int, float]:
-    """Their number, and the chance of a false acceptance. A second rule on a pair is a second look."""
+    """Count the looks, with the chance of a false acceptance. A second rule on a pair is a second look."""
     looks = len({(each.baseline.run_id, each.candidate.run_id, each.rule.name) for each in comparisons})
     return looks, false_acceptance(looks, min(each.rule.sigmas for each in comparisons))
 

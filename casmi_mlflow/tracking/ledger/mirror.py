@@ -37,12 +37,9 @@ def mirror(recorder: Recorder, ledger: Ledger, link: Link, line: bytes = b"") ->
     # As the file has it, so that git takes a line that is fetched from here for the same line.
     mark = f'"hash": "{link.hash}"'.encode()
     recorder.file(_ENTRY, line or next(own for own in reversed(lines_of(ledger.path)) if mark in own))
-    recorder.tags(mirror_tags(ledger, link) | {_BRANCH: provenance.branch()})
-
-
-def mirror_tags(ledger: Ledger, link: Link) -> dict[str, Any]:
     first = ledger.links[0] if ledger.links else link
-    return {**_whereabouts(ledger), _ID: digest(first.hash), _INDEX: link.index, _HASH: link.hash}
+    tags = {_ID: digest(first.hash), _INDEX: link.index, _HASH: link.hash, _BRANCH: provenance.branch()}
+    recorder.tags({**_whereabouts(ledger), **tags})
 
 
 def is_mirrored(run: Any) -> bool:
@@ -68,14 +65,11 @@ class Mirror:
         """Unless ``whole``, it stops at a long row of entries that the file has, since fetching is slow."""
         marks = {*_whereabouts(ledger).items(), *((_ID, digest(link.hash)) for link in ledger.links)}
         # The folder's own store has no other ledger, wherever the folder once was.
-        is_own = (
-            store.file is not None and store.file.resolve() == ledger.path.resolve().parents[1] / "mlflow.db"
-        )
+        own_store = ledger.path.resolve().parents[1] / "mlflow.db"
+        is_own = store.file is not None and store.file.resolve() == own_store
         runs: list[Any] = []
-        known = 0
-        for run in store.search(
-            f"tags.`{_HASH}` LIKE '%'", deleted_too=True, page=1000 if whole else _IN_A_ROW
-        ):
+        known, page = 0, 1000 if whole else _IN_A_ROW
+        for run in store.search(f"tags.`{_HASH}` LIKE '%'", deleted_too=True, page=page):
             if is_own or marks & run.data.tags.items():
                 runs.insert(0, run)
                 known = known + 1 if run.data.tags[_HASH] in ledger.history.position else 0
@@ -106,7 +100,7 @@ class Mirror:
         return problems
 
     def abandoned(self) -> list[Any]:
-        """Those elsewhere whose branch is unknown here: it was deleted, or was never pushed."""
+        """List the runs elsewhere whose branch is unknown here: it was deleted, or was never pushed."""
         known = provenance.branches() if self.elsewhere else set()
         return [run for run in self.elsewhere if run.data.tags[_BRANCH] not in known]
 
@@ -133,7 +127,9 @@ class Mirror:
         return self.ledger
 
     def lacking_lines(self) -> list[bytes]:
-        """The missing entries, or else the abandoned ones, and those of other branches that they follow."""
+        """Fetch the missing entries, or else the abandoned ones, and those of other branches that they
+        follow.
+        """
         runs = {run.data.tags[_HASH]: run for run in (*self.missing, *self.elsewhere)}
         wanted = [run.data.tags[_HASH] for run in self.missing or self.abandoned()]
         fetched: dict[str, dict[str, Any]] = {}
@@ -158,7 +154,7 @@ class Mirror:
 
 
 def current_ledger(store: TrackingStore, ledger: Ledger | None = None) -> Ledger:
-    """The ledger, once it is known to be whole and to lack nothing that the store recorded."""
+    """Return the ledger, once it is known to be whole and to lack nothing that the store recorded."""
     mirrored = Mirror.of(store, (ledger or Ledger.read()).require_whole(), whole=False)
     current = mirrored.require_current()
     for note in mirrored.notes():
@@ -169,7 +165,7 @@ def current_ledger(store: TrackingStore, ledger: Ledger | None = None) -> Ledger
 
 
 def openings_elsewhere(store: TrackingStore, ledger: Ledger) -> list[Confirmation]:
-    """The openings that the store knows of and this ledger lacks. A deleted one was seen all the same."""
+    """List the openings that the store has and this ledger lacks. A deleted one was seen all the same."""
     openings = []
     for run in store.search(f"tags.`{KIND}` = 'confirmation' AND tags.`{_HASH}` LIKE '%'", deleted_too=True):
         if run.data.tags[_HASH] not in ledger.history.position:
@@ -185,7 +181,7 @@ def _branches(runs: list[Any]) -> str:
 
 
 def _whereabouts(ledger: Ledger) -> dict[str, str]:
-    """These know a ledger that is empty. Otherwise its first hash follows it into every clone."""
+    """Return the tags that identify an empty ledger. Otherwise its first hash follows it into every clone."""
     marks = {_PLACE: digest(socket.gethostname(), str(ledger.path.resolve()))}
     if origin := provenance.repository():
         marks[_REPOSITORY] = digest(origin, Path(ledger.path).as_posix())
@@ -216,7 +212,7 @@ def named_run(
     kinds: Sequence[str] = (EVALUATION,),
     for_other_spectra: bool = False,
 ) -> Any:
-    """As `find_run`. With no other run to tell the split, ``champion`` is that of the latest comparison's.
+    """Find a run as `find_run` does, with ``champion`` meaning that of the latest comparison's split.
 
     A simulated champion is meant only if the ledger holds nothing real, and never ``for_other_spectra``.
     """

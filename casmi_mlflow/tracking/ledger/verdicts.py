@@ -13,7 +13,6 @@ from casmi_mlflow.comparison.records import (
     Loss,
     Opening,
     Registration,
-    RunRecord,
     Standing,
 )
 from casmi_mlflow.runtime.errors import CasmiError
@@ -114,13 +113,11 @@ def entering_opening(recorder: Recorder, opening: Opening) -> Iterator[Confirmat
     with writing() as ledger:
         elsewhere = openings_elsewhere(store, current_ledger(store, ledger))
         reused = opening.repeats([*ledger.confirmations, *elsewhere])
-        result = {
-            "reused": reused,
-            "confirmed": not (reused or opening.reasons),
-            "opened_elsewhere": [
-                other.run_id for other in elsewhere if reused and set(other.sealed) & set(opening.sealed)
-            ],
-        }
+        overlapping = [
+            other.run_id for other in elsewhere if reused and set(other.sealed) & set(opening.sealed)
+        ]
+        confirmed = not (reused or opening.reasons)
+        result = {"reused": reused, "confirmed": confirmed, "opened_elsewhere": overlapping}
         content = _stamp(recorder) | opening.to_json() | result
         entry, line = ledger.draft(content)
         recorded = f"This opening is entry {entry.index} of the ledger, so these molecules are spent."
@@ -139,37 +136,28 @@ def entering_opening(recorder: Recorder, opening: Opening) -> Iterator[Confirmat
 
 def _stamp(recorder: Recorder) -> dict[str, Any]:
     time = datetime.now(UTC).isoformat(timespec="seconds")
-    return {
-        "time": time,
-        "user": provenance.user(),
-        "code": provenance.code_state(),
-        "run_id": recorder.run_id,
-    }
+    code = provenance.code_state()
+    return {"time": time, "user": provenance.user(), "code": code, "run_id": recorder.run_id}
 
 
 def _same_entry(ledger: Ledger, comparison: Comparison, standing: Standing) -> Entry | None:
-    """The entry that already says all this. One that moves the title is always new."""
+    """Find the entry that already says all this. One that moves the title is always new."""
     holders = ledger.holders(comparison.split, comparison.rule.name)
     if standing.holders != holders:
         return None
     for entry in reversed(ledger.of(comparison.split)):
-        same_runs = _is_same(entry.baseline, comparison.baseline) and _is_same(
-            entry.candidate, comparison.candidate
-        )
-        same_terms = (
-            entry.rule.model_dump() == comparison.rule.model_dump() and entry.flags == comparison.flags
-        )
-        if same_runs and same_terms and comparison.note in ("", entry.note):
+        if _terms(entry) == _terms(comparison) and comparison.note in ("", entry.note):
             return entry
     return None
 
 
-def _is_same(then: RunRecord, now: RunRecord) -> bool:
-    return (then.run_id, then.artifacts, then.metrics) == (now.run_id, now.artifacts, now.metrics)
+def _terms(comparison: Comparison) -> tuple[Any, ...]:
+    runs = [(run.run_id, run.artifacts, run.metrics) for run in (comparison.baseline, comparison.candidate)]
+    return runs, comparison.rule.model_dump(), comparison.flags
 
 
 def log_verdict(
-    recorder: Recorder, entry: Entry, baseline: LoadedRun, candidate: LoadedRun, why: str = ""
+    recorder: Recorder, entry: Entry, baseline: LoadedRun, candidate: LoadedRun, why: str
 ) -> None:
     outcome = {
         "casmi.verdict": entry.verdict,
@@ -191,25 +179,14 @@ def log_verdict(
     recorder.tags(outcome | about)
     stored = entry.model_dump(mode="json")
     recorder.params({"baseline": baseline.run_id, "candidate": candidate.run_id, "rule": stored["rule"]})
-    recorder.metrics(
-        {VERSUS: stored["strata"] | {name: stored[name] for name in ("scenarios", "mixture", "looks")}}
-    )
+    overall = {name: stored[name] for name in ("scenarios", "mixture", "looks")}
+    recorder.metrics({VERSUS: stored["strata"] | overall})
 
     on_candidate = Recorder(recorder.store, candidate.run_id, "")
     on_candidate.tags(outcome | {"casmi.comparison": recorder.run_id})
-    changes = {
-        **entry.strata,
-        **{f"scenarios/{name}": change for name, change in entry.scenarios.items()},
-        "mixture": entry.mixture,
-    }
-    on_candidate.metrics(
-        {
-            VERSUS: {
-                name: {"baseline_mrr": d.baseline_mrr, "delta": d.delta, "se": d.se}
-                for name, d in changes.items()
-                if d
-            }
-        }
-    )
+    scenarios = {f"scenarios/{name}": change for name, change in entry.scenarios.items()}
+    changes = {**entry.strata, **scenarios, "mixture": entry.mixture}
+    logged = {"baseline_mrr", "delta", "se"}
+    on_candidate.metrics({VERSUS: {name: d.model_dump(include=logged) for name, d in changes.items() if d}})
     for run in (recorder.run, on_candidate.run):
         describe(recorder.store, run)

@@ -44,11 +44,6 @@ class Findings:
     lost: set[str] = field(default_factory=set)
 
 
-def verify(store: TrackingStore, ledger: Ledger) -> list[str]:
-    """Every problem found; none means that the ledger holds."""
-    return examine(store, ledger).problems
-
-
 def examine(store: TrackingStore, ledger: Ledger, full: bool = False) -> Findings:
     """Unless ``full``, a verdict that held before is recomputed only if one of its runs has been touched."""
     mirrored = Mirror.of(store, ledger)
@@ -57,9 +52,8 @@ def examine(store: TrackingStore, ledger: Ledger, full: bool = False) -> Finding
     _check_own_runs(mirrored, findings)
     checkable = [e for e in ledger.entries if not {e.baseline.run_id, e.candidate.run_id} & ledger.lost]
     if skipped := len(ledger.entries) - len(checkable):
-        findings.notes.append(
-            f"Verdicts that rest on a run whose loss is acknowledged, and cannot be recomputed: {skipped}."
-        )
+        note = f"Verdicts that rest on a run whose loss is acknowledged, and cannot be recomputed: {skipped}."
+        findings.notes.append(note)
     _check_verdicts(store, ledger, checkable, findings, full)
     for opening in ledger.confirmations:
         if opening.run_id not in ledger.lost and (run := store.get(opening.run_id)):
@@ -89,9 +83,8 @@ def _check_own_runs(mirrored: Mirror, findings: Findings) -> None:
             f"the loss with `casmi ledger acknowledge {link.run_id[:8]}`."
         )
     if foreign:
-        findings.notes.append(
-            f"Merged entries that another store recorded, and this one cannot vouch for: {foreign}."
-        )
+        note = f"Merged entries that another store recorded, and this one cannot vouch for: {foreign}."
+        findings.notes.append(note)
 
 
 def _check_verdicts(
@@ -149,7 +142,7 @@ def _disagreement(fresh: dict[str, Any], entry: Link) -> str | None:
 
 
 def _state_of(store: TrackingStore, run: Any) -> str:
-    """Changes with the run, as far as can be told without reading its artifacts."""
+    """Return a digest that changes with the run, as far as can be told without reading its artifacts."""
     files: list[Any]
     if folder := local_artifacts(store, run):
         statuses = {path.name: path.stat() for path in sorted(folder.glob("*"))}
@@ -162,10 +155,8 @@ def _state_of(store: TrackingStore, run: Any) -> str:
 def _recomputed(
     entry: Entry, baseline: LoadedRun, candidate: LoadedRun, ledger: Ledger, lost: set[str]
 ) -> Iterator[str]:
-    for role, then, run in (
-        ("baseline", entry.baseline, baseline),
-        ("candidate", entry.candidate, candidate),
-    ):
+    compared = {"baseline": (entry.baseline, baseline), "candidate": (entry.candidate, candidate)}
+    for role, (then, run) in compared.items():
         now = run.record
         changed = [name for name, value in then.artifacts.items() if now.artifacts.get(name) != value]
         if then.metrics != now.metrics:
@@ -173,13 +164,10 @@ def _recomputed(
         if changed:
             lost.add(run.run_id)
             yield f"The {role} run {run.run_id[:8]} has changed since: {', '.join(changed)}."
-    verdict = judge_change(
-        baseline.evaluation, candidate.evaluation, entry.rule, entry.flags.allow_unverified
-    )
-    outcome = verdict.outcome()
-    standing = ledger.history.standing_after(
-        entry.model_copy(update={"verdict": outcome.verdict}), entry.parents
-    )
+    allow_unverified = entry.flags.allow_unverified
+    outcome = judge_change(baseline.evaluation, candidate.evaluation, entry.rule, allow_unverified).outcome()
+    rejudged = entry.model_copy(update={"verdict": outcome.verdict})
+    standing = ledger.history.standing_after(rejudged, entry.parents)
     if fault := _disagreement(flatten(outcome.to_json() | standing.to_json()), entry):
         yield fault
 
