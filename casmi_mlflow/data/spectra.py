@@ -16,7 +16,7 @@ def energy_kind(counts: np.ndarray) -> np.ndarray:
 
 
 def energy_values(text: str) -> tuple[float, ...]:
-    """From the way the index keeps them: joined by commas."""
+    """Read energies as the index keeps them, joined by commas."""
     return tuple(float(value) for value in text.split(",") if value)
 
 
@@ -26,7 +26,7 @@ def energy_text(values: Iterable[float | None] | float | None) -> str:
 
 
 def spans(starts: np.ndarray, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The positions covered by each (start, size) in turn, and the offsets at which each begins."""
+    """Return the positions covered by each (start, size) in turn, and the offsets at which each begins."""
     offsets = np.concatenate([[0], np.cumsum(sizes, dtype=np.int64)])
     return np.arange(offsets[-1]) + np.repeat(starts - offsets[:-1], sizes), offsets
 
@@ -57,7 +57,7 @@ class Peaks:
 
     @property
     def owner(self) -> np.ndarray:
-        """The number of the list that each peak is in."""
+        """For each peak, this is the number of the list that it is in."""
         return np.repeat(np.arange(len(self)), self.sizes)
 
     def take(self, rows: np.ndarray) -> "Peaks":
@@ -69,12 +69,12 @@ class Peaks:
         return Peaks(self.mz[keep], self.intensity[keep], kept[self.offsets])
 
     def below(self, limits: np.ndarray) -> "Peaks":
-        """Without the peaks above each list's limit, rescaled to a base peak of 1."""
+        """Drop the peaks above each list's limit, and rescale to a base peak of 1."""
         cut = self.where(self.mz <= np.repeat(limits, self.sizes))
         return Peaks(cut.mz, cut.intensity / np.repeat(cut.reduce(np.maximum), cut.sizes), cut.offsets)
 
     def reduce(self, how: np.ufunc, values: np.ndarray | None = None) -> np.ndarray:
-        """One number per list, from the intensities or other per-peak values; 0 for an empty list."""
+        """Reduce each list's intensities, or other per-peak values, to a number. An empty list gives 0."""
         values = self.intensity if values is None else values
         result = np.zeros(len(self), values.dtype)
         filled = self.sizes > 0
@@ -82,7 +82,7 @@ class Peaks:
         return result
 
     def columns(self) -> dict[str, pa.Array]:
-        """As the competition's two list columns."""
+        """Return the competition's two list columns."""
         offsets = pa.array(self.offsets, pa.int32())
         return {
             "ms2_mzs": pa.ListArray.from_arrays(offsets, self.mz),

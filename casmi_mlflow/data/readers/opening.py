@@ -20,7 +20,7 @@ from casmi_mlflow.runtime.files import existing_file
 PARQUET = (".parquet", ".pq")
 
 MAX_LINE = 16_000_000  # room for a spectrum of the most peaks that are read
-# Not fsspec, which takes run[1].mgf for a pattern, and reads a zip of several files as its first.
+# Not fsspec, which would read the first of a zip's several files in silence.
 _OPENERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 _DAMAGE = (OSError, EOFError, zipfile.BadZipFile, lzma.LZMAError, zlib.error, pa.ArrowException)
 
