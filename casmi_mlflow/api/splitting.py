@@ -57,7 +57,7 @@ def export(*overrides: Overrides, out: str | Path | None = None, **settings: Any
             require_output(folder / MANIFEST)
         prepared = job.open_pool()
         built, pool, layout = prepared.split, prepared.pool, job.config.export
-        write_export(built, pool, layout, folder, prepared.pool_settings, prepared.resources)
+        write_export(built, pool, layout, folder, prepared.list_rules.catalogue)
         page = export_page(built, layout, folder, job.simulated)
         return _finish(ExportResult, job, built, page, {"out": str(folder), "pool": pool.digest})
 

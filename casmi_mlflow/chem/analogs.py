@@ -94,9 +94,8 @@ def judge(
     small = len(todo) <= _SMALL_JOB_CHUNKS
     if not small:
         _compile(settings)
-    for i, chunk_status in compute.map(
-        _judge_chunk, job, [chunks[i] for i in todo], "Finding analogs", small=small
-    ):
+    judged = compute.map(_judge_chunk, job, [chunks[i] for i in todo], "Finding analogs", small=small)
+    for i, chunk_status in judged:
         done[names[todo[i]]] = chunk_status
         if store:
             store.put([(names[todo[i]], chunk_status)])
@@ -118,11 +117,11 @@ def _judge_chunk(job: _Job, chunk: list[str]) -> bytes:
         if settings.mces is not None:
             left = np.flatnonzero(row == KEPT)
             batch = Batch.of([graphs[i] for i in left])
-            decisions = decide(
+            outcome = decide(
                 batch, held_graphs, settings.mces, settings.max_nodes, settings.resolve_undecided
             )
-            row[left[decisions == NEAR]] = MCES
-            row[left[decisions == OPEN]] = UNDECIDED
+            row[left[outcome == NEAR]] = MCES
+            row[left[outcome == OPEN]] = UNDECIDED
     return status.tobytes()
 
 

@@ -34,9 +34,7 @@ def record_of(mol: Any) -> bytes:
     """One `RECORD`, which is all zeros for None."""
     record = np.zeros(1, RECORD)
     if mol is not None:
-        centres = sum(
-            stereo.type == Chem.StereoType.Atom_Tetrahedral for stereo in Chem.FindPotentialStereo(mol)
-        )
+        centres = sum(one.type == Chem.StereoType.Atom_Tetrahedral for one in Chem.FindPotentialStereo(mol))
         record[0] = round(scoreMol(mol, _np_model()), 9), centres, fingerprint(largest_fragment(mol))
     return record.tobytes()
 

@@ -32,6 +32,8 @@ _CHECKED = 50
 _RARE_ATOM = r"\[(?!nH\]|[Nn]\+\]|O-\])"
 _MADE_BY = b"casmi.keys"
 _NON_METALS = {1, 5, 6, 7, 8, 9, 14, 15, 16, 17, 34, 35, 53}
+_skeleton = lru_cache(maxsize=20_000)(skeleton)
+_key = lru_cache(maxsize=20_000)(metric_key)
 
 
 def identify_all(smiles: Iterable[str], resources: Resources) -> pd.DataFrame:
@@ -56,14 +58,8 @@ def save_keys(path: Path, resources: Resources, smiles: Iterable[str]) -> None:
     keys = identify_all(smiles, resources).rename_axis("written").reset_index()
     table = pa.Table.from_pandas(keys).replace_schema_metadata({_MADE_BY: TAG})
     with replacing(path) as scratch:
-        pq.write_table(
-            table,
-            scratch,
-            compression="zstd",
-            compression_level=19,
-            use_dictionary=False,
-            write_page_checksum=True,
-        )
+        packing = {"compression": "zstd", "compression_level": 19, "use_dictionary": False}
+        pq.write_table(table, scratch, write_page_checksum=True, **packing)
 
 
 def load_keys(path: Path, resources: Resources) -> bool:
@@ -108,16 +104,11 @@ def one_per_key(identities: pd.DataFrame) -> pd.DataFrame:
     return keyed.drop_duplicates("key")[["key", "smiles", "mass", "formula"]].reset_index(drop=True)
 
 
-def _identity_text(smiles: str) -> str:
-    return json.dumps(identify(smiles))
-
-
 def with_readable_forms(identities: pd.DataFrame) -> pd.DataFrame:
     """RDKit cannot read a few of its own canonical tautomers. Those stay as drawn, which the index has."""
     forms = identities.smiles
-    broken = [
-        form for form in forms[forms.astype(str).str.contains(_RARE_ATOM)].unique() if not flattened(form)
-    ]
+    doubtful = forms[forms.astype(str).str.contains(_RARE_ATOM)].unique()
+    broken = [form for form in doubtful if not flattened(form)]
     as_drawn = {form: flattened(forms.index[forms == form][0]) for form in broken}
     return identities.assign(smiles=forms.replace(as_drawn)) if broken else identities
 
@@ -141,6 +132,10 @@ def names_key_of(key: str, truth: str) -> bool:
     return key == plain_key(truth) or key == _key(truth)
 
 
+def _identity_text(smiles: str) -> str:
+    return json.dumps(identify(smiles))
+
+
 def _could_match(guess: str, truth: str) -> bool:
     atoms = _heavy_atoms(guess)
     if atoms is None or atoms != _heavy_atoms(truth):
@@ -155,7 +150,3 @@ def _heavy_atoms(smiles: str) -> Counter[int] | None:
         return None
     numbers = (mol.GetAtomWithIdx(i).GetAtomicNum() for i in range(mol.GetNumAtoms()))
     return Counter(number for number in numbers if number > 1)
-
-
-_skeleton = lru_cache(maxsize=20_000)(skeleton)
-_key = lru_cache(maxsize=20_000)(metric_key)

@@ -45,9 +45,8 @@ class LibraryMatches:
         self._library, self._rows = training.library, training.rows
         self._structure = training.library.spectra.structure.to_numpy()[training.rows]
         self._position = dict(zip(training.keys, training.keys.index, strict=True))
-        self._by_mass = training.library.structures.loc[training.keys.index, ["key", "mass"]].sort_values(
-            "mass"
-        )
+        structures = training.library.structures.loc[training.keys.index, ["key", "mass"]]
+        self._by_mass = structures.sort_values("mass")
         self._held: dict[str, _Own] = {}
 
     @property
@@ -63,21 +62,13 @@ class LibraryMatches:
     def best(self, query: Query, key: str | None) -> Match:
         if key is None or not self.has(key):
             return Match()
-        own, asked, matches = self._held.get(key) or self._read(key), query_references(query, _SEARCH), []
+        own, asked = self._held.get(key) or self._read(key), query_references(query, _SEARCH)
+        matches: list[Match] = []
         for i, positive in enumerate(asked.positive):
             rows = np.flatnonzero(own.positive == positive)
-            similarities = pair_similarities(
-                *asked.peaks[i],
-                own.peaks.mz,
-                own.peaks.intensity,
-                own.peaks.offsets,
-                rows,
-                _SEARCH.tolerance,
-                True,
-            )
-            matches += [
-                Match(float(value), own.sources[row]) for row, value in zip(rows, similarities, strict=True)
-            ]
+            peaks = own.peaks.mz, own.peaks.intensity, own.peaks.offsets
+            values = pair_similarities(*asked.peaks[i], *peaks, rows, _SEARCH.tolerance, _SEARCH.entropy)
+            matches += map(Match, values.tolist(), (own.sources[row] for row in rows))
         return max(matches, default=Match())
 
     def detached(self) -> "LibraryMatches":
@@ -89,29 +80,19 @@ class LibraryMatches:
         return saved
 
     def _read(self, key: str) -> _Own:
-        rows = self._rows[
-            slice(*self._structure.searchsorted([self._position[key], self._position[key] + 1]))
-        ]
+        start, stop = self._structure.searchsorted([self._position[key], self._position[key] + 1])
+        rows = self._rows[start:stop]
         spectra = self._library.spectra
         columns = (spectra[name].array[rows] for name in ("polarity", "library", "instrument", "adduct"))
         precursors = spectra.precursor_mz.to_numpy()[rows]
         kinds = list(zip(*columns, precursors.round(), strict=True))
         order = sorted(range(len(rows)), key=kinds.__getitem__)
         firsts = [i for i, row in enumerate(order) if not i or kinds[row] != kinds[order[i - 1]]]
-        peaks = _SEARCH.condense(
-            self._library.peaks(rows[order]), precursors[order], np.array([*firsts, len(rows)])
-        )
+        groups = np.array([*firsts, len(rows)])
+        peaks = _SEARCH.condense(self._library.peaks(rows[order]), precursors[order], groups)
         pooled = [kinds[order[i]] for i in firsts]
-        sources = [
-            name if instrument == UNKNOWN else f"{name} ({instrument})" for _, name, instrument, *_ in pooled
-        ]
+        sources = [name if device == UNKNOWN else f"{name} ({device})" for _, name, device, *_ in pooled]
         return _Own(peaks, np.array([kind[0] > 0 for kind in pooled]), sources)
-
-
-def leading_list(ranking: RankedList) -> tuple[int, RankedList]:
-    """Where several adducts were tried, the turn and the list that gave the first guess."""
-    lists = ranking.by_adduct or [ranking]
-    return next(((turn, one) for turn, one in enumerate(lists) if one.offered.any()), (0, lists[0]))
 
 
 def features_of(ranking: RankedList, order: np.ndarray, similarity: float) -> dict[str, float]:
@@ -125,7 +106,7 @@ def first_guesses(questions: Questions, answers: Round, scenario: str) -> pd.Dat
     """A row for each list as it is, and one in `unlisted` for what is left of it without the truth."""
     cases = []
     for queries, answer in zip(questions.in_turns(), answers, strict=True):
-        turn, ranking = leading_list(answer.ranking)
+        turn, ranking = answer.ranking.leading()
         order, query = ranking.best_first(), queries[turn]
         truth = answer.ranking.keys[answer.truth] if answer.truth >= 0 else ""
         is_truth = order == answer.truth if ranking is answer.ranking else ranking.keys[order] == truth
@@ -133,18 +114,11 @@ def first_guesses(questions: Questions, answers: Round, scenario: str) -> pd.Dat
         for kind, entries, label in ((scenario, order, right), (UNLISTED, order[~is_truth], 0.0)):
             if len(entries):
                 cases.append((query, ranking, entries, kind, label))
-    similarities = _similarities(
-        questions, [(query, one.keys[entries[0]]) for query, one, entries, *_ in cases]
-    )
-    rows = [
-        {
-            "molecule_id": query.molecule_id,
-            "scenario": kind,
-            "right": label,
-            **features_of(ranking, entries, similarity),
-        }
-        for (query, ranking, entries, kind, label), similarity in zip(cases, similarities, strict=True)
-    ]
+    pairs = [(query, ranking.keys[entries[0]]) for query, ranking, entries, *_ in cases]
+    similarities, rows = _similarities(questions, pairs), []
+    for (query, ranking, entries, kind, label), similarity in zip(cases, similarities, strict=True):
+        features = features_of(ranking, entries, similarity)
+        rows.append({"molecule_id": query.molecule_id, "scenario": kind, "right": label, **features})
     return pd.DataFrame(rows, columns=COLUMNS)
 
 
@@ -152,11 +126,5 @@ def _similarities(questions: Questions, pairs: Sequence[tuple[Query, str | None]
     matches, store = LibraryMatches(questions.training), questions.resources.store("similarities")
     training = matches.digest
     names = [f"{training}{query.digest}{key}" if matches.has(key) else "" for query, key in pairs]
-    known = {"": 0.0, **store.get(names)}
-    if new := {
-        name: matches.best(*pair).similarity
-        for name, pair in zip(names, pairs, strict=True)
-        if name not in known
-    }:
-        store.put((name, repr(value)) for name, value in new.items())
-    return [float(known[name] if name in known else new[name]) for name in names]
+    values = store.fetch(names, lambda new: (repr(matches.best(*pairs[i]).similarity) for i in new))
+    return list(map(float, values))

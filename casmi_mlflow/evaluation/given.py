@@ -90,9 +90,9 @@ def questions_about(
 def truth_table(
     unknowns: Unknowns, by_plain_key: bool, database: Database | None, resources: Resources
 ) -> pd.DataFrame:
-    given = unknowns.molecules
-    _require_one_structure_each(given, resources)
-    table = identify_all(given.written, resources).loc[given.written].reset_index(drop=True)
+    molecules = unknowns.molecules
+    _require_one_structure_each(molecules, resources)
+    table = identify_all(molecules.written, resources).loc[molecules.written].reset_index(drop=True)
     if (table.key == "").all():
         raise CasmiError(
             "The test file has no structure that can be read. Without truths, use `casmi predict`."
@@ -103,12 +103,12 @@ def truth_table(
     edges = table.mass[table.key != ""].quantile([1 / 3, 2 / 3]).to_numpy()
     return table[["smiles", "mass", "formula"]].assign(
         stratum=TEST,
-        molecule_id=given.index,
-        written=given.written.to_numpy(),
+        molecule_id=molecules.index,
+        written=molecules.written.to_numpy(),
         metric_key=table.key,
-        key=plain_keys(given.written.tolist(), resources) if by_plain_key else table.key,
-        problem=table.problem.where(table.key == "", given.problem.to_numpy()),
-        spectra=unknowns.spectra.molecule_id.value_counts().reindex(given.index, fill_value=0).to_numpy(),
+        key=plain_keys(molecules.written.tolist(), resources) if by_plain_key else table.key,
+        problem=table.problem.where(table.key == "", molecules.problem.to_numpy()),
+        spectra=unknowns.spectra.molecule_id.value_counts().reindex(molecules.index, fill_value=0).to_numpy(),
         query_mass=unknowns.masses.to_numpy(),
         pathway=labels.pathway.to_numpy(),
         superclass=labels.superclass.replace("", UNCLASSIFIED).to_numpy(),
@@ -117,12 +117,10 @@ def truth_table(
     )
 
 
-def _require_one_structure_each(given: pd.DataFrame, resources: Resources) -> None:
-    for name, spellings in given.get("structures", {}).items():
-        if (
-            len(texts := set(filter(None, spellings))) > 1
-            and identify_all(texts, resources).key.nunique() > 1
-        ):
+def _require_one_structure_each(molecules: pd.DataFrame, resources: Resources) -> None:
+    for name, spellings in molecules.get("structures", {}).items():
+        texts = set(filter(None, spellings))
+        if len(texts) > 1 and identify_all(texts, resources).key.nunique() > 1:
             raise CasmiError(
                 f"The test file has several structures under the id {name}. Give each its own, or add "
                 "benchmark.unit=spectrum."
@@ -135,9 +133,8 @@ def _with_swaps(unknowns: Unknowns, truths: pd.DataFrame | None, draws: Draws | 
     lent = np.zeros((0, swaps), int)
     if truths is not None and draws and len(spectra):
         molecule = pd.Index(truths.molecule_id).get_indexer(spectra.molecule_id)
-        table = spectra.assign(
-            structure=molecule, hash=peak_hashes(peaks), lowest_mz=peaks.mz[peaks.offsets[:-1]]
-        )
+        lowest_mz = peaks.mz[peaks.offsets[:-1]]
+        table = spectra.assign(structure=molecule, hash=peak_hashes(peaks), lowest_mz=lowest_mz)
         lent = donors(table, truths.formula.to_numpy()[molecule], swaps, draws.seed)
     return QuerySet(unknowns.masses, partial(_swapped, spectra, peaks, lent), swaps)
 
@@ -160,16 +157,14 @@ def by_evidence(
 
     No structure is keyed for this, and the method plays no part, so all methods are asked the same lists.
     """
-    found = evidence(
-        {name: own for name, own in options.items() if len(own) > 1}, unknowns, catalogue, matches
-    )
+    undecided = {name: own for name, own in options.items() if len(own) > 1}
+    found = evidence(undecided, unknowns, catalogue, matches)
 
     def log_odds(name: str, reading: Reading) -> float:
         if (own := found.get((name, reading))) is None:
             return -math.inf
-        return math.log(usual_share(reading.adduct)) + sum(
-            WEIGHTS[kind] * value for kind, value in own.items()
-        )
+        weighed = sum(WEIGHTS[kind] * value for kind, value in own.items())
+        return math.log(usual_share(reading.adduct)) + weighed
 
     return {name: sorted(own, key=partial(log_odds, name), reverse=True) for name, own in options.items()}
 
@@ -187,21 +182,16 @@ def evidence(
     cases = []
     for turn in range(max(map(len, options.values()), default=0)):
         readings = {name: own[turn] for name, own in options.items() if turn < len(own)}
-        read = unknowns.only(list(readings)).assuming(
-            {name: one.adduct for name, one in readings.items() if one.adduct}
-        )
+        adducts = {name: one.adduct for name, one in readings.items() if one.adduct}
+        read = unknowns.only(list(readings)).assuming(adducts)
         masses = pd.Series({name: one.mass for name, one in readings.items()})
         for query in QuerySet.of(read.spectra, read.peaks, masses).queries(0):
             if smiles := catalogue.smiles_near(query.neutral_mass, catalogue.settings.ppm, None):
                 cases.append((readings[query.molecule_id], query, smiles))
-    tasks = [cases[start : start + 50] for start in range(0, len(cases), 50)]
-    found = {}
-    for number, rows in catalogue.resources.compute.map(
-        _of_peaks, None, tasks, "Choosing adducts", small=len(tasks) < 8
-    ):
-        for (reading, query, _), row in zip(tasks[number], rows, strict=True):
-            row["library"] = _best_match(query, catalogue, matches) if matches else 0
-            found[query.molecule_id, reading] = row
+    rows, found = catalogue.resources.compute.each(_of_peaks, cases, "Choosing adducts", chunk=50), {}
+    for (reading, query, _), row in zip(cases, rows, strict=True):
+        row["library"] = _best_match(query, catalogue, matches) if matches else 0
+        found[query.molecule_id, reading] = row
     return found
 
 
@@ -210,28 +200,20 @@ def _best_match(query: Query, catalogue: Catalogue, matches: LibraryMatches) -> 
     return max((matches.best(query, key).similarity for key in keys), default=0)
 
 
-def _of_peaks(_: None, cases: list[tuple[Reading, Query, list[str]]]) -> list[dict[str, float]]:
-    rows = []
-    for _reading, query, smiles in cases:
-        first = query.spectra[0]
-        bare = parse_adduct(_SHEDDING.get(first.adduct, ""))
-        is_metal = first.adduct in _METALS
-        rows.append(
-            {
-                "explained": float(_FRAGMENTS.of_smiles(query, smiles).max()),
-                "log_structures": math.log(len(smiles)),
-                "sheds": float(
-                    bare is not None and _share_at(query, bare.precursor(query.neutral_mass)) > 0.01
-                ),
-                "metal": float(is_metal),
-                "metal_survives": is_metal * _share_at(query, first.precursor_mz),
-            }
-        )
-    return rows
+def _of_peaks(case: tuple[Reading, Query, list[str]]) -> dict[str, float]:
+    _, query, smiles = case
+    first = query.spectra[0]
+    bare, is_metal = parse_adduct(_SHEDDING.get(first.adduct, "")), first.adduct in _METALS
+    return {
+        "explained": float(_FRAGMENTS.of_smiles(query, smiles).max()),
+        "log_structures": math.log(len(smiles)),
+        "sheds": float(bare is not None and _share_at(query, bare.precursor(query.neutral_mass)) > 0.01),
+        "metal": float(is_metal),
+        "metal_survives": is_metal * _share_at(query, first.precursor_mz),
+    }
 
 
 def _share_at(query: Query, mz: float) -> float:
-    """Of the intensity, in the spectrum where it is largest."""
-    return max(
-        float(s.intensity[np.abs(s.mz - mz) < _SAME_PEAK].sum() / s.intensity.sum()) for s in query.spectra
-    )
+    """Return the share of the intensity at this m/z, in the spectrum where it is largest."""
+    shares = (s.intensity[np.abs(s.mz - mz) < _SAME_PEAK].sum() / s.intensity.sum() for s in query.spectra)
+    return float(max(shares))

@@ -104,9 +104,7 @@ def top_two_margin(ranking: RankedList) -> float:
     if ranking.raw is None:
         return np.nan
     if ranking.by_adduct:  # scores under different adducts cannot be compared
-        return top_two_margin(
-            next((one for one in ranking.by_adduct if one.offered.any()), ranking.by_adduct[0])
-        )
+        return top_two_margin(ranking.leading()[1])
     if not ranking.offered.any():
         return -np.inf
     best, second = np.append(ranking.raw[ranking.best_first()], -np.inf)[:2]
@@ -117,6 +115,7 @@ def flagged_decoy_auc(scores: np.ndarray, is_flagged: np.ndarray, likeness: np.n
     """The chance that a flagged decoy outranks another that is at least as like the truth, or NaN.
 
     Flagged decoys tend to share the truth's chemistry, so over all pairs an honest scorer favours them too.
+    scikit-learn's AUROC is over all pairs, and so cannot serve.
     """
     own, others = scores[is_flagged, None], scores[~is_flagged]
     wins = (own > others) + (own == others) / 2

@@ -82,9 +82,8 @@ class Method:
         method = self._unfitted_identity.parts, self.config(half, changes)
         self.reads.begin_fit()
         answerer = self.make(half, changes)
-        answerer.fit_name = digest(
-            method, questions.name, questions.view(seed).digest, questions.pool.digest, seed
-        )
+        training = questions.view(seed).digest
+        answerer.fit_name = digest(method, questions.name, training, questions.pool.digest, seed)
         with journal().fitting(questions.name, seed), self.watched():
             answerer.prepare(questions, seed)
         return answerer

@@ -51,8 +51,7 @@ class TrainingCheck(Record):
     status: Literal["clean", "contaminated", "unverified"]
     declared: int = 0
     unreadable: int = 0
-    #: Why it is unverified, and what to do about that. Runs before format 4 have only
-    #: ``undeclared_proposer``.
+    #: Why it is unverified, and what to do about it. Runs before format 4 have only the next field.
     why: str | None = None
     undeclared_proposer: bool = False
     leaks: dict[str, Leak] = Field(default_factory=dict)
@@ -204,9 +203,8 @@ class Evaluation:
 
     def membership(self, stratum: str) -> pd.DataFrame:
         labels = self.of(stratum)[["molecule_id", "pathway", "superclass", "tercile"]]
-        return labels.reset_index(names="molecule").merge(
-            self.shares.drop(columns="stratum"), on="molecule_id"
-        )
+        shares = self.shares.drop(columns="stratum")
+        return labels.reset_index(names="molecule").merge(shares, on="molecule_id")
 
     def save(self, folder: Path) -> None:
         for name in TABLES:

@@ -137,11 +137,10 @@ def _stamp(path: Path) -> list[int]:
 
 @dataclass(frozen=True)
 class KeyValueStore:
-    """The table ``checked`` has a checksum for each value. ``items`` is the first release's, without.
-
-    A table of text to text or bytes on disk, safe for several processes and for a kill.
+    """This maps text to text or bytes on disk, and is safe for several processes and for a kill.
 
     It holds only what can be computed again, so a damaged value counts as absent and a damaged file as empty.
+    The table ``checked`` has a checksum for each value. ``items`` is the first release's, without.
     """
 
     path: Path
@@ -164,6 +163,15 @@ class KeyValueStore:
     def put(self, items: Iterable[tuple[str, str | bytes]]) -> None:
         rows = [(name, value, _checksum(name, value)) for name, value in items]
         self._using(lambda db: db.executemany("INSERT OR REPLACE INTO checked VALUES (?, ?, ?)", rows))
+
+    def fetch(self, names: Sequence[str], compute: Callable[[list[int]], Iterable[str]]) -> list[str]:
+        """Return each name's value. Absent ones are computed from their positions in ``names``, and kept."""
+        values = self.get(names)
+        if absent := {name: position for position, name in enumerate(names) if name not in values}:
+            computed = dict(zip(absent, compute(list(absent.values())), strict=True))
+            self.put(computed.items())
+            values |= computed
+        return [values[name] for name in names]
 
     def names(self) -> list[str]:
         query = "SELECT name FROM items UNION SELECT name FROM checked"

@@ -61,6 +61,14 @@ class Compute(Settings):
                 advance(1)
                 yield result
 
+    def each(
+        self, work: Callable[[T], R], items: Sequence[T], description: str, chunk: int, min_chunks: int = 8
+    ) -> list[R]:
+        """Return ``work`` of each item, in order. Fewer than ``min_chunks`` chunks start no local workers."""
+        chunks = [items[start : start + chunk] for start in range(0, len(items), chunk)]
+        done = dict(self.map(on_each, work, chunks, description, small=len(chunks) < min_chunks))
+        return [result for number in range(len(chunks)) for result in done[number]]
+
     def _on_dask(
         self, work: Callable[[Any, T], R], shared: Any, tasks: Sequence[T]
     ) -> Iterator[tuple[int, R]]:
@@ -88,6 +96,10 @@ class Compute(Settings):
                     )
                 yield future.result()
                 future.release()
+
+
+def on_each(work: Callable[[T], R], items: Sequence[T]) -> list[R]:
+    return [work(item) for item in items]
 
 
 def _pickled(shared: Any, inline: Callable[[pickle.PickleBuffer], bool] | None = None) -> bytes:

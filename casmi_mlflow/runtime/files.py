@@ -32,13 +32,12 @@ def existing_file(path: str | Path, what: str) -> Path:
 
 def require_output(path: Path, read: Iterable[str | Path] = ()) -> None:
     """Refuse a file that cannot be written, or is among those that the command has ``read``."""
-    for other in map(Path, (*read, RUNS / "ledger.jsonl", "mlflow.db")):
-        if path.exists() and any(
-            map(path.samefile, filter(Path.exists, [other.expanduser(), *files_in(other.expanduser())]))
-        ):
-            raise CasmiError(
-                f"Writing {path} would overwrite a file that this command reads. Choose another name."
-            )
+    inputs = [Path(other).expanduser() for other in (*read, RUNS / "ledger.jsonl", "mlflow.db")]
+    files = (file for other in inputs for file in (other, *files_in(other)) if file.exists())
+    if path.exists() and any(map(path.samefile, files)):
+        raise CasmiError(
+            f"Writing {path} would overwrite a file that this command reads. Choose another name."
+        )
     if path.is_dir():
         raise CasmiError(f"{path} is a folder. Name a file to write.")
     try:

@@ -34,12 +34,8 @@ def progress(description: str, total: int) -> Iterator[Callable[[int], None]]:
     console = Console(file=stream)
     if console.is_terminal:
         label = TextColumn("{task.description}", markup=False)
-        columns = (
-            label,
-            BarColumn(),
-            TaskProgressColumn(text_format_no_percentage="{task.completed:,}"),
-            TimeRemainingColumn(),
-        )
+        count = TaskProgressColumn(text_format_no_percentage="{task.completed:,}")
+        columns = label, BarColumn(), count, TimeRemainingColumn()
         with Progress(*columns, console=console, transient=True, redirect_stdout=False) as bar:
             task = bar.add_task(description, total=total or None)
             yield lambda n: bar.advance(task, n)
@@ -52,10 +48,7 @@ def progress(description: str, total: int) -> Iterator[Callable[[int], None]]:
         done += n
         if time.monotonic() - last > _LOG_EVERY_SECONDS:
             last = time.monotonic()
-            print(
-                f"{description}: {done / total:.0%}" if total else f"{description}: {done:,}",
-                file=stream,
-                flush=True,
-            )
+            so_far = f"{done / total:.0%}" if total else f"{done:,}"
+            print(f"{description}: {so_far}", file=stream, flush=True)
 
     yield advance

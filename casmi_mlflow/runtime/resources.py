@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from casmi_mlflow.runtime.cache import KeyValueStore
-from casmi_mlflow.runtime.compute import Compute
+from casmi_mlflow.runtime.compute import Compute, on_each
 from casmi_mlflow.runtime.digests import digest, path_digest
 from casmi_mlflow.runtime.files import files_in
 
@@ -35,7 +35,7 @@ class Resources:
         # Strided, because neighbours in sorted order are alike, and so all slow or all quick.
         count = -(-len(new) // chunk)
         chunks = [new[i::count] for i in range(count)]
-        for i, results in self.compute.map(_each, work, chunks, description, small=count < 4):
+        for i, results in self.compute.map(on_each, work, chunks, description, small=count < 4):
             items = list(zip(chunks[i], results, strict=True))
             store.put(items)
             known.update(items)
@@ -55,7 +55,3 @@ class Resources:
 def _last_touched(file: Path) -> str:
     status = file.stat()
     return f"{file.name}|{status.st_size}|{status.st_mtime_ns}|{status.st_ctime_ns}"
-
-
-def _each(work: Callable[[str], Any], chunk: list[str]) -> list[Any]:
-    return [work(text) for text in chunk]

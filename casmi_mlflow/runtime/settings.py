@@ -15,12 +15,8 @@ class Settings(BaseModel):
 
     def __setstate__(self, state: dict[Any, Any]) -> None:
         """A saved model lacks the settings that were added after it."""
-        fields = type(self).model_fields.items()
-        added = {
-            name: field.get_default(call_default_factory=True)
-            for name, field in fields
-            if not field.is_required()
-        }
+        optional = {name: field for name, field in type(self).model_fields.items() if not field.is_required()}
+        added = {name: field.get_default(call_default_factory=True) for name, field in optional.items()}
         super().__setstate__(state | {"__dict__": added | state["__dict__"]})
 
 

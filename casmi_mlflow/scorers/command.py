@@ -61,6 +61,10 @@ from casmi_mlflow.scorers.framework.values import (
 
 _DONE, _LOG, _OUT, _OWNER = "done", "output.log", "out.csv", "owner"
 T = TypeVar("T")
+#: By query, the structures that a program named, best first, and their scores.
+Lists = dict[str, tuple[list[str], list[float]]]
+#: By placeholder, the path of a file that a program is given, and how to write it.
+Inputs = dict[str, tuple[Path, Callable[[Path], object]]]
 Line = str | list[str | int | float]
 _CHUNK = 8192
 
@@ -69,13 +73,13 @@ _CHUNK = 8192
 class ProgramAnswers(Scorer):
     """By `_name_of` each query, the structures that one launch named, best first, and their scores."""
 
-    lists: dict[str, tuple[list[str], list[float]]]
+    lists: Lists
     are_guesses: bool
     metric_keys: Callable[[Sequence[str]], Mapping[str, str]]
     adds_structures: bool
 
     @staticmethod
-    def read(path: Path) -> tuple[dict[str, tuple[list[str], list[float]]], bool]:
+    def read(path: Path) -> tuple[Lists, bool]:
         """Return the lists by the ids in the file, and whether it is a submission of guesses."""
         if not is_long_table(path):
             guesses = read_submission(path)
@@ -138,9 +142,8 @@ class Command(Scorer, Answerer):
         }  # fmt: skip
         self._lines = {"fit": words_of(fit), "answer": words_of(answer)}
         self._format, self._params = format, flatten({"params": params}) if params else {}
-        self._files = [
-            Path(file).expanduser() for file in ([files] if isinstance(files, str) else files or [])
-        ]
+        declared = [files] if isinstance(files, str) else files or []
+        self._files = [Path(file).expanduser() for file in declared]
         self._check()
         self.needs_pool = self._uses("candidates") or self.proposes
         self._latest: ProgramAnswers | None = None
@@ -161,10 +164,9 @@ class Command(Scorer, Answerer):
                 f"writes its answers to {{out}}."
             )
         for path in self._files:
-            if not path.exists() or Path.cwd().is_relative_to(path.resolve()):
-                problem = (
-                    "holds the working folder, which every run changes" if path.exists() else "does not exist"
-                )
+            exists = path.exists()
+            if not exists or Path.cwd().is_relative_to(path.resolve()):
+                problem = "holds the working folder, which every run changes" if exists else "does not exist"
                 raise CasmiError(f"scorer.files names {path}, which {problem}. Name the program's own files.")
 
     def _uses(self, placeholder: str) -> bool:
@@ -184,7 +186,7 @@ class Command(Scorer, Answerer):
         if not self._lines["fit"]:
             return
         train = spectra_path(self._folder, "train", self._format)
-        inputs = {"train": (train, partial(_write_training, training))} if self._uses("train") else {}
+        inputs: Inputs = {"train": (train, partial(_write_training, training))} if self._uses("train") else {}
         journal().cached(str(self._folder), is_new=not (self._folder / _DONE).exists())
         self._step("fit", self._folder, inputs, {}, lambda: None)
 
@@ -212,14 +214,9 @@ class Command(Scorer, Answerer):
         return folder
 
     def _step(
-        self,
-        step: str,
-        folder: Path,
-        inputs: Mapping[str, tuple[Path, Callable[[Path], object]]],
-        others: Mapping[str, Path],
-        result: Callable[[], T],
+        self, step: str, folder: Path, inputs: Inputs, others: dict[str, Path], result: Callable[[], T]
     ) -> T:
-        """Launch the program unless that has succeeded before. ``inputs`` says how to write each file."""
+        """Launch the program unless that has succeeded before, and return the ``result`` of its files."""
         log, stratum = folder / _LOG, self._training.stratum
         with locked(folder):
             try:
@@ -227,11 +224,10 @@ class Command(Scorer, Answerer):
                     for path, write in inputs.values():
                         write(path)
                     (folder / _OUT).unlink(missing_ok=True)
-                    paths = {name: path for name, (path, _) in inputs.items()} | {
-                        "model": self._folder / "model",
-                        **others,
-                    }
-                    words = filled(self._lines[step], self._values | paths)
+                    paths = {name: path for name, (path, _) in inputs.items()} | others
+                    words = filled(
+                        self._lines[step], self._values | paths | {"model": self._folder / "model"}
+                    )
                     say(f"Running the program's {step} step for {stratum}")
                     if code := run_program(words, log):
                         raise CasmiError(f"It exited with code {code}. Its command was: {shlex.join(words)}")
@@ -246,9 +242,8 @@ class Command(Scorer, Answerer):
                 ) from error
             finally:
                 if log.exists():
-                    journal().output(
-                        f"{stratum}-seed_{self._training.seed}-{step}-{digest(str(folder))[:8]}", log
-                    )
+                    launch = f"{stratum}-seed_{self._training.seed}-{step}-{digest(str(folder))[:8]}"
+                    journal().output(launch, log)
             (folder / _DONE).touch()
             for path, _ in inputs.values():  # which can be gigabytes
                 path.unlink(missing_ok=True)
@@ -269,7 +264,7 @@ class Command(Scorer, Answerer):
             if query.spectra and (len(own) or self.proposes or not self.needs_pool)
         }
 
-        def answers(lists: Mapping[str, tuple[list[str], list[float]]], are_guesses: bool) -> ProgramAnswers:
+        def answers(lists: Lists, are_guesses: bool) -> ProgramAnswers:
             by_query = {_name_of(query): lists[name] for name, (query, _) in pairs.items() if name in lists}
             return ProgramAnswers(by_query, are_guesses, self._training.metric_keys, self.proposes)
 
@@ -279,7 +274,7 @@ class Command(Scorer, Answerer):
         table = _candidate_table({name: pairs[name][1] for name in asked})
         content = pd.util.hash_pandas_object(table, index=False).to_numpy()
         folder = self._folder / "answers" / digest(launch, list(asked), content, list(table))
-        inputs: dict[str, tuple[Path, Callable[[Path], object]]] = {
+        inputs: Inputs = {
             "test": (spectra_path(folder, "test", kind), partial(_write_queries, asked)),
             "candidates": (table_path(folder, "candidates", kind), partial(write_tables, tables=[table])),
         }
@@ -288,9 +283,8 @@ class Command(Scorer, Answerer):
             inputs["database"] = table_path(folder, "database", kind), partial(write_tables, tables=nothing)
         others = {"out": folder / _OUT} | ({"database": database} if database else {})
         due = [name for name, (_, own) in pairs.items() if len(own) or not self.needs_pool]
-        return answers(
-            *self._step("answer", folder, inputs, others, partial(_whole_answer, folder / _OUT, due))
-        )
+        read = partial(_whole_answer, folder / _OUT, due)
+        return answers(*self._step("answer", folder, inputs, others, read))
 
     def propose_batch(
         self, queries: Sequence[Query], candidates: Sequence[Candidates], databases: Databases
@@ -319,25 +313,16 @@ class Command(Scorer, Answerer):
         if questions.has_pool and not answers.are_guesses:
             return ByScores(answers).answer(questions, queries, compute)
         rows = np.concatenate([questions.pool.members[query.molecule_id] for query in queries])
-        official = dict(
-            zip(
-                questions.candidates.smiles[rows],
-                questions.pool.official_smiles(rows, questions.resources),
-                strict=True,
-            )
-        )
-        return [
-            RankedList.from_guesses(
-                questions,
-                query.molecule_id,
-                [official.get(text, text) for text in texts],
-                None if answers.are_guesses else scores,
-            )
-            for query, (texts, scores) in zip(queries, map(answers.of, queries), strict=True)
-        ]
+        official, rankings = questions.official_spellings(rows), []
+        for query in queries:
+            texts, scores = answers.of(query)
+            guesses = [official.get(text, text) for text in texts]
+            own_scores = None if answers.are_guesses else scores
+            rankings.append(RankedList.from_guesses(questions, query.molecule_id, guesses, own_scores))
+        return rankings
 
 
-def _whole_answer(path: Path, due: Sequence[str]) -> tuple[dict[str, tuple[list[str], list[float]]], bool]:
+def _whole_answer(path: Path, due: Sequence[str]) -> tuple[Lists, bool]:
     """A partial answer would flatter the run, if it lacks swapped queries."""
     if not path.is_file():
         raise CasmiError(f"It wrote no answer to {{out}}, which is {path}.")
@@ -359,10 +344,8 @@ def _write_training(training: TrainingView, path: Path) -> None:
     with table_writer(path) as write, progress("Writing the training set", len(training.spectra)) as advance:
         for start in range(0, len(training), _CHUNK):
             spectra = training.spectra[start : start + _CHUNK]
-            structures, peaks = (
-                training.structures.iloc[spectra.structure],
-                training.peaks(spectra.index.to_numpy()),
-            )
+            structures = training.structures.iloc[spectra.structure]
+            peaks = training.peaks(spectra.index.to_numpy())
             columns = spectrum_columns(spectra, peaks) | {
                 "ingest_lib": spectra.library.tolist(),
                 "normalized_smiles": structures.smiles.tolist(),
@@ -383,18 +366,10 @@ def _write_queries(queries: Mapping[str, Query], path: Path) -> None:
 
 
 def _candidate_table(by_id: Mapping[str, Candidates]) -> pd.DataFrame:
-    candidates = list(by_id.values())
-    arrays = {"smiles": "smiles", "key": "keys", "formula": "formulas", "mass": "masses"}
-    return pd.DataFrame(
-        {
-            "molecule_id": np.repeat(list(by_id), list(map(len, candidates))),
-            **{
-                name: np.concatenate([getattr(own, array) for own in candidates])
-                for name, array in arrays.items()
-            },
-            **{
-                name: np.concatenate([own.columns[name] for own in candidates])
-                for name in candidates[0].columns
-            },
-        }
-    )
+    lists = list(by_id.values())
+    columns = {"molecule_id": np.repeat(list(by_id), list(map(len, lists)))}
+    for name, field in {"smiles": "smiles", "key": "keys", "formula": "formulas", "mass": "masses"}.items():
+        columns[name] = np.concatenate([getattr(own, field) for own in lists])
+    for name in lists[0].columns:
+        columns[name] = np.concatenate([own.columns[name] for own in lists])
+    return pd.DataFrame(columns)

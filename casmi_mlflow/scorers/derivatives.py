@@ -40,23 +40,17 @@ class Derivatives(Composite):
             for edit in edits_of(name)
             for parent in database.smiles_near(query.neutral_mass - edit.shift)
         }
-        products = {
-            product
-            for parent in self._best(query, list(steps), self.parents, candidates)
-            for product in _products(steps[parent], parent)
-        }
+        parents = self._best(query, list(steps), self.parents, candidates)
+        products = {product for parent in parents for product in _products(steps[parent], parent)}
         return self._best(query, sorted(products - set(candidates.smiles)), self.keep, candidates)
 
     def score_batch(self, queries: Sequence[Query], candidates: Sequence[Candidates]) -> list[np.ndarray]:
-        scaled = super().score_batch(queries, candidates)
-        return [
-            row - self.penalty * options.columns.get(PROPOSED, 0)
-            for row, options in zip(scaled, candidates, strict=True)
-        ]
+        scaled = zip(super().score_batch(queries, candidates), candidates, strict=True)
+        return [row - self.penalty * options.columns.get(PROPOSED, 0) for row, options in scaled]
 
     def combine(self, scores: np.ndarray) -> np.ndarray:
-        given = np.sort(scores[0][np.isfinite(scores[0])])
-        return scores[0] / given.std() if len(given) and given[0] < given[-1] else scores[0]
+        scored = np.sort(scores[0][np.isfinite(scores[0])])
+        return scores[0] / scored.std() if len(scored) and scored[0] < scored[-1] else scores[0]
 
     def _best(self, query: Query, smiles: list[str], count: int, listed: Candidates) -> list[str]:
         if not smiles:

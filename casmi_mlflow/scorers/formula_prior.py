@@ -41,9 +41,8 @@ class FormulaPrior(FromTable):
         self.top_k, self.log_scores, self.floor, self.known_path = top_k, log_scores, floor, known_path
 
     def fit(self, training: TrainingView) -> None:
-        self._priors = {
-            name: self._prior(rows) for name, rows in self.rows_for(training).groupby("molecule_id")
-        }
+        by_molecule = self.rows_for(training).groupby("molecule_id")
+        self._priors = {name: self._prior(rows) for name, rows in by_molecule}
 
     def score(self, query: Query, candidates: Candidates) -> np.ndarray:
         prior = self._priors.get(self.id_of(query), {})

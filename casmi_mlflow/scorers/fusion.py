@@ -43,10 +43,10 @@ class Fusion(Composite):
             ordered = np.sort(scores)
             return (ordered.searchsorted(scores) + ordered.searchsorted(scores, "right")) / (2 * len(scores))
         # Sorted, so that the sums do not depend on the order of the candidates.
-        given = np.sort(scores[np.isfinite(scores)])
-        if not len(given):
+        scored = np.sort(scores[np.isfinite(scores)])
+        if not len(scored):
             return np.zeros(len(scores))
-        scores = np.maximum(scores, given[0])  # unscored counts as the part's lowest
+        scores = np.maximum(scores, scored[0])  # unscored counts as the part's lowest
         if self.mode == "scores":
             return scores
-        return (scores - given.mean()) / given.std() if given[0] < given[-1] else np.zeros(len(scores))
+        return (scores - scored.mean()) / scored.std() if scored[0] < scored[-1] else np.zeros(len(scores))

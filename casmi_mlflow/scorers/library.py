@@ -21,9 +21,8 @@ class LibrarySearch(Scorer):
     traits = Traits(deterministic=True, parallel=True, threads=True)
 
     def fit(self, training: TrainingView) -> None:
-        shape = self.search.model_dump()
         self._references = training.cached(
-            lambda: training_references(training, self.search), seeded=False, **shape
+            lambda: training_references(training, self.search), seeded=False, **self.search.model_dump()
         )
         self._number = {key: i for i, key in enumerate(training.structures.key)}
         self._first = np.searchsorted(self._references.structure, np.arange(len(self._number) + 2))

@@ -46,11 +46,8 @@ class MS2DS(Propagation):
     def fit(self, training: TrainingView) -> None:
         """Nothing is trained or loaded until a query has no cached result."""
         source = file_digest(self._weights) if self._weights else self.network.model_dump()
-        self._shape: dict[str, Any] = {
-            "source": source,
-            "spectra": self.spectra_per_structure,
-            "seeded": not self.traits.pretrained,
-        }
+        self._shape: dict[str, Any] = {"source": source, "spectra": self.spectra_per_structure}
+        self._shape["seeded"] = not self.traits.pretrained
         self._training = training
         self._memo = training.memo(self._search, neighbours=self.neighbours, **self._shape)
         for name in ("_encoder", "_references"):  # of an earlier fit
@@ -58,10 +55,9 @@ class MS2DS(Propagation):
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy of a fitted one may have no library to train from, so it takes its network along."""
-        fitted = (
-            {"_encoder": self._encoder, "_references": self._references} if "_training" in vars(self) else {}
-        )
-        return vars(self) | fitted
+        if "_training" not in vars(self):
+            return dict(vars(self))
+        return vars(self) | {"_encoder": self._encoder, "_references": self._references}
 
     def score_batch(self, queries: Sequence[Query], candidates: Sequence[Candidates]) -> list[np.ndarray]:
         searched = zip(self._memo.fetch(queries, self._search), candidates, strict=True)
@@ -100,9 +96,8 @@ class MS2DS(Propagation):
         with progress("Embedding training spectra", len(rows)) as advance:
             for positive in (False, True):
                 chosen = rows[training.spectra.positive.to_numpy()[rows] == positive]
-                structures, owner = np.unique(
-                    training.spectra.structure.to_numpy()[chosen], return_inverse=True
-                )
+                structure = training.spectra.structure.to_numpy()[chosen]
+                structures, owner = np.unique(structure, return_inverse=True)
                 sums = np.zeros((len(structures), dimensions), np.float32)
                 for start in range(0, len(chosen), _CHUNK):
                     part = slice(start, start + _CHUNK)

@@ -60,9 +60,8 @@ def train_on(training: TrainingView, rows: np.ndarray, network: NetworkSettings)
         )
     aside = min(max(round(len(structures) * network.validation_share), 2), _MAX_VALIDATION)
     say(f"Training MS2DeepScore on {len(structures):,} structures of {training.stratum} (once; it is cached)")
-    learnt_rows, aside_rows = (
-        rows[np.isin(owner, part)] for part in (structures[aside:], structures[:aside])
-    )
+    is_aside = np.isin(owner, structures[:aside])
+    learnt_rows, aside_rows = rows[np.isin(owner, structures[aside:])], rows[is_aside]
     filled = [np.unique(part.binned(network.bin_width)[1]) for part in _chunks(training, learnt_rows)]
     bins = np.unique(np.concatenate(filled))
     learnt = _examples(training, learnt_rows, network.bin_width, bins)
@@ -187,8 +186,7 @@ def _loss(
     def tensor(array: np.ndarray) -> Any:
         return torch.from_numpy(array.astype(np.float32, copy=False)).to(_device())
 
-    embeddings = torch.nn.functional.normalize(
-        model(tensor(peaks.toarray()), tensor(examples.metadata[rows]))
-    )
+    inputs = tensor(peaks.toarray()), tensor(examples.metadata[rows])
+    embeddings = torch.nn.functional.normalize(model(*inputs))
     errors = (embeddings @ embeddings.T - tensor(similarity)) ** 2
     return (errors * tensor(weight / weight.sum())).sum()

@@ -90,10 +90,8 @@ class Ranker(Composite):
                 "The training set gives no list with its truth and a decoy. Use a larger library or pool."
             )
         is_known = np.array([example.kind == KNOWN for example in examples])
-        per_list = (
-            np.where(is_known, self.known_share, 1 - self.known_share)
-            / np.bincount(is_known, minlength=2)[is_known * 1]
-        )
+        share = np.where(is_known, self.known_share, 1 - self.known_share)
+        per_list = share / np.bincount(is_known, minlength=2)[is_known * 1]
         weights = np.repeat(per_list / per_list.mean(), [len(example.labels) for example in examples])
         channels = len(self.parts)
         self._model = HistGradientBoostingClassifier(
@@ -135,9 +133,8 @@ def _scored(fold: Fold, channels: list[Scorer]) -> list[Example]:
         channel.fit(fold.training)
     labels = fold.labels
     useful = [i for i, is_truth in enumerate(labels) if is_truth.any() and len(is_truth) > 1]
-    scores = _channel_scores(
-        channels, [fold.queries[i].asked_in(occasion) for i in useful], [fold.candidates[i] for i in useful]
-    )
+    queries = [fold.queries[i].asked_in(occasion) for i in useful]
+    scores = _channel_scores(channels, queries, [fold.candidates[i] for i in useful])
     return [Example(fold.kind, rows, labels[i]) for i, rows in zip(useful, scores, strict=True)]
 
 

@@ -47,11 +47,9 @@ class Submission(Answerer):
 
     def prepare(self, questions: Questions, seed: int) -> None:
         training = questions.view(seed)
-        path = (
-            self.folder
-            if self.folder.is_file()
-            else existing_file(self.folder / questions.name / _FILE, "submission")
-        )
+        path = self.folder
+        if not path.is_file():
+            path = existing_file(self.folder / questions.name / _FILE, "submission")
         self._is_kaggles = not questions.pool.has_plain_keys  # as MassSpecGym's identity is
         self.guesses = read_submission(path, self._is_kaggles)
         self.warnings = check_answers(self.guesses, training, path)

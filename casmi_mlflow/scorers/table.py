@@ -72,9 +72,8 @@ class Table(FromTable, Answerer):
         rows = self._rows(questions.view(seed))
         # A structure that a tool lists under several database entries takes one rank.
         texts = rows.candidate[~rows.candidate.map(is_inchikey).astype(bool)].unique().tolist()
-        same = {
-            text: key or text for text, key in zip(texts, plain_keys(texts, questions.resources), strict=True)
-        }
+        keys = plain_keys(texts, questions.resources)
+        same = {text: key or text for text, key in zip(texts, keys, strict=True)}
         rows = rows.assign(same=rows.candidate.map(same).fillna(rows.candidate))
         # Ties come in a shuffle, because the file may list the truth first.
         rows["ticket"] = lottery(text_hashes(rows.molecule_id + " " + rows.same), seed, "ties")
@@ -85,12 +84,10 @@ class Table(FromTable, Answerer):
         self, questions: Questions, queries: Sequence[Query], compute: Compute = IN_PROCESS
     ) -> list[RankedList]:
         if not questions.has_pool:
-            lists = (self._lists.get(self.id_of(query), self.table[:0]) for query in queries)
+            lists = [(q.molecule_id, self._lists.get(self.id_of(q), self.table[:0])) for q in queries]
             return [
-                RankedList.from_guesses(
-                    questions, query.molecule_id, rows.candidate.tolist(), rows.score.tolist()
-                )
-                for query, rows in zip(queries, lists, strict=True)
+                RankedList.from_guesses(questions, name, rows.candidate.tolist(), rows.score.tolist())
+                for name, rows in lists
             ]
         rankings = []
         for query, ranking in zip(queries, ByScores(self).answer(questions, queries, compute), strict=True):
@@ -113,9 +110,8 @@ class Table(FromTable, Answerer):
 
     def _rows(self, training: TrainingView) -> pd.DataFrame:
         asked = {name for molecule, swaps in training.swapped_ids.items() for name in (molecule, *swaps)}
-        self.table = pd.concat(
-            [with_ids(table, asked, training.other_ids) for table in self._results], ignore_index=True
-        )
+        tables = [with_ids(table, asked, training.other_ids) for table in self._results]
+        self.table = pd.concat(tables, ignore_index=True)
         if self._known is not None:
             self._known = with_ids(self._known, asked)
         rows = self.rows_for(training)

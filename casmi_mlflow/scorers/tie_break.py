@@ -17,7 +17,7 @@ class TieBreak(Composite):
         """The base's scores, each moved by no more than it takes, so that margins keep their meaning."""
         base, prior = map(dense_ranks, scores)
         _, first, level = np.unique(base * len(prior) + prior, return_index=True, return_inverse=True)
-        given = scores[0][np.isfinite(scores[0])]
-        values = np.maximum(scores[0][first], given.min() if len(given) else 0)
+        scored = scores[0][np.isfinite(scores[0])]
+        values = np.maximum(scores[0][first], scored.min() if len(scored) else 0)
         steps = np.arange(len(values)) * 1e-10 * (np.abs(values).max() or 1)
         return (np.maximum.accumulate(values - steps) + steps)[level]

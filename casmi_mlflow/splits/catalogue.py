@@ -133,16 +133,14 @@ class Catalogue:
     @property
     def shortlisted_files(self) -> list[str]:
         prior = self.settings.shortlist.by
-        return [file for file in self.files if prior and self._database(file).has(prior)]
+        return list(self._holding(prior)) if prior else []
 
     @cached_property
     def lowest_priors(self) -> dict[str, float]:
         """What a structure without a value gets."""
         lowest = {}
         for name in self.settings.priors:
-            values = [
-                database.lowest(name) for database in map(self._database, self.files) if database.has(name)
-            ]
+            values = [database.lowest(name) for database in self._holding(name).values()]
             if not np.isfinite(values).any():
                 raise CasmiError(
                     f"pool.priors names {name}, and no pool file has numbers in such a column: "
@@ -154,12 +152,8 @@ class Catalogue:
     def detached(self) -> "Catalogue":
         """One that holds its structures and needs no file."""
         databases = {file: self._database(file) for file in (*self.files, self.settings.reference_path)}
-        copy = Catalogue(
-            self.settings,
-            replace(Library.empty(), structures=self.library.readable_structures),
-            self.resources,
-            databases,
-        )
+        library = replace(Library.empty(), structures=self.library.readable_structures)
+        copy = Catalogue(self.settings, library, self.resources, databases)
         copy._library_spellings = self._library_spellings
         return copy
 
@@ -190,9 +184,8 @@ class Catalogue:
                 held = self.library.readable_structures
                 spellings.append(self._library_spellings)
             else:
-                held, lost = self._keyed(
-                    file, chain(*chosen[file]) if file in chosen else self._in(file, low, high)
-                )
+                texts_near = chain(*chosen[file]) if file in chosen else self._in(file, low, high)
+                held, lost = self._keyed(file, texts_near)
                 spellings.append(held.key.rename_axis("written").reset_index())
                 unreadable += lost
             if file in chosen:
@@ -204,18 +197,11 @@ class Catalogue:
                 level += 1
             near = held.loc[in_windows(held.mass.to_numpy(), low, high), ["key", "smiles", "mass", "formula"]]
             own_level = level if fills else 0
-            origin = {
-                "tier": position,
-                "level": own_level,
-                "in_files": tier != LIBRARY,
-                "whole": file not in chosen,
-            }
-            tiers.append(
-                near.assign(**origin, extra_level=own_level if position >= len(settings.tiers) else np.nan)
-            )
-        rows = pd.concat([tier for tier in tiers if len(tier)] or tiers, ignore_index=True).sort_values(
-            "smiles"
-        )
+            origin = {"tier": position, "level": own_level, "in_files": tier != LIBRARY}
+            extra_level = own_level if position >= len(settings.tiers) else np.nan
+            tiers.append(near.assign(**origin, whole=file not in chosen, extra_level=extra_level))
+        rows = pd.concat([tier for tier in tiers if len(tier)] or tiers, ignore_index=True)
+        rows = rows.sort_values("smiles")
         # By formula too: a cation and its neutral base share a key, but never a mass window.
         table = rows.groupby(["key", "formula"], as_index=False).agg(
             smiles=("smiles", "first"),
@@ -242,9 +228,8 @@ class Catalogue:
         """``name``, ``id`` and ``superclass`` by key, each from the first file that has one."""
         rows_in = self._rows_in(structures)
         files = dict.fromkeys([*self.files, self.settings.reference_path])
-        rows = pd.concat(
-            [*(rows_in(file).sort_index() for file in files), self.library.names().reset_index()]
-        )
+        in_files = (rows_in(file).sort_index() for file in files)
+        rows = pd.concat([*in_files, self.library.names().reset_index()])
         labels = rows[["name", "id", "superclass"]].astype(object)
         return labels.where(labels != "").groupby(rows.key.to_numpy()).first()
 
@@ -298,9 +283,7 @@ class Catalogue:
         low, high = np.array([mass * (1 - ppm * 1e-6)]), np.array([mass * (1 + ppm * 1e-6)])
         chosen = self._shortlists(low, high)
         return {
-            file: chosen[file][0]
-            if file in chosen
-            else self._database(file).within(low, high).smiles.tolist()
+            file: chosen[file][0] if file in chosen else list(self._database(file).within(low, high).smiles)
             for file in self.files
         }
 
@@ -310,10 +293,8 @@ class Catalogue:
             return {}
         databases, windows = list(map(self._database, files)), []
         with progress("Shortlisting", len(low)) if len(low) > 1 else nullcontext(lambda _: None) as advance:
-            for window in zip(low, high, strict=True):
-                windows.append(
-                    _shortlist(databases, window[0], window[1], self.settings.shortlist, self.settings.seed)
-                )
+            for lightest, heaviest in zip(low, high, strict=True):
+                windows.append(_shortlist(databases, lightest, heaviest, self.settings))
                 advance(1)
         return {file: [window[i] for window in windows] for i, file in enumerate(files)}
 
@@ -326,13 +307,7 @@ class Catalogue:
     ) -> dict[str, pd.Series]:
         columns = {}
         for name, lowest in self.lowest_priors.items():
-            rows = pd.concat(
-                [
-                    rows_in(file)[["key", prior_column(name)]]
-                    for file in self.files
-                    if self._database(file).has(name)
-                ]
-            )
+            rows = pd.concat([rows_in(file)[["key", prior_column(name)]] for file in self._holding(name)])
             highest = rows.groupby("key")[prior_column(name)].max()
             columns[prior_column(name)] = structures.key.map(highest).astype(float).fillna(lowest)
         return columns
@@ -345,6 +320,9 @@ class Catalogue:
     @cached_property
     def _library_spellings(self) -> pd.DataFrame:
         return self.library.written()[["written", "key"]]
+
+    def _holding(self, prior: str) -> dict[str, Database]:
+        return {file: self._database(file) for file in self.files if self._database(file).has(prior)}
 
     def _database(self, file: str) -> Database:
         if file not in self._databases:
@@ -363,15 +341,11 @@ class Catalogue:
         return with_readable_forms(identities[~keyless]), database.unreadable + int(keyless.sum())
 
 
-def _shortlist(
-    databases: Sequence[Database], low: float, high: float, settings: ShortlistSettings, seed: int
-) -> list[list[str]]:
+def _shortlist(databases: Sequence[Database], low: float, high: float, pool: PoolSettings) -> list[list[str]]:
     """For each database, the SMILES that it has among the best. Stereoisomers take one place together."""
-    column = prior_column(str(settings.by))
-    windows = [
-        database.within(np.array([low - STATED_WITHIN]), np.array([high + STATED_WITHIN]))
-        for database in databases
-    ]
+    settings, column = pool.shortlist, prior_column(str(pool.shortlist.by))
+    bounds = np.array([low - STATED_WITHIN]), np.array([high + STATED_WITHIN])
+    windows = [database.within(*bounds) for database in databases]
     source = np.repeat(np.arange(len(windows)), list(map(len, windows)))
     smiles, stated, prior = (
         np.concatenate([rows[name].to_numpy() for rows in windows]) for name in ("smiles", "mass", column)
@@ -379,7 +353,7 @@ def _shortlist(
     lowest = np.nanmin([database.lowest(str(settings.by)) for database in databases])
     prior = np.where(np.isnan(prior), lowest, prior)
     # By the graph, so that neither a spelling nor a number of stereoisomers gives a better chance.
-    tickets = lottery(graph_hashes(smiles), seed, "shortlist")
+    tickets = lottery(graph_hashes(smiles), pool.seed, "shortlist")
     chosen: list[list[str]] = [[] for _ in databases]
     taken: set[str] = set()
     for _, tied in groupby(np.lexsort((tickets, -prior)), lambda row: (prior[row], tickets[row])):

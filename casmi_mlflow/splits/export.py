@@ -26,7 +26,7 @@ from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.files import read_json, remove, require_format, write_json
 from casmi_mlflow.runtime.resources import Resources
 from casmi_mlflow.runtime.settings import Settings
-from casmi_mlflow.splits.catalogue import Catalogue, PoolSettings
+from casmi_mlflow.splits.catalogue import Catalogue
 from casmi_mlflow.splits.lists import ListRules, list_rules
 from casmi_mlflow.splits.pool import Pool
 from casmi_mlflow.splits.scenarios import (
@@ -64,16 +64,7 @@ class _Folder:
     swaps: int = 0
 
 
-def write_export(
-    split: Split,
-    pool: Pool,
-    settings: ExportSettings,
-    out: Path,
-    pool_settings: PoolSettings | None = None,
-    resources: Resources | None = None,
-) -> None:
-    """The last two are needed for the unlisted folder and for lists."""
-    resources = resources or Resources(split.library.folder.parents[1])
+def write_export(split: Split, pool: Pool, settings: ExportSettings, out: Path, catalogue: Catalogue) -> None:
     manifest = {"format": FORMAT, "split": split.digest, "scope": split.purge_settings.scope}
     kind = settings.format
     _require_room(out, split)
@@ -86,21 +77,18 @@ def write_export(
         folders.append(_known_folder(split, pool))
     write_json(out / MANIFEST, manifest | {"complete": False})
     if settings.unlisted:
-        assert pool_settings
-        unlisted = unlisted_scenario(split, pool, pool_settings)
+        unlisted = unlisted_scenario(split, pool, catalogue.settings)
         folders.append(_unlisted_folder(split, unlisted))
         truths = split.molecules[split.molecules.molecule_id.isin(unlisted.hidden)]
-        catalogue = Catalogue(pool_settings, split.library, resources)
-        hidden = pd.concat(
-            [truths[["key", "smiles", "mass"]], *filter(len, withheld(truths, catalogue).values())]
-        )
+        parents = filter(len, withheld(truths, catalogue).values())
+        hidden = pd.concat([truths[["key", "smiles", "mass"]], *parents])
         write_tables(table_path(out / UNLISTED, "database", kind), catalogue.without(hidden))
     for folder in folders:
-        _write_questions(split, folder, out / folder.name, resources, kind)
+        _write_questions(split, folder, out / folder.name, catalogue.resources, kind)
     for name in split.strata:
         remove(out / name / _LISTS)
-        if settings.lists and pool_settings:
-            rules = list_rules(split, Catalogue(pool_settings, split.library, resources))
+        if settings.lists:
+            rules = list_rules(split, catalogue)
             _write_lists(rules, split.training(name), settings.lists, out / name / _LISTS, kind)
     if not settings.light:
         _write_training(split.library, folders, out, kind)
@@ -121,13 +109,8 @@ def _unlisted_folder(split: Split, unlisted: Unlisted) -> _Folder:
     listed = ~unlisted.pool.structures.key.isin(unlisted.hidden.values()).to_numpy()
     members = {name: rows[listed[rows]] for name, rows in unlisted.pool.members.items()}
     training = np.all([split.reasons[name] == 0 for name in split.protocol.scenario_strata], axis=0)
-    return _Folder(
-        UNLISTED,
-        scenario_molecules(split).molecule_id,
-        replace(unlisted.pool, members=members),
-        training,
-        split.swaps,
-    )
+    ids, pool = scenario_molecules(split).molecule_id, replace(unlisted.pool, members=members)
+    return _Folder(UNLISTED, ids, pool, training, split.swaps)
 
 
 def _write_questions(split: Split, folder: _Folder, path: Path, resources: Resources, kind: Format) -> None:
@@ -137,9 +120,8 @@ def _write_questions(split: Split, folder: _Folder, path: Path, resources: Resou
         if swaps:
             tests = (_test(*split.spectra_of(ids, swap), swap) for swap in swaps)
             write_tables(spectra_path(path, f"test{suffix}", kind), tests)
-            lists = (
-                candidates.assign(molecule_id=candidates.molecule_id + query_id("", swap)) for swap in swaps
-            )
+            ids_by_swap = (candidates.molecule_id + query_id("", swap) for swap in swaps)
+            lists = (candidates.assign(molecule_id=swapped_ids) for swapped_ids in ids_by_swap)
             write_tables(table_path(path, f"candidates{suffix}", kind), lists)
     write_tables(path / "sample_submission.csv", [pd.DataFrame({"molecule_id": ids, "smiles": _PLACEHOLDER})])
     _write_train_rows(split.library, np.flatnonzero(folder.training), path, kind)
@@ -191,12 +173,8 @@ def _test(spectra: pd.DataFrame, peaks: Peaks, swap: int = 0) -> pa.Table:
 def _candidates(pool: Pool, ids: pd.Series, resources: Resources) -> pd.DataFrame:
     members = [pool.members[name] for name in ids]
     rows = np.concatenate(members)
-    table = (
-        pool.structures[["smiles", "key", "formula", "mass"]]
-        .assign(**pool.priors)
-        .iloc[rows]
-        .reset_index(drop=True)
-    )
+    shown = pool.structures[["smiles", "key", "formula", "mass"]].assign(**pool.priors)
+    table = shown.iloc[rows].reset_index(drop=True)
     table.insert(0, "molecule_id", np.repeat(list(ids), list(map(len, members))))
     return table.assign(smiles=pool.official_smiles(rows, resources))
 
@@ -206,9 +184,8 @@ def _write_training(library: Library, folders: list[_Folder], out: Path, kind: F
     position = np.full(library.rows, -1)
     position[library.spectra.row] = np.arange(len(library.spectra))
     structure, adduct = library.spectra.structure.to_numpy(), library.spectra.adduct.to_numpy()
-    keys, formulas, smiles = (
-        library.readable_structures[name].to_numpy() for name in ("key", "formula", "smiles")
-    )
+    structures = library.readable_structures
+    keys, formulas, smiles = (structures[name].to_numpy() for name in ("key", "formula", "smiles"))
     with ExitStack() as stack:
         writers = {
             folder.name: stack.enter_context(table_writer(spectra_path(out / folder.name, "train", kind)))
@@ -218,21 +195,13 @@ def _write_training(library: Library, folders: list[_Folder], out: Path, kind: F
             write(SCHEMA.empty_table())
         for first, batch in numbered_batches(library.paths, "Writing training sets"):
             rows = position[first : first + len(batch)]
-            known = {
-                "inchikey14": keys[structure[rows]],
-                "molecular_formula": formulas[structure[rows]],
-                "adduct": adduct[rows],
-            }
-            for name, values in known.items():
+            known = {"inchikey14": keys[structure[rows]], "molecular_formula": formulas[structure[rows]]}
+            for name, values in (known | {"adduct": adduct[rows]}).items():
                 filled = pc.coalesce(batch[name], pa.array(values, pa.string()))
                 batch = batch.set_column(SCHEMA.get_field_index(name), name, filled)
             if (desalted := library.spectra.desalted.to_numpy()[rows]).any():
-                for name, values in {
-                    "normalized_smiles": smiles,
-                    "inchikey14": keys,
-                    "molecular_formula": formulas,
-                }.items():
-                    parts = pc.if_else(desalted, pa.array(values[structure[rows]], pa.string()), batch[name])
+                for name, values in (known | {"normalized_smiles": smiles[structure[rows]]}).items():
+                    parts = pc.if_else(desalted, pa.array(values, pa.string()), batch[name])
                     batch = batch.set_column(SCHEMA.get_field_index(name), name, parts)
             for folder in folders:
                 if (keep := (rows >= 0) & folder.training[rows]).any():

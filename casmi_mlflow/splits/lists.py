@@ -38,7 +38,7 @@ class DrawnFold:
 
 @dataclass(frozen=True)
 class ListRules:
-    """The evaluation's own."""
+    """These are the rules by which the evaluation's own split was drawn."""
 
     query: QuerySettings
     purge: PurgeSettings
@@ -57,9 +57,8 @@ class ListRules:
         if kind == NOVEL:
             size = min(size, max(int(_LARGEST_SHARE * library.spectra.structure.iloc[rows].nunique()), 1))
         drawn = self._queries(rows, kind, folds, size)
-        turn = pd.Series(
-            lottery(text_hashes(library.structures.key.iloc[drawn.structure]), self.seed, "fold")
-        )
+        keys = library.structures.key.iloc[drawn.structure]
+        turn = pd.Series(lottery(text_hashes(keys), self.seed, "fold"))
         groups = dict(iter(drawn.groupby(turn.rank(method="dense").to_numpy() % folds)))
         if kind == KNOWN:
             for asked in groups.values():
@@ -106,10 +105,8 @@ class ListRules:
 
     def _fold(self, kind: str, training: np.ndarray, asked: pd.DataFrame) -> DrawnFold:
         library = self.catalogue.library
-        ids = {
-            number: f"l_{digest(kind, own.to_numpy())[:12]}"
-            for number, own in asked.groupby("structure")["hash"]
-        }
+        hashes = asked.groupby("structure")["hash"]
+        ids = {structure: f"l_{digest(kind, own.to_numpy())[:12]}" for structure, own in hashes}
         spectra = asked.assign(
             molecule_id=asked.structure.map(ids),
             key=library.structures.key.to_numpy()[asked.structure],
@@ -117,13 +114,10 @@ class ListRules:
         )
         molecules = spectra.groupby("molecule_id").agg(key=("key", "first"), query_mass=("implied", "median"))
         peaks = library.peaks(asked.index.to_numpy()).below(asked.precursor_mz.to_numpy() + ABOVE_PRECURSOR)
-        return DrawnFold(
-            kind, training, molecules, spectra, peaks, gather(molecules.query_mass, self.catalogue)
-        )
+        pool = gather(molecules.query_mass, self.catalogue)
+        return DrawnFold(kind, training, molecules, spectra, peaks, pool)
 
 
 def list_rules(split: Split, catalogue: Catalogue) -> ListRules:
-    settings = split.info["settings"]
-    return ListRules(
-        QuerySettings(**settings["query"]), split.purge_settings, catalogue, settings["draws"]["seed"]
-    )
+    query, draws = (split.info["settings"][name] for name in ("query", "draws"))
+    return ListRules(QuerySettings(**query), split.purge_settings, catalogue, draws["seed"])

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,6 @@ from casmi_mlflow.chem.descriptors import PRIORS, descriptors_of
 from casmi_mlflow.chem.key_cache import flat_forms, identify_all, plain_keys, with_readable_forms
 from casmi_mlflow.chem.keys import plain_key
 from casmi_mlflow.data.readers.values import prior_column
-from casmi_mlflow.data.spectral_library import Library
 from casmi_mlflow.runtime.cache import cached_folder
 from casmi_mlflow.runtime.digests import digest, lottery, text_hashes
 from casmi_mlflow.runtime.files import read_json, write_json
@@ -69,13 +69,11 @@ class Pool:
         spelt = self.spellings[self.spellings.key.isin(table.key)]
         spelt = spelt.assign(flat=flat_forms(spelt.written.tolist(), resources))
         doubtful = table[~table.smiles.isin(spelt.flat)]
-        wrong = doubtful[
-            identify_all(doubtful.smiles, resources).key[doubtful.smiles].to_numpy() != doubtful.key
-        ]
+        keys_again = identify_all(doubtful.smiles, resources).key[doubtful.smiles].to_numpy()
+        wrong = doubtful[keys_again != doubtful.key]
         smiles = self.structures.smiles.to_numpy().copy()
-        for position, row in zip(
-            self.structures.index.get_indexer(wrong.index), wrong.itertuples(), strict=True
-        ):
+        positions = self.structures.index.get_indexer(wrong.index)
+        for position, row in zip(positions, wrong.itertuples(), strict=True):
             own = spelt[spelt.key == row.key]
             options = identify_all(texts := [*own.flat, *own.written], resources).key
             smiles[position] = next((text for text in texts if options[text] == row.key), row.smiles)
@@ -96,21 +94,16 @@ def priors_of(structures: pd.DataFrame) -> dict[str, np.ndarray]:
 
 
 def open_pool(split: Split, settings: PoolSettings, resources: Resources) -> Pool:
+    """Return the candidates of a split's molecules, from the cache if they are there."""
     masses = split.molecules.set_index("molecule_id").query_mass
-    return pool_for(masses, split.digest, split.library, settings, resources)
-
-
-def pool_for(
-    masses: pd.Series, identity: str, library: Library, settings: PoolSettings, resources: Resources
-) -> Pool:
-    """`gather`, from the cache. ``identity`` names the masses there."""
-    catalogue = Catalogue(settings, library, resources)
+    catalogue = Catalogue(settings, split.library, resources)
 
     def build(folder: Path) -> None:
         say("Building the candidate pool (once; it is cached)")
         _save(gather(masses, catalogue), folder)
 
-    folder = cached_folder(resources.cache_dir / "pools" / digest(FORMAT, identity, catalogue.digest), build)
+    name = digest(FORMAT, split.digest, catalogue.digest)
+    folder = cached_folder(resources.cache_dir / "pools" / name, build)
     info = read_json(folder / "pool.json")
     with np.load(folder / "pool.npz") as stored:
         members = np.split(stored["members"], np.cumsum(stored["sizes"])[:-1])
@@ -137,11 +130,10 @@ def gather(masses: pd.Series, catalogue: Catalogue) -> Pool:
         own = table.iloc[lists[name]]
         lists[name] = lists[name][own.whole | own.key.isin(keys)]
     pool = _assembled(table, lists, spellings, unreadable, catalogue.settings.seed, catalogue.resources)
-    if shortlists:
-        return replace(
-            pool, shortlists=shortlists, digest=digest(pool.digest, catalogue.settings.shortlist.model_dump())
-        )
-    return pool
+    if not shortlists:
+        return pool
+    identity = digest(pool.digest, catalogue.settings.shortlist.model_dump())
+    return replace(pool, shortlists=shortlists, digest=identity)
 
 
 def given_pool(
@@ -161,15 +153,13 @@ def given_pool(
     spellings = table[["written", "key"]]
     if by_plain_key:
         table = table.assign(metric_key=table.key, key=plain_keys(table.written.tolist(), resources))
-    table = table.drop(columns=["labelled", "problem"]).sort_values(
-        ["mass", "key", "smiles"], ignore_index=True
-    )
+    table = table.drop(columns=["labelled", "problem"])
+    table = table.sort_values(["mass", "key", "smiles"], ignore_index=True)
     origin = {"tier": 0, "level": 0, "in_files": True, "extra_level": NOT_IN_EXTRA, "in_database": True}
     if drawn_from:
         sources = drawn_from.structures.set_index("key").loc[table.get("metric_key", table.key)]
-        origin = {
-            name: sources[name].to_numpy() for name in (*origin, *sources.filter(like=prior_column("")))
-        }
+        names = (*origin, *sources.filter(like=prior_column("")))
+        origin = {name: sources[name].to_numpy() for name in names}
     table = table.assign(**origin)
     row_of = dict(zip(table.written, table.index, strict=True))
     rows = {
@@ -183,13 +173,11 @@ def sharing_structures(pools: Sequence[Pool]) -> list[Pool]:
     """The same lists of candidates, with positions in one table. All get the digest of the whole."""
     if len(pools) == 1:
         return list(pools)
+    tables = [pool.structures for pool in pools if len(pool.structures)] or [pools[0].structures]
     whole = replace(
         pools[0],
         digest=digest([pool.digest for pool in pools]),
-        structures=pd.concat(
-            [pool.structures for pool in pools if len(pool.structures)] or [pools[0].structures],
-            ignore_index=True,
-        ),
+        structures=pd.concat(tables, ignore_index=True),
         fingerprints=np.concatenate([pool.fingerprints for pool in pools]),
         spellings=pd.concat([pool.spellings for pool in pools]).drop_duplicates("written"),
     )
@@ -215,12 +203,8 @@ def _assembled(
         distinct = rows[np.unique(hashes[rows], return_index=True)[1]]
         members[molecule] = distinct[np.argsort(lottery(hashes[distinct], seed, molecule))]
     ordered = np.concatenate([np.sort(rows) for rows in members.values()])
-    own_priors = [
-        part
-        for name, values in priors_of(table).items()
-        if name not in PRIORS
-        for part in (name, values[ordered])
-    ]
+    users_priors = {name: values[ordered] for name, values in priors_of(table).items() if name not in PRIORS}
+    own_priors = chain.from_iterable(users_priors.items())
     identity = digest(hashes[ordered], table.level.to_numpy(np.int64)[ordered], _sizes(members), *own_priors)
     fingerprints = np.ascontiguousarray(described["fingerprint"])
     return Pool(identity, table, fingerprints, members, unreadable, spellings)
@@ -235,7 +219,5 @@ def _save(pool: Pool, folder: Path) -> None:
     pool.spellings.to_parquet(folder / "spellings.parquet")
     members = np.concatenate(list(pool.members.values()))
     np.savez(folder / "pool.npz", members=members, sizes=_sizes(pool.members), fingerprints=pool.fingerprints)
-    write_json(
-        folder / "pool.json",
-        {"digest": pool.digest, "unreadable": pool.unreadable, "shortlists": pool.shortlists},
-    )
+    info = {"digest": pool.digest, "unreadable": pool.unreadable, "shortlists": pool.shortlists}
+    write_json(folder / "pool.json", info)

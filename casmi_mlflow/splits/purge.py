@@ -56,11 +56,10 @@ def analog_status(
     """The status of each structure against each group of held-out ones, resumed from the cache."""
     criteria = settings.criteria()
     if criteria.mces is None and criteria.tanimoto is None:
-        return np.full((len(held_out), len(smiles)), analogs.KEPT, np.int8)
+        return np.full((len(held_out), len(smiles)), KEPT, np.int8)
     distinct = [group for i, group in enumerate(held_out) if group not in held_out[:i]]
-    status = analogs.judge(
-        distinct, smiles, criteria, resources.compute, resources.cache_dir / "purge.sqlite"
-    )
+    checkpoints = resources.cache_dir / "purge.sqlite"
+    status = analogs.judge(distinct, smiles, criteria, resources.compute, checkpoints)
     return status[[distinct.index(group) for group in held_out]]
 
 
@@ -72,9 +71,8 @@ def purge(
     smiles = library.structures.smiles
     structure = spectra.structure.to_numpy()
     held_out = [np.unique(structure[rows]) for rows in queries.values()]
-    statuses = analog_status(
-        [smiles.iloc[held].tolist() for held in held_out], smiles.tolist(), settings, resources
-    )
+    groups = [smiles.iloc[held].tolist() for held in held_out]
+    statuses = analog_status(groups, smiles.tolist(), settings, resources)
     reasons_by_stratum = {}
     for (name, rows), held, status in zip(queries.items(), held_out, statuses, strict=True):
         asked = spectra.iloc[rows]
@@ -87,15 +85,19 @@ def purge(
             reason[status == value] = _CODE[label]
         reason[held] = _CODE["held_out_key"]
         reason = reason[structure]
-        lists = np.concatenate([asked.peaks_hash, asked.cut_hash])
-        repeats = np.isin(spectra.peaks_hash, lists) | np.isin(spectra.cut_hash, lists)
-        reason[repeats & (reason == 0)] = _CODE["repeated_peaks"]
+        reason[repeats_peaks(spectra, asked) & (reason == 0)] = _CODE["repeated_peaks"]
         reasons_by_stratum[name] = reason
     if settings.scope == "joint":
         stacked = np.stack(list(reasons_by_stratum.values()))
         first = np.where(stacked == 0, len(REASONS), stacked).min(axis=0) % len(REASONS)
         return dict.fromkeys(reasons_by_stratum, first.astype(np.int8))
     return reasons_by_stratum
+
+
+def repeats_peaks(spectra: pd.DataFrame, asked: pd.DataFrame) -> np.ndarray:
+    """Tell which spectra have the peak list of one that is ``asked``, whole or cut at the precursor."""
+    lists = np.concatenate([asked.peaks_hash, asked.cut_hash])
+    return np.isin(spectra.peaks_hash, lists) | np.isin(spectra.cut_hash, lists)
 
 
 def account(library: Library, reasons: np.ndarray) -> list[dict[str, str | int]]:
@@ -143,10 +145,8 @@ def possible_truths(
 
     # Kept for each structure, since even a finished search would read the whole training set again.
     question = digest(TAG, "".join(trained.smiles), purge.criteria().model_dump())
-    names, store = (question + standards.key).tolist(), resources.store("peers")
-    answers = store.get(names)
-    if len(new := standards[np.array([name not in answers for name in names], bool)]):
-        clear = are_clear(new, trained, purge, resources)
-        answers |= (found := dict(zip(question + new.key, map(str, clear), strict=True)))
-        store.put(found.items())
-    return {key for key, name in zip(standards.key, names, strict=True) if answers[name] == "True"}
+    answers = resources.store("peers").fetch(
+        (question + standards.key).tolist(),
+        lambda new: map(str, are_clear(standards.iloc[new], trained, purge, resources)),
+    )
+    return {key for key, answer in zip(standards.key, answers, strict=True) if answer == "True"}

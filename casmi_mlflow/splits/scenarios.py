@@ -1,7 +1,6 @@
 """What the `known` and `unlisted` scenarios change about a split. They leave its digest as it is."""
 
 import json
-from collections import defaultdict
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -19,10 +18,10 @@ from casmi_mlflow.runtime.progress import say
 from casmi_mlflow.runtime.settings import Settings
 from casmi_mlflow.splits.catalogue import NOT_IN_EXTRA, Catalogue, PoolSettings
 from casmi_mlflow.splits.pool import Pool
+from casmi_mlflow.splits.purge import repeats_peaks
 from casmi_mlflow.splits.split import Split
 from casmi_mlflow.stats.mixture import DISCOUNT, Shares
 
-_CHUNK = 25
 _COLUMNS = ["key", "smiles", "mass"]
 
 
@@ -55,9 +54,8 @@ class Unlisted:
 
 
 def scenario_molecules(split: Split) -> pd.DataFrame:
-    return split.molecules[split.molecules.stratum.isin(split.protocol.scenario_strata)].reset_index(
-        drop=True
-    )
+    molecules = split.molecules
+    return molecules[molecules.stratum.isin(split.protocol.scenario_strata)].reset_index(drop=True)
 
 
 def known_scenario(split: Split) -> Known:
@@ -77,8 +75,7 @@ def without_sources(library: Library, asked: pd.DataFrame) -> tuple[np.ndarray, 
     same_source = pd.MultiIndex.from_frame(own[source]).isin(pd.MultiIndex.from_frame(asked[source]))
     elsewhere = own[~same_source]
 
-    peak_lists = np.concatenate([asked.peaks_hash, asked.cut_hash])
-    removed = np.isin(spectra.peaks_hash, peak_lists) | np.isin(spectra.cut_hash, peak_lists)
+    removed = repeats_peaks(spectra, asked)
     removed[own.index[same_source]] = True
     queries_of = asked.groupby("structure").groups
     for structure, rows in elsewhere.groupby("structure").groups.items():
@@ -97,11 +94,9 @@ def unlisted_scenario(split: Split, pool: Pool, settings: PoolSettings) -> Unlis
     members, in_extra = dict(pool.members), {}
     for name, key in zip(molecules.molecule_id, molecules.key, strict=True):
         is_truth = keys[members[name]] == key
-        if (
-            is_truth.any()
-            and pool.structures.extra_level.iloc[row := members[name][is_truth][0]] != NOT_IN_EXTRA
-        ):
-            in_extra[name] = row
+        truth_rows = members[name][is_truth]
+        if len(truth_rows) and pool.structures.extra_level.iloc[truth_rows[0]] != NOT_IN_EXTRA:
+            in_extra[name] = truth_rows[0]
         members[name] = members[name][~is_truth]
 
     wanted = round(settings.extra_coverage * len(molecules))
@@ -136,38 +131,31 @@ def withheld(truths: pd.DataFrame, catalogue: Catalogue) -> dict[str, pd.DataFra
 
 
 def parents_of(truths: pd.DataFrame, catalogue: Catalogue) -> dict[str, pd.DataFrame]:
-    names = dict(zip(truths.key, digest(TAG, catalogue.digest, NAMES) + truths.smiles, strict=True))
-    store = catalogue.resources.store("parents")
-    known = store.get(list(names.values()))
-    if len(new := truths[~truths.key.map(names).isin(known)]):
-        say("Finding the parents of the unlisted molecules (once; they are cached)")
-        found = _search(new, catalogue)
-        known |= (added := {names[key]: json.dumps(found[key]) for key in new.key})
-        store.put(added.items())
-    return {key: pd.DataFrame(json.loads(known[name]), columns=_COLUMNS) for key, name in names.items()}
+    names = (digest(TAG, catalogue.digest, NAMES) + truths.smiles).tolist()
+    found = catalogue.resources.store("parents").fetch(
+        names, lambda new: _search(truths.iloc[new], catalogue)
+    )
+    tables = (pd.DataFrame(json.loads(text), columns=_COLUMNS) for text in found)
+    return dict(zip(truths.key, tables, strict=True))
 
 
-def _search(truths: pd.DataFrame, catalogue: Catalogue) -> dict[str, list[list[object]]]:
-    """Every edit has its reverse, so a truth's parents are among its own products."""
+def _search(truths: pd.DataFrame, catalogue: Catalogue) -> list[str]:
+    """Return each truth's parents as JSON. Every edit has its reverse, so they are among its own products."""
+    say("Finding the parents of the unlisted molecules (once; they are cached)")
     resources, rows = catalogue.resources, truths[_COLUMNS].to_numpy().tolist()
-    chunks = [rows[start : start + _CHUNK] for start in range(0, len(rows), _CHUNK)]
-    done = resources.compute.map(_products, None, chunks, "Editing the truths", small=len(chunks) < 8)
-    products = pd.DataFrame([row for _, made in done for row in made], columns=["truth", "smiles", "mass"])
+    done = resources.compute.each(_products, rows, "Editing the truths", chunk=25)
+    products = pd.DataFrame([row for made in done for row in made], columns=["truth", "smiles", "mass"])
     graphs = graph_hashes(products.smiles)
     alike = catalogue.shaped_like(products.mass.to_numpy(float), graphs)
     products = products[np.isin(graphs, graph_hashes(alike))]  # only these are worth keying
     products = products.assign(key=products.smiles.map(identify_all(products.smiles, resources).key))
     listed = one_per_key(identify_all(alike, resources))[_COLUMNS]
     pairs = products.loc[products.key != products.truth, ["truth", "key"]].drop_duplicates().merge(listed)
-    by_truth = pairs.sort_values("key").groupby("truth")
-    return defaultdict(list, {key: own[_COLUMNS].to_numpy().tolist() for key, own in by_truth})
+    pairs = pairs.sort_values("key")
+    return [json.dumps(pairs.loc[pairs.truth == key, _COLUMNS].to_numpy().tolist()) for key in truths.key]
 
 
-def _products(_: None, truths: list[tuple[str, str, float]]) -> list[tuple[str, str, float]]:
-    return [
-        (key, product, mass + edit.shift)
-        for key, smiles, mass in truths
-        for name in NAMES
-        for edit in edits_of(name)
-        for product in sorted(set(edit.products(smiles)))
-    ]
+def _products(truth: tuple[str, str, float]) -> list[tuple[str, str, float]]:
+    key, smiles, mass = truth
+    edits = (edit for name in NAMES for edit in edits_of(name))
+    return [(key, text, mass + edit.shift) for edit in edits for text in sorted(set(edit.products(smiles)))]

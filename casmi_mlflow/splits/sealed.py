@@ -2,13 +2,12 @@
 
 import numpy as np
 import pandas as pd
-from scipy.sparse.csgraph import connected_components
 
-from casmi_mlflow.chem.fingerprints import fingerprints, tanimoto
+from casmi_mlflow.chem.fingerprints import fingerprints
 from casmi_mlflow.data.database import Database
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.resources import Resources
-from casmi_mlflow.splits.split import Split, SplitSettings, assemble, clear_of
+from casmi_mlflow.splits.split import Split, SplitSettings, assemble, clear_of, similar_groups
 from casmi_mlflow.splits.strata import Funnel, eligible, sample
 from casmi_mlflow.stats.protocol import SEALED
 
@@ -55,9 +54,8 @@ def _guard_selects_alike(settings: SplitSettings, deciding: str) -> bool:
     """Whether the guard has every limit on chemistry that the deciding stratum has."""
     if _GUARD not in settings.strata:
         return False
-    limits = settings.strata[deciding].model_dump(
-        include={"in_database", "adducts", "mass_range"}, exclude_none=True
-    )
+    chemistry = {"in_database", "adducts", "mass_range"}
+    limits = settings.strata[deciding].model_dump(include=chemistry, exclude_none=True)
     return limits == settings.strata[_GUARD].model_dump(include=set(limits))
 
 
@@ -68,9 +66,8 @@ def _deciding_sources(split: Split, settings: SplitSettings) -> set[str] | None:
     """
     deciding, library = split.protocol.deciding, split.library
     sources = set(library.spectra.library.iloc[split.queries.spectrum[split.queries.stratum == deciding]])
-    spans_a_collection = (
-        len(library.paths) == 1 and len(sources) > 1 and not settings.strata[deciding].libraries
-    )
+    is_one_collection = len(library.paths) == 1 and len(sources) > 1
+    spans_a_collection = is_one_collection and not settings.strata[deciding].libraries
     return None if spans_a_collection or sources == {_GENERAL_LIBRARY} else sources
 
 
@@ -83,5 +80,4 @@ def families(molecules: pd.DataFrame) -> np.ndarray:
     """
     _, first, structure = np.unique(molecules.key.to_numpy(), return_index=True, return_inverse=True)
     packed = fingerprints(molecules.smiles.iloc[first].tolist())
-    _, family = connected_components(tanimoto(packed, packed) >= _FAMILY_TANIMOTO, directed=False)
-    return family[structure]
+    return similar_groups(packed, _FAMILY_TANIMOTO)[structure]

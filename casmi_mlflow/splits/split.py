@@ -32,43 +32,6 @@ FORMAT = 1
 _AVOIDED = "list of structures to avoid"
 
 
-def halves(fingerprints: np.ndarray, threshold: float) -> np.ndarray:
-    """0 or 1 per molecule: connected groups of similar ones, largest first, into the smaller half."""
-    _, group = connected_components(tanimoto(fingerprints, fingerprints) >= threshold, directed=False)
-    sizes = np.bincount(group)
-    half, filled = np.zeros(len(sizes), int), [0, 0]
-    for member in np.argsort(-sizes, kind="stable"):
-        half[member] = side = 1 if filled[1] < filled[0] else 0
-        filled[side] += sizes[member]
-    return half[group]
-
-
-def donors(spectra: pd.DataFrame, formula: np.ndarray, swaps: int, seed: int) -> np.ndarray:
-    """For each query spectrum and swap, the library position of the spectrum that lends its peaks.
-
-    The donor molecule has the same polarity and another formula. -1 where the stratum has none.
-    """
-    lent = np.full((len(spectra), swaps), -1)
-    positions = spectra.index.to_numpy()
-    hashes = spectra["hash"].to_numpy()
-    lowest = spectra.lowest_mz.to_numpy()
-    limit = spectra.precursor_mz.to_numpy() + ABOVE_PRECURSOR
-    groups = list(spectra.groupby(["structure", "polarity"]).indices.values())
-    first = np.array([rows[0] for rows in groups])
-    polarity = spectra.polarity.to_numpy()[first]
-    formulas = pd.factorize(formula[first])[0]
-    floor = np.array([lowest[rows].max() for rows in groups])
-    for i, rows in enumerate(groups):
-        fit = (polarity == polarity[i]) & (formulas != formulas[i])
-        survives = fit & (floor < limit[rows].min())  # so that the cut leaves a peak, where it can
-        options = np.flatnonzero(survives if survives.any() else fit)
-        if len(options):
-            drawn = options[np.argsort(lottery(hashes[first[options]], seed, int(hashes[rows[0]])))[:swaps]]
-            for swap, donor in enumerate(np.resize(drawn, swaps)):
-                lent[rows, swap] = positions[np.resize(groups[donor], len(rows))]
-    return lent
-
-
 class Draws(Settings):
     seed: int
     swaps: PositiveInt
@@ -152,9 +115,7 @@ class Split:
         cells = self.queries[["stratum", "molecule_id"]].assign(
             adduct=spectra.adduct.astype(str).to_numpy(), energies=energy_kind(spectra.energies.to_numpy())
         )
-        shares = cells.groupby(list(cells.columns)).size().reset_index(name="share")
-        shares["share"] /= shares.groupby("molecule_id").share.transform("sum")
-        return shares
+        return shares_of(cells)
 
 
 def open_split(
@@ -180,9 +141,8 @@ def open_split(
             sample(funnel, settings.strata[name], settings.query, settings.draws.seed, is_clear)
             funnel.require_some(name)
             funnels[name] = funnel
-        _save(
-            assemble({name: funnels[name] for name in protocol.names}, database, settings, resources), folder
-        )
+        in_order = {name: funnels[name] for name in protocol.names}
+        _save(assemble(in_order, database, settings, resources), folder)
 
     avoided = [resources.content_digest(existing_file(settings.avoid, _AVOIDED))] if settings.avoid else []
     name = digest(FORMAT, library.digest, resources.content_digest(path), settings.model_dump(), *avoided)
@@ -203,9 +163,8 @@ def assemble(
     """Purge around the chosen query spectra, and fix ids, labels, halves and swaps."""
     library = next(iter(funnels.values())).library
     draws = settings.draws
-    reasons = purge(
-        library, {n: f.spectra.index.to_numpy() for n, f in funnels.items()}, settings.purge, resources
-    )
+    query_rows = {name: funnel.spectra.index.to_numpy() for name, funnel in funnels.items()}
+    reasons = purge(library, query_rows, settings.purge, resources)
     purged = {name: account(library, codes) for name, codes in reasons.items()}
     for name, codes in reasons.items():
         if codes.all():
@@ -246,9 +205,60 @@ def assemble(
             for (name, f), table in zip(funnels.items(), molecules, strict=True)
         },
     }
-    return Split(
-        library, pd.concat(molecules, ignore_index=True), pd.concat(queries, ignore_index=True), reasons, info
-    )
+    all_molecules, all_queries = (pd.concat(parts, ignore_index=True) for parts in (molecules, queries))
+    return Split(library, all_molecules, all_queries, reasons, info)
+
+
+def query_id(molecule_id: str, swap: int) -> str:
+    return f"{molecule_id}_s{swap}" if swap else molecule_id
+
+
+def shares_of(spectra: pd.DataFrame) -> pd.DataFrame:
+    """Return each distinct row with its ``share`` of the spectra that have its ``molecule_id``."""
+    counts = spectra.groupby(list(spectra.columns)).size().reset_index(name="share")
+    return counts.assign(share=counts.share / counts.groupby("molecule_id").share.transform("sum"))
+
+
+def similar_groups(fingerprints: np.ndarray, threshold: float) -> np.ndarray:
+    """Number each structure's connected group of those that are at least so similar."""
+    return connected_components(tanimoto(fingerprints, fingerprints) >= threshold, directed=False)[1]
+
+
+def halves(fingerprints: np.ndarray, threshold: float) -> np.ndarray:
+    """0 or 1 per molecule: connected groups of similar ones, largest first, into the smaller half."""
+    group = similar_groups(fingerprints, threshold)
+    sizes = np.bincount(group)
+    half, filled = np.zeros(len(sizes), int), [0, 0]
+    for member in np.argsort(-sizes, kind="stable"):
+        half[member] = side = 1 if filled[1] < filled[0] else 0
+        filled[side] += sizes[member]
+    return half[group]
+
+
+def donors(spectra: pd.DataFrame, formula: np.ndarray, swaps: int, seed: int) -> np.ndarray:
+    """For each query spectrum and swap, the library position of the spectrum that lends its peaks.
+
+    The donor molecule has the same polarity and another formula. -1 where the stratum has none.
+    """
+    lent = np.full((len(spectra), swaps), -1)
+    positions = spectra.index.to_numpy()
+    hashes = spectra["hash"].to_numpy()
+    lowest = spectra.lowest_mz.to_numpy()
+    limit = spectra.precursor_mz.to_numpy() + ABOVE_PRECURSOR
+    groups = list(spectra.groupby(["structure", "polarity"]).indices.values())
+    first = np.array([rows[0] for rows in groups])
+    polarity = spectra.polarity.to_numpy()[first]
+    formulas = pd.factorize(formula[first])[0]
+    floor = np.array([lowest[rows].max() for rows in groups])
+    for i, rows in enumerate(groups):
+        fit = (polarity == polarity[i]) & (formulas != formulas[i])
+        survives = fit & (floor < limit[rows].min())  # so that the cut leaves a peak, where it can
+        options = np.flatnonzero(survives if survives.any() else fit)
+        if len(options):
+            drawn = options[np.argsort(lottery(hashes[first[options]], seed, int(hashes[rows[0]])))[:swaps]]
+            for swap, donor in enumerate(np.resize(drawn, swaps)):
+                lent[rows, swap] = positions[np.resize(groups[donor], len(rows))]
+    return lent
 
 
 def _molecules(name: str, funnel: Funnel, split: str, database: Database, draws: Draws) -> pd.DataFrame:
@@ -284,11 +294,6 @@ def _save(split: Split, folder: Path) -> None:
 def _load(folder: Path, library: Library) -> Split:
     info = read_json(folder / "split.json")
     require_format(info["format"], FORMAT, f"The split in {folder}")
-    molecules, queries, reasons = (
-        pd.read_parquet(folder / f"{name}.parquet") for name in ("molecules", "queries", "purge")
-    )
-    return Split(library, molecules, queries, {name: reasons[name].to_numpy() for name in reasons}, info)
-
-
-def query_id(molecule_id: str, swap: int) -> str:
-    return f"{molecule_id}_s{swap}" if swap else molecule_id
+    molecules, queries = (pd.read_parquet(folder / f"{name}.parquet") for name in ("molecules", "queries"))
+    reasons = {name: codes.to_numpy() for name, codes in pd.read_parquet(folder / "purge.parquet").items()}
+    return Split(library, molecules, queries, reasons, info)

@@ -134,13 +134,9 @@ class Funnel:
 
 def matches(column: pd.Series, pattern: str) -> np.ndarray:
     """An instrument matches by its type, by its model, or by both together."""
-    matching = np.array(
-        [
-            any(re.search(pattern, part, re.IGNORECASE) for part in (text, *text.split(INSTRUMENT_PARTS)))
-            for text in column.cat.categories
-        ]
-    )
-    return matching[column.cat.codes]
+    spellings = ((text, *text.split(INSTRUMENT_PARTS)) for text in column.cat.categories)
+    matching = [any(re.search(pattern, text, re.IGNORECASE) for text in own) for own in spellings]
+    return np.array(matching)[column.cat.codes]
 
 
 def eligible(library: Library, selector: Selector, query: QuerySettings, database: Database) -> Funnel:
@@ -171,9 +167,8 @@ def eligible(library: Library, selector: Selector, query: QuerySettings, databas
     if selector.in_database is not None:
         members = database.lookup(library.structures.iloc[funnel.spectra.structure.unique()]).index
         inside = library.structures.key.isin(members).to_numpy()[funnel.spectra.structure]
-        funnel.keep(
-            "not_in_database" if selector.in_database else "in_database", inside == selector.in_database
-        )
+        reason = "not_in_database" if selector.in_database else "in_database"
+        funnel.keep(reason, inside == selector.in_database)
     return funnel
 
 

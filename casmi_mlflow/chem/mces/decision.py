@@ -1,6 +1,4 @@
-"""Whether two structures are within a distance: by histograms, then by searches, then by an integer
-programme.
-"""
+"""Whether two structures are within a distance: by histograms, then searches, then an integer programme."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,7 +6,6 @@ from dataclasses import dataclass
 import numpy as np
 from numba import njit
 from scipy import sparse
-from scipy.optimize import Bounds, LinearConstraint, milp
 
 from casmi_mlflow.chem.mces.branch_and_bound import FAR, NEAR, OPEN, search, workspace
 from casmi_mlflow.chem.mces.graphs import Graph, Graphs, limit_below, stack
@@ -40,6 +37,46 @@ def _pair_numbers() -> np.ndarray:
 
 
 _PAIR_NUMBER = _pair_numbers()
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Graphs made ready for `decide`."""
+
+    graphs: Sequence[Graph]
+    stacked: Graphs
+    histograms: np.ndarray
+
+    @classmethod
+    def of(cls, graphs: Sequence[Graph]) -> "Batch":
+        stacked = stack(graphs)
+        return cls(graphs, stacked, histograms(stacked))
+
+
+def decide(library: Batch, held_out: Batch, threshold: float, max_nodes: int, resolve: bool) -> np.ndarray:
+    """For each library graph, NEAR if a held-out graph is under ``threshold`` away, FAR if none is, or OPEN.
+
+    Each pair has its own budget, so the outcome does not depend on the order in which pairs are tried.
+    """
+    limit = limit_below(threshold)
+    work = workspace(library.stacked, held_out.stacked)
+    outcomes = np.full(len(library.graphs), FAR, np.int8)
+    for index, histogram in enumerate(library.histograms):
+        others = candidates(histogram, held_out.histograms, limit)
+        nodes = 0
+        # One analog is enough, so no pair gets a large budget until all have had a small one.
+        while len(others) and nodes < max_nodes:
+            nodes = min(max(nodes * _GROWTH, _FIRST_BUDGET), max_nodes)
+            left = search(library.stacked, index, held_out.stacked, others, limit, nodes, work)
+            if left < 0:
+                outcomes[index] = NEAR
+            others = others[: max(left, 0)]
+        if len(others) and resolve:
+            near = any(within_by_ilp(library.graphs[index], held_out.graphs[i], limit) for i in others)
+            outcomes[index] = NEAR if near else FAR
+        elif len(others):
+            outcomes[index] = OPEN
+    return outcomes
 
 
 @njit(cache=True, nogil=True)
@@ -91,6 +128,8 @@ def within_by_ilp(a: Graph, b: Graph, limit: int) -> bool:
     A binary variable maps an atom to an atom. A continuous one lays a bond on a bond in one direction, and
     the ways to lay a bond, in either molecule, with one end on a given atom sum to at most that atom pair.
     """
+    from scipy.optimize import Bounds, LinearConstraint, milp  # slow to import
+
     needed = -((limit - int(a.weight.sum() + b.weight.sum()) // 2) // 2)
     if needed <= 0:
         return True
@@ -130,45 +169,3 @@ def within_by_ilp(a: Graph, b: Graph, limit: int) -> bool:
     if result.status not in (_SOLVED, _INFEASIBLE):
         raise CasmiError(f"The MCES solver failed ({result.message}). Turn resolve_undecided off.")
     return result.status == _SOLVED
-
-
-@dataclass(frozen=True)
-class Batch:
-    """Graphs made ready for `decide`."""
-
-    graphs: Sequence[Graph]
-    stacked: Graphs
-    histograms: np.ndarray
-
-    @classmethod
-    def of(cls, graphs: Sequence[Graph]) -> "Batch":
-        stacked = stack(graphs)
-        return cls(graphs, stacked, histograms(stacked))
-
-
-def decide(library: Batch, held_out: Batch, threshold: float, max_nodes: int, resolve: bool) -> np.ndarray:
-    """For each library graph, NEAR if a held-out graph is under ``threshold`` away, FAR if none is, or OPEN.
-
-    Each pair has its own budget, so the outcome does not depend on the order in which pairs are tried.
-    """
-    limit = limit_below(threshold)
-    work = workspace(library.stacked, held_out.stacked)
-    outcomes = np.full(len(library.graphs), FAR, np.int8)
-    for index, histogram in enumerate(library.histograms):
-        others = candidates(histogram, held_out.histograms, limit)
-        nodes = 0
-        # One analog is enough, so no pair gets a large budget until all have had a small one.
-        while len(others) and nodes < max_nodes:
-            nodes = min(max(nodes * _GROWTH, _FIRST_BUDGET), max_nodes)
-            left = search(library.stacked, index, held_out.stacked, others, limit, nodes, work)
-            if left < 0:
-                outcomes[index] = NEAR
-            others = others[: max(left, 0)]
-        if len(others) and resolve:
-            from casmi_mlflow.chem.mces.decision import within_by_ilp  # scipy.optimize is slow to import
-
-            near = any(within_by_ilp(library.graphs[index], held_out.graphs[i], limit) for i in others)
-            outcomes[index] = NEAR if near else FAR
-        elif len(others):
-            outcomes[index] = OPEN
-    return outcomes

@@ -1,12 +1,13 @@
 """The myopic MCES distance itself, by one search that keeps the best map so far."""
 
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import numpy as np
 from numba import njit
 
 from casmi_mlflow.chem.keys import MAX_HEAVY_ATOMS, parse
+from casmi_mlflow.chem.mces import decision
 from casmi_mlflow.chem.mces.branch_and_bound import nearest_within, workspace
 from casmi_mlflow.chem.mces.graphs import Graph, graph, stack
 from casmi_mlflow.runtime.compute import Compute
@@ -14,8 +15,6 @@ from casmi_mlflow.runtime.errors import CasmiError
 
 THRESHOLD = 15
 _MAX_NODES = 1 << 20  # beyond this, the integer programme is quicker
-_CHUNK = 500
-_WORTH_PROCESSES = 8  # chunks
 
 
 def mces_distance(first: Sequence[str], second: Sequence[str], threshold: float = THRESHOLD) -> np.ndarray:
@@ -32,13 +31,8 @@ def mces_distance(first: Sequence[str], second: Sequence[str], threshold: float 
     if not threshold >= 0:
         raise CasmiError(f"The threshold must be 0 or more, not {threshold}.")
     pairs = list(zip(map(str, first), map(str, second), strict=True))
-    chunks = [pairs[start : start + _CHUNK] for start in range(0, len(pairs), _CHUNK)]
-    distances = np.zeros(len(pairs))
-    for i, part in Compute().map(
-        _of_chunk, threshold, chunks, "MCES distances", small=len(chunks) < _WORTH_PROCESSES
-    ):
-        distances[i * _CHUNK : i * _CHUNK + len(part)] = part
-    return distances
+    measure = partial(_distance_of_pair, threshold)
+    return np.array(Compute().each(measure, pairs, "MCES distances", chunk=500), float)
 
 
 def least_distance(
@@ -54,8 +48,8 @@ def least_distance(
     return least
 
 
-def _of_chunk(threshold: float, pairs: list[tuple[str, str]]) -> list[float]:
-    return [least_distance(first, [second], threshold) for first, second in pairs]
+def _distance_of_pair(threshold: float, pair: tuple[str, str]) -> float:
+    return least_distance(pair[0], [pair[1]], threshold)
 
 
 def _distance(a: Graph, b: Graph, bound: float, threshold: float) -> float:
@@ -71,17 +65,14 @@ def _distance(a: Graph, b: Graph, bound: float, threshold: float) -> float:
     high += (total - high) % 2
     if low < high:
         ended, high = nearest_within(both, low, high - 2, _MAX_NODES, work)
-        if not ended:
-            from casmi_mlflow.chem.mces.decision import within_by_ilp  # scipy.optimize is slow to import
-
-            while low < high and within_by_ilp(a, b, high - 2):
-                high -= 2
+        while not ended and low < high and decision.within_by_ilp(a, b, high - 2):
+            high -= 2
     return min(high / 2, threshold)
 
 
 def _star_bound(a: Graph, b: Graph) -> float:
     """The package's stronger bound: the best assignment of atoms by the bonds that meet in them."""
-    from scipy.optimize import linear_sum_assignment
+    from scipy.optimize import linear_sum_assignment  # slow to import
 
     overlaps = _star_overlaps(a, b)
     matched = overlaps[linear_sum_assignment(overlaps, maximize=True)].sum()

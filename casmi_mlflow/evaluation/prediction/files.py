@@ -19,48 +19,6 @@ from casmi_mlflow.stats.confidence import CHANCE, CHANCE_IF_UNLISTED
 _NOT_CSV = (".xlsx", ".xls", ".ods", ".parquet", ".pq", ".json", ".mgf", ".msp", ".html", ".pdf")
 
 
-def annotation_table(first: pd.DataFrame, unknowns: Unknowns, catalogue: Catalogue) -> pd.DataFrame:
-    """``first`` is from `Predictor.first_guesses`."""
-    about = unknowns.molecules.loc[first.molecule_id].reset_index(drop=True)
-    guessed = (
-        identify_all(first.smiles.dropna(), catalogue.resources).reindex(first.smiles).reset_index(drop=True)
-    )
-    keys = first.key.where(first.key.notna(), guessed.key)
-    labels = catalogue.labels(guessed.assign(key=keys)[guessed.mass > 0]).reindex(keys).reset_index(drop=True)
-    return pd.DataFrame(
-        {
-            "molecule_id": first.molecule_id,
-            "feature_id": about.feature,
-            "query_name": about["name"].where(about["name"].astype(bool), about.title),
-            "scan": about.scan,
-            "precursor_mz": about.precursor_mz.astype(float),
-            "retention_time": about.retention_time.astype(float),
-            "retention_time_unit": about.time_unit,
-            "name": labels["name"],
-            "database_id": labels["id"],
-            "class": labels.superclass,
-            "smiles": first.smiles,
-            "formula": guessed.formula,
-            "adduct": first.adduct,
-            "adduct_assumed": first.adduct_assumed,
-            "mass_error_ppm": ((first.neutral_mass / guessed.mass.where(guessed.mass > 0) - 1) * 1e6).round(
-                2
-            ),
-            CHANCE: first[CHANCE].round(4),
-            CHANCE_IF_UNLISTED: first[CHANCE_IF_UNLISTED].round(4),
-            "candidates": first.candidates,
-            "tied": first.tied,
-            "library_similarity": first.library_similarity.where(first.library_source.fillna("") != "").round(
-                3
-            ),
-            "library_source": first.library_source,
-            "proposed": first.proposed,
-            "problem": first.problem,
-            "guesses": first.guesses,
-        }
-    )
-
-
 class PredictionFiles(NamedTuple):
     out: Path
     scores: Path
@@ -90,14 +48,11 @@ class PredictionFiles(NamedTuple):
                     if has_other_ids:
                         shown = shown.assign(feature_id=shown.molecule_id.map(features))
                     file.write(exact_csv(shown, header=not first))
-                    first.append(
-                        annotation_table(predictor.first_guesses(answers), unknowns, predictor.catalogue)
-                    )
+                    guesses = predictor.first_guesses(answers)
+                    first.append(_annotation_table(guesses, unknowns, predictor.catalogue))
             table = pd.concat(first, ignore_index=True)
             write_csv(table, annotated)
-            rows = pd.DataFrame(
-                {"molecule_id": table.molecule_id, "smiles": table.guesses.replace("", PLACEHOLDER)}
-            )
+            rows = table[["molecule_id"]].assign(smiles=table.guesses.replace("", PLACEHOLDER))
             has_return = table.molecule_id.str.contains("\r").any()
             rows.to_csv(out, index=False, encoding="utf-8", lineterminator="\r\n" if has_return else None)
         return table
@@ -106,3 +61,42 @@ class PredictionFiles(NamedTuple):
 def read_own_scores(path: Path) -> pd.DataFrame:
     numbers = dict.fromkeys(["rank", "score", "margin", "smiles"], ("",))
     return pd.read_csv(path, dtype={"molecule_id": str}, keep_default_na=False, na_values=numbers)
+
+
+def _annotation_table(first: pd.DataFrame, unknowns: Unknowns, catalogue: Catalogue) -> pd.DataFrame:
+    """``first`` is from `Predictor.first_guesses`."""
+    about = unknowns.molecules.loc[first.molecule_id].reset_index(drop=True)
+    identities = identify_all(first.smiles.dropna(), catalogue.resources)
+    guessed = identities.reindex(first.smiles).reset_index(drop=True)
+    error_ppm = (first.neutral_mass / guessed.mass.where(guessed.mass > 0) - 1) * 1e6
+    similarity = first.library_similarity.where(first.library_source.fillna("") != "")
+    keys = first.key.where(first.key.notna(), guessed.key)
+    labels = catalogue.labels(guessed.assign(key=keys)[guessed.mass > 0]).reindex(keys).reset_index(drop=True)
+    return pd.DataFrame(
+        {
+            "molecule_id": first.molecule_id,
+            "feature_id": about.feature,
+            "query_name": about["name"].where(about["name"].astype(bool), about.title),
+            "scan": about.scan,
+            "precursor_mz": about.precursor_mz.astype(float),
+            "retention_time": about.retention_time.astype(float),
+            "retention_time_unit": about.time_unit,
+            "name": labels["name"],
+            "database_id": labels["id"],
+            "class": labels.superclass,
+            "smiles": first.smiles,
+            "formula": guessed.formula,
+            "adduct": first.adduct,
+            "adduct_assumed": first.adduct_assumed,
+            "mass_error_ppm": error_ppm.round(2),
+            CHANCE: first[CHANCE].round(4),
+            CHANCE_IF_UNLISTED: first[CHANCE_IF_UNLISTED].round(4),
+            "candidates": first.candidates,
+            "tied": first.tied,
+            "library_similarity": similarity.round(3),
+            "library_source": first.library_source,
+            "proposed": first.proposed,
+            "problem": first.problem,
+            "guesses": first.guesses,
+        }
+    )

@@ -12,7 +12,7 @@ from pydantic import Field, PositiveInt, field_validator
 
 from casmi_mlflow.data.queries import Unknowns
 from casmi_mlflow.data.spectral_library import Library
-from casmi_mlflow.evaluation.first_guesses import LibraryMatches, Match, features_of, leading_list
+from casmi_mlflow.evaluation.first_guesses import LibraryMatches, Match, features_of
 from casmi_mlflow.evaluation.given import questions_about
 from casmi_mlflow.evaluation.marking import top_two_margin
 from casmi_mlflow.evaluation.method import Method
@@ -33,18 +33,9 @@ NAME = "predict"
 PLACEHOLDER = "C"
 NO_CANDIDATE = "no_candidate"
 COLUMNS = [
-    "molecule_id",
-    "rank",
-    "smiles",
-    "key",
-    "formula",
-    "score",
-    "margin",
-    "adduct",
-    "adduct_assumed",
-    "proposed",
-    "problem",
-]
+    "molecule_id", "rank", "smiles", "key", "formula", "score", "margin", "adduct", "adduct_assumed",
+    "proposed", "problem",
+]  # fmt: skip
 #: Filled in for a first guess alone.
 EVIDENCE = ["candidates", "tied", "neutral_mass", "library_source", *FEATURES]
 
@@ -85,26 +76,18 @@ class Predictor:
     ) -> "Predictor":
         """With the first seed. ``ids`` are those that will be asked, which a table of scores checks."""
         assert training.rules
-        catalogue, named = (
-            training.rules.catalogue,
-            replace(Unknowns.without_spectra(list(ids) or [""]), other_ids=other_ids or {}),
+        catalogue, by_mass = training.rules.catalogue, partial(gather, catalogue=training.rules.catalogue)
+        named = replace(Unknowns.without_spectra(list(ids) or [""]), other_ids=other_ids or {})
+        answerer = method.fitted(
+            questions_about(NAME, named, training, catalogue, (), by_mass), method.seeds[0]
         )
-        questions = questions_about(
-            NAME, named, training, catalogue, (), partial(gather, catalogue=catalogue)
-        )
-        return cls(
-            method.fitted(questions, method.seeds[0]), catalogue, training, settings, LibraryMatches(training)
-        )
+        return cls(answerer, catalogue, training, settings, LibraryMatches(training))
 
     def detached(self) -> "Predictor":
         """One that leads to no library and no pool file."""
         nothing = replace(self.training, library=Library.empty(), permitted=np.zeros(0, int), rules=None)
-        return replace(
-            self,
-            catalogue=self.catalogue.detached(),
-            training=nothing,
-            matches=self.matches and self.matches.detached(),
-        )
+        matches = self.matches and self.matches.detached()
+        return replace(self, catalogue=self.catalogue.detached(), training=nothing, matches=matches)
 
     def answers(self, unknowns: Unknowns, kept_in: Path | None = None) -> Iterator[pd.DataFrame]:
         """Tables in `COLUMNS` and `EVIDENCE`, best first for each molecule. One with no answer gets a row
@@ -118,34 +101,20 @@ class Predictor:
                 advance(len(ids[start : start + size]))
 
     def questions(self, unknowns: Unknowns, truths: pd.DataFrame | None = None) -> Questions:
-        by_mass, slots = partial(gather, catalogue=self.catalogue), max(self.settings.top, SLOTS)
-        return questions_about(
-            NAME,
-            unknowns,
-            self.training,
-            self.catalogue,
-            self.settings.adducts,
-            by_mass,
-            truths,
-            slots=slots,
-            matches=self.matches,
-        )
+        about = partial(questions_about, NAME, unknowns, self.training, self.catalogue, self.settings.adducts)
+        by_mass = partial(gather, catalogue=self.catalogue)
+        return about(by_mass, truths, slots=max(self.settings.top, SLOTS), matches=self.matches)
 
     def first_guesses(self, answers: pd.DataFrame) -> pd.DataFrame:
         """A row for each molecule: its first guess, the chance that it is right, and all ``guesses``."""
         first = answers.drop_duplicates("molecule_id").reset_index(drop=True)
-        guesses = answers.groupby("molecule_id", sort=False).smiles.agg(
-            lambda texts: ";".join(texts.dropna()[:SLOTS])
-        )
-        chances = (
-            self.confidence.columns(first)
-            if self.confidence
-            else dict.fromkeys([CHANCE, CHANCE_IF_UNLISTED], np.nan)
-        )
-        return first.assign(**chances, guesses=guesses.to_numpy())
+        chances: dict[str, Any] = dict.fromkeys([CHANCE, CHANCE_IF_UNLISTED], np.nan)
+        if self.confidence:
+            chances = self.confidence.columns(first)
+        return first.assign(**chances, guesses=_joined_guesses(answers).to_numpy())
 
     def _evidence(self, queries: Sequence[Query], ranking: RankedList) -> dict[str, Any]:
-        turn, leading = leading_list(ranking)
+        turn, leading = ranking.leading()
         order = leading.best_first()
         match = self.matches.best(queries[turn], leading.keys[order[0]]) if self.matches else Match()
         return {
@@ -157,31 +126,18 @@ class Predictor:
         }
 
     def _answer(self, unknowns: Unknowns) -> pd.DataFrame:
-        questions, adducts, slots = (
-            self.questions(unknowns),
-            self.settings.adducts,
-            max(self.settings.top, SLOTS),
-        )
+        questions, slots = self.questions(unknowns), max(self.settings.top, SLOTS)
         (lists,) = ask(self.answerer, questions, compute=questions.resources.compute)
         tops = [ranking.best_first()[:slots] for ranking in lists]
-        in_pool = np.concatenate(
-            [one.members[top[top < len(one.members)]] for one, top in zip(lists, tops, strict=True)]
-        )
-        official = dict(
-            zip(
-                questions.candidates.smiles[in_pool],
-                questions.pool.official_smiles(in_pool, questions.resources),
-                strict=True,
-            )
-        )
-        options, rows = unknowns.adducts_to_try(adducts), []
+        in_pool = [one.members[top[top < len(one.members)]] for one, top in zip(lists, tops, strict=True)]
+        official = questions.official_spellings(np.concatenate(in_pool))
+        options, rows = unknowns.adducts_to_try(self.settings.adducts), []
         for queries, ranking, top in zip(questions.in_turns(), lists, tops, strict=True):
             query = queries[0]
             name = query.molecule_id
             if not (query.spectra and len(top)):
-                rows.append(
-                    {"molecule_id": name, "problem": unknowns.molecules.problem[name] or NO_CANDIDATE}
-                )
+                problem = unknowns.molecules.problem[name] or NO_CANDIDATE
+                rows.append({"molecule_id": name, "problem": problem})
                 continue
             about = {"molecule_id": name, "adduct_assumed": name in options, "problem": ""}
             tried = [each.spectra[0].adduct for each in queries]
@@ -189,6 +145,18 @@ class Predictor:
             rows += [first | self._evidence(queries, ranking), *others]
         types = {"score": float, "margin": float, **dict.fromkeys(["rank", "candidates", "tied"], "Int64")}
         return pd.DataFrame(rows, columns=[*COLUMNS, *EVIDENCE]).astype(types)
+
+
+def submission_rows(answers: pd.DataFrame) -> pd.DataFrame:
+    """A row for each molecule, with its guesses joined, and the first one's adduct and margin."""
+    guesses = _joined_guesses(answers).replace("", PLACEHOLDER)
+    first = answers.drop_duplicates("molecule_id")[["molecule_id", "adduct", "margin", "problem"]]
+    return guesses.reset_index().merge(first, on="molecule_id").fillna({"adduct": ""})
+
+
+def _joined_guesses(answers: pd.DataFrame) -> pd.Series:
+    smiles = answers.groupby("molecule_id", sort=False).smiles
+    return smiles.agg(lambda texts: ";".join(texts.dropna()[:SLOTS]))
 
 
 def _entries(
@@ -207,11 +175,3 @@ def _entries(
             "adduct": adducts[turn],
             "proposed": bool(position >= len(ranking.members)),
         }
-
-
-def submission_rows(answers: pd.DataFrame) -> pd.DataFrame:
-    """A row for each molecule, with its guesses joined, and the first one's adduct and margin."""
-    per_molecule = answers.groupby("molecule_id", sort=False)
-    guesses = per_molecule.smiles.agg(lambda texts: ";".join(texts.dropna()[:SLOTS]) or PLACEHOLDER)
-    first = answers.drop_duplicates("molecule_id")[["molecule_id", "adduct", "margin", "problem"]]
-    return guesses.reset_index().merge(first, on="molecule_id").fillna({"adduct": ""})

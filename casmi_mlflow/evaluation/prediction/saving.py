@@ -47,49 +47,12 @@ _MOVED = {
 }
 
 
-class _Pickler(cloudpickle.Pickler):
-    """Cuts each tie to this machine's files that a scorer may have kept, and notes the modules needed."""
-
-    def __init__(self, file: IO[bytes]) -> None:
-        super().__init__(file, protocol=5)
-        self.modules: set[str] = set()
-
-    def reducer_override(self, value: Any) -> Any:
-        if isinstance(value, ModuleType):
-            self.modules.add(value.__name__)
-        elif callable(value):
-            self.modules.add(str(getattr(value, "__module__", "")))
-        if isinstance(value, TrainingView):
-            return _restored_view, (vars(value.detached()),)
-        if isinstance(value, Command):
-            raise CasmiError(
-                "A model cannot carry a program's environment, so scorer=command cannot be registered. Use "
-                "`casmi predict`."
-            )
-        if isinstance(value, Memo):
-            return Memo, (None,)
-        if isinstance(value, Resources):
-            return Resources, (Path(),)
-        return super().reducer_override(value)
-
-
-class _Unpickler(pickle.Unpickler):
-    def find_class(self, module: str, name: str) -> Any:
-        if module.startswith(_PACKAGE):
-            old = module.removeprefix(_PACKAGE)
-            new = _MOVED.get(f"{old}.{name}", "").rpartition(".")
-            module, name = _PACKAGE + (new[0] or _MOVED.get(old, old)), new[2] or name
-        return super().find_class(module, name)
-
-
 def save_predictor(predictor: Predictor, modules: Iterable[str], folder: Path) -> set[str]:
     """Return the modules that loading it imports.
 
     ``modules`` are the scorer's. The user's own are saved with it, so that it needs no source file.
     """
-    own = [
-        sys.modules[name] for name in modules if name in sys.modules and name != "__main__" and is_users(name)
-    ]
+    own = [sys.modules[name] for name in (sys.modules.keys() & modules) - {"__main__"} if is_users(name)]
     for module in own:
         cloudpickle.register_pickle_by_value(module)
     try:
@@ -127,3 +90,38 @@ def _restored_view(state: dict[str, Any]) -> TrainingView:
     view = TrainingView.__new__(TrainingView)
     vars(view).update(state)
     return view
+
+
+class _Pickler(cloudpickle.Pickler):
+    """Cuts each tie to this machine's files that a scorer may have kept, and notes the modules needed."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        super().__init__(file, protocol=5)
+        self.modules: set[str] = set()
+
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, ModuleType):
+            self.modules.add(value.__name__)
+        elif callable(value):
+            self.modules.add(str(getattr(value, "__module__", "")))
+        if isinstance(value, TrainingView):
+            return _restored_view, (vars(value.detached()),)
+        if isinstance(value, Command):
+            raise CasmiError(
+                "A model cannot carry a program's environment, so scorer=command cannot be registered. Use "
+                "`casmi predict`."
+            )
+        if isinstance(value, Memo):
+            return Memo, (None,)
+        if isinstance(value, Resources):
+            return Resources, (Path(),)
+        return super().reducer_override(value)
+
+
+class _Unpickler(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> Any:
+        if module.startswith(_PACKAGE):
+            old = module.removeprefix(_PACKAGE)
+            new = _MOVED.get(f"{old}.{name}", "").rpartition(".")
+            module, name = _PACKAGE + (new[0] or _MOVED.get(old, old)), new[2] or name
+        return super().find_class(module, name)

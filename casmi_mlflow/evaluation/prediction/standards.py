@@ -42,9 +42,8 @@ def read_standards(file: str, polarity: str | None) -> Unknowns:
     for row in unknowns.spectra.drop_duplicates("molecule_id").itertuples():
         fragment = largest_fragment_smiles(written[row.molecule_id])
         positive = row.polarity > 0 if row.polarity else None
-        if "." in written[row.molecule_id] and precursor_fits(
-            row.precursor_mz, working_mass(fragment), row.adduct, positive, _PPM
-        ):
+        is_salt = "." in written[row.molecule_id]
+        if is_salt and precursor_fits(row.precursor_mz, working_mass(fragment), row.adduct, positive, _PPM):
             written[row.molecule_id] = fragment
     return replace(unknowns, molecules=unknowns.molecules.drop(columns="structures").assign(written=written))
 

@@ -22,6 +22,7 @@ from casmi_mlflow.runtime.resources import Resources
 from casmi_mlflow.runtime.settings import Settings
 from casmi_mlflow.scorers.framework.questions import Questions
 from casmi_mlflow.splits.purge import PurgeSettings, analog_status
+from casmi_mlflow.splits.split import shares_of
 from casmi_mlflow.stats.bootstrap import bca_interval, estimate, resampled_means
 from casmi_mlflow.stats.ranks import ZERO
 
@@ -74,16 +75,9 @@ def cell_shares(unknowns: Unknowns) -> pd.DataFrame:
     spectra = unknowns.spectra
     counts = np.array([len(energy_values(text)) for text in spectra.energies_ev], int)
     without = unknowns.molecules.index.difference(spectra.molecule_id)
-    cells = pd.DataFrame(
-        {
-            "stratum": TEST,
-            "molecule_id": [*spectra.molecule_id, *without],
-            "adduct": [*spectra.adduct, *[UNKNOWN] * len(without)],
-            "energies": [*energy_kind(counts), *[UNKNOWN] * len(without)],
-        }
-    )
-    shares = cells.groupby(list(cells.columns)).size().reset_index(name="share")
-    return shares.assign(share=shares.share / shares.groupby("molecule_id").share.transform("sum"))
+    ids, unknown = [*spectra.molecule_id, *without], [UNKNOWN] * len(without)
+    cells = {"adduct": [*spectra.adduct, *unknown], "energies": [*energy_kind(counts), *unknown]}
+    return shares_of(pd.DataFrame({"stratum": TEST, "molecule_id": ids, **cells}))
 
 
 def leaks(
@@ -139,19 +133,13 @@ def leakage_numbers(evaluation: Evaluation) -> dict[str, dict[str, Any]] | None:
 def massspecgym_numbers(evaluation: Evaluation, is_retrieval: bool) -> dict[str, dict[str, float]]:
     """Each with MassSpecGym's interval over spectra as ``bca_*``, and ours over structures."""
     molecules, counts = evaluation.of(TEST), evaluation.counts(TEST)
-    wanted = (_RETRIEVAL if is_retrieval else {}) | (
-        _DE_NOVO if "mces_10" in molecules or not is_retrieval else {}
-    )
-    numbers = {}
+    is_de_novo = "mces_10" in molecules or not is_retrieval
+    wanted, numbers = (_RETRIEVAL if is_retrieval else {}) | (_DE_NOVO if is_de_novo else {}), {}
     for name, column in wanted.items():
         if column in molecules:
-            low, high = bca_interval(
-                molecules[column].to_numpy(), _BCA_CONFIDENCE, _BCA_RESAMPLES, evaluation.bootstrap.seed
-            )
-            numbers[name] = _mean_of(molecules[column], counts, evaluation, "value") | {
-                "bca_low": low,
-                "bca_high": high,
-            }
+            values, seed = molecules[column], evaluation.bootstrap.seed
+            low, high = bca_interval(values.to_numpy(), _BCA_CONFIDENCE, _BCA_RESAMPLES, seed)
+            numbers[name] = _mean_of(values, counts, evaluation, "value") | {"bca_low": low, "bca_high": high}
     return numbers
 
 
@@ -172,14 +160,11 @@ def benchmark_cautions(
     if (structures := molecules.key.nunique()) < evaluation.info.config["checks"]["few_molecules"]:
         yield f"The test set has too few structures ({structures}) for the intervals to be trusted."
     best = max(numbers["blind"], key=numbers["blind"].get)
-    if numbers["mrr"] <= numbers["blind"][best] + ZERO:
-        yield (
-            f"The method does not beat the blind baseline {best}, which scores {numbers['blind'][best]:.3f}."
-        )
+    if numbers["mrr"] <= (score := numbers["blind"][best]) + ZERO:
+        yield f"The method does not beat the blind baseline {best}, which scores {score:.3f}."
 
 
 def _mean_of(values: pd.Series, counts: np.ndarray, evaluation: Evaluation, name: str) -> dict[str, float]:
-    mean = estimate(
-        values.mean(), resampled_means(counts, values.to_numpy()), evaluation.bootstrap.confidence
-    )
+    replicates = resampled_means(counts, values.to_numpy())
+    mean = estimate(values.mean(), replicates, evaluation.bootstrap.confidence)
     return {name: mean.value, "se": mean.se, "low": mean.low, "high": mean.high}

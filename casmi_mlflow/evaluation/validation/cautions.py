@@ -34,6 +34,7 @@ _OPTIMISTIC = (
     "{strata}: the absolute MRR is optimistic, as its truths are in the pool only as library structures. "
     "That alone scores {}."
 )
+_NOT_ABOVE_BLIND = "{strata}: the scorer does not beat the blind baseline {}."
 _TOO_FEW = "{strata}: too few molecules ({}) for the intervals to be trusted."
 _NO_SWAPS = "{strata}: swapped was not checked. Run the method on test_swapped.parquet too."
 _PRIOR = "{strata}: swapping the peaks changes nothing. The scorer is a prior, or caches by molecule_id."
@@ -49,7 +50,7 @@ def cautions(
 ) -> list[str]:
     """The warnings, each said once for all the strata that it concerns."""
     found = [
-        *_of_size(strata, checks, production_median, wanted=not _is_shipped(evaluation.info)),
+        *([] if _is_shipped(evaluation.info) else _of_size(strata, checks, production_median)),
         *(each for name in strata for each in _of_scores(evaluation, name)),
         *([(_NO_SWAPS, UNLISTED, "")] if lacks_swapped_proposals(evaluation) else []),
         *(each for name in strata for each in _of_baselines(evaluation, name, checks)),
@@ -61,22 +62,15 @@ def standing_facts(
     evaluation: Evaluation, strata: dict[str, dict[str, Any]], checks: CheckSettings, production_median: float
 ) -> list[str]:
     info = evaluation.info
-    found = list(_of_size(strata, checks, production_median, wanted=_is_shipped(info)))
-    found += [
-        (_RAKING, name, f"{numbers['raking_gap']:.0%}")
-        for name, numbers in strata.items()
-        if numbers["raking_gap"] > _RAKING_GAP and numbers["mrr_standardised"] is not None
-    ]
-    found += [
-        (_NOT_STANDARDISED, name, f"{numbers['effective_molecules']:.0f} of {numbers['molecules']:,}")
-        for name, numbers in strata.items()
-        if numbers["mrr_standardised"] is None
-    ]
-    found += [
-        (_OPTIMISTIC, name, f"{strata[name]['blind']['provenance']:.3f}")
-        for name in strata
-        if _has_library_truths(evaluation, name)
-    ]
+    found = list(_of_size(strata, checks, production_median)) if _is_shipped(info) else []
+    for name, numbers in strata.items():
+        if numbers["mrr_standardised"] is None:
+            size = f"{numbers['effective_molecules']:.0f} of {numbers['molecules']:,}"
+            found.append((_NOT_STANDARDISED, name, size))
+        elif numbers["raking_gap"] > _RAKING_GAP:
+            found.append((_RAKING, name, f"{numbers['raking_gap']:.0%}"))
+        if _has_library_truths(evaluation, name):
+            found.append((_OPTIMISTIC, name, f"{numbers['blind']['provenance']:.3f}"))
     facts = [*_said_once(found), *run_facts(info)]
     if not evaluation.target.classes and (evaluation.molecules.superclass == UNCLASSIFIED).all():
         facts.append(
@@ -157,14 +151,12 @@ def _has_library_truths(evaluation: Evaluation, stratum: str) -> bool:
     return any(guard.name == stratum and guard.library_truths for guard in evaluation.protocol.guards)
 
 
-def _of_size(
-    strata: dict[str, dict[str, Any]], checks: CheckSettings, production: float, wanted: bool
-) -> Iterator[Found]:
+def _of_size(strata: dict[str, dict[str, Any]], checks: CheckSettings, production: float) -> Iterator[Found]:
     thin = (
         f"{{strata}}: the pool is thin (median candidates: {{}}). With {production:g} in production, gains "
         "shrink."
     )
-    for name, numbers in strata.items() if wanted else ():
+    for name, numbers in strata.items():
         if (median := numbers["candidates"]["p50"]) < production / 2:
             yield thin, name, f"{median:g}"
         if numbers["molecules"] < checks.few_molecules:
@@ -203,18 +195,11 @@ def _of_baselines(evaluation: Evaluation, stratum: str, checks: CheckSettings) -
             own = np.average(molecules.rr, weights=weights)
             # A guard's cell is small and decides nothing, so noise there is nothing to act on.
             is_strict = where != cell or stratum == evaluation.protocol.deciding
-            noise = (
-                0
-                if is_strict
-                else 2 * _standard_error(np.asarray(molecules.rr) - np.asarray(blind[best]), weights)
-            )
+            lead = np.asarray(molecules.rr) - np.asarray(blind[best])
+            noise = 0 if is_strict else 2 * _standard_error(lead, weights)
             if own + noise <= means[best] + ZERO:
                 shown = f"{own:.3f} against {means[best]:.3f}, on {weights.sum():.0f} molecules"
-                yield (
-                    "{strata}: the scorer does not beat the blind baseline {}.",
-                    stratum,
-                    f"{best} {where} ({shown})",
-                )
+                yield _NOT_ABOVE_BLIND, stratum, f"{best} {where} ({shown})"
 
 
 def _standard_error(values: np.ndarray, weights: np.ndarray) -> float:

@@ -101,15 +101,9 @@ def training_check(method: Method, sets: QuestionSets) -> TrainingCheck:
         same = declared.key.isin(molecules.key).to_numpy()
         leaks[stratum] = Leak(held_out=int(same.sum()), analogs=int(((status != KEPT) & ~same).sum()))
     leaked = any(leak.held_out or leak.analogs for leak in leaks.values())
-    return TrainingCheck(
-        status=CONTAMINATED if leaked else UNVERIFIED if unreadable else CLEAN,
-        declared=len(declared),
-        unreadable=unreadable,
-        why=f"{unreadable} declared training structures cannot be read. Correct them."
-        if unreadable
-        else None,
-        leaks=leaks,
-    )
+    why = f"{unreadable} declared training structures cannot be read. Correct them." if unreadable else None
+    outcome: Any = CONTAMINATED if leaked else UNVERIFIED if unreadable else CLEAN
+    return TrainingCheck(status=outcome, declared=len(declared), unreadable=unreadable, why=why, leaks=leaks)
 
 
 def _why_unverified(method: Method) -> str | None:
@@ -117,11 +111,8 @@ def _why_unverified(method: Method) -> str | None:
     if method.pretrained or any(method.make(half).traits.pretrained for half in method.halves):
         return "The method was trained elsewhere. List its training structures with trained_on=FILE."
     how = method.identity.outside_knowledge
-    if (
-        not how
-        or method.pretrained is False
-        or _declares_no_pretraining(getattr(answerer, "scorer", answerer))
-    ):
+    scorer = getattr(answerer, "scorer", answerer)
+    if not how or method.pretrained is False or _declares_no_pretraining(scorer):
         return None
     return (
         f"The method {how}, so we cannot see what it has learnt from. If it learnt from the given training "

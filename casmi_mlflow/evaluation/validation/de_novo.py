@@ -1,6 +1,7 @@
 """How close a method's first guesses come to the truth, by MassSpecGym's definitions."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -15,8 +16,6 @@ TOP = (1, 10)
 COLUMNS = tuple(f"{name}_{k}" for name in ("tanimoto", "mces") for k in TOP)
 #: The distance of a guess that cannot be read, or of none.
 INVALID = 100.0
-_CHUNK = 200
-_WORTH_PROCESSES = 10  # chunks
 
 
 def de_novo_columns(questions: Questions, answers: Round, top: Sequence[int] = TOP) -> dict[str, np.ndarray]:
@@ -29,10 +28,8 @@ def de_novo_columns(questions: Questions, answers: Round, top: Sequence[int] = T
     if any("" in own for own in guesses):
         return {}
     cases = [(_drawn(truth), own) for truth, own in zip(truths, guesses, strict=True)]
-    chunks = [cases[start : start + _CHUNK] for start in range(0, len(cases), _CHUNK)]
-    compute = questions.resources.compute
-    done = dict(compute.map(_closeness, top, chunks, "De novo metrics", small=len(chunks) < _WORTH_PROCESSES))
-    rows = [row for number in range(len(chunks)) for row in done[number]]
+    measure = partial(_closeness, top)
+    rows = questions.resources.compute.each(measure, cases, "De novo metrics", chunk=200, min_chunks=10)
     return {name: np.array([row[name] for row in rows]) for name in rows[0]}
 
 
@@ -61,12 +58,9 @@ def _first_guesses(questions: Questions, answer: Marked, truth: Truth, count: in
     return guesses
 
 
-def _closeness(top: Sequence[int], cases: list[tuple[str, list[str]]]) -> list[dict[str, float]]:
-    return [_of_one(truth, guesses if truth else [], top) for truth, guesses in cases]
-
-
-def _of_one(truth: str, guesses: list[str], top: Sequence[int]) -> dict[str, float]:
-    mols = list(map(parse, guesses))
+def _closeness(top: Sequence[int], case: tuple[str, list[str]]) -> dict[str, float]:
+    truth, guesses = case
+    mols = list(map(parse, guesses)) if truth else []
     row: dict[str, float] = {}
     similarity, distance, seen = 0.0, INVALID, 0
     for k in sorted(top):

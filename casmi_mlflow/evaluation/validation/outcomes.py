@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -71,7 +72,7 @@ def molecule_table(questions: Questions, answers: Answers, distances: Sequence[i
     _require_some_score(questions, answers.first)
     table = truths.assign(
         **_pool_columns(questions, truths, answers.first),
-        **metric_columns(answers),
+        **_metric_columns(answers),
         **_place_columns(answers),
         **_baseline_columns(questions, answers.first, answers.swapped),
         **_top_columns(questions, truths, answers.first),
@@ -106,9 +107,7 @@ def _with_peers(entries: pd.DataFrame, truths: pd.DataFrame, peers: pd.DataFrame
     is_peer = entries.in_pool & entries.key.isin(peers.key) & (entries.key != true_keys)
 
     # Guesses have no keys. Left so, a submission could hide its peers by spelling them in another way.
-    spellings = dict(zip(peers.key, peers.smiles, strict=True)) | dict(
-        zip(truths.key, truths.smiles, strict=True)
-    )
+    spellings = dict(zip([*peers.key, *truths.key], [*peers.smiles, *truths.smiles], strict=True))
     own_peers = entries[is_peer].groupby("molecule_id").key.agg(set).to_dict()
     keys = entries.key.copy()
     for guess in entries[(entries.key == "") & entries.molecule_id.isin(own_peers)].itertuples():
@@ -118,9 +117,8 @@ def _with_peers(entries: pd.DataFrame, truths: pd.DataFrame, peers: pd.DataFrame
 
 
 def scenario_table(questions: Questions, answers: Answers) -> pd.DataFrame:
-    columns = (
-        metric_columns(answers) | _place_columns(answers) | {"rival": list(map(best_rival, answers.first))}
-    )
+    columns = _metric_columns(answers) | _place_columns(answers)
+    columns["rival"] = list(map(best_rival, answers.first))
     if answers.open_ended:
         columns |= de_novo_columns(questions, answers.first)
     ids = questions.answer_key.molecule_id.to_numpy()
@@ -129,7 +127,7 @@ def scenario_table(questions: Questions, answers: Answers) -> pd.DataFrame:
     return pd.DataFrame({"scenario": questions.scenario, "molecule_id": ids, **columns})
 
 
-def metric_columns(answers: Answers) -> dict[str, Any]:
+def _metric_columns(answers: Answers) -> dict[str, Any]:
     means = {metric.column: mean_over(answers.rounds, metric) for metric in METRICS}
     return means | {f"rr_seed_{seed}": mean_over(rounds) for seed, rounds in answers.by_seed.items()}
 
@@ -162,9 +160,8 @@ def _is_cut(questions: Questions, truths: pd.DataFrame) -> pd.Series:
     """Whether the shortlist left out a truth that its files hold. Another tier may have it."""
     truths, catalogue = truths.assign(key=truths.get("metric_key", truths.key)), questions.catalogue
     is_kept = [row.key in questions.pool.shortlists.get(row.molecule_id, ()) for row in truths.itertuples()]
-    left_out = truths.mass.between(*catalogue.settings.window(truths.query_mass.to_numpy())) & ~np.array(
-        is_kept
-    )
+    is_in_window = truths.mass.between(*catalogue.settings.window(truths.query_mass.to_numpy()))
+    left_out = is_in_window & ~np.array(is_kept)
     return left_out & truths.key.isin(catalogue.cut_by_shortlist(truths[left_out]))
 
 
@@ -172,11 +169,11 @@ def _place_columns(answers: Answers) -> dict[str, Any]:
     return {
         "better": [answer.place.better for answer in answers.first],
         "tied": [answer.place.tied for answer in answers.first],
-        "ranking": list(map(ranking_digest, zip(*answers.rounds, strict=True))),
+        "ranking": list(map(_ranking_digest, zip(*answers.rounds, strict=True))),
     }
 
 
-def ranking_digest(answers: Sequence[Marked]) -> str:
+def _ranking_digest(answers: Sequence[Marked]) -> str:
     """Equal for two runs if they rank this molecule's list alike in every fit."""
     first = answers[0].ranking
     keys = first.keys[np.argsort(first.members)]
@@ -219,14 +216,11 @@ def _top_columns(questions: Questions, truths: pd.DataFrame, answers: Round) -> 
         "rival": list(map(best_rival, answers)),
         "formula_first": list(map(formula_first, answers, truths.formula)),
         "margin": list(map(top_two_margin, lists)),
-        "marked_decoy_auc": [
-            _marked_decoy_auc(questions, one, key, flagged)
-            for one, key in zip(lists, truths.key, strict=True)
-        ],
+        "marked_decoy_auc": list(map(partial(_marked_decoy_auc, questions, flagged), lists, truths.key)),
     }
 
 
-def _marked_decoy_auc(questions: Questions, ranking: RankedList, key: str, flagged: np.ndarray) -> float:
+def _marked_decoy_auc(questions: Questions, flagged: np.ndarray, ranking: RankedList, key: str) -> float:
     is_truth = questions.keys[ranking.members] == key
     decoys = ranking.members[~is_truth]
     if not (is_truth.any() and flagged[decoys].any()):
@@ -239,16 +233,14 @@ def _marked_decoy_auc(questions: Questions, ranking: RankedList, key: str, flagg
 def _miss_columns(questions: Questions, table: pd.DataFrame, answers: Round) -> dict[str, Any]:
     """``twins`` are the decoys with the truth's fingerprint, and ``ceiling`` is the RR if those alone tie."""
     twins, causes, ppm = [], [], questions.catalogue.settings.ppm
-    for molecule, answer, rival in zip(
-        table.itertuples(), answers, fingerprints(table.rival.tolist()), strict=True
-    ):
+    rivals = fingerprints(table.rival.tolist())
+    for molecule, answer, rival in zip(table.itertuples(), answers, rivals, strict=True):
         members = answer.ranking.members
         prints = questions.pool.fingerprints[members]
         truth = prints[questions.keys[members] == molecule.key]
         twins.append(int((prints == truth).all(axis=1).sum()) - 1 if len(truth) else 0)
-        causes.append(
-            _miss_cause(molecule, ppm, rival_is_twin=len(truth) > 0 and bool((rival == truth).all()))
-        )
+        rival_is_twin = len(truth) > 0 and bool((rival == truth).all())
+        causes.append(_miss_cause(molecule, ppm, rival_is_twin))
     tied = np.where(table.in_pool, np.array(twins) + 1, 0)
     return {"miss": causes, "twins": twins, "ceiling": reciprocal_rank(np.zeros_like(tied), tied)}
 

@@ -127,6 +127,5 @@ class PreparedSplit:
         masses = molecules.set_index("molecule_id").query_mass
         asked = QuerySet(masses, partial(self.split.spectra_of, masses.index), self.split.swaps)
         training = TrainingSet(self.split.library, permitted, self.target, self.training, self.list_rules)
-        return Questions(
-            name, asked, self.pool, training, self.list_rules.catalogue, molecules.drop(columns="structure")
-        )
+        truths = molecules.drop(columns="structure")
+        return Questions(name, asked, self.pool, training, self.list_rules.catalogue, truths)

@@ -64,53 +64,6 @@ class Answered:
     batch_checks: list[BatchCheck] = field(default_factory=list)
 
 
-def answer(
-    method: Method, questions: Questions, checks: CheckSettings | None, unlisted: Questions | None = None
-) -> list[Answered]:
-    """One for each group of molecules that has parameters of its own. Without ``checks``, none is made."""
-    halves = questions.answer_key.fold.where(questions.answer_key.fold.isin(method.halves), SHIPPED)
-    groups = []
-    for half, truths in questions.answer_key.groupby(halves):
-        groups.append(done := Answered(questions.only(truths)))
-        for seed in method.seeds:
-            answerer = method.fitted(questions, seed, half)
-            with method.watched():
-                own = _add_answers(done, answerer, seed)
-                if checks:
-                    done.batch_checks.append(batch_check(answerer, done.questions, seed, own, checks))
-                if unlisted and len(findable := _findable(truths, unlisted, answerer)):
-                    done.unlisted = done.unlisted or Answered(unlisted.only(findable))
-                    _add_answers(done.unlisted, answerer, seed)
-            del answerer  # its index may be large
-    questions.forget_fits()
-    return groups
-
-
-def _add_answers(done: Answered, answerer: Answerer, seed: int) -> Round:
-    """Ask the real queries and every swap at once. Return the method's first round."""
-    questions, answers = done.questions, done.answers
-    own = answerer.own_swaps(questions)
-    is_checked = questions.scenario == NOVEL or (questions.scenario == UNLISTED and answerer.proposes)
-    swaps = sorted({*own, *(questions.swaps if is_checked and answerer.can_swap(questions) else ())})
-    rounds = dict(
-        zip(swaps, marked_rounds(answerer, questions, swaps, questions.resources.compute), strict=True)
-    )
-    answers.by_seed[seed] = [rounds[swap] for swap in own]
-    answers.swapped += [rounds[swap] for swap in swaps if swap]
-    answers.open_ended = questions.scenario != KNOWN and (
-        answerer.proposes or answers.first[0].ranking.raw is None
-    )
-    done.traits.append(answerer.traits)
-    done.proposes = answerer.proposes
-    return rounds[own[0]]
-
-
-def _findable(truths: pd.DataFrame, unlisted: Questions, answerer: Answerer) -> pd.DataFrame:
-    """A method that only ranks cannot find a hidden truth, so it is not asked."""
-    truths = truths[truths.index.isin(unlisted.answer_key.index)]
-    return truths if answerer.proposes else truths[~truths.molecule_id.isin(unlisted.hidden)]
-
-
 @dataclass(frozen=True)
 class RunSettings:
     """``config`` is the whole resolved config, and ``effects`` what its keys affect. The run stores both."""
@@ -139,25 +92,18 @@ def evaluate(sets: QuestionSets, method: Method, settings: RunSettings) -> Evalu
             proposes |= done.proposes
             for each in filter(None, (done, done.unlisted)):
                 proposal_counts += each.questions.proposal_counts
-            scenarios += (
-                [scenario_table(done.unlisted.questions, done.unlisted.answers)] if done.unlisted else []
-            )
-            guesses += [_first_guesses(done, NOVEL)] if stratum.name in sets.unlisted else []
+            if done.unlisted:
+                scenarios.append(scenario_table(done.unlisted.questions, done.unlisted.answers))
+            if stratum.name in sets.unlisted:
+                guesses.append(_first_guesses(done, NOVEL))
             traits += done.traits
             batch_checks += done.batch_checks
     # Last, so that nothing which the scorer keeps from this fit can reach another.
     known, no_known = _answer_known(method, sets, settings.scenarios)
     scenarios += [scenario_table(done.questions, done.answers) for done in known]
     guesses += [_first_guesses(done, KNOWN) for done in known]
-    more = {
-        name: pd.concat(tables, ignore_index=True)
-        for name, parts in {
-            "scenarios": scenarios,
-            "known_scores": [list_table(done.questions.answer_key, done.answers) for done in known],
-            "first_guesses": guesses,
-        }.items()
-        if (tables := [table for table in parts if len(table)])
-    }
+    known_scores = [list_table(done.questions.answer_key, done.answers) for done in known]
+    more = _joined(scenarios=scenarios, known_scores=known_scores, first_guesses=guesses)
     shares = settings.scenarios.shares
     first, shown = sets.strata[0], Traits.combined(traits)
     warnings = list(shown.warnings)
@@ -203,6 +149,57 @@ def evaluate(sets: QuestionSets, method: Method, settings: RunSettings) -> Evalu
     return Evaluation(table, sets.shares, pd.concat(lists, ignore_index=True), info, **more)
 
 
+def answer(
+    method: Method, questions: Questions, checks: CheckSettings | None, unlisted: Questions | None = None
+) -> list[Answered]:
+    """One for each group of molecules that has parameters of its own. Without ``checks``, none is made."""
+    halves = questions.answer_key.fold.where(questions.answer_key.fold.isin(method.halves), SHIPPED)
+    groups = []
+    for half, truths in questions.answer_key.groupby(halves):
+        groups.append(done := Answered(questions.only(truths)))
+        for seed in method.seeds:
+            answerer = method.fitted(questions, seed, half)
+            with method.watched():
+                own = _add_answers(done, answerer, seed)
+                if checks:
+                    done.batch_checks.append(batch_check(answerer, done.questions, seed, own, checks))
+                if unlisted and len(findable := _findable(truths, unlisted, answerer)):
+                    done.unlisted = done.unlisted or Answered(unlisted.only(findable))
+                    _add_answers(done.unlisted, answerer, seed)
+            del answerer  # its index may be large
+    questions.forget_fits()
+    return groups
+
+
+def _add_answers(done: Answered, answerer: Answerer, seed: int) -> Round:
+    """Ask the real queries and every swap at once. Return the method's first round."""
+    questions, answers = done.questions, done.answers
+    own = answerer.own_swaps(questions)
+    is_checked = questions.scenario == NOVEL or (questions.scenario == UNLISTED and answerer.proposes)
+    swaps = sorted({*own, *(questions.swaps if is_checked and answerer.can_swap(questions) else ())})
+    marked = marked_rounds(answerer, questions, swaps, questions.resources.compute)
+    rounds = dict(zip(swaps, marked, strict=True))
+    answers.by_seed[seed] = [rounds[swap] for swap in own]
+    answers.swapped += [rounds[swap] for swap in swaps if swap]
+    names_structures = answerer.proposes or answers.first[0].ranking.raw is None
+    answers.open_ended = names_structures and questions.scenario != KNOWN
+    done.traits.append(answerer.traits)
+    done.proposes = answerer.proposes
+    return rounds[own[0]]
+
+
+def _findable(truths: pd.DataFrame, unlisted: Questions, answerer: Answerer) -> pd.DataFrame:
+    """A method that only ranks cannot find a hidden truth, so it is not asked."""
+    truths = truths[truths.index.isin(unlisted.answer_key.index)]
+    return truths if answerer.proposes else truths[~truths.molecule_id.isin(unlisted.hidden)]
+
+
+def _joined(**parts: list[pd.DataFrame]) -> dict[str, pd.DataFrame]:
+    """Join each list of tables into one. A list with no rows is left out."""
+    filled = {name: list(filter(len, tables)) for name, tables in parts.items()}
+    return {name: pd.concat(tables, ignore_index=True) for name, tables in filled.items() if tables}
+
+
 def _unverified(check: TrainingCheck, why: str) -> TrainingCheck:
     status = UNVERIFIED if check.status == CLEAN else check.status
     return check.model_copy(update={"status": status, "why": why})
@@ -210,9 +207,8 @@ def _unverified(check: TrainingCheck, why: str) -> TrainingCheck:
 
 def _first_guesses(done: Answered, scenario: str) -> pd.DataFrame:
     guesses = first_guesses(done.questions, done.answers.first, scenario)
-    return guesses.assign(
-        stratum=guesses.molecule_id.map(done.questions.answer_key.set_index("molecule_id").stratum)
-    )
+    strata = done.questions.answer_key.set_index("molecule_id").stratum
+    return guesses.assign(stratum=guesses.molecule_id.map(strata))
 
 
 def _peers(sets: QuestionSets, stratum: Questions) -> pd.DataFrame | None:
@@ -247,11 +243,8 @@ def _answer_known(
             "scorer.known_path"
         )
     known = sets.known()
-    if (count := len(known.answer_key)) < settings.min_known:
-        return (
-            [],
-            f"only {count} molecules have spectra from a second source, and it needs {settings.min_known}",
-        )
+    if (count := len(known.answer_key)) < (fewest := settings.min_known):
+        return [], f"only {count} molecules have spectra from a second source, and it needs {fewest}"
     say(f"Evaluating known: {count:,} molecules")
     try:
         return answer(method, known, checks=None), None

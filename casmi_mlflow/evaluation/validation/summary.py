@@ -126,9 +126,8 @@ def by_scenario(evaluation: Evaluation, column: str = "rr") -> pd.DataFrame:
     It is NaN in `known` for a molecule that keeps no spectrum, and 0 in `unlisted` for one not asked.
     """
     novel = novel_molecules(evaluation).set_index("molecule_id")[column]
-    stored = {
-        name: rows.set_index("molecule_id")[column] for name, rows in evaluation.scenarios.groupby("scenario")
-    }
+    groups = evaluation.scenarios.groupby("scenario")
+    stored = {name: rows.set_index("molecule_id")[column] for name, rows in groups}
     table = pd.DataFrame({NOVEL: novel})
     if KNOWN in stored:
         table.insert(0, KNOWN, stored[KNOWN])
@@ -180,10 +179,8 @@ def means_by_seed(evaluation: Evaluation) -> pd.DataFrame:
 
 def scenario_means(evaluation: Evaluation) -> ScenarioMeans:
     between_seeds = seed_covariance(means_by_seed(evaluation))
-    confidence = evaluation.bootstrap.confidence
-    means = ScenarioMeans.of(
-        with_proposals(evaluation), scenario_counts(evaluation), confidence, between_seeds
-    )
+    table, counts = with_proposals(evaluation), scenario_counts(evaluation)
+    means = ScenarioMeans.of(table, counts, evaluation.bootstrap.confidence, between_seeds)
     return replace(means, credit=evaluation.info.unlisted_discount)
 
 

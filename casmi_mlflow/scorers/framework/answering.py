@@ -136,6 +136,11 @@ class RankedList:
     def candidate_scores(self) -> np.ndarray:
         return self.scores[: len(self.members)]
 
+    def leading(self) -> tuple[int, "RankedList"]:
+        """Return the turn and the list that gave the first guess, where several adducts were tried."""
+        lists = self.by_adduct or [self]
+        return next(((turn, one) for turn, one in enumerate(lists) if one.offered.any()), (0, lists[0]))
+
     def best_first(self) -> np.ndarray:
         """The positions of the offered entries. Ties keep the pool's order."""
         order = np.argsort(-self.scores, kind="stable")
@@ -187,12 +192,9 @@ def ask(
         again = replace(questions, asked=asked, pool=pool)
         queries = [query for swap in swaps for query in again.queries(swap)]
         # A list of guesses is whole as it is.
-        slots = [
-            i for i, query in enumerate(queries) if query.neutral_mass > 0 and lists[i][0].raw is not None
-        ]
-        for slot, ranking in zip(
-            slots, answerer.answer(again, [queries[i] for i in slots], compute), strict=True
-        ):
+        slots = [i for i, one in enumerate(queries) if one.neutral_mass > 0 and lists[i][0].raw is not None]
+        rankings = answerer.answer(again, [queries[i] for i in slots], compute)
+        for slot, ranking in zip(slots, rankings, strict=True):
             lists[slot].append(ranking)
     journal().answered(questions.name, time.monotonic() - began)
     joined = map(RankedList.in_turn, lists)
@@ -220,7 +222,7 @@ class ByScores(Answerer):
 
     def prepare(self, questions: Questions, seed: int) -> None:
         training = questions.view(seed)
-        with blaming(f"while fitting on {questions.name}", FitError):
+        with _blaming(f"while fitting on {questions.name}", FitError):
             self.scorer.fit(training)
         self.traits = self.scorer.traits
 
@@ -231,9 +233,7 @@ class ByScores(Answerer):
         shown = [query.asked_in(*occasion, len(members[query.molecule_id])) for query in queries]
         joined = self._with_proposals(questions, queries, shown) if self.proposes else [None] * len(queries)
         # Positions in the pool, where that is all that a worker needs.
-        options = [
-            members[q.molecule_id] if own is None else own for q, own in zip(queries, joined, strict=True)
-        ]
+        options = [members[q.molecule_id] if c is None else c for q, c in zip(queries, joined, strict=True)]
         slots = [slot for slot, listed in enumerate(options) if len(listed)]
         batches = _batches(queries, slots, self.traits.queries_per_batch)
         work = [([shown[slot] for slot in batch], [options[slot] for slot in batch]) for batch in batches]
@@ -250,34 +250,30 @@ class ByScores(Answerer):
             report(reads)
             for slot, row in zip(batches[number], batch_scores, strict=True):
                 scores[slot] = row
-        answered = zip(queries, scores, joined, strict=True)
-        return [
-            RankedList.from_scores(questions, query.molecule_id, row, own) for query, row, own in answered
-        ]
+        answered = zip((query.molecule_id for query in queries), scores, joined, strict=True)
+        return [RankedList.from_scores(questions, name, row, own) for name, row, own in answered]
 
     def _with_proposals(
         self, questions: Questions, queries: Sequence[Query], shown: Sequence[Query]
     ) -> list[Candidates | None]:
-        proposals, joined = questions.proposals, []
+        joined: list[Candidates | None] = []
         listed = [questions.candidates_of(query) for query in queries]
-        asked = [query for query in queries if query.spectra]
-        with blaming(f"while proposing for {questions.name}"):
-            own = [candidates for query, candidates in zip(queries, listed, strict=True) if query.spectra]
-            proposed = iter(
-                self.scorer.propose_batch([q for q in shown if q.spectra], own, questions.databases(asked))
-            )
+        usable = [i for i, query in enumerate(queries) if query.spectra]
+        with _blaming(f"while proposing for {questions.name}"):
+            databases = questions.databases([queries[i] for i in usable])
+            asked, own = [shown[i] for i in usable], [listed[i] for i in usable]
+            proposed = iter(self.scorer.propose_batch(asked, own, databases))
         with progress(f"Proposing for {questions.name}", len(queries)) as advance:
             for query, candidates in zip(queries, listed, strict=True):
-                with blaming(f"while proposing for molecule {query.molecule_id}"):
-                    joined.append(
-                        proposals.joined(query, candidates, next(proposed) if query.spectra else ())
-                    )
+                with _blaming(f"while proposing for molecule {query.molecule_id}"):
+                    smiles = next(proposed) if query.spectra else ()
+                    joined.append(questions.proposals.joined(query, candidates, smiles))
                 advance(1)
-        return list(joined)
+        return joined
 
 
 @contextmanager
-def blaming(step: str, kind: type[CasmiError] = CasmiError) -> Iterator[None]:
+def _blaming(step: str, kind: type[CasmiError] = CasmiError) -> Iterator[None]:
     """Report a scorer's own exception as a message that says where it came from."""
     try:
         yield
@@ -300,7 +296,7 @@ def _score_batch(
     queries, options = batch
     candidates = [listed if isinstance(listed, Candidates) else pool.take(listed) for listed in options]
     step = f"while scoring the batch that starts with molecule {plain_id(queries[0].molecule_id)}"
-    with blaming(step), watching(Reads()) as reads:
+    with _blaming(step), watching(Reads()) as reads:
         return checked_scores(scorer, queries, candidates), reads
 
 

@@ -47,21 +47,6 @@ def build(tree: Mapping[str, Any], given: Any = None, where: str = "scorer") -> 
         ) from error
 
 
-def _called(target: Any, arguments: dict[str, Any], name: str, where: str) -> Any:
-    """A class's instance, a factory's product, or a scoring function with its parameters filled in."""
-    takes = list(inspect.signature(target).parameters.values())
-    known = [p.name for p in takes if p.kind != p.VAR_POSITIONAL]
-    takes_any = any(p.kind == p.VAR_KEYWORD for p in takes)
-    if (unknown := arguments.keys() - known) and not takes_any:
-        raise CasmiError(f"Unknown config key {where}.{min(unknown)}. {name} takes: {', '.join(known)}.")
-    unfilled = [
-        p for p in takes if p.name not in arguments and p.default is p.empty and p.kind != p.VAR_KEYWORD
-    ]
-    if inspect.isclass(target) or not unfilled:  # a function with nothing left to take is a factory
-        return target(**arguments)
-    return functools.update_wrapper(functools.partial(target, **arguments), target)
-
-
 def describe(scorer: Any) -> dict[str, Any]:
     """The config of a class, a function or an instance: its name, and the arguments that it takes."""
     scorer = _unwrapped(scorer)
@@ -163,13 +148,11 @@ def _adjusted(instance: Any, settings: Mapping[str, Any], where: str) -> Any:
     arguments, own = _arguments(fresh), describe(instance) | other_attributes(instance)
     if strange := settings.keys() - own.keys():
         raise CasmiError(f"{where}.{min(strange)} is no parameter of {own[TARGET]}, so it cannot be set.")
-    changes = {
-        name: _changed(
-            arguments[name] if name in arguments else getattr(fresh, name), value, f"{where}.{name}"
-        )
-        for name, value in settings.items()
-        if value != own[name]
-    }
+    changes = {}
+    for name, value in settings.items():
+        if value != own[name]:
+            held = arguments[name] if name in arguments else getattr(fresh, name)
+            changes[name] = _changed(held, value, f"{where}.{name}")
     if changes and changes.keys() <= arguments.keys() and _is_as_constructed(instance):
         return type(instance)(**arguments | changes)  # so that what it derives from them follows
     for name, value in changes.items():
@@ -215,3 +198,16 @@ def _resolve(name: str, where: str) -> Any:
             f"{where}._target_={name} cannot be imported: {error}. Its module must be installed, in the "
             "working folder, or beside its YAML file."
         ) from error
+
+
+def _called(target: Any, arguments: dict[str, Any], name: str, where: str) -> Any:
+    """A class's instance, a factory's product, or a scoring function with its parameters filled in."""
+    takes = list(inspect.signature(target).parameters.values())
+    known = [p.name for p in takes if p.kind != p.VAR_POSITIONAL]
+    takes_any = any(p.kind == p.VAR_KEYWORD for p in takes)
+    if (unknown := arguments.keys() - known) and not takes_any:
+        raise CasmiError(f"Unknown config key {where}.{min(unknown)}. {name} takes: {', '.join(known)}.")
+    required = {p.name for p in takes if p.default is p.empty and p.kind != p.VAR_KEYWORD}
+    if inspect.isclass(target) or required <= arguments.keys():  # with nothing left to take, it is a factory
+        return target(**arguments)
+    return functools.update_wrapper(functools.partial(target, **arguments), target)

@@ -221,7 +221,6 @@ def _checked(result: Any, query: Query, candidates: Candidates) -> np.ndarray:
         raise CasmiError(
             f"The scorer returned {'NaN' if np.isnan(scores[bad][0]) else 'an infinite score'} for molecule "
             f"{plain_id(query.molecule_id)}, candidate {candidates.smiles[bad][0]}. Return a finite number, "
-            "or None "
-            "to leave a candidate unscored."
+            "or None to leave a candidate unscored."
         )
     return scores

@@ -33,9 +33,8 @@ class Fold:
         size = scorer.traits.queries_per_batch or len(labels)
         for start in range(0, len(findable), size):
             batch = findable[start : start + size]
-            scores = checked_scores(
-                scorer, [self.queries[i] for i in batch], [self.candidates[i] for i in batch]
-            )
+            queries, candidates = [self.queries[i] for i in batch], [self.candidates[i] for i in batch]
+            scores = checked_scores(scorer, queries, candidates)
             places += [place(row, int(labels[i].argmax())) for i, row in zip(batch, scores, strict=True)]
         return float(reciprocal_rank(*np.array(places, int).reshape(-1, 2).T).sum() / len(labels))
 

@@ -25,8 +25,10 @@ def check_answers(ids: Collection[str], training: TrainingView, path: Path | str
             "strata and purge settings that `casmi export` was given. For a benchmark, use the test file's "
             "ids."
         )
-    if not missing:
-        return []
+    lacking = (
+        f"{path} lacks {len(missing)} of the {len(training.molecule_ids)} molecules of {training.stratum}."
+    )
+    return [lacking] if missing else []
     return [
         f"{path} lacks {len(missing)} of the {len(training.molecule_ids)} molecules of {training.stratum}."
     ]
@@ -64,9 +66,8 @@ class FromTable(Scorer):
         """Check the table against a stratum, and return the rows that concern it."""
         if training.stratum == KNOWN:
             table = self.table if self._known is None else self._known
-            self.warnings = check_answers(
-                set(table.molecule_id), training, self.path if self._known is None else "scorer.known_path"
-            )
+            source = self.path if self._known is None else "scorer.known_path"
+            self.warnings = check_answers(set(table.molecule_id), training, source)
             return table[table.molecule_id.isin(training.molecule_ids)]
         ids = set(self.table.molecule_id)
         self.warnings = check_answers(ids, training, self.path)

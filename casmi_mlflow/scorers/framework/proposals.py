@@ -59,9 +59,8 @@ class Proposals:
             keys, structures = sorted(set(hidden_keys)), self.catalogue.library.structures
             parents = [withheld[key] for key in keys if len(withheld.get(key, ()))]
             hidden = pd.concat([structures[structures.key.isin(keys)], *parents])
-            folder = (
-                self.resources.cache_dir / "databases" / digest(self.catalogue.digest, list(hidden.key), kind)
-            )
+            name = digest(self.catalogue.digest, list(hidden.key), kind)
+            folder = self.resources.cache_dir / "databases" / name
             cached_folder(
                 folder,
                 lambda new: write_tables(table_path(new, "database", kind), self.catalogue.without(hidden)),
@@ -75,18 +74,11 @@ class Proposals:
         if isinstance(proposed, str):
             raise CasmiError("propose returns a list of SMILES. Put a single SMILES in a list.")
         added = self._as_candidates(self._accepted(query, candidates, islice(proposed, _MAX_READ)))
+        arrays = ("keys", "smiles", "formulas", "masses", "fingerprints")
+        both = {name: np.concatenate([getattr(candidates, name), getattr(added, name)]) for name in arrays}
+        columns = {name: np.append(own, added.columns[name]) for name, own in candidates.columns.items()}
         marks = np.repeat([False, True], [len(candidates), len(added)])
-        return Candidates(
-            keys=np.concatenate([candidates.keys, added.keys]),
-            smiles=np.concatenate([candidates.smiles, added.smiles]),
-            formulas=np.concatenate([candidates.formulas, added.formulas]),
-            masses=np.concatenate([candidates.masses, added.masses]),
-            fingerprints=np.concatenate([candidates.fingerprints, added.fingerprints]),
-            columns={
-                name: np.append(candidates.columns[name], added.columns[name]) for name in candidates.columns
-            }
-            | {PROPOSED: marks},
-        )
+        return Candidates(**both, columns=columns | {PROPOSED: marks})
 
     def _accepted(self, query: Query, candidates: Candidates, proposed: Iterable[str]) -> pd.DataFrame:
         """The first that fit count. They come in a seeded shuffle, so that their order tells nothing."""
@@ -95,17 +87,13 @@ class Proposals:
         while texts := list(islice(fitting, limit - len(new))):  # a respelling leaves its place to the next
             keyed.append(with_readable_forms(identify_all(texts, self.resources)))
             for key in keyed[-1].key[texts]:
-                fate = (
-                    "unreadable"
-                    if not key
-                    else "candidate"
-                    if key in listed
-                    else "repeated"
-                    if key in new
-                    else KEPT
-                )
-                self.counts[fate] += 1
-                new |= {key} if fate == KEPT else set()
+                if not key:
+                    self.counts["unreadable"] += 1
+                elif key in listed or key in new:
+                    self.counts["candidate" if key in listed else "repeated"] += 1
+                else:
+                    self.counts[KEPT] += 1
+                    new.add(key)
         if next(fitting, None):
             self.counts["over_limit"] += 1
         table = one_per_key(pd.concat(keyed[1:] or keyed))
@@ -127,18 +115,12 @@ class Proposals:
 
     def _as_candidates(self, table: pd.DataFrame) -> Candidates:
         described = descriptors_of(table.smiles.tolist(), self.resources)
-        return Candidates(
-            keys=table.key.to_numpy(object),
-            smiles=table.smiles.to_numpy(object),
-            formulas=table.formula.to_numpy(object),
-            masses=table.mass.to_numpy(float),
-            fingerprints=described["fingerprint"],
-            columns={name: described[name] for name in PRIORS}
-            | {
-                name: np.array(table.get(prior_column(name), np.full(len(table), lowest)))
-                for name, lowest in self.catalogue.lowest_priors.items()
-            },
-        )
+        columns = {name: described[name] for name in PRIORS}
+        for name, lowest in self.catalogue.lowest_priors.items():
+            columns[name] = np.array(table.get(prior_column(name), np.full(len(table), lowest)))
+        keys, smiles, formulas = (table[name].to_numpy(object) for name in ("key", "smiles", "formula"))
+        masses = table.mass.to_numpy(float)
+        return Candidates(keys, smiles, formulas, masses, described["fingerprint"], columns)
 
 
 def _as_smiles(proposal: Any) -> str:

@@ -53,10 +53,8 @@ class QuerySet:
         peaks.mz.flags.writeable = peaks.intensity.flags.writeable = False  # they outlive one scorer
         spectra: dict[str, list[Spectrum]] = {}
         for i, row in enumerate(table.itertuples()):
-            energies = energy_values(row.energies_ev)
-            spectrum = Spectrum(
-                *peaks[i], row.precursor_mz, row.adduct, row.polarity > 0, energies, row.instrument
-            )
+            (mz, intensity), energies = peaks[i], energy_values(row.energies_ev)
+            spectrum = Spectrum(mz, intensity, row.precursor_mz, row.adduct, row.polarity > 0, energies, row.instrument)
             spectra.setdefault(row.molecule_id, []).append(spectrum)
         return [
             Query(name, query_id(name, swap), mass, tuple(spectra.get(name, ())))
@@ -167,6 +165,11 @@ class Questions:
     def candidates_of(self, query: Query) -> Candidates:
         return self.candidates.take(self.pool.members[query.molecule_id])
 
+    def official_spellings(self, rows: np.ndarray) -> dict[str, str]:
+        """Map the working forms at these rows of the pool to the SMILES to submit for them."""
+        official = self.pool.official_smiles(rows, self.resources)
+        return dict(zip(self.candidates.smiles[rows], official, strict=True))
+
     def databases(self, queries: Sequence[Query]) -> Databases:
         keys = [self.hidden.get(query.molecule_id, "") for query in queries]
         return self.proposals.databases(keys, self.withheld_parents())
@@ -199,9 +202,7 @@ class Questions:
             metric_keys=lambda smiles: self.metric_keys(smiles),
             pool_keys=lambda plain_too: self._pool_keys(plain_too),
             view=lambda part: self._view_of(part, seed),
-            lists=lambda part, *options: [
-                self._fold(drawn, seed) for drawn in self._rules.draw(part, *options)
-            ],
+            lists=lambda *request: [self._fold(drawn, seed) for drawn in self._rules.draw(*request)],
             lists_digest=lambda: self._rules.digest,
         )
         return TrainingView(
@@ -230,9 +231,8 @@ class Questions:
     def _fold(self, drawn: DrawnFold, seed: int) -> Fold:
         asked = QuerySet.of(drawn.spectra, drawn.peaks, drawn.molecules.query_mass)
         training = replace(self.training, permitted=drawn.training)
-        fold = Questions(
-            self.name, asked, drawn.pool, training, self.catalogue, drawn.molecules.reset_index()
-        )
+        truths = drawn.molecules.reset_index()
+        fold = Questions(self.name, asked, drawn.pool, training, self.catalogue, truths)
         candidates = [fold.candidates.take(drawn.pool.members[name]) for name in drawn.molecules.index]
         view = fold.view(seed)
         queries = [query.asked_in(view.digest, seed, drawn.kind) for query in fold.queries()]
