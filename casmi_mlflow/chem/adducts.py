@@ -90,7 +90,7 @@ def parse_adduct(text: str, positive: bool | None = None) -> Adduct | None:
 
 @lru_cache(maxsize=500_000)
 def formula_mass(formula: str) -> float:
-    """The monoisotopic mass of a plain, neutral formula. NaN for any other text.
+    """Return the monoisotopic mass of a plain, neutral formula. NaN for any other text.
 
     >>> round(formula_mass("C2H6O"), 5), formula_mass("C5H14NO+")
     (46.04186, nan)
@@ -102,7 +102,7 @@ def formula_mass(formula: str) -> float:
 
 
 def neutral_masses(adducts: Iterable[str], precursors: Iterable[float]) -> list[float]:
-    """NaN where the adduct cannot be read."""
+    """Return the mass that each precursor implies, or NaN where the adduct cannot be read."""
     return [
         adduct.neutral_mass(precursor) if (adduct := parse_adduct(text)) else float("nan")
         for text, precursor in zip(adducts, precursors, strict=True)
@@ -110,7 +110,7 @@ def neutral_masses(adducts: Iterable[str], precursors: Iterable[float]) -> list[
 
 
 def infer_adduct(precursor: float, mass: float, positive: bool | None, ppm: float) -> Adduct | None:
-    """The one usual adduct that explains a precursor; None if none does, or several do."""
+    """Return the one usual adduct that explains a precursor; None if none does, or several do."""
     fits = [
         adduct
         for adduct in map(parse_adduct, _USUAL)
@@ -122,14 +122,14 @@ def infer_adduct(precursor: float, mass: float, positive: bool | None, ppm: floa
 
 
 def precursor_fits(precursor: float, mass: float, adduct: str, positive: bool | None, ppm: float) -> bool:
-    """Under the stated adduct, or under one usual adduct if it has none that can be read."""
+    """Tell whether a precursor fits under its adduct, or under a usual one if that cannot be read."""
     if stated := parse_adduct(adduct, positive):
         return abs(stated.precursor(mass) / precursor - 1) <= ppm * 1e-6
     return infer_adduct(precursor, mass, positive, ppm) is not None
 
 
 def _carried_charge(terms: str) -> int:
-    """That of the ions which are added and taken away, for an adduct that is written without one."""
+    """Return the charge of the ions that are added and taken away, for an adduct written without one."""
     return sum(
         int(f"{sign}{times or 1}") * _ION_CHARGES.get(group.upper(), 0)
         for sign, times, group in re.findall(r"([+-])(\d*)([^+-]*)", terms)

@@ -47,7 +47,7 @@ class _Job:
 def find_analogs(
     held_out: Iterable[str], library: Iterable[str], mces: float | None = 10, tanimoto: float | None = 0.7
 ) -> np.ndarray:
-    """One boolean per library SMILES: is it an analog of any held-out SMILES?
+    """Return one boolean per library SMILES: is it an analog of any held-out SMILES?
 
     An analog has a myopic MCES distance under ``mces``, or a Tanimoto similarity of at least ``tanimoto``.
     None turns a criterion off. SMILES are taken as drawn, and a salt by its largest fragment. The rare
@@ -75,7 +75,7 @@ def judge(
     compute: Compute,
     checkpoints: Path | None,
 ) -> np.ndarray:
-    """The status of each library SMILES (columns) against each group of held-out SMILES (rows).
+    """Return the status of each library SMILES (columns) against each group of held-out SMILES (rows).
 
     Tanimoto is tried first. UNDECIDED means that no analog was proven and some pair ran out of budget.
     Finished chunks are kept in the file ``checkpoints``, so that a killed run resumes.
@@ -134,7 +134,7 @@ def _compile(settings: AnalogSettings) -> None:
 
 
 def _read(smiles: Sequence[str], settings: AnalogSettings) -> tuple[np.ndarray, list[Graph]]:
-    """Fingerprints and graphs, each only if its criterion is on."""
+    """Return fingerprints and graphs, each only if its criterion is on."""
     prints = np.zeros((len(smiles), WORDS), np.uint64)
     graphs = []
     for row, text in zip(prints, smiles, strict=True):

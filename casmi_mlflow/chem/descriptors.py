@@ -21,7 +21,7 @@ RECORD = np.dtype([*((name, "<f8") for name in PRIORS), ("fingerprint", "<u8", W
 
 
 def descriptors_of(smiles: Sequence[str], resources: Resources) -> np.ndarray:
-    """A record array with the `PRIORS` and ``fingerprint``."""
+    """Return a record array with the `PRIORS` and ``fingerprint``."""
     records = resources.remembered(f"descriptors-{TAG}", _record, smiles, "Describing candidates", chunk=1000)
     return np.frombuffer(b"".join(records), RECORD)
 
@@ -31,7 +31,7 @@ def _record(smiles: str) -> bytes:
 
 
 def record_of(mol: Any) -> bytes:
-    """One `RECORD`, which is all zeros for None."""
+    """Return one `RECORD`, which is all zeros for None."""
     record = np.zeros(1, RECORD)
     if mol is not None:
         centres = sum(one.type == Chem.StereoType.Atom_Tetrahedral for one in Chem.FindPotentialStereo(mol))

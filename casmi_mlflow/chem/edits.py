@@ -48,7 +48,7 @@ class Edit:
             return rdChemReactions.ReactionFromSmarts(self.smarts)
 
     def products(self, smiles: str) -> Iterator[str]:
-        """The SMILES for each place where it applies. Symmetry makes some the same.
+        """Yield the SMILES for each place where it applies. Symmetry makes some the same.
 
         >>> sorted({text for edit in edits_of("hydroxyl") for text in edit.products("CCO")})
         ['CC', 'CC(O)O', 'OCCO']
@@ -63,7 +63,7 @@ class Edit:
 
 @cache
 def edits_of(name: str) -> tuple[Edit, Edit]:
-    """Putting it on, and taking it off."""
+    """Return the edit that puts a group on, and the one that takes it off."""
     if name == DOUBLE_BOND:
         return (
             Edit(name, "[CX4;!H0:1]-[C,O,N;!H0;!$(*=*):2]>>[*:1]=[*:2]", -2 * HYDROGEN),

@@ -25,7 +25,7 @@ def fingerprint(mol: Any) -> np.ndarray:
 
 
 def fingerprints(smiles: Sequence[str], compute: Compute | None = None) -> np.ndarray:
-    """One packed row per SMILES, as in ``candidates.fingerprints``. See `unpack_fingerprints`.
+    """Return one packed row per SMILES, as in ``candidates.fingerprints``. See `unpack_fingerprints`.
 
     A salt gives its largest fragment's, and a SMILES that does not parse all zeros.
 
@@ -44,7 +44,7 @@ def fingerprints(smiles: Sequence[str], compute: Compute | None = None) -> np.nd
 
 
 def unpack_fingerprints(packed: np.ndarray) -> np.ndarray:
-    """Rows of 2,048 zeros and ones, from packed rows such as ``candidates.fingerprints``."""
+    """Return rows of 2,048 zeros and ones, from packed rows such as ``candidates.fingerprints``."""
     return np.unpackbits(np.ascontiguousarray(packed).view(np.uint8), axis=-1, bitorder="little")
 
 
@@ -62,7 +62,7 @@ def _generator() -> Any:
 
 
 def tanimoto(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    """The similarity of every row of ``a`` to every row of ``b``.
+    """Return the similarity of every row of ``a`` to every row of ``b``.
 
     >>> tanimoto(np.array([[0b0111]], np.uint64), np.array([[0b1110], [0b1000]], np.uint64)).tolist()
     [[0.5, 0.0]]
@@ -71,12 +71,12 @@ def tanimoto(a: np.ndarray, b: np.ndarray) -> np.ndarray:
 
 
 def nearest(a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Per row of ``a``, its best similarity in ``b`` and the first row that has it (0 and -1 if none)."""
+    """Return each row's best similarity in ``b``, and the first row that has it (0 and -1 if none)."""
     return _nearest(*_rows(a, b))
 
 
 def within(library: np.ndarray, held_out: np.ndarray, threshold: float) -> np.ndarray:
-    """Whether each library row has a similarity of at least ``threshold`` to some held-out row."""
+    """Tell whether each library row has a similarity of at least ``threshold`` to some held-out row."""
     if not 0 < threshold <= 1:
         raise ValueError(f"A Tanimoto threshold is above 0 and at most 1, got {threshold}")
     return _within(*_rows(library, held_out), float(threshold))

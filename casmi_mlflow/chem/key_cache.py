@@ -37,7 +37,7 @@ _key = lru_cache(maxsize=20_000)(metric_key)
 
 
 def identify_all(smiles: Iterable[str], resources: Resources) -> pd.DataFrame:
-    """The fields of `Identity` for each distinct SMILES, indexed by the SMILES as written."""
+    """Return the fields of `Identity` for each distinct SMILES, indexed by the SMILES as written."""
     wanted = sorted(set(smiles))
     identities = resources.remembered(KEYS, _identity_text, wanted, "Keying structures", chunk=100)
     rows = json.loads("[" + ",".join(identities) + "]")
@@ -99,7 +99,7 @@ def import_keys(path: Path, resources: Resources) -> int:
 
 
 def one_per_key(identities: pd.DataFrame) -> pd.DataFrame:
-    """One working form per key, sorted by key: the first SMILES in sort order, wherever it came from."""
+    """Return one working form per key, sorted by key: the first SMILES in sort order, from any source."""
     keyed = identities[identities.key != ""].sort_values(["key", "smiles"])
     return keyed.drop_duplicates("key")[["key", "smiles", "mass", "formula"]].reset_index(drop=True)
 
@@ -114,7 +114,7 @@ def with_readable_forms(identities: pd.DataFrame) -> pd.DataFrame:
 
 
 def has_key(guess: str, key: str, truth: str) -> bool:
-    """``truth`` is a SMILES that has the metric key ``key``.
+    """Tell whether a guess has the metric key ``key``, which the SMILES ``truth`` has.
 
     >>> [has_key(guess, "UBQKCCHYAOITMY", "O=c1cccc[nH]1") for guess in ("Oc1ccccn1", "Oc1cccnc1")]
     [True, False]
@@ -123,12 +123,12 @@ def has_key(guess: str, key: str, truth: str) -> bool:
 
 
 def is_same(guess: str, truth: str) -> bool:
-    """As `has_key`, where the truth too is keyed only if it must be."""
+    """Tell whether two SMILES have one metric key. Each is keyed only if it must be."""
     return guess == truth or (_could_match(guess, truth) and _key(guess) == _key(truth) and bool(_key(truth)))
 
 
 def names_key_of(key: str, truth: str) -> bool:
-    """By its ordinary InChIKey or by its metric key."""
+    """Tell whether a key is the truth's ordinary InChIKey block or its metric key."""
     return key == plain_key(truth) or key == _key(truth)
 
 

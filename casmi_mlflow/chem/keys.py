@@ -27,7 +27,7 @@ class Identity(NamedTuple):
 
 
 def parse(smiles: str) -> Any:
-    """An RDKit molecule, or None for text that is no SMILES or is past the limits."""
+    """Return an RDKit molecule, or None for text that is no SMILES or is past the limits."""
     if not smiles or len(smiles) > MAX_SMILES_LENGTH:
         return None
     with rdBase.BlockLogs():
@@ -36,7 +36,7 @@ def parse(smiles: str) -> Any:
 
 
 def metric_key(smiles: str) -> str | None:
-    """The first InChIKey block of the stereo-free canonical tautomer, or None if there is none.
+    """Return the first InChIKey block of the stereo-free canonical tautomer, or None if there is none.
 
     >>> metric_key("Oc1ccccn1") == metric_key("O=c1cccc[nH]1") == "UBQKCCHYAOITMY"
     True
@@ -70,7 +70,7 @@ def identify(smiles: str) -> Identity:
 
 
 def plain_key(smiles: str) -> str:
-    """The first block of the ordinary InChIKey, as the structure is drawn. "" if there is none."""
+    """Return the first block of the ordinary InChIKey, as the structure is drawn. "" if there is none."""
     if (mol := parse(smiles)) is None:
         return ""
     with rdBase.BlockLogs():
@@ -79,7 +79,7 @@ def plain_key(smiles: str) -> str:
 
 @lru_cache(maxsize=200_000)
 def flattened(smiles: str) -> str:
-    """Canonical and stereo-free, in the tautomer that it is drawn in. "" if it cannot be read."""
+    """Return the canonical, stereo-free SMILES of the tautomer as drawn, or "" if it cannot be read."""
     if (mol := parse(smiles)) is None:
         return ""
     Chem.RemoveStereochemistry(mol)
@@ -87,7 +87,7 @@ def flattened(smiles: str) -> str:
 
 
 def working_mass(smiles: str) -> float:
-    """The working form's mass without the cost of keying; NaN if the text cannot be read."""
+    """Return the working form's mass without the cost of keying; NaN if the text cannot be read."""
     if not smiles or len(smiles) > MAX_SMILES_LENGTH:
         return float("nan")
     with rdBase.BlockLogs():
@@ -104,7 +104,7 @@ def working_mass(smiles: str) -> float:
 
 
 def skeleton(smiles: str) -> str:
-    """The heavy-atom graph without bond orders. Tautomers share it, so it tells what is worth keying."""
+    """Return the heavy-atom graph without bond orders. Tautomers share it, so it spares keying."""
     mol = parse(smiles)
     if mol is None:
         return ""
@@ -117,7 +117,7 @@ def skeleton(smiles: str) -> str:
 
 
 def largest_fragment(mol: Any) -> Any:
-    """What a salt is judged by."""
+    """Return the part that a salt is judged by."""
     if len(Chem.GetMolFrags(mol)) == 1:
         return mol
     pieces = Chem.GetMolFrags(mol, asMols=True)
@@ -125,7 +125,7 @@ def largest_fragment(mol: Any) -> Any:
 
 
 def largest_fragment_smiles(smiles: str) -> str:
-    """Empty if the text cannot be read."""
+    """Return the SMILES of the largest fragment, which is empty if the text cannot be read."""
     return "" if (mol := parse(smiles)) is None else Chem.MolToSmiles(largest_fragment(mol))
 
 

@@ -33,7 +33,7 @@ class Match(NamedTuple):
 
 
 class _Own(NamedTuple):
-    """One structure's spectra, pooled by adduct and source."""
+    """These are one structure's spectra, pooled by adduct and source."""
 
     peaks: Peaks
     positive: np.ndarray
@@ -72,7 +72,7 @@ class LibraryMatches:
         return max(matches, default=Match())
 
     def detached(self) -> "LibraryMatches":
-        """One that holds every structure's spectra, and leads to no file."""
+        """Return a copy that holds every structure's spectra, and leads to no file."""
         saved = copy.copy(self)
         saved._held = {key: self._read(key) for key in self._position}
         saved._library, saved._rows = Library.empty(), self._rows[:0]
@@ -103,7 +103,7 @@ def features_of(ranking: RankedList, order: np.ndarray, similarity: float) -> di
 
 
 def first_guesses(questions: Questions, answers: Round, scenario: str) -> pd.DataFrame:
-    """A row for each list as it is, and one in `unlisted` for what is left of it without the truth."""
+    """Return a row for each list as it is, and one in `unlisted` for what is left of it without the truth."""
     cases = []
     for queries, answer in zip(questions.in_turns(), answers, strict=True):
         turn, ranking = answer.ranking.leading()

@@ -128,7 +128,7 @@ def _require_one_structure_each(molecules: pd.DataFrame, resources: Resources) -
 
 
 def _with_swaps(unknowns: Unknowns, truths: pd.DataFrame | None, draws: Draws | None) -> QuerySet:
-    """The queries, and for each swap the peaks of another formula's."""
+    """Return the queries, and for each swap the peaks of another formula's."""
     spectra, peaks, swaps = unknowns.spectra, unknowns.peaks, draws.swaps if draws else 0
     lent = np.zeros((0, swaps), int)
     if truths is not None and draws and len(spectra):
@@ -153,7 +153,7 @@ def by_evidence(
     catalogue: Catalogue,
     matches: LibraryMatches | None,
 ) -> dict[str, list[Reading]]:
-    """Likeliest first. One under which the pool has no structure comes last.
+    """Sort each molecule's readings, likeliest first. One under which the pool has no structure comes last.
 
     No structure is keyed for this, and the method plays no part, so all methods are asked the same lists.
     """

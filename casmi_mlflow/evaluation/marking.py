@@ -58,7 +58,7 @@ def mark(ranking: RankedList, truth: Truth) -> Marked:
 def marked_rounds(
     answerer: Answerer, questions: Questions, swaps: Sequence[int], compute: Compute = IN_PROCESS
 ) -> list[Round]:
-    """A round for each swap."""
+    """Return a round for each swap."""
     truths = truths_of(questions)
     return [list(map(mark, rankings, truths)) for rankings in ask(answerer, questions, swaps, compute)]
 
@@ -72,19 +72,19 @@ def truths_of(questions: Questions) -> list[Truth]:
 
 
 def mean_over(rounds: Sequence[Round], metric: Metric = MRR) -> np.ndarray:
-    """Each molecule's value, averaged over the rounds."""
+    """Return each molecule's value, averaged over the rounds."""
     places = np.array([[answer.place for answer in answers] for answers in rounds])
     return metric.of(places[..., 0], places[..., 1]).mean(axis=0)
 
 
 def best_rival(answer: Marked) -> str:
-    """The SMILES of the best wrong structure, or ""."""
+    """Return the SMILES of the best wrong structure, or ""."""
     wrong = [position for position in answer.ranking.best_first()[:2] if position != answer.truth]
     return answer.ranking.smiles[wrong[0]] if wrong else ""
 
 
 def formula_first(answer: Marked, formula: str) -> float:
-    """The share of the structures ranked first that have the true formula."""
+    """Return the share of the structures ranked first that have the true formula."""
     ranking = answer.ranking
     if not ranking.offered.any():
         return 0.0
@@ -100,7 +100,7 @@ def formula_first(answer: Marked, formula: str) -> float:
 
 
 def top_two_margin(ranking: RankedList) -> float:
-    """How far the best score is above the next. Guesses have none."""
+    """Return how far the best score is above the next. Guesses have none."""
     if ranking.raw is None:
         return np.nan
     if ranking.by_adduct:  # scores under different adducts cannot be compared
@@ -112,7 +112,7 @@ def top_two_margin(ranking: RankedList) -> float:
 
 
 def flagged_decoy_auc(scores: np.ndarray, is_flagged: np.ndarray, likeness: np.ndarray) -> float:
-    """The chance that a flagged decoy outranks another that is at least as like the truth, or NaN.
+    """Return the chance that a flagged decoy outranks another that is at least as like the truth, or NaN.
 
     Flagged decoys tend to share the truth's chemistry, so over all pairs an honest scorer favours them too.
     scikit-learn's AUROC is over all pairs, and so cannot serve.

@@ -51,7 +51,7 @@ class Method:
 
     @property
     def identity(self) -> Identity:
-        """What the method is, with the files that it has read so far."""
+        """Return what the method is, with the files that it has read so far."""
         return self._unfitted_identity.after(self.reads)
 
     def watched(self) -> AbstractContextManager[Reads]:
@@ -61,7 +61,7 @@ class Method:
 
     @property
     def halves(self) -> tuple[int, ...]:
-        """Those that have parameters of their own."""
+        """Return the halves that have parameters of their own."""
         return (SHIPPED, 0, 1) if self.cross_fitted else (SHIPPED,)
 
     def config(self, half: int = SHIPPED, changes: Mapping[str, Any] | None = None) -> dict[str, Any]:
@@ -70,7 +70,7 @@ class Method:
         return with_values({"scorer": self.scorer}, values | dict(changes or {}))["scorer"]
 
     def make(self, half: int = SHIPPED, changes: Mapping[str, Any] | None = None) -> Answerer:
-        """A fresh one, so that nothing learnt from one training set can reach another."""
+        """Build a fresh scorer, so that nothing learnt from one training set can reach another."""
         with self.watched():
             return as_answerer(build(self.config(half, changes), self.given))
 

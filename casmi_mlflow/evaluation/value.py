@@ -41,7 +41,7 @@ class BatchCheck(Record):
 
 
 class Leak(Record):
-    """How many of a model's training structures are held out in a stratum, or are analogs of those."""
+    """This counts a model's training structures that a stratum holds out, and their analogs."""
 
     held_out: int
     analogs: int
@@ -58,7 +58,7 @@ class TrainingCheck(Record):
 
 
 class Swept(Record):
-    """A parameter that a sweep searches, named as in `Parameter`, with its value ``before`` the sweep."""
+    """A sweep searches this parameter. It is named as in `Parameter`, and had the value ``before``."""
 
     owner: str
     name: str
@@ -119,18 +119,18 @@ class RunInfo(Record):
 
     @property
     def priors(self) -> list[str]:
-        """The user's own, from the pool's files."""
+        """Return the user's own priors, from the pool's files."""
         return self.config["pool"].get("priors", [])
 
 
 def deciding_digest(molecules: pd.DataFrame, columns: Sequence[str] = ("key",)) -> str:
-    """Of the molecules that decide, which alone are in halves. Different splits can share them."""
+    """Digest the molecules that decide, which alone are in halves. Different splits can share them."""
     deciding = molecules[molecules.fold >= 0].sort_values("key")
     return digest(deciding[list(columns)].to_csv(index=False, lineterminator=";"))
 
 
 def by_stratum(tables: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
-    """The tables joined, with a first column that names each one's stratum."""
+    """Return the tables joined, with a first column that names each one's stratum."""
     return pd.concat(tables, names=["stratum"]).reset_index(0)
 
 
@@ -167,11 +167,11 @@ class Evaluation:
         return self.info.protocol
 
     def candidate_scores(self) -> pd.DataFrame:
-        """The scores of the pool's candidates alone. The first release stored no others."""
+        """Return the scores of the pool's candidates alone. The first release stored no others."""
         return self.scores[self.scores.in_pool] if "in_pool" in self.scores else self.scores
 
     def of(self, stratum: str) -> pd.DataFrame:
-        """A stratum's molecules in order of id, which is the order that resamples refer to."""
+        """Return a stratum's molecules in order of id, which is the order that resamples refer to."""
         return self._by_stratum[stratum]
 
     @cached_property
@@ -180,7 +180,7 @@ class Evaluation:
         return {name: rows.sort_values("molecule_id", ignore_index=True) for name, rows in groups}
 
     def counts(self, stratum: str) -> np.ndarray:
-        """How often each molecule is drawn in each resample. A structure or a family is drawn whole."""
+        """Count how often each molecule is drawn in each resample. A structure or family is drawn whole."""
         molecules = self.of(stratum)
         if "family" in molecules:  # which a confirmation marks
             return self.bootstrap.grouped_counts(stratum, molecules.family.to_numpy())
@@ -190,14 +190,14 @@ class Evaluation:
         return self.bootstrap.grouped_counts(stratum, structures.to_numpy())
 
     def fits(self, stratum: str) -> np.ndarray:
-        """Reciprocal ranks, molecules by seeds."""
+        """Return reciprocal ranks, molecules by seeds."""
         return self.of(stratum).filter(regex="^rr_seed_").to_numpy()
 
     def mrr_by_seed(self, stratum: str) -> pd.DataFrame:
         return pd.DataFrame(self.fits(stratum).mean(axis=0), self.info.seeds)
 
     def blind(self, stratum: str) -> dict[str, np.ndarray]:
-        """The reciprocal ranks of each blind baseline that was run."""
+        """Return the reciprocal ranks of each blind baseline that was run."""
         columns = self.of(stratum).filter(regex="^blind_rr_").dropna(axis=1)
         return {name.removeprefix("blind_rr_"): columns[name].to_numpy() for name in columns}
 

@@ -75,7 +75,7 @@ def cached_folder(folder: Path, build: Callable[[Path], object], resumes: bool =
 
 
 def pickled_once(folder: Path, build: Callable[[], T]) -> tuple[T, int]:
-    """The result of ``build``, from the folder if it is there, and its size on disk."""
+    """Return the result of ``build``, from the folder if it is there, and its size on disk."""
     built: list[T] = []
 
     def save(new: Path) -> None:
@@ -146,7 +146,7 @@ class KeyValueStore:
     path: Path
 
     def get(self, names: Sequence[str]) -> dict[str, Any]:
-        """The values of those names that are present."""
+        """Return the values of those names that are present."""
 
         def read(db: sqlite3.Connection) -> dict[str, Any]:
             values: dict[str, Any] = {}

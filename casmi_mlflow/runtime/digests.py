@@ -12,7 +12,7 @@ from casmi_mlflow.runtime.files import files_in
 
 
 def digest(*parts: Any) -> str:
-    """32 hex digits over numeric arrays, bytes and JSON values.
+    """Return 32 hex digits over numeric arrays, bytes and JSON values.
 
     >>> digest({"a": 1, "b": 2}) == digest({"b": 2, "a": 1})
     True
@@ -41,7 +41,7 @@ def file_digest(path: Path) -> str:
 
 
 def path_digest(path: Path) -> str:
-    """Of a file's bytes, or of a folder's files."""
+    """Return the digest of a file's bytes, or of a folder's files."""
     return digest(list(map(file_digest, files_in(path)))) if path.is_dir() else file_digest(path)
 
 
@@ -62,5 +62,5 @@ def mix(hashes: np.ndarray) -> np.ndarray:
 
 
 def lottery(hashes: np.ndarray, *salt: Any) -> np.ndarray:
-    """One uniform number in [0, 1) per item, fixed by the item's hash and the salt alone."""
+    """Return one uniform number in [0, 1) per item, fixed by the item's hash and the salt alone."""
     return (mix(hashes ^ np.uint64(int(digest(*salt)[:16], 16))) >> np.uint64(11)) / 2.0**53

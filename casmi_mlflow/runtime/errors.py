@@ -8,7 +8,7 @@ _FULL_DISK_TEXTS = ("No space left on device", "Disk quota exceeded", "database 
 
 
 class CasmiError(Exception):
-    """Bad input or a refused request. The message names the cause and, where there is one, the fix."""
+    """The input is bad or a request is refused. The message names the cause and any fix."""
 
     def __init__(self, message: object = "") -> None:
         super().__init__(printable(str(message)))
@@ -28,7 +28,7 @@ def missing_driver(address: str, error: ImportError) -> CasmiError:
 
 
 def machine_fault(error: BaseException | None) -> str | None:
-    """One line, if the disk or the memory ran out somewhere behind this error. Libraries wrap such errors."""
+    """Return a line if the disk or the memory ran out behind this error, which a library may wrap."""
     while error is not None:
         if isinstance(error, MemoryError):
             return "The machine ran out of memory. Close other programs, or lower compute.workers."

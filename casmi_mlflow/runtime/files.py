@@ -50,7 +50,7 @@ def require_output(path: Path, read: Iterable[str | Path] = ()) -> None:
 
 
 def files_in(folder: Path) -> list[Path]:
-    """Every file below a folder, in order of name, less those in __pycache__ and hidden folders."""
+    """Return every file below a folder, in order of name, less those in __pycache__ and hidden folders."""
     files: list[Path] = []
     for parent, folders, names in os.walk(folder):
         folders[:] = [name for name in folders if not name.startswith((".", "__pycache__"))]
@@ -91,7 +91,7 @@ def replacing(path: Path) -> Iterator[Path]:
 
 @contextmanager
 def scratch_folder() -> Iterator[Path]:
-    """A temporary folder. If a kill leaves it behind, the next command removes it."""
+    """Yield a temporary folder. If a kill leaves it behind, the next command removes it."""
     remove_abandoned(Path(tempfile.gettempdir()))
     with tempfile.TemporaryDirectory(prefix=f"casmi-{process_mark()}-", ignore_cleanup_errors=True) as folder:
         yield Path(folder)
@@ -105,7 +105,7 @@ def remove_abandoned(folder: Path) -> None:
 
 
 def remove(path: Path) -> None:
-    """A file or a folder, as far as it can be removed."""
+    """Remove a file or a folder, as far as it can be removed."""
     if path.is_dir():
         shutil.rmtree(path, ignore_errors=True)
     else:

@@ -13,7 +13,7 @@ class Journal:
 
     @cached_property
     def command(self) -> str:
-        """A name for the command that is running, which no other has."""
+        """Return a name for the command that is running, which no other has."""
         return uuid.uuid4().hex
 
     @contextmanager
@@ -21,13 +21,13 @@ class Journal:
         yield
 
     def answered(self, questions: str, seconds: float) -> None:
-        """The time that one round of answers took."""
+        """Note the time that one round of answers took."""
 
     def cached(self, name: str, is_new: bool) -> None:
-        """The current fit has made the cached result of this name, or has found it."""
+        """Note that the current fit has made the cached result of this name, or has found it."""
 
     def output(self, name: str, log: Path) -> None:
-        """All that a program printed in one launch."""
+        """Keep all that a program printed in one launch."""
 
 
 _CURRENT: ContextVar[Journal | None] = ContextVar("journal", default=None)

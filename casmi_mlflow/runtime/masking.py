@@ -26,7 +26,7 @@ _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 def _value(ends: str = "") -> str:
-    """The pattern of a secret that is in quotes, or else runs up to a space or one of ``ends``."""
+    """Return the pattern of a secret that is in quotes, or else runs up to a space or one of ``ends``."""
     quoted = r"""(?<=")[^"\n]+(?=")|(?<=')[^'\n]+(?=')"""
     return rf"""['"]?(?P<secret>{quoted}|\$\{{[^}}]*\}}|[^\s'"{re.escape(ends)}]+)"""
 
@@ -57,7 +57,7 @@ _remembered_variables: set[str] = set()
 
 
 def masked(text: str) -> str:
-    """The text with a mask in place of each secret.
+    """Return the text with a mask in place of each secret.
 
     >>> masked("postgresql://ann:s3cr@t@db/studies?sslmode=require&password=other")
     'postgresql://ann:***@db/studies?sslmode=require&password=***'
@@ -68,7 +68,7 @@ def masked(text: str) -> str:
 
 
 def masked_tree(value: Any, key: str = "") -> Any:
-    """A masked copy of a config or a result. A secret from the environment becomes its `REFERENCE`.
+    """Return a masked copy of a config or a result. A secret from the environment becomes its `REFERENCE`.
 
     >>> masked_tree({"scorer": {"api_key": "abc", "max_tokens": 5, "answer": ["rank", "--token", "def"]}})
     {'scorer': {'api_key': '***', 'max_tokens': 5, 'answer': ['rank', '--token', '***']}}
@@ -84,7 +84,7 @@ def masked_override(override: str) -> str:
 
 
 def masked_file(content: bytes, is_python: bool) -> bytes:
-    """Source or a patch, with every other byte as it was, so that it still runs or applies."""
+    """Return source or a patch, with every other byte as it was, so that it still runs or applies."""
     text = content.decode("latin-1")
     if is_python:
         found = [*_found_at(_IN_CODE, text), *_found_at(_IN_TEXT, "\n".join(_QUOTED.findall(text)))]
@@ -106,7 +106,7 @@ def remember_secrets(value: Any, key: str = "") -> None:
 
 
 def without_password(address: str) -> str:
-    """An address that a browser can still open.
+    """Return an address that a browser can still open.
 
     >>> without_password("http://ann:secret@host:5000"), without_password("postgresql://ann:secret@db")
     ('http://host:5000', 'postgresql://ann@db')
@@ -116,7 +116,7 @@ def without_password(address: str) -> str:
 
 
 def printable(text: str) -> str:
-    r"""Masked, and with the characters that would steer a terminal spelt out.
+    r"""Return the text masked, and with the characters that would steer a terminal spelt out.
 
     >>> print(printable("a\x1b[2Jb"))
     a\x1b[2Jb
@@ -125,7 +125,7 @@ def printable(text: str) -> str:
 
 
 class MaskedStream:
-    """A text stream that masks all that is written to it."""
+    """This is a text stream that masks all that is written to it."""
 
     def __init__(self, stream: TextIO) -> None:
         self._stream = stream
@@ -139,7 +139,7 @@ class MaskedStream:
 
 
 def _known_secrets() -> dict[str, str]:
-    """Each value that is known to be a secret, with what a config shows in its place."""
+    """Return each value that is known to be a secret, with what a config shows in its place."""
     names = [name for name in sorted(os.environ) if _is_secret_variable(name)]
     names += [name for name in sorted(_remembered_variables) if name in os.environ]  # these prevail
     references = {os.environ[name]: f"${{oc.env:{name}}}" for name in names if os.environ[name]}
@@ -163,7 +163,7 @@ def _masked_tree(value: Any, key: str, known: Mapping[str, str]) -> Any:
 
 
 def _named_items(section: Mapping[Any, Any] | list[Any], key: str) -> Iterator[tuple[str, Any]]:
-    """Each value with its name. In a list, a flag names the word after it."""
+    """Yield each value with its name. In a list, a flag names the word after it."""
     if isinstance(section, Mapping):
         yield from ((str(name), inner) for name, inner in section.items())
         return

@@ -24,7 +24,7 @@ _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
 def process_mark() -> str:
-    """Names this process, in a form that fits a file name or a tag."""
+    """Name this process, in a form that fits a file name or a tag."""
     return f"{_host()}-{os.getpid()}-{_birth(psutil.Process())}"
 
 
@@ -33,7 +33,7 @@ def is_of_this_machine(mark: str) -> bool:
 
 
 def has_died(mark: str) -> bool:
-    """False for a process of another machine, about which nothing is known."""
+    """Tell whether a process is known to have died. Of another machine's, nothing is known."""
     if not is_of_this_machine(mark):
         return False
     pid, born = map(int, mark.split("-")[1:])

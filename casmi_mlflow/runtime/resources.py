@@ -28,7 +28,7 @@ class Resources:
     def remembered(
         self, name: str, work: Callable[[str], Any], texts: Sequence[str], description: str, chunk: int
     ) -> list[Any]:
-        """``work`` of each text, computed in parallel and saved chunk by chunk, so a kill loses little."""
+        """Compute ``work`` of each text in parallel and saved chunk by chunk, so a kill loses little."""
         store = self.store(name)
         known = store.get(texts)
         new = sorted(set(texts) - known.keys())
@@ -42,7 +42,7 @@ class Resources:
         return [known[text] for text in texts]
 
     def content_digest(self, path: Path) -> str:
-        """`path_digest`, read again only when a file has been touched."""
+        """Return `path_digest`, read again only when a file has been touched."""
         files = files_in(path) if path.is_dir() else [path]
         stamp = digest(str(path.resolve()), [_last_touched(file) for file in files])
         store = self.store("files")

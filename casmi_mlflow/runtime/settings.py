@@ -21,7 +21,7 @@ class Settings(BaseModel):
 
 
 def validation_message(error: ValidationError, *prefix: str) -> str:
-    """A validation error in terms of config keys."""
+    """Return a validation error in terms of config keys."""
     sentences = []
     for problem in error.errors()[:3]:
         key = ".".join([*prefix, *map(str, problem["loc"])])
@@ -49,7 +49,7 @@ class Effect(StrEnum):
 
 
 def declared_effects(model: type[BaseModel]) -> dict[str, Effect]:
-    """The effect of each field that states one, by its dotted key."""
+    """Return the effect of each field that states one, by its dotted key."""
     effects: dict[str, Effect] = {}
     for name, field in model.model_fields.items():
         effects.update((name, mark) for mark in field.metadata if isinstance(mark, Effect))
@@ -70,7 +70,7 @@ def effect_of(key: str, effects: Mapping[str, Effect]) -> Effect:
 
 
 class Record(BaseModel):
-    """Writes the JSON that it read: fields it does not know are kept, and defaults are not added."""
+    """A record writes the JSON that it read: fields it does not know are kept, and defaults are not added."""
 
     model_config = ConfigDict(frozen=True, extra="allow")
 

@@ -25,7 +25,7 @@ def csv_text(frame: pd.DataFrame, header: bool = True) -> str:
 
 
 def exact_csv(frame: pd.DataFrame, header: bool = True) -> str:
-    """With every value as it is, for programs to read."""
+    """Return CSV text with every value as it is, for programs to read."""
     text = frame.to_csv(index=False, header=header, lineterminator="\n")
     if "\r" not in text:
         return text
@@ -33,5 +33,5 @@ def exact_csv(frame: pd.DataFrame, header: bool = True) -> str:
 
 
 def as_it_was(text: str) -> str:
-    """Without the apostrophe that `csv_text` gave it."""
+    """Return the text without the apostrophe that `csv_text` gave it."""
     return text[1:] if text.startswith("'") and _FORMULA.match(text[1:]) else text

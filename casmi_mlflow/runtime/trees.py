@@ -25,7 +25,7 @@ def is_within(path: str, sections: Iterable[str]) -> bool:
 
 
 def as_section(value: Any) -> Mapping[str, Any] | None:
-    """A mapping, or a list that holds one, by its keys or positions. None for any other value."""
+    """Return a mapping, or a list that holds one, by its keys or positions. None for any other value."""
     if isinstance(value, Mapping):
         return value
     if isinstance(value, list) and any(as_section(item) for item in value):
@@ -34,7 +34,7 @@ def as_section(value: Any) -> Mapping[str, Any] | None:
 
 
 def with_values(tree: dict[str, Any], values: Mapping[str, Any]) -> dict[str, Any]:
-    """A copy in which the leaves at these paths are replaced."""
+    """Return a copy in which the leaves at these paths are replaced."""
     changed = copy.deepcopy(tree)
     for path, value in values.items():
         *parents, leaf = path.split(".")

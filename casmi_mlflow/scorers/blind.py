@@ -23,7 +23,7 @@ FROM_POOL: tuple[BlindName, ...] = ("chance", "pool_order", "np_likeness", "chir
 
 
 def blind_scores(structures: pd.DataFrame, trained_keys: pd.Series) -> dict[str, np.ndarray]:
-    """The score of each `FROM_POOL` baseline and each of the user's priors, for every structure of a pool."""
+    """Score every structure of a pool by each `FROM_POOL` baseline and each of the user's priors."""
     return {
         "chance": np.zeros(len(structures)),
         # By tier alone: the order of rows in a file is not allowed to change any metric.
@@ -68,7 +68,7 @@ class Blind(Scorer, Answerer):
 
 
 class Swapped(Answerer):
-    """``base``, whose result is how it answers when shown another molecule's peaks."""
+    """Its result is how ``base`` answers when shown another molecule's peaks."""
 
     def __init__(self, base: Any) -> None:
         self.base = base

@@ -71,7 +71,7 @@ _CHUNK = 8192
 
 @dataclass
 class ProgramAnswers(Scorer):
-    """By `_name_of` each query, the structures that one launch named, best first, and their scores."""
+    """This is what one launch answered. Its ``lists`` go by `_name_of` each query."""
 
     lists: Lists
     are_guesses: bool
@@ -252,7 +252,7 @@ class Command(Scorer, Answerer):
     def _ask(
         self, queries: Sequence[Query], candidates: Sequence[Candidates], databases: Databases | None
     ) -> ProgramAnswers:
-        """One launch. A training fold has no database, so there a proposer only ranks."""
+        """Answer in one launch. A training fold has no database, so there a proposer only ranks."""
         kind = self._format
         database = databases.as_file(kind) if databases else None
         launch = digest(self._identity("fit"), self._identity("answer"), database and database.parent.name)

@@ -65,7 +65,7 @@ def _products(edit: Edit, parent: str) -> frozenset[str]:
 
 
 def _drafts(smiles: list[str], priors: Iterable[str] = ()) -> Candidates:
-    """Candidates without keys, which are what takes the time. They tie in the user's ``priors``."""
+    """Return candidates without keys, which are what takes the time. They tie in the user's ``priors``."""
     formulas, masses, records = zip(*map(_described, smiles), strict=True)
     described = np.frombuffer(b"".join(records), RECORD)
     columns: dict[str, np.ndarray] = dict.fromkeys(priors, np.zeros(len(smiles)))

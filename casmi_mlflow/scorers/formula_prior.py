@@ -58,7 +58,7 @@ class FormulaPrior(FromTable):
 
 
 def _atoms(formula: str) -> str:
-    """One spelling for a formula, whatever the order of its elements."""
+    """Return one spelling for a formula, whatever the order of its elements."""
     counts: Counter[str] = Counter()
     for element, count in re.findall(r"([A-Z][a-z]?)(\d*)", formula):
         counts[element] += int(count or 1)

@@ -42,7 +42,7 @@ class Fragments(Scorer):
         return scores / len(query.spectra)
 
     def credit(self, spectrum: Spectrum, pieces: Pieces) -> np.ndarray:
-        """What each structure (rows) earns for each peak below the precursor (columns)."""
+        """Return what each structure (rows) earns for each peak below the precursor (columns)."""
         carriers = self._carriers(spectrum)
         neutral = (spectrum.mz[spectrum.mz < spectrum.precursor_mz - 1, None] - carriers).ravel()
         order = np.argsort(neutral)
@@ -52,7 +52,7 @@ class Fragments(Scorer):
         )
 
     def _carriers(self, spectrum: Spectrum) -> np.ndarray:
-        """What may be added to a neutral piece to make the ion."""
+        """Return what may be added to a neutral piece to make the ion."""
         charges = [(HYDROGEN - ELECTRON) * (1 if spectrum.positive else -1)]
         if spectrum.adduct in _KEEP_METAL and (adduct := parse_adduct(spectrum.adduct)):
             charges.append(adduct.shift)

@@ -9,7 +9,7 @@ from casmi_mlflow.scorers.framework.contract import Composite, Scorer, Traits, a
 
 
 class Fusion(Composite):
-    """Adds ``scores`` as they are, ``zscores`` standardised per molecule, or mean ``ranks``."""
+    """This adds ``scores`` as they are, ``zscores`` standardised per molecule, or mean ``ranks``."""
 
     @validate_call
     def __init__(

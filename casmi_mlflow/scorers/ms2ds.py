@@ -23,7 +23,7 @@ _CHUNK = 2000
 
 
 class Embedded(NamedTuple):
-    """The training structures that have spectra of one polarity, and the mean embedding of each."""
+    """This is the training structures that have spectra of one polarity, and the mean embedding of each."""
 
     structures: np.ndarray
     vectors: np.ndarray
@@ -81,7 +81,7 @@ class MS2DS(Propagation):
         return train_on(self._training, self._sample(), self.network)
 
     def _sample(self) -> np.ndarray:
-        """Up to so many spectra of each structure and polarity, drawn by the view's sampling weights."""
+        """Draw up to so many spectra of each structure and polarity, by the view's sampling weights."""
         training = self._training
         random = np.random.default_rng(0 if self.traits.pretrained else training.seed)
         waits = random.exponential(size=len(training)) / np.maximum(training.weights, 1e-300)
@@ -112,7 +112,7 @@ class MS2DS(Propagation):
         return [self._nearest(Spectra.of_query(query)) for query in queries]
 
     def _nearest(self, spectra: Spectra) -> tuple[np.ndarray, np.ndarray]:
-        """The nearest structures of each polarity that the query has, with their similarities."""
+        """Return the nearest structures of each polarity that the query has, with their similarities."""
         vectors = _unit(self._encoder.embed(spectra))
         structures, similarities = [], []
         for positive in np.unique(spectra.positive):

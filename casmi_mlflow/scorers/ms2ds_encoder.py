@@ -31,7 +31,7 @@ class NetworkSettings(Settings):
 
 @dataclass(frozen=True)
 class Spectra:
-    """What an encoder reads. Training spectra and queries are cut alike, at the precursor + 2."""
+    """This is what an encoder reads. Training spectra and queries are cut alike, at the precursor + 2."""
 
     peaks: Peaks
     precursor: np.ndarray
@@ -53,14 +53,14 @@ class Spectra:
         return np.column_stack([self.precursor / _PRECURSOR_SCALE, self.positive]).astype(np.float32)
 
     def binned(self, width: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """For each filled bin: its spectrum, its number, and the square root of its highest peak."""
+        """Return each filled bin's spectrum, its number, and the square root of its highest peak."""
         owner, number = self.peaks.owner, (self.peaks.mz / width).astype(np.int64)
         starts = np.flatnonzero(np.diff(owner, prepend=-1) | np.diff(number, prepend=-1))
         heights = np.sqrt(np.maximum.reduceat(self.peaks.intensity, starts))
         return owner[starts], number[starts], heights.astype(np.float32)
 
     def matrix(self, width: float, bins: np.ndarray) -> sparse.csr_array:
-        """A row per spectrum and a column for each of ``bins``. Peaks in other bins are left out."""
+        """Return a row per spectrum and a column for each of ``bins``. Peaks in other bins are left out."""
         owner, number, heights = self.binned(width)
         known = np.isin(number, bins)
         places = owner[known], np.searchsorted(bins, number[known])

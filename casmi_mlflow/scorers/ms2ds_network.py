@@ -36,7 +36,7 @@ _BALANCE = 0.25  # 0 weighs all pairs alike, and 1 all bands alike
 
 @dataclass(frozen=True)
 class _Examples:
-    """Binned spectra in order of structure. Structure ``i`` has the rows ``first[i]:first[i + 1]``."""
+    """The binned spectra are in order of structure. Structure ``i`` has rows ``first[i]:first[i + 1]``."""
 
     peaks: sparse.csr_array
     metadata: np.ndarray
@@ -44,7 +44,7 @@ class _Examples:
     fingerprints: np.ndarray
 
     def draw(self, structures: np.ndarray, random: np.random.Generator) -> np.ndarray:
-        """One row for each structure."""
+        """Return one row for each structure."""
         return random.integers(self.first[structures], self.first[structures + 1])
 
 
@@ -89,7 +89,7 @@ def _device() -> Any:
 
 @contextmanager
 def _repeatable(seed: int) -> Iterator[None]:
-    """One thread, since the order of float sums would otherwise depend on the machine's cores."""
+    """Use one thread, since the order of float sums would otherwise depend on the machine's cores."""
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
     # oneMKL picks these two kernels at their first call, and that choice can race (pytorch issue 188792).
@@ -151,7 +151,7 @@ def _fit(
 
 
 def _partners(fingerprints: np.ndarray, count: int, random: np.random.Generator) -> np.ndarray:
-    """For each structure, partners spread evenly over the bands of similarity that it has any in."""
+    """Draw each structure's partners evenly over the bands of similarity that it has any in."""
     partners = np.empty((len(fingerprints), count), np.int64)
     for i in range(len(fingerprints)):
         band = _band(tanimoto(fingerprints[i : i + 1], fingerprints)[0])
@@ -171,7 +171,7 @@ def _loss(
     rows: np.ndarray,
     random: np.random.Generator | None,
 ) -> Any:
-    """The squared error over every pair of the batch. Given ``random``, the peaks are disturbed first."""
+    """Return the squared error over all pairs of the batch. With ``random``, peaks are disturbed first."""
     peaks = examples.peaks[rows]
     if random is not None:
         kept = random.random(peaks.nnz) >= _PEAK_DROPOUT

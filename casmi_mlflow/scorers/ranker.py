@@ -39,7 +39,7 @@ class TreeSettings(Settings):
 
 
 class Example(NamedTuple):
-    """One list. ``scores`` has a row for each channel."""
+    """This is one list. ``scores`` has a row for each channel."""
 
     kind: str
     scores: np.ndarray
@@ -146,7 +146,7 @@ def _channel_scores(
 
 
 def _features(scores: np.ndarray) -> np.ndarray:
-    """A row for each candidate: its own features, its mean z-score, and then those of the whole list."""
+    """Return a row for each candidate: its own features, its mean z-score, and then the whole list's."""
     lowest = np.where(np.isfinite(scores), scores, np.inf).min(axis=1, keepdims=True)
     scores = np.maximum(scores, np.where(np.isfinite(lowest), lowest, 0))  # unscored counts as the lowest
     ordered = np.sort(scores, axis=1)  # so that no sum depends on the order of the candidates

@@ -14,7 +14,7 @@ class TieBreak(Composite):
         self.base, self.prior = self.parts
 
     def combine(self, scores: np.ndarray) -> np.ndarray:
-        """The base's scores, each moved by no more than it takes, so that margins keep their meaning."""
+        """Move each of the base's scores by no more than it takes, so that margins keep their meaning."""
         base, prior = map(dense_ranks, scores)
         _, first, level = np.unique(base * len(prior) + prior, return_index=True, return_inverse=True)
         scored = scores[0][np.isfinite(scores[0])]

@@ -137,7 +137,7 @@ class Catalogue:
 
     @cached_property
     def lowest_priors(self) -> dict[str, float]:
-        """What a structure without a value gets."""
+        """Return what a structure without a value gets."""
         lowest = {}
         for name in self.settings.priors:
             values = [database.lowest(name) for database in self._holding(name).values()]
@@ -150,7 +150,7 @@ class Catalogue:
         return lowest
 
     def detached(self) -> "Catalogue":
-        """One that holds its structures and needs no file."""
+        """Return a copy that holds its structures and needs no file."""
         databases = {file: self._database(file) for file in (*self.files, self.settings.reference_path)}
         library = replace(Library.empty(), structures=self.library.readable_structures)
         copy = Catalogue(self.settings, library, self.resources, databases)
@@ -158,12 +158,12 @@ class Catalogue:
         return copy
 
     def all_smiles(self) -> set[str]:
-        """As the files write them, less the large files."""
+        """Return every SMILES as the files write it, less the large files."""
         return {text for file in self.files for text in self._database(file).table.smiles}
 
     @property
     def stores(self) -> set[Path]:
-        """Those of the large files, which a detached one still needs."""
+        """Return the paths of the large files' indexes, which a detached catalogue still needs."""
         return {held.path for held in self._databases.values() if isinstance(held, LargeDatabase)}
 
     def use(self, resources: Resources, moved: Callable[[Path], Path] = Path) -> None:
@@ -174,7 +174,7 @@ class Catalogue:
             self._databases[file] = replace(held, resources=resources, **store)
 
     def within(self, low: np.ndarray, high: np.ndarray) -> Found:
-        """All that the tiers hold in these windows, or their shortlists."""
+        """Return all that the tiers hold in these windows, or their shortlists."""
         settings = self.settings
         tiers, spellings, unreadable, level = [], [], 0, 0
         chosen, shortlists = self._shortlists(low, high), [set[str]() for _ in low]
@@ -225,7 +225,7 @@ class Catalogue:
         return Found(table, written, unreadable, shortlists if chosen else ())
 
     def labels(self, structures: pd.DataFrame) -> pd.DataFrame:
-        """``name``, ``id`` and ``superclass`` by key, each from the first file that has one."""
+        """Return ``name``, ``id`` and ``superclass`` by key, each from the first file that has one."""
         rows_in = self._rows_in(structures)
         files = dict.fromkeys([*self.files, self.settings.reference_path])
         in_files = (rows_in(file).sort_index() for file in files)
@@ -234,18 +234,18 @@ class Catalogue:
         return labels.where(labels != "").groupby(rows.key.to_numpy()).first()
 
     def cut_by_shortlist(self, structures: pd.DataFrame) -> set[str]:
-        """Of structures that are on no shortlist, the keys of those that its files do hold."""
+        """Return the keys of those structures off the shortlists that its files do hold."""
         return {key for file in self.shortlisted_files for key in self._rows_in(structures)(file).key}
 
     def near(self, mass: float, ppm: float) -> pd.DataFrame:
-        """One working form for each key, with its priors."""
+        """Return one working form for each key, with its priors."""
         keyed = [self._keyed(file, texts)[0] for file, texts in self._written_near(mass, ppm).items()]
         tables = [*keyed, _near(self._library_structures, mass, ppm)]
         table = one_per_key(pd.concat([table for table in tables if len(table)] or tables[:1]))
         return table.assign(**self._priors(table, self._rows_in(table)))
 
     def without(self, hidden: pd.DataFrame) -> Iterator[pd.DataFrame]:
-        """``smiles`` and ``mass`` of all that the tiers hold, less every spelling of these structures."""
+        """Yield the ``smiles`` and ``mass`` of all in the tiers, less every spelling of these structures."""
         own = self._library_structures
         in_memory, on_disk = [own[~own.key.isin(hidden.key)]], []
         for database in map(self._database, self.files):
@@ -259,14 +259,14 @@ class Catalogue:
         return chain([table.sort_values(["mass", "smiles"], ignore_index=True)], *on_disk)
 
     def shaped_like(self, masses: np.ndarray, graphs: np.ndarray) -> list[str]:
-        """The SMILES of all that has one of these masses and one of these `graph_hashes`."""
+        """Return the SMILES of all that has one of these masses and one of these `graph_hashes`."""
         tiers = [*map(self._database, self.files), Database(self._library_structures, 0, self.resources)]
         return [text for tier in tiers for text in tier.shaped_like(masses, graphs).smiles]
 
     def smiles_near(
         self, mass: float, ppm: float, hidden_key: str | None, withheld: pd.DataFrame | None = None
     ) -> list[str]:
-        """Stereo-free SMILES, with nothing keyed but what might be a hidden or ``withheld`` structure."""
+        """Return stereo-free SMILES. Only what might be a hidden or ``withheld`` structure is keyed."""
         reach = ppm + 1e6 * _SAME_KEY_WITHIN / max(mass, 1)
         hidden = _near(self.library.structures, mass, reach)
         hidden = hidden[hidden.key.to_numpy() == hidden_key]
@@ -288,7 +288,7 @@ class Catalogue:
         }
 
     def _shortlists(self, low: np.ndarray, high: np.ndarray) -> dict[str, list[list[str]]]:
-        """For each file that has the shortlist's prior, its SMILES that each window keeps."""
+        """Return, for each file with the shortlist's prior, the SMILES that each window keeps."""
         if not (self.lowest_priors and (files := self.shortlisted_files)):
             return {}
         databases, windows = list(map(self._database, files)), []
@@ -299,7 +299,7 @@ class Catalogue:
         return {file: [window[i] for window in windows] for i, file in enumerate(files)}
 
     def _rows_in(self, structures: pd.DataFrame) -> Callable[[str], pd.DataFrame]:
-        """Gives a file's rows of these structures, on a shortlist or not."""
+        """Return a function that gives a file's rows of these structures, on a shortlist or not."""
         return cache(lambda file: self._database(file).rows_of(structures, protons=0))
 
     def _priors(
@@ -342,7 +342,7 @@ class Catalogue:
 
 
 def _shortlist(databases: Sequence[Database], low: float, high: float, pool: PoolSettings) -> list[list[str]]:
-    """For each database, the SMILES that it has among the best. Stereoisomers take one place together."""
+    """Return each database's SMILES that are among the best. Stereoisomers take one place together."""
     settings, column = pool.shortlist, prior_column(str(pool.shortlist.by))
     bounds = np.array([low - STATED_WITHIN]), np.array([high + STATED_WITHIN])
     windows = [database.within(*bounds) for database in databases]

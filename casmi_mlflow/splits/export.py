@@ -180,7 +180,7 @@ def _candidates(pool: Pool, ids: pd.Series, resources: Resources) -> pd.DataFram
 
 
 def _write_training(library: Library, folders: list[_Folder], out: Path, kind: Format) -> None:
-    """The files' own rows in one pass, with what a text format left empty filled from the index."""
+    """Write the files' own rows in one pass, with what a text format left empty filled from the index."""
     position = np.full(library.rows, -1)
     position[library.spectra.row] = np.arange(len(library.spectra))
     structure, adduct = library.spectra.structure.to_numpy(), library.spectra.adduct.to_numpy()

@@ -50,7 +50,7 @@ class ListRules:
         return digest(self.query.model_dump(), self.purge.model_dump(), self.catalogue.digest, self.seed)
 
     def draw(self, rows: np.ndarray, folds: int, kind: str, size: int) -> Iterator[DrawnFold]:
-        """From the library's spectra at ``rows``. A fold that would have no molecule is left out."""
+        """Draw folds from the library's spectra at ``rows``. One with no molecule is left out."""
         if kind not in (NOVEL, KNOWN) or folds < 1 or size < 1:
             raise CasmiError("Lists need kind='novel' or 'known', and folds and size of 1 or more.")
         library = self.catalogue.library
@@ -76,7 +76,7 @@ class ListRules:
                 yield self._fold(kind, rows[reason[rows] == 0], asked)
 
     def _queries(self, rows: np.ndarray, kind: str, folds: int, size: int) -> pd.DataFrame:
-        """Database members where there are enough: any other truth is in the pool only as a library's."""
+        """Draw database members if there are enough: any other truth is in the pool only as a library's."""
         library, database = self.catalogue.library, self.catalogue.reference
 
         def is_member(positions: np.ndarray) -> np.ndarray:
@@ -95,7 +95,7 @@ class ListRules:
         return funnel.spectra
 
     def _from_one_source(self, usable: pd.DataFrame, part: Library) -> pd.DataFrame:
-        """For each structure that has two sources or more, the spectra of one."""
+        """Keep the spectra of one source, for each structure that has two or more."""
         source = ["structure", "library", "instrument"]
         sources = part.spectra.drop_duplicates(source).structure.value_counts()
         usable = usable[usable.structure.map(sources) > 1]

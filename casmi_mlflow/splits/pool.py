@@ -44,7 +44,7 @@ class Pool:
 
     @property
     def priors(self) -> dict[str, np.ndarray]:
-        """Ours and the user's, by name."""
+        """Return our priors and the user's, by name."""
         return priors_of(self.structures)
 
     @cached_property
@@ -53,15 +53,15 @@ class Pool:
 
     @property
     def has_plain_keys(self) -> bool:
-        """Whether its structures count as the same by their ordinary InChIKeys, and not by the metric's."""
+        """Tell whether its structures go by their ordinary InChIKeys, and not by the metric's key."""
         return "metric_key" in self.structures
 
     def keys_of(self, smiles: Iterable[str], metric_keys: Iterable[str | None]) -> list[str | None]:
-        """The keys that structures from outside the pool go by. None is one that is not yet worked out."""
+        """Return the keys that structures from outside the pool go by. None is one not yet worked out."""
         return list(map(plain_key, smiles)) if self.has_plain_keys else list(metric_keys)
 
     def official_smiles(self, rows: np.ndarray, resources: Resources) -> np.ndarray:
-        """For these structures, SMILES that the competition's metric gives the keys that we credit.
+        """Return SMILES for these rows that the competition's metric gives the keys that we credit.
 
         That is the working form, but for the few whose canonical tautomer has another one in turn.
         """
@@ -80,7 +80,7 @@ class Pool:
         return smiles[rows]
 
     def by_plain_key(self, resources: Resources) -> dict[str, str]:
-        """The metric key for the ordinary InChIKey block of each candidate, however its source draws it."""
+        """Map the ordinary InChIKey block of each candidate, however it is drawn, to its metric key."""
         table = self.structures
         texts = [*self.spellings.written, *table.smiles]
         keys = [*self.spellings.key, *table.get("metric_key", table.key)]
@@ -120,7 +120,7 @@ def open_pool(split: Split, settings: PoolSettings, resources: Resources) -> Poo
 
 
 def gather(masses: pd.Series, catalogue: Catalogue) -> Pool:
-    """``masses`` are those that the queries imply, by molecule id. NaN has no candidates."""
+    """Make a pool for the masses that the queries imply, by molecule id. NaN has no candidates."""
     low, high = catalogue.settings.window(masses.fillna(-1).to_numpy())
     table, spellings, unreadable, kept = catalogue.within(low[low > 0], high[low > 0])
     starts, stops = np.searchsorted(table.mass, low), np.searchsorted(table.mass, high, "right")
@@ -143,7 +143,7 @@ def given_pool(
     resources: Resources,
     drawn_from: Pool | None = None,
 ) -> Pool:
-    """From each molecule's list of SMILES. Neither their order nor the way they are written survives.
+    """Make a pool of each molecule's list of SMILES. Neither their order nor their spelling survives.
 
     With ``by_plain_key``, ``key`` is the ordinary InChIKey block, and scorers see ``metric_key``.
     Lists that are ``drawn_from`` a pool keep its tiers.
@@ -170,7 +170,7 @@ def given_pool(
 
 
 def sharing_structures(pools: Sequence[Pool]) -> list[Pool]:
-    """The same lists of candidates, with positions in one table. All get the digest of the whole."""
+    """Return the same lists of candidates, with positions in one table. All get the digest of the whole."""
     if len(pools) == 1:
         return list(pools)
     tables = [pool.structures for pool in pools if len(pool.structures)] or [pools[0].structures]

@@ -30,7 +30,7 @@ class PurgeSettings(analogs.AnalogSettings):
     rung: Rung
 
     def criteria(self) -> analogs.AnalogSettings:
-        """The analog criteria that this rung applies."""
+        """Return the analog criteria that this rung applies."""
         return analogs.AnalogSettings(
             mces=self.mces if self.rung == "full" else None,
             tanimoto=self.tanimoto if self.rung in ("full", "tanimoto") else None,
@@ -39,7 +39,7 @@ class PurgeSettings(analogs.AnalogSettings):
         )
 
     def shortfalls(self) -> list[str]:
-        """How this is weaker than the protocol; empty if it is not."""
+        """Return how this is weaker than the protocol; empty if it is not."""
         weaknesses = [] if self.rung == "full" else [f"purge.rung={self.rung} is a leaky ladder rung"]
         if self.mces is None or self.mces < PROTOCOL_MCES:
             weaknesses.append(f"purge.mces={self.mces} is weaker than the protocol's {PROTOCOL_MCES}")
@@ -53,7 +53,7 @@ class PurgeSettings(analogs.AnalogSettings):
 def analog_status(
     held_out: list[list[str]], smiles: list[str], settings: PurgeSettings, resources: Resources
 ) -> np.ndarray:
-    """The status of each structure against each group of held-out ones, resumed from the cache."""
+    """Return the status of each structure against each group of held-out ones, resumed from the cache."""
     criteria = settings.criteria()
     if criteria.mces is None and criteria.tanimoto is None:
         return np.full((len(held_out), len(smiles)), KEPT, np.int8)
@@ -66,7 +66,7 @@ def analog_status(
 def purge(
     library: Library, queries: Mapping[str, np.ndarray], settings: PurgeSettings, resources: Resources
 ) -> dict[str, np.ndarray]:
-    """For each stratum, given its query spectra, the position in `REASONS` of every library spectrum."""
+    """Return, for each stratum's query spectra, the position in `REASONS` of every library spectrum."""
     spectra = library.spectra
     smiles = library.structures.smiles
     structure = spectra.structure.to_numpy()
@@ -101,7 +101,7 @@ def repeats_peaks(spectra: pd.DataFrame, asked: pd.DataFrame) -> np.ndarray:
 
 
 def account(library: Library, reasons: np.ndarray) -> list[dict[str, str | int]]:
-    """Spectra and structures per reason. A structure counts as kept while any of its spectra is."""
+    """Count the spectra and structures per reason. A structure counts as kept while any of its spectra is."""
     per_structure = np.full(len(library.structures), len(REASONS), np.int8)
     np.minimum.at(per_structure, library.spectra.structure.to_numpy(), reasons)
     spectra, structures = (np.bincount(codes, minlength=len(REASONS)) for codes in (reasons, per_structure))
@@ -111,7 +111,7 @@ def account(library: Library, reasons: np.ndarray) -> list[dict[str, str | int]]
 
 
 def declared_structures(file: str, what: str, resources: Resources) -> tuple[pd.DataFrame, int]:
-    """One working form for each key in the file, and the number of structures that cannot be read."""
+    """Return one working form for each key in the file, and the number of structures that cannot be read."""
     identities = identify_all(read_structures(existing_file(file, what), what).smiles, resources)
     declared = one_per_key(identities)
     if declared.empty:
@@ -122,7 +122,7 @@ def declared_structures(file: str, what: str, resources: Resources) -> tuple[pd.
 def are_clear(
     molecules: pd.DataFrame, seen: pd.DataFrame, settings: PurgeSettings, resources: Resources
 ) -> np.ndarray:
-    """Whether each molecule is none of the ``seen`` structures, and no analog of one."""
+    """Tell whether each molecule is none of the ``seen`` structures, and no analog of one."""
     clear = ~molecules.key.isin(seen.key).to_numpy()
     (status,) = analog_status([seen.smiles.tolist()], molecules.smiles[clear].tolist(), settings, resources)
     clear[clear] = status == KEPT

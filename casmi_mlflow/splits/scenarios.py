@@ -34,7 +34,7 @@ class ScenarioSettings(Settings):
 
 @dataclass(frozen=True)
 class Known:
-    """The library positions that may be trained on, and the ``molecules`` that keep a spectrum among them."""
+    """``training`` holds library positions, among which each of the ``molecules`` keeps a spectrum."""
 
     training: np.ndarray
     molecules: pd.DataFrame
@@ -42,7 +42,7 @@ class Known:
 
 @dataclass(frozen=True)
 class Unlisted:
-    """A pool without the truths. ``hidden`` gives, by molecule id, each key that no lookup may return.
+    """Its pool lacks the truths. ``hidden`` gives, by molecule id, each key that no lookup may return.
 
     The ``covered`` others keep their truth, in a file of ``pool.extra``. ``wanted`` is how many should have.
     """
@@ -68,7 +68,7 @@ def known_scenario(split: Split) -> Known:
 
 
 def without_sources(library: Library, asked: pd.DataFrame) -> tuple[np.ndarray, pd.DataFrame]:
-    """Which spectra share a source with one of these queries or copy it, and their molecules' others."""
+    """Mark the spectra that share a source with a query or copy it, and return their molecules' others."""
     spectra = library.spectra
     source = ["structure", "library", "instrument"]
     own = spectra[spectra.structure.isin(asked.structure)]
@@ -118,7 +118,7 @@ def unlisted_scenario(split: Split, pool: Pool, settings: PoolSettings) -> Unlis
 
 
 def withheld(truths: pd.DataFrame, catalogue: Catalogue) -> dict[str, pd.DataFrame]:
-    """By each truth's key, the parents that its database loses: ``key``, ``smiles`` and ``mass``.
+    """Return, by each truth's key, the parents that its database loses: ``key``, ``smiles`` and ``mass``.
 
     A parent is a database structure that is one edit from a truth. A standard has about five, and a natural
     product that the database really lacks has 0.4. So all but one go.

@@ -20,7 +20,7 @@ _GENERAL_LIBRARY = "enveda-np-examples"
 
 
 def sealed_split(split: Split, database: Database, settings: SplitSettings, resources: Resources) -> Split:
-    """A split of one stratum, with a purged training set of its own."""
+    """Return a split of one stratum, with a purged training set of its own."""
     _, funnel = draw_sealed(split, database, settings, resources)
     return assemble({SEALED: funnel}, database, settings, resources)
 
@@ -28,7 +28,7 @@ def sealed_split(split: Split, database: Database, settings: SplitSettings, reso
 def draw_sealed(
     split: Split, database: Database, settings: SplitSettings, resources: Resources
 ) -> tuple[str, Funnel]:
-    """The name of the stratum that the sealed set is drawn like, and the set's query spectra.
+    """Return the name of the stratum that the sealed set is drawn like, and the set's query spectra.
 
     The guard serves only as far as its molecules come from the same population as those that decide.
     """
@@ -51,7 +51,7 @@ def draw_sealed(
 
 
 def _guard_selects_alike(settings: SplitSettings, deciding: str) -> bool:
-    """Whether the guard has every limit on chemistry that the deciding stratum has."""
+    """Tell whether the guard has every limit on chemistry that the deciding stratum has."""
     if _GUARD not in settings.strata:
         return False
     chemistry = {"in_database", "adducts", "mass_range"}
@@ -60,7 +60,7 @@ def _guard_selects_alike(settings: SplitSettings, deciding: str) -> bool:
 
 
 def _deciding_sources(split: Split, settings: SplitSettings) -> set[str] | None:
-    """The libraries of the deciding molecules, for which another library's molecules cannot speak.
+    """Return the libraries of the deciding molecules, for which another library's molecules cannot speak.
 
     None for the competition's, and where an instrument picks them from across one collection, like MassBank.
     """

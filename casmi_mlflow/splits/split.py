@@ -84,7 +84,7 @@ class Split:
         return self.molecules[self.molecules.stratum == stratum].reset_index(drop=True)
 
     def training(self, stratum: str) -> np.ndarray:
-        """Library positions of the stratum's training spectra."""
+        """Return library positions of the stratum's training spectra."""
         return np.flatnonzero(self.reasons[stratum] == 0)
 
     def sizes(self, stratum: str) -> dict[str, int]:
@@ -99,7 +99,7 @@ class Split:
         }
 
     def query_spectra(self, stratum: str, swap: int = 0) -> tuple[pd.DataFrame, Peaks]:
-        """A stratum's query spectra, cut at the precursor. From swap 1 on, the peaks are a donor's."""
+        """Return a stratum's query spectra, cut at the precursor. From swap 1 on, the peaks are a donor's."""
         return self.spectra_of(self.of(stratum).molecule_id, swap)
 
     def spectra_of(self, molecule_ids: Collection[str], swap: int = 0) -> tuple[pd.DataFrame, Peaks]:
@@ -110,7 +110,7 @@ class Split:
         return table.reset_index(drop=True), self.library.peaks(np.maximum(source, 0)).below(limits)
 
     def shares(self) -> pd.DataFrame:
-        """The share of each molecule's spectra per adduct and kind of energy."""
+        """Return the share of each molecule's spectra per adduct and kind of energy."""
         spectra = self.library.spectra.iloc[self.queries.spectrum]
         cells = self.queries[["stratum", "molecule_id"]].assign(
             adduct=spectra.adduct.astype(str).to_numpy(), energies=energy_kind(spectra.energies.to_numpy())
@@ -125,7 +125,7 @@ def open_split(
     resources: Resources,
     priors: Sequence[str] = (),
 ) -> Split:
-    """The protocol's strata, from the cache if they are there. ``priors`` only spare a second index."""
+    """Return the protocol's strata, from the cache if it has them. ``priors`` only spare a second index."""
     path = existing_file(reference, "pool file")
 
     def build(folder: Path) -> None:
@@ -152,7 +152,7 @@ def open_split(
 def clear_of(
     file: str, library: Library, settings: PurgeSettings, resources: Resources
 ) -> Callable[[np.ndarray], np.ndarray]:
-    """Tells, for positions in the library's structures, which are clear of those in the file."""
+    """Return a test of which library structures, by position, are clear of those in the file."""
     seen, _ = declared_structures(file, _AVOIDED, resources)
     return lambda positions: are_clear(library.structures.iloc[positions], seen, settings, resources)
 
@@ -225,7 +225,7 @@ def similar_groups(fingerprints: np.ndarray, threshold: float) -> np.ndarray:
 
 
 def halves(fingerprints: np.ndarray, threshold: float) -> np.ndarray:
-    """0 or 1 per molecule: connected groups of similar ones, largest first, into the smaller half."""
+    """Give each molecule 0 or 1. Groups of similar ones go, largest first, into the smaller half."""
     group = similar_groups(fingerprints, threshold)
     sizes = np.bincount(group)
     half, filled = np.zeros(len(sizes), int), [0, 0]
@@ -236,7 +236,7 @@ def halves(fingerprints: np.ndarray, threshold: float) -> np.ndarray:
 
 
 def donors(spectra: pd.DataFrame, formula: np.ndarray, swaps: int, seed: int) -> np.ndarray:
-    """For each query spectrum and swap, the library position of the spectrum that lends its peaks.
+    """Return the library position of the spectrum that lends its peaks to each query spectrum and swap.
 
     The donor molecule has the same polarity and another formula. -1 where the stratum has none.
     """

@@ -53,7 +53,7 @@ class Selector(Settings):
 
 
 class Strata(Settings):
-    """Besides its fields, each stratum's selector under its name. A guard that is None is left out."""
+    """Besides its fields, it has each stratum's selector under its name. A guard that is None is left out."""
 
     model_config = ConfigDict(extra="allow")
     __pydantic_extra__: dict[str, Selector | None] = Field(init=False)
@@ -94,7 +94,7 @@ class QuerySettings(Settings):
 
 @dataclass
 class Funnel:
-    """The spectra still in play, and how many rows and molecules each step left."""
+    """These are the spectra still in play, and how many rows and molecules each step left."""
 
     library: Library
     spectra: pd.DataFrame
@@ -140,7 +140,7 @@ def matches(column: pd.Series, pattern: str) -> np.ndarray:
 
 
 def eligible(library: Library, selector: Selector, query: QuerySettings, database: Database) -> Funnel:
-    """The spectra that a selector admits and that are fit to be queries."""
+    """Return the spectra that a selector admits and that are fit to be queries."""
     funnel = Funnel.start(library)
     if selector.libraries is not None:
         held = funnel.spectra.library
@@ -209,19 +209,19 @@ def _avoid(funnel: Funnel, size: int | None, seed: int, is_clear: IsClear) -> No
 
 
 def draw_order(spectra: pd.DataFrame, within: list[str], seed: int) -> np.ndarray:
-    """0, 1, 2 ... in a seeded order within each group."""
+    """Return 0, 1, 2 ... in a seeded order within each group."""
     tickets = spectra[within].assign(ticket=lottery(spectra["hash"].to_numpy(), seed, "spectrum"))
     return tickets.groupby(within, observed=True).ticket.rank(method="first").to_numpy() - 1
 
 
 def spectra_caps(funnel: Funnel, query: QuerySettings, seed: int) -> np.ndarray:
-    """For each spectrum, the number of spectra that its molecule may keep."""
+    """Return, for each spectrum, the number of spectra that its molecule may keep."""
     edges = np.cumsum(query.spectra_histogram) / sum(query.spectra_histogram)
     return 1 + np.searchsorted(edges, lottery(text_hashes(funnel.per_structure("key")), seed, "cap"), "right")
 
 
 def _thinning(adducts: pd.Series, mix: dict[str, float]) -> np.ndarray:
-    """The chance of keeping each spectrum, so that no adduct exceeds its share of the mix."""
+    """Return the chance of keeping each spectrum, so that no adduct exceeds its share of the mix."""
     mix = {adduct.name if (adduct := parse_adduct(name)) else name: share for name, share in mix.items()}
     level = adducts.where(adducts.isin(list(mix)), OTHER)
     wanted = pd.Series({name: mix.get(name, 0.0) for name in sorted(level.unique())})

@@ -8,6 +8,7 @@ import sys
 import uuid
 import zlib
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -15,13 +16,14 @@ import pandas as pd
 import pyarrow.parquet as pq
 import pytest
 
-from casmi_mlflow import Scorer, Traits
+from casmi_mlflow import Scorer, Traits, fingerprints
 from casmi_mlflow.comparison import config_difference
 from casmi_mlflow.evaluation.method import Method
 from casmi_mlflow.evaluation.validation.checks import is_too_good, training_check
 from casmi_mlflow.runtime.journal import Journal, keeping
 from casmi_mlflow.scorers.framework.answering import ask
 from casmi_mlflow.scorers.framework.building import describe
+from casmi_mlflow.scorers.framework.identity import Identity
 from casmi_mlflow.scorers.fusion import Fusion
 from tests.support import DECIDING, verdict
 
@@ -333,3 +335,40 @@ def test_version_is_one_more_parameter(small_demo):
     tag = uuid.uuid4().hex
     made = [small_demo.view().cached(lambda: uuid.uuid4(), version=(tag, n)) for n in (1, 1, 2)]
     assert made[0] == made[1] != made[2]
+
+
+def test_a_setting_that_the_fit_changes_still_counts(small_demo):
+    def fitted(layers):
+        def train():
+            layers.append(1)
+            return sum(layers)
+
+        return small_demo.view().cached(train)
+
+    assert [fitted([]), fitted([64]), fitted([128])] == [1, 65, 129]
+
+
+def test_the_arguments_of_a_partial_count_whoever_wrote_its_function(small_demo):
+    cached = small_demo.view().cached
+    for smiles in (["CCO"], ["CCN"]):
+        assert (cached(partial(fingerprints, smiles)) == fingerprints(smiles)).all()
+    assert [cached(partial(np.shape, np.zeros(shape))) for shape in ((2, 3), (3, 2))] == [(2, 3), (3, 2)]
+
+
+RATE = 0.1
+
+
+def test_a_folder_is_kept_apart_by_the_globals_of_its_caller(small_demo, monkeypatch):
+    def fit(training):
+        return training.folder(), RATE
+
+    first, again = fit(small_demo.view()), fit(small_demo.view())
+    monkeypatch.setitem(globals(), "RATE", 0.2)
+    assert first[0] == again[0] != fit(small_demo.view())[0]
+
+
+def test_a_built_in_does_not_read_a_file_that_is_named_like_its_setting(folder):
+    Path("chance").touch()
+    config = {"_target_": "casmi_mlflow.scorers.blind.Blind", "name": "chance"}
+    assert Method(config).identity.outside_knowledge is None
+    assert Identity.of(describe(Loading("chance")), Loading("chance")).outside_knowledge == "reads chance"

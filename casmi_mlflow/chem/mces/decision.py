@@ -41,7 +41,7 @@ _PAIR_NUMBER = _pair_numbers()
 
 @dataclass(frozen=True)
 class Batch:
-    """Graphs made ready for `decide`."""
+    """These are graphs made ready for `decide`."""
 
     graphs: Sequence[Graph]
     stacked: Graphs
@@ -54,7 +54,7 @@ class Batch:
 
 
 def decide(library: Batch, held_out: Batch, threshold: float, max_nodes: int, resolve: bool) -> np.ndarray:
-    """For each library graph, NEAR if a held-out graph is under ``threshold`` away, FAR if none is, or OPEN.
+    """Call each library graph NEAR if a held-out graph is under ``threshold`` away, FAR if none is, or OPEN.
 
     Each pair has its own budget, so the outcome does not depend on the order in which pairs are tried.
     """
@@ -81,7 +81,7 @@ def decide(library: Batch, held_out: Batch, threshold: float, max_nodes: int, re
 
 @njit(cache=True, nogil=True)
 def histograms(graphs: Graphs) -> np.ndarray:
-    """One row of bytes per graph. Counts stop at 255, which too can only lower the bound.
+    """Return one row of bytes per graph. Counts stop at 255, which too can only lower the bound.
 
     The L1 distance between two is a lower bound. Each end of a bond is counted under its own element, the
     element at the other end, and the bond's rank by weight among those that join this atom to that element.
@@ -105,7 +105,7 @@ def histograms(graphs: Graphs) -> np.ndarray:
 
 
 def candidates(histogram: np.ndarray, others: np.ndarray, limit: int) -> np.ndarray:
-    """The rows of ``others`` that the bound leaves within ``limit``, nearest first."""
+    """Return the rows of ``others`` that the bound leaves within ``limit``, nearest first."""
     bounds = _distances(histogram, others)
     near = (bounds <= 2 * limit).nonzero()[0]  # every bond is counted from both ends
     return near[bounds[near].argsort(kind="stable")]
@@ -123,7 +123,7 @@ def _distances(histogram: np.ndarray, others: np.ndarray) -> np.ndarray:
 
 
 def within_by_ilp(a: Graph, b: Graph, limit: int) -> bool:
-    """Whether the distance is at most ``limit``. There is no budget: this runs until it knows.
+    """Tell whether the distance is at most ``limit``. There is no budget: this runs until it knows.
 
     A binary variable maps an atom to an atom. A continuous one lays a bond on a bond in one direction, and
     the ways to lay a bond, in either molecule, with one end on a given atom sum to at most that atom pair.

@@ -18,7 +18,7 @@ _MAX_NODES = 1 << 20  # beyond this, the integer programme is quicker
 
 
 def mces_distance(first: Sequence[str], second: Sequence[str], threshold: float = THRESHOLD) -> np.ndarray:
-    """The distance of each pair of SMILES, as myopic-mces gives it with ``always_stronger_bound``.
+    """Return the distance of each pair of SMILES, as myopic-mces gives it with ``always_stronger_bound``.
 
     It is exact up to ``threshold``. Beyond, it is that package's lower bound, or the threshold if that is
     higher. SMILES are taken as drawn, salts whole.
@@ -38,7 +38,7 @@ def mces_distance(first: Sequence[str], second: Sequence[str], threshold: float 
 def least_distance(
     truth: str, guesses: Sequence[str], threshold: float = THRESHOLD, at_most: float = np.inf
 ) -> float:
-    """The least of the guesses' distances. A guess whose bound is no better is not searched."""
+    """Return the least of the guesses' distances. A guess whose bound is no better is not searched."""
     own, least = _graph(truth), at_most
     others = list(map(_graph, guesses))
     for bound, position in sorted((_star_bound(own, other), i) for i, other in enumerate(others)):
@@ -71,7 +71,7 @@ def _distance(a: Graph, b: Graph, bound: float, threshold: float) -> float:
 
 
 def _star_bound(a: Graph, b: Graph) -> float:
-    """The package's stronger bound: the best assignment of atoms by the bonds that meet in them."""
+    """Return the package's stronger bound: the best assignment of atoms by the bonds that meet in them."""
     from scipy.optimize import linear_sum_assignment  # slow to import
 
     overlaps = _star_overlaps(a, b)

@@ -26,7 +26,7 @@ class PredictionFiles(NamedTuple):
 
     @classmethod
     def beside(cls, out: Path, read: Sequence[str]) -> "PredictionFiles":
-        """Refused unless each can be written, and is none of the files that the command has to ``read``."""
+        """Name the files. Each must be writable, and none of those that the command has to ``read``."""
         require_output(out, read)
         if out.suffix.lower() in _NOT_CSV:
             raise CasmiError(f"out={out} is another format. Name a CSV file: spreadsheets open those.")

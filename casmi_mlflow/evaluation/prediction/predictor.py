@@ -74,7 +74,7 @@ class Predictor:
         ids: Sequence[str],
         other_ids: Mapping[str, Mapping[str, str]] | None = None,
     ) -> "Predictor":
-        """With the first seed. ``ids`` are those that will be asked, which a table of scores checks."""
+        """Fit with the first seed. ``ids`` are those that will be asked, which a table of scores checks."""
         assert training.rules
         catalogue, by_mass = training.rules.catalogue, partial(gather, catalogue=training.rules.catalogue)
         named = replace(Unknowns.without_spectra(list(ids) or [""]), other_ids=other_ids or {})
@@ -84,13 +84,13 @@ class Predictor:
         return cls(answerer, catalogue, training, settings, LibraryMatches(training))
 
     def detached(self) -> "Predictor":
-        """One that leads to no library and no pool file."""
+        """Return a copy that leads to no library and no pool file."""
         nothing = replace(self.training, library=Library.empty(), permitted=np.zeros(0, int), rules=None)
         matches = self.matches and self.matches.detached()
         return replace(self, catalogue=self.catalogue.detached(), training=nothing, matches=matches)
 
     def answers(self, unknowns: Unknowns, kept_in: Path | None = None) -> Iterator[pd.DataFrame]:
-        """Tables in `COLUMNS` and `EVIDENCE`, best first for each molecule. One with no answer gets a row
+        """Yield tables in `COLUMNS` and `EVIDENCE`, best first by molecule. One with no answer gets a row
         that says why. Those that an interrupted call has ``kept_in`` the folder are not worked out again.
         """
         ids, size = unknowns.molecules.index.tolist(), self.settings.chunk
@@ -106,7 +106,7 @@ class Predictor:
         return about(by_mass, truths, slots=max(self.settings.top, SLOTS), matches=self.matches)
 
     def first_guesses(self, answers: pd.DataFrame) -> pd.DataFrame:
-        """A row for each molecule: its first guess, the chance that it is right, and all ``guesses``."""
+        """Return each molecule's first guess, the chance that it is right, and all its ``guesses``."""
         first = answers.drop_duplicates("molecule_id").reset_index(drop=True)
         chances: dict[str, Any] = dict.fromkeys([CHANCE, CHANCE_IF_UNLISTED], np.nan)
         if self.confidence:
@@ -148,7 +148,7 @@ class Predictor:
 
 
 def submission_rows(answers: pd.DataFrame) -> pd.DataFrame:
-    """A row for each molecule, with its guesses joined, and the first one's adduct and margin."""
+    """Return a row for each molecule, with its guesses joined, and the first one's adduct and margin."""
     guesses = _joined_guesses(answers).replace("", PLACEHOLDER)
     first = answers.drop_duplicates("molecule_id")[["molecule_id", "adduct", "margin", "problem"]]
     return guesses.reset_index().merge(first, on="molecule_id").fillna({"adduct": ""})

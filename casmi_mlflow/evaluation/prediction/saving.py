@@ -93,7 +93,7 @@ def _restored_view(state: dict[str, Any]) -> TrainingView:
 
 
 class _Pickler(cloudpickle.Pickler):
-    """Cuts each tie to this machine's files that a scorer may have kept, and notes the modules needed."""
+    """This cuts each tie to this machine's files that a scorer has kept, and notes the modules needed."""
 
     def __init__(self, file: IO[bytes]) -> None:
         super().__init__(file, protocol=5)

@@ -29,7 +29,7 @@ _SIGMAS = 2
 
 
 def read_standards(file: str, polarity: str | None) -> Unknowns:
-    """Those with a structure and a usable spectrum. A salt stands for its largest fragment if that fits."""
+    """Read those with a structure and a usable spectrum. A salt is its largest fragment if that fits."""
     unknowns = read_unknowns(query_path(file, _WHAT)).with_polarity(polarity)
     molecules = unknowns.molecules
     usable = molecules.index[(molecules.problem == "") & molecules.written.map(parse).astype(bool)]
@@ -49,7 +49,7 @@ def read_standards(file: str, polarity: str | None) -> Unknowns:
 
 
 def tried_on(standards: Unknowns, predictor: Predictor, method: Method) -> tuple[Confidence, dict[str, Any]]:
-    """The predictor's estimate once it is updated on them, and how it did before that."""
+    """Return the predictor's estimate once it is updated on them, and how it did before that."""
     assert predictor.confidence
     truths = truth_table(standards, False, None, predictor.catalogue.resources)
     training, without = predictor.training, predictor
@@ -76,7 +76,7 @@ def tried_on(standards: Unknowns, predictor: Predictor, method: Method) -> tuple
 
 
 def _own_spectra(library: Library, standards: Unknowns, truths: pd.DataFrame) -> np.ndarray:
-    """Copies of theirs, in any rounding, and all of the same structures from where those copies are."""
+    """Mark copies of the standards' spectra, in any rounding, and their structures' others from there."""
     spectra = library.spectra
     is_copy = np.isin(spectra.cut_hash, peak_hashes(standards.peaks))
     positions = pd.Index(library.structures.key).get_indexer(truths.key)

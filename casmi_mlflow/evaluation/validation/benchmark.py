@@ -83,7 +83,7 @@ def cell_shares(unknowns: Unknowns) -> pd.DataFrame:
 def leaks(
     truths: pd.DataFrame, trained: pd.DataFrame, purge: PurgeSettings, resources: Resources
 ) -> np.ndarray:
-    """One of `LEAKS` for each truth, against these training structures. "" for one that cannot be read."""
+    """Return one of `LEAKS` for each truth against these training structures, or "" if it is unreadable."""
     own = truths.metric_key.isin(trained.key).to_numpy()
     others = truths.smiles[~own & (truths.metric_key != "")].unique().tolist()
     (status,) = analog_status([trained.smiles.tolist()], others, purge, resources)
@@ -97,7 +97,7 @@ def leaks(
 def purged_of(
     library: Library, truths: pd.DataFrame, peaks: Peaks, purge: PurgeSettings, resources: Resources
 ) -> np.ndarray:
-    """The library positions that are left without the truths, their analogs and copies of their spectra."""
+    """Return the library positions left without the truths, their analogs and copies of their spectra."""
     structures, spectra = library.structures, library.spectra
     held_out = truths.smiles[truths.metric_key != ""].unique().tolist()
     (status,) = analog_status([held_out], structures.smiles.tolist(), purge, resources)
@@ -111,7 +111,7 @@ def purged_of(
 
 
 def leakage_numbers(evaluation: Evaluation) -> dict[str, dict[str, Any]] | None:
-    """For each way of having been seen: how many truths, and their MRR. None without a library."""
+    """Return the number of truths and their MRR for each of `LEAKS`. None without a library."""
     molecules, counts = evaluation.of(TEST), evaluation.counts(TEST)
     if "leak" not in molecules:
         return None
@@ -131,7 +131,7 @@ def leakage_numbers(evaluation: Evaluation) -> dict[str, dict[str, Any]] | None:
 
 
 def massspecgym_numbers(evaluation: Evaluation, is_retrieval: bool) -> dict[str, dict[str, float]]:
-    """Each with MassSpecGym's interval over spectra as ``bca_*``, and ours over structures."""
+    """Give each metric MassSpecGym's interval over spectra as ``bca_*``, and ours over structures."""
     molecules, counts = evaluation.of(TEST), evaluation.counts(TEST)
     is_de_novo = "mces_10" in molecules or not is_retrieval
     wanted, numbers = (_RETRIEVAL if is_retrieval else {}) | (_DE_NOVO if is_de_novo else {}), {}

@@ -48,7 +48,7 @@ _FAVOURS_LIBRARY = (
 def cautions(
     evaluation: Evaluation, strata: dict[str, dict[str, Any]], checks: CheckSettings, production_median: float
 ) -> list[str]:
-    """The warnings, each said once for all the strata that it concerns."""
+    """Return the warnings, each said once for all the strata that it concerns."""
     found = [
         *([] if _is_shipped(evaluation.info) else _of_size(strata, checks, production_median)),
         *(each for name in strata for each in _of_scores(evaluation, name)),
@@ -141,7 +141,7 @@ def _said_once(found: Iterable[Found]) -> list[str]:
 
 
 def _is_shipped(info: RunInfo) -> bool:
-    """Whether its data and candidates are the demo's or the example's, as they come."""
+    """Tell whether its data and candidates are the demo's or the example's, as they come."""
     data, pool = info.config["data"], info.config["pool"]
     as_it_comes = (pool["path"], pool["tiers"], pool["ppm"]) == (None, ["database", "library"], 10)
     return bool(data["demo"] or data.get("example")) and as_it_comes
@@ -203,5 +203,5 @@ def _of_baselines(evaluation: Evaluation, stratum: str, checks: CheckSettings) -
 
 
 def _standard_error(values: np.ndarray, weights: np.ndarray) -> float:
-    """Of their weighted mean."""
+    """Return the standard error of their weighted mean."""
     return float(np.linalg.norm(weights * (values - np.average(values, weights=weights))) / weights.sum())

@@ -132,7 +132,7 @@ def _declares_no_pretraining(scorer: Any) -> bool:
 
 
 def is_too_good(novel: pd.DataFrame, scenarios: pd.DataFrame | None) -> bool:
-    """Whether a method ranks novel molecules nearly perfectly, and as well as it ranks known ones."""
+    """Tell whether a method ranks novel molecules nearly perfectly, and as well as it ranks known ones."""
     chance = novel.blind_rr_chance.mean()
     if novel.rr.mean() - chance <= _TOO_GOOD * (1 - chance) + ZERO:
         return False
@@ -143,12 +143,12 @@ def is_too_good(novel: pd.DataFrame, scenarios: pd.DataFrame | None) -> bool:
 
 
 def clean_molecules(molecules: pd.DataFrame, method: Method, sets: QuestionSets) -> np.ndarray:
-    """Which molecules are clear of all that the model was trained on elsewhere."""
+    """Tell which molecules are clear of all that the model was trained on elsewhere."""
     declared, _ = declared_structures(str(method.trained_on), _TRAINED_ON, sets.resources)
     readable = _readable(molecules)
     return molecules.index.isin(readable.index[are_clear(readable, declared, sets.purge, sets.resources)])
 
 
 def _readable(truths: pd.DataFrame) -> pd.DataFrame:
-    """Under the metric's keys."""
+    """Return the truths that can be read, under the metric's keys."""
     return truths[truths.key != ""].assign(key=lambda table: table.get("metric_key", table.key))

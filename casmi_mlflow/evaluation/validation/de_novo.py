@@ -19,7 +19,7 @@ INVALID = 100.0
 
 
 def de_novo_columns(questions: Questions, answers: Round, top: Sequence[int] = TOP) -> dict[str, np.ndarray]:
-    """The best Tanimoto similarity and the least MCES distance among each molecule's first guesses.
+    """Return the best Tanimoto similarity and the least MCES distance among each molecule's first guesses.
 
     Tied guesses come in the pool's seeded order. There are no columns for a list of bare keys.
     """
@@ -34,13 +34,13 @@ def de_novo_columns(questions: Questions, answers: Round, top: Sequence[int] = T
 
 
 def de_novo_means(molecules: pd.DataFrame) -> dict[str, float]:
-    """Of those columns that every molecule has."""
+    """Return the means of those columns that every molecule has."""
     measured = molecules.filter(COLUMNS).dropna(axis=1)
     return {name: float(measured[name].mean()) for name in measured} if len(measured) else {}
 
 
 def _drawn(truth: Truth) -> str:
-    """The truth in the form that its identity goes by."""
+    """Return the truth in the form that its identity goes by."""
     if not truth.key:
         return ""
     return truth.written if truth.by_plain_key else truth.smiles

@@ -64,7 +64,7 @@ class Answers:
 
 
 def molecule_table(questions: Questions, answers: Answers, distances: Sequence[int] = ()) -> pd.DataFrame:
-    """The truths, with all that was measured on each.
+    """Return the truths, with all that was measured on each.
 
     Of a method that only ranks, closeness to the truth is measured only among so many ``distances`` guesses.
     """
@@ -82,7 +82,7 @@ def molecule_table(questions: Questions, answers: Answers, distances: Sequence[i
 
 
 def list_table(truths: pd.DataFrame, answers: Answers, peers: pd.DataFrame | None = None) -> pd.DataFrame:
-    """Every entry of each seed's ranked lists. ``in_pool`` is false for one that the method added.
+    """Return every entry of each seed's ranked lists. ``in_pool`` is false for one that the method added.
 
     ``peers`` has the ``key`` and ``smiles`` of the structures that could have been truths.
     """
@@ -157,7 +157,7 @@ def _pool_columns(questions: Questions, truths: pd.DataFrame, answers: Round) ->
 
 
 def _is_cut(questions: Questions, truths: pd.DataFrame) -> pd.Series:
-    """Whether the shortlist left out a truth that its files hold. Another tier may have it."""
+    """Tell whether the shortlist left out a truth that its files hold. Another tier may have it."""
     truths, catalogue = truths.assign(key=truths.get("metric_key", truths.key)), questions.catalogue
     is_kept = [row.key in questions.pool.shortlists.get(row.molecule_id, ()) for row in truths.itertuples()]
     is_in_window = truths.mass.between(*catalogue.settings.window(truths.query_mass.to_numpy()))
@@ -174,7 +174,7 @@ def _place_columns(answers: Answers) -> dict[str, Any]:
 
 
 def _ranking_digest(answers: Sequence[Marked]) -> str:
-    """Equal for two runs if they rank this molecule's list alike in every fit."""
+    """This is equal for two runs if they rank this molecule's list alike in every fit."""
     first = answers[0].ranking
     keys = first.keys[np.argsort(first.members)]
     return digest(",".join(keys), sorted({_order_digest(answer.ranking) for answer in answers}))[:16]
@@ -246,7 +246,7 @@ def _miss_columns(questions: Questions, table: pd.DataFrame, answers: Round) -> 
 
 
 def _miss_cause(molecule: Any, ppm: float, rival_is_twin: bool) -> str:
-    """One of `MISS_CAUSES`, or "" for a truth ranked first alone."""
+    """Return one of `MISS_CAUSES`, or "" for a truth ranked first alone."""
     if (molecule.better, molecule.tied) == (0, 1):
         return ""
     if not molecule.tied and not molecule.in_pool:

@@ -30,7 +30,7 @@ from casmi_mlflow.stats.protocol import KNOWN, UNLISTED
 
 @dataclass(frozen=True)
 class QuestionSets:
-    """All that one evaluation asks, from a split or from a given test set."""
+    """This is all that one evaluation asks, from a split or from a given test set."""
 
     strata: list[Questions]
     #: A row for each molecule and cell.
@@ -79,7 +79,7 @@ class PreparedSplit:
         return withheld(scenario_molecules(self.split), self.list_rules.catalogue)
 
     def peers(self, stratum: str) -> set[str]:
-        """The keys of the stratum's candidates that could have been truths."""
+        """Return the keys of the stratum's candidates that could have been truths."""
         split = self.split
         rows = np.concatenate([self.pool.members[name] for name in split.of(stratum).molecule_id])
         candidates, training = self.pool.structures.iloc[np.unique(rows)], split.training(stratum)
@@ -104,7 +104,7 @@ class PreparedSplit:
         )
 
     def question_sets(self, strata: Sequence[str] | None = None) -> QuestionSets:
-        """Given ``strata``, of those alone, with no scenarios."""
+        """Return all that is to be asked. Given ``strata``, that is those alone, with no scenarios."""
         split, shares = self.split, self.split.shares()
         facts = {name: split.info[name] for name in ("shortfalls", "purge", "filters")}
         sets = QuestionSets(

@@ -53,7 +53,7 @@ _TOO_GOOD = (
 
 @dataclass
 class Answered:
-    """The answers to the questions of one half, and what the fits showed about the method."""
+    """These are the answers to the questions of one half, and what the fits showed about the method."""
 
     questions: Questions
     answers: Answers = field(default_factory=Answers)
@@ -77,7 +77,7 @@ class RunSettings:
 
 
 def evaluate(sets: QuestionSets, method: Method, settings: RunSettings) -> Evaluation:
-    """A whole evaluation, with all that a comparison needs to know about it. No run needs to be open."""
+    """Evaluate a method, and record all that a comparison needs to know. No run needs to be open."""
     training = training_check(method, sets)  # a list that cannot be read stops the run before any fit
     unlisted, truths_seen = _without_seen(sets, method.structures_seen)
     molecules, lists, scenarios, traits, batch_checks, guesses = [], [], [], [], [], []
@@ -152,7 +152,7 @@ def evaluate(sets: QuestionSets, method: Method, settings: RunSettings) -> Evalu
 def answer(
     method: Method, questions: Questions, checks: CheckSettings | None, unlisted: Questions | None = None
 ) -> list[Answered]:
-    """One for each group of molecules that has parameters of its own. Without ``checks``, none is made."""
+    """Fit and ask for each group of molecules with its own parameters. Without ``checks``, none is made."""
     halves = questions.answer_key.fold.where(questions.answer_key.fold.isin(method.halves), SHIPPED)
     groups = []
     for half, truths in questions.answer_key.groupby(halves):
@@ -217,7 +217,7 @@ def _peers(sets: QuestionSets, stratum: Questions) -> pd.DataFrame | None:
 
 
 def _without_seen(sets: QuestionSets, file: str | None) -> tuple[dict[str, Questions], int]:
-    """`unlisted` less the molecules whose truth a generator could recite, and their number."""
+    """Return `unlisted` less the molecules whose truth a generator could recite, and their number."""
     if not (file and sets.unlisted):
         return sets.unlisted, 0
     learnt = open_database(existing_file(file, "list of structures seen"), sets.resources)
@@ -232,7 +232,7 @@ def _without_seen(sets: QuestionSets, file: str | None) -> tuple[dict[str, Quest
 def _answer_known(
     method: Method, sets: QuestionSets, settings: ScenarioSettings
 ) -> tuple[list[Answered], str | None]:
-    """The answers of the extra fit, or why there is none."""
+    """Return the answers of the extra fit, or why there is none."""
     if sets.known is None:
         return [], None if sets.facts.get("given_test") else "no scenario was asked"
     if not settings.known:

@@ -60,7 +60,7 @@ def summarise(evaluation: Evaluation) -> Summary:
 
 
 def _values(evaluation: Evaluation, stratum: str) -> pd.DataFrame:
-    """Each molecule's value of every metric that gets intervals, for the scorer and each blind baseline."""
+    """Return each molecule's value of every metric with intervals, for the scorer and each baseline."""
     molecules = evaluation.of(stratum)
     values = {metric.name: molecules[metric.column] for metric in IN_CELLS}
     for baseline in evaluation.blind(stratum):
@@ -121,7 +121,7 @@ def _with_limits(name: str, measured: Estimate | None) -> dict[str, float | None
 
 
 def by_scenario(evaluation: Evaluation, column: str = "rr") -> pd.DataFrame:
-    """A row per molecule, in the order of `scenario_counts`, and a column per available scenario.
+    """Return a row per molecule, in the order of `scenario_counts`, and a column per available scenario.
 
     It is NaN in `known` for a molecule that keeps no spectrum, and 0 in `unlisted` for one not asked.
     """
@@ -137,7 +137,7 @@ def by_scenario(evaluation: Evaluation, column: str = "rr") -> pd.DataFrame:
 
 
 def with_proposals(evaluation: Evaluation, column: str = "rr") -> pd.DataFrame:
-    """`by_scenario`, and what proposals earn in `unlisted`: as asked, and with any swapped peaks."""
+    """Return `by_scenario`, and what proposals earn in `unlisted`: as asked, and with any swapped peaks."""
     table, proposed = by_scenario(evaluation, column), proposer_rows(evaluation)
 
     def earned(name: str) -> pd.Series:
@@ -150,7 +150,7 @@ def with_proposals(evaluation: Evaluation, column: str = "rr") -> pd.DataFrame:
 
 
 def proposer_rows(evaluation: Evaluation) -> pd.DataFrame:
-    """The `unlisted` molecules that only a proposal could find, by id. Empty for a method that only ranks."""
+    """Return the `unlisted` molecules that only a proposal could find, by id. Only a proposer has any."""
     rows = evaluation.scenarios[evaluation.scenarios.scenario == UNLISTED].set_index("molecule_id")
     if COVERED in rows:
         return rows[~rows[COVERED].astype(bool)]
@@ -166,13 +166,13 @@ def novel_molecules(evaluation: Evaluation) -> pd.DataFrame:
 
 
 def scenario_counts(evaluation: Evaluation) -> np.ndarray:
-    """The strata's own resamples, one below the other."""
+    """Return the strata's own resamples, one below the other."""
     strata = evaluation.protocol.scenario_strata
     return np.concatenate([evaluation.counts(name) for name in strata])
 
 
 def means_by_seed(evaluation: Evaluation) -> pd.DataFrame:
-    """A row for each seed, and a column for each scenario."""
+    """Return a row for each seed, and a column for each scenario."""
     means = {seed: with_proposals(evaluation, f"rr_seed_{seed}").mean() for seed in evaluation.info.seeds}
     return pd.DataFrame(means).T
 
@@ -185,7 +185,7 @@ def scenario_means(evaluation: Evaluation) -> ScenarioMeans:
 
 
 def scenario_numbers(evaluation: Evaluation, means: ScenarioMeans, shares: Shares) -> dict[str, Any]:
-    """``scenarios`` and ``mixture`` as a result has them. A scenario that is not available has no score."""
+    """Return a result's ``scenarios`` and ``mixture``. A scenario that is not available has no score."""
     scenarios: dict[str, Any] = {}
     measured: dict[str, Any]
     for name, share in shares.fractions().items():

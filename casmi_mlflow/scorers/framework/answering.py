@@ -55,7 +55,7 @@ class RankedList:
     def from_scores(
         cls, questions: Questions, molecule_id: str, raw: np.ndarray, scored: Candidates | None = None
     ) -> "RankedList":
-        """One score for each candidate, or for each of ``scored`` if proposals have joined them.
+        """Rank by one score for each candidate, or for each of ``scored`` if proposals have joined them.
 
         Unscored is minus infinity, and ties for last.
         """
@@ -79,7 +79,7 @@ class RankedList:
         guesses: Sequence[str],
         own_scores: Sequence[float] | None = None,
     ) -> "RankedList":
-        """SMILES, best first. Each uses up a rank, even if it is unreadable or repeats another.
+        """Rank SMILES, best first. Each uses up a rank, even if it is unreadable or repeats another.
 
         With ``own_scores`` they can tie, and a guess can be the first block of an InChIKey.
         """
@@ -112,7 +112,7 @@ class RankedList:
 
     @classmethod
     def in_turn(cls, lists: Sequence["RankedList"]) -> "RankedList":
-        """One molecule's lists under several adducts, each ranked behind the one before."""
+        """Join one molecule's lists under several adducts, each ranked behind the one before."""
         if len(lists) == 1:
             return lists[0]
         sources = np.repeat(np.arange(len(lists)), [len(one.keys) for one in lists])
@@ -142,13 +142,13 @@ class RankedList:
         return next(((turn, one) for turn, one in enumerate(lists) if one.offered.any()), (0, lists[0]))
 
     def best_first(self) -> np.ndarray:
-        """The positions of the offered entries. Ties keep the pool's order."""
+        """Return the positions of the offered entries. Ties keep the pool's order."""
         order = np.argsort(-self.scores, kind="stable")
         return order[self.offered[order]]
 
 
 class Answerer(HasTraits, ABC):
-    """All that an evaluation asks of a method. A `Scorer` becomes one through `as_answerer`."""
+    """This is all that an evaluation asks of a method. A `Scorer` becomes one through `as_answerer`."""
 
     traits = Traits()
     #: Whether it computes its answers, so that asking again tests their dependence on the batch.
@@ -160,7 +160,7 @@ class Answerer(HasTraits, ABC):
 
     @property
     def proposes(self) -> bool:
-        """Whether it can name a structure that is in no database. Read after `prepare`."""
+        """Tell whether it can name a structure that is in no database. Read after `prepare`."""
         return False
 
     def prepare(self, questions: Questions, seed: int) -> None:
@@ -170,21 +170,21 @@ class Answerer(HasTraits, ABC):
     def answer(
         self, questions: Questions, queries: Sequence[Query], compute: Compute = IN_PROCESS
     ) -> list[RankedList]:
-        """One list for each query."""
+        """Return one list for each query."""
 
     def can_swap(self, questions: Questions) -> bool:
-        """Whether it can answer these questions with swapped peaks."""
+        """Tell whether it can answer these questions with swapped peaks."""
         return self.traits.swappable
 
     def own_swaps(self, questions: Questions) -> Sequence[int]:
-        """The versions of the queries whose answers are this method's result. 0 is the real one."""
+        """Return the versions of the queries whose answers are this method's result. 0 is the real one."""
         return [0]
 
 
 def ask(
     answerer: Answerer, questions: Questions, swaps: Sequence[int] = (0,), compute: Compute = IN_PROCESS
 ) -> list[list[RankedList]]:
-    """For each of these versions of the queries, a ranked list for every molecule. 0 is the real one."""
+    """Return every molecule's ranked list for each of these versions of the queries. 0 is the real one."""
     began = time.monotonic()
     queries = [query for swap in swaps for query in questions.queries(swap)]
     lists = [[ranking] for ranking in answerer.answer(questions, queries, compute)]
@@ -202,7 +202,7 @@ def ask(
 
 
 class FitError(CasmiError):
-    """A scorer's own exception in `fit`, which is this one's cause."""
+    """This is a scorer's own exception in `fit`, which is this one's cause."""
 
 
 def as_answerer(target: Any) -> Answerer:
@@ -301,7 +301,7 @@ def _score_batch(
 
 
 def _batches(queries: Sequence[Query], slots: list[int], size: int | None) -> list[list[int]]:
-    """Batches of one swap each, ordered so that the same candidates come up in a row and stay cached."""
+    """Make batches of one swap each, so ordered that the same candidates come in a row and stay cached."""
     if size is None:
         return [slots] if slots else []
     if not isinstance(size, int) or size < 1:

@@ -21,13 +21,13 @@ _PLAIN = (str, int, float, bool, type(None))
 _LONGEST = 1000  # characters of an attribute; a longer one is described by its digest
 
 
-def build(tree: Mapping[str, Any], given: Any = None, where: str = "scorer") -> Any:
-    """``given`` is the Python object that ``tree`` describes, if the scorer came as one."""
+def build(tree: Mapping[str, Any], instance: Any = None, where: str = "scorer") -> Any:
+    """Build the scorer that ``tree`` describes. ``instance`` is the Python object, if it came as one."""
     if TARGET not in tree:
         raise CasmiError(f"{where} needs `_target_: module.Name`, naming a scorer class or function.")
     settings = {name: value for name, value in tree.items() if name not in (TARGET, "_partial_")}
     try:
-        target = _resolve(tree[TARGET], where) if given is None else given
+        target = _resolve(tree[TARGET], where) if instance is None else instance
         if not _takes_arguments(target):
             return _adjusted(target, settings, where)
         arguments = {name: _argument(value, f"{where}.{name}") for name, value in settings.items()}
@@ -48,7 +48,7 @@ def build(tree: Mapping[str, Any], given: Any = None, where: str = "scorer") -> 
 
 
 def describe(scorer: Any) -> dict[str, Any]:
-    """The config of a class, a function or an instance: its name, and the arguments that it takes."""
+    """Return the config of a class, a function or an instance: its name, and the arguments that it takes."""
     scorer = _unwrapped(scorer)
     if _takes_arguments(scorer):
         named = getattr(scorer, "func", scorer)
@@ -61,14 +61,14 @@ def describe(scorer: Any) -> dict[str, Any]:
 
 
 def other_attributes(scorer: Any) -> dict[str, Any]:
-    """Those of an instance that are no parameters, and that an override may set all the same."""
+    """Return an instance's attributes that are no parameters, and that an override may set all the same."""
     has_none = _takes_arguments(scorer) or hasattr(scorer, "constructor_arguments")
     own, held = describe(scorer), {} if has_none else getattr(scorer, "__dict__", {})
     return _all_described({name: value for name, value in held.items() if name not in own})
 
 
 def _arguments(instance: Any) -> dict[str, Any]:
-    """Its constructor's, from the attributes of the same names. Those that it passes on are its bases'."""
+    """Read its constructor's arguments, and those passed on to its bases, from their attributes."""
     if hasattr(instance, "constructor_arguments"):
         return instance.constructor_arguments
     names: list[str] = []
@@ -95,7 +95,7 @@ def _unwrapped(scorer: Any) -> Any:
 
 
 def _is_scorer(value: Any) -> bool:
-    """Also one that has the methods without inheriting them. A scikit-learn model's `score` is not ours."""
+    """A scorer may have the methods without inheriting them. A scikit-learn model's `score` is not ours."""
     has_score = hasattr(type(value), "score") and not hasattr(value, "get_params")
     return not inspect.isclass(value) and (hasattr(type(value), "score_batch") or has_score)
 
@@ -109,7 +109,7 @@ def _holds_scorer(value: Any) -> bool:
 
 
 def _described(value: Any) -> Any:
-    """Ellipsis for what has no place in a config."""
+    """Return a value as a config shows it, or Ellipsis for what has no place in a config."""
     if isinstance(value, BaseModel):
         return value.model_dump(mode="json")
     if _is_scorer(value):
@@ -128,7 +128,7 @@ def _named(parts: Any) -> Mapping[str, Any]:
 
 
 def _takes_arguments(scorer: Any) -> bool:
-    """Whether its parameters are passed to it, and not set as attributes."""
+    """Tell whether its parameters are passed to it, and not set as attributes."""
     return isinstance(scorer, functools.partial) or inspect.isclass(scorer) or inspect.isroutine(scorer)
 
 
@@ -143,7 +143,7 @@ def _argument(value: Any, where: str) -> Any:
 
 
 def _adjusted(instance: Any, settings: Mapping[str, Any], where: str) -> Any:
-    """A copy, so that nothing learnt from one stratum's training set can reach another."""
+    """Return a copy, so that nothing learnt from one stratum's training set can reach another."""
     fresh = copy.deepcopy(instance)
     arguments, own = _arguments(fresh), describe(instance) | other_attributes(instance)
     if strange := settings.keys() - own.keys():
@@ -161,7 +161,7 @@ def _adjusted(instance: Any, settings: Mapping[str, Any], where: str) -> Any:
 
 
 def _changed(held: Any, wanted: Any, where: str) -> Any:
-    """The value that ``wanted`` describes, with the scorers and settings objects that ``held`` has."""
+    """Return the value that ``wanted`` describes, with the scorers and settings objects that ``held`` has."""
     if isinstance(held, BaseModel):
         return type(held).model_validate(wanted)
     if _is_scorer(held) and wanted is not None:
@@ -175,7 +175,7 @@ def _changed(held: Any, wanted: Any, where: str) -> Any:
 
 
 def _is_as_constructed(instance: Any) -> bool:
-    """False for one that has been given more since, such as trained weights."""
+    """Tell whether an instance has been given nothing since it was made, such as trained weights."""
     try:
         fresh = type(instance)(**_arguments(instance))
         return Survey().add("scorer", fresh).values == Survey().add("scorer", instance).values
@@ -201,7 +201,7 @@ def _resolve(name: str, where: str) -> Any:
 
 
 def _called(target: Any, arguments: dict[str, Any], name: str, where: str) -> Any:
-    """A class's instance, a factory's product, or a scoring function with its parameters filled in."""
+    """Return a class's instance, a factory's product, or a scoring function with its parameters filled in."""
     takes = list(inspect.signature(target).parameters.values())
     known = [p.name for p in takes if p.kind != p.VAR_POSITIONAL]
     takes_any = any(p.kind == p.VAR_KEYWORD for p in takes)

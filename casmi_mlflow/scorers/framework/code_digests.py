@@ -11,8 +11,7 @@ import sysconfig
 from collections.abc import Iterable, Iterator
 from functools import cache, lru_cache
 from importlib import metadata
-from importlib.machinery import PathFinder
-from importlib.util import resolve_name
+from importlib.util import find_spec, resolve_name
 from pathlib import Path
 from typing import NamedTuple
 
@@ -75,11 +74,13 @@ _providers = cache(metadata.packages_distributions)  # it takes most of a second
 
 
 def imported_by_user(modules: Iterable[str]) -> set[str]:
-    """What the user's own among these modules import, be it only inside a function."""
+    """Return what the user's own among these modules import, be it only inside a function."""
     paths = {name: path for name in modules if is_users(name) and (path := source_file(name))}
-    return {
-        one for name, path in paths.items() for one in read_source(name, path, path.stat().st_ctime_ns)[1]
-    }
+    return {imported for name, path in paths.items() for imported in imports_of(name, path)}
+
+
+def imports_of(module: str, path: Path) -> tuple[str, ...]:
+    return read_source(module, path, path.stat().st_ctime_ns)[1]
 
 
 def is_ours(module: str) -> bool:
@@ -87,21 +88,21 @@ def is_ours(module: str) -> bool:
 
 
 def is_users(module: str) -> bool:
-    """Whether it is neither ours nor an installed library. A notebook's module has no file."""
+    """Tell whether it is neither ours nor an installed library. A notebook's module has no file."""
     if is_ours(module) or module.partition(".")[0] in sys.stdlib_module_names:
         return False
     return not str(source_file(module)).startswith(INSTALLED)
 
 
 def source_file(module: str) -> Path | None:
-    """Found without importing it."""
+    """Find a module's file without importing it."""
     file = getattr(sys.modules[module], "__file__", None) if module in sys.modules else _find(module)
     return Path(file) if file and Path(file).is_file() else None
 
 
 def _find(module: str) -> str | None:
     top, *rest = module.split(".")
-    spec = getattr(sys.modules.get(top), "__spec__", None) or PathFinder.find_spec(top)
+    spec = getattr(sys.modules[top], "__spec__", None) if top in sys.modules else find_spec(top)
     folders = spec and spec.submodule_search_locations
     if not rest:
         return spec.origin if spec else None

@@ -43,14 +43,14 @@ class Traits:
 
     @classmethod
     def of(cls, holder: Any) -> "Traits":
-        """From any object that has some of them as attributes, or has a record."""
+        """Read the traits of any object that has some of them as attributes, or has a record."""
         record = None if isinstance(holder, HasTraits) else getattr(holder, "traits", None)
         stated = {each.name: getattr(holder, each.name) for each in fields(cls) if hasattr(holder, each.name)}
         return replace(record if isinstance(record, cls) else cls(), **stated)
 
     @classmethod
     def combined(cls, parts: Sequence["Traits"]) -> "Traits":
-        """Of something that rests on all these parts."""
+        """Return the traits of something that rests on all these parts."""
         chosen = {part.queries_per_batch for part in parts} - {BATCH}
         return cls(
             queries_per_batch=None if None in chosen else min(filter(None, chosen), default=BATCH),
@@ -85,7 +85,7 @@ class HasTraits:
 
 
 class Scorer(HasTraits):
-    """Fitted on one stratum's training view, then asked for one number per candidate.
+    """This is fitted on one stratum's training view, then asked for one number per candidate.
 
     Override `score`, or `score_batch` if batches are faster. Its parameters are its constructor's
     arguments: keep each one as given, in an attribute of the same name.
@@ -97,13 +97,13 @@ class Scorer(HasTraits):
         """Learn from the purged spectra. The default learns nothing."""
 
     def propose(self, query: Query, candidates: Candidates, database: DatabaseView) -> Iterable[str]:
-        """Further SMILES, best first, to be scored with the candidates. The default proposes none."""
+        """Return further SMILES, best first, to be scored with the candidates. The default proposes none."""
         return ()
 
     def propose_batch(
         self, queries: Sequence[Query], candidates: Sequence[Candidates], databases: Databases
     ) -> Iterable[Iterable[str]]:
-        """`propose` for all of a fit's queries."""
+        """Do as `propose` does for all of a fit's queries."""
         return map(self.propose, queries, candidates, databases.views)
 
     @property
@@ -111,16 +111,16 @@ class Scorer(HasTraits):
         return getattr(self.propose, "__func__", None) is not Scorer.propose
 
     def score(self, query: Query, candidates: Candidates) -> Any:
-        """One number per candidate; higher is better. None, or a masked entry, leaves one unscored."""
+        """Return one number per candidate; higher is better. None, or a masked entry, leaves one unscored."""
         raise CasmiError(f"{type(self).__name__} needs a method score(query, candidates).")
 
     def score_batch(self, queries: Sequence[Query], candidates: Sequence[Candidates]) -> Sequence[Any]:
-        """`score` for several queries, each with its own candidates."""
+        """Do as `score` does for several queries, each with its own candidates."""
         return [self.score(*pair) for pair in zip(queries, candidates, strict=True)]
 
 
 class Borrowed(Scorer):
-    """A plain function, or an object that has the methods without inheriting them."""
+    """This is a plain function, or an object that has the methods without inheriting them."""
 
     def __init__(self, target: Any) -> None:
         has_methods = hasattr(target, "score") or hasattr(target, "score_batch")
@@ -153,7 +153,7 @@ class Composite(Scorer, ABC):
 
     @property
     def members(self) -> list[Scorer]:
-        """The parts that are in use."""
+        """Return the parts that are in use."""
         return self.parts
 
     @property
@@ -182,7 +182,7 @@ class Composite(Scorer, ABC):
 
     @abstractmethod
     def combine(self, scores: np.ndarray) -> np.ndarray:
-        """One molecule's scores from one row per part. Unscored is minus infinity, in and out."""
+        """Return one molecule's scores from one row per part. Unscored is minus infinity, in and out."""
 
 
 def as_scorer(target: Any) -> Scorer:
@@ -192,7 +192,7 @@ def as_scorer(target: Any) -> Scorer:
 def checked_scores(
     scorer: Scorer, queries: Sequence[Query], candidates: Sequence[Candidates]
 ) -> list[np.ndarray]:
-    """One float array per query, with minus infinity for unscored. Anything else unusual is an error."""
+    """Return one float array per query, with minus infinity for unscored. All else unusual is an error."""
     results = list(scorer.score_batch(queries, candidates))
     if len(results) != len(queries):
         raise CasmiError(f"The scorer returned {len(results)} results for {len(queries)} molecules.")

@@ -1,6 +1,7 @@
 """Keeping what a scorer computes from a training set, for as long as nothing that it rests on changes."""
 
 import functools
+import inspect
 import json
 import os
 import pickle
@@ -9,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from types import FrameType
+from types import CellType, FrameType, FunctionType
 from typing import Any, TypeVar
 
 from casmi_mlflow.runtime.cache import KeyValueStore, is_whole, pickled_once
@@ -38,11 +39,13 @@ from casmi_mlflow.scorers.framework.survey import Survey
 T = TypeVar("T")
 _HELD_BYTES = 1_000_000_000
 _THIS_PROCESS = uuid.uuid4().hex
+#: The name and digest of each log or counter, as a step of this process has left it.
+_logs_left: set[tuple[str, str]] = set()
 
 
 @dataclass
 class Memo:
-    """Per-query results, kept in memory and on disk, so that no search runs twice."""
+    """These are per-query results, kept in memory and on disk, so that no search runs twice."""
 
     _store: KeyValueStore | None
     _known: dict[str, Any] = field(default_factory=dict)
@@ -63,17 +66,18 @@ class Memo:
 
 
 class Trace(Record):
-    """What only running a step shows: the files that it reads, what it changes, and whether it uses lists."""
+    """Only running a step shows the files that it reads, what it changes, and whether it uses lists."""
 
     read: Sequence[str] = ()
     written: Sequence[str] = ()
+    #: The logs and counters that it adds to.
     changed_values: Sequence[str] = ()
     uses_lists: bool = False
 
 
 @dataclass
 class Step:
-    """A piece of a fit, by all that is known of it before it runs."""
+    """This is a piece of a fit, by all that is known of it before it runs."""
 
     maker: str
     #: Digests of its source and its named parameters, and the versions of its libraries.
@@ -88,10 +92,15 @@ class Step:
     def name(self) -> str:
         return digest(self.maker, self.stated, self.unknown and _THIS_PROCESS)
 
+    @property
+    def possible_logs(self) -> set[str]:
+        """These values hold nothing but what steps put in them. Any other may be a setting."""
+        return self.survey.empty | {name for name, _ in self.survey.values.items() & _logs_left}
+
 
 @dataclass
 class ListUse:
-    """Whether a view or any of its subsets has given lists, which also depend on the pool and the purge."""
+    """This notes whether a view or a subset has given lists, which depend on the pool and the purge too."""
 
     digest: Callable[[], str]
     seen: bool = False
@@ -99,7 +108,7 @@ class ListUse:
 
 @dataclass
 class FitCache:
-    """The cache of one training set, whose digest is ``training``, for one seed."""
+    """This is the cache of one training set, whose digest is ``training``, for one seed."""
 
     training: str
     stratum: str
@@ -119,19 +128,17 @@ class FitCache:
         return self._held[name] if name in self._held else self._hold(name, build)
 
     def folder(self, caller: FrameType, seeded: bool, parameters: Mapping[str, Any]) -> Path:
-        """Return the folder of the function that ``caller`` runs, for the arguments that it was given."""
+        """Return the folder of the function that ``caller`` runs, for the values that it runs on."""
         code, module = caller.f_code, caller.f_globals.get("__name__", "")
-        owner, survey = caller.f_locals.get("self"), Survey()
-        for name in () if is_ours(module) else code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]:
-            value = caller.f_locals.get(name)
-            survey.add(name, describe(value) if value is owner and owner is not None else value)
-        survey.add("its code", code if not is_ours(module) else None)
-        step = self._step(module, code.co_qualname, owner, survey, seeded, parameters)
-        return self._folder_of(step, follows_reads=not is_ours(module))
+        survey = Survey() if is_ours(module) else _survey_of_call(caller)
+        step = self._step(
+            f"{module}:{code.co_qualname}", caller.f_locals.get("self"), survey, seeded, parameters
+        )
+        return self._folder_of(step)
 
     def memo(self, search: Callable[..., Any], seeded: bool, parameters: Mapping[str, Any]) -> Memo:
         step = self._step_of(search, seeded, parameters)
-        file = self._folder_of(step, follows_reads=not is_ours(step.maker)) / "memo.sqlite"
+        file = self._folder_of(step) / "memo.sqlite"
         journal().cached(file.parent.name, is_new=not file.exists())
         if not file.exists():
             self._held.pop(str(file), None)
@@ -150,26 +157,24 @@ class FitCache:
                 memo._store = store
 
     def _step_of(self, work: Callable[..., Any], seeded: bool, parameters: Mapping[str, Any]) -> Step:
-        function: Any = work.func if isinstance(work, functools.partial) else work
-        cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
-        owner = cells["self"].cell_contents if "self" in cells else getattr(function, "__self__", None)
-        survey = Survey() if is_ours(function.__module__) else Survey().add("its code", work)
-        return self._step(function.__module__, function.__qualname__, owner, survey, seeded, parameters)
+        function: Any = inspect.unwrap(work.func if isinstance(work, functools.partial) else work)
+        owner = getattr(function, "__self__", None)
+        if inspect.isfunction(function) and "self" in (outer := function.__code__.co_freevars):
+            owner = (function.__closure__ or ())[outer.index("self")].cell_contents
+        # Our own steps name all their parameters. A partial is the user's, whoever wrote its function.
+        is_our_own = is_ours(function.__module__) and not isinstance(work, functools.partial)
+        survey = Survey() if is_our_own else Survey().add("its code", work)
+        name = getattr(function, "__qualname__", type(function).__qualname__)
+        return self._step(f"{function.__module__}:{name}", owner, survey, seeded, parameters)
 
     def _step(
-        self,
-        module: str,
-        function: str,
-        owner: Any,
-        survey: Survey,
-        seeded: bool,
-        parameters: Mapping[str, Any],
+        self, maker: str, owner: Any, survey: Survey, seeded: bool, parameters: Mapping[str, Any]
     ) -> Step:
         """Subclasses share an inherited method, so the classes of its ``owner`` count too."""
+        module, _, function = maker.partition(":")
         classes = type(owner).__mro__[:-1] if owner is not None else ()
-        code = sources(
-            [module, *sorted(survey.modules), *(base.__module__ for base in classes)], survey.libraries
-        )
+        modules = [module, *sorted(survey.modules), *(base.__module__ for base in classes)]
+        code = sources(modules, survey.libraries)
         stated = {f"the source of {name}": value for name, value in code.parts.items()}
         stated |= {f"the version of {name}": version for name, version in code.libraries.items()}
         named = Survey()
@@ -196,8 +201,9 @@ class FitCache:
         return json.loads(self._index.get([name]).get(name, "{}"))
 
     def _parts(self, step: Step, trace: Trace, stamps: Mapping[Path, Stamp]) -> dict[str, str]:
-        """All that a result of the step rests on, if it runs as ``trace`` says."""
-        values = {name: one for name, one in step.survey.values.items() if name not in trace.changed_values}
+        """Return all that a result of the step rests on, if it runs as ``trace`` says."""
+        logs = step.possible_logs.intersection(trace.changed_values)
+        values = {name: one for name, one in step.survey.values.items() if name not in logs}
         files = {path: stamp for path, stamp in step.files.items() if shown(path) not in trace.written}
         read = self._digests(files | dict(stamps))
         lists = {"the lists": self.lists.digest()} if trace.uses_lists or self.lists.seen else {}
@@ -218,15 +224,11 @@ class FitCache:
         self._say_why_it_is_new(step)
         with watching(Reads()) as reads:
             value = build()
-        after = Survey().add("its code", build).values if step.survey.tallies else {}
-        trace = Trace(
-            read=list(map(shown, reads.files)),
-            written=list(map(shown, reads.written)),
-            changed_values=[
-                name for name in step.survey.tallies if after.get(name) != step.survey.values[name]
-            ],
-            uses_lists=self.lists.seen,
-        )
+        after = Survey().add("its code", build).values if step.possible_logs else {}
+        logs = sorted(name for name in step.possible_logs if after.get(name) != step.survey.values[name])
+        _logs_left.update((name, after.get(name, "")) for name in logs)
+        read, written = list(map(shown, reads.files)), list(map(shown, reads.written))
+        trace = Trace(read=read, written=written, changed_values=logs, uses_lists=self.lists.seen)
         parts = self._parts(step, trace, reads.files)
         name = digest(step.name, parts)
         journal().cached(name, is_new=True)
@@ -254,10 +256,10 @@ class FitCache:
         if why := step.unknown or (changed and f"{some_of(changed)} changed"):
             say(f"Fitting {step.maker} afresh for {self.stratum}, as {why}.")
 
-    def _folder_of(self, step: Step, follows_reads: bool) -> Path:
+    def _folder_of(self, step: Step) -> Path:
         name = digest(step.name, self._parts(replace(step, files={}), Trace(), {}))
         folder = self.resources.fits_dir / f"{name}.files"
-        if follows_reads:
+        if not is_ours(step.maker):
             self._empty_if_stale(folder, step)
         folder.mkdir(parents=True, exist_ok=True)
         os.utime(folder)  # pruning goes by the time of last use
@@ -292,3 +294,13 @@ class FitCache:
 
 def _stamps(names: Iterable[str]) -> dict[Path, Stamp]:
     return {path: stamp_of(path) for path in (Path(name).absolute() for name in names)}
+
+
+def _survey_of_call(frame: FrameType) -> Survey:
+    """Survey a running function, with its arguments. A scorer counts by its settings, not its state."""
+    code, variables, survey = frame.f_code, frame.f_locals, Survey()
+    for name in code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]:
+        value = variables.get(name)
+        survey.add(name, describe(value) if name == "self" else value)
+    closure = tuple(CellType(variables.get(name)) for name in code.co_freevars)
+    return survey.add("its code", FunctionType(code, frame.f_globals, closure=closure))

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Fold:
-    """Labelled lists. Fit on ``training``, and score each of the ``queries`` against its ``candidates``.
+    """Fit on a fold's ``training``, and score each of its ``queries`` against their ``candidates``.
 
     ``truth`` has each query's true key. As in an evaluation, it may be missing from the candidates.
     """
@@ -27,7 +27,7 @@ class Fold:
     truth: list[str]
 
     def mrr(self, scorer: Any) -> float:
-        """MRR@25 of a scorer as it is now, or of a function ``(query, candidates)``. It is not fitted."""
+        """Return the MRR@25 of a scorer, or of a function ``(query, candidates)``, without fitting it."""
         scorer, labels, places = as_scorer(scorer), self.labels, []
         findable = [i for i, is_truth in enumerate(labels) if is_truth.any()]
         size = scorer.traits.queries_per_batch or len(labels)
@@ -40,5 +40,5 @@ class Fold:
 
     @property
     def labels(self) -> list[np.ndarray]:
-        """For each query, whether each candidate is its truth."""
+        """Tell, for each query, whether each candidate is its truth."""
         return [options.keys == key for options, key in zip(self.candidates, self.truth, strict=True)]

@@ -30,13 +30,8 @@ from casmi_mlflow.scorers.framework.survey import PLAIN, Survey
 
 TARGET = "_target_"
 #: How the names of an identity's parts begin.
-SOURCE_OF, STATE_OF, CONTENT_OF, FILE, VERSION_OF = (
-    "source of ",
-    "code and state of ",
-    "content of ",
-    "file ",
-    "version of ",
-)
+SOURCE_OF, STATE_OF, VERSION_OF = "source of ", "code and state of ", "version of "
+CONTENT_OF, FILE = "content of ", "file "
 SEEDS = ("seed", "random_state")
 # A value such as "scores" or "data" can be a folder by chance, so a folder counts only under such a key.
 _NAMES_A_PLACE = re.compile(r"(path|dir|folder|weights|checkpoint|model)s?$")
@@ -54,7 +49,8 @@ class Parameter(NamedTuple):
 def parameters(
     tree: Mapping[str, Any], owner: str = "", name: str = "", path: str = "scorer."
 ) -> Iterator[Parameter]:
-    """
+    """Yield each parameter of a scorer's config, with the scorer that it belongs to.
+
     >>> list(parameters({"_target_": "Outer", "base": {"_target_": "Inner", "power": 2}}))
     [Parameter(owner='Inner', name='power', path='scorer.base.power', value=2)]
     """
@@ -108,11 +104,11 @@ class Identity:
             code[f"{STATE_OF}{settings[TARGET]}"] = _state(survey, scorer, settings)
         read = {path: stamp for name in found.parts for path, stamp in read_earlier_by(name).items()}
         read |= {path: stamp_of(path) for path in sorted(survey.named_files)} | survey.files_read
-        commands = [key.removesuffix(TARGET) for key, value in leaves.items() if value == COMMAND]
+        commands = _command_sections(leaves)
         lines = [words_of(leaves.get(section + step)) for section in commands for step in STEPS]
-        read |= {
-            path: stamp_of(path) for line in lines for path in (*program_source(line), *files_among(line))
-        }
+        for line in lines:
+            read |= {path: stamp_of(path) for path in (*program_source(line), *files_among(line))}
+        programs_name_their_files = all(leaves.get(f"{section}files") for section in commands)
         identity = cls(
             settings=settings,
             modules=list(found.parts),
@@ -120,53 +116,48 @@ class Identity:
             files={f"{CONTENT_OF}{key}": (path, stamp_of(path)) for key, path in named_paths(leaves)},
             programs=[" ".join(line[:2]) for line in lines if line],
             data=[*survey.data, *survey.opaque],
-            is_known=found.settled
-            and not (has_state and survey.opaque)
-            and all(leaves.get(f"{section}files") for section in commands),
+            is_known=found.settled and programs_name_their_files and not (has_state and survey.opaque),
             content_digest=content_digest,
         )
         return identity._with_files(read)
 
     def after(self, reads: Reads) -> "Identity":
         """Add what the scorer read as it ran. A file that it only names and that changed is its output."""
-        inputs = {
-            name: (path, stamp)
-            for name, (path, stamp) in self.files.items()
-            if path.absolute() in reads.files
-            or (path.absolute() not in reads.written and (stamp_of(path) == stamp or not self.programs))
-        }
-        programs = [*self.programs, *sorted(reads.programs)]
-        now = replace(self, files=inputs, programs=programs, is_known=self.is_known and not reads.programs)
-        return replace(now, opened=frozenset(reads.files))._with_files(reads.files)
+
+        def is_input(path: Path, stamp: Stamp) -> bool:
+            is_written = path.absolute() in reads.written or (self.programs and stamp_of(path) != stamp)
+            return path.absolute() in reads.files or not is_written
+
+        return replace(
+            self,
+            files={name: file for name, file in self.files.items() if is_input(*file)},
+            programs=[*self.programs, *sorted(reads.programs)],
+            is_known=self.is_known and not reads.programs,
+            opened=frozenset(reads.files),
+        )._with_files(reads.files)
 
     def _with_files(self, files: Mapping[Path, Stamp]) -> "Identity":
         """The digests are taken at once, so that they are of the files that the scores come from."""
         known = {path.absolute() for path, _ in self.files.values()}
-        new = {
-            f"{FILE}{shown(path)}": (path, stamp)
-            for path, stamp in files.items()
-            if stamp and path not in known
-        }
-        identity = replace(self, files=self.files | new)
-        for path, stamp in set(identity.files.values()) - self._digests.keys():
+        new = {path: stamp for path, stamp in files.items() if stamp and path not in known}
+        joined = self.files | {f"{FILE}{shown(path)}": (path, stamp) for path, stamp in new.items()}
+        content = self.content_digest
+        for path, stamp in set(joined.values()) - self._digests.keys():
             self._digests[path, stamp] = (
-                self.content_digest(path)
-                if path.is_dir()
-                else digest_as_read(path, stamp, self.content_digest)
+                content(path) if path.is_dir() else digest_as_read(path, stamp, content)
             )
-        return identity
+        return replace(self, files=joined)
 
     @property
     def parts(self) -> dict[str, str]:
-        """A digest of all but the settings, each under a name that a verdict can show."""
+        """Return a digest of all but the settings, each under a name that a verdict can show."""
         return self.code | {name: self._digests[file] for name, file in self.files.items()}
 
     @property
     def libraries(self) -> dict[str, str]:
-        """The version of each library that it imports."""
-        return {
-            key.removeprefix(VERSION_OF): one for key, one in self.code.items() if key.startswith(VERSION_OF)
-        }
+        """Return the version of each library that it imports."""
+        parts = [name for name in self.code if name.startswith(VERSION_OF)]
+        return {name.removeprefix(VERSION_OF): self.code[name] for name in parts}
 
     @property
     def digest(self) -> str:
@@ -174,7 +165,7 @@ class Identity:
 
     @property
     def outside_knowledge(self) -> str | None:
-        """How it may have learnt from more than its training set, or None if we can see that it has not."""
+        """Say how it may have learnt from more than its training set, or None if we see that it has not."""
         files = [shown(path) for path, _ in self.files.values() if path.suffix != ".py"]
         if self.programs:
             return f"runs the program `{self.programs[0]}`"
@@ -184,9 +175,7 @@ class Identity:
 
     def changes_since(self, parts: Mapping[str, str]) -> list[str]:
         """Name what differs from an earlier run's ``parts``. The files that it read are looked at again."""
-        only_named = self.files.keys() - {
-            name for name, (path, _) in self.files.items() if path in self.opened
-        }
+        only_named = {name for name, (path, _) in self.files.items() if path not in self.opened}
         now = {name: one for name, one in self.parts.items() if name in parts or name not in only_named}
         for name in parts.keys() - now.keys():
             if name.startswith(FILE):
@@ -197,12 +186,8 @@ class Identity:
 
 def differing_parts(before: Mapping[str, str], after: Mapping[str, str]) -> list[str]:
     """A file that only one side read is a difference. Any other lone part follows from one that differs."""
-    shared = before.keys() & after.keys()
-    return sorted(
-        name
-        for name in before.keys() | after.keys()
-        if before.get(name) != after.get(name) and (name in shared or name.startswith(FILE))
-    )
+    changed = [name for name in before.keys() & after.keys() if before[name] != after[name]]
+    return sorted([*changed, *(name for name in before.keys() ^ after.keys() if name.startswith(FILE))])
 
 
 def shown(path: Path) -> str:
@@ -214,32 +199,13 @@ def shown(path: Path) -> str:
 def installed_packages(settings: Mapping[str, Any]) -> set[str]:
     """Return the installed packages that hold a scorer's targets, whose code is then the scorer's own."""
     targets = [value for key, value in flatten({"scorer": settings}).items() if key.endswith(TARGET)]
-    tops = {str(target).partition(".")[0] for target in targets}
-    return {
-        top for top in tops if not is_ours(top) and not is_users(top) and top not in sys.stdlib_module_names
-    }
-
-
-def _state(survey: Survey, scorer: Any, settings: Mapping[str, Any]) -> str:
-    """A seed, and a number or text that stands in the settings, is left to them."""
-    held = getattr(scorer, "keywords", None) or getattr(scorer, "__dict__", {})
-    plain = [name for name in settings if name in held and isinstance(held[name], PLAIN)]
-    left = {f"{owner}{name}" for owner in (f"{type(scorer).__name__}.", "argument ") for name in plain}
-    values = survey.values.items()
-    return digest(
-        {name: one for name, one in values if name not in left and name.split(".")[-1] not in SEEDS}
-    )
-
-
-def _module_of(target: str) -> str:
-    while target and target not in sys.modules:
-        target = target.rpartition(".")[0]
-    return getattr(sys.modules.get(target), "__name__", target)
+    tops = {str(target).partition(".")[0] for target in targets} - sys.stdlib_module_names
+    return {top for top in tops if not is_ours(top) and not is_users(top)}
 
 
 def named_paths(leaves: Mapping[str, Any]) -> Iterator[tuple[str, Path]]:
     """Yield each setting whose value is an existing file or folder, with that path."""
-    commands = tuple(key.removesuffix(TARGET) for key, value in leaves.items() if value == COMMAND)
+    commands = _command_sections(leaves)
     for section in commands:
         files = leaves.get(f"{section}files") or []
         declared = [files] if isinstance(files, str) else files
@@ -249,14 +215,44 @@ def named_paths(leaves: Mapping[str, Any]) -> Iterator[tuple[str, Path]]:
             yield from ((f"{section}{step}.{i}", script) for i, script in enumerate(scripts))
     lines = tuple(f"{section}{name}" for section in commands for name in (*STEPS, "files", "format"))
     for key, value in leaves.items():
-        if key in lines:
+        names_a_place = bool(_NAMES_A_PLACE.search(key))
+        # A built-in's word, such as "entropy" or "chance", can be the name of a file by chance.
+        if key in lines or (_is_a_built_ins(key, leaves) and not names_a_place):
             continue
         listed: Iterable[tuple[str, Any]] = [(key, value)]
         if isinstance(value, list | tuple):
             listed = ((f"{key}.{position}", text) for position, text in enumerate(value))
         for name, text in listed:
-            if isinstance(text, str | Path) and (path := _existing(text, bool(_NAMES_A_PLACE.search(key)))):
+            if isinstance(text, str | Path) and (path := _existing(text, names_a_place)):
                 yield name, path
+
+
+def _command_sections(leaves: Mapping[str, Any]) -> list[str]:
+    return [key.removesuffix(TARGET) for key, value in leaves.items() if value == COMMAND]
+
+
+def _is_a_built_ins(key: str, leaves: Mapping[str, Any]) -> bool:
+    """Tell whether a setting belongs to one of our scorers, and not to the user's scorer or program."""
+    while key:
+        key = key.rpartition(".")[0]
+        if owner := leaves.get(f"{key}.{TARGET}"):
+            return is_ours(owner) and owner != COMMAND
+    return False
+
+
+def _state(survey: Survey, scorer: Any, settings: Mapping[str, Any]) -> str:
+    """A seed, and a number or text that stands in the settings, is left to them."""
+    held = getattr(scorer, "keywords", None) or getattr(scorer, "__dict__", {})
+    plain = [name for name in settings if name in held and isinstance(held[name], PLAIN)]
+    left = {f"{owner}{name}" for owner in (f"{type(scorer).__name__}.", "argument ") for name in plain}
+    counted = [name for name in survey.values if name not in left and name.split(".")[-1] not in SEEDS]
+    return digest({name: survey.values[name] for name in counted})
+
+
+def _module_of(target: str) -> str:
+    while target and target not in sys.modules:
+        target = target.rpartition(".")[0]
+    return getattr(sys.modules.get(target), "__name__", target)
 
 
 def _existing(text: str | Path, folder_too: bool) -> Path | None:

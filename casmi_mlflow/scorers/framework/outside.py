@@ -35,7 +35,7 @@ def check_answers(ids: Collection[str], training: TrainingView, path: Path | str
 
 
 def answers_swaps(ids: Collection[str], training: TrainingView, path: Path | str) -> bool:
-    """Whether the swapped queries are answered. A partial answer would flatter the run, so it is an error."""
+    """Tell whether the swapped queries are answered. A partial answer would flatter, and is an error."""
     wanted = [swap for name in training.molecule_ids if name in ids for swap in training.swapped_ids[name]]
     missing = [name for name in wanted if name not in ids]
     if 0 < len(missing) < len(wanted):

@@ -12,7 +12,7 @@ from typing import Any
 
 from casmi_mlflow.runtime.processes import call_guarded
 from casmi_mlflow.runtime.progress import say
-from casmi_mlflow.scorers.framework.code_digests import read_source
+from casmi_mlflow.scorers.framework.code_digests import imports_of
 
 COMMAND = "casmi_mlflow.scorers.command.Command"
 #: Each command line, with the placeholders that it can use besides the parameters.
@@ -36,7 +36,7 @@ def placeholders(words: Iterable[str]) -> set[str]:
 
 
 def filled(words: Iterable[str], values: Mapping[str, Any]) -> list[str]:
-    """In one pass, so that a value is never taken for a placeholder. Those without a value stay.
+    """Fill placeholders in one pass, so that no value is taken for one. Those without a value stay.
 
     >>> filled(["--to={out}", "{params.x}", "{test}"], {"out": "a b", "params.x": "{out}"})
     ['--to=a b', '{out}', '{test}']
@@ -65,8 +65,7 @@ def program_source(words: Sequence[str]) -> list[Path]:
         place = root.joinpath(*module.split("."))
         for path in filter(Path.is_file, (place / "__init__.py", Path(f"{place}.py"))):
             found[path] = None
-            imported = read_source(module, path, path.stat().st_ctime_ns)[1]
-            queue += [(name, root) for name in imported if (name, root) not in queue]
+            queue += [(name, root) for name in imports_of(module, path) if (name, root) not in queue]
         if "." in module and (parent := (module.rpartition(".")[0], root)) not in queue:
             queue.append(parent)
     return list(found)
@@ -81,9 +80,8 @@ def run_program(words: Sequence[str], log: Path) -> int:
                 say(f"  | {line.rstrip()}")
 
         variables = {"PYTHONUNBUFFERED": "1", **os.environ}
-        code = call_guarded(
-            words, show, stdin=subprocess.DEVNULL, stdout=written, stderr=written, env=variables
-        )
+        streams = {"stdin": subprocess.DEVNULL, "stdout": written, "stderr": written}
+        code = call_guarded(words, show, env=variables, **streams)
         show()
     return code
 

@@ -41,7 +41,7 @@ class Proposals:
         self.catalogue, self.settings, self.resources = catalogue, catalogue.settings, catalogue.resources
 
     def database(self, hidden_key: str | None, withheld: pd.DataFrame | None = None) -> DatabaseView:
-        """All the pool's tiers, less a truth and its ``withheld`` parents."""
+        """Return all the pool's tiers, less a truth and its ``withheld`` parents."""
         hidden = [hidden_key, *([] if withheld is None else withheld.key)]
 
         def near(mass: float, ppm: float | None) -> Candidates:
@@ -70,7 +70,7 @@ class Proposals:
         return Databases([self.database(key, withheld.get(key)) for key in hidden_keys], as_file)
 
     def joined(self, query: Query, candidates: Candidates, proposed: Iterable[str]) -> Candidates:
-        """The candidates, and after them the proposals that lie in the mass window and are new."""
+        """Return the candidates, and after them the proposals that lie in the mass window and are new."""
         if isinstance(proposed, str):
             raise CasmiError("propose returns a list of SMILES. Put a single SMILES in a list.")
         added = self._as_candidates(self._accepted(query, candidates, islice(proposed, _MAX_READ)))
@@ -101,7 +101,7 @@ class Proposals:
         return table.iloc[np.argsort(lottery(text_hashes(table.key), self.settings.seed, query.molecule_id))]
 
     def _fitting(self, query: Query, candidates: Candidates, proposed: Iterable[Any]) -> Iterator[str]:
-        """Those that are worth keying."""
+        """Yield the proposals that are worth keying."""
         low, high = self.settings.window(np.array(query.neutral_mass))
         fates = dict.fromkeys(candidates.smiles, "candidate")
         for text in map(_as_smiles, proposed):
@@ -124,7 +124,7 @@ class Proposals:
 
 
 def _as_smiles(proposal: Any) -> str:
-    """From a SMILES or an RDKit molecule, alone or first in a pair. "" for anything else."""
+    """Read a SMILES or an RDKit molecule, alone or first in a pair. "" for anything else."""
     if isinstance(proposal, tuple | list) and proposal:
         proposal = proposal[0]
     if isinstance(proposal, Chem.Mol):

@@ -40,7 +40,7 @@ class QuerySet:
 
     @classmethod
     def of(cls, spectra: pd.DataFrame, peaks: Peaks, masses: pd.Series) -> "QuerySet":
-        """With no swaps."""
+        """Make a set with no swaps."""
         return cls(masses, lambda _swap: (spectra, peaks))
 
     def queries(self, swap: int) -> list[Query]:
@@ -54,7 +54,9 @@ class QuerySet:
         spectra: dict[str, list[Spectrum]] = {}
         for i, row in enumerate(table.itertuples()):
             (mz, intensity), energies = peaks[i], energy_values(row.energies_ev)
-            spectrum = Spectrum(mz, intensity, row.precursor_mz, row.adduct, row.polarity > 0, energies, row.instrument)
+            spectrum = Spectrum(
+                mz, intensity, row.precursor_mz, row.adduct, row.polarity > 0, energies, row.instrument
+            )
             spectra.setdefault(row.molecule_id, []).append(spectrum)
         return [
             Query(name, query_id(name, swap), mass, tuple(spectra.get(name, ())))
@@ -64,7 +66,7 @@ class QuerySet:
 
 @dataclass(frozen=True)
 class TrainingSet:
-    """The ``permitted`` spectra of a library, as positions in it, and the case mix to weight them toward."""
+    """``permitted`` holds positions in the library, and ``target`` is the case mix to weight them toward."""
 
     library: Library
     permitted: np.ndarray
@@ -80,7 +82,7 @@ class TrainingSet:
 
     @cached_property
     def keys(self) -> pd.Series:
-        """Indexed by the structure's position in the library."""
+        """Return the keys, indexed by each structure's position in the library."""
         structures = np.unique(self.library.spectra.structure.to_numpy()[self.rows])
         return self.library.structures.key.iloc[structures]
 
@@ -131,17 +133,17 @@ class Questions:
 
     @property
     def answer_key(self) -> pd.DataFrame:
-        """``truths``, for the steps that cannot do without them."""
+        """Return ``truths``, for the steps that cannot do without them."""
         assert self.truths is not None
         return self.truths
 
     def only(self, truths: pd.DataFrame) -> "Questions":
-        """Those about some of its molecules. Like any copy, they share its fits."""
+        """Return the questions about some of the molecules. Like any copy, they share its fits."""
         return replace(self, truths=truths)
 
     @cached_property
     def candidates(self) -> Candidates:
-        """Every structure of the pool, with only the columns that scorers may see."""
+        """Return every structure of the pool, with only the columns that scorers may see."""
         table = self.pool.structures
         return Candidates(
             keys=table.get("metric_key", table.key).to_numpy(),
@@ -154,7 +156,7 @@ class Questions:
 
     @cached_property
     def keys(self) -> np.ndarray:
-        """What each structure of the pool is held against a truth by."""
+        """Return the key by which each structure of the pool is held against a truth."""
         return self.pool.structures.key.to_numpy()
 
     @cached_property
@@ -184,7 +186,7 @@ class Questions:
         return queries if self.truths is None else [queries[row] for row in self.truths.index]
 
     def in_turns(self) -> list[tuple[Query, ...]]:
-        """For each molecule, its query under the first adduct and under each further one."""
+        """Return each molecule's query under the first adduct and under each further one."""
         turns = [replace(self, asked=asked).queries() for asked, _ in self.other_adducts]
         return list(zip(self.queries(), *turns, strict=True))
 
@@ -218,7 +220,7 @@ class Questions:
         )
 
     def _pool_keys(self, plain_too: bool) -> dict[str, str]:
-        """Each key that names a structure of the pool, with that structure's metric key."""
+        """Return each key that names a structure of the pool, with that structure's metric key."""
         plain = self.pool.by_plain_key(self.resources) if plain_too else {}
         return plain | {key: key for key in self.candidates.keys}
 

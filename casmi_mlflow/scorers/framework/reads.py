@@ -35,7 +35,7 @@ _LIBRARY_TABLE_BYTES = 1_000_000
 
 @dataclass(eq=False)
 class Reads:
-    """What a scorer has read, written and launched. ``packages`` are installed ones that it belongs to."""
+    """This holds what a scorer has read, written and launched. It belongs to the installed ``packages``."""
 
     packages: set[str] = field(default_factory=set)
     files: dict[Path, Stamp] = field(default_factory=dict)
@@ -141,9 +141,8 @@ def _on_event(event: str, arguments: tuple) -> None:
 
 def _note_file(name: str, flags: int, users: list[FrameType]) -> None:
     name = os.path.abspath(name)
-    if (name.startswith(_SYSTEM_FOLDERS) and not name.startswith("/dev/shm/")) or _OWN_CHECKPOINTS.search(
-        name
-    ):
+    is_the_systems = name.startswith(_SYSTEM_FOLDERS) and not name.startswith("/dev/shm/")
+    if is_the_systems or _OWN_CHECKPOINTS.search(name):
         return
     path, starts_afresh = Path(name), bool(flags & (os.O_TRUNC | os.O_EXCL))
     if starts_afresh or flags & os.O_WRONLY:
@@ -190,7 +189,8 @@ def _package(frame: FrameType) -> str:
 
 
 def _is_housekeeping(frame: FrameType) -> bool:
-    return _package(frame) in _HOUSEKEEPING
+    reads_package_data = str(frame.f_globals.get("__name__")).startswith("importlib.resources")
+    return _package(frame) in _HOUSEKEEPING and not reads_package_data
 
 
 def _only_logs(libraries: list[FrameType]) -> bool:

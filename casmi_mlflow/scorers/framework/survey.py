@@ -38,7 +38,7 @@ _TOOLS = ("rdkit", "_thread", "_io", "_contextvars")
 
 
 class Survey:
-    """Follows what it is given through the user's own code, and takes a library's code by its name.
+    """A survey follows what it is given through the user's own code, and takes a library's code by its name.
 
     Unless it is ``exact``, the state of a random generator is left out.
     """
@@ -47,8 +47,8 @@ class Survey:
         self.exact = exact
         #: A digest of each value, by the name that the code knows it under.
         self.values: dict[str, str] = {}
-        #: The names of those values that are lists, sets, dicts or whole numbers, as logs and counters are.
-        self.tallies: set[str] = set()
+        #: The names of those values that are empty or zero, as a log and a counter are before their use.
+        self.empty: set[str] = set()
         #: The names of those that hold data, and of those that cannot be looked into.
         self.data: list[str] = []
         self.opaque: list[str] = []
@@ -67,8 +67,8 @@ class Survey:
         own = self._digest(value)
         self.values[name] = digest(self.values[name], own) if name in self.values else own
         self._name = outer
-        if isinstance(value, list | set | dict | int):
-            self.tallies.add(name)
+        if isinstance(value, list | set | dict | int) and not value:
+            self.empty.add(name)
         return self
 
     def _digest(self, value: Any) -> str:
@@ -100,8 +100,10 @@ class Survey:
             return []  # a memo by the ids of earlier fits, which will not be asked again
         if _is_data(value):
             self.data.append(self._name)
-        if isinstance(value, bytes) or (isinstance(value, np.ndarray) and value.dtype != object):
+        if isinstance(value, bytes):
             return [value]
+        if isinstance(value, np.ndarray) and value.dtype != object:
+            return [value, value.shape, str(value.dtype)]
         if isinstance(value, set | frozenset):
             return sorted(map(self._digest, value))
         if isinstance(value, ModuleType):
@@ -161,8 +163,9 @@ class Survey:
         try:
             pickled = pickle.dumps(value)
         except Exception:  # whatever the object's own hooks raise
-            if not type(value).__module__.startswith(_TOOLS) and not inspect.isroutine(value):
-                self.opaque += [] if inspect.isdatadescriptor(value) else [self._name]
+            is_code = inspect.isroutine(value) or inspect.isdatadescriptor(value)
+            if not is_code and not type(value).__module__.startswith(_TOOLS):
+                self.opaque.append(self._name)
             return []
         if b"ndarray" in pickled or len(pickled) > _BYTES_OF_CONSTANTS:
             self.data.append(self._name)

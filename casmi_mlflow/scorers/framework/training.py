@@ -40,7 +40,7 @@ def _not_saved(*_: Any) -> Any:
 
 @dataclass(frozen=True)
 class Services:
-    """What a view can ask of its questions, which it must not reach. Rows are library positions."""
+    """This is what a view can ask of its questions, which it must not reach. Rows are library positions."""
 
     metric_keys: Callable[[Sequence[str]], Mapping[str, str]]
     pool_keys: Callable[[bool], Mapping[str, str]]
@@ -109,28 +109,28 @@ class TrainingView:
 
     @cached_property
     def structures(self) -> pd.DataFrame:
-        """``key``, ``smiles``, ``mass`` and ``formula`` of the working forms, sorted by key."""
+        """Return ``key``, ``smiles``, ``mass`` and ``formula`` of the working forms, sorted by key."""
         return self._structures()
 
     @cached_property
     def fingerprints(self) -> np.ndarray:
-        """One packed Morgan fingerprint per structure."""
+        """Return one packed Morgan fingerprint per structure."""
         return self._fingerprints()
 
     @cached_property
     def weights(self) -> np.ndarray:
-        """Sampling probabilities per spectrum that give the target's adduct and energy mix."""
+        """Return sampling probabilities per spectrum that give the target's adduct and energy mix."""
         groups = self.spectra.groupby(["adduct", "energies"])
         cells = groups.size().reset_index(name="share").assign(pathway="", superclass=UNCLASSIFIED)
         raked = standardiser(cells.assign(molecule=cells.index), self._target).weights
         return (raked / cells.share.to_numpy())[groups.ngroup().to_numpy()]
 
     def peaks(self, positions: Sequence[int] | np.ndarray) -> Peaks:
-        """The peak lists of these rows of ``spectra``. Ask for some thousands at a time."""
+        """Return the peak lists of these rows of ``spectra``. Ask for some thousands at a time."""
         return self._peaks(np.asarray(positions, np.int64))
 
     def subset(self, keep: Sequence[bool] | Sequence[int] | np.ndarray | pd.Series) -> "TrainingView":
-        """A view of some of ``spectra``, given by a mask or by positions. It has caches of its own."""
+        """Return a view of some of ``spectra``, given by a mask or by positions. It has caches of its own."""
         chosen = np.asarray(keep)
         if chosen.dtype == bool and chosen.shape == (len(self),):
             chosen = np.flatnonzero(chosen)
@@ -146,7 +146,7 @@ class TrainingView:
         return view
 
     def lists(self, folds: int = 5, kind: FoldKind = "novel", size: int = FOLD_SIZE) -> list[Fold]:
-        """Labelled lists from inside this training set, by the evaluation's own query rules, pool and purge.
+        """Draw labelled lists inside this training set, by the evaluation's own query rules, pool and purge.
 
         A ``novel`` fold's training set is purged of its truths and their analogs. A ``known`` one keeps
         their spectra from other sources. Each fold has up to ``size`` molecules, and none is in two.
@@ -155,7 +155,7 @@ class TrainingView:
         return self._lists(folds, kind, size)
 
     def validation(self, size: int = 100) -> Fold:
-        """A novel fold for early stopping. Train on its ``training``, and watch its `Fold.mrr`."""
+        """Return a novel fold for early stopping. Train on its ``training``, and watch its `Fold.mrr`."""
         if not (folds := self.lists(1, "novel", size)):
             raise CasmiError("No training spectrum can be a query, so there is no validation fold.")
         (fold,) = folds

@@ -18,7 +18,7 @@ ID_MARK = re.compile(r"@[0-9a-f]{12}")
 
 @dataclass(frozen=True)
 class Spectrum:
-    """One query spectrum. ``mz`` ascends and ends at the precursor + 2; ``intensity`` has a base peak of 1.
+    """In a query spectrum, ``mz`` ascends up to the precursor + 2, and ``intensity`` has a base peak of 1.
 
     ``energies_ev`` is empty where the energy is unknown, and has several values for a merged spectrum.
     """
@@ -34,7 +34,7 @@ class Spectrum:
 
 @dataclass(frozen=True)
 class Query:
-    """One unknown molecule.
+    """This is one unknown molecule.
 
     A scorer never sees either id again in another fit, scenario or swap, so it is safe to memoise by them.
     The part before the last ``@`` is the id that the molecule, or its swapped query, has in files.
@@ -47,7 +47,7 @@ class Query:
 
     @cached_property
     def digest(self) -> str:
-        """Equal for queries with the same spectra."""
+        """This is equal for queries with the same spectra."""
         labels = [(s.precursor_mz, s.adduct, s.energies_ev, s.instrument) for s in self.spectra]
         peaks = (array for s in self.spectra for array in (s.mz, s.intensity))
         return digest(self.neutral_mass, labels, *peaks)
@@ -72,10 +72,9 @@ def plain_id(name: str) -> str:
 
 @dataclass(frozen=True)
 class Candidates:
-    """Working forms in a seeded shuffle. ``columns`` has ``np_likeness``, ``chiral_count`` and
-    ``pool.priors``.
+    """These are working forms in a seeded shuffle. A scorer's own proposals come last.
 
-    For a scorer that proposes structures, those come last, and ``columns["proposed"]`` marks them.
+    ``columns`` has ``np_likeness``, ``chiral_count`` and ``pool.priors``, and ``proposed`` for a proposer.
     """
 
     keys: np.ndarray
@@ -96,7 +95,7 @@ class Candidates:
 
 
 class DatabaseView:
-    """The pool's files and the library's structures, by mass. In `unlisted` it lacks the query's truth,
+    """This finds the pool's and the library's structures by mass. In `unlisted` it lacks the query's truth,
     and all but one of the structures that are one edit from it.
     """
 
@@ -108,11 +107,11 @@ class DatabaseView:
         self._near, self._smiles_near = near, smiles_near
 
     def smiles_near(self, mass: float, ppm: float | None = None) -> list[str]:
-        """As `near`, but stereo-free SMILES alone. Nothing is keyed, so use it to make a shortlist."""
+        """Return only stereo-free SMILES of what is `near`. Nothing is keyed, so use it for a shortlist."""
         return self._smiles_near(mass, ppm)
 
     def near(self, mass: float, ppm: float | None = None) -> Candidates:
-        """The structures within ``ppm`` of a neutral mass, by default the pool's. They are keyed once."""
+        """Return the structures within ``ppm`` (by default the pool's) of a neutral mass, keyed once."""
         return self._near(mass, ppm)
 
 
