@@ -15,6 +15,7 @@ import numpy as np
 import pandas as pd
 import pyarrow.parquet as pq
 import pytest
+from scipy.stats import norm
 
 from casmi_mlflow import Scorer, Traits, fingerprints
 from casmi_mlflow.comparison import config_difference
@@ -372,3 +373,9 @@ def test_a_built_in_does_not_read_a_file_that_is_named_like_its_setting(folder):
     config = {"_target_": "casmi_mlflow.scorers.blind.Blind", "name": "chance"}
     assert Method(config).identity.outside_knowledge is None
     assert Identity.of(describe(Loading("chance")), Loading("chance")).outside_knowledge == "reads chance"
+
+
+@pytest.mark.parametrize("tool", [norm, norm(0, 5), np.random.rand, np.arange(0, 1000, 0.1)])
+def test_a_distribution_or_a_grid_of_bins_is_no_training_data(tool):
+    scorer = holding(tool)
+    assert Method(describe(scorer), scorer).identity.outside_knowledge is None

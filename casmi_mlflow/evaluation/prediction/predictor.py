@@ -78,9 +78,8 @@ class Predictor:
         assert training.rules
         catalogue, by_mass = training.rules.catalogue, partial(gather, catalogue=training.rules.catalogue)
         named = replace(Unknowns.without_spectra(list(ids) or [""]), other_ids=other_ids or {})
-        answerer = method.fitted(
-            questions_about(NAME, named, training, catalogue, (), by_mass), method.seeds[0]
-        )
+        questions = questions_about(NAME, named, training, catalogue, (), by_mass)
+        answerer = method.fitted(questions, method.seeds[0])
         return cls(answerer, catalogue, training, settings, LibraryMatches(training))
 
     def detached(self) -> "Predictor":

@@ -7,6 +7,7 @@ numbers are left out, so running the same cell again changes nothing.
 import dis
 import functools
 import inspect
+import io
 import os
 import pickle
 import random
@@ -161,12 +162,13 @@ class Survey:
 
     def _whole(self, value: Any) -> list[bytes]:
         try:
-            pickled = pickle.dumps(value)
+            _Pickler(file := io.BytesIO()).dump(value)
         except Exception:  # whatever the object's own hooks raise
             is_code = inspect.isroutine(value) or inspect.isdatadescriptor(value)
             if not is_code and not type(value).__module__.startswith(_TOOLS):
                 self.opaque.append(self._name)
             return []
+        pickled = file.getvalue()
         if b"ndarray" in pickled or len(pickled) > _BYTES_OF_CONSTANTS:
             self.data.append(self._name)
         return [pickled]
@@ -228,6 +230,13 @@ class Survey:
             self._variable(function.__code__, next(iter(function.__code__.co_varnames), "self"), owner)
 
 
+class _Pickler(pickle.Pickler):
+    """NumPy's global generator, which each SciPy distribution holds, is nothing that was learnt."""
+
+    def persistent_id(self, value: Any) -> str | None:
+        return "global generator" if value is np.random.mtrand._rand else None
+
+
 def _is_scorer(value: Any) -> bool:
     """A scikit-learn model's `score` is not ours."""
     has_score = hasattr(type(value), "score") and not hasattr(type(value), "get_params")
@@ -237,7 +246,7 @@ def _is_scorer(value: Any) -> bool:
 
 def _is_data(value: Any) -> bool:
     if isinstance(value, np.ndarray | pd.DataFrame | pd.Series):
-        return value.size > _ARRAY_OF_CONSTANTS
+        return value.size > _ARRAY_OF_CONSTANTS and not _is_a_grid(np.asarray(value))
     if isinstance(value, bytes):
         return len(value) > _BYTES_OF_CONSTANTS
     if isinstance(value, list | tuple | set | frozenset | dict):
@@ -245,6 +254,14 @@ def _is_data(value: Any) -> bool:
         nested = (len(entry) if isinstance(entry, list | tuple | set | dict) else 1 for entry in entries)
         return sum(nested) > _LIST_OF_CONSTANTS
     return False
+
+
+def _is_a_grid(values: np.ndarray) -> bool:
+    """Tell whether numbers ascend in even steps, as the edges of bins do."""
+    if values.ndim != 1 or values.dtype.kind not in "iuf":
+        return False
+    steps = np.diff(values)
+    return bool(steps[0] > 0 and np.allclose(steps, steps[0], rtol=1e-4, atol=0))
 
 
 def _getter(member: Any) -> Any:
