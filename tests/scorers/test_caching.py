@@ -1,5 +1,6 @@
 import importlib
 import os
+import uuid
 from functools import partial
 from pathlib import Path
 
@@ -36,7 +37,7 @@ def test_a_fit_is_reused_only_for_the_same_class_and_code(demo, project, monkeyp
         return scorer.fitted[:2]
 
     monkeypatch.syspath_prepend(project)
-    saved_earlier("cached_model.py", MODEL)
+    saved_earlier("cached_model.py", f"{MODEL}# {uuid.uuid4()}")  # new to a cache that tests keep
     saved_earlier("cached_helper.py", "calls = []\ndef value():\n    calls.append(1)\n    return 1")
     model, helper = map(importlib.import_module, ("cached_model", "cached_helper"))
     assert [fitted("Base"), fitted("Base"), fitted("Child")] == [("base", 1), ("base", 1), ("child", 1)]
