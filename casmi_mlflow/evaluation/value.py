@@ -72,6 +72,18 @@ class CrossFitted(Swept):
     values: dict[str, Any]
 
 
+class Cost(Record):
+    """This is what a method takes to run. Work that came from the cache counts as it did when it was done."""
+
+    #: A mark of the machine. Costs from two machines cannot be compared.
+    machine: str
+    #: CPU seconds, with those of workers and launched programs: the mean for one fit, and for one query.
+    fit_seconds: float
+    query_seconds: float
+    #: The most memory that the command held at once, with its workers and programs.
+    peak_megabytes: float
+
+
 class RunInfo(Record):
     #: The digests of the split and the pool.
     split: str
@@ -116,6 +128,8 @@ class RunInfo(Record):
     scorer_warnings: list[str] = Field(default_factory=list)
     #: Whether it is a benchmark's. Those may ask about one structure many times.
     given_test: bool = False
+    #: None in runs before format 4, and for answers that were computed elsewhere.
+    cost: Cost | None = None
 
     @property
     def priors(self) -> list[str]:
