@@ -114,9 +114,16 @@ def _find(module: str) -> str | None:
 def _is_followed(module: str, importer: str) -> bool:
     """A scorer that is itself installed is followed within its own package."""
     top = module.partition(".")[0]
-    if top == _PACKAGE or top == importer.partition(".")[0]:
+    if top == _PACKAGE:
+        return _is_our_module(module)
+    if top == importer.partition(".")[0]:
         return source_file(module) is not None
     return not is_ours(importer) and is_users(top) and source_file(module) is not None
+
+
+@cache  # each scorer asks about a thousand names, most of which are functions and classes
+def _is_our_module(name: str) -> bool:
+    return source_file(name) is not None
 
 
 @lru_cache(maxsize=1024)
