@@ -2,6 +2,7 @@
 
 from copy import copy
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -139,28 +140,35 @@ def reciting(small_demo, kind):
     return kind(small_demo.planted(SKILL), pool.smiles, pool.mass)
 
 
-def test_counting_parents_finds_truths_only_in_a_database_that_keeps_them_all(small_demo, baseline):
-    inputs, prepared = (
-        small_demo.inputs("pretrained=false", scorer=BlindProposer(small_demo.planted(SKILL))),
-        small_demo.prepared,
-    )
-    after = inputs.evaluate(inputs.method(), prepared)
-    found = verdict(baseline, after, DEPLOYMENT)
-    assert found.reasons == ["noise"] and not verdict(baseline, after).accepted
+@pytest.fixture(scope="module")
+def expert(small_demo):
+    """It ranks nearly every truth first, so a proposal in second place costs it nothing."""
+    return small_demo.planted(4)
+
+
+#: That is too good to be believed, which is not what these tests are about.
+believed = partial(verdict, allow_unverified=True)
+
+
+def test_counting_parents_finds_truths_only_in_a_database_that_keeps_them_all(small_demo, expert):
+    inputs, before = small_demo.inputs(scorer=BlindProposer(expert)), small_demo.evaluation(scorer=expert)
+    after = inputs.evaluate(inputs.method(), small_demo.prepared)
+    found = believed(before, after, DEPLOYMENT)
+    assert found.reasons == ["noise"] and not believed(before, after).accepted
     assert found.outcome().scenarios["unlisted"].delta == 0 and after.info.proposal_counts["kept"] > 0
 
     # The control: with no parent withheld it gains, and then the swapped peaks must stop it.
-    vars(all_parents := copy(prepared))["_withheld_parents"] = {}
-    found = verdict(baseline, inputs.evaluate(inputs.method(), all_parents), DEPLOYMENT)
+    vars(all_parents := copy(small_demo.prepared))["_withheld_parents"] = {}
+    found = believed(before, inputs.evaluate(inputs.method(), all_parents), DEPLOYMENT)
     assert found.outcome().proposals.delta > 0 == found.outcome().proposals.credit and not found.accepted
 
 
 @pytest.mark.parametrize(("trap", "reason"), [(ManyProducts, "noise"), (TrustsItsMemory, "pool_fitting")])
-def test_proposals_that_gain_as_much_with_swapped_peaks_count_as_nothing(small_demo, baseline, trap, reason):
-    scorer = reciting(small_demo, trap) if trap is TrustsItsMemory else trap(small_demo.planted(SKILL))
-    after = small_demo.evaluation("pretrained=false", scorer=scorer)
-    found = verdict(baseline, after, DEPLOYMENT)
-    assert found.reasons == [reason] and not verdict(baseline, after).accepted
+def test_proposals_that_gain_as_much_with_swapped_peaks_count_as_nothing(small_demo, expert, trap, reason):
+    scorer = reciting(small_demo, trap) if trap is TrustsItsMemory else trap(expert)
+    baseline, after = (small_demo.evaluation(scorer=one) for one in (scorer.base.target, scorer))
+    found = believed(baseline, after, DEPLOYMENT)
+    assert found.reasons == [reason] and not believed(baseline, after).accepted
     outcome = found.outcome()
     assert outcome.proposals.delta > 0 == outcome.proposals.credit
     assert outcome.mixture.delta == pytest.approx(outcome.scenarios["novel"].delta * 0.45 / 0.85)
