@@ -27,8 +27,8 @@ gc.set_threshold(50_000)
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 PACKAGE = Path(__file__).parent.parent / "casmi_mlflow"
-#: A test that uses one of these needs real data at size or a server, and belongs to `make test-slow`.
-SLOW_FIXTURES = {"example", "real_data", "server_folder", "postgresql", "cluster"}
+#: A test that uses one of these needs real data at size, a server or torch, and belongs to `make test-slow`.
+SLOW_FIXTURES = {"example", "real_data", "server_folder", "postgresql", "cluster", "network"}
 
 
 def pytest_ignore_collect(collection_path):

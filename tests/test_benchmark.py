@@ -129,6 +129,7 @@ def test_the_bca_interval_is_scipys():
     assert bca_interval(values, 0.99, 40_000, 0) == pytest.approx(theirs.confidence_interval, abs=0.006)
 
 
+@pytest.mark.slow
 def test_leakage_is_reported_and_can_be_purged_and_a_benchmark_has_no_title(demo, project):
     task, truths = demo.prepared.questions(DECIDING), demo.prepared.split.of(DECIDING)
     records = [
@@ -303,6 +304,7 @@ NAMES = ["50% _of_ <b>&$x^2#", "=cmd|{\\input{x}} é 字", "[plain]"]
 
 
 @pytest.mark.renders
+@pytest.mark.slow
 def test_a_table_ranks_tests_and_typesets_its_names_as_text(project):
     truths = [f"{'C' * n}O" for n in range(2, 42)]
     write("truth.csv", "molecule_id,smiles", *(f"m{i},{text}" for i, text in enumerate(truths)))

@@ -42,6 +42,7 @@ def test_a_popularity_prior_is_pool_fitting(demo, baseline):
     ]
 
 
+@pytest.mark.slow
 def test_a_prior_that_only_breaks_ties_is_not_pool_fitting(demo):
     base, prior = demo.planted(1.5, coarse=True), demo.planted(0, popularity=2.5, seed=1)
     found = verdict(demo.evaluation(scorer=base), demo.evaluation(scorer=TieBreak(base, prior)))
@@ -148,6 +149,7 @@ class Seeded:
         )
 
 
+@pytest.mark.slow
 def test_table_and_compare_give_one_standard_error_with_several_seeds(small_demo, project):
     runs = [
         small_demo.run("scenarios.known=false", scorer=Seeded(small_demo.truths, x), seeds=[0, 1])
@@ -158,6 +160,7 @@ def test_table_and_compare_give_one_standard_error_with_several_seeds(small_demo
     assert casmi_mlflow.table(*runs).pairs[0]["delta_se"] == pytest.approx(compared.strata[DECIDING]["se"])
 
 
+@pytest.mark.slow
 def test_results_have_the_fields_that_their_types_declare(small_demo, project):
     run = small_demo.run(scorer="chance")
     results = [

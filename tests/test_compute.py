@@ -81,6 +81,7 @@ def test_a_missing_scheduler_is_named(monkeypatch):
         list(Compute(backend="dask", address=f"tcp://127.0.0.1:{free_port()}").map(max, 1, [2], "Work"))
 
 
+@pytest.mark.slow
 def test_threads_and_processes_give_the_same_scores_as_one(demo, monkeypatch):
     monkeypatch.setattr("casmi_mlflow.scorers.framework.answering._WORTH_PROCESSES", 0)
     monkeypatch.setattr("casmi_mlflow.runtime.compute._MAPPED_BYTES", 10_000)

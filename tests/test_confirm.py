@@ -95,6 +95,7 @@ def test_the_champion_is_confirmed_once_and_nothing_shows_the_set_before(small, 
     assert f"casmi ledger acknowledge {result['run_id'][:8]}" in problem
 
 
+@pytest.mark.slow
 def test_too_few_molecules_or_the_splits_own_spectra_open_nothing(demo, small, project, monkeypatch):
     runs = [small.run(scorer=name) for name in ("chance", "fragments")]
     write_test_file("used.mgf", small.prepared.questions(DECIDING))
@@ -118,6 +119,7 @@ def test_too_few_molecules_or_the_splits_own_spectra_open_nothing(demo, small, p
         confirm(*runs, test="two.mgf")
 
 
+@pytest.mark.slow
 def test_a_failure_that_can_be_foreseen_does_not_spend_the_opening(small, project):
     write("seen.txt", *sealed_questions(small.inputs()).strata[0].answer_key.smiles[:3])
     first = small.run(scorer="chance")
@@ -148,6 +150,7 @@ def test_a_campaign_counts_only_its_own_opening_and_its_own_steps():
     assert Campaign.of([entry, entry.model_copy(update=later)], champion, []).selected == entry.decisive.delta
 
 
+@pytest.mark.slow
 def test_a_baseline_whose_module_was_edited_since_is_rebuilt_from_its_logged_code(small, project):
     scorer = write_scorer("def score(query, candidates):\n    return 0 * candidates.masses\n")
     runs = [small.run(scorer), small.run(scorer="fragments")]
@@ -161,6 +164,7 @@ def test_a_baseline_whose_module_was_edited_since_is_rebuilt_from_its_logged_cod
     assert result.confirmed and any("was edited since" in note for note in result.notes)
 
 
+@pytest.mark.slow
 def test_under_deployment_the_mixture_is_confirmed(demo, small, project):
     runs = [demo.run("scenarios.min_known=5", scorer=name) for name in ("chance", "fragments")]
     result = confirm(*runs, "rule=deployment")
@@ -307,6 +311,7 @@ def pair(small, project, monkeypatch):
     return [small.run(scorer=name) for name in ("chance", "fragments")]
 
 
+@pytest.mark.slow
 def test_an_opening_counts_in_every_folder_that_shares_the_store(pair, project, monkeypatch):
     first = confirm(*pair)
     assert first.confirmed
@@ -329,6 +334,7 @@ class Killed(BaseException):
     pass
 
 
+@pytest.mark.slow
 def test_an_opening_that_is_cut_short_is_whole_or_was_never_made(pair, monkeypatch, capsys):
     append = Ledger.append
 
@@ -368,6 +374,7 @@ def test_an_opening_that_is_cut_short_is_whole_or_was_never_made(pair, monkeypat
         assert (artifacts(entry["run_id"]) / "report.html").is_file()
 
 
+@pytest.mark.slow
 def test_the_sealed_gain_is_unbiased_where_the_selected_one_is_too_high():
     means = campaigns(count=120, tries=40).mean()
     assert abs(means["sealed gain"] - means["true gain"]) < means["selected gain"] - means["true gain"]

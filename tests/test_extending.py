@@ -14,6 +14,7 @@ from casmi_mlflow.stats.protocol import PROTOCOL, Stratum
 from tests.support import DECIDING, verdict
 
 
+@pytest.mark.slow
 def test_a_fourth_stratum_guards_and_runs_without_it_still_compare(demo, monkeypatch):
     weak, good = (demo.evaluation(scorer=demo.planted(skill)) for skill in (1, 2.5))
     guard = Stratum(name="s_orbitrap", fitting="orbitrap_fitting", fitting_text="only there.")

@@ -62,6 +62,7 @@ def test_a_cache_entry_notices_damage_and_rebuilds_itself(tmp_path, damage, name
     assert (cached_folder(folder, build) / "value").read_bytes() == b"0123456789" and len(builds) == 2
 
 
+@pytest.mark.slow
 def test_an_evaluation_gives_the_same_rankings_with_every_kind_of_entry_damaged(demo, tmp_path):
     cache = tmp_path / "cache"
     demo.evaluation(scorer="library")
@@ -185,6 +186,7 @@ def are_gone(processes):
     return not psutil.wait_procs([p for p in processes if p.is_running() and p.status() != "zombie"], 0)[1]
 
 
+@pytest.mark.slow
 def test_after_a_kill_workers_end_and_the_next_command_tidies_up(small_demo, project):
     process = start("evaluate", *small_demo.settings, write_scorer(HANGS))
     wait_for(lambda: len(list(project.glob("worker *"))) == 2, process)
@@ -328,6 +330,7 @@ with no_silent_exit():
     assert subprocess.run([sys.executable, "-c", script]).returncode == 1
 
 
+@pytest.mark.slow
 def test_pruning_spares_a_cache_that_a_running_command_uses(small_demo, project):
     seen = []
 

@@ -3,11 +3,15 @@ import os
 import subprocess
 import sys
 
+import pytest
+
 from tests.support import ROOT
 
 # The dependencies are this environment's, less the extras.
 RUN = """
 import sys
+
+import pytest
 sys.modules.update(dict.fromkeys(["torch", "ms2deepscore", "onnxruntime", "dask", "distributed"]))
 import casmi_mlflow.cli, casmi_mlflow.config
 assert casmi_mlflow.config.CONF.is_relative_to(sys.argv.pop(1))
@@ -15,6 +19,7 @@ casmi_mlflow.cli.main()
 """
 
 
+@pytest.mark.slow
 def test_the_wheel_runs_in_an_empty_folder_without_the_extras(small_demo, project, tmp_path_factory):
     site = tmp_path_factory.mktemp("site")
     subprocess.run(

@@ -134,6 +134,7 @@ def test_the_export_writes_lists_with_labels(demo, project):
         assert (truths.isin(rows.key) == (kind == "known")).all()
 
 
+@pytest.mark.slow
 def test_the_ranker_beats_the_blind_baselines_and_learns_to_trust_a_library_hit(demo):
     ranked = demo.evaluation("scorer=ranker", *SMALL, "strata.s_tims=null", "strata.s_np=null")
     assert ranked.info.batch_check.status == "passed"
@@ -171,6 +172,7 @@ def test_derivatives_find_a_truth_that_is_one_step_from_the_database(demo):
     assert metric_key(glucoside) in map(metric_key, scorer.propose(query, demo.candidates.take([]), database))
 
 
+@pytest.mark.slow
 def test_derivatives_score_in_unlisted_where_no_lookup_shows_the_truth(demo):
     few = [
         "strata.s_tims=null",

@@ -46,6 +46,7 @@ class Generator(Scorer):
         return self.base.score(query, candidates)
 
 
+@pytest.mark.slow
 def test_a_planted_generator_gains_in_unlisted_only(demo, baseline):
     molecules = demo.prepared.split.molecules
     generator = Generator(demo.planted(1), dict(zip(molecules.molecule_id, molecules.smiles, strict=True)))

@@ -98,6 +98,7 @@ def test_a_program_that_prints_its_password_does_not_give_it_away():
     assert masked(f"argv: ['{SECRET}']") == "argv: ['***']"
 
 
+@pytest.mark.slow
 def test_no_secret_is_written_and_the_run_reproduces(small_demo, project, monkeypatch):
     monkeypatch.setenv("MY_TOKEN", f"{SECRET}-variable")
     files = {".env": "LOGIN={}-file", "notes.yaml": "password: {}-patch"}

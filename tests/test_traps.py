@@ -150,6 +150,7 @@ def expert(small_demo):
 believed = partial(verdict, allow_unverified=True)
 
 
+@pytest.mark.slow
 def test_counting_parents_finds_truths_only_in_a_database_that_keeps_them_all(small_demo, expert):
     inputs, before = small_demo.inputs(scorer=BlindProposer(expert)), small_demo.evaluation(scorer=expert)
     after = inputs.evaluate(inputs.method(), small_demo.prepared)
@@ -164,6 +165,7 @@ def test_counting_parents_finds_truths_only_in_a_database_that_keeps_them_all(sm
 
 
 @pytest.mark.parametrize(("trap", "reason"), [(ManyProducts, "noise"), (TrustsItsMemory, "pool_fitting")])
+@pytest.mark.slow
 def test_proposals_that_gain_as_much_with_swapped_peaks_count_as_nothing(small_demo, expert, trap, reason):
     scorer = reciting(small_demo, trap) if trap is TrustsItsMemory else trap(expert)
     baseline, after = (small_demo.evaluation(scorer=one) for one in (scorer.base.target, scorer))
@@ -176,6 +178,7 @@ def test_proposals_that_gain_as_much_with_swapped_peaks_count_as_nothing(small_d
     assert verdict(after, baseline, DEPLOYMENT).outcome().proposals.credit == 0.35
 
 
+@pytest.mark.slow
 def test_a_generator_earns_nothing_for_the_truths_that_it_has_seen(small_demo, baseline, tmp_path):
     scorer, molecules = reciting(small_demo, RecitesIfThePeaksFit), small_demo.prepared.split.molecules
     molecules[["smiles"]].to_csv(seen := tmp_path / "seen.csv", index=False)
@@ -188,6 +191,7 @@ def test_a_generator_earns_nothing_for_the_truths_that_it_has_seen(small_demo, b
     assert verdict(baseline, undeclared, DEPLOYMENT).reasons == ["unverified"]
 
 
+@pytest.mark.slow
 def test_a_generator_that_reads_the_peaks_earns_its_discounted_gain(small_demo, baseline):
     after = small_demo.evaluation("pretrained=false", scorer=reciting(small_demo, RecitesIfThePeaksFit))
     numbers = scenario_numbers(after, scenario_means(after), after.info.scenario_shares)
@@ -209,6 +213,7 @@ def test_a_generator_that_reads_the_peaks_earns_its_discounted_gain(small_demo, 
     assert verdict(baseline, of_an_earlier_release, DEPLOYMENT, EARLIER[DEPLOYMENT]).accepted
 
 
+@pytest.mark.slow
 def test_the_database_keeps_one_parent_of_an_unlisted_truth(demo):
     questions = demo.prepared.unlisted_questions(DECIDING)
     truths, withheld = questions.answer_key, questions.withheld_parents()

@@ -50,6 +50,7 @@ def test_transfer_says_when_no_molecule_was_measured_on_both(demo, project):
         transfer(demo.settings, "transfer.other=abacus")
 
 
+@pytest.mark.slow
 def test_miss_causes_add_up_to_the_misses(demo):
     seen = set()
     for settings in (

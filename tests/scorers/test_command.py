@@ -110,6 +110,7 @@ def test_a_failure_names_the_step_the_folder_and_the_last_lines(small_demo, proj
     assert list((artifacts(all_runs()[0].info.run_id) / "program").iterdir())
 
 
+@pytest.mark.slow
 def test_words_stay_words_and_only_trust_runs_a_stored_command(small_demo, project):
     text = "$(touch x); ${y} 'z {out} {other}"
     run = small_demo.run(*command("scores", "{params.word}"), scorer={"params": {"word": text}})
@@ -125,12 +126,14 @@ def test_words_stay_words_and_only_trust_runs_a_stored_command(small_demo, proje
     assert reproduce(run, f"cache_dir={small_demo.cache}", trust=True).reproduced
 
 
+@pytest.mark.slow
 def test_guesses_follow_the_official_rules_and_order_dependence_is_found(small_demo, project):
     guessed = small_demo.evaluation(*command("guesses"))
     assert guessed.molecules.rr.max() == 0.5 and guessed.info.batch_check.status == "passed"
     assert small_demo.evaluation(*command("order")).info.batch_check.status == "failed"
 
 
+@pytest.mark.slow
 def test_a_command_is_a_part_of_a_fusion_and_can_be_swept(small_demo, project):
     _, kind, line = command("scores", "{params.x}")
     part = [text.replace("scorer.", "scorer.parts.second.", 1) for text in (kind, line, "scorer.params.x=1")]
@@ -142,6 +145,7 @@ def test_a_command_is_a_part_of_a_fusion_and_can_be_swept(small_demo, project):
     assert {line.split()[1] for line in launches()} == {"1", "7", "8"}
 
 
+@pytest.mark.slow
 def test_a_program_that_uses_the_database_proposes_and_finds_no_truth_there(small_demo, project):
     proposing = PROGRAM.replace(
         'if mode == "partial"',
@@ -157,6 +161,7 @@ if mode == "partial\"""",
     assert found.info.proposal_counts["unreadable"] >= 120 and found.molecules.rr.any()
 
 
+@pytest.mark.slow
 def test_ctrl_c_ends_the_program(small_demo, project):
     process = start("evaluate", *small_demo.settings, *command("hang"))
     wait_for(launches, process)

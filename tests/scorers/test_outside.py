@@ -10,6 +10,7 @@ def in_process(demo):
     return demo.evaluation(scorer=demo.planted(2))
 
 
+@pytest.mark.slow
 def test_a_table_scores_as_the_scorer_that_wrote_it(demo, in_process, tmp_path):
     scores, smiles = (
         in_process.scores,
@@ -80,6 +81,7 @@ def test_a_guard_that_both_runs_miss_is_pointed_out(demo, tmp_path):
     assert not any("guards little" in note for note in verdict(own, demo.evaluation(scorer="chance")).notes)
 
 
+@pytest.mark.slow
 def test_declared_training_structures_mark_the_run(demo, tmp_path):
     split, chance, path = (
         demo.inputs("purge.scope=joint").split,
@@ -110,6 +112,7 @@ def test_new_answers_beside_the_old_swapped_ones_are_not_checked(demo, tmp_path)
     assert found.reasons == ["swapped_not_checked"] and "swapped ones are the baseline's" in found.notes[0]
 
 
+@pytest.mark.slow
 def test_a_table_with_swapped_rows_gives_the_swapped_baseline(demo, in_process, tmp_path):
     blind = demo.evaluation(scorer=demo.planted(0)).scores
     in_process.scores.to_parquet(tmp_path / "t.parquet")

@@ -48,6 +48,7 @@ def fit_runs():
 
 
 @pytest.mark.parametrize("style", ["plain", "own run", "within the caller's run"])
+@pytest.mark.slow
 def test_what_a_fit_logs_lands_in_a_child_run_that_a_cache_hit_links_to(small_demo, fluent, style):
     scorer = Logging(uuid.uuid4().hex, own_run=style == "own run")
     with mlflow.start_run() if "caller" in style else nullcontext():
@@ -95,6 +96,7 @@ def test_a_refit_says_what_changed(demo, capsys):
     assert f"afresh for {DECIDING}, as width changed" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_the_network_example_stops_early_resumes_and_survives_an_edit(small_demo, fluent):
     shutil.copytree(ROOT / "examples", "examples")
     trainer, source = Path("examples/network_training.py"), Path("examples/network.py")

@@ -22,6 +22,7 @@ class InProcess(casmi_mlflow.Scorer):
         return [-order.index(smiles) for smiles in candidates.smiles]
 
 
+@pytest.mark.slow
 def test_a_script_on_the_export_scores_as_it_does_in_process(demo, project):
     demo = replace(demo, base=[*demo.base, "pool.tiers=[library]"])  # fewer candidates, as the script is slow
     casmi_mlflow.export(demo.settings, out="out")

@@ -143,6 +143,7 @@ def cited(demo, tmp_path_factory):
     return [f"pool.path={path}", f"pool.reference={demo.folder / 'pool.csv'}", "scenarios.known=false"]
 
 
+@pytest.mark.slow
 def test_popularity_is_a_blind_baseline_and_earns_nothing_as_a_score_or_a_shortlist(demo, cited):
     plain, declared = (
         demo.evaluation(*cited, *more, scorer=demo.planted(1)) for more in ([], ["pool.priors=[cited]"])
@@ -178,6 +179,7 @@ def test_a_shortlist_keeps_each_windows_best_and_counts_the_truths_that_it_cut(d
     assert after.cut_by_shortlist.equals(before.in_pool & ~after.in_pool) and after.cut_by_shortlist.any()
 
 
+@pytest.mark.slow
 def test_a_store_gives_the_same_pool_answers_and_model_as_a_file_in_memory(demo, cited, project, request):
     settings = [*cited, "pool.priors=[other]", "pool.shortlist.by=other", "pool.shortlist.size=4"]
     test = pd.read_parquet(demo.folder / "test.parquet").head(12)

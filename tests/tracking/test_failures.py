@@ -98,6 +98,7 @@ def test_a_sweeps_result_outlasts_an_outage(small_demo, gate, monkeypatch):
     assert "out of fold" in client().get_run(result.run_id).data.tags["mlflow.note.content"]
 
 
+@pytest.mark.slow
 def test_a_refused_model_leaves_no_version_no_file_and_no_entry(small_demo, gate):
     gate.refuses = "predictor.pickle"
     with pytest.raises(CasmiError, match="refused the model casmi: 413"):

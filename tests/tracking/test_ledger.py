@@ -131,6 +131,7 @@ with context.Pool(8) as pool:
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="forks")
+@pytest.mark.slow
 def test_eight_processes_at_once_leave_a_valid_ledger(runs):
     hashes = output_of(python("-c", EIGHT))[0].split()
     assert sorted(hashes) == sorted(entry["hash"] for entry in ledger()["entries"])
@@ -169,6 +170,7 @@ def test_a_ledger_from_a_later_release_asks_for_an_upgrade(project):
 
 
 @pytest.mark.renders
+@pytest.mark.slow
 def test_names_and_notes_stay_text(demo, runs):
     name, note = "<script>alert('$\\x{')</script>${oc.env:HOME}", '=HYPERLINK("x")<img src=x>\x1b[2J'
     demo.run(f"run_name={name}", scorer=demo.planted(2.5))

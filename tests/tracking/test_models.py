@@ -29,6 +29,7 @@ print(model.predict(model.input_example).molecule_id[0])
 """
 
 
+@pytest.mark.slow
 def test_it_carries_this_package_and_loads_with_it_after_its_folder_moved(
     small_demo, project, tmp_path_factory
 ):

@@ -30,6 +30,7 @@ def parameters(settings):
     return [part for setting in settings for part in ("-P", setting)]
 
 
+@pytest.mark.slow
 def test_a_bare_mlflow_run_works_and_passes_any_override(small_demo, tmp_path, monkeypatch):
     folder = tmp_path / "my runs"
     folder.mkdir()
@@ -49,6 +50,7 @@ def test_a_bare_mlflow_run_works_and_passes_any_override(small_demo, tmp_path, m
     ("source", "options", "experiment"),
     [("folder", ["--experiment-name", "mine"], "mine"), ("git_url", [], "casmi")],
 )
+@pytest.mark.slow
 def test_from_elsewhere_paths_are_the_callers_and_names_are_respected(
     small_demo, project, tmp_path_factory, source, options, experiment
 ):

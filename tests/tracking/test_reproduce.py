@@ -24,6 +24,7 @@ def test_a_built_in_scorer_is_reproduced_or_what_is_missing_is_named(demo, proje
     assert "its content differs" in reproduce(result, cache, "pool.path=moved.csv")["missing"][0]
 
 
+@pytest.mark.slow
 def test_an_unseeded_fit_is_made_afresh_and_its_rankings_differ(demo, project):
     import numpy as np
 
@@ -52,6 +53,7 @@ def score(query, candidates):
 """
 
 
+@pytest.mark.slow
 def test_logged_code_runs_only_when_trusted_and_nothing_else_untracked_is_logged(small_demo, project):
     git("init")
     Path("column.txt").write_text("chiral_count", encoding="utf-8")

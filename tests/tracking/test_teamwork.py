@@ -13,6 +13,7 @@ from casmi_mlflow.tracking.ledger.chain import PATH, Ledger, lines_of, merge_lin
 from tests.support import DECIDING, ROOT, artifacts, casmi, client, git, run_id
 
 
+@pytest.mark.slow
 def test_a_stale_ledger_stops_every_read_and_write_until_it_is_mended(compared):
     earlier = PATH.read_bytes()
     compare("champion", "best")
@@ -29,6 +30,7 @@ def test_a_stale_ledger_stops_every_read_and_write_until_it_is_mended(compared):
 
 @pytest.mark.parametrize("line_end", [b"\n", b"\r\n", b"\r"])
 @pytest.mark.parametrize("damage", [b"", b'{"format": 2, "ind', b"a remark \xff\n"])
+@pytest.mark.slow
 def test_no_byte_of_a_ledger_is_ever_dropped(compared, line_end, damage):
     PATH.write_bytes(before := PATH.read_bytes().replace(b"\n", line_end) + damage)
     assert verify_ledger()["ok"] == (not damage)
@@ -61,6 +63,7 @@ def two_branches(ours, theirs):
         shutil.copy(PATH, f"{branch}.jsonl")
 
 
+@pytest.mark.slow
 def test_a_title_that_both_branches_moved_is_left_to_a_new_comparison(runs):
     two_branches([("champion", "good")], [("champion", "best")])
     assert "other git branches (theirs)" in verify_ledger()["notes"][0]
@@ -78,6 +81,7 @@ def test_a_title_that_both_branches_moved_is_left_to_a_new_comparison(runs):
     assert ledger()["champions"][settled["split"]][-1]["name"] == "best"
 
 
+@pytest.mark.slow
 def test_merge_settles_a_git_conflict_and_a_title_that_one_branch_moved_stays_moved(runs):
     two_branches([("champion", "good")], [("best", "good")])
     with pytest.raises(subprocess.CalledProcessError):
@@ -88,6 +92,7 @@ def test_merge_settles_a_git_conflict_and_a_title_that_one_branch_moved_stays_mo
 
 
 @pytest.mark.parametrize("was_merged", [True, False])
+@pytest.mark.slow
 def test_the_entry_of_a_deleted_branch_comes_back_from_the_store(runs, was_merged):
     two_branches([("champion", "good")], [("best", "good")])
     assert merge_ledger()["added"] == 0  # its branch is still to be merged
@@ -145,6 +150,7 @@ def test_merge_refuses_an_edited_entry_and_a_file_that_is_no_ledger(compared):
     assert PATH.read_bytes() == before
 
 
+@pytest.mark.slow
 def test_a_deleted_run_is_named_and_its_loss_can_be_acknowledged(runs):
     comparison, lost = compare("weak", "good"), run_id("good")
     with pytest.raises(CasmiError, match="Lost runs: none"):
@@ -161,6 +167,7 @@ def test_a_deleted_run_is_named_and_its_loss_can_be_acknowledged(runs):
     assert (later["champion"], later["looks"]) == (run_id("best"), 2) and verify_ledger(full=True)["ok"]
 
 
+@pytest.mark.slow
 def test_a_repeated_verify_recomputes_only_what_was_touched(compared):
     compare("weak", "best")
     assert "recomputed: 2" in str(verify_ledger())
@@ -173,6 +180,7 @@ def test_a_repeated_verify_recomputes_only_what_was_touched(compared):
 
 
 @pytest.mark.parametrize("move", [shutil.copytree, shutil.move])
+@pytest.mark.slow
 def test_a_working_folder_that_was_moved_just_works(demo, runs, tmp_path_factory, monkeypatch, move):
     compare("weak", "good")
     monkeypatch.chdir(elsewhere := tmp_path_factory.mktemp("elsewhere"))

@@ -34,6 +34,7 @@ def champions():
     }
 
 
+@pytest.mark.slow
 def test_the_champion_tag_and_the_descriptions_move_with_the_title(runs):
     compare("weak", "good")
     assert champions() == {"good": "strata"}

@@ -51,6 +51,7 @@ class Peaked:
         return self._planted.score(query, candidates)
 
 
+@pytest.mark.slow
 def test_a_planted_optimum_is_found_and_accepted_and_the_back_door_is_shut(small_demo, project):
     scorer = Peaked(small_demo.planted())
     small_demo.run(scorer=scorer, run_name="base")
@@ -103,6 +104,7 @@ def test_a_planted_optimum_is_found_and_accepted_and_the_back_door_is_shut(small
         compare("before", "copy")
 
 
+@pytest.mark.slow
 def test_a_noise_seed_fools_the_best_trial_and_not_the_out_of_fold_result(demo, project, monkeypatch):
     """Real studies, on each seed's reciprocal ranks scored once beforehand."""
     monkeypatch.setattr("casmi_mlflow.tuning.studies.open_storage", lambda *_: InMemoryStorage())
@@ -171,6 +173,7 @@ def test_the_sweep_that_a_refused_multirun_prints_can_be_run(small_demo, project
     assert result["studies"]["all"]["trials"] == 2 and result["best_params"]["scorer.power"] in (2, 3)
 
 
+@pytest.mark.slow
 def test_each_molecule_is_scored_by_a_winner_that_never_saw_it(demo, project, unshared):
     result = sweep(demo.settings, X, "sweep.trials=3", scorer=Recording)
     molecules, calls = (
@@ -227,6 +230,7 @@ def test_a_failed_trial_is_recorded_and_only_all_failing_is_fatal(small_demo, pr
         sweep(small_demo.settings, scorer, X, "sweep.space.scorer.x.low=0.6", "sweep.trials=2")
 
 
+@pytest.mark.slow
 def test_trials_repeat_no_search_and_the_best_config_is_ready_to_use(demo, project, monkeypatch):
     searched, search = Counter(), analog.query_references
     monkeypatch.setattr(
@@ -271,6 +275,7 @@ def started():
     )
 
 
+@pytest.mark.slow
 def test_a_killed_sweep_resumes_with_no_lost_or_repeated_trial(small_demo, project):
     hang = "os.path.exists('hang') and len(pathlib.Path('started').read_text().splitlines()) == 3"
     settings = [*small_demo.settings, write_scorer(WATCHED.replace("WAIT", hang), x=0.0), X, "sweep.trials=4"]
@@ -292,6 +297,7 @@ def test_a_killed_sweep_resumes_with_no_lost_or_repeated_trial(small_demo, proje
 @pytest.mark.parametrize(
     "storage", ["null", "sqlite:///studies.db", *filter(None, [os.environ.get("CASMI_TEST_STORAGE")])]
 )
+@pytest.mark.slow
 def test_two_workers_share_one_study(small_demo, project, storage):
     alone = "len({line.split()[0] for line in open('started')}) < 2"
     settings = [
