@@ -3,8 +3,6 @@
 import sys
 from importlib.util import find_spec
 
-from casmi_mlflow.tracking.runner import enter_callers_folder
-
 if __name__ == "__main__":
     if not all(map(find_spec, ("click", "hydra", "lazy_loader", "rdkit"))):
         sys.exit(
@@ -13,6 +11,7 @@ if __name__ == "__main__":
             "already, add --env-manager local."
         )
     from casmi_mlflow.cli import main
+    from casmi_mlflow.tracking.runner import enter_callers_folder
 
     enter_callers_folder()
     main()
