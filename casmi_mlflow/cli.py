@@ -114,24 +114,29 @@ for _verb in _HELP:
 
 
 @casmi.command(context_settings=_LENIENT)
-@click.argument("baseline")
-@click.argument("candidates", nargs=-1, required=True, metavar="CANDIDATE... [KEY=VALUE]...")
+@click.argument("baseline", metavar="OLD")
+@click.argument("candidates", nargs=-1, required=True, metavar="NEW... [KEY=VALUE]...")
 @click.option("--note", default="", help="Why you made this change; it goes in the ledger.")
-@click.option("--check", is_flag=True, help="Exit 1 unless every candidate is accepted.")
+@click.option("--check", is_flag=True, help="Exit 1 unless the rule accepts every new run.")
+@click.option("--details", is_flag=True, help="Show every check with its numbers, and what differs.")
+@click.option("--format", type=click.Choice(["markdown"]), help="Print it for a pull request or job summary.")
+@click.option("--dry-run", is_flag=True, help="Record nothing, so that no title moves.")
 @click.option(
     "--allow-unverified", is_flag=True, help="Let a run pass whose training or swapped check is missing."
 )
 @click.option("--allow-swept", is_flag=True, help="Compare a run that moves a parameter after a sweep of it.")
 @_json
 def compare(baseline: str, candidates: Sequence[str], check: bool, as_json: bool, **options: Any) -> None:
-    """Accept or reject a change, and record that in the ledger.
+    """Say whether a new run is better than an old one, and record that in the ledger.
 
-    A run is named by its id, an id prefix, its name, `latest` or `champion`. The default rule asks for a
-    gain on novel molecules, and rule=deployment for one on a mixture of known, novel and unlisted ones.
+    A run is named by its id, an id prefix, its name, `latest` or `champion`. The outcome is better, no worse,
+    undecided, no gain, worse or not trusted. The default rule accepts a gain on molecules without library
+    spectra, and rule=deployment one on a whole sample. rule=no_worse accepts a change that does no harm.
 
     \b
     casmi compare before after --note "what changed"
     casmi compare before after rule=deployment scenarios.shares.known=0.3
+    casmi compare champion latest rule=no_worse --check --dry-run --format markdown
     """
     result = casmi_mlflow.compare(baseline, *_overrides(candidates), **options)
     _print(result, as_json)

@@ -99,6 +99,7 @@ diagnostics:
 
 rule:   # the rule group adds the rest
   sigmas: 2
+  margin: 0.02   # the least difference in MRR that matters; rule=no_worse must rule out such a loss
   bias:
     min_cell: 10
     positive_share: 0.7   # of the cells that moved, by target weight

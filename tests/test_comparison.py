@@ -33,7 +33,7 @@ def test_planted_changes_get_their_cause(demo, baseline, skill, noise, reasons):
 
 def test_a_thinned_pool_is_pool_fitting(demo, baseline, tmp_path):
     found = verdict(baseline, demo.evaluation(*demo.thinned_pool(tmp_path), scorer=demo.planted(1)))
-    assert found.reasons == ["pool_fitting"] and "The pools differ" in found.notes[-1]
+    assert found.reasons == ["pool_fitting"] and "The candidate lists differ" in found.notes[-1]
 
 
 def test_a_popularity_prior_is_pool_fitting(demo, baseline):
@@ -84,7 +84,7 @@ def test_only_seeds_that_change_the_fit_replicate_it(small_demo):
         small_demo.evaluation("seeds=[0,1]", scorer=Lucky(small_demo.planted(), seed)) for seed in (0, 5)
     )
     (note,) = (note for note in verdict(varied, alike).notes if "Not replicated" in note)
-    assert "the candidate" in note
+    assert "the new run" in note
 
 
 def test_a_gain_in_one_cell_is_named_and_gates_only_if_asked(demo, baseline):

@@ -138,7 +138,7 @@ def test_a_standardised_score_on_few_effective_molecules_is_not_estimable(small_
     assert numbers["mrr_standardised"] is None and "not estimable" in str(after)
     assert not [name for name in client().get_run(after.run_id).data.metrics if "standardised" in name]
     compared = casmi_mlflow.compare(before, after)
-    assert compared["strata"][DECIDING]["standardised"] is None and "not estimable" in str(compared)
+    assert compared["strata"][DECIDING]["standardised"] is None and "not estimable" in compared._repr_html_()
     assert casmi_mlflow.verify_ledger()["ok"]
 
 

@@ -1,6 +1,5 @@
 """Known, novel and unlisted molecules: what each scenario shows, and what each rule makes of it."""
 
-import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -94,7 +93,7 @@ def test_the_mixture_is_the_weighted_mean_and_is_logged(demo, project):
 def test_without_known_the_verdict_says_what_it_cannot_see(demo, baseline, setting, why):
     found = verdict(baseline, demo.evaluation(setting, scorer=demo.planted(2.5)))
     assert found.accepted and "known" not in found.outcome().scenarios
-    assert any("A loss on known molecules would not show" in note and why in note for note in found.notes)
+    assert any("library spectra would not show" in note and why in note for note in found.notes)
 
 
 class Hoarder(Scorer):
@@ -161,7 +160,7 @@ def test_each_rule_has_its_own_champion_and_entries_name_their_rule(demo, projec
         demo.run(scorer=demo.planted(1, known=known), run_name=name)
     assert casmi_mlflow.compare("first", "second")["verdict"] == "reject"
     out, _ = casmi("compare", "first", "second", DEPLOYMENT)
-    assert "ACCEPT" in out and re.search(r"known +15%", out)
+    assert "BETTER" in out and "15% molecules with library spectra" in out
     entries = casmi_mlflow.ledger()["entries"]
     assert [(entry["rule"]["name"], entry["rule"]["version"], entry["verdict"]) for entry in entries] == [
         ("strata", 3, "reject"),
@@ -235,7 +234,7 @@ def test_a_left_out_guard_is_named_in_the_verdict(demo):
     before, after = (demo.evaluation("strata.s_np=null", scorer=name) for name in ("chance", "analog"))
     found = verdict(before, after)
     assert found.conditions[0].holds and before.strata == ["s_tims", DECIDING]
-    assert any(note.startswith("Not guarded: s_np ") for note in found.notes)
+    assert any("other instruments would not show" in note for note in found.notes)
     with pytest.raises(CasmiError, match=DECIDING):
         demo.evaluation("strata.s_np_tims=null")
 
@@ -263,7 +262,7 @@ def test_the_lean_preset_asks_a_ranker_at_most_3000_queries_of_the_competitions_
 
 def test_noise_above_clear_gains_in_both_guards_says_how_many_molecules_would_tell(demo, baseline):
     found = verdict(baseline, demo.evaluation(scorer=demo.planted((2.5, 2.5, 1.2), seed=1)))
-    assert found.reasons == ["noise"] and f"{DECIDING} is too small to tell" in found.advice[0]
+    assert found.reasons == ["noise"] and "test molecules to show" in " ".join(found.advice)
 
 
 def test_the_lean_preset_does_not_bring_back_a_guard_that_a_file_left_out(tmp_path):

@@ -7,18 +7,19 @@ from casmi_mlflow.api.from_run import Overrides, listed, runs_and_settings
 from casmi_mlflow.api.result import ComparisonResult, Result, TableResult
 from casmi_mlflow.comparison import Verdict, config_difference, judge_change, tuned_on_deciding
 from casmi_mlflow.comparison.league import entrant, paired_differences
-from casmi_mlflow.comparison.records import Comparison, Flags
+from casmi_mlflow.comparison.records import Comparison, Flags, Ruling
 from casmi_mlflow.config import configure
 from casmi_mlflow.config.schema import rule_in, used_by
 from casmi_mlflow.report.comparison import comparison_page, in_short, ranking_page
 from casmi_mlflow.report.league import FORMATS, formatted, shown_rows, write_all
 from casmi_mlflow.report.ledger import campaign_sentence
 from casmi_mlflow.report.page import Page
+from casmi_mlflow.report.plain import as_markdown, outcome_word, plain_lines
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.files import scratch_folder
 from casmi_mlflow.runtime.masking import masked
 from casmi_mlflow.runtime.progress import progress, warn
-from casmi_mlflow.stats.rule import RuleSettings
+from casmi_mlflow.stats.rule import RuleSettings, title_of
 from casmi_mlflow.tracking.ledger.chain import Ledger
 from casmi_mlflow.tracking.ledger.mirror import CHAMPION, champion_run, current_ledger, named_run
 from casmi_mlflow.tracking.ledger.verdicts import entering, log_verdict
@@ -26,7 +27,7 @@ from casmi_mlflow.tracking.runs.loading import SCORED, SPLIT, LoadedRun, find_ru
 from casmi_mlflow.tracking.runs.publishing import links, publish, table_url
 from casmi_mlflow.tracking.runs.recovery import recovered_store
 from casmi_mlflow.tracking.runs.sweeps import sweeps_on
-from casmi_mlflow.tracking.store import TrackingStore
+from casmi_mlflow.tracking.store import TrackingStore, open_store
 from casmi_mlflow.tracking.views import refresh_views
 
 MAX_NOTE = 2000
@@ -48,41 +49,53 @@ def compare(
     allow_swept: bool = False,
     overrides: Overrides = (),
     rule: str | None = None,
+    details: bool = False,
+    format: str | None = None,
+    dry_run: bool = False,
 ) -> ComparisonResult:
-    """Accept or reject each candidate as a change to the baseline, and record that in the ledger.
+    """Say whether each new run is better than the old one, and record that in the ledger.
 
     Args:
-        baseline: A run: its `Result`, its id, an id prefix, its name, ``"latest"`` or ``"champion"``.
-        candidates: One run or more, named likewise.
+        baseline: The old run: its `Result`, its id, an id prefix, its name, ``"latest"`` or ``"champion"``.
+        candidates: One new run or more, named likewise.
         note: Why you made the change.
         allow_unverified: Let a run pass whose training or swapped check is missing.
         allow_swept: Compare a run that moves a parameter after a sweep of it.
         overrides: Settings of the rule, such as ``["rule.sigmas=3", "scenarios.shares.known=0.3"]``.
             Shares that are not given are those of the baseline's run.
-        rule: ``"strata"``, the default, or ``"deployment"``, which judges by the mixture of scenarios.
+        rule: ``"strata"``, the default; ``"deployment"``, which judges by a whole sample; or ``"no_worse"``,
+            for a change that only needs to do no harm.
+        details: Give every check with its numbers in the result's text.
+        format: ``"markdown"``, for a text that can go in a pull request.
+        dry_run: Record nothing, in the ledger or in MLflow.
 
     Example::
 
         before, after = evaluate(scorer="library"), evaluate(scorer="analog")
-        compare(before, after, note="propagate from analogs")["verdict"]
+        compare(before, after, note="propagate from analogs")["outcome"]
     """
-    note, store = checked_note(note), recovered_store()
+    if format not in (None, "markdown"):
+        raise CasmiError(f"There is no format {format} for a verdict. Give markdown, or leave it out.")
+    note, store = checked_note(note), open_store() if dry_run else recovered_store()
     names, typed = runs_and_settings(store, listed([baseline, *candidates]))
     if len(names) < 2:
         raise CasmiError("Give a baseline and at least one candidate.")
     request = configure(used_by("compare", [*typed, *listed([overrides])]), {"rule": rule} if rule else {})
     flags = Flags(allow_unverified=allow_unverified, allow_swept=allow_swept)
-    first, *others = _load(store, request.config.rule.name, names)
+    first, *others = _load(store, title_of(request.config.rule.name), names)
     settings = request.rule(first.evaluation.info.scenario_shares, first.evaluation.info.unlisted_discount)
     distinct = {run.run_id: run for run in others}.values()
     # All are judged before any is recorded. The best accepted one goes first, and so takes the title.
     judged = [_judge(store, (first, candidate), settings, flags, note) for candidate in distinct]
     judged.sort(key=lambda one: (not one.verdict.accepted, -one.comparison.decisive.delta))
-    results = [_record(store, one) for one in judged]
+    results = [(_rehearse if dry_run else _record)(store, one, details) for one in judged]
+    for one, result in zip(judged, results, strict=True):
+        result.text = as_markdown(outcome_word(one.comparison), result.text) if format else result.text
     if len(results) == 1:
         return results[0]
     ranking = ranking_page([one.comparison for one in judged])
-    text = "\n\n".join([*map(str, results), ranking.brief()])
+    ranked = as_markdown("All runs", ranking.brief()) if format else ranking.brief()
+    text = "\n\n".join([*map(str, results), ranked])
     return ComparisonResult(results[0] | {"candidates": results}, text, results[0].tables, ranking)
 
 
@@ -128,13 +141,24 @@ def _judge(
         config_difference=config_difference(baseline.evaluation, candidate.evaluation),
         rule=rule,
         notes=verdict.notes,
+        why=verdict.why,
         advice=verdict.advice,
         protocol=baseline.evaluation.protocol,
     )
     return _Judged(baseline, candidate, verdict, comparison)
 
 
-def _record(store: TrackingStore, judged: _Judged) -> ComparisonResult:
+def _rehearse(store: TrackingStore, judged: _Judged, details: bool) -> ComparisonResult:
+    verdict, comparison, ledger = judged.verdict, judged.comparison, current_ledger(store)
+    title = {"champion": ledger.champion(comparison.split, comparison.rule.name), "promoted": False}
+    ruling = Ruling.model_validate(comparison.to_json() | ledger.standing_after(comparison).to_json() | title)
+    values = ruling.to_json() | {"conditions": verdict.conditions_json(), "run_id": None, "url": None}
+    page = comparison_page(verdict, ruling, None)
+    text = page.brief() if details else "\n".join(plain_lines(verdict, ruling))
+    return ComparisonResult(values, f"{text}\nThis was a dry run: nothing was recorded.", page=page)
+
+
+def _record(store: TrackingStore, judged: _Judged, details: bool) -> ComparisonResult:
     verdict = judged.verdict
     with entering(store, judged.comparison) as entered:
         entry, recorder = entered.entry, entered.recorder
@@ -144,17 +168,23 @@ def _record(store: TrackingStore, judged: _Judged) -> ComparisonResult:
             "url": recorder.url,
             "table_url": table_url(recorder, entry.split),
         }
+        tables, repeats = {}, ""
         if entered.repeated and recorder.is_complete:
-            page = comparison_page(verdict, entry, None)
-            page.text(f"This repeats entry {entry.index} of the ledger, and is no new look.", brief=True)
-            return ComparisonResult(values, f"{page.brief()}\n{links(recorder, values)}", page=page)
-        log_verdict(recorder, entry, judged.baseline, judged.candidate, in_short(verdict, entry))
-        tables = {"cells": verdict.cells(), "molecules": verdict.molecules()}
-        page = comparison_page(verdict, entry, tables["cells"])
-        with scratch_folder() as folder:
-            verdict.replicates().to_parquet(folder / "bootstrap.parquet", index=False)
-            published = publish(recorder, folder, values, page, tables)
-        return ComparisonResult(published, f"{page.brief()}\n\n{links(recorder, values)}", tables, page)
+            page, repeats = comparison_page(verdict, entry, None), f"This repeats entry {entry.index}. "
+        else:
+            log_verdict(recorder, entry, judged.baseline, judged.candidate, in_short(verdict, entry))
+            tables = {"cells": verdict.cells(), "molecules": verdict.molecules()}
+            page = comparison_page(verdict, entry, tables["cells"])
+            with scratch_folder() as folder:
+                verdict.replicates().to_parquet(folder / "bootstrap.parquet", index=False)
+                values = publish(recorder, folder, values, page, tables)
+        report = recorder.local_artifact("report.html")
+        lines = [
+            *plain_lines(verdict, entry),
+            f"{repeats}Report: {report.as_uri() if report else recorder.url}",
+        ]
+        text = f"{page.brief()}\n\n{repeats}{links(recorder, values)}" if details else "\n".join(lines)
+        return ComparisonResult(values, text, tables, page)
 
 
 def table(*runs: str | Result, format: str | None = None, out: str | Path | None = None) -> TableResult:

@@ -23,7 +23,7 @@ from casmi_mlflow.runtime.cache import in_use
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.files import scratch_folder
 from casmi_mlflow.runtime.progress import warn
-from casmi_mlflow.stats.rule import STRATA_RULE, RuleSettings
+from casmi_mlflow.stats.rule import NO_WORSE_RULE, STRATA_RULE, RuleSettings
 from casmi_mlflow.tracking.ledger.chain import Ledger
 from casmi_mlflow.tracking.ledger.mirror import (
     current_ledger,
@@ -75,6 +75,8 @@ def confirm(
     runs = _pair(store, names, rule_in(typed))
     judged_by = _rule(typed, runs[0].evaluation)
     # All that can be refused comes before any sealed molecule is scored.
+    if judged_by.name == NO_WORSE_RULE:
+        raise CasmiError("rule=no_worse claims no gain, so there is none to confirm. Leave it out.")
     if judged_by.shortfalls():
         raise CasmiError(f"A looser rule confirms nothing: {'; '.join(judged_by.shortfalls())}.")
     methods = [Rebuilt.of(store, run, typed, scorer) for run, scorer in zip(runs, scorers, strict=True)]

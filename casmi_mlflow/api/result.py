@@ -96,14 +96,17 @@ class BenchmarkResult(ScoredResult, ScoreResult):
 
 
 class ComparisonResult(Result):
+    outcome: str  #: better, no_worse, undecided, no_gain, worse or not_trusted
     verdict: str  #: accept or reject
     reasons: list[str]  #: the causes of a rejection
+    why: list[str]  #: the same, as sentences
     advice: list[str]  #: what to do about them
     notes: list[str]  #: what else a reader should know
     conditions: list[Numbers]  #: the rule's: number, holds, text
     strata: dict[str, Numbers]  #: candidate minus baseline, by stratum: delta, se, low, high, blind
     scenarios: dict[str, Numbers]  #: likewise by scenario
     mixture: Numbers  #: likewise for their weighted mean
+    gain_beyond_selection: Numbers | None  #: the gain that owes nothing to how truths were chosen: delta, se
     champion: str | None  #: the id of the run that now holds the title
     looks: int  #: comparisons on this split so far
     candidates: list["ComparisonResult"]  #: if there were several, each one's result, best first

@@ -199,6 +199,7 @@ def changes_in(ranks: pd.DataFrame, bootstrap: BootstrapSettings) -> PeerChanges
     if (molecules := ranks.molecule_id.nunique()) < FEWEST:
         return None
     families = ranks.groupby("molecule_id").family.first().to_numpy() if "family" in ranks else None
+    ranks = ranks.assign(beyond_selection=ranks.whole - ranks.stand_in)
 
     def change(measure: str) -> Estimate:
         then, now = (
@@ -209,7 +210,7 @@ def changes_in(ranks: pd.DataFrame, bootstrap: BootstrapSettings) -> PeerChanges
         between_seeds = seed_covariance(now.mean().to_frame(), then.mean().to_frame()).item()
         return with_added_variance(mean_estimate(delta, "peers", bootstrap, families), between_seeds)
 
-    return PeerChanges(molecules, *map(change, _MEASURES))
+    return PeerChanges(molecules, *map(change, [*_MEASURES, "beyond_selection"]))
 
 
 def _ranks_of_run(run: Evaluation, peers: pd.DataFrame) -> Iterator[tuple[str, int, float, float, float]]:

@@ -13,8 +13,9 @@ from casmi_mlflow.evaluation.validation.checks import CLEAN, UNVERIFIED
 from casmi_mlflow.evaluation.validation.summary import by_scenario
 from casmi_mlflow.evaluation.value import Evaluation
 from casmi_mlflow.stats.evidence import SWAPPED, Cause
-from casmi_mlflow.stats.protocol import KNOWN
-from casmi_mlflow.stats.rule import NOISE, STRATA_RULE
+from casmi_mlflow.stats.outcome import NO_GAIN, NO_WORSE, NOT_TRUSTED, UNDECIDED, WORSE, undoes_selection
+from casmi_mlflow.stats.protocol import KNOWN, SCENARIO_LABELS
+from casmi_mlflow.stats.rule import NO_WORSE_RULE, NOISE, REGRESSION, SELECTION_FITTING, STRATA_RULE
 
 
 def notes_on(pair: Pair) -> list[str]:
@@ -24,7 +25,7 @@ def notes_on(pair: Pair) -> list[str]:
 
 def _on_the_change(pair: Pair) -> Iterator[str]:
     evidence = pair.evidence
-    if evidence.seed_alone and not evidence.identical:
+    if evidence.seed_alone and not evidence.identical and pair.rule.name != NO_WORSE_RULE:
         yield (
             "Both runs are of the same method: its settings, source, files and libraries differ in a seed at "
             "most, and such a change is never accepted. If you changed a file that we cannot see it read, "
@@ -33,27 +34,27 @@ def _on_the_change(pair: Pair) -> Iterator[str]:
         if not code_is_comparable(pair.baseline, pair.candidate):
             yield (
                 "An earlier release made one of the runs, so an edit to the scorer's code would not show. If "
-                "there was one, evaluate the baseline again, or give both runs the same seeds."
+                "there was one, evaluate the old run again, or give both runs the same seeds."
             )
     gain, swapped = evidence.deciding, evidence.blind.get(SWAPPED)
     if swapped and not evidence.tie_break and swapped.value > gain.value / 2 > gain.se:
-        yield (
-            "Over half of the gain remains with another molecule's peaks: it owes much to a prior or the "
-            "pool."
-        )
+        yield "Over half of the gain remains with another molecule's spectrum."
 
 
 def _on_checks(pair: Pair) -> Iterator[str]:
     if has_stale_swaps(pair.baseline, pair.candidate):
-        yield "The swapped check was not made: the answers changed, but the swapped ones are the baseline's."
+        yield (
+            "The swapped check was not made: the answers changed, but those for test_swapped.parquet "
+            "are the old run's."
+        )
     elif SWAPPED not in pair.evidence.blind:
         yield "The swapped check was not made: a run has no answers for test_swapped.parquet."
     if pair.candidate.info.training_check.status == UNVERIFIED:
         why = pair.candidate.info.training_check.why
-        yield f"The candidate is unverified. {why or 'It was trained elsewhere, on undeclared structures.'}"
+        yield f"The new run is unverified. {why or 'It was trained elsewhere, on undeclared structures.'}"
     if (status := pair.baseline.info.training_check.status) != CLEAN:
-        yield f"The baseline is {status}, so its score may be inflated."
-    for role, evaluation in (("baseline", pair.baseline), ("candidate", pair.candidate)):
+        yield f"The old run is {status}, so its score may be inflated."
+    for role, evaluation in (("old run", pair.baseline), ("new run", pair.candidate)):
         # By the ranks, since more seeds do nothing for a scorer that ignores them.
         varied = any(np.ptp(evaluation.fits(stratum), axis=1).any() for stratum in evaluation.strata)
         if not evaluation.info.deterministic and not varied:
@@ -66,17 +67,17 @@ def _on_checks(pair: Pair) -> Iterator[str]:
 def _on_selection(pair: Pair) -> Iterator[str]:
     if pair.rule.rule.checks_selection and pair.evidence.peers is None:
         if (peers := peers_of(pair.baseline, pair.candidate)) is None:
-            why = "an earlier release made both runs, and did not mark their peers. Evaluate one again"
+            why = "an earlier release made both runs. Evaluate one again"
         else:
             why = (
-                f"only {peers.molecule_id.nunique()} molecules have a peer, and it needs {FEWEST}. Hold out "
-                "more molecules, or use a library with more of the database's structures"
+                f"only {peers.molecule_id.nunique()} have another standard as a candidate, and it "
+                f"needs {FEWEST}"
             )
-        yield f"selection_fitting was not checked: {why}."
+        yield f"A gain from how the test molecules were chosen (selection_fitting) was not checked: {why}."
     if pair.has_unchecked_proposals:
         yield (
-            "The proposals' gain in unlisted was not checked: a run has no answers to the swapped queries "
-            "there. Evaluate it again; for a submission, answer unlisted/test_swapped.parquet."
+            "The gain of proposed structures was not checked with another molecule's spectrum. "
+            "Evaluate it again; for a submission, answer unlisted/test_swapped.parquet."
         )
 
 
@@ -84,77 +85,102 @@ def _on_known(pair: Pair) -> Iterator[str]:
     baseline, candidate = pair.baseline, pair.candidate
     if baseline.info.given_test:
         return
-    for role, evaluation in (("baseline", baseline), ("candidate", candidate)):
+    for role, evaluation in (("old run", baseline), ("new run", candidate)):
         if why := evaluation.info.no_known:
-            yield f"A loss on known molecules would not show. The {role} has no result for them: {why}."
+            yield (
+                f"A loss on {SCENARIO_LABELS[KNOWN]} would not show. The {role} has no result for "
+                f"them: {why}."
+            )
             return
     same_in_known = by_scenario(baseline, "ranking")[KNOWN].equals(by_scenario(candidate, "ranking")[KNOWN])
     if same_in_known and candidate.info.answers_read and not pair.evidence.identical:
-        yield "The answers for known are the baseline's. If the method changed, write them again."
+        yield "The answers for known are the old run's. If the method changed, write them again."
 
 
 def _on_the_split(pair: Pair) -> Iterator[str]:
     baseline, candidate, protocol = pair.baseline, pair.candidate, pair.baseline.protocol
     for guard in protocol.unguarded:
-        yield f"Not guarded: {guard.name} was left out, so a loss on {guard.holds} would not show."
+        yield f"A loss on {guard.label} would not show, as those molecules were left out."
     for guard in protocol.guards:
         if _is_far_under_chance(baseline, guard.name) and _is_far_under_chance(candidate, guard.name):
             yield (
-                f"{guard.name} guards little: both runs score under half of chance there. A notebook must "
-                "guess among that stratum's candidates.parquet."
+                f"The check on {guard.label} says little: both runs score under half of guessing there. A "
+                "notebook must guess among that folder's candidates.parquet."
             )
     if baseline.info.pool != candidate.info.pool:
         before, after = (run.of(protocol.deciding).candidates.median() for run in (baseline, candidate))
-        yield f"The pools differ: a median of {before:g} candidates became {after:g}."
+        yield f"The candidate lists differ: a median of {before:g} candidates became {after:g}."
     few = baseline.info.config["checks"]["few_molecules"]
-    for stratum in protocol.names:
-        if (molecules := len(baseline.of(stratum))) < few:
-            yield f"{stratum} has only {molecules} molecules, too few for its standard error to be trusted."
+    for stratum in protocol.strata:
+        if (molecules := len(baseline.of(stratum.name))) < few:
+            group = "The test" if stratum.name == protocol.deciding else f"The check on {stratum.label}"
+            yield f"{group} has only {molecules} molecules, too few for its interval to be trusted."
 
 
 def _is_far_under_chance(evaluation: Evaluation, stratum: str) -> bool:
     return evaluation.of(stratum).rr.mean() < evaluation.blind(stratum)["chance"].mean() / 2
 
 
-def advice_on(pair: Pair, causes: Sequence[Cause[Any]]) -> list[str]:
-    if not causes:
-        return []
+def reasons_in_words(pair: Pair, causes: Sequence[Cause[Any]], outcome: str) -> list[str]:
+    if outcome == UNDECIDED and undoes_selection(pair.evidence, pair.rule):
+        return [
+            "It scores lower, but because the old run favours structures that resemble the test molecules. "
+            "Every test molecule is a purchasable standard, and real unknowns are not."
+        ]
+    if NOISE in causes and pair.evidence.seed_alone:
+        return ["Both runs are of the same method, so the difference is luck."]
+    return [cause.sentence for cause in _as_told(causes, outcome)]
+
+
+def _as_told(causes: Sequence[Cause[Any]], outcome: str) -> list[Cause[Any]]:
+    """A loss on molecules with library spectra alone is `noise` to the default rule, yet a loss to a
+    reader.
+    """
+    return [REGRESSION if cause is NOISE and outcome == WORSE else cause for cause in causes]
+
+
+def advice_on(pair: Pair, causes: Sequence[Cause[Any]], outcome: str) -> list[str]:
     if NOISE in causes and pair.evidence.seed_alone:
         return ["To average over seeds, give the same several to both runs: seeds=[0,1,2]."]
-    particular = [*_too_small(pair)] if NOISE in causes else []
-    general = [cause.advice for cause in causes if cause.advice and not (cause is NOISE and particular)]
+    if outcome == UNDECIDED and undoes_selection(pair.evidence, pair.rule):
+        return [
+            "To settle it, score both runs on identified unknowns of your own: `casmi benchmark test=FILE`."
+        ]
+    advice = [cause.advice for cause in _as_told(causes, outcome)]
     is_fitting = any(cause.name in ("pool_fitting", "selection_fitting") for cause in causes)
     if is_fitting and (priors := pair.candidate.info.priors):
-        general = [
+        advice = [
             *(cause.advice for cause in causes if cause.name != "pool_fitting"),
-            "Every truth here is a purchasable standard, so only a real test can show what "
+            "Every test molecule is a purchasable standard, so only a real test can show what "
             f"{', '.join(priors)} is worth. To judge another change, give both runs the same priors and "
             "shortlist, and use them alike.",
         ]
-    return [*particular, *general, *_other_rule(pair)]
+    if not causes or pair.evidence.identical or outcome == NOT_TRUSTED or SELECTION_FITTING in causes:
+        return advice
+    if outcome == NO_WORSE:
+        advice = ["If it is simpler or faster, keep it: rule=no_worse accepts it."]
+    elif outcome == NO_GAIN and NOISE in causes:
+        advice = [f"Keep the old run, and try another idea: any gain here is under {pair.rule.margin:g}."]
+    elif outcome == UNDECIDED:
+        advice += _molecules_needed(pair)
+    return [*dict.fromkeys(advice), *_other_rule(pair)]
 
 
-def _too_small(pair: Pair) -> Iterator[str]:
-    evidence, rule = pair.evidence, pair.rule
-    guards = list(evidence.guards.values())
-    if rule.name != STRATA_RULE or not guards or not all(map(rule.is_gain, guards)):
-        return
-    name, measured = evidence.protocol.deciding, evidence.deciding
-    gain = measured.value if measured.value > 0 else min(guard.value for guard in guards)
-    molecules = len(pair.baseline.of(name))
-    needed = math.ceil(molecules * ((rule.sigmas + POWER_80) * measured.se / gain) ** 2)
-    if needed > molecules:
-        yield (
-            f"Every guard gains clearly, and {name} is too small to tell. It has {molecules:,} molecules, "
-            f"and about {needed:,} would find a gain of {gain:.3f} four times in five. Enlarge it, or try "
-            "rule=deployment, which pools it with the other natural products."
+def _molecules_needed(pair: Pair) -> Iterator[str]:
+    rule, measured = pair.rule, pair.evidence.deciding
+    if rule.name == STRATA_RULE and not rule.is_gain(measured):
+        gain, molecules = (
+            max(measured.value, rule.margin),
+            len(pair.baseline.of(pair.evidence.protocol.deciding)),
         )
+        needed = math.ceil(molecules * ((rule.sigmas + POWER_80) * measured.se / gain) ** 2)
+        if needed > molecules:
+            yield f"Alone, a gain of {gain:.3f} takes about {needed:,} test molecules to show."
 
 
 def _other_rule(pair: Pair) -> Iterator[str]:
-    evidence, rule, scenarios = pair.evidence, pair.rule, pair.evidence.scenarios
-    if rule.name != STRATA_RULE or scenarios is None or rule.is_gain(evidence.deciding):
-        return
-    gaining = " and ".join(name for name in scenarios.molecules if rule.is_gain(scenarios.estimate(name)))
-    if gaining and rule.is_gain(evidence.mixture):
-        yield f"It gains on {gaining} molecules. To judge it on a whole sample, add rule=deployment."
+    evidence, rule = pair.evidence, pair.rule
+    if rule.name == STRATA_RULE and evidence.scenarios and rule.is_gain(evidence.mixture):
+        yield (
+            "It does gain on a whole sample, with all kinds of molecule: to judge it so, add rule=deployment."
+        )

@@ -74,6 +74,8 @@ class Outcome(Record):
     """What follows from two runs and a rule, and so can be computed again."""
 
     verdict: str
+    #: One of `stats/outcome.py`. Format 4 has it.
+    outcome: str | None = None
     reasons: list[str]
     strata: dict[str, StratumDifference]
     bias: Bias
@@ -84,6 +86,7 @@ class Outcome(Record):
     known_range: tuple[float, float] | None = None
     #: None where the check was not made, and where no proposal makes a difference.
     peers: PeerDifferences | None = None
+    gain_beyond_selection: Difference | None = None
     proposals: ProposalDifference | None = None
 
 
@@ -138,6 +141,8 @@ class Comparison(Outcome):
     config_difference: list[ConfigDifference]
     rule: RuleSettings
     notes: list[str]
+    #: The causes of a rejection, as sentences. Format 4 has them.
+    why: list[str] = Field(default_factory=list)
     advice: list[str] = Field(default_factory=list)
     protocol: Protocol = FIRST_PROTOCOL
 
@@ -149,6 +154,18 @@ class Comparison(Outcome):
     def decisive(self) -> MeanDifference:
         """The difference that its rule decides by, which `decided_in` names."""
         return self.mixture if self.mixture and self.rule.rule.by_mixture else self.deciding
+
+    @property
+    def share_to_count_on(self) -> float | None:
+        """The share of a gain that lies beyond selection. It is None unless selection clearly adds to it."""
+        peers = self.peers
+        if (
+            not peers
+            or peers.whole.delta <= 0
+            or peers.stand_in.delta <= self.rule.sigmas * peers.stand_in.se
+        ):
+            return None
+        return max(1 - peers.stand_in.delta / peers.whole.delta, 0.0)
 
     @property
     def decided_in(self) -> str:
@@ -195,7 +212,11 @@ class Link(Record):
         return [self.previous, *self.merged] if self.previous else self.merged
 
 
-class Entry(Comparison, Standing, Link):
+class Ruling(Comparison, Standing):
+    """A comparison with the state of its title. A dry run gets no further."""
+
+
+class Entry(Ruling, Link):
     """A comparison in the ledger."""
 
 

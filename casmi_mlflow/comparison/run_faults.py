@@ -32,13 +32,13 @@ class Pair:
 FAULTS: list[Cause[Pair]] = [
     Cause(
         "contaminated",
-        "the candidate was trained on held-out structures or their analogs.",
+        "the new run was trained on test molecules, or on close relatives of them.",
         lambda pair: pair.candidate.info.training_check.status == CONTAMINATED,
         "Retrain it on `casmi export`, or evaluate both runs with strata.avoid=FILE of its structures.",
     ),
     Cause(
         "batch_dependent",
-        "the candidate's scores change with its batch or the order of candidates.",
+        "the new run's scores change with the order of the candidates, or with what else it is asked.",
         lambda pair: pair.candidate.info.batch_check.status == FAILED,
         "Score each molecule and candidate on its own; switch off dropout and batch normalisation.",
     ),
@@ -47,7 +47,7 @@ FAULTS: list[Cause[Pair]] = [
 GATES: list[Cause[Pair]] = [
     Cause(
         "concentrated",
-        "the gain sits in one cell, and rule.bias.gate is on.",
+        "the gain sits in one kind of spectrum, and rule.bias.gate is on.",
         lambda pair: pair.rule.bias.gate and pair.bias.verdict == "concentrated",
         "Apply the change to that kind of spectrum alone, or find out why the others do not gain.",
     ),
@@ -56,21 +56,21 @@ GATES: list[Cause[Pair]] = [
 MISSING_CHECKS: list[Cause[Pair]] = [
     Cause(
         "unverified",
-        "what the candidate was trained on is unknown.",
+        "what the new run was trained on is unknown, so it may have seen the test molecules.",
         lambda pair: pair.candidate.info.training_check.status == UNVERIFIED,
         "Evaluate it with pretrained=false if it learnt from the given training set alone. Otherwise give "
         "trained_on=FILE, and for a proposer structures_seen=FILE too. Or add --allow-unverified.",
     ),
     Cause(
         "unverified",
-        "proposals gain in unlisted, and a run has no answers to the swapped queries there.",
+        "the structures that it proposes were not checked with another molecule's spectrum.",
         lambda pair: pair.rule.rule.by_mixture and pair.has_unchecked_proposals,
         "Evaluate both runs again. For a submission, export again and answer unlisted/test_swapped.parquet. "
         "Or add --allow-unverified.",
     ),
     Cause(
         "swapped_not_checked",
-        "a run has no fresh answers for the swapped queries.",
+        "the gain was not checked with another molecule's spectrum: a run has no fresh answers for those.",
         lambda pair: SWAPPED not in pair.evidence.blind or has_stale_swaps(pair.baseline, pair.candidate),
         "Answer test_swapped.parquet in both runs, or add --allow-unverified.",
     ),
@@ -78,10 +78,10 @@ MISSING_CHECKS: list[Cause[Pair]] = [
 
 
 def faults_against(pair: Pair, passes_rule: bool, allow_unverified: bool) -> list[Cause[Pair]]:
-    if pair.evidence.identical:
+    if pair.evidence.identical and not passes_rule:
         return []
     faults = [cause for cause in FAULTS if cause.applies(pair)]
-    if faults or not passes_rule:
+    if faults or not passes_rule or pair.evidence.identical:
         return faults
     last = GATES if allow_unverified else GATES + MISSING_CHECKS
     return [cause for cause in last if cause.applies(pair)]

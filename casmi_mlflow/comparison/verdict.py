@@ -7,13 +7,14 @@ import pandas as pd
 
 from casmi_mlflow.comparison.changes import Change, ScenarioChanges, peer_changes
 from casmi_mlflow.comparison.differences import is_the_same_method, only_breaks_ties, require_comparable
-from casmi_mlflow.comparison.notes import advice_on, notes_on
-from casmi_mlflow.comparison.records import Outcome, PeerDifferences
-from casmi_mlflow.comparison.run_faults import FAULTS, MISSING_CHECKS, Pair, faults_against
+from casmi_mlflow.comparison.notes import advice_on, notes_on, reasons_in_words
+from casmi_mlflow.comparison.records import Difference, Outcome, PeerDifferences
+from casmi_mlflow.comparison.run_faults import FAULTS, GATES, MISSING_CHECKS, Pair, faults_against
 from casmi_mlflow.evaluation.value import Evaluation, by_stratum
 from casmi_mlflow.stats.cells import Bias, cell_table, judge_bias
 from casmi_mlflow.stats.evidence import Cause, Evidence, PeerChanges
 from casmi_mlflow.stats.mixture import Shares
+from casmi_mlflow.stats.outcome import outcome_of
 from casmi_mlflow.stats.rule import (
     POOL_FITTING,
     SELECTION_FITTING,
@@ -26,7 +27,7 @@ from casmi_mlflow.stats.rule import (
 )
 
 #: The ``number`` that `--json` gives each check under ``conditions``.
-_RELEASED_NUMBERS = {"gain": 1, "guards": 2, "blind": 3, "known": 4, "peers": 5}
+_RELEASED_NUMBERS = {"gain": 1, "margin": 1, "guards": 2, "blind": 3, "known": 4, "peers": 5}
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,9 @@ class Verdict:
     causes: list[Cause[Any]]
     bias: Bias
     notes: list[str]
+    #: Which of the six outcomes it is.
+    meaning: str
+    why: list[str]
     advice: list[str]
 
     @property
@@ -75,11 +79,15 @@ class Verdict:
         peers = self.evidence.peers
         selection: dict[str, Any] = {
             "peers": peers and PeerDifferences.of(peers),
+            "gain_beyond_selection": peers
+            and peers.beyond_selection
+            and Difference.of(peers.beyond_selection),
             "proposals": self.scenarios.proposals_record(),
         }
         return Outcome(
             **selection if self.rule.rule.checks_selection else {},
             verdict="accept" if self.accepted else "reject",
+            outcome=self.meaning,
             reasons=self.reasons,
             strata={stratum: change.record(self.rule.sigmas) for stratum, change in self.changes.items()},
             bias=self.bias,
@@ -162,7 +170,8 @@ def judge_change(
         against_numbers = [cause for cause in against_numbers if cause is not SELECTION_FITTING]
     against_runs = faults_against(pair, passes_rule=not against_numbers, allow_unverified=allow_unverified)
     causes: list[Cause[Any]] = [*against_numbers, *against_runs]
-    notes, advice = notes_on(pair), advice_on(pair, causes)
-    return Verdict(
-        baseline, candidate, rule, changes, scenarios, evidence, findings, causes, bias, notes, advice
-    )
+    bars = faults_against(pair, passes_rule=True, allow_unverified=allow_unverified)
+    are_valid = all(cause in GATES for cause in bars)
+    meaning = outcome_of(evidence, rule, [cause.name for cause in causes], are_valid)
+    words = notes_on(pair), meaning, reasons_in_words(pair, causes, meaning), advice_on(pair, causes, meaning)
+    return Verdict(baseline, candidate, rule, changes, scenarios, evidence, findings, causes, bias, *words)

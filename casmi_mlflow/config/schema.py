@@ -27,7 +27,7 @@ from casmi_mlflow.splits.split import Draws, SplitSettings
 from casmi_mlflow.splits.strata import QuerySettings, Strata
 from casmi_mlflow.stats.bootstrap import BootstrapSettings
 from casmi_mlflow.stats.protocol import PROTOCOL
-from casmi_mlflow.stats.rule import STRATA_RULE, RuleSettings
+from casmi_mlflow.stats.rule import STRATA_RULE, RuleSettings, title_of
 from casmi_mlflow.tuning.space import SweepSettings
 
 _DATA = "cache_dir compute data pool.path pool.reference"
@@ -203,4 +203,4 @@ def rule_in(overrides: Sequence[str]) -> str:
     named = [
         text.partition("=")[2].strip("'\"") for text in overrides if key_of(text) in ("rule", "rule.name")
     ]
-    return named[-1] if named else STRATA_RULE
+    return title_of(named[-1]) if named else STRATA_RULE

@@ -136,6 +136,19 @@ class RunInfo(Record):
         """Return the user's own priors, from the pool's files."""
         return self.config["pool"].get("priors", [])
 
+    @property
+    def deciding_molecules(self) -> str:
+        """Say in plain words what the molecules that decide are, and where they come from."""
+        data, pool = self.config["data"], self.config["pool"]
+        if self.simulated:
+            return "simulated molecules"
+        if data.get("example") and not self.given_test:
+            selector = self.config["strata"].get(self.protocol.deciding, {})
+            are_natural = selector.get("in_database") and not (pool.get("path") or pool.get("reference"))
+            return f"{'natural products' if are_natural else 'molecules'} from MassBank"
+        paths = np.atleast_1d(self.config["test"] if self.given_test else data["path"])
+        return f"molecules from {', '.join(Path(path).name for path in paths)}"
+
 
 def deciding_digest(molecules: pd.DataFrame, columns: Sequence[str] = ("key",)) -> str:
     """Digest the molecules that decide, which alone are in halves. Different splits can share them."""

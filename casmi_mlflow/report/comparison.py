@@ -10,42 +10,50 @@ from casmi_mlflow.comparison.records import (
     Comparison,
     ConfigDifference,
     Confirmation,
-    Entry,
     MeanDifference,
     PeerDifferences,
     ProposalDifference,
+    Ruling,
 )
 from casmi_mlflow.report import figures
 from casmi_mlflow.report.molecules import structure_svg
 from casmi_mlflow.report.page import Page, with_interval
+from casmi_mlflow.report.plain import outcome_word, plain_lines
 from casmi_mlflow.scorers.framework.identity import TARGET
 from casmi_mlflow.stats.casemix import NOT_ESTIMABLE
 from casmi_mlflow.stats.cells import Bias
 from casmi_mlflow.stats.mixture import UNLISTED_CAVEAT
+from casmi_mlflow.stats.outcome import NOT_TRUSTED, WORSE
 from casmi_mlflow.stats.protocol import KNOWN, PROTOCOL, SCENARIOS
 from casmi_mlflow.stats.ranks import ZERO
-from casmi_mlflow.stats.rule import SELECTION_FITTING, RuleSettings
+from casmi_mlflow.stats.rule import RuleSettings
 
 _MOVERS = 4
 
 
-def comparison_page(verdict: Verdict, entry: Entry, cells: pd.DataFrame | None) -> Page:
+def comparison_page(verdict: Verdict, entry: Ruling, cells: pd.DataFrame | None) -> Page:
     """Show a verdict with its ledger entry. Without ``cells``, the page has only its brief parts."""
     page = Page(f"{entry.candidate.name} against {entry.baseline.name}", entry.simulated)
-    _add_headline(page, verdict)
-    page.items(verdict.advice, brief=True)
+    headline, *lines = plain_lines(verdict, entry)
+    tone = "good" if verdict.accepted else "bad" if verdict.meaning in (WORSE, NOT_TRUSTED) else "warning"
+    page.text(headline, brief=True, tone=tone)
+    page.items(filter(None, lines), brief=True)
+    page.heading("Every number")
     _add_strata(page, entry)
     _add_scenarios(page, entry)
     if cells is not None:
         _add_forest(page, entry)
     if entry.peers:
-        _add_peers(page, entry.peers, brief=SELECTION_FITTING in verdict.causes)
+        _add_peers(page, entry.peers, brief=True)
 
     page.heading("The rule")
-    page.text(f"Rule: {entry.rule.name}, version {entry.rule.version}.", brief=True)
+    causes = f" ({', '.join(entry.reasons)})" if entry.reasons else ""
+    page.text(f"Rule {entry.rule.name}, version {entry.rule.version}: {entry.verdict}{causes}.", brief=True)
     _add_checks(page, verdict)
-    page.items([_bias(verdict.bias), *_remarks(entry), *_standing(entry)], brief=True)
-    page.items([*verdict.notes, *_overrides(entry)], brief=True, tone="warning")
+    if verdict.accepted or verdict.bias.verdict == "concentrated":  # a refused gain is not "believable"
+        page.text(_bias(verdict.bias), brief=True)
+    page.items(_remarks(entry), brief=True)
+    page.items(verdict.notes, brief=True, tone="warning")
     page.heading("What differs")
     add_differences(page, entry.config_difference, brief=True)
     if entry.note:
@@ -91,28 +99,21 @@ def confirmation_page(entry: Confirmation, verdict: Verdict) -> Page:
     return page
 
 
-def in_short(verdict: Verdict, entry: Entry) -> str:
-    """Give the deciding difference, and say what each cause means."""
-    change = entry.decisive
-    causes = "".join(f" {cause.text[0].upper()}{cause.text[1:]}" for cause in verdict.causes)
-    return f"The difference in {entry.decided_in} is {change.delta:+.3f}, s.e. {change.se:.3f}.{causes}"
+def in_short(verdict: Verdict, entry: Ruling) -> str:
+    """Give the plain lines as one paragraph."""
+    return " ".join(filter(None, plain_lines(verdict, entry)))
 
 
 def ranking_page(comparisons: Sequence[Comparison]) -> Page:
     first = comparisons[0]
-    title = f"Candidates against {first.baseline.name}, by their gain in {first.decided_in}"
-    page = Page(title, first.simulated)
+    page = Page(f"The runs against {first.baseline.name}, best first", first.simulated)
     rows = [
         {
-            "rank": rank,
-            "candidate": comparison.candidate.name,
-            **{f"D {name}": f"{d.delta:+.3f} ({d.se:.3f})" for name, d in comparison.strata.items()},
-            "D mixture": comparison.mixture
-            and f"{comparison.mixture.delta:+.3f} ({comparison.mixture.se:.3f})",
-            "verdict": comparison.verdict,
-            "causes": ", ".join(comparison.reasons),
+            "run": one.candidate.name,
+            "gain in MRR (interval)": _change_cells(one.decisive)["D (interval)"],
+            "outcome": outcome_word(one),
         }
-        for rank, comparison in enumerate(comparisons, 1)
+        for one in comparisons
     ]
     page.table(rows, brief=True)
     return page
@@ -129,16 +130,7 @@ def _add_checks(page: Page, verdict: Verdict) -> None:
     page.items(lines, brief=True)
 
 
-def _add_headline(page: Page, verdict: Verdict) -> None:
-    if not verdict.accepted:
-        page.text(f"REJECT. {_causes(verdict)}", brief=True, tone="bad")
-    elif looser := "; ".join(verdict.rule.shortfalls()):
-        page.text(f"ACCEPT, by a rule looser than the protocol's: {looser}.", brief=True, tone="warning")
-    else:
-        page.text("ACCEPT: every condition of the rule holds.", brief=True, tone="good")
-
-
-def _add_strata(page: Page, entry: Entry) -> None:
+def _add_strata(page: Page, entry: Ruling) -> None:
     rows = [
         {
             "stratum": f"{name} (decides)" if name == entry.decided_in else name,
@@ -151,7 +143,7 @@ def _add_strata(page: Page, entry: Entry) -> None:
     page.table(rows, brief=True)
 
 
-def _add_scenarios(page: Page, entry: Entry) -> None:
+def _add_scenarios(page: Page, entry: Ruling) -> None:
     if entry.mixture is None or entry.rule.shares is None:
         return
     shares = entry.rule.shares.fractions()
@@ -196,7 +188,7 @@ def _add_peers(page: Page, peers: PeerDifferences, brief: bool) -> None:
     page.table(rows, brief)
 
 
-def _add_forest(page: Page, entry: Entry) -> None:
+def _add_forest(page: Page, entry: Ruling) -> None:
     panels = {}
     for name, change in entry.strata.items():
         shown = {"scorer": change, "standardised": change.standardised, **change.blind}
@@ -211,7 +203,7 @@ def _add_forest(page: Page, entry: Entry) -> None:
     page.figure("forest", figures.forest(panels, label, page.simulated, zero=True), caption)
 
 
-def _remarks(entry: Entry) -> Iterator[str]:
+def _remarks(entry: Ruling) -> Iterator[str]:
     if entry.deciding.se > 0:
         yield (
             f"The smallest gain that {entry.protocol.deciding} could have detected is "
@@ -221,6 +213,7 @@ def _remarks(entry: Entry) -> Iterator[str]:
     if entry.known_range:
         low, high = entry.known_range
         yield f"The shares are a belief. This verdict stands for a known share from {low:.0%} to {high:.0%}."
+    yield f"Comparisons on this split so far: {entry.looks}. A gain that was selected on it is optimistic."
     if proposals := entry.proposals:
         yield _on_proposals(proposals, entry.rule)
 
@@ -268,31 +261,6 @@ def _bias(bias: Bias) -> str:
     )
     test = "" if bias.p_value is None else f" (permutation p = {bias.p_value:.3f})"
     return f"Spectrum bias: {bias.verdict}{f' in {bias.cell}' if bias.cell else ''}. {spread}{test}."
-
-
-def _standing(entry: Entry) -> Iterator[str]:
-    looks = "1 look" if entry.looks == 1 else f"{entry.looks} looks"
-    yield (
-        f"This split has had {looks}. A gain that was selected on its molecules is optimistic. When you are "
-        "done, `casmi confirm` measures it on sealed ones."
-    )
-    if entry.contenders:
-        yield "The title is contested between merged branches. `casmi ledger` shows how to settle it."
-    elif entry.promoted:
-        winner = entry.candidate if entry.champion == entry.candidate.run_id else entry.baseline
-        yield f"{winner.name} is the new champion of this split under this rule."
-    elif entry.verdict == "accept" and entry.champion != entry.candidate.run_id:
-        yield (
-            "The title does not move, as the baseline is not the champion. Compare against `champion` for "
-            "that."
-        )
-
-
-def _overrides(entry: Entry) -> Iterator[str]:
-    if moved := ", ".join(parameter.key for parameter in entry.tuned_on_deciding):
-        yield f"--allow-swept: {moved} may have been tuned on the deciding molecules."
-    if entry.flags.allow_unverified:
-        yield "--allow-unverified was given, and is in the ledger."
 
 
 def _add_movers(page: Page, molecules: pd.DataFrame, stratum: str) -> None:

@@ -9,9 +9,14 @@ from matplotlib.ticker import MaxNLocator
 
 from casmi_mlflow.comparison.confirmation import CONFIRMED, Campaign
 from casmi_mlflow.comparison.records import Confirmation, Entry, Loss, Registration, RunRecord
+from casmi_mlflow.comparison.run_faults import FAULTS, GATES, MISSING_CHECKS
 from casmi_mlflow.report import figures
 from casmi_mlflow.report.comparison import add_differences
 from casmi_mlflow.report.page import Link, Page, with_interval
+from casmi_mlflow.report.plain import outcome_word
+from casmi_mlflow.stats.evidence import Cause
+from casmi_mlflow.stats.outcome import NOT_TRUSTED
+from casmi_mlflow.stats.rule import NO_CHANGE, NO_WORSE_RULE, NOISE
 from casmi_mlflow.stats.superseded_rules import SUPERSEDED
 
 
@@ -81,7 +86,7 @@ def champions_by_rule(entries: Sequence[Entry]) -> dict[str, list[dict[str, Any]
 
 
 def _by_rule(entries: Sequence[Entry]) -> dict[str, list[Entry]]:
-    rules = dict.fromkeys(entry.rule.name for entry in entries)
+    rules = dict.fromkeys(entry.rule.name for entry in entries if entry.rule.name != NO_WORSE_RULE)
     return {rule: [entry for entry in entries if entry.rule.name == rule] for rule in rules}
 
 
@@ -157,7 +162,7 @@ def _add_verification(page: Page, problems: list[str] | None) -> None:
 
 def _add_entry(page: Page, entry: Entry, urls: dict[str, str]) -> None:
     pair = f"{entry.candidate.name} against {entry.baseline.name}"
-    page.heading(f"Entry {entry.index}: {pair}, {entry.verdict}")
+    page.heading(f"Entry {entry.index}: {pair}, {outcome_word(entry)}")
     page.text(f"{entry.time}, by {entry.user}. {entry.note}")
     runs = {
         "baseline": entry.baseline.to_json(),
@@ -227,19 +232,27 @@ def _entry_row(entry: Entry) -> dict[str, Any]:
     was_latest = superseded and entry.format == superseded.latest_in_format
     looser = entry.rule.looser_settings() if was_latest else entry.rule.shortfalls()
     flags = entry.flags.to_json() | {"looser_rule": looser}
+    share = None if entry.outcome == NOT_TRUSTED else entry.share_to_count_on
     return {
         "entry": entry.index,
         "time": entry.time[:16].replace("T", " "),
         "user": entry.user,
-        "baseline": entry.baseline.name,
-        "candidate": entry.candidate.name,
+        "old run": entry.baseline.name,
+        "new run": entry.candidate.name,
         "rule": f"{entry.rule.name} {entry.rule.version}",
-        "D": f"{entry.decisive.delta:+.3f}",
-        "verdict": entry.verdict,
-        "causes": ", ".join(entry.reasons),
+        "gain": f"{entry.decisive.delta:+.3f}" + ("" if share is None else f" (count on {share:.0%})"),
+        "outcome": outcome_word(entry),
+        "why": " ".join(entry.why or _causes_by_name(entry)),
         "flags": " ".join(name for name, given in flags.items() if given),
         "note": entry.note,
     }
+
+
+def _causes_by_name(entry: Entry) -> list[str]:
+    """An entry of an earlier release has only its causes' names."""
+    causes: list[Cause[Any]] = [NO_CHANGE, NOISE, *entry.rule.rule.causes(entry.protocol)]
+    causes += FAULTS + GATES + MISSING_CHECKS
+    return [next(cause.sentence for cause in causes if cause.name == name) for name in entry.reasons]
 
 
 def _history(entries: Sequence[Entry], holders: list[dict[str, Any]]) -> list[bytes]:

@@ -38,6 +38,9 @@ class Estimate(NamedTuple):
     low: float
     high: float
 
+    def __neg__(self) -> "Estimate":
+        return Estimate(-self.value, self.se, -self.high, -self.low)
+
     def to_dict(self, name: str) -> dict[str, float]:
         """Give its fields by name, with the value under ``name``."""
         return {name: self.value, "se": self.se, "low": self.low, "high": self.high}

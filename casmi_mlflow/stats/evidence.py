@@ -23,6 +23,12 @@ class PeerChanges:
     among_peers: Estimate
     #: Of a peer in the truth's place, against the decoys that are no peers.
     stand_in: Estimate
+    #: The first minus the third: the gain that owes nothing to how the truths were chosen.
+    beyond_selection: Estimate | None = None
+
+    @property
+    def share_beyond_selection(self) -> float:
+        return 1 - self.stand_in.value / self.whole.value if self.whole.value > 0 else 0.0
 
 
 @dataclass(frozen=True)
@@ -54,6 +60,13 @@ class Evidence:
         return self.scenarios.mixture(self.shares)
 
     @property
+    def listed(self) -> Estimate | None:
+        """The share-weighted mean of `known` and `novel`, the molecules that a database lists."""
+        if not (self.scenarios and self.shares and self.shares.known + self.shares.novel):
+            return None
+        return self.scenarios.mixture(self.shares.model_copy(update={"unlisted": 0.0}))
+
+    @property
     def deciding(self) -> Estimate:
         return self.strata[self.protocol.deciding]
 
@@ -70,3 +83,7 @@ class Cause(Generic[T]):
     text: str
     applies: Callable[[T], bool]
     advice: str = ""
+
+    @property
+    def sentence(self) -> str:
+        return self.text[0].upper() + self.text[1:]

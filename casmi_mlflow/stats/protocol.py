@@ -12,6 +12,13 @@ SCENARIOS = {
     NOVEL: "is in a database, with no spectra of it or of analogs",
     UNLISTED: "is in no database",
 }
+#: The molecules of each scenario and guard, as a verdict calls them.
+SCENARIO_LABELS = {
+    KNOWN: "molecules with library spectra",
+    NOVEL: "molecules known only by structure",
+    UNLISTED: "molecules in no database",
+}
+_GUARD_LABELS = {"s_tims": "other chemistry", "s_np": "other instruments"}
 #: The one stratum of the split that `casmi confirm` asks.
 SEALED = "sealed"
 #: The scenarios that a training fold can imitate, and its usual number of molecules.
@@ -30,6 +37,10 @@ class Stratum(Record):
     fitting: str | None = None
     fitting_text: str = ""
     library_truths: bool = False
+
+    @property
+    def label(self) -> str:
+        return _GUARD_LABELS.get(self.name, self.holds or self.name)
 
 
 class Protocol(Record):
@@ -71,14 +82,14 @@ PROTOCOL = Protocol(
             name="s_tims",
             holds="other chemistry on the target instrument",
             fitting="instrument_fitting",
-            fitting_text="the only gain is on the right instrument with the wrong chemistry (s_tims).",
+            fitting_text="the only clear gain is on other chemistry than the target's.",
             library_truths=True,
         ),
         Stratum(
             name="s_np",
             holds="the target chemistry on other instruments",
             fitting="chemistry_fitting",
-            fitting_text="the only gain is on the right chemistry with the wrong instrument (s_np).",
+            fitting_text="the only clear gain is on other instruments than the target's.",
         ),
         Stratum(name="s_np_tims", holds="the target chemistry on the target instrument"),
     ),

@@ -17,16 +17,16 @@ from pydantic import Field, model_validator
 from casmi_mlflow.runtime.settings import Settings
 from casmi_mlflow.stats.bootstrap import Estimate
 from casmi_mlflow.stats.cells import BiasSettings
-from casmi_mlflow.stats.evidence import SWAPPED, Cause, Evidence
+from casmi_mlflow.stats.evidence import SWAPPED, Cause, Evidence, PeerChanges
 from casmi_mlflow.stats.mixture import PROPOSALS, SWAPPED_PROPOSALS, ScenarioMeans, Shares
 from casmi_mlflow.stats.protocol import KNOWN, NOVEL, Protocol
 from casmi_mlflow.stats.ranks import ZERO
 from casmi_mlflow.stats.superseded_rules import SUPERSEDED
 
-STRATA_RULE, DEPLOYMENT_RULE = "strata", "deployment"
-_SIGMAS, _SWAPPED_SHARE = 2, 0.4  # the protocol's
+STRATA_RULE, DEPLOYMENT_RULE, NO_WORSE_RULE = "strata", "deployment", "no_worse"
+_SIGMAS, _BLIND_SHARE, _SWAPPED_SHARE, _MARGIN = 2, 0.2, 0.4, 0.02  # the protocol's
 _SHARE_STEPS = 100
-_PEER_SHARE = 0.25  # of a gain, that must remain against the peers alone
+PEER_SHARE = 0.25  # of a gain, that must remain against the peers alone
 
 
 class RuleSettings(Settings):
@@ -38,7 +38,8 @@ class RuleSettings(Settings):
     name: str = STRATA_RULE
     version: int = 1
     sigmas: float = Field(gt=0)
-    blind_share: float = Field(gt=0)
+    margin: float = Field(default=_MARGIN, gt=0)
+    blind_share: float = Field(default=_BLIND_SHARE, gt=0)
     swapped_share: float = Field(default=_SWAPPED_SHARE, gt=0)
     shares: Shares | None = None
     unlisted_discount: float | None = Field(default=None, ge=0, le=1)
@@ -55,6 +56,9 @@ class RuleSettings(Settings):
     def rule(self) -> "Rule":
         return RULES[self.name, self.version]
 
+    def decisive(self, evidence: Evidence) -> Estimate:
+        return evidence.mixture if self.rule.by_mixture else evidence.deciding
+
     def is_gain(self, change: Estimate) -> bool:
         return change.value > self.sigmas * change.se + ZERO
 
@@ -70,10 +74,16 @@ class RuleSettings(Settings):
 
     def looser_settings(self) -> list[str]:
         looser = [f"rule.sigmas={self.sigmas:g} is under {_SIGMAS}"] if self.sigmas < _SIGMAS else []
-        for name, limit in (("blind_share", self.rule.blind_share), ("swapped_share", _SWAPPED_SHARE)):
+        limits = {"blind_share": self.rule.blind_share, "swapped_share": _SWAPPED_SHARE}
+        for name, limit in ({"margin": _MARGIN} if self.name == NO_WORSE_RULE else limits).items():
             if (share := getattr(self, name)) > limit:
                 looser.append(f"rule.{name}={share:g} is over {limit}")
         return looser
+
+
+def title_of(rule: str) -> str:
+    """Name the rule whose champion this one goes by. `no_worse` has none of its own."""
+    return STRATA_RULE if rule == NO_WORSE_RULE else rule
 
 
 class Heading(StrEnum):
@@ -120,7 +130,7 @@ class Rule:
     checks: list[Check]
     causes: Callable[[Protocol], list[Cause[Case]]]
     #: The protocol's value of that setting.
-    blind_share: float
+    blind_share: float = _BLIND_SHARE
     #: Whether the mixture decides, in place of the deciding stratum.
     by_mixture: bool = False
     #: Whether it checks peers and proposals, and discounts the proposals.
@@ -196,10 +206,8 @@ def _methods_differ(evidence: Evidence, _: RuleSettings) -> Results:
 
 
 def _gains(evidence: Evidence, settings: RuleSettings) -> Results:
-    by_mixture = settings.rule.by_mixture
-    name, gain = (
-        ("mixture", evidence.mixture) if by_mixture else (evidence.protocol.deciding, evidence.deciding)
-    )
+    name = "mixture" if settings.rule.by_mixture else evidence.protocol.deciding
+    gain = settings.decisive(evidence)
     bar = f"{settings.sigmas:g} s.e. = {settings.sigmas * gain.se:.4f}"
     yield settings.is_gain(gain), f"{name}: D = {gain.value:+.4f}, and must exceed {bar}"
 
@@ -208,6 +216,23 @@ def _guards_hold(evidence: Evidence, _: RuleSettings) -> Results:
     for name, change in evidence.guards.items():
         text = f"{name}: D = {change.value:+.4f} (s.e. {change.se:.4f}), and must not be negative"
         yield change.value >= -ZERO, text
+
+
+def _no_guard_loses(evidence: Evidence, settings: RuleSettings) -> Results:
+    for name, change in evidence.guards.items():
+        text = f"{name}: D = {change.value:+.4f} (s.e. {change.se:.4f}), and must be no loss beyond noise"
+        yield not settings.is_loss(change), text
+
+
+def _is_within_margin(evidence: Evidence, settings: RuleSettings) -> Results:
+    bounded = {
+        "on the test molecules": evidence.deciding,
+        "with and without library spectra": evidence.listed,
+    }
+    for where, change in bounded.items():
+        if change is not None:
+            lowest = change.value - settings.sigmas * change.se
+            yield lowest > -settings.margin, f"as low as {lowest:+.3f} {where}"
 
 
 def _outweighs_known(evidence: Evidence, _: RuleSettings) -> Results:
@@ -264,13 +289,18 @@ def _beats_peers(evidence: Evidence, settings: RuleSettings) -> Results:
     novel = [evidence.scenarios.estimate(NOVEL)] if evidence.scenarios else []
     if (peers := evidence.peers) is None or not any(map(settings.is_gain, [evidence.deciding, *novel])):
         return
-    vanishes = _headroom(peers.among_peers.value, peers.whole.value, _PEER_SHARE) > 0
     text = (
-        f"peers: against them alone D = {peers.among_peers.value:+.4f}, and must reach {_PEER_SHARE:.0%} of "
+        f"peers: against them alone D = {peers.among_peers.value:+.4f}, and must reach {PEER_SHARE:.0%} of "
         f"{peers.whole.value:+.4f}, unless they gain nothing themselves: {peers.stand_in.value:+.4f} (s.e. "
         f"{peers.stand_in.se:.4f})"
     )
-    yield not (vanishes and settings.is_gain(peers.stand_in)), text
+    yield not lifts_the_peers(peers, settings), text
+
+
+def lifts_the_peers(peers: PeerChanges, settings: RuleSettings) -> bool:
+    """Tell whether a gain vanishes against the peers, because they gain too."""
+    vanishes = _headroom(peers.among_peers.value, peers.whole.value, PEER_SHARE) > 0
+    return vanishes and settings.is_gain(peers.stand_in)
 
 
 def _proposals_are_blind(scenarios: ScenarioMeans, settings: RuleSettings) -> bool:
@@ -284,58 +314,67 @@ def _proposals_are_blind(scenarios: ScenarioMeans, settings: RuleSettings) -> bo
 
 NO_CHANGE: Cause[Case] = Cause(
     "no_change",
-    "the rankings are identical. The feature is probably switched off, or never reached.",
+    "this rule asks for a gain, and no rank has moved.",
     lambda case: case.failed("rankings"),
-    "Check under what differs that your change is there, and that its code runs.",
+    "For a refactor, add rule=no_worse. Otherwise see with --details whether your change is in the run.",
 )
 NOISE: Cause[Case] = Cause(
     "noise",
     "the difference cannot be told from noise.",
     lambda case: case.failed("method"),
-    "Keep the baseline. Small gains can be judged together, as one change.",
+    "Keep the old run for now, and judge this together with your next change: small gains add up.",
 )
 REGRESSION: Cause[Case] = Cause(
     "regression",
-    "a stratum is worse by more than noise.",
+    "it scores lower, by more than noise, on at least one group of molecules.",
     lambda case: any(map(case.settings.is_loss, case.evidence.strata.values())),
-    "The report shows the cells and molecules that lost most. Mend those, or keep the baseline.",
+    "Keep the old run, or mend the loss. The report shows the molecules that lost most.",
 )
 POOL_FITTING: Cause[Case] = Cause(
     "pool_fitting",
-    "a baseline that never sees the spectrum gains too, so the gain comes from the pool or a prior.",
+    "too much of the gain needs no spectrum. It comes from the candidate lists, or from "
+    "favouring some structures.",
     lambda case: not case.failed("gain") and case.failed("blind"),
-    "Compare on one pool, and take the prior out or let it only break ties (scorer=tie_break).",
+    "Give both runs the same candidates. Take out what ignores the spectrum, or let it only "
+    "break ties (scorer=tie_break).",
 )
 SELECTION_FITTING: Cause[Case] = Cause(
     "selection_fitting",
-    "the change favours structures that look like held-out standards, right or wrong. Real unknowns do not.",
+    "it favours structures that resemble the test molecules, right or wrong. Every test molecule is a "
+    "purchasable standard, and real unknowns are not.",
     lambda case: case.failed("peers"),
-    "Test the change without what it knows of standards or of the training set, or on new spectra with "
-    "`casmi benchmark`.",
+    "Evaluate it without what it knows of standards or of the training set. Or score both runs on identified "
+    "unknowns of your own, with `casmi benchmark test=FILE`.",
 )
 BLIND_PROPOSALS: Cause[Case] = Cause(
     "pool_fitting",
-    "the proposals gain as well with another molecule's peaks, so their gain comes from the database or a "
-    "prior, and counts as 0.",
+    "the structures that it proposes gain as much with another molecule's spectrum, so that "
+    "gain counts as 0.",
     lambda case: case.failed("gain") and _rests_on_blind_proposals(case),
     "Let the peaks choose what is proposed. If the generator has learnt a database, give "
     "structures_seen=FILE.",
 )
 GUARD_INCONCLUSIVE: Cause[Case] = Cause(
     "guard_inconclusive",
-    "the deciding stratum gains, but a guard stratum is down, within noise.",
+    "it gains, but is slightly down on another group of molecules, which may be noise.",
     lambda case: not case.failed("gain") and _a_guard_dips(case),
-    "Enlarge that guard (strata.NAME.size) and evaluate both runs again.",
+    "Judge it together with your next change.",
 )
 HARMS_KNOWN: Cause[Case] = Cause(
     "harms_known",
-    "the gain on novel molecules is bought with a larger loss on those that have library spectra.",
+    "its gain is bought with a larger loss on molecules that have library spectra.",
     lambda case: case.failed("known") and not case.failed("gain", "guards", "blind"),
     "Let a good library hit keep its place, for example by adding scorer=library as a part of a fusion.",
 )
+MAY_BE_WORSE: Cause[Case] = Cause(
+    "may_be_worse",
+    "a loss as large as rule.margin cannot be ruled out.",
+    lambda case: case.failed("margin") and not REGRESSION.applies(case),
+    "Keep the old run, or find out why ranks moved: the report shows the molecules that lost most.",
+)
 WORSE_MIXTURE = replace(
     REGRESSION,
-    text="the mixture is worse by more than noise.",
+    text="it scores lower on a whole sample, by more than noise.",
     applies=lambda case: case.settings.is_loss(case.evidence.mixture),
 )
 KNOWN_OUTWEIGHS_NOVEL = replace(
@@ -369,9 +408,7 @@ def _gains_alone(stratum: str, case: Case) -> bool:
 
 
 def _strata_causes(protocol: Protocol) -> list[Cause[Case]]:
-    advice = (
-        f"Train or tune on data more like {protocol.deciding}. `casmi transfer` shows the instrument's part."
-    )
+    advice = "Train or tune on spectra more like the test's. `casmi transfer` shows the instrument's part."
     fitting = [
         Cause(guard.fitting, guard.fitting_text, partial(_gains_alone, guard.name), advice)
         for guard in protocol.guards
@@ -391,7 +428,6 @@ _STRATA = Rule(
         Check(Heading.NO_CONTROL, "peers", _beats_peers),
     ],
     causes=_strata_causes,
-    blind_share=0.2,
 )
 _DEPLOYMENT = Rule(
     checks=[
@@ -405,6 +441,13 @@ _DEPLOYMENT = Rule(
     blind_share=0.4,
     by_mixture=True,
 )
+_NO_WORSE = Rule(
+    checks=[
+        Check(Heading.NO_HARM, "margin", _is_within_margin),
+        Check(Heading.NO_HARM, "guards", _no_guard_loses),
+    ],
+    causes=lambda _: [REGRESSION, MAY_BE_WORSE],
+)
 
 
 def _superseded(name: str, version: int) -> Rule:
@@ -416,5 +459,5 @@ def _superseded(name: str, version: int) -> Rule:
 
 
 #: By name and version.
-RULES = {(STRATA_RULE, 3): _STRATA, (DEPLOYMENT_RULE, 2): _DEPLOYMENT}
+RULES = {(STRATA_RULE, 3): _STRATA, (DEPLOYMENT_RULE, 2): _DEPLOYMENT, (NO_WORSE_RULE, 1): _NO_WORSE}
 RULES |= {old: _superseded(*old) for old in SUPERSEDED}

@@ -77,8 +77,8 @@ def test_a_guard_that_both_runs_miss_is_pointed_out(demo, tmp_path):
     own = demo.evaluation(
         *write_submissions(demo, tmp_path, lambda m: "C" if m.stratum == "s_tims" else m.smiles)
     )
-    assert [note[:6] for note in verdict(own, own).notes if "guards little" in note] == ["s_tims"]
-    assert not any("guards little" in note for note in verdict(own, demo.evaluation(scorer="chance")).notes)
+    assert ["other chemistry" in note for note in verdict(own, own).notes if "says little" in note] == [True]
+    assert not any("says little" in note for note in verdict(own, demo.evaluation(scorer="chance")).notes)
 
 
 @pytest.mark.slow
@@ -109,7 +109,7 @@ def test_declared_training_structures_mark_the_run(demo, tmp_path):
 def test_new_answers_beside_the_old_swapped_ones_are_not_checked(demo, tmp_path):
     before = demo.evaluation(*write_submissions(demo, tmp_path, lambda m: f"C;N;{m.smiles}", swapped=True))
     found = verdict(before, demo.evaluation(*write_submissions(demo, tmp_path, second)))
-    assert found.reasons == ["swapped_not_checked"] and "swapped ones are the baseline's" in found.notes[0]
+    assert found.reasons == ["swapped_not_checked"] and "are the old run's" in found.notes[0]
 
 
 @pytest.mark.slow

@@ -59,7 +59,7 @@ def test_a_repeat_is_no_second_look_and_several_candidates_are_ranked(runs):
 
 
 def test_an_acceptance_by_a_looser_rule_says_so(runs):
-    assert "every condition of the rule holds" in str(compare("weak", "good"))
+    assert "looser" not in str(compare("weak", "good"))
     assert "looser_rule" not in str(ledger())
     loose = compare("good", "best", overrides=["rule.sigmas=1", "rule.blind_share=9"])
     assert "looser than the protocol's: rule.sigmas=1 is under 2; rule.blind_share=9" in str(loose)
@@ -68,7 +68,7 @@ def test_an_acceptance_by_a_looser_rule_says_so(runs):
 
 
 def test_check_turns_a_rejection_into_an_exit_code(runs):
-    assert "REJECT. regression" in casmi("compare", "good", "weak")[0]
+    assert "WORSE: weak" in casmi("compare", "good", "weak")[0]
     assert json.loads(casmi("compare", "good", "weak", "--check", "--json", code=1)[0])["verdict"] == "reject"
     PATH.write_bytes(b"")
     assert json.loads(casmi("ledger", "verify", "--json", code=1)[0])["ok"] is False

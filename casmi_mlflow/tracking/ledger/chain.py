@@ -24,7 +24,7 @@ from casmi_mlflow.runtime.digests import digest
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.files import RUNS, locked, replacing, require_format
 from casmi_mlflow.runtime.masking import masked_tree
-from casmi_mlflow.stats.rule import STRATA_RULE
+from casmi_mlflow.stats.rule import STRATA_RULE, title_of
 from casmi_mlflow.tracking.ledger.history import History
 
 FORMAT = 4
@@ -169,7 +169,7 @@ class Ledger:
         return [entry for entry in self.entries if entry.split == split]
 
     def holders(self, split: str, rule: str = STRATA_RULE) -> frozenset[str]:
-        return self.history.titles().get((split, rule), frozenset())
+        return self.history.titles().get((split, title_of(rule)), frozenset())
 
     def champion(self, split: str, rule: str = STRATA_RULE) -> str | None:
         """Each rule has one champion for all its versions. Return None if the title is vacant or

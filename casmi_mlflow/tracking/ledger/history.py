@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from casmi_mlflow.comparison.records import Comparison, Confirmation, Entry, Link, Loss, Opening, Standing
-from casmi_mlflow.stats.rule import false_acceptance
+from casmi_mlflow.stats.rule import NO_WORSE_RULE, false_acceptance, title_of
 
 #: A split and a rule's name.
 Title = tuple[str, str]
@@ -26,7 +26,7 @@ class History:
 
     def add(self, link: Link) -> None:
         here, claims = len(self.links), self._claims_after(link.parents)
-        if isinstance(link, Entry):
+        if isinstance(link, Entry) and link.rule.name != NO_WORSE_RULE:
             title = (link.split, link.rule.name)
             if link.holders != _holders(claims, title):
                 claims[title] = {here: link.holders}
@@ -56,15 +56,17 @@ class History:
     def standing_after(self, comparison: Comparison, parents: list[str]) -> Standing:
         """Work out the title and the number of looks once this comparison follows these links."""
         baseline, candidate = comparison.baseline.run_id, comparison.candidate.run_id
-        before = _holders(self._claims_after(parents), (comparison.split, comparison.rule.name))
-        before = after = before or frozenset([baseline])
-        if baseline in before and baseline != candidate:
+        rule = comparison.rule.name
+        before = after = _holders(self._claims_after(parents), (comparison.split, title_of(rule)))
+        if rule != NO_WORSE_RULE:
+            before = after = before or frozenset([baseline])
+        if rule != NO_WORSE_RULE and baseline in before and baseline != candidate:
             winner, loser = (candidate, baseline) if comparison.verdict == "accept" else (baseline, candidate)
             after = before - {loser} | {winner}
         entries = (link for link in self._links_up_to(parents) if isinstance(link, Entry))
         counted = [entry for entry in entries if entry.split == comparison.split]
         looks, chance = looks_in([*counted, comparison])
-        title: dict[str, Any] = {"champion": min(after)}
+        title: dict[str, Any] = {"champion": min(after, default=None)}
         if len(after) > 1:
             title = {"champion": None, "contenders": sorted(after)}
         promoted = len(after) == 1 and after != before

@@ -192,8 +192,8 @@ def champion_run(store: TrackingStore, ledger: Ledger, split: str, rule: str) ->
     holders, names = sorted(ledger.holders(split, rule)), ledger.names()
     if not holders:
         raise CasmiError(
-            f"Split {split[:12]} has no champion yet under the rule {rule}. Name a baseline: the first one "
-            "becomes champion."
+            f"Split {split[:12]} has no champion yet under the rule {rule}. Compare two runs by name "
+            "under that rule: the better one becomes champion."
         )
     if len(holders) > 1:
         raise CasmiError(
