@@ -37,7 +37,6 @@ def test_two_users_branch_compare_merge_verify_and_reproduce_each_other(
 ):
     monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://127.0.0.1:{(port := free_port())}")
     monkeypatch.chdir(tmp_path)
-    settings = [*small_demo.settings, "scenarios.known=false"]
     git("init", "--bare", "-b", "main", "origin")
     with mlflow_server(server_folder, port):
         git("clone", "origin", "first")
@@ -52,7 +51,7 @@ def test_two_users_branch_compare_merge_verify_and_reproduce_each_other(
             git("add", ".")
             git("commit", "-m", "start")
             git("push", "origin", "HEAD:main")
-            base = small_demo.run(*settings, scorer="chance", run_name="base")
+            base = small_demo.run(scorer="chance", run_name="base")
             assert base["url"].startswith(f"http://127.0.0.1:{port}/#/experiments/")
         git("clone", "origin", "second")
         for user, power in (("first", 3), ("second", 5)):
@@ -60,7 +59,7 @@ def test_two_users_branch_compare_merge_verify_and_reproduce_each_other(
                 monkeypatch.setenv("LOGNAME", user)
                 git("checkout", "-b", user)
                 Path(f"{user}_model.py").write_text(SCORER.format(power=power), encoding="utf-8")
-                small_demo.run(*settings, f"scorer={user}.yaml", run_name=user)  # from a dirty tree
+                small_demo.run(f"scorer={user}.yaml", run_name=user)  # from a dirty tree
                 assert compare("base", user, rule="deployment")["promoted"]
                 git("commit", "-m", "compare", "runs/ledger.jsonl")
                 git("pull", "--no-rebase", "--no-edit", "origin", "main")
