@@ -130,6 +130,7 @@ def test_11_analog_is_not_accused_on_the_example(example):
 
 
 @pytest.mark.renders
+@pytest.mark.slow
 def test_a_standardised_score_on_few_effective_molecules_is_not_estimable(small_demo, project):
     rare = ["casemix.energies.single=0", "casemix.rare=0"]
     before, after = (small_demo.run(*rare, scorer=name) for name in ("chance", "analog"))

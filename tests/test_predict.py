@@ -191,6 +191,7 @@ def test_the_registered_champion_answers_elsewhere_and_when_served(
     assert pd.DataFrame(reply.json()["predictions"])[["molecule_id", "smiles"]].equals(expected)
 
 
+@pytest.mark.slow
 def test_a_champion_with_a_changed_setting_does_not_get_the_alias(small_demo, project):
     run = small_demo.run(*small_demo.files(), scorer="fragments")
     compare(run, run)
@@ -201,6 +202,7 @@ def test_a_champion_with_a_changed_setting_does_not_get_the_alias(small_demo, pr
 
 
 @pytest.mark.parametrize("change", ["data.infer_adduct_ppm=5", "pool.ppm=5"])
+@pytest.mark.slow
 def test_a_champion_fitted_on_other_data_does_not_get_the_alias(small_demo, project, change):
     run = small_demo.run(*small_demo.files(), scorer="chance")
     compare(run, run)
@@ -210,6 +212,7 @@ def test_a_champion_fitted_on_other_data_does_not_get_the_alias(small_demo, proj
     assert json.loads(out)["alias"] is None and change.split()[0].partition("=")[0] in err
 
 
+@pytest.mark.slow
 def test_a_simulated_run_is_champion_only_of_its_own_split(small_demo, project):
     simulated, cache = small_demo.run(scorer="chance"), f"cache_dir={small_demo.cache}"
     compare(simulated, simulated)

@@ -116,6 +116,7 @@ class Hoarder(Scorer):
         return [key in seen | self.seen for key in candidates.keys]
 
 
+@pytest.mark.slow
 def test_nothing_from_the_known_fit_reaches_another(demo):
     hoarder = Hoarder()
     for _ in range(2):  # the second finds the first's caches, and is given the same object
@@ -155,6 +156,7 @@ def test_a_mirror_with_other_rounding_does_not_make_a_molecule_known(demo, tmp_p
     assert not spectra.row.iloc[prepared.known.training].isin(mirrors_of_queries).any()
 
 
+@pytest.mark.slow
 def test_each_rule_has_its_own_champion_and_entries_name_their_rule(demo, project):
     for name, known in (("first", 1), ("second", 6)):
         demo.run(scorer=demo.planted(1, known=known), run_name=name)
@@ -171,6 +173,7 @@ def test_each_rule_has_its_own_champion_and_entries_name_their_rule(demo, projec
     assert casmi_mlflow.compare("champion", "second")["baseline"]["name"] == "first"
 
 
+@pytest.mark.slow
 def test_a_notebook_takes_part_through_the_scenario_folders(demo, project):
     casmi_mlflow.export(demo.settings, "export.light=true", out="default")
     assert {path.name for path in (project / "default").iterdir()} == {*STRATA, "export.json"}
@@ -239,6 +242,7 @@ def test_a_left_out_guard_is_named_in_the_verdict(demo):
         demo.evaluation("strata.s_np_tims=null")
 
 
+@pytest.mark.slow
 def test_a_pretrained_model_earns_a_verdict_on_molecules_that_avoid_what_it_saw(demo, tmp_path):
     seen = demo.prepared.split.molecules.groupby("stratum").head(3)
     seen[["smiles"]].to_csv(path := tmp_path / "seen.csv", index=False)

@@ -72,6 +72,7 @@ class InProcess(Scorer):
         return [program.score(self.weights, seen, text, 0.5) for text in candidates.smiles]
 
 
+@pytest.mark.slow
 def test_the_example_gets_both_verdicts_from_few_launches_and_scores_as_in_process(
     demo, project, monkeypatch
 ):
