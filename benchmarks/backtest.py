@@ -24,6 +24,7 @@ from casmi_mlflow.evaluation.validation.summary import by_scenario
 from casmi_mlflow.evaluation.value import Evaluation
 from casmi_mlflow.runtime.progress import say
 from casmi_mlflow.scorers.framework.building import describe
+from casmi_mlflow.stats.outcome import outcome_of
 from casmi_mlflow.stats.rule import RuleSettings, apply_rule, decide
 
 #: Of variants.tsv: the first five are trivial, and the last six are the known-standard priors.
@@ -31,10 +32,11 @@ _ROWS = slice(5, 42)
 _KNOWN_SHARE = 0.25
 _FEWER = "strata.s_tims=null strata.s_np=null strata.s_np_tims.size=150 split.swaps=1 scenarios.known=false"
 _TRUE_GAIN = 0.02
+_DEFAULT = "`strata`, version 3"
 _RULES = {
     "`strata`, version 1": ["rule.version=1"],
     "`strata`, version 2": ["rule.version=2"],
-    "`strata`, version 3": [],
+    _DEFAULT: [],
     "`deployment`, version 1": ["rule=deployment", "rule.version=1"],
     "`deployment`, version 2": ["rule=deployment"],
 }
@@ -64,7 +66,7 @@ _FUSION, _ANALOG = "AF", "A"
     help="For variants.csv and pairs.csv.",
 )
 def main(data: Path, cache: str, folder: Path) -> None:
-    """Print the table of docs/does-it-predict.md."""
+    """Print the tables of docs/does-it-predict.md."""
     files = [f"data.path={data}/massbank/train.parquet", f"pool.path={data}/pool/natural_products.csv.zip"]
     settings = ["data=massbank", *files, f"cache_dir={cache}"]
     inputs = Inputs(configure([*settings, f"test={data}/backtest/hidden.mgf"]))
@@ -90,6 +92,7 @@ def main(data: Path, cache: str, folder: Path) -> None:
         found = pairs[pairs.gain >= _TRUE_GAIN][rule].mean()
         print(f"| {rule} | {len(accepted)} | {helped:.0%} | {harmed} | {found:.0%} |")
     print(f"\n{len(pairs):,} pairs, {(pairs.gain >= _TRUE_GAIN).sum()} with a gain of {_TRUE_GAIN} or more.")
+    print_outcomes(pairs)
     print("\nDistance from the MRRs in variants.tsv:")
     print((variants - reference).abs().agg(["median", "max"]).round(3).to_string(), flush=True)
 
@@ -104,6 +107,35 @@ def main(data: Path, cache: str, folder: Path) -> None:
     for name, trap in _traps(prepared).items():
         _print_verdicts(name, local[_FUSION], inputs.evaluate(Method(describe(trap), trap), prepared))
     _print_blind_proposer(settings)
+
+
+def print_outcomes(pairs: pd.DataFrame) -> None:
+    """Print what became of each outcome on the hidden molecules, and why the default rule misses gains."""
+    print(
+        "\n| Outcome | Changes | Share | Help | Help without spectra | Lose 0.02 or more "
+        "|\n|---|---|---|---|---|---|"
+    )
+    groups = {f"`{name}`": own for name, own in pairs.groupby("outcome")}
+    for name, own in (groups | {"accepted by `rule=no_worse`": pairs[pairs.no_worse]}).items():
+        shares = [
+            len(own) / len(pairs),
+            (own.gain > 0).mean(),
+            (own.novel > 0).mean(),
+            (own.gain <= -_TRUE_GAIN).mean(),
+        ]
+        print(f"| {name} | {len(own)} | {' | '.join(f'{share:.0%}' for share in shares)} |")
+    missed = pairs[(pairs.gain >= _TRUE_GAIN) & ~pairs[_DEFAULT]]
+    is_mostly_known = _KNOWN_SHARE * missed.known > missed.gain / 2
+    print(
+        f"\nOf {len(missed)} missed true gains, {is_mostly_known.sum()} lie mostly in molecules with "
+        "spectra. The rest:"
+    )
+    print(missed[~is_mostly_known].value_counts(["outcome", "reasons"]).to_string())
+    novel = pairs[pairs.novel >= _TRUE_GAIN]
+    print(
+        f"It accepts {novel[_DEFAULT].mean():.0%} of the {len(novel)} true gains on molecules without "
+        "spectra."
+    )
 
 
 def _print_blind_proposer(settings: list[str]) -> None:
@@ -168,11 +200,25 @@ def _means(local: Evaluation, hidden: pd.Series) -> dict[str, float]:
 
 
 def _judge_pairs(local: dict[str, Evaluation], hidden: dict[str, pd.Series]) -> Iterator[dict[str, Any]]:
+    default, no_worse = _rules()[_DEFAULT], configure(["rule=no_worse"]).config.rule
     for baseline, candidate in permutations(local, 2):
         _, _, evidence = measure_change(local[baseline], local[candidate])
         accepted = {name: not apply_rule(evidence, rule)[1] for name, rule in _rules().items()}
         gain, se = hidden_gain(hidden[baseline], hidden[candidate])
-        yield {"baseline": baseline, "candidate": candidate, "gain": gain, "se": se, **accepted}
+        elsewhere = hidden[candidate].groupby("known").mean() - hidden[baseline].groupby("known").mean()
+        _, reasons = decide(evidence, default)
+        yield {
+            "baseline": baseline,
+            "candidate": candidate,
+            "gain": gain,
+            "se": se,
+            "known": elsewhere.loc[True],
+            "novel": elsewhere.loc[False],
+            **accepted,
+            "no_worse": not apply_rule(evidence, no_worse)[1],
+            "outcome": outcome_of(evidence, default, reasons, are_valid=True),
+            "reasons": ", ".join(reasons),
+        }
 
 
 def hidden_gain(before: pd.Series, after: pd.Series) -> tuple[float, float]:
