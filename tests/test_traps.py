@@ -66,6 +66,9 @@ def test_a_change_that_favours_what_could_be_a_truth_is_selection_fitting(exampl
     base, before = fusion
     listed = [example.prepared.split.library.structures.key] if issubclass(trap, GatedStandard) else []
     after = example.evaluation(*QUICK, scorer=trap(base, *listed))
+    assert verdict(before, after).meaning == "not_trusted"
+    taken_out = verdict(after, before)
+    assert taken_out.meaning == "undecided" and "purchasable standard" in taken_out.why[0]
     for rule in RULES:
         assert "selection_fitting" in verdict(before, after, rule).reasons
         assert "selection_fitting" not in verdict(before, after, rule, EARLIER[rule]).reasons
@@ -107,6 +110,9 @@ def test_the_three_differences_are_those_of_a_plain_loop(example):
     assert [found.whole.value, found.among_peers.value, found.stand_in.value] == pytest.approx(
         (after - before).mean(axis=0)
     )
+    beyond = (after - before) @ [1, 0, -1]
+    assert found.beyond_selection.value == pytest.approx(beyond.mean())
+    assert found.beyond_selection.se == pytest.approx(beyond.std() / len(beyond) ** 0.5, rel=0.1)
     unmarked = [replace(run, scores=run.scores.drop(columns="peer")) for run in runs]
     assert peer_changes(unmarked[0], runs[1]) == found
     assert any("not checked: an earlier release" in note for note in verdict(*unmarked).notes)

@@ -7,7 +7,7 @@ from casmi_mlflow.api.from_run import Overrides, listed, runs_and_settings
 from casmi_mlflow.api.result import ComparisonResult, Result, TableResult
 from casmi_mlflow.comparison import Verdict, config_difference, judge_change, tuned_on_deciding
 from casmi_mlflow.comparison.league import entrant, paired_differences
-from casmi_mlflow.comparison.records import Comparison, Flags, Ruling
+from casmi_mlflow.comparison.records import Comparison, Costs, Flags, Ruling
 from casmi_mlflow.config import configure
 from casmi_mlflow.config.schema import rule_in, used_by
 from casmi_mlflow.report.comparison import comparison_page, in_short, ranking_page
@@ -31,6 +31,7 @@ from casmi_mlflow.tracking.store import TrackingStore, open_store
 from casmi_mlflow.tracking.views import refresh_views
 
 MAX_NOTE = 2000
+_TOLD = ("outcome", "why", "advice", "notes", "cost", "gain_beyond_selection")
 _AGAINST_BEST = ("delta", "delta_se", "delta_low", "delta_high", "wins", "losses", "p", "p_holm")
 
 
@@ -141,6 +142,7 @@ def _judge(
         config_difference=config_difference(baseline.evaluation, candidate.evaluation),
         rule=rule,
         notes=verdict.notes,
+        cost=Costs.of(baseline.evaluation.info.cost, info.cost),
         why=verdict.why,
         advice=verdict.advice,
         protocol=baseline.evaluation.protocol,
@@ -152,7 +154,7 @@ def _rehearse(store: TrackingStore, judged: _Judged, details: bool) -> Compariso
     verdict, comparison, ledger = judged.verdict, judged.comparison, current_ledger(store)
     title = {"champion": ledger.champion(comparison.split, comparison.rule.name), "promoted": False}
     ruling = Ruling.model_validate(comparison.to_json() | ledger.standing_after(comparison).to_json() | title)
-    values = ruling.to_json() | {"conditions": verdict.conditions_json(), "run_id": None, "url": None}
+    values = ruling.to_json() | {"conditions": verdict.conditions_json()} | dict.fromkeys(["run_id", "url"])
     page = comparison_page(verdict, ruling, None)
     text = page.brief() if details else "\n".join(plain_lines(verdict, ruling))
     return ComparisonResult(values, f"{text}\nThis was a dry run: nothing was recorded.", page=page)
@@ -162,6 +164,8 @@ def _record(store: TrackingStore, judged: _Judged, details: bool) -> ComparisonR
     verdict = judged.verdict
     with entering(store, judged.comparison) as entered:
         entry, recorder = entered.entry, entered.recorder
+        if entry.outcome is None:  # it repeats an entry of an earlier release
+            entry = entry.model_copy(update={name: getattr(judged.comparison, name) for name in _TOLD})
         values = entry.to_json() | {
             "conditions": verdict.conditions_json(),
             "repeated": entered.repeated,

@@ -107,6 +107,7 @@ class ComparisonResult(Result):
     scenarios: dict[str, Numbers]  #: likewise by scenario
     mixture: Numbers  #: likewise for their weighted mean
     gain_beyond_selection: Numbers | None  #: the gain that owes nothing to how truths were chosen: delta, se
+    cost: Numbers  #: baseline, candidate, and their ratio if one machine made both
     champion: str | None  #: the id of the run that now holds the title
     looks: int  #: comparisons on this split so far
     candidates: list["ComparisonResult"]  #: if there were several, each one's result, best first

@@ -37,7 +37,7 @@ def _on_the_change(pair: Pair) -> Iterator[str]:
                 "there was one, evaluate the old run again, or give both runs the same seeds."
             )
     gain, swapped = evidence.deciding, evidence.blind.get(SWAPPED)
-    if swapped and not evidence.tie_break and swapped.value > gain.value / 2 > gain.se:
+    if swapped and pair.rule.name != STRATA_RULE and swapped.value > gain.value / 2 > gain.se:
         yield "Over half of the gain remains with another molecule's spectrum."
 
 
@@ -158,7 +158,9 @@ def advice_on(pair: Pair, causes: Sequence[Cause[Any]], outcome: str) -> list[st
     if not causes or pair.evidence.identical or outcome == NOT_TRUSTED or SELECTION_FITTING in causes:
         return advice
     if outcome == NO_WORSE:
-        advice = ["If it is simpler or faster, keep it: rule=no_worse accepts it."]
+        advice = [
+            "You may keep it: rule=no_worse accepts it. To show a gain, judge it with your next change."
+        ]
     elif outcome == NO_GAIN and NOISE in causes:
         advice = [f"Keep the old run, and try another idea: any gain here is under {pair.rule.margin:g}."]
     elif outcome == UNDECIDED:
@@ -174,8 +176,8 @@ def _molecules_needed(pair: Pair) -> Iterator[str]:
             len(pair.baseline.of(pair.evidence.protocol.deciding)),
         )
         needed = math.ceil(molecules * ((rule.sigmas + POWER_80) * measured.se / gain) ** 2)
-        if needed > molecules:
-            yield f"Alone, a gain of {gain:.3f} takes about {needed:,} test molecules to show."
+        if (roughly := round(needed, 2 - len(str(needed)))) > molecules:
+            yield f"Alone, a gain of {gain:.3f} takes about {roughly:,} test molecules to show."
 
 
 def _other_rule(pair: Pair) -> Iterator[str]:

@@ -5,6 +5,7 @@ from typing import Any, Self
 
 from pydantic import Field
 
+from casmi_mlflow.evaluation.value import Cost
 from casmi_mlflow.runtime.settings import Record
 from casmi_mlflow.stats.bootstrap import Estimate
 from casmi_mlflow.stats.cells import Bias
@@ -128,6 +129,22 @@ class Flags(Record):
     allow_swept: bool
 
 
+class Costs(Record):
+    """``ratio`` has the new run's costs over the old one's, and is empty unless one machine made both."""
+
+    baseline: Cost | None
+    candidate: Cost | None
+    ratio: dict[str, float]
+
+    @classmethod
+    def of(cls, baseline: Cost | None, candidate: Cost | None) -> "Costs":
+        ratio = {}
+        if baseline and candidate and baseline.machine == candidate.machine:
+            before = baseline.model_dump(exclude={"machine"})
+            ratio = {name: getattr(candidate, name) / cost for name, cost in before.items() if cost}
+        return cls(baseline=baseline, candidate=candidate, ratio=ratio)
+
+
 class Comparison(Outcome):
     """All of an entry that does not depend on what the ledger already holds."""
 
@@ -144,6 +161,7 @@ class Comparison(Outcome):
     #: The causes of a rejection, as sentences. Format 4 has them.
     why: list[str] = Field(default_factory=list)
     advice: list[str] = Field(default_factory=list)
+    cost: Costs | None = None
     protocol: Protocol = FIRST_PROTOCOL
 
     @property

@@ -54,6 +54,10 @@ def comparison_page(verdict: Verdict, entry: Ruling, cells: pd.DataFrame | None)
         page.text(_bias(verdict.bias), brief=True)
     page.items(_remarks(entry), brief=True)
     page.items(verdict.notes, brief=True, tone="warning")
+    runs = {entry.baseline.name: verdict.baseline, entry.candidate.name: verdict.candidate}
+    page.table(
+        ({"run": name, **run.info.cost.to_json()} for name, run in runs.items() if run.info.cost), True
+    )
     page.heading("What differs")
     add_differences(page, entry.config_difference, brief=True)
     if entry.note:
@@ -214,6 +218,8 @@ def _remarks(entry: Ruling) -> Iterator[str]:
         low, high = entry.known_range
         yield f"The shares are a belief. This verdict stands for a known share from {low:.0%} to {high:.0%}."
     yield f"Comparisons on this split so far: {entry.looks}. A gain that was selected on it is optimistic."
+    if beyond := entry.gain_beyond_selection:
+        yield f"The gain beyond selection is {beyond.delta:+.3f} (s.e. {beyond.se:.3f})."
     if proposals := entry.proposals:
         yield _on_proposals(proposals, entry.rule)
 

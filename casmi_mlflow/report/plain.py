@@ -15,12 +15,14 @@ from casmi_mlflow.stats.ranks import ZERO
 from casmi_mlflow.stats.rule import NO_WORSE_RULE
 
 _MOST_LINES = 14  # a command adds one, with its link
+_NOTABLE = 1.3  # a smaller ratio of costs may be the machine's own noise
+_COSTS = {"query_seconds": "time to answer", "fit_seconds": "time to train", "peak_megabytes": "memory"}
 _MEANINGS = {
     BETTER: "{new} beats {old}",
-    NO_WORSE: "{new} is at most {margin:g} behind {old}",
+    NO_WORSE: "{new} loses less than {margin:g} against {old}, if anything",
     UNDECIDED: "these molecules cannot tell whether {new} is better or worse than {old}",
     NO_GAIN: "{new} does not improve on {old}",
-    WORSE: "{new} does harm where {old} did not",
+    WORSE: "{new} does worse than {old}",
     NOT_TRUSTED: "the score of {new} cannot be taken as a gain over {old}",
 }
 
@@ -38,7 +40,7 @@ def plain_lines(verdict: Verdict, entry: Ruling) -> list[str]:
     head = [_headline(verdict, entry), *([f"Why: {' '.join(entry.why)}"] if entry.why else [])]
     if entry.simulated:
         head.append("SIMULATED DATA: this shows how the tool works, and says nothing about real spectra.")
-    body = [*head, "", *_scores(verdict, entry), *_harm(verdict), *_controls(verdict, entry)]
+    body = [*head, "", *_scores(verdict, entry), *_harm(verdict), *_controls(verdict, entry), *_cost(entry)]
     end = ["", f"Next: {' '.join(entry.advice) or _after_acceptance(verdict, entry)}"]
     notes = [*_allowances(entry), *([] if verdict.evidence.identical else entry.notes)]
     if len(notes) > (room := _MOST_LINES - len(body) - len(end)):
@@ -61,12 +63,14 @@ def _headline(verdict: Verdict, entry: Ruling) -> str:
     text = _MEANINGS[verdict.meaning].format(old=old, new=new, margin=rule.margin)
     if verdict.evidence.identical:
         text = f"{new} ranks every molecule exactly as {old} does"
+    elif verdict.meaning == WORSE and entry.decisive.delta >= 0:
+        text = f"{new} does worse than {old} on some kinds of molecule, whatever it gains on others"
     if rule.name == NO_WORSE_RULE:
-        text += f", and {'passes' if verdict.accepted else 'fails'} rule=no_worse"
+        text += f". It {'passes' if verdict.accepted else 'fails'} rule=no_worse"
     elif entry.promoted:
         text += ", and is the new champion" if verdict.accepted else f". {old} is now the one champion"
     elif verdict.meaning == NO_WORSE and not verdict.evidence.identical:
-        text += ", but has not been shown to be better"
+        text += ", but is not shown to be better"
     return f"{outcome_word(entry)}: {text}."
 
 
@@ -129,6 +133,16 @@ def _controls(verdict: Verdict, entry: Comparison) -> Iterator[str]:
         yield f"Count on {part} comes from how the test molecules were chosen."
     elif entry.peers and rule.is_gain(evidence.deciding):
         yield "No clear part of the gain comes from how the test molecules were chosen."
+
+
+def _cost(entry: Comparison) -> Iterator[str]:
+    if not ((cost := entry.cost) and cost.ratio and cost.baseline and cost.candidate):
+        return
+    ratios = {name: ratio for name, ratio in cost.ratio.items() if not 1 / _NOTABLE < ratio < _NOTABLE}
+    if max(cost.baseline.fit_seconds, cost.candidate.fit_seconds) < 1:  # too short to time, or to matter
+        ratios.pop("fit_seconds", None)
+    changes = ", ".join(f"{ratio:,.2f} times the {_COSTS[name]}" for name, ratio in ratios.items())
+    yield f"It takes {changes or 'about the same time and memory'}."
 
 
 def _allowances(entry: Ruling) -> Iterator[str]:

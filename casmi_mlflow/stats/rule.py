@@ -332,7 +332,7 @@ REGRESSION: Cause[Case] = Cause(
 )
 POOL_FITTING: Cause[Case] = Cause(
     "pool_fitting",
-    "too much of the gain needs no spectrum. It comes from the candidate lists, or from "
+    "too much of the gain needs no spectrum. It comes from the lists of candidates, or from "
     "favouring some structures.",
     lambda case: not case.failed("gain") and case.failed("blind"),
     "Give both runs the same candidates. Take out what ignores the spectrum, or let it only "

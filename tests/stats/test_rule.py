@@ -7,6 +7,7 @@ from casmi_mlflow.stats.bootstrap import BootstrapSettings, Estimate, mean_estim
 from casmi_mlflow.stats.cells import judge_bias, merged_cells
 from casmi_mlflow.stats.evidence import PeerChanges
 from casmi_mlflow.stats.mixture import ScenarioMeans, Shares
+from casmi_mlflow.stats.outcome import outcome_of
 from casmi_mlflow.stats.rule import Evidence, decide
 from tests.support import STRATA
 
@@ -86,6 +87,39 @@ def test_a_quarter_of_a_gain_must_remain_among_peers_that_gain_themselves(
     peers = PeerChanges(100, whole=d(0.1), among_peers=d(among_peers), stand_in=d(stand_in))
     evidence = Evidence(dict.fromkeys(STRATA, d(0.1)), {}, None, peers=peers, **scenario_changes(0.1, 0.1))
     assert decide(evidence, configure([f"rule={rule}"]).config.rule)[1] == reasons
+
+
+@pytest.mark.parametrize(
+    ("guard", "deciding", "known", "outcome", "is_no_worse"),
+    [
+        (d(0.03), d(0.03), 0, "better", True),
+        (d(0), d(0.001), 0, "no_worse", True),
+        (d(-0.01), d(0.03), 0, "no_worse", True),
+        (d(0), d(0.01, 0.02), 0, "undecided", False),
+        (d(0), d(-0.001), 0, "no_gain", False),
+        (d(0), d(-0.04, 0.025), 0, "no_gain", False),
+        (d(0), d(-0.04), 0, "worse", False),
+        (d(-0.021), d(0.03), 0, "worse", False),
+        (d(0), d(0, 0), -0.079, "worse", True),
+        (d(0), d(0, 0), -0.081, "worse", False),
+    ],
+)
+def test_the_table_of_outcomes_and_the_bounds_of_no_worse(guard, deciding, known, outcome, is_no_worse):
+    """`known` is a quarter of the mean of `known` and `novel`, so it may lose 0.08."""
+    strata = dict(zip(STRATA, (guard, guard, deciding), strict=True))
+    evidence = Evidence(strata, {}, None, **scenario_changes(known, 0.0))
+    assert outcome_of(evidence, RULE, decide(evidence, RULE)[1], are_valid=True) == outcome
+    assert (not decide(evidence, configure(["rule=no_worse"]).config.rule)[1]) == is_no_worse
+
+
+@pytest.mark.parametrize(
+    ("stand_in", "are_valid", "outcome"),
+    [(0.07, True, "undecided"), (0.07, False, "not_trusted"), (0.08, True, "not_trusted")],
+)
+def test_a_gain_with_a_quarter_beyond_selection_is_undecided(stand_in, are_valid, outcome):
+    peers = PeerChanges(100, whole=d(0.1), among_peers=d(0), stand_in=d(stand_in))
+    evidence = Evidence(dict.fromkeys(STRATA, d(0.1)), {}, None, peers=peers)
+    assert outcome_of(evidence, RULE, decide(evidence, RULE)[1], are_valid) == outcome
 
 
 def change(random, size, gain=0.0):

@@ -10,7 +10,7 @@ from casmi_mlflow import CasmiError, compare, ledger, verify_ledger
 from casmi_mlflow.runtime.spreadsheets import write_csv
 from casmi_mlflow.tracking.ledger.chain import PATH, Ledger, entry_hash
 from tests.forking import python
-from tests.support import DECIDING, ROOT, artifacts, casmi, client, output_of, run_id, wait_for
+from tests.support import DECIDING, ROOT, all_runs, artifacts, casmi, client, output_of, run_id, wait_for
 
 
 def rewrite(entries, rehash=False):
@@ -59,7 +59,7 @@ def test_a_repeat_is_no_second_look_and_several_candidates_are_ranked(runs):
 
 
 def test_an_acceptance_by_a_looser_rule_says_so(runs):
-    assert "looser" not in str(compare("weak", "good"))
+    assert "looser than" not in str(compare("weak", "good"))
     assert "looser_rule" not in str(ledger())
     loose = compare("good", "best", overrides=["rule.sigmas=1", "rule.blind_share=9"])
     assert "looser than the protocol's: rule.sigmas=1 is under 2; rule.blind_share=9" in str(loose)
@@ -189,3 +189,31 @@ def test_a_failed_rerun_is_not_replaced_by_an_older_run_of_its_name(demo, runs):
         demo.run("run_name=good", "scorer.power=-1")
     with pytest.raises(CasmiError, match="its status is FAILED"):
         compare("weak", "good")
+
+
+def test_a_dry_run_records_nothing(runs):
+    before = [run.to_dictionary() for run in all_runs()]
+    out, _ = casmi("compare", "weak", "good", "--dry-run", "--check", "--format", "markdown")
+    assert out.startswith("### BETTER\n") and "champion" not in out
+    assert compare("weak", "good", dry_run=True).champion is None
+    assert not PATH.exists() and [run.to_dictionary() for run in all_runs()] == before
+
+
+@pytest.mark.slow
+def test_no_worse_passes_a_refactor_moves_no_title_and_stops_a_chain_of_small_losses(runs, demo):
+    assert compare("weak", "weak", rule="no_worse").champion is None
+    compare("good", "best")
+    for name, skill in (("refactor", 2.5), ("first", 2.46), ("second", 2.42)):
+        demo.run(scorer=demo.planted((2.5, 2.5, skill)), run_name=name)
+    for old, new, code in (
+        ("champion", "refactor", 0),
+        ("champion", "first", 0),
+        ("first", "second", 0),
+        ("champion", "second", 1),
+    ):
+        out, _ = casmi("compare", old, new, "rule=no_worse", "rule.margin=0.04", "--check", code=code)
+        assert ("small losses cannot add up" in out) == (old == "first") and len(out.splitlines()) <= 15
+    assert [title["rule"] for title in ledger()["titles"]] == ["strata"]
+    assert ledger()["entries"][-1]["champion"] == run_id("best") and verify_ledger()["ok"]
+    with pytest.raises(CasmiError, match="claims no gain"):
+        casmi_mlflow.confirm(rule="no_worse")
