@@ -58,7 +58,7 @@ def test_a_repeat_is_no_second_look_and_several_candidates_are_ranked(runs):
     )
 
 
-def test_an_acceptance_by_a_looser_rule_says_so(runs):
+def test_an_acceptance_says_so_if_its_rule_is_looser(runs):
     assert "looser than" not in str(compare("weak", "good"))
     assert "looser_rule" not in str(ledger())
     loose = compare("good", "best", overrides=["rule.sigmas=1", "rule.blind_share=9"])
