@@ -67,7 +67,7 @@ def test_a_change_that_favours_what_could_be_a_truth_is_selection_fitting(exampl
     listed = [example.prepared.split.library.structures.key] if issubclass(trap, GatedStandard) else []
     after = example.evaluation(*QUICK, scorer=trap(base, *listed))
     assert verdict(before, after).meaning == "not_trusted"
-    taken_out = verdict(after, before)
+    taken_out = verdict(after, before, allow_unverified=True)
     assert taken_out.meaning == "undecided" and "purchasable standard" in taken_out.why[0]
     for rule in RULES:
         assert "selection_fitting" in verdict(before, after, rule).reasons
