@@ -124,7 +124,8 @@ def _is_far_under_chance(evaluation: Evaluation, stratum: str) -> bool:
 def reasons_in_words(pair: Pair, causes: Sequence[Cause[Any]], outcome: str) -> list[str]:
     if outcome == UNDECIDED and undoes_selection(pair.evidence, pair.rule):
         return [
-            "It scores lower, but because the old run favours structures that resemble the test molecules. "
+            "It scores lower, perhaps only as the old run favours structures that resemble the test "
+            "molecules. "
             "Every test molecule is a purchasable standard, and real unknowns are not."
         ]
     if NOISE in causes and pair.evidence.seed_alone:

@@ -112,7 +112,8 @@ def _controls(verdict: Verdict, entry: Comparison) -> Iterator[str]:
     evidence, rule = verdict.evidence, verdict.rule
     if failed := [text for check, holds, text in verdict.findings if check.name == "margin" and not holds]:
         yield f"The change may be {', and '.join(failed)}. The limit is {-rule.margin:g}."
-    if rule.name == NO_WORSE_RULE or not rule.is_gain(rule.decisive(evidence)):
+    is_selection = "selection_fitting" in entry.reasons
+    if rule.name == NO_WORSE_RULE or not (is_selection or rule.is_gain(rule.decisive(evidence))):
         return
     blind = {name: change.value for name, change in evidence.blind.items()}
     blind = dict(evidence.blind_in_novel) if rule.rule.by_mixture else blind
@@ -124,9 +125,9 @@ def _controls(verdict: Verdict, entry: Comparison) -> Iterator[str]:
         yield f"{how} gains too ({blind[control]:+.3f}), and should not."
     elif evidence.tie_break and not rule.rule.by_mixture:
         yield "It only breaks the old run's ties, which it may do without the spectrum."
-    elif SWAPPED in blind and "swapped_not_checked" not in entry.reasons:
+    elif SWAPPED in blind and not (is_selection or "swapped_not_checked" in entry.reasons):
         yield "Most or all of the gain vanishes with another molecule's spectrum, as it should."
-    if verdict.meaning == NOT_TRUSTED and "selection_fitting" not in entry.reasons:
+    if verdict.meaning == NOT_TRUSTED and not is_selection:
         return
     if (share := entry.share_to_count_on) is not None:
         part = f"about {share:.0%} of the gain: the rest" if share > 0 else "none of the gain: it"

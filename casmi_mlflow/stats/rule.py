@@ -343,8 +343,8 @@ SELECTION_FITTING: Cause[Case] = Cause(
     "it favours structures that resemble the test molecules, right or wrong. Every test molecule is a "
     "purchasable standard, and real unknowns are not.",
     lambda case: case.failed("peers"),
-    "Evaluate it without what it knows of standards or of the training set. Or score both runs on identified "
-    "unknowns of your own, with `casmi benchmark test=FILE`.",
+    "If it uses a list of standards or likeness to the training set, evaluate it without. Otherwise score "
+    "both runs on identified unknowns of your own, with `casmi benchmark test=FILE`.",
 )
 BLIND_PROPOSALS: Cause[Case] = Cause(
     "pool_fitting",
