@@ -41,9 +41,7 @@ def has_loss(evidence: Evidence, rule: RuleSettings) -> bool:
 
 
 def undoes_selection(evidence: Evidence, rule: RuleSettings) -> bool:
-    """Tell whether this is a loss whose reverse would be `selection_fitting`, as when a prior is taken
-    out.
-    """
+    """Tell whether this loss in reverse would be `selection_fitting`, as when a prior is taken out."""
     if not (rule.rule.checks_selection and (peers := evidence.peers) and has_loss(evidence, rule)):
         return False
     novel = [evidence.scenarios.estimate(NOVEL)] if evidence.scenarios else []

@@ -235,6 +235,16 @@ def _is_within_margin(evidence: Evidence, settings: RuleSettings) -> Results:
             yield lowest > -settings.margin, f"as low as {lowest:+.3f} {where}"
 
 
+def _no_control_hides_a_loss(evidence: Evidence, settings: RuleSettings) -> Results:
+    """A thinner pool or a new prior lifts every score, and could make up for a method that was broken."""
+    for name, moved in evidence.blind.items():
+        rest = evidence.deciding.value - moved.value
+        text = (
+            f"{name}: D = {moved.value:+.4f}. If that is a gain, the rest ({rest:+.4f}) must be in the margin"
+        )
+        yield not settings.is_gain(moved) or rest > -settings.margin, text
+
+
 def _outweighs_known(evidence: Evidence, _: RuleSettings) -> Results:
     if evidence.scenarios and evidence.shares and evidence.scenarios.has_known:
         shares = evidence.shares.fractions()
@@ -245,9 +255,7 @@ def _outweighs_known(evidence: Evidence, _: RuleSettings) -> Results:
 
 
 def _headroom(control: float, gain: float, share: float) -> float:
-    """Return how far a control's difference stays under a share of the gain. With none, the control gains
-    too.
-    """
+    """Return how far a control stays under a share of the gain. If it does not, it gains too."""
     return float(share * gain - control)
 
 
@@ -279,8 +287,7 @@ def _beats_blind_in_mixture(evidence: Evidence, settings: RuleSettings) -> Resul
         weighted = novel_share * moved
         text = (
             f"{name}: D = {moved:+.4f} in novel accounts for {weighted / gain:.0%} of the mixture's, and "
-            "must "
-            f"be under {settings.blind_share:.0%}"
+            f"must be under {settings.blind_share:.0%}"
         )
         yield _headroom(weighted, gain, settings.blind_share) > 0, text
 
@@ -372,6 +379,11 @@ MAY_BE_WORSE: Cause[Case] = Cause(
     lambda case: case.failed("margin") and not REGRESSION.applies(case),
     "Keep the old run, or find out why ranks moved: the report shows the molecules that lost most.",
 )
+HIDDEN_LOSS = replace(
+    POOL_FITTING,
+    text="a ranking that uses no spectrum gains more than it does, so shorter lists of candidates or a "
+    "liking for some structures may be hiding a loss.",
+)
 WORSE_MIXTURE = replace(
     REGRESSION,
     text="it scores lower on a whole sample, by more than noise.",
@@ -445,8 +457,9 @@ _NO_WORSE = Rule(
     checks=[
         Check(Heading.NO_HARM, "margin", _is_within_margin),
         Check(Heading.NO_HARM, "guards", _no_guard_loses),
+        Check(Heading.NO_CONTROL, "blind", _no_control_hides_a_loss),
     ],
-    causes=lambda _: [REGRESSION, MAY_BE_WORSE],
+    causes=lambda _: [REGRESSION, HIDDEN_LOSS, MAY_BE_WORSE],
 )
 
 

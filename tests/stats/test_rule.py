@@ -199,3 +199,11 @@ def test_each_rule_accepts_at_most_3_percent_of_changes_that_are_useless_in_ever
         )
         accepted += [not decide(evidence, rule)[1] for rule in rules]
     assert accepted.min() > 0 and accepted.max() <= 0.03 * 2000
+
+
+@pytest.mark.parametrize(
+    ("control", "reasons"), [(d(0.019), []), (d(0.03, 0.02), []), (d(0.03), ["pool_fitting"])]
+)
+def test_no_worse_is_refused_where_a_blind_gain_hides_a_loss(control, reasons):
+    evidence = Evidence(dict.fromkeys(STRATA, d(0, 0.001)), {"chance": control}, None)
+    assert decide(evidence, configure(["rule=no_worse"]).config.rule)[1] == reasons
