@@ -29,6 +29,7 @@ _HELP = {
 
     \b
     casmi evaluate scorer=analog
+    casmi evaluate scorer=my_scorer.yaml smoke=true   (a quick try on 40 molecules; logs nothing)
     casmi evaluate scorer=ms2ds data=casmi data.path=train.parquet pool.path=coconut.zip
     casmi evaluate scorer=submission scorer.path=DIR
     casmi evaluate scorer=my_scorer.yaml seeds=[0,1,2] run_name=first""",

@@ -14,6 +14,7 @@ defaults:
 
 run_name: null
 cache_dir: runs/cache
+smoke: false        # true only tries the method: one fit, 40 molecules that decide nothing, and no run is logged
 seeds: [0]          # one fit per seed; reciprocal ranks are averaged over the fits
 from_sweep: null    # a sweep whose out-of-fold parameters this run builds on
 trained_on: null    # a file of the structures that an outside model was trained on

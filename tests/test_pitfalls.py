@@ -136,7 +136,7 @@ def test_a_standardised_score_on_few_effective_molecules_is_not_estimable(small_
     before, after = (small_demo.run(*rare, scorer=name) for name in ("chance", "analog"))
     numbers = after["strata"][DECIDING]
     assert numbers["effective_molecules"] < 30 < numbers["molecules"]
-    assert numbers["mrr_standardised"] is None and "not estimable" in str(after)
+    assert numbers["mrr_standardised"] is None and "not estimable" in str(after.facts)
     assert not [name for name in client().get_run(after.run_id).data.metrics if "standardised" in name]
     compared = casmi_mlflow.compare(before, after)
     assert compared["strata"][DECIDING]["standardised"] is None and "not estimable" in compared._repr_html_()

@@ -187,7 +187,7 @@ def _record(store: TrackingStore, judged: _Judged, details: bool) -> ComparisonR
             *plain_lines(verdict, entry),
             f"{repeats}Report: {report.as_uri() if report else recorder.url}",
         ]
-        text = f"{page.brief()}\n\n{repeats}{links(recorder, values)}" if details else "\n".join(lines)
+        text = f"{page.brief()}\n\n{repeats}{links(recorder)}" if details else "\n".join(lines)
         return ComparisonResult(values, text, tables, page)
 
 

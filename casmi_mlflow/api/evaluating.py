@@ -1,36 +1,29 @@
-"""`evaluate`."""
+"""`evaluate`, and its quick form, which logs nothing and so need not wait for MLflow's import."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
 
-import pandas as pd
-
-from casmi_mlflow.api.from_run import Overrides
-from casmi_mlflow.api.job import Job, open_job
-from casmi_mlflow.api.result import EvaluationResult, R
-from casmi_mlflow.diagnostics.assessment import assess
-from casmi_mlflow.diagnostics.explanation import explain_worst
-from casmi_mlflow.evaluation.validation.prepared import PreparedSplit
-from casmi_mlflow.evaluation.value import Evaluation
-from casmi_mlflow.report.evaluation import (
-    add_details,
-    add_fit_runs,
-    add_headline,
-    add_sweep,
-    evaluation_tables,
-    write_details,
-)
-from casmi_mlflow.report.page import Page
-from casmi_mlflow.runtime.progress import warn
-from casmi_mlflow.tracking.runs.publishing import log_assessment, table_url
+from casmi_mlflow.api.result import EvaluationResult, SmokeResult
+from casmi_mlflow.config import Request, configure
+from casmi_mlflow.config.inputs import Inputs
+from casmi_mlflow.config.schema import key_of, used_by
+from casmi_mlflow.evaluation.validation.smoke import smoke_test
+from casmi_mlflow.report.evaluation import smoke_page
+from casmi_mlflow.runtime.cache import in_use
+from casmi_mlflow.runtime.files import scratch_folder
+from casmi_mlflow.runtime.journal import Journal, keeping
+from casmi_mlflow.runtime.processes import environment, running_a_scorer
 
 
 def evaluate(
-    *overrides: Overrides,
+    *overrides: str | Sequence[str],
     scorer: Any = None,
     data: str | Mapping[str, Any] | None = None,
     run_name: str | None = None,
     seeds: Sequence[int] | None = None,
+    smoke: bool | None = None,
     **settings: Any,
 ) -> EvaluationResult:
     """Score a method on the held-out molecules, beside the blind baselines, and log the run.
@@ -43,6 +36,7 @@ def evaluate(
             values of ``data.*`` as a dict. The default is the example of real spectra.
         run_name: What `compare` and MLflow will know the run by.
         seeds: One fit is made for each.
+        smoke: True only tries the method, with one fit and 40 molecules that decide nothing, and logs no run.
         settings: Any other config key. A section is a dict, as in ``pool={"ppm": 5}``.
 
     Raises:
@@ -56,62 +50,41 @@ def evaluate(
         result = evaluate(data="example", scorer=mass_error, run_name="mass-error")
         result["strata"]["s_np_tims"]["mrr"]
     """
-    with open_job(
-        "evaluate", overrides, settings, data=data, scorer=scorer, run_name=run_name, seeds=seeds
-    ) as job:
-        method = job.method()
-        job.log_config(method)
-        prepared = job.open_pool()
-        evaluation = job.inputs.evaluate(method, prepared)
-        with job.artifacts(method):
-            return log_evaluation(EvaluationResult, job, prepared, evaluation)
+    named = {"data": data, "scorer": scorer, "run_name": run_name, "seeds": seeds, "smoke": smoke}
+    settings = {name: value for name, value in named.items() if value is not None} | settings
+    typed = [text for each in overrides for text in ([each] if isinstance(each, str) else each)]
+    if (smoke or "smoke" in map(key_of, typed)) and (request := configure(typed, settings)).config.smoke:
+        return _tried(request)
+    from casmi_mlflow.api.evaluation_runs import logged_evaluation
+
+    return logged_evaluation(typed, settings)
 
 
-class SweepSummary(NamedTuple):
-    numbers: dict[str, Any]
-    trials: pd.DataFrame
-
-
-def log_evaluation(
-    kind: type[R],
-    job: Job,
-    prepared: PreparedSplit,
-    evaluation: Evaluation,
-    sweep: SweepSummary | None = None,
-) -> R:
-    """Assess an evaluation, and end the run with its metrics and its report."""
-    config, info = job.config, evaluation.info
-    assessment = assess(
-        evaluation, job.sweeps, config.checks, config.diagnostics, config.pool.production_median
+def _tried(request: Request) -> SmokeResult:
+    used_by("evaluate smoke=true", [*request.overrides, *(["run_name="] if request.config.run_name else [])])
+    inputs = Inputs(request)
+    with running_a_scorer(), _unlogged(), keeping(Journal()), in_use(inputs.resources.cache_dir):
+        tried = smoke_test(inputs.method(), inputs.prepared(), inputs.config.scenarios)
+    page = smoke_page(tried, request.choices["scorer"], inputs.simulated)
+    return SmokeResult(
+        {"run_id": None, "simulated": inputs.simulated, **vars(tried)}, page.brief(), page=page
     )
-    for warning in assessment.warnings:
-        warn(warning)
-    log_assessment(job.recorder, evaluation, assessment)
 
-    page = Page(f"{'Sweep' if sweep else 'Evaluation'} of {job.title_name}", job.simulated)
-    add_headline(page, evaluation, assessment)
-    if sweep:
-        add_sweep(page, numbers=sweep.numbers, trials=sweep.trials)
-    misses = explain_worst(evaluation, prepared.questions(info.protocol.deciding), config.diagnostics)
-    add_details(page, evaluation, assessment, misses, job.recorder.run_id[:8])
-    add_fit_runs(page, job.fits.runs)
-    evaluation.save(job.folder)
-    write_details(job.folder, assessment)
-    values = {
-        "table_url": table_url(job.recorder, info.split),
-        "split": info.split,
-        "pool": info.pool,
-        "strata": assessment.strata,
-        **assessment.scenario_numbers,
-        "training": info.training_check.status,
-        "batch_check": info.batch_check.status,
-        "warnings": assessment.warnings,
-        "facts": assessment.facts,
-        "confidence": info.confidence and info.confidence.to_json() | {"reliability": assessment.reliability},
-        "fits": job.fits.runs,
-        **(sweep.numbers if sweep else {}),
-    }
-    cells = assessment.summary.cells
-    result = job.finish(kind, values, page, evaluation_tables(evaluation, assessment))
-    result.tables |= {"molecules": evaluation.molecules, "cells": cells, "scores": evaluation.scores}
-    return result
+
+@contextmanager
+def _unlogged() -> Iterator[None]:
+    """Send what a scorer logs to a store that is thrown away, unless the caller has a run of its own open."""
+
+    def has_open_run() -> bool:
+        return "mlflow" in sys.modules and sys.modules["mlflow"].active_run() is not None
+
+    is_the_callers = has_open_run()
+    with scratch_folder() as folder:
+        store = {"MLFLOW_TRACKING_URI": (folder / "runs").as_uri(), "MLFLOW_ALLOW_FILE_STORE": "true"}
+        experiment = {"MLFLOW_EXPERIMENT_ID": "0", "MLFLOW_EXPERIMENT_NAME": "Default"}
+        with environment({} if is_the_callers else store | experiment):
+            try:
+                yield
+            finally:
+                while not is_the_callers and has_open_run():
+                    sys.modules["mlflow"].end_run()

@@ -1,8 +1,7 @@
 """What the commands share: an open run, joined to the inputs that its config names."""
 
-import sys
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, redirect_stdout
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -23,7 +22,7 @@ from casmi_mlflow.runtime.cache import in_use
 from casmi_mlflow.runtime.files import scratch_folder
 from casmi_mlflow.runtime.journal import keeping
 from casmi_mlflow.runtime.masking import masked_override
-from casmi_mlflow.runtime.processes import no_silent_exit
+from casmi_mlflow.runtime.processes import running_a_scorer
 from casmi_mlflow.runtime.progress import warn
 from casmi_mlflow.runtime.settings import Effect
 from casmi_mlflow.splits.split import Split
@@ -157,7 +156,7 @@ class Job:
     def finish(self, kind: type[R], values: Mapping[str, Any], page: Page, tables: Tables) -> R:
         """End the run with its page, its tables and all in `folder`."""
         published = publish(self.recorder, self.folder, values, page, tables)
-        return kind(published, f"{page.brief()}\n\n{links(self.recorder, values)}", tables, page)
+        return kind(published, f"{page.brief()}\n\n{links(self.recorder)}", tables, page)
 
 
 @contextmanager
@@ -193,10 +192,3 @@ def open_job(command: str, overrides: Sequence[Overrides], settings: dict, **nam
         recorder.file("config.yaml", as_yaml(job.tree()).encode())
         with keeping(job.fits), in_use(job.inputs.resources.cache_dir):
             yield job
-
-
-@contextmanager
-def running_a_scorer() -> Iterator[None]:
-    """Keep a scorer from printing to stdout, and from ending the process."""
-    with redirect_stdout(sys.stderr), no_silent_exit():
-        yield

@@ -16,7 +16,6 @@ from typing import Any
 from packaging.version import Version
 
 from casmi_mlflow.api.from_run import departures, request_of, with_its_cache
-from casmi_mlflow.api.job import running_a_scorer
 from casmi_mlflow.config.given_tests import open_test, sealed_questions
 from casmi_mlflow.config.inputs import Inputs
 from casmi_mlflow.config.schema import key_of
@@ -27,7 +26,7 @@ from casmi_mlflow.runtime.cache import in_use
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.files import read_json, scratch_folder, write_json
 from casmi_mlflow.runtime.journal import keeping
-from casmi_mlflow.runtime.processes import exit_with, process_mark
+from casmi_mlflow.runtime.processes import exit_with, process_mark, running_a_scorer
 from casmi_mlflow.runtime.progress import say
 from casmi_mlflow.runtime.trees import flatten, is_within
 from casmi_mlflow.scorers.framework.building import describe, other_attributes

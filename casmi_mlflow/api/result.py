@@ -61,6 +61,18 @@ class EvaluationResult(ScoredResult):
     fits: list[Numbers]  #: the runs that the scorer logged to while fitting: stratum, seed, run_id, cached
     confidence: Numbers | None  #: the coefficients behind a prediction's chance_right, and their reliability
     batch_check: str  #: passed, failed or not run
+    cost: Numbers | None  #: fit_seconds and query_seconds of CPU time, peak_megabytes, and the machine's mark
+
+
+class SmokeResult(EvaluationResult):
+    """``smoke=true`` gives these fields alone, with ``simulated`` and a null ``run_id``."""
+
+    stratum: str  #: the guard that the molecules come from
+    molecules: int  #: that were asked
+    mrr: float  #: their MRR@25
+    se: float  #: its standard error
+    chance: float  #: the MRR@25 of guessing
+    full_seconds: float  #: roughly the CPU time that the method would take in a full evaluation
 
 
 class SweepResult(EvaluationResult):

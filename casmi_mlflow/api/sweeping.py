@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
-from casmi_mlflow.api.evaluating import SweepSummary, log_evaluation
+from casmi_mlflow.api.evaluation_runs import SweepSummary, log_evaluation
 from casmi_mlflow.api.from_run import Overrides
 from casmi_mlflow.api.job import Job, open_job
 from casmi_mlflow.api.result import SweepResult
@@ -85,7 +85,7 @@ def sweep(
                 say("This sweep is already finished")
                 values, text = published_result(recorder)
                 values |= {"url": recorder.url, "table_url": table_url(recorder, values["split"])}
-                return SweepResult(values, f"{text}\n\n{links(recorder, values)}")
+                return SweepResult(values, f"{text}\n\n{links(recorder)}")
             return _conclude(job, with_winners(method, searched, studies), prepared, studies, goals)
 
 

@@ -44,6 +44,7 @@ def _differing_settings(
     before, after = (flatten(masked_tree(run.info.config)) for run in (baseline, candidate))
     effects = baseline.info.effects | candidate.info.effects
     keys = before.keys() | after.keys()
+    before, after = baseline.info.scorer_defaults | before, candidate.info.scorer_defaults | after
     if baseline.info.release != candidate.info.release:  # a setting that one release lacks is no change
         keys = {key for key in keys if key.startswith("scorer.") or (key in before and key in after)}
     return [

@@ -39,7 +39,7 @@ def entrant(about: dict[str, Any], evaluation: Evaluation, first: Evaluation) ->
     mrr = with_added_variance(over_molecules, seed_covariance(by_seed).item())
     better, tied = molecules.better.to_numpy(), molecules.tied.to_numpy()
     curve = np.array([hit(better, tied, k).mean() for k in range(1, SLOTS + 1)])
-    blind = {name: float(values.mean()) for name, values in evaluation.blind(stratum).items()}
+    blind = {name: float(values.mean()) for name, values in evaluation.every_blind(stratum).items()}
     row = {
         **about,
         "mrr": mrr.value,

@@ -115,7 +115,7 @@ class Verdict:
         """List each molecule's reciprocal rank and strongest rival, before and after."""
         compared = ["molecule_id", "rr", "rival"]
         before = self.baseline.molecules[["stratum", "key", "smiles", *compared]]
-        after = self.candidate.molecules[compared]
+        after = self.candidate.molecules.filter([*compared, "name"])  # runs before format 4 have no names
         both = before.merge(after, on="molecule_id", suffixes=("_baseline", "_candidate"))
         return both.assign(delta=both.rr_candidate - both.rr_baseline)
 

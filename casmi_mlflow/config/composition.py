@@ -26,8 +26,9 @@ from casmi_mlflow.runtime.files import existing_file
 from casmi_mlflow.runtime.masking import masked_tree, remember_secrets
 from casmi_mlflow.runtime.progress import warn
 from casmi_mlflow.runtime.settings import validation_message
-from casmi_mlflow.runtime.trees import flatten, with_values
+from casmi_mlflow.runtime.trees import flatten, is_within, with_values
 from casmi_mlflow.scorers.framework.building import describe, other_attributes
+from casmi_mlflow.scorers.framework.identity import TARGET
 from casmi_mlflow.stats.mixture import DISCOUNT, Shares
 from casmi_mlflow.stats.rule import RuleSettings
 
@@ -38,7 +39,7 @@ GROUP = re.compile(
     r"\+?(data|strata|pool|scorer|casemix|compute|sweep|sweep/space|rule|benchmark|preset)(@[\w.]+)?"
 )
 _RUN_NAME = re.compile(r"\+*run_name=")
-_PARAMETER = re.compile(r"scorer\.(.+\.)?params\..+")  # a command's, which no config declares
+_UNKNOWN = "Unknown config key {}. Check its spelling; `--config` prints every key."
 _FROM_FILE = "file__"  # so that a user's analog.yaml cannot be taken for ours
 
 
@@ -135,6 +136,8 @@ class _Search:
 
     scratch: Path
     overrides: list[str] = field(default_factory=list)
+    #: The scorer's values by key, which are set last, as its config need not declare them.
+    arguments: dict[str, Any] = field(default_factory=dict)
     folders: list[Path] = field(default_factory=lambda: [Path("conf").resolve()])
     import_folders: list[Path] = field(default_factory=lambda: [Path.cwd()])
 
@@ -149,8 +152,10 @@ class _Search:
                 folder = Path(str(entry).removeprefix("file://")).resolve()
                 self.folders.append(folder)
                 self.import_folders += [folder, folder.parent]
+        elif key.startswith("scorer."):
+            self.arguments[key] = parsed(override)[1]
         else:
-            self.overrides.append(("++" if _PARAMETER.fullmatch(key) else "") + quoted(override))
+            self.overrides.append(quoted(override))
 
     def _add_file(self, group: str, file: str) -> str:
         """Make a user's file an option of its group, and return the option's name."""
@@ -188,6 +193,8 @@ def _compose(
         for override in typed:
             search.add(override)
         composed = search.composed()
+        for key, value in search.arguments.items():
+            _set_argument(composed, key, value)
         tree = _resolved(composed, unused)
     except RecursionError as error:
         raise CasmiError("Bad configuration: it refers to itself, or is nested too deep.") from error
@@ -198,6 +205,16 @@ def _compose(
     _refuse_shadowed(choices, search.folders)
     sys.path += [place for place in dict.fromkeys(map(str, search.import_folders)) if place not in sys.path]
     return tree, {group: name.removeprefix(_FROM_FILE) for group, name in choices.items()}
+
+
+def _set_argument(composed: Any, key: str, value: Any) -> None:
+    """A new key may go to a scorer, which refuses one that it does not take, or to a command's params."""
+    known = flatten({"scorer": OmegaConf.to_container(composed.scorer)})
+    is_open = f"{key.rpartition('.')[0]}.{TARGET}" in known or ".params." in key
+    is_declared = any(is_within(name, [key]) for name in known) or OmegaConf.select(composed, key) is not None
+    if not (is_open or is_declared):
+        raise CasmiError(_UNKNOWN.format(key))
+    OmegaConf.update(composed, key, value, force_add=True)
 
 
 def _resolved(composed: Any, unused: Collection[str]) -> Any:
@@ -260,6 +277,6 @@ def _hydra_message(error: Exception) -> str:
     if unknown := re.match(r"Could not override '([^']+)'\.\s+To append", text):
         if unknown[1].startswith("data.demo."):
             return f"{unknown[1]} is no setting of this data. For the simulated spectra, add data=demo."
-        return f"Unknown config key {unknown[1]}. Check its spelling; `--config` prints every key."
+        return _UNKNOWN.format(unknown[1])
     cause = f": {error.__cause__}" if text.startswith("Error merging") else ""
     return "Bad configuration. " + " ".join(f"{text}{cause}".split()).replace(_FROM_FILE, "")

@@ -43,7 +43,8 @@ _FILES = "pool.tiers pool.extra strata.avoid casemix.path trained_on structures_
 USES = {
     command: keys.split()
     for command, keys in {
-        "evaluate": _EVALUATION,
+        "evaluate": f"{_EVALUATION} smoke",
+        "evaluate smoke=true": f"{_SPLIT} {_METHOD} scenarios.known smoke",
         "sweep": f"{_EVALUATION} sweep",
         "split": f"run_name {_SPLIT}",
         "export": f"run_name {_SPLIT} {_POOL} pool.extra_coverage export out",
@@ -112,6 +113,7 @@ class Config(Settings):
     out: Annotated[str | None, Effect.NOTHING]
     test: Annotated[str | None, Effect.NOTHING]
     from_run: Annotated[str | None, Effect.NOTHING]
+    smoke: Annotated[bool, Effect.NOTHING] = False
     trust: Annotated[bool, Effect.NOTHING]
     data: Annotated[DataSettings, Effect.SPLIT]
     strata: Annotated[Strata, Effect.SPLIT]

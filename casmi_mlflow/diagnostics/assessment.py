@@ -13,7 +13,7 @@ from casmi_mlflow.evaluation.validation.cautions import cautions, standing_facts
 from casmi_mlflow.evaluation.validation.checks import CheckSettings
 from casmi_mlflow.evaluation.validation.outcomes import MISS_CAUSES
 from casmi_mlflow.evaluation.validation.summary import Summary, scenario_means, scenario_numbers, summarise
-from casmi_mlflow.evaluation.value import Evaluation
+from casmi_mlflow.evaluation.value import Evaluation, deciding_on_top
 from casmi_mlflow.runtime.settings import Settings
 from casmi_mlflow.stats.confidence import across_strata
 from casmi_mlflow.stats.ranks import hit
@@ -70,6 +70,7 @@ def assess(
             f"from_sweep={moved[0].sweep} instead."
         )
     means, shares = scenario_means(evaluation), evaluation.info.scenario_shares
+    tested = across_strata(evaluation.first_guesses, shares) if evaluation.info.confidence else {}
     return Assessment(
         summary=summary,
         diagnosis=diagnose(evaluation, diagnostics),
@@ -77,12 +78,13 @@ def assess(
         facts=standing_facts(evaluation, summary.strata, checks, production_median),
         scenario_numbers=scenario_numbers(evaluation, means, shares),
         scenario_replicates=means.replicates.assign(mixture=means.mixture_replicates(shares)),
-        reliability=across_strata(evaluation.first_guesses, shares) if evaluation.info.confidence else {},
+        reliability={name: tested[name] for name in evaluation.strata if name in tested},
     )
 
 
 def diagnose(evaluation: Evaluation, settings: DiagnosticSettings) -> Diagnosis:
-    molecules = evaluation.molecules
+    deciding = evaluation.protocol.deciding
+    molecules = deciding_on_top(evaluation.molecules, deciding)
     edges = [0.0, *sorted(set(settings.mass_bands)), np.inf]
     names = [f"{low:g}-{high:g}" for low, high in pairwise(edges[:-1])] + [f"{edges[-2]:g}-up"]
     band = pd.cut(molecules.mass, edges, labels=names).rename("band")
@@ -109,6 +111,7 @@ def diagnose(evaluation: Evaluation, settings: DiagnosticSettings) -> Diagnosis:
             risk = risk_coverage(own.margin.to_numpy(), right_first)
             strata[stratum]["risk_coverage_area"] = float(risk.mean())
             curves += [(stratum, (i + 1) / len(risk), value) for i, value in enumerate(risk)]
+    by_class, by_mass = (deciding_on_top(table, deciding) for table in (by_class, by_mass))
     return Diagnosis(strata, by_class, by_mass, pd.DataFrame(curves, columns=["stratum", "coverage", "risk"]))
 
 

@@ -35,6 +35,7 @@ class Listed:
     explains: np.ndarray
     #: How many have its score, itself included. They share the ranks from ``rank`` on.
     tied: int = 1
+    name: str = ""
 
 
 @dataclass(frozen=True)
@@ -92,7 +93,7 @@ def explain_molecule(evaluation: Evaluation, questions: Questions, molecule_id: 
     if not spectra:
         raise CasmiError(f"Molecule {molecule_id} has no spectrum that can be used, so none can be shown.")
     shown = max(spectra, key=lambda spectrum: len(spectrum.mz))
-    entries = _entries(evaluation, questions, molecule)
+    entries, names = _entries(evaluation, questions, molecule), questions.training.library.names()
     if molecule.tied and not (entries.key == molecule.key).any():  # a guess is stored without its key
         matching = [bool(text) and is_same(text, molecule.smiles) for text in entries.smiles]
         entries = entries.assign(key=entries.key.mask(matching, molecule.key))
@@ -104,6 +105,8 @@ def explain_molecule(evaluation: Evaluation, questions: Questions, molecule_id: 
         listed = [Listed(molecule.smiles, rank, None, True, explains, molecule.tied)]
     rivals = entries[entries.key != molecule.key][:top]
     listed += [_listed(shown, row.smiles, row) for _, row in rivals.iterrows()]
+    keys = [molecule.get("metric_key", molecule.key), *rivals.key]
+    listed = [replace(one, name=names.get(key, "")) for one, key in zip(listed, keys, strict=True)]
     neighbour = _neighbour(questions.training, shown, molecule.smiles)
     return Explanation(molecule, spectra, shown, listed, neighbour)
 

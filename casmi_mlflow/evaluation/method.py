@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from casmi_mlflow.evaluation.value import CrossFitted
+from casmi_mlflow.runtime.cost import metered
 from casmi_mlflow.runtime.digests import digest, path_digest
 from casmi_mlflow.runtime.journal import journal
 from casmi_mlflow.runtime.trees import with_values
@@ -81,11 +82,14 @@ class Method:
             return kept
         method = self._unfitted_identity.parts, self.config(half, changes)
         self.reads.begin_fit()
-        answerer = self.make(half, changes)
+        with metered() as spent:  # a constructor may load a model
+            answerer = self.make(half, changes)
         training = questions.view(seed).digest
         answerer.fit_name = digest(method, questions.name, training, questions.pool.digest, seed)
-        with journal().fitting(questions.name, seed), self.watched():
+        with journal().fitting(questions.name, seed), self.watched(), metered() as fitting:
             answerer.prepare(questions, seed)
+        spent.add(fitting)
+        answerer.fit_cost = spent
         return answerer
 
     def fit_name(self, questions: Questions, seed: int, half: int, changes: Mapping[str, Any] | None) -> str:

@@ -10,14 +10,16 @@ import numpy as np
 import pandas as pd
 from pydantic import Field
 
+from casmi_mlflow.runtime.cost import Spent
 from casmi_mlflow.runtime.digests import digest
 from casmi_mlflow.runtime.files import read_json, require_format, write_json
+from casmi_mlflow.runtime.processes import machine_mark
 from casmi_mlflow.runtime.settings import Effect, Record
 from casmi_mlflow.stats.bootstrap import BootstrapSettings
 from casmi_mlflow.stats.casemix import Target
 from casmi_mlflow.stats.confidence import Confidence
 from casmi_mlflow.stats.mixture import DISCOUNT, Shares
-from casmi_mlflow.stats.protocol import FIRST_PROTOCOL, Protocol
+from casmi_mlflow.stats.protocol import FIRST_PROTOCOL, MINUS, NEAR_TRAINING, Protocol
 
 #: What each setting affected in runs that do not state it. Fixed, as their verdicts rest on it.
 _FIRST_EFFECTS = {
@@ -83,6 +85,21 @@ class Cost(Record):
     #: The most memory that the command held at once, with its workers and programs.
     peak_megabytes: float
 
+    @classmethod
+    def of(cls, fits: Sequence[tuple[Spent, Spent, int]]) -> "Cost":
+        """Each of ``fits`` has what a fit spent, what its answers did, and their number.
+
+        A cached step belongs to the fit, even if the scorer put it off until the first query.
+        """
+        fitting = [fit.seconds + sum((fit.steps | asked.steps).values()) for fit, asked, _ in fits]
+        answering = sum(asked.seconds for _, asked, _ in fits)
+        return cls(
+            machine=machine_mark(),
+            fit_seconds=max(sum(fitting), 0) / len(fits),
+            query_seconds=max(answering, 0) / max(sum(queries for *_, queries in fits), 1),
+            peak_megabytes=max(max(fit.megabytes, asked.megabytes) for fit, asked, _ in fits),
+        )
+
 
 class RunInfo(Record):
     #: The digests of the split and the pool.
@@ -106,6 +123,8 @@ class RunInfo(Record):
     scorer_inputs: dict[str, str] | None = None
     #: Whether those parts include the files that it opened and its libraries, as they do from format 4.
     was_watched: bool = False
+    #: By config key, the defaults of the scorer's constructors. Runs before format 4 have none.
+    scorer_defaults: dict[str, Any] = Field(default_factory=dict)
     cross_fitted: list[CrossFitted]
     training_check: TrainingCheck
     unreadable_candidates: int
@@ -128,7 +147,7 @@ class RunInfo(Record):
     scorer_warnings: list[str] = Field(default_factory=list)
     #: Whether it is a benchmark's. Those may ask about one structure many times.
     given_test: bool = False
-    #: None in runs before format 4, and for answers that were computed elsewhere.
+    #: None in runs before format 4, and for a method that computes nothing here, such as a submission.
     cost: Cost | None = None
 
     @property
@@ -156,6 +175,10 @@ def deciding_digest(molecules: pd.DataFrame, columns: Sequence[str] = ("key",)) 
     return digest(deciding[list(columns)].to_csv(index=False, lineterminator=";"))
 
 
+def deciding_on_top(table: pd.DataFrame, deciding: str) -> pd.DataFrame:
+    return pd.concat([table[table.stratum == deciding], table[table.stratum != deciding]], ignore_index=True)
+
+
 def by_stratum(tables: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
     """Return the tables joined, with a first column that names each one's stratum."""
     return pd.concat(tables, names=["stratum"]).reset_index(0)
@@ -179,7 +202,8 @@ class Evaluation:
 
     @property
     def strata(self) -> list[str]:
-        return list(self.molecules.stratum.unique())
+        """Return their names, with the one that decides first."""
+        return self.protocol.deciding_first(self.molecules.stratum.unique())
 
     @property
     def target(self) -> Target:
@@ -223,10 +247,16 @@ class Evaluation:
     def mrr_by_seed(self, stratum: str) -> pd.DataFrame:
         return pd.DataFrame(self.fits(stratum).mean(axis=0), self.info.seeds)
 
-    def blind(self, stratum: str) -> dict[str, np.ndarray]:
+    def every_blind(self, stratum: str) -> dict[str, np.ndarray]:
         """Return the reciprocal ranks of each blind baseline that was run."""
         columns = self.of(stratum).filter(regex="^blind_rr_").dropna(axis=1)
         return {name.removeprefix("blind_rr_"): columns[name].to_numpy() for name in columns}
+
+    def blind(self, stratum: str) -> dict[str, np.ndarray]:
+        """Return those that the rules read. The others only show what can be scored without a spectrum."""
+        every = self.every_blind(stratum)
+        shown_only = {NEAR_TRAINING, *(MINUS + name for name in every)}
+        return {name: rr for name, rr in every.items() if name not in shown_only or name in self.info.priors}
 
     def membership(self, stratum: str) -> pd.DataFrame:
         labels = self.of(stratum)[["molecule_id", "pathway", "superclass", "tercile"]]

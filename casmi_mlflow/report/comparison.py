@@ -16,7 +16,7 @@ from casmi_mlflow.comparison.records import (
     Ruling,
 )
 from casmi_mlflow.report import figures
-from casmi_mlflow.report.molecules import structure_svg
+from casmi_mlflow.report.molecules import molecule_label, structure_svg
 from casmi_mlflow.report.page import Page, with_interval
 from casmi_mlflow.report.plain import outcome_word, plain_lines
 from casmi_mlflow.scorers.framework.identity import TARGET
@@ -280,7 +280,7 @@ def _add_movers(page: Page, molecules: pd.DataFrame, stratum: str) -> None:
                 (caption, svg.encode()) for caption, smiles in drawn if (svg := structure_svg(smiles))
             ]
             moved = f"reciprocal rank {row['rr_baseline']:.2f} to {row['rr_candidate']:.2f}"
-            cards.append({"text": f"{row['molecule_id']} ({row['key']}): {moved}", "pictures": pictures})
+            cards.append({"text": f"{molecule_label(row)}: {moved}", "pictures": pictures})
         if cards:
             page.heading(f"Molecules of {stratum} that {title} most")
             page.gallery(cards)

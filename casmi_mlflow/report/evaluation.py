@@ -1,6 +1,6 @@
 """The view of an evaluation, whether it ran on a split, on a given test set or at the end of a sweep."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,11 +9,13 @@ import pandas as pd
 
 from casmi_mlflow.diagnostics.assessment import Assessment, Diagnosis
 from casmi_mlflow.diagnostics.explanation import Explanation
+from casmi_mlflow.evaluation.validation.checks import CLEAN
 from casmi_mlflow.evaluation.validation.outcomes import MISS_CAUSES
+from casmi_mlflow.evaluation.validation.smoke import Smoke
 from casmi_mlflow.evaluation.validation.summary import Summary, by_scenario
 from casmi_mlflow.evaluation.value import Evaluation
 from casmi_mlflow.report import figures
-from casmi_mlflow.report.molecules import add_molecule_list, add_worst_misses, deciding_first, worst_first
+from casmi_mlflow.report.molecules import add_molecule_list, add_worst_misses, worst_first
 from casmi_mlflow.report.page import Link, Page, interval_of, with_interval
 from casmi_mlflow.report.prediction import add_records, add_reliability
 from casmi_mlflow.report.splits import add_removals, removal_tables
@@ -21,7 +23,7 @@ from casmi_mlflow.runtime.spreadsheets import write_csv
 from casmi_mlflow.stats.casemix import NOT_ESTIMABLE
 from casmi_mlflow.stats.cells import AXES
 from casmi_mlflow.stats.mixture import UNLISTED_CAVEAT
-from casmi_mlflow.stats.protocol import SCENARIOS, UNLISTED
+from casmi_mlflow.stats.protocol import KNOWN, SCENARIO_LABELS, SCENARIOS, UNLISTED
 from casmi_mlflow.stats.ranks import HITS, IN_CELLS, METRICS
 
 _LEAKS = {
@@ -37,7 +39,7 @@ _BLIND = {"swapped_mrr": "swapped", "chance_mrr": "chance"}
 
 def evaluation_tables(evaluation: Evaluation, assessment: Assessment) -> dict[str, pd.DataFrame]:
     return {
-        "cells": deciding_first(assessment.summary.cells, evaluation.protocol.deciding),
+        "cells": assessment.summary.cells,
         "classes": assessment.diagnosis.by_class,
         "mass_bands": assessment.diagnosis.by_mass,
         **removal_tables(evaluation.info.filters, evaluation.info.purge),
@@ -60,23 +62,24 @@ def write_details(folder: Path, assessment: Assessment) -> None:
 
 
 def add_headline(page: Page, evaluation: Evaluation, assessment: Assessment) -> None:
-    summary, rows = assessment.summary, []
-    for stratum, n in summary.strata.items():
-        best = max(n["blind"], key=n["blind"].get)
-        rows.append(
-            {
-                "stratum": f"{stratum} (decides)" if stratum == evaluation.protocol.deciding else stratum,
-                "molecules": n["molecules"],
-                f"MRR@25 ({evaluation.bootstrap.confidence:.0%} interval)": interval_of(n, "mrr"),
-                "standardised": NOT_ESTIMABLE if n["mrr_standardised"] is None else n["mrr_standardised"],
-                "recall@25": n["recall"],
-                "chance": n["blind"]["chance"],
-                "best blind": f"{n['blind'][best]:.3f} {best}",
-            }
-        )
-    page.table(rows, brief=True)
-    shares = ", ".join(f"{name} {n['library_only']:.0%}" for name, n in summary.strata.items())
-    page.aside(f"Truths that are in the pool only as library structures: {shares}.", brief=True)
+    info, summary = evaluation.info, assessment.summary
+    own = summary.strata[info.protocol.deciding]
+    best = max(own["blind"], key=own["blind"].get)
+    is_unseen = info.training_check.status == CLEAN and not info.shortfalls
+    unseen = " that the method has not seen the like of" if is_unseen else ""
+    interval = f"{info.bootstrap.confidence:.0%} interval {own['mrr_low']:.3f} to {own['mrr_high']:.3f}"
+    lines = [
+        f"On {own['molecules']:,} {info.deciding_molecules}{unseen}:",
+        f"  mean 1/rank (MRR)      {own['mrr']:.3f} ({interval})",
+        f"  without the spectrum   {own['blind']['chance']:.3f} by guessing, and at best "
+        f"{own['blind'][best]:.3f} ({best})",
+        f"  right structure first  {own['hit_1']:.0%}",
+    ]
+    page.text("\n".join(lines), brief=True, tone="lines")
+    page.table(_other_molecules(evaluation, assessment), brief=True)
+    if cost := info.cost:
+        cpu = f"{cost.fit_seconds:,.1f} s for a fit, and {cost.query_seconds * 1000:,.1f} ms for a query"
+        page.text(f"CPU time: {cpu}. Peak memory: {cost.peak_megabytes / 1000:.1f} GB.", brief=True)
     if cut := [
         f"{name} {n['cut_by_shortlist']:,}" for name, n in summary.strata.items() if "cut_by_shortlist" in n
     ]:
@@ -85,6 +88,33 @@ def add_headline(page: Page, evaluation: Evaluation, assessment: Assessment) -> 
     _add_forest(page, summary)
     _add_scenarios(page, **assessment.scenario_numbers)
     _add_cautions(page, assessment.warnings, assessment.facts)
+
+
+def _other_molecules(evaluation: Evaluation, assessment: Assessment) -> Iterator[dict[str, Any]]:
+    """Yield a row for each guard, and for each further scenario in which the method could score."""
+    strata, scenarios = assessment.summary.strata, assessment.scenario_numbers["scenarios"]
+    groups = [(guard.label, guard.name, strata.get(guard.name)) for guard in evaluation.protocol.guards[::-1]]
+    asked = [name for name in (KNOWN, UNLISTED) if (evaluation.scenarios.scenario == name).any()]
+    for label, name, numbers in groups + [(SCENARIO_LABELS[name], name, scenarios[name]) for name in asked]:
+        if numbers:
+            yield {
+                "Also on": f"{label} ({name})",
+                "molecules": numbers["molecules"],
+                "MRR (interval)": interval_of(numbers, "mrr"),
+                "guessing": numbers.get("blind", {}).get("chance"),
+            }
+
+
+def smoke_page(tried: Smoke, name: str, simulated: bool) -> Page:
+    page, seconds = Page(f"A quick try of {name}. Nothing is logged.", simulated), tried.full_seconds
+    duration = f"{seconds / 60:,.0f} minutes" if seconds > 90 else f"{max(seconds, 2):.0f} seconds"
+    lines = [
+        f"On {tried.molecules} held-out molecules that decide nothing (from {tried.stratum}):",
+        f"  mean 1/rank (MRR)  {tried.mrr:.2f}, give or take {2 * tried.se:.2f}; guessing {tried.chance:.2f}",
+        f"In a full evaluation the method would take roughly {duration} of CPU time.",
+    ]
+    page.text("\n".join(lines), brief=True, tone="lines")
+    return page
 
 
 def _add_scenarios(
@@ -99,11 +129,14 @@ def _add_scenarios(
             "the molecule": SCENARIOS[name],
         }
         for name, numbers in scenarios.items()
+        if name != UNLISTED or numbers["mrr"] or "proposals" in numbers
     ]
     name = "mixture, without known" if mixture["without"] else "mixture"
-    rows.append({"scenario": name, "MRR@25 (interval)": interval_of(mixture, "mrr", absent="not available")})
+    meaning = "is any of these" if len(rows) == len(scenarios) else "may also be in no database, and score 0"
+    score = interval_of(mixture, "mrr", absent="not available")
+    rows.append({"scenario": name, "MRR@25 (interval)": score, "the molecule": meaning})
     page.heading("Scenarios")
-    page.table(rows, brief=True)
+    page.table(rows)
     if "proposals" in (unlisted := scenarios[UNLISTED]):
         swapped = "" if unlisted["swapped"] is None else f", and {unlisted['swapped']:.3f} with swapped peaks"
         count = unlisted["seen"]
@@ -117,11 +150,7 @@ def _add_scenarios(
 
 def _add_cautions(page: Page, warnings: list[str], facts: list[str]) -> None:
     page.items(warnings, tone="warning")
-    if facts:
-        page.aside(
-            "The report lists standing facts about this data, as `--json` does under `facts`.", brief=True
-        )
-        page.items(facts, tone="quiet")
+    page.items(facts, tone="quiet")
 
 
 def _add_forest(page: Page, summary: Summary) -> None:
@@ -193,11 +222,13 @@ def _stratum_column(n: Mapping[str, Any]) -> dict[str, Any]:
     candidates = "{p50:g} ({p10:.0f} to {p90:.0f})".format(**n["candidates"])
     return {
         "query spectra": n["spectra"],
+        "recall@25": n["recall"],
         "standard error of the MRR": n["se"],
         **{metric.text: n[metric.name] for metric in METRICS if metric not in IN_CELLS},
         "molecules not answered, which score 0": n.get("unanswered"),
         **{f"de novo: {name}": value for name, value in n.get("de_novo", {}).items()},
         "pool recall": n["pool_recall"],
+        "truths that are in the pool only as library structures": f"{n['library_only']:.0%}",
         "candidates: median (10th to 90th percentile)": candidates,
         "standardised MRR": interval_of(n, "mrr_standardised", absent=NOT_ESTIMABLE),
         "effective molecules after standardising": round(n["effective_molecules"]),

@@ -1,6 +1,7 @@
 """Single molecules in a report: the list of all, and drawings of their structures and spectra."""
 
 import re
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,7 +12,7 @@ from rdkit.Chem.Draw import rdMolDraw2D
 from casmi_mlflow.chem.keys import parse
 from casmi_mlflow.diagnostics.explanation import Explanation, Listed
 from casmi_mlflow.evaluation.validation.outcomes import MISS_CAUSES
-from casmi_mlflow.evaluation.value import Evaluation
+from casmi_mlflow.evaluation.value import Evaluation, deciding_on_top
 from casmi_mlflow.report.figures import BAD, BLIND, GOOD, MODEL
 from casmi_mlflow.report.page import Page
 from casmi_mlflow.stats.confidence import CHANCE
@@ -30,11 +31,12 @@ _FIRST = "ranked first"
 def worst_first(evaluation: Evaluation) -> pd.DataFrame:
     """Sort the molecules with the deciding stratum on top, since MLflow previews only the first 500 rows."""
     molecules = evaluation.molecules.sort_values(["rr", "better"], ascending=[True, False], kind="stable")
-    return deciding_first(molecules, evaluation.protocol.deciding)
+    return deciding_on_top(molecules, evaluation.protocol.deciding)
 
 
-def deciding_first(table: pd.DataFrame, deciding: str) -> pd.DataFrame:
-    return pd.concat([table[table.stratum == deciding], table[table.stratum != deciding]], ignore_index=True)
+def molecule_label(molecule: Any) -> str:
+    """Call a row of a table of molecules by any name that it has, with its id and its key."""
+    return f"{molecule.get('name') or ''} {molecule['molecule_id']} ({molecule['key']})".strip()
 
 
 def add_molecule_list(page: Page, evaluation: Evaluation, run: str) -> None:
@@ -44,7 +46,7 @@ def add_molecule_list(page: Page, evaluation: Evaluation, run: str) -> None:
     rows = []
     filters: dict[str, list[list[str]]] = {name: [] for name in ("Stratum", "Cell", "Class", "Miss cause")}
     for row in molecules.itertuples():
-        name, cause = f"{row.molecule_id} ({row.key})", MISS_CAUSES.get(row.miss, _FIRST)
+        name, cause = molecule_label(row._asdict()), MISS_CAUSES.get(row.miss, _FIRST)
         rank = f"{_places(row.better + 1, row.tied)} of {row.candidates}" if row.tied else "none"
         rows.append([name, row.stratum, f"{row.rr:.2f}", rank, cause, f"{row.mass:.1f}", row.smiles])
         cells = [f"{kind}, {row.tercile}" for kind in kinds.get(row.molecule_id, [])]
@@ -75,6 +77,7 @@ def explanation_page(explanation: Explanation, run_name: str, simulated: bool) -
     rows = [
         {
             "structure": "the truth" if listed.is_truth else "wrong" if explanation.has_truth else "a guess",
+            **({"name": listed.name} if any(one.name for one in explanation.structures) else {}),
             "rank": listed.rank and _places(listed.rank, listed.tied),
             "score": listed.score,
             "peaks explained": int(listed.explains.sum()),
@@ -119,7 +122,7 @@ def add_case(page: Page, explanation: Explanation, every_spectrum: bool = False)
 
 
 def _title(molecule: pd.Series) -> str:
-    return f"{molecule.molecule_id} ({molecule.stratum}): {MISS_CAUSES.get(molecule.miss, _FIRST)}"
+    return f"{molecule_label(molecule)}, {molecule.stratum}: {MISS_CAUSES.get(molecule.miss, _FIRST)}"
 
 
 def _title_of_guess(molecule: pd.Series) -> str:
@@ -135,7 +138,7 @@ def _caption(listed: Listed, explanation: Explanation) -> str:
     share = intensity[listed.explains].sum() / (intensity.sum() or 1)
     role = "THE TRUTH" if listed.is_truth else "Wrong" if explanation.has_truth else "Guess"
     return (
-        f"{role}: {place}{score}. It explains {listed.explains.sum()} "
+        f"{role}{listed.name and f', {listed.name}'}: {place}{score}. It explains {listed.explains.sum()} "
         f"of {len(intensity)} peaks, {share:.0%} of the intensity."
     )
 

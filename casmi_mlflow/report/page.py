@@ -49,7 +49,7 @@ class Page:
         self._add("heading", text=text)
 
     def text(self, text: str, brief: bool = False, tone: str = "") -> None:
-        """``tone`` is good, bad, warning or quiet."""
+        """``tone`` is good, bad, warning, quiet, or lines for text whose line breaks are kept."""
         self._add("text", brief, text=text, tone=tone)
 
     def aside(self, text: str, brief: bool = False) -> None:

@@ -9,6 +9,7 @@ import pandas as pd
 from casmi_mlflow.report.page import Page
 from casmi_mlflow.splits.export import ExportSettings
 from casmi_mlflow.splits.split import Split
+from casmi_mlflow.stats.protocol import PROTOCOL
 
 #: For each stratum, a row for each reason why spectra were left out.
 Removals = Mapping[str, list[dict[str, Any]]]
@@ -16,7 +17,8 @@ Removals = Mapping[str, list[dict[str, Any]]]
 
 def removal_tables(filters: Removals, purge: Removals) -> dict[str, pd.DataFrame]:
     def table(removals: Removals) -> pd.DataFrame:
-        return pd.DataFrame([{"stratum": name, **row} for name, rows in removals.items() for row in rows])
+        names = PROTOCOL.deciding_first(removals)
+        return pd.DataFrame([{"stratum": name, **row} for name in names for row in removals[name]])
 
     return {"filters": table(filters), "purge": table(purge)}
 
@@ -42,8 +44,8 @@ def add_removals(page: Page, filters: Removals, purge: Removals, brief: bool = F
 def add_strata(page: Page, sizes: Mapping[str, Mapping[str, int]]) -> None:
     page.heading("Strata")
     rows = [
-        {"stratum": stratum, **{name.replace("_", " "): count for name, count in counts.items()}}
-        for stratum, counts in sizes.items()
+        {"stratum": stratum, **{name.replace("_", " "): count for name, count in sizes[stratum].items()}}
+        for stratum in PROTOCOL.deciding_first(sizes)
     ]
     page.table(rows, brief=True)
 

@@ -52,7 +52,7 @@ _FILES = {
     "purge": "finished parts of purges",
     "peers": "which decoys could have been truths",
     "parents": "the parents of unlisted truths",
-    "similarities": "first guesses' library matches",
+    "similarities": "candidates' likeness to the library",
     "files": "input files' digests",
 }
 KINDS = _FOLDERS | _FILES

@@ -5,7 +5,7 @@ import uuid
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures.process import BrokenProcessPool
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
@@ -15,6 +15,7 @@ import numpy as np
 from joblib.externals.loky import get_reusable_executor
 from pydantic import PositiveInt
 
+from casmi_mlflow.runtime.cost import Spent, charge, cpu_seconds, metered
 from casmi_mlflow.runtime.errors import CasmiError, missing_extra
 from casmi_mlflow.runtime.files import scratch_folder
 from casmi_mlflow.runtime.processes import exit_with, process_mark
@@ -49,13 +50,13 @@ class Compute(Settings):
         """
         if not tasks:
             return
-        workers = self.workers or joblib.cpu_count()
+        workers, measured = self.workers or joblib.cpu_count(), partial(_measured, work)
         if self.backend == "dask":
-            results = self._on_dask(work, shared, tasks)
+            results = _charged(self._on_dask(measured, shared, tasks))
         elif small or workers == 1 or len(tasks) == 1:
             results = ((i, work(shared, task)) for i, task in enumerate(tasks))
         else:
-            results = (_on_threads if threads else _on_processes)(work, shared, tasks, workers)
+            results = _charged((_on_threads if threads else _on_processes)(measured, shared, tasks, workers))
         with progress(description, len(tasks)) as advance:
             for result in results:
                 advance(1)
@@ -102,6 +103,20 @@ def on_each(work: Callable[[T], R], items: Sequence[T]) -> list[R]:
     return [work(item) for item in items]
 
 
+def _measured(work: Callable[[Any, T], R], shared: Any, task: T) -> tuple[R, Spent]:
+    with metered() as spent:
+        return work(shared, task), spent
+
+
+def _charged(results: Iterator[tuple[int, tuple[R, Spent]]]) -> Iterator[tuple[int, R]]:
+    """Count what the tasks measured in place of our own clock, which also runs while workers start."""
+    began = cpu_seconds()
+    for i, (result, spent) in results:
+        charge(spent)
+        yield i, result
+    charge(Spent(began - cpu_seconds()))
+
+
 def _pickled(shared: Any, inline: Callable[[pickle.PickleBuffer], bool] | None = None) -> bytes:
     try:
         return cloudpickle.dumps(shared, protocol=5, buffer_callback=inline)
@@ -119,7 +134,7 @@ def _on_threads(
     work: Callable[[Any, T], R], shared: Any, tasks: Sequence[T], workers: int
 ) -> Iterator[tuple[int, R]]:
     pool = joblib.Parallel(workers, prefer="threads", return_as="generator_unordered")
-    return pool(joblib.delayed(_run_held)(task, work, shared) for task in enumerate(tasks))
+    yield from pool(joblib.delayed(_run_held)(task, work, shared) for task in enumerate(tasks))
 
 
 def _on_processes(

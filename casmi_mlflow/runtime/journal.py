@@ -20,9 +20,6 @@ class Journal:
     def fitting(self, questions: str, seed: int) -> Iterator[None]:
         yield
 
-    def answered(self, questions: str, seconds: float) -> None:
-        """Note the time that one round of answers took."""
-
     def cached(self, name: str, is_new: bool) -> None:
         """Note that the current fit has made the cached result of this name, or has found it."""
 

@@ -9,7 +9,7 @@ import threading
 import time
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, redirect_stdout, suppress
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
@@ -25,11 +25,11 @@ _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 def process_mark() -> str:
     """Name this process, in a form that fits a file name or a tag."""
-    return f"{_host()}-{os.getpid()}-{_birth(psutil.Process())}"
+    return f"{machine_mark()}-{os.getpid()}-{_birth(psutil.Process())}"
 
 
 def is_of_this_machine(mark: str) -> bool:
-    return mark.startswith(f"{_host()}-")
+    return mark.startswith(f"{machine_mark()}-")
 
 
 def has_died(mark: str) -> bool:
@@ -54,7 +54,7 @@ def _birth(process: psutil.Process) -> int:
     return round(process.create_time())
 
 
-def _host() -> str:
+def machine_mark() -> str:
     # Containers can share a host name, and yet not see each other's processes.
     namespace = os.stat("/proc/self/ns/pid").st_ino if os.path.exists("/proc/self/ns/pid") else 0
     return f"{zlib.crc32(f'{socket.gethostname()} {namespace}'.encode()):08x}"
@@ -150,6 +150,13 @@ def no_silent_exit() -> Iterator[None]:
         yield
     finally:
         os._exit, active = real, False
+
+
+@contextmanager
+def running_a_scorer() -> Iterator[None]:
+    """Keep a scorer from printing to stdout, and from ending the process."""
+    with redirect_stdout(sys.stderr), no_silent_exit():
+        yield
 
 
 @contextmanager

@@ -1,14 +1,17 @@
-"""The spectrum-blind baselines as methods. Every evaluation runs all six anyway."""
+"""The spectrum-blind baselines as methods. Every evaluation runs them all anyway."""
 
+import json
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from pydantic.dataclasses import dataclass
 
+from casmi_mlflow.chem.fingerprints import nearest
 from casmi_mlflow.runtime.compute import Compute
+from casmi_mlflow.runtime.digests import digest
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.scorers.framework.answering import IN_PROCESS, Answerer, RankedList, as_answerer
 from casmi_mlflow.scorers.framework.contract import Scorer, Traits
@@ -17,9 +20,9 @@ from casmi_mlflow.scorers.framework.questions import Questions
 from casmi_mlflow.scorers.framework.values import Candidates, Query
 from casmi_mlflow.scorers.submission import Submission
 from casmi_mlflow.splits.pool import priors_of
+from casmi_mlflow.stats.protocol import MINUS, NEAR_TRAINING
 
-BlindName = Literal["chance", "pool_order", "np_likeness", "chiral_count", "provenance"]
-FROM_POOL: tuple[BlindName, ...] = ("chance", "pool_order", "np_likeness", "chiral_count", "provenance")
+FROM_POOL = ("chance", "pool_order", "np_likeness", "chiral_count", "provenance")
 
 
 def blind_scores(structures: pd.DataFrame, trained_keys: pd.Series) -> dict[str, np.ndarray]:
@@ -35,6 +38,18 @@ def blind_scores(structures: pd.DataFrame, trained_keys: pd.Series) -> dict[str,
     }
 
 
+def near_training(questions: Questions, rows: np.ndarray) -> np.ndarray:
+    """Give the pool's structures at these rows their highest Tanimoto to a training structure."""
+    own, training = questions.pool.fingerprints[rows], questions.training
+    trained = training.library.fingerprints[training.keys.index]
+    # Cached, since it takes minutes at the competition's size.
+    store = questions.resources.store("similarities")
+    (stored,) = store.fetch([digest(own, trained)], lambda _: [json.dumps(nearest(own, trained)[0].tolist())])
+    column = np.zeros(len(questions.pool.structures))
+    column[rows] = json.loads(stored)
+    return column
+
+
 @dataclass
 class Blind(Scorer, Answerer):
     """On its own it answers from the pool's table. As a part of another scorer, it sees what scorers see."""
@@ -45,10 +60,14 @@ class Blind(Scorer, Answerer):
     def answer(
         self, questions: Questions, queries: Sequence[Query], compute: Compute = IN_PROCESS
     ) -> list[RankedList]:
-        column = blind_scores(questions.pool.structures, questions.training.keys).get(self.name)
-        if column is None:
-            raise self._undeclared()
         ids = [query.molecule_id for query in queries]
+        columns = blind_scores(questions.pool.structures, questions.training.keys)
+        columns = {MINUS + name: -1.0 * columns[name] for name in questions.pool.priors} | columns
+        if self.name == NEAR_TRAINING and self.name not in columns:
+            rows = np.concatenate([np.zeros(0, int), *(questions.pool.members[name] for name in ids)])
+            columns[self.name] = near_training(questions, np.unique(rows))
+        if (column := columns.get(self.name)) is None:
+            raise self._undeclared()
         return [RankedList.from_scores(questions, name, column[questions.pool.members[name]]) for name in ids]
 
     def score(self, query: Query, candidates: Candidates) -> np.ndarray:

@@ -29,6 +29,7 @@ from casmi_mlflow.data.writing import (
     write_tables,
 )
 from casmi_mlflow.runtime.compute import Compute
+from casmi_mlflow.runtime.cost import Spent, charge, metered
 from casmi_mlflow.runtime.digests import digest, path_digest
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.files import locked, read_json, remove, write_json
@@ -59,7 +60,7 @@ from casmi_mlflow.scorers.framework.values import (
     plain_id,
 )
 
-_DONE, _LOG, _OUT, _OWNER = "done", "output.log", "out.csv", "owner"
+_DONE, _LOG, _OUT, _OWNER = "cost.json", "output.log", "out.csv", "owner"
 T = TypeVar("T")
 #: By query, the structures that a program named, best first, and their scores.
 Lists = dict[str, tuple[list[str], list[float]]]
@@ -218,9 +219,11 @@ class Command(Scorer, Answerer):
     ) -> T:
         """Launch the program unless that has succeeded before, and return the ``result`` of its files."""
         log, stratum = folder / _LOG, self._training.stratum
-        with locked(folder):
+        with locked(folder), metered():  # of all this, the launch alone is the method's cost
             try:
-                if not (folder / _DONE).exists():
+                if (folder / _DONE).exists():
+                    spent = Spent(**read_json(folder / _DONE))
+                else:
                     for path, write in inputs.values():
                         write(path)
                     (folder / _OUT).unlink(missing_ok=True)
@@ -229,7 +232,9 @@ class Command(Scorer, Answerer):
                         self._lines[step], self._values | paths | {"model": self._folder / "model"}
                     )
                     say(f"Running the program's {step} step for {stratum}")
-                    if code := run_program(words, log):
+                    with metered() as spent:
+                        code = run_program(words, log)
+                    if code:
                         raise CasmiError(f"It exited with code {code}. Its command was: {shlex.join(words)}")
                 value = result()
             except CasmiError as error:
@@ -244,9 +249,10 @@ class Command(Scorer, Answerer):
                 if log.exists():
                     launch = f"{stratum}-seed_{self._training.seed}-{step}-{digest(str(folder))[:8]}"
                     journal().output(launch, log)
-            (folder / _DONE).touch()
+            write_json(folder / _DONE, vars(spent))
             for path, _ in inputs.values():  # which can be gigabytes
                 path.unlink(missing_ok=True)
+        charge(spent)
         return value
 
     def _ask(
@@ -298,9 +304,6 @@ class Command(Scorer, Answerer):
         has_just_proposed = all(PROPOSED in own.columns for own in candidates)
         answers = self._latest if self._latest and has_just_proposed else self._ask(queries, candidates, None)
         return answers.score_batch(queries, candidates)
-
-    def score(self, query: Query, candidates: Candidates) -> Any:
-        return self.score_batch([query], [candidates])[0]
 
     def prepare(self, questions: Questions, seed: int) -> None:
         self.fit(questions.view(seed))

@@ -1,6 +1,6 @@
 """The strata and their roles, as one value. Each run stores the protocol that it followed."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from typing import Literal
 
 from casmi_mlflow.runtime.settings import Record
@@ -24,6 +24,8 @@ SEALED = "sealed"
 #: The scenarios that a training fold can imitate, and its usual number of molecules.
 FoldKind = Literal["novel", "known"]
 FOLD_SIZE = 200
+#: Blind baselines that no rule reads: the likeness to training, and the prefix of a prior turned round.
+NEAR_TRAINING, MINUS = "near_training", "minus_"
 
 
 class Stratum(Record):
@@ -63,6 +65,9 @@ class Protocol(Record):
     def scenario_strata(self) -> list[str]:
         """The strata whose molecules are asked in every scenario. A library truth gives itself away."""
         return [stratum.name for stratum in self.strata if not stratum.library_truths]
+
+    def deciding_first(self, names: Iterable[str]) -> list[str]:
+        return sorted(names, key=lambda name: name != self.deciding)
 
     def only(self, names: Collection[str]) -> "Protocol":
         if SEALED in names:

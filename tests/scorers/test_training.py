@@ -61,7 +61,8 @@ def test_what_a_fit_logs_lands_in_a_child_run_that_a_cache_hit_links_to(small_de
     assert second.fits == [fit | {"cached": True} for fit in first.fits] and len(fit_runs()) == 2
     assert mlflow.active_run() is None
     metrics = client().get_run(second.run_id).data.metrics
-    assert metrics["seconds/fit/all"] > 0 < metrics[f"seconds/answer/{DECIDING}"]
+    assert metrics["cost/fit_seconds"] == second.cost["fit_seconds"] > 0 < metrics["cost/query_seconds"]
+    assert next(iter(metrics)) == f"1_mrr/{DECIDING}"  # which the compare view's chart opens on
 
 
 def test_the_validation_fold_is_purged_and_scores_as_the_metric_does(demo, capsys):

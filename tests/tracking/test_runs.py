@@ -48,7 +48,8 @@ def test_an_evaluation_logs_all_that_is_promised(demo, project):
         numbers, own = result["strata"][stratum], molecules[molecules.stratum == stratum]
         assert numbers["mrr"] == pytest.approx(own.rr.mean()) == metrics[f"{stratum}/mrr"]
         assert numbers["blind"] == {
-            name: pytest.approx(metrics[f"{stratum}/blind/{name}/mrr"]) for name in (*FROM_POOL, "swapped")
+            name: pytest.approx(metrics[f"{stratum}/blind/{name}/mrr"])
+            for name in (*FROM_POOL, "swapped", "near_training", "minus_np_likeness", "minus_chiral_count")
         }
         weights = [
             value for name, value in metrics.items() if re.fullmatch(rf"{stratum}/cell/.*/weight", name)

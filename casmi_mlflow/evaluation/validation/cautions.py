@@ -176,9 +176,10 @@ def _of_scores(evaluation: Evaluation, stratum: str) -> Iterator[Found]:
 
 
 def _of_baselines(evaluation: Evaluation, stratum: str, checks: CheckSettings) -> Iterator[Found]:
-    molecules, blind = evaluation.of(stratum), evaluation.blind(stratum)
+    molecules, blind = evaluation.of(stratum), evaluation.every_blind(stratum)
     if _has_library_truths(evaluation, stratum):
-        del blind["provenance"]  # no honest scorer is expected to beat it here
+        # No honest scorer is expected to beat those that find a truth by its being no natural product.
+        blind = {name: rr for name, rr in evaluation.blind(stratum).items() if name != "provenance"}
         auc = molecules.marked_decoy_auc.dropna()
         if len(auc) > 1 and auc.mean() - 0.5 > 2 * auc.sem() + ZERO:
             yield _FAVOURS_LIBRARY, stratum, f"{auc.mean():.2f}"

@@ -30,7 +30,7 @@ from casmi_mlflow.scorers.blind import FROM_POOL, Blind, blind_scores
 from casmi_mlflow.scorers.framework.answering import RankedList
 from casmi_mlflow.scorers.framework.questions import Questions
 from casmi_mlflow.stats.evidence import SWAPPED
-from casmi_mlflow.stats.protocol import UNLISTED
+from casmi_mlflow.stats.protocol import MINUS, NEAR_TRAINING, UNLISTED
 from casmi_mlflow.stats.ranks import IN_CELLS, METRICS, Place, dense_ranks, reciprocal_rank
 
 #: Why a truth was not ranked first alone, in the order in which the causes are tried.
@@ -71,6 +71,7 @@ def molecule_table(questions: Questions, answers: Answers, distances: Sequence[i
     truths, top = questions.answer_key, TOP if answers.open_ended else distances
     _require_some_score(questions, answers.first)
     table = truths.assign(
+        name=truths.get("metric_key", truths.key).map(questions.training.library.names()).fillna(""),
         **_pool_columns(questions, truths, answers.first),
         **_metric_columns(answers),
         **_place_columns(answers),
@@ -192,13 +193,14 @@ def _order_digest(ranking: RankedList) -> str:
 
 def _baseline_columns(questions: Questions, own: Round, swapped: Sequence[Round]) -> dict[str, Any]:
     columns: dict[str, Any] = {}
-    for name in dict.fromkeys((*FROM_POOL, *questions.pool.priors, SWAPPED)):
+    priors = [sign + name for sign in ("", MINUS) for name in questions.pool.priors]
+    for name in dict.fromkeys((*FROM_POOL, *priors, NEAR_TRAINING, SWAPPED)):
         rounds = swapped if name == SWAPPED else _blind_rounds(questions, name, own)
         columns |= {f"blind_{m.column}_{name}": mean_over(rounds, m) if rounds else np.nan for m in IN_CELLS}
     return columns
 
 
-def _blind_rounds(questions: Questions, name: Any, own: Round) -> Sequence[Round]:
+def _blind_rounds(questions: Questions, name: str, own: Round) -> Sequence[Round]:
     """Without a pool there is only chance: the method's own list, in any order."""
     if questions.has_pool:
         return marked_rounds(Blind(name), questions, [0])

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from statistics import fmean
 from typing import Any
 
 import pandas as pd
@@ -10,7 +11,7 @@ import pandas as pd
 from casmi_mlflow import __version__
 from casmi_mlflow.data.database import open_database
 from casmi_mlflow.evaluation.first_guesses import first_guesses
-from casmi_mlflow.evaluation.marking import Round, marked_rounds
+from casmi_mlflow.evaluation.marking import Round, mark, mean_over, truths_of
 from casmi_mlflow.evaluation.method import SHIPPED, Method
 from casmi_mlflow.evaluation.validation.checks import (
     CLEAN,
@@ -25,13 +26,15 @@ from casmi_mlflow.evaluation.validation.checks import (
 )
 from casmi_mlflow.evaluation.validation.outcomes import Answers, list_table, molecule_table, scenario_table
 from casmi_mlflow.evaluation.validation.prepared import QuestionSets
-from casmi_mlflow.evaluation.value import BatchCheck, Evaluation, RunInfo, TrainingCheck
+from casmi_mlflow.evaluation.value import BatchCheck, Cost, Evaluation, RunInfo, TrainingCheck
+from casmi_mlflow.runtime.cost import Spent, metered
 from casmi_mlflow.runtime.digests import digest
 from casmi_mlflow.runtime.files import existing_file
 from casmi_mlflow.runtime.masking import masked_tree
 from casmi_mlflow.runtime.progress import say
 from casmi_mlflow.runtime.settings import Effect
-from casmi_mlflow.scorers.framework.answering import Answerer, FitError
+from casmi_mlflow.scorers.framework.answering import Answerer, FitError, ask
+from casmi_mlflow.scorers.framework.building import defaults
 from casmi_mlflow.scorers.framework.contract import Traits
 from casmi_mlflow.scorers.framework.questions import Questions
 from casmi_mlflow.splits.scenarios import ScenarioSettings
@@ -62,6 +65,8 @@ class Answered:
     proposes: bool = False
     traits: list[Traits] = field(default_factory=list)
     batch_checks: list[BatchCheck] = field(default_factory=list)
+    #: As `Cost.of` takes them. A method that computes nothing here has none.
+    costs: list[tuple[Spent, Spent, int]] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -82,9 +87,12 @@ def evaluate(sets: QuestionSets, method: Method, settings: RunSettings) -> Evalu
     unlisted, truths_seen = _without_seen(sets, method.structures_seen)
     molecules, lists, scenarios, traits, batch_checks, guesses = [], [], [], [], [], []
     proposes, proposal_counts = False, Counter[str]()
+    answered, by_name = {}, {stratum.name: stratum for stratum in sets.strata}
+    for name in sets.facts["protocol"].deciding_first(by_name):
+        answered[name] = _announced(method, by_name[name], settings.checks, unlisted.get(name))
+    costs = [cost for groups in answered.values() for done in groups for cost in done.costs]
     for stratum in sets.strata:
-        say(f"Evaluating {stratum.name}: {len(stratum.answer_key):,} molecules")
-        groups = answer(method, stratum, settings.checks, unlisted.get(stratum.name))
+        groups = answered.pop(stratum.name)
         tables = [molecule_table(done.questions, done.answers, sets.distances) for done in groups]
         molecules.append(pd.concat(tables).sort_index())
         for done in groups:
@@ -133,7 +141,9 @@ def evaluate(sets: QuestionSets, method: Method, settings: RunSettings) -> Evalu
         simulated=settings.simulated,
         scorer_sources=digest(parts),
         scorer_inputs=parts,
+        scorer_defaults=masked_tree(defaults(method.config()) if method.given is None else {}),
         was_watched=True,
+        cost=Cost.of(costs) if costs else None,
         cross_fitted=list(method.cross_fitted),
         training_check=training,
         effects=dict(settings.effects),
@@ -147,6 +157,17 @@ def evaluate(sets: QuestionSets, method: Method, settings: RunSettings) -> Evalu
     if training.status == CONTAMINATED:
         table["clean"] = clean_molecules(table, method, sets)
     return Evaluation(table, sets.shares, pd.concat(lists, ignore_index=True), info, **more)
+
+
+def _announced(
+    method: Method, questions: Questions, checks: CheckSettings | None, unlisted: Questions | None = None
+) -> list[Answered]:
+    """Do as `answer` does, and print the score as soon as there is one."""
+    say(f"Evaluating {questions.name}: {len(questions.answer_key):,} molecules")
+    groups = answer(method, questions, checks, unlisted)
+    reciprocal_ranks = [rr for done in groups for rr in mean_over(done.answers.rounds)]
+    say(f"  mean 1/rank (MRR) {fmean(reciprocal_ranks):.3f}")
+    return groups
 
 
 def answer(
@@ -177,8 +198,13 @@ def _add_answers(done: Answered, answerer: Answerer, seed: int) -> Round:
     own = answerer.own_swaps(questions)
     is_checked = questions.scenario == NOVEL or (questions.scenario == UNLISTED and answerer.proposes)
     swaps = sorted({*own, *(questions.swaps if is_checked and answerer.can_swap(questions) else ())})
-    marked = marked_rounds(answerer, questions, swaps, questions.resources.compute)
-    rounds = dict(zip(swaps, marked, strict=True))
+    queries = [query for swap in swaps for query in questions.queries(swap)]  # made before the meter runs
+    with metered() as spent:
+        asked = ask(answerer, questions, swaps, questions.resources.compute)
+    if answerer.computes:
+        done.costs.append((answerer.fit_cost, spent, len(queries)))
+    truths = truths_of(questions)
+    rounds = {swap: list(map(mark, lists, truths)) for swap, lists in zip(swaps, asked, strict=True)}
     answers.by_seed[seed] = [rounds[swap] for swap in own]
     answers.swapped += [rounds[swap] for swap in swaps if swap]
     names_structures = answerer.proposes or answers.first[0].ranking.raw is None
@@ -245,9 +271,8 @@ def _answer_known(
     known = sets.known()
     if (count := len(known.answer_key)) < (fewest := settings.min_known):
         return [], f"only {count} molecules have spectra from a second source, and it needs {fewest}"
-    say(f"Evaluating known: {count:,} molecules")
     try:
-        return answer(method, known, checks=None), None
+        return _announced(method, known, checks=None), None
     except FitError as error:
         # As when it loads a file for each stratum.
         if isinstance(error.__cause__, LookupError | AttributeError | FileNotFoundError):

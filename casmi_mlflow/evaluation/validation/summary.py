@@ -63,7 +63,7 @@ def _values(evaluation: Evaluation, stratum: str) -> pd.DataFrame:
     """Return each molecule's value of every metric with intervals, for the scorer and each baseline."""
     molecules = evaluation.of(stratum)
     values = {metric.name: molecules[metric.column] for metric in IN_CELLS}
-    for baseline in evaluation.blind(stratum):
+    for baseline in evaluation.every_blind(stratum):
         values |= {f"{baseline}_{m.name}": molecules[f"blind_{m.column}_{baseline}"] for m in IN_CELLS}
     return pd.DataFrame(values)
 
@@ -103,7 +103,7 @@ def _numbers(
         "raking_gap": raked.gap,
         "unadjusted": raked.unadjusted,
         "candidates": {f"p{q}": float(np.percentile(molecules.candidates, q)) for q in _PERCENTILES},
-        "blind": {name: estimates[f"{name}_mrr"].value for name in evaluation.blind(stratum)},
+        "blind": {name: estimates[f"{name}_mrr"].value for name in evaluation.every_blind(stratum)},
     }
 
 

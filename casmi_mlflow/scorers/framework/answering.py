@@ -1,6 +1,6 @@
 """The one way in which every method answers: a ranked list for each query, from scores or from guesses."""
 
-import time
+import inspect
 import traceback
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
@@ -16,8 +16,8 @@ import pandas as pd
 from casmi_mlflow.data.readers.tables import is_inchikey
 from casmi_mlflow.runtime import processes
 from casmi_mlflow.runtime.compute import Compute
+from casmi_mlflow.runtime.cost import Spent
 from casmi_mlflow.runtime.errors import CasmiError, machine_fault
-from casmi_mlflow.runtime.journal import journal
 from casmi_mlflow.runtime.progress import progress
 from casmi_mlflow.scorers.framework.contract import HasTraits, Scorer, Traits, as_scorer, checked_scores
 from casmi_mlflow.scorers.framework.questions import Questions
@@ -157,6 +157,7 @@ class Answerer(HasTraits, ABC):
     needs_pool = True
     #: A digest of the method, its training set and its seed, from which the queries' ids are made.
     fit_name = ""
+    fit_cost = Spent()
 
     @property
     def proposes(self) -> bool:
@@ -185,7 +186,6 @@ def ask(
     answerer: Answerer, questions: Questions, swaps: Sequence[int] = (0,), compute: Compute = IN_PROCESS
 ) -> list[list[RankedList]]:
     """Return every molecule's ranked list for each of these versions of the queries. 0 is the real one."""
-    began = time.monotonic()
     queries = [query for swap in swaps for query in questions.queries(swap)]
     lists = [[ranking] for ranking in answerer.answer(questions, queries, compute)]
     for asked, pool in questions.other_adducts:
@@ -196,7 +196,6 @@ def ask(
         rankings = answerer.answer(again, [queries[i] for i in slots], compute)
         for slot, ranking in zip(slots, rankings, strict=True):
             lists[slot].append(ranking)
-    journal().answered(questions.name, time.monotonic() - began)
     joined = map(RankedList.in_turn, lists)
     return [list(islice(joined, len(lists) // len(swaps))) for _ in swaps]
 
@@ -273,8 +272,8 @@ class ByScores(Answerer):
 
 
 @contextmanager
-def _blaming(step: str, kind: type[CasmiError] = CasmiError) -> Iterator[None]:
-    """Report a scorer's own exception as a message that says where it came from."""
+def _blaming(step: str, kind: type[CasmiError] = CasmiError, on_one: str = "") -> Iterator[None]:
+    """Say where a scorer's own exception came from. ``on_one`` words a step whose molecule can be told."""
     try:
         yield
     except CasmiError:
@@ -285,7 +284,16 @@ def _blaming(step: str, kind: type[CasmiError] = CasmiError) -> Iterator[None]:
         frames = traceback.extract_tb(error.__traceback__)
         frame = [frame for frame in frames if frame.filename != processes.__file__][-1]
         where = f"{Path(frame.filename).name}, line {frame.lineno}"
+        if on_one and (query := _query_in(error)):
+            step = f"{on_one} {plain_id(query.molecule_id)}"
         raise kind(f"The scorer raised {type(error).__name__} {step}: {error} ({where})") from error
+
+
+def _query_in(error: BaseException) -> Query | None:
+    """Return the query that was last passed to a function on the way to an error."""
+    calls = [inspect.getargvalues(frame) for frame, _ in traceback.walk_tb(error.__traceback__)]
+    passed = (call.locals.get(name) for call in reversed(calls) for name in call.args)
+    return next((value for value in passed if isinstance(value, Query)), None)
 
 
 def _score_batch(
@@ -296,7 +304,7 @@ def _score_batch(
     queries, options = batch
     candidates = [listed if isinstance(listed, Candidates) else pool.take(listed) for listed in options]
     step = f"while scoring the batch that starts with molecule {plain_id(queries[0].molecule_id)}"
-    with _blaming(step), watching(Reads()) as reads:
+    with _blaming(step, on_one="while scoring molecule"), watching(Reads()) as reads:
         return checked_scores(scorer, queries, candidates), reads
 
 

@@ -5,7 +5,7 @@ import functools
 import inspect
 import json
 import pkgutil
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from pydantic import BaseModel, TypeAdapter, ValidationError
@@ -13,6 +13,7 @@ from pydantic import BaseModel, TypeAdapter, ValidationError
 from casmi_mlflow.runtime.digests import digest
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.settings import validation_message
+from casmi_mlflow.runtime.trees import flatten
 from casmi_mlflow.scorers.framework.contract import Borrowed
 from casmi_mlflow.scorers.framework.identity import SEEDS, TARGET
 from casmi_mlflow.scorers.framework.survey import Survey
@@ -28,14 +29,17 @@ def build(tree: Mapping[str, Any], instance: Any = None, where: str = "scorer") 
     settings = {name: value for name, value in tree.items() if name not in (TARGET, "_partial_")}
     try:
         target = _resolve(tree[TARGET], where) if instance is None else instance
-        if not _takes_arguments(target):
-            return _adjusted(target, settings, where)
-        arguments = {name: _argument(value, f"{where}.{name}") for name, value in settings.items()}
-        if "pretrained" not in arguments or "pretrained" in inspect.signature(target).parameters:
-            return _called(target, arguments, tree[TARGET], where)
-        declared = TypeAdapter(bool | None).validate_python(arguments.pop("pretrained"))
-        scorer = _called(target, arguments, tree[TARGET], where)
-        scorer.pretrained = getattr(scorer, "pretrained", None) or declared
+        is_declared = "pretrained" in settings and "pretrained" not in _names_taken(target)
+        declared = (
+            TypeAdapter(bool | None).validate_python(settings.pop("pretrained")) if is_declared else None
+        )
+        if _takes_arguments(target):
+            arguments = {name: _argument(value, f"{where}.{name}") for name, value in settings.items()}
+            scorer = _called(target, arguments, tree[TARGET], where)
+        else:
+            scorer = _adjusted(target, settings, where)
+        if is_declared:
+            scorer.pretrained = getattr(scorer, "pretrained", None) or declared
         return scorer
     except CasmiError:
         raise
@@ -45,6 +49,20 @@ def build(tree: Mapping[str, Any], instance: Any = None, where: str = "scorer") 
         raise CasmiError(
             f"Cannot create {where} ({tree[TARGET]}): {type(error).__name__}: {error}"
         ) from error
+
+
+def _names_taken(target: Any) -> Collection[str]:
+    return inspect.signature(target).parameters if _takes_arguments(target) else describe(target)
+
+
+def defaults(tree: Mapping[str, Any]) -> dict[str, Any]:
+    """Return, by config key, the defaults of each class and function that a scorer's config names."""
+    found: dict[str, Any] = {}
+    for key, name in flatten({"scorer": tree}).items():
+        if key.endswith(TARGET) and _takes_arguments(target := _resolve(name, key)):
+            stated = {p.name: p.default for p in inspect.signature(target).parameters.values()}
+            found |= flatten({key.removesuffix(f".{TARGET}"): _all_described(stated)})
+    return found
 
 
 def describe(scorer: Any) -> dict[str, Any]:

@@ -112,7 +112,9 @@ class Scorer(HasTraits):
 
     def score(self, query: Query, candidates: Candidates) -> Any:
         """Return one number per candidate; higher is better. None, or a masked entry, leaves one unscored."""
-        raise CasmiError(f"{type(self).__name__} needs a method score(query, candidates).")
+        if type(self).score_batch is Scorer.score_batch:
+            raise CasmiError(f"{type(self).__name__} needs a method score(query, candidates).")
+        return self.score_batch([query], [candidates])[0]
 
     def score_batch(self, queries: Sequence[Query], candidates: Sequence[Candidates]) -> Sequence[Any]:
         """Do as `score` does for several queries, each with its own candidates."""

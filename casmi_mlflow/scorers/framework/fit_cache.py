@@ -14,6 +14,7 @@ from types import CellType, FrameType, FunctionType
 from typing import Any, TypeVar
 
 from casmi_mlflow.runtime.cache import KeyValueStore, is_whole, pickled_once
+from casmi_mlflow.runtime.cost import Spent, charge, metered
 from casmi_mlflow.runtime.digests import digest
 from casmi_mlflow.runtime.files import locked, remove
 from casmi_mlflow.runtime.journal import journal
@@ -48,7 +49,8 @@ class Memo:
     """These are per-query results, kept in memory and on disk, so that no search runs twice."""
 
     _store: KeyValueStore | None
-    _known: dict[str, Any] = field(default_factory=dict)
+    #: By a query's digest, its result and what that cost.
+    _known: dict[str, tuple[Any, Spent]] = field(default_factory=dict)
     digest = "memo"  # what it holds changes no result
 
     def fetch(self, queries: Sequence[Any], search: Callable[[list[Any]], Sequence[T]]) -> list[T]:
@@ -56,13 +58,20 @@ class Memo:
         if self._store is None:
             return list(search(list(queries)))
         names = [query.digest for query in queries]
-        if absent := [name for name in names if name not in self._known]:
-            self._known.update((name, pickle.loads(blob)) for name, blob in self._store.get(absent).items())
-        if new := {name: q for name, q in zip(names, queries, strict=True) if name not in self._known}:
-            searched = dict(zip(new, search(list(new.values())), strict=True))
-            self._store.put((name, pickle.dumps(value)) for name, value in searched.items())
-            self._known.update(searched)
-        return [self._known[name] for name in names]
+        with metered():  # looking up and storing are no cost of the method
+            if absent := [name for name in names if name not in self._known]:
+                stored = self._store.get(absent)
+                self._known.update((name, pickle.loads(blob)) for name, blob in stored.items())
+            if new := {name: q for name, q in zip(names, queries, strict=True) if name not in self._known}:
+                with metered() as spent:
+                    results = list(search(list(new.values())))
+                each = replace(spent, seconds=spent.seconds / len(new))
+                searched = {name: (result, each) for name, result in zip(new, results, strict=True)}
+                self._store.put((name, pickle.dumps(entry)) for name, entry in searched.items())
+                self._known.update(searched)
+        for name in names:
+            charge(self._known[name][1])
+        return [self._known[name][0] for name in names]
 
 
 class Trace(Record):
@@ -119,13 +128,16 @@ class FitCache:
     _sizes: dict[str, int] = field(default_factory=dict)
 
     def cached(self, build: Callable[[], T], seeded: bool, parameters: Mapping[str, Any]) -> T:
-        step = self._step_of(build, seeded, parameters)
-        if not (name := self._found(step)):
-            with locked(self.resources.fits_dir / digest(step.name, "building")):
-                if not (name := self._found(step)):  # another process may have just built it
-                    return self._build(step, build)
-        journal().cached(name, is_new=False)
-        return self._held[name] if name in self._held else self._hold(name, build)
+        with metered():  # looking up and storing are no cost of the method
+            step = self._step_of(build, seeded, parameters)
+            if not (name := self._found(step)):
+                with locked(self.resources.fits_dir / digest(step.name, "building")):
+                    name = self._found(step) or self._build(step, build)  # another process may have built it
+            journal().cached(name, is_new=False)
+            value = self._held[name] if name in self._held else self._hold(name, build)
+            cost = Spent(**self._recall(digest(name, "cost")))
+        charge(cost)
+        return value
 
     def folder(self, caller: FrameType, seeded: bool, parameters: Mapping[str, Any]) -> Path:
         """Return the folder of the function that ``caller`` runs, for the values that it runs on."""
@@ -137,8 +149,8 @@ class FitCache:
         return self._folder_of(step)
 
     def memo(self, search: Callable[..., Any], seeded: bool, parameters: Mapping[str, Any]) -> Memo:
-        step = self._step_of(search, seeded, parameters)
-        file = self._folder_of(step) / "memo.sqlite"
+        with metered():
+            file = self._folder_of(self._step_of(search, seeded, parameters)) / "results.sqlite"
         journal().cached(file.parent.name, is_new=not file.exists())
         if not file.exists():
             self._held.pop(str(file), None)
@@ -220,9 +232,10 @@ class FitCache:
         report(Reads(files=stamps, written=set(_stamps(trace.written))))
         return name
 
-    def _build(self, step: Step, build: Callable[[], T]) -> T:
+    def _build(self, step: Step, build: Callable[[], Any]) -> str:
+        """Run the step, hold its result, and return the name that it is held under."""
         self._say_why_it_is_new(step)
-        with watching(Reads()) as reads:
+        with watching(Reads()) as reads, metered() as spent:
             value = build()
         after = Survey().add("its code", build).values if step.possible_logs else {}
         logs = sorted(name for name in step.possible_logs if after.get(name) != step.survey.values[name])
@@ -232,10 +245,14 @@ class FitCache:
         parts = self._parts(step, trace, reads.files)
         name = digest(step.name, parts)
         journal().cached(name, is_new=True)
-        self._index.put([(step.name, json.dumps(trace.to_json())), (self._history(step), json.dumps(parts))])
+        cost = Spent(0, spent.steps | {name: spent.seconds}, spent.megabytes)
+        notes = {step.name: trace.to_json(), self._history(step): parts, digest(name, "cost"): vars(cost)}
+        self._index.put((key, json.dumps(note)) for key, note in notes.items())
         if step.unknown or reads.programs:
-            return self._held.setdefault(name, value)
-        return self._hold(name, lambda: value)
+            self._held.setdefault(name, value)
+        else:
+            self._hold(name, lambda: value)
+        return name
 
     def _hold(self, name: str, build: Callable[[], T]) -> T:
         while sum(self._sizes.values()) > _HELD_BYTES:  # a sweep may ask for many large fits

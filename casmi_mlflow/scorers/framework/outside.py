@@ -25,10 +25,8 @@ def check_answers(ids: Collection[str], training: TrainingView, path: Path | str
             "strata and purge settings that `casmi export` was given. For a benchmark, use the test file's "
             "ids."
         )
-    lacking = (
-        f"{path} lacks {len(missing)} of the {len(training.molecule_ids)} molecules of {training.stratum}."
-    )
-    return [lacking] if missing else []
+    if not missing:
+        return []
     return [
         f"{path} lacks {len(missing)} of the {len(training.molecule_ids)} molecules of {training.stratum}."
     ]

@@ -1,7 +1,7 @@
 """The training view: all that a scorer may see of a library while it is fitted."""
 
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from casmi_mlflow import __version__
-from casmi_mlflow.data.spectra import Peaks, energy_kind, energy_values
+from casmi_mlflow.data.spectra import ABOVE_PRECURSOR, Peaks, energy_kind, energy_values
 from casmi_mlflow.runtime.digests import digest
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.progress import say
@@ -20,6 +20,7 @@ from casmi_mlflow.runtime.resources import Resources
 from casmi_mlflow.runtime.settings import Settings
 from casmi_mlflow.scorers.framework.fit_cache import FitCache, ListUse, Memo
 from casmi_mlflow.scorers.framework.folds import Fold
+from casmi_mlflow.scorers.framework.values import Spectrum
 from casmi_mlflow.stats.casemix import Target, standardiser
 from casmi_mlflow.stats.cells import UNCLASSIFIED
 from casmi_mlflow.stats.protocol import FOLD_SIZE, FoldKind
@@ -28,6 +29,7 @@ if TYPE_CHECKING:  # importing it would tie every cached fit to the readers' cod
     from casmi_mlflow.data.spectral_library import Library
 
 T = TypeVar("T")
+_CHUNK = 8192
 
 
 class TrainingSettings(Settings):
@@ -94,7 +96,12 @@ class TrainingView:
 
     @cached_property
     def spectra(self) -> pd.DataFrame:
-        """``energies`` is their kind, and ``energies_ev`` a tuple of their values, as in a query."""
+        """Return a row for each spectrum, without its peaks.
+
+        ``precursor_mz``, ``adduct``, ``positive``, ``energies_ev`` and ``instrument`` are as in a `Spectrum`.
+        ``energies`` is single, merged or unknown, ``library`` names the source, and ``structure`` is a
+        position in `structures` and `fingerprints`.
+        """
         if not len(self):
             raise CasmiError("This scorer needs training spectra. Add data=library data.path=FILE.")
         names = ("precursor_mz", "adduct", "instrument", "library")
@@ -109,7 +116,7 @@ class TrainingView:
 
     @cached_property
     def structures(self) -> pd.DataFrame:
-        """Return ``key``, ``smiles``, ``mass`` and ``formula`` of the working forms, sorted by key."""
+        """Return each structure's ``key``, ``smiles``, neutral ``mass`` and ``formula``, sorted by key."""
         return self._structures()
 
     @cached_property
@@ -128,6 +135,15 @@ class TrainingView:
     def peaks(self, positions: Sequence[int] | np.ndarray) -> Peaks:
         """Return the peak lists of these rows of ``spectra``. Ask for some thousands at a time."""
         return self._peaks(np.asarray(positions, np.int64))
+
+    def each_spectrum(self) -> Iterator[Spectrum]:
+        """Yield a `Spectrum` for each row of `spectra`, in order, cut and scaled as a query's is."""
+        for start in range(0, len(self), _CHUNK):
+            rows = self.spectra[start : start + _CHUNK]
+            peaks = self.peaks(rows.index.to_numpy()).below(rows.precursor_mz.to_numpy() + ABOVE_PRECURSOR)
+            labels = rows[["precursor_mz", "adduct", "positive", "energies_ev", "instrument"]]
+            for i, own in enumerate(labels.itertuples(index=False)):
+                yield Spectrum(*peaks[i], *own)
 
     def subset(self, keep: Sequence[bool] | Sequence[int] | np.ndarray | pd.Series) -> "TrainingView":
         """Return a view of some of ``spectra``, given by a mask or by positions. It has caches of its own."""

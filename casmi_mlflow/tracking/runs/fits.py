@@ -1,7 +1,6 @@
 """A run's fits in MLflow. What a scorer logs in `fit` lands in a child run, which a cache hit links to."""
 
 import json
-import time
 import uuid
 from collections import defaultdict
 from collections.abc import Iterator
@@ -36,13 +35,12 @@ class FitLog(Journal):
     recorder: Recorder | None = None
     #: A row for each fit's run: ``stratum``, ``seed``, ``run_id``, ``url`` and whether it was ``cached``.
     runs: list[dict[str, Any]] = field(default_factory=list)
-    _seconds: dict[str, dict[str, float]] = field(default_factory=dict)
     _is_new: dict[str, bool] = field(default_factory=dict)
     _has_reused: bool = False
 
     @contextmanager
     def fitting(self, questions: str, seed: int) -> Iterator[None]:
-        began, self._is_new = time.monotonic(), {}
+        self._is_new = {}
         tags = {
             KIND: FIT,
             _FIT_ID: uuid.uuid4().hex,
@@ -53,7 +51,6 @@ class FitLog(Journal):
         } | ({PARENT: self.recorder.run_id} if self.recorder else {})
         with self._receiving(tags):
             yield
-        self._add_time(questions, "fit", time.monotonic() - began)
         if self._is_new and not any(self._is_new.values()) and not self._has_reused:
             self._has_reused = True
             say("Reusing cached fits, as nothing that they rest on has changed")
@@ -94,9 +91,6 @@ class FitLog(Journal):
                 cached = [experiment_id, run_id] not in own
                 self.runs.append({"stratum": questions, "seed": seed, **where, "cached": cached})
 
-    def answered(self, questions: str, seconds: float) -> None:
-        self._add_time(questions, "answer", seconds)
-
     def cached(self, name: str, is_new: bool) -> None:
         self._is_new.setdefault(name, is_new)
 
@@ -108,16 +102,9 @@ class FitLog(Journal):
                     kept.writelines(map(masked, lines))
                 self.recorder.artifacts(folder)
 
-    def _add_time(self, questions: str, step: str, seconds: float) -> None:
-        spent = self._seconds.setdefault(step, {})
-        for name in ("all", questions):
-            spent[name] = spent.get(name, 0) + seconds
-
     def log(self) -> None:
-        """Log the times so far, and for each stratum and seed the ids of its fits' runs."""
+        """Log for each stratum and seed the ids of its fits' runs."""
         assert self.recorder
-        if self._seconds:
-            self.recorder.metrics({"seconds": self._seconds})
         ids = defaultdict(list)
         for row in self.runs:
             ids[f"casmi.fit.{row['stratum']}.seed_{row['seed']}"].append(row["run_id"])

@@ -28,7 +28,7 @@ from casmi_mlflow.tracking.descriptions import (
 )
 from casmi_mlflow.tracking.runs.loading import SCORED, SPLIT, load_json, seal
 from casmi_mlflow.tracking.runs.recorder import KIND, Recorder
-from casmi_mlflow.tracking.views import KEEPING_COLUMNS, saved_view
+from casmi_mlflow.tracking.views import saved_view
 
 RESULT = "result.json"
 _CELL_COLUMNS = ("weight", "mrr", "mrr_low", "mrr_high", "recall")
@@ -63,7 +63,7 @@ def log_scores(
     """Log a scored run's metrics, with its description and its place in a ranked table."""
     info, deciding = evaluation.info, evaluation.protocol.deciding
     whole = cells[cells.level == "stratum"].set_index("stratum").to_dict("index")
-    metrics = dict(more)
+    metrics = {**more, "cost": info.cost and info.cost.model_dump(exclude={"machine"})}
     for stratum, numbers in strata.items():
         blind = {
             baseline: {name: whole[stratum][f"{baseline}_{name}"] for name in _OF_A_BASELINE}
@@ -110,15 +110,11 @@ def table_url(recorder: Recorder, split: str) -> str:
     return recorder.store.link(recorder.experiment_id, view=view_key(split))
 
 
-def links(recorder: Recorder, values: Mapping[str, Any] | None = None) -> str:
-    lines = [f"Run: {printable(recorder.run_name)} ({recorder.run_id})"]
-    if report := recorder.local_artifact("report.html"):
-        lines.append(f"Report: {report.as_uri()}")
-    hint = "" if recorder.store.remote else " (start `casmi ui`)"
-    url = (values or {}).get("table_url")
-    if url:
-        lines += [f"This run in MLflow: {recorder.url}", KEEPING_COLUMNS]
-    return "\n".join([*lines, f"MLflow{hint}: {url or recorder.url}"])
+def links(recorder: Recorder) -> str:
+    """Name the run and give one link: to its report if that is a file here, or else to the run."""
+    report = recorder.local_artifact("report.html")
+    link = f"Report: {report.as_uri()}" if report else f"MLflow: {recorder.url}"
+    return f"Run: {printable(recorder.run_name)} ({recorder.run_id})\n{link}"
 
 
 def _cell_metrics(cells: pd.DataFrame) -> dict[str, dict[str, Any]]:

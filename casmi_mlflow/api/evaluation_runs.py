@@ -1,0 +1,84 @@
+"""Making an evaluation as a run, and ending that run or a sweep's with its metrics and its report."""
+
+from typing import Any, NamedTuple
+
+import pandas as pd
+
+from casmi_mlflow.api.job import Job, open_job
+from casmi_mlflow.api.result import EvaluationResult, R
+from casmi_mlflow.diagnostics.assessment import assess
+from casmi_mlflow.diagnostics.explanation import explain_worst
+from casmi_mlflow.evaluation.validation.prepared import PreparedSplit
+from casmi_mlflow.evaluation.value import Evaluation
+from casmi_mlflow.report.evaluation import (
+    add_details,
+    add_fit_runs,
+    add_headline,
+    add_sweep,
+    evaluation_tables,
+    write_details,
+)
+from casmi_mlflow.report.page import Page
+from casmi_mlflow.runtime.progress import warn
+from casmi_mlflow.tracking.runs.publishing import log_assessment, table_url
+
+
+def logged_evaluation(overrides: list[str], settings: dict[str, Any]) -> EvaluationResult:
+    with open_job("evaluate", overrides, settings) as job:
+        method = job.method()
+        job.log_config(method)
+        prepared = job.open_pool()
+        evaluation = job.inputs.evaluate(method, prepared)
+        with job.artifacts(method):
+            return log_evaluation(EvaluationResult, job, prepared, evaluation)
+
+
+class SweepSummary(NamedTuple):
+    numbers: dict[str, Any]
+    trials: pd.DataFrame
+
+
+def log_evaluation(
+    kind: type[R],
+    job: Job,
+    prepared: PreparedSplit,
+    evaluation: Evaluation,
+    sweep: SweepSummary | None = None,
+) -> R:
+    """Assess an evaluation, and end the run with its metrics and its report."""
+    config, info = job.config, evaluation.info
+    assessment = assess(
+        evaluation, job.sweeps, config.checks, config.diagnostics, config.pool.production_median
+    )
+    for warning in assessment.warnings:
+        warn(warning)
+    log_assessment(job.recorder, evaluation, assessment)
+
+    page = Page(f"{'Sweep' if sweep else 'Evaluation'} of {job.title_name}", job.simulated)
+    add_headline(page, evaluation, assessment)
+    if sweep:
+        add_sweep(page, numbers=sweep.numbers, trials=sweep.trials)
+    misses = explain_worst(evaluation, prepared.questions(info.protocol.deciding), config.diagnostics)
+    add_details(page, evaluation, assessment, misses, job.recorder.run_id[:8])
+    add_fit_runs(page, job.fits.runs)
+    evaluation.save(job.folder)
+    write_details(job.folder, assessment)
+    values = {
+        "table_url": table_url(job.recorder, info.split),
+        "split": info.split,
+        "pool": info.pool,
+        "strata": assessment.strata,
+        **assessment.scenario_numbers,
+        "training": info.training_check.status,
+        "batch_check": info.batch_check.status,
+        "warnings": assessment.warnings,
+        "facts": assessment.facts,
+        "cost": info.cost and info.cost.to_json(),
+        "confidence": info.confidence and info.confidence.to_json() | {"reliability": assessment.reliability},
+        "fits": job.fits.runs,
+        **(sweep.numbers if sweep else {}),
+    }
+    cells = assessment.summary.cells
+    result = job.finish(kind, values, page, evaluation_tables(evaluation, assessment))
+    result.tables |= {"molecules": evaluation.molecules, "cells": cells, "scores": evaluation.scores}
+    return result
