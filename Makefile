@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
-# The oldest that pyproject.toml allows. constraints.txt pins the newest.
-OLDEST_MLFLOW := .venv/mlflows/3.1.0
+# The oldest that pyproject.toml allows, and one that calls plugins in its own way. constraints.txt pins the newest.
+OLD_MLFLOWS := .venv/mlflows/3.1.0 .venv/mlflows/3.1.4
 # With bytecode, since the tests start Python many times.
 PYTEST := PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -n auto
 
@@ -13,7 +13,7 @@ run: .venv/installed
 test: .venv/installed
 	$(PYTEST) -m "not slow"
 
-test-slow: .venv/installed $(OLDEST_MLFLOW)
+test-slow: .venv/installed $(OLD_MLFLOWS)
 	$(PYTEST) -m slow
 
 lint: .venv/installed

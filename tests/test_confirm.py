@@ -22,6 +22,7 @@ from casmi_mlflow.evaluation.value import Evaluation
 from casmi_mlflow.splits import sealed
 from casmi_mlflow.stats.protocol import PROTOCOL, SEALED
 from casmi_mlflow.tracking.ledger.chain import Ledger
+from tests.scorers.test_command import command
 from tests.support import DECIDING, ROOT, Lab, artifacts, casmi, client, mgf, write, write_scorer
 
 STORED = ROOT / "tests" / "stored" / "format-3"
@@ -162,6 +163,14 @@ def test_a_baseline_whose_module_was_edited_since_is_rebuilt_from_its_logged_cod
         confirm(*runs, test="new.mgf")
     result = confirm(*runs, test="new.mgf", trust=True)
     assert result.confirmed and any("was edited since" in note for note in result.notes)
+
+
+@pytest.mark.slow
+def test_a_program_that_was_edited_since_is_named(small_demo, project):
+    runs = [small_demo.run(scorer="chance"), small_demo.run(*command(), pretrained=False)]
+    write("p.py", "raise SystemExit")
+    with pytest.raises(CasmiError, match=r"cannot be rebuilt as it was judged. It differs in: .*p\.py"):
+        confirm(*runs, trust=True)
 
 
 @pytest.mark.slow

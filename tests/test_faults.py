@@ -6,9 +6,12 @@ import json
 import os
 import shutil
 import signal
+import socket
 import sqlite3
 import subprocess
 import sys
+import tempfile
+import zlib
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
@@ -26,8 +29,9 @@ from casmi_mlflow.data import indexing
 from casmi_mlflow.data.readers import libraries, opening
 from casmi_mlflow.data.readers.structures import read_structures
 from casmi_mlflow.data.spectral_library import open_library
-from casmi_mlflow.runtime.cache import CONTENTS, KeyValueStore, cached_folder
-from casmi_mlflow.runtime.files import replacing
+from casmi_mlflow.runtime.cache import CONTENTS, KeyValueStore, cached_folder, in_use
+from casmi_mlflow.runtime.errors import machine_fault
+from casmi_mlflow.runtime.files import remove_abandoned, replacing, scratch_folder
 from casmi_mlflow.runtime.processes import has_died, process_mark, uninterrupted
 from casmi_mlflow.runtime.resources import Resources
 from tests.support import all_runs, artifacts, casmi, free_port, listening, start, wait_for, write_scorer
@@ -350,3 +354,31 @@ def test_a_step_of_the_clock_kills_no_process(monkeypatch):
     mark, create_time = process_mark(), psutil.Process.create_time
     monkeypatch.setattr(psutil.Process, "create_time", lambda process: create_time(process) + 3600)
     assert not has_died(mark) and has_died(f"{mark.rpartition('-')[0]}-0")
+
+
+def test_no_earlier_release_takes_our_work_for_abandoned_and_we_clear_up_theirs(tmp_path):
+    """They act on a mark only if it begins with their name for this machine, which is made as here."""
+    namespace = os.stat("/proc/self/ns/pid").st_ino if psutil.LINUX else 0
+    theirs = f"{zlib.crc32(f'{socket.gethostname()} {namespace}'.encode()):08x}"
+    with scratch_folder() as folder:
+        assert theirs not in folder.name and theirs not in process_mark()
+    births = {"dead": 0, "running": round(psutil.Process().create_time())}
+    for name, born in births.items():
+        (tmp_path / f"casmi-{theirs}-{os.getpid()}-{born}-{name}").mkdir()
+    remove_abandoned(tmp_path)
+    assert [path.name.rpartition("-")[2] for path in tmp_path.iterdir()] == ["running"]
+
+
+@pytest.mark.skipif(not psutil.LINUX, reason="it needs /dev/full, and /dev/shm as a second disk")
+@pytest.mark.parametrize("holds_the_cache", [False, True])
+def test_a_full_disk_is_named_and_pruning_is_advised_only_where_it_helps(
+    tmp_path, monkeypatch, holds_the_cache
+):
+    monkeypatch.setattr("casmi_mlflow.runtime.errors.CACHES", caches := set(), raising=False)
+    monkeypatch.setattr("casmi_mlflow.runtime.cache.CACHES", caches, raising=False)
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as other_disk:
+        cache = tmp_path / "cache" if holds_the_cache else Path(other_disk)
+        with pytest.raises(OSError) as raised, in_use(cache), replacing(tmp_path / "out.csv"):
+            Path("/dev/full").write_bytes(b"a row")
+        message = machine_fault(raised.value)
+    assert str(tmp_path / "out.csv") in message and ("prune" in message) == holds_the_cache

@@ -15,6 +15,7 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.figure import Figure
 from PIL import Image
 
+from casmi_mlflow.runtime.errors import writing_to
 from casmi_mlflow.stats.casemix import NOT_ESTIMABLE
 from casmi_mlflow.stats.cells import TERCILES
 
@@ -69,7 +70,8 @@ def canvas(
             drawing.png.append(data.getvalue())
             for suffix in VECTOR_FORMATS:
                 if files:
-                    axis.figure.savefig(files.with_suffix(f".{suffix}"))
+                    with writing_to(file := files.with_suffix(f".{suffix}")):
+                        axis.figure.savefig(file)
 
 
 def side_by_side(panels: Sequence[bytes]) -> bytes:

@@ -17,6 +17,7 @@ import cloudpickle
 from filelock import FileLock, Timeout
 
 from casmi_mlflow.runtime.digests import file_digest
+from casmi_mlflow.runtime.errors import CACHES, writing_to
 from casmi_mlflow.runtime.files import locked, read_json, remove, write_json
 from casmi_mlflow.runtime.progress import say, warn
 
@@ -100,8 +101,9 @@ def _build(folder: Path, build: Callable[[Path], object], resumes: bool) -> None
         remove(scratch)
     scratch.mkdir(exist_ok=True)
     try:
-        build(scratch)
-        _list_contents(scratch)
+        with writing_to(folder):
+            build(scratch)
+            _list_contents(scratch)
     except BaseException as error:
         if not resumes or not isinstance(error, KeyboardInterrupt | OSError):
             remove(scratch)
@@ -236,6 +238,7 @@ def in_use(cache_dir: Path) -> Iterator[None]:
     """Keep `prune` away. The system frees the claim when its holder dies."""
     path = cache_dir / _CLAIMS / f"{uuid.uuid4().hex}.lock"
     claim = FileLock(path)
+    CACHES.add(cache_dir.absolute())
     with suppress(OSError), locked(cache_dir / _CLAIMS):  # a read-only cache cannot be pruned either
         claim.acquire()
     try:

@@ -13,7 +13,7 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from casmi_mlflow.runtime.errors import CasmiError
+from casmi_mlflow.runtime.errors import CasmiError, writing_to
 from casmi_mlflow.runtime.processes import has_died, process_mark
 from casmi_mlflow.runtime.progress import say
 
@@ -81,9 +81,10 @@ def replacing(path: Path) -> Iterator[Path]:
     remove_abandoned(path.parent)
     scratch = path.with_name(f".casmi-{process_mark()}-{uuid.uuid4().hex[:12]}.partial{path.suffix}")
     try:
-        yield scratch
-        with scratch.open("rb+") as file:
-            os.fsync(file.fileno())
+        with writing_to(path):
+            yield scratch
+            with scratch.open("rb+") as file:
+                os.fsync(file.fileno())
         scratch.replace(path)
     finally:
         scratch.unlink(missing_ok=True)

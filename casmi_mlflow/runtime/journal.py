@@ -24,7 +24,10 @@ class Journal:
         """Note that the current fit has made the cached result of this name, or has found it."""
 
     def output(self, name: str, log: Path) -> None:
-        """Keep all that a program printed in one launch."""
+        """Keep what a program printed in one launch."""
+
+    def tracked(self, folder: Path) -> None:
+        """Keep what a program logged during the current fit, in this file store of its own."""
 
 
 _CURRENT: ContextVar[Journal | None] = ContextVar("journal", default=None)

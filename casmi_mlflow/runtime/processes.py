@@ -1,6 +1,8 @@
 """Processes that must not outlive their owner, and blocks of work in which this one behaves otherwise."""
 
+import ctypes
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -11,12 +13,16 @@ import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, redirect_stdout, suppress
 from importlib import import_module
+from itertools import takewhile
 from pathlib import Path
 from types import ModuleType
 from typing import Any, NoReturn
 
 import psutil
 
+#: As in a shell, a command that a signal ended has this exit code plus the signal's number.
+BY_SIGNAL = 128
+_SET_CHILD_SUBREAPER = 36
 _POLL_SECONDS = 0.3
 _GRACE_SECONDS = 5
 _EXIT = os._exit  # as it is before `no_silent_exit` replaces it
@@ -29,7 +35,7 @@ def process_mark() -> str:
 
 
 def is_of_this_machine(mark: str) -> bool:
-    return mark.startswith(f"{machine_mark()}-")
+    return mark.startswith((f"{machine_mark()}-", f"{machine_mark(edition='')}-"))
 
 
 def has_died(mark: str) -> bool:
@@ -54,10 +60,13 @@ def _birth(process: psutil.Process) -> int:
     return round(process.create_time())
 
 
-def machine_mark() -> str:
+def machine_mark(edition: str = "ticks") -> str:
+    """Name this machine. Change the ``edition`` with the meaning of a mark: an earlier release then takes
+    our processes for another machine's, and not for dead ones whose files it may remove.
+    """
     # Containers can share a host name, and yet not see each other's processes.
     namespace = os.stat("/proc/self/ns/pid").st_ino if os.path.exists("/proc/self/ns/pid") else 0
-    return f"{zlib.crc32(f'{socket.gethostname()} {namespace}'.encode()):08x}"
+    return f"{zlib.crc32(f'{socket.gethostname()} {namespace}{edition}'.encode()):08x}"
 
 
 def exit_with(owner: str) -> None:
@@ -83,20 +92,32 @@ def call_guarded(command: Sequence[str], meanwhile: Callable[[], object] = objec
         return guard.returncode
     finally:
         if guard.poll() is None:
-            _stop_children_of(psutil.Process(guard.pid))
+            _stop(_descendants(guard.pid))
             guard.wait()
 
 
-def _guard(owner: str, command: Sequence[str]) -> int:
+def _guard(owner: str, words: Sequence[str]) -> int:
+    variables, command = leading_variables(words)
+    if psutil.LINUX:  # so that what the command leaves behind becomes our child
+        ctypes.CDLL(None).prctl(_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     try:
-        child = subprocess.Popen(command)
+        child = subprocess.Popen(command, env=os.environ | variables)
     except OSError as error:
         sys.exit(f"{command[0]} cannot be started: {error.strerror}")
+    seen: list[psutil.Process] = []
     with suppress(KeyboardInterrupt):
         while not _ends_soon(child) and not has_died(owner):
-            pass
-    _stop_children_of(psutil.Process())
-    return child.wait()
+            if not psutil.LINUX:
+                seen = list({*filter(psutil.Process.is_running, seen), *_descendants(os.getpid())})
+    _stop([*seen, *_descendants(os.getpid())])
+    code = child.wait()
+    return BY_SIGNAL - code if code < 0 else code
+
+
+def leading_variables(words: Sequence[str]) -> tuple[dict[str, str], list[str]]:
+    """Part the words ``NAME=value`` that begin a command line from the command."""
+    settings = list(takewhile(re.compile(r"[A-Za-z_]\w*=").match, words[:-1]))
+    return dict(word.split("=", 1) for word in settings), list(words[len(settings) :])
 
 
 def _ends_soon(process: subprocess.Popen[bytes]) -> bool:
@@ -105,14 +126,17 @@ def _ends_soon(process: subprocess.Popen[bytes]) -> bool:
     return process.returncode is not None
 
 
-def _stop_children_of(parent: psutil.Process) -> None:
-    children = parent.children(recursive=True)
-    for child in children:
+def _descendants(pid: int) -> list[psutil.Process]:
+    return psutil.Process(pid).children(recursive=True)
+
+
+def _stop(processes: list[psutil.Process]) -> None:
+    for process in processes:
         with suppress(psutil.Error):
-            child.terminate()
-    for child in psutil.wait_procs(children, timeout=_GRACE_SECONDS)[1]:
+            process.terminate()
+    for process in psutil.wait_procs(processes, timeout=_GRACE_SECONDS)[1]:
         with suppress(psutil.Error):
-            child.kill()
+            process.kill()
 
 
 @contextmanager

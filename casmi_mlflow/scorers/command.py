@@ -1,6 +1,5 @@
 """A program in an environment of its own, which is fitted and asked through files."""
 
-import shlex
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -60,7 +59,8 @@ from casmi_mlflow.scorers.framework.values import (
     plain_id,
 )
 
-_DONE, _LOG, _OUT, _OWNER = "cost.json", "output.log", "out.csv", "owner"
+_DONE, _LOG, _OUT, _OWNER = "done", "output.log", "out.csv", "owner"
+_TRACKING = "mlruns"
 T = TypeVar("T")
 #: By query, the structures that a program named, best first, and their scores.
 Lists = dict[str, tuple[list[str], list[float]]]
@@ -188,8 +188,12 @@ class Command(Scorer, Answerer):
             return
         train = spectra_path(self._folder, "train", self._format)
         inputs: Inputs = {"train": (train, partial(_write_training, training))} if self._uses("train") else {}
-        journal().cached(str(self._folder), is_new=not (self._folder / _DONE).exists())
-        self._step("fit", self._folder, inputs, {}, lambda: None)
+        journal().cached(str(self._folder), is_new := not (self._folder / _DONE).exists())
+        try:
+            self._step("fit", self._folder, inputs, {}, lambda: None)
+        finally:
+            if is_new and (self._folder / _TRACKING).is_dir():
+                journal().tracked(self._folder / _TRACKING)
 
     def _identity(self, step: str) -> str:
         words = filled(self._lines[step], self._values)
@@ -233,9 +237,7 @@ class Command(Scorer, Answerer):
                     )
                     say(f"Running the program's {step} step for {stratum}")
                     with metered() as spent:
-                        code = run_program(words, log)
-                    if code:
-                        raise CasmiError(f"It exited with code {code}. Its command was: {shlex.join(words)}")
+                        run_program(words, log, self._folder / _TRACKING)
                 value = result()
             except CasmiError as error:
                 (folder / _DONE).unlink(missing_ok=True)

@@ -86,10 +86,10 @@ def _swap(loader: ModuleType) -> None:
 
 def _in_active_environment(local: Any) -> type:
     class ActiveEnvironment(local):
-        def run(self, *arguments: Any) -> Any:
+        def run(self, *arguments: Any, **named: Any) -> Any:
+            if named or not _leads_to_our_project(arguments[0], version=arguments[3]):
+                return super().run(*arguments, **named)
             uri, entry_point, params, version, config, tracking_uri, experiment_id = arguments
-            if not _leads_to_our_project(uri, version):
-                return super().run(*arguments)
             import mlflow
 
             from casmi_mlflow.tracking.store import open_store
@@ -118,8 +118,8 @@ def _in_active_environment(local: Any) -> type:
 
 
 def _leads_to_our_project(uri: str, version: str | None) -> bool:
-    """A git URL or a zip has to be fetched to tell."""
-    if Path(uri, "MLproject").is_file():
+    """A git URL or a zip has to be fetched to tell, which is done only if its address has our name."""
+    if os.path.isdir(uri) or "casmi" not in uri.lower():
         return is_our_project(uri)
     try:
         from mlflow.projects.utils import fetch_and_validate_project

@@ -1,7 +1,8 @@
-"""The oldest MLflow that we allow, which `make test-slow` unpacks. All other tests run on the newest."""
+"""Earlier MLflows, which `make test-slow` unpacks. All other tests run on the newest."""
 
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -10,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from casmi_mlflow import compare, verify_ledger
+from tests.scorers.test_command import command
 from tests.support import ROOT, all_runs, client
 
 OLDEST = Path(sys.prefix, "mlflows", "3.1.0")
@@ -40,3 +42,77 @@ def test_the_newest_opens_our_store_and_then_an_earlier_one_asks_for_an_upgrade(
     error = python("-m", "casmi_mlflow", "compare", "weak", "good", code=2)
     assert re.search(r"made by a later MLflow.*pip install --upgrade mlflow", error)
     assert verify_ledger() == {"ok": True, "entries": 1, "problems": []}
+
+
+#: Another project, whose folder was moved and has a `runs` of its own. It only reads.
+THEIR_READING = """
+import sys, mlflow
+from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
+mlflow.set_tracking_uri("sqlite:///mlflow.db")
+kept, moved = (mlflow.search_runs([str(number)]).run_id[0] for number in (1, 2))
+print(open(mlflow.artifacts.download_artifacts(f"runs:/{kept}/note.txt")).read())
+print(get_artifact_repository(f"runs:/{moved}").repo.artifact_uri)
+print(mlflow.tracking.fluent._get_experiment_id(), sorted(mlflow.tracking.context.registry.resolve_tags()))
+print("casmi_mlflow.tracking.plugin" in sys.modules, file=sys.stderr)
+"""
+THEIR_WRITING = """
+client = mlflow.MlflowClient("sqlite:///mlflow.db")
+here, gone = pathlib.Path("files").resolve().as_uri(), "file:///once/runs/artifacts"
+kept, moved = (client.create_run(client.create_experiment(place, place)) for place in (here, gone))
+client.log_text(kept.info.run_id, "theirs", "note.txt")
+"""
+WITHOUT_US = """
+import importlib.metadata as metadata, pathlib
+every = metadata.entry_points
+ours = lambda point: point.value.startswith("casmi_mlflow")
+metadata.entry_points = lambda **which: [point for point in every(**which) if not ours(point)]
+import mlflow
+"""
+
+
+@pytest.fixture(scope="module")
+def installed(tmp_path_factory):
+    site = tmp_path_factory.mktemp("site")
+    options = ["-q", "--no-deps", "--no-index", "--no-compile", "--no-build-isolation", "--target", site]
+    subprocess.run([sys.executable, "-m", "pip", "install", *options, ROOT], check=True)
+    return site
+
+
+@pytest.mark.parametrize("version", ["3.1.0", "3.1.4", "newest"])
+def test_another_project_behaves_as_without_us_and_keeps_every_byte(installed, tmp_path, version):
+    unpacked = [] if version == "newest" else [OLDEST.with_name(version)]
+    assert all(folder.is_dir() for folder in unpacked)
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, [*unpacked, installed]))}
+
+    def run(script):
+        command = [sys.executable, "-c", script]
+        done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+        files = {path: path.is_file() and path.read_bytes() for path in tmp_path.rglob("*")}
+        return done.stdout, files, done.stderr.split()[-1]
+
+    (tmp_path / "runs" / "artifacts").mkdir(parents=True)
+    *alone, was_loaded = run(WITHOUT_US + THEIR_WRITING + THEIR_READING)
+    *beside_us, is_loaded = run(THEIR_READING)
+    assert (was_loaded, is_loaded) == ("False", "True") and alone[0].startswith("theirs\nfile:///once/")
+    assert beside_us == alone
+
+
+LOGS_A_CURVE = """
+import mlflow
+for step in range(3):
+    mlflow.log_metric("loss", 3 - step, step)
+mlflow.log_param("mlflow", mlflow.__version__)
+mlflow.log_text("learnt", "notes.txt")
+"""
+
+
+def test_a_program_with_an_older_mlflow_gets_its_curve_into_its_run(small_demo, project):
+    Path("fit.py").write_text(LOGS_A_CURVE, encoding="utf-8")
+    fit = shlex.join([f"PYTHONPATH={OLDEST}", sys.executable, "fit.py"])
+    result = small_demo.run(*command(), scorer={"fit": fit})
+    (run,) = (client().get_run(fit["run_id"]) for fit in result.fits)
+    curve = [(point.step, point.value) for point in client().get_metric_history(run.info.run_id, "loss")]
+    assert sorted(curve) == [(0, 3), (1, 2), (2, 1)] and run.data.params == {"mlflow": OLDEST.name}
+    assert (run.info.status, run.data.tags["mlflow.parentRunId"]) == ("FINISHED", result.run_id)
+    assert [file.path for file in client().list_artifacts(run.info.run_id)] == ["notes.txt"]

@@ -4,13 +4,14 @@ import json
 import shutil
 import subprocess
 import sys
+from contextlib import chdir
 
 import mlflow
 import pandas as pd
 import pytest
 from mlflow.pyfunc import scoring_server
 
-from casmi_mlflow import register
+from casmi_mlflow import register, sync
 from casmi_mlflow.api.job import open_job
 from casmi_mlflow.tracking import model as saved
 from tests.support import DECIDING, artifacts, write, write_scorer
@@ -40,6 +41,8 @@ def test_it_carries_this_package_and_loads_with_it_after_its_folder_moved(
     site = moved / model / "code"
     shutil.copytree(project, moved)
     shutil.rmtree(project / "runs" / "artifacts")
+    with chdir(moved):
+        sync()
     script = f"import sys; sys.path.insert(0, sys.argv[1]){LOAD}"
     done = subprocess.run([sys.executable, "-c", script, site], cwd=moved, capture_output=True, text=True)
     assert done.stdout.strip() == "example", done.stderr

@@ -54,7 +54,7 @@ def test_a_bare_mlflow_run_works_and_passes_any_override(small_demo, tmp_path, m
 def test_from_elsewhere_paths_are_the_callers_and_names_are_respected(
     small_demo, project, tmp_path_factory, source, options, experiment
 ):
-    clone = tmp_path_factory.mktemp("clone") / "project.git"
+    clone = tmp_path_factory.mktemp("clone") / "casmi-mlflow.git"
     clone.mkdir()
     shutil.copy(ROOT / "MLproject", clone)
     for command in ("init -b main", "add .", "-c user.name=a -c user.email=a@example.org commit -m a"):
@@ -77,6 +77,14 @@ def test_a_backend_that_has_moved_is_left_alone():
         runner._swap(loader := SimpleNamespace(MLFLOW_BACKENDS=dict(table)))
         assert table == loader.MLFLOW_BACKENDS
     runner._swap(SimpleNamespace())
+
+
+def test_another_projects_address_is_not_fetched_by_us(monkeypatch):
+    fetched = []
+    monkeypatch.setattr(
+        "mlflow.projects.utils.fetch_and_validate_project", lambda *given: fetched.append(given)
+    )
+    assert not runner._leads_to_our_project("file:///their/project.git", None) and not fetched
 
 
 def test_an_empty_environment_is_named():

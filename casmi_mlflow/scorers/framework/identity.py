@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from casmi_mlflow.runtime.digests import digest, path_digest
+from casmi_mlflow.runtime.processes import leading_variables
 from casmi_mlflow.runtime.trees import as_section, flatten
 from casmi_mlflow.scorers.framework.code_digests import is_ours, is_users, source_file, sources
 from casmi_mlflow.scorers.framework.programs import (
@@ -114,7 +115,7 @@ class Identity:
             modules=list(found.parts),
             code=code,
             files={f"{CONTENT_OF}{key}": (path, stamp_of(path)) for key, path in named_paths(leaves)},
-            programs=[" ".join(line[:2]) for line in lines if line],
+            programs=[" ".join(leading_variables(line)[1][:2]) for line in lines if line],
             data=[*survey.data, *survey.opaque],
             is_known=found.settled and programs_name_their_files and not (has_state and survey.opaque),
             content_digest=content_digest,

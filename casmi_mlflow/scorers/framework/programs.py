@@ -3,14 +3,18 @@
 import os
 import re
 import shlex
+import signal
 import subprocess
+import time
 from collections import deque
 from collections.abc import Iterable, Mapping, Sequence
+from datetime import timedelta
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
-from casmi_mlflow.runtime.processes import call_guarded
+from casmi_mlflow.runtime.errors import CasmiError
+from casmi_mlflow.runtime.processes import BY_SIGNAL, call_guarded
 from casmi_mlflow.runtime.progress import say
 from casmi_mlflow.scorers.framework.code_digests import imports_of
 
@@ -22,13 +26,17 @@ STEPS = {
 }
 _PLACEHOLDER = re.compile(r"\{(train|model|test|candidates|database|out|seed|params\.[\w.-]+)\}")
 _SCRIPTS = (".py", ".sh", ".r", ".jl", ".jar", ".pl", ".rb", ".js", ".bat", ".ps1")
+_HOME = re.compile(r"(?:^|(?<==))~[\w.-]*(?=[/\\])")
+_OF_OUR_STORE = ("MLFLOW_REGISTRY_URI", "MLFLOW_EXPERIMENT_NAME", "MLFLOW_RUN_ID")
 _LAST_LINES = 15
+_SHOWN_BYTES, _KEPT_BYTES = 5_000, 50_000
+_QUIET_SECONDS = 60
 
 
 def words_of(line: str | Sequence[Any] | None) -> list[str]:
     if isinstance(line, str):
-        return shlex.split(line.replace("\\", "\\\\") if os.name == "nt" else line)
-    return list(map(str, line or ()))
+        line = shlex.split(line.replace("\\", "\\\\") if os.name == "nt" else line)
+    return [_HOME.sub(lambda found: os.path.expanduser(found[0]), str(word)) for word in line or ()]
 
 
 def placeholders(words: Iterable[str]) -> set[str]:
@@ -71,19 +79,61 @@ def program_source(words: Sequence[str]) -> list[Path]:
     return list(found)
 
 
-def run_program(words: Sequence[str], log: Path) -> int:
-    """Return its exit code. What it prints goes to the log, and from there to the terminal."""
-    with log.open("wb") as written, log.open(encoding="utf-8", errors="replace") as read:
+def run_program(words: Sequence[str], log: Path, tracking: Path) -> None:
+    """Run it to a successful end. The start and the end of what it prints are kept in the log.
+
+    Its own MLflow may be of any version, so it is given a file store of its own in ``tracking``.
+    """
+    variables = {name: value for name, value in os.environ.items() if name not in _OF_OUR_STORE}
+    variables |= {"MLFLOW_TRACKING_URI": tracking.resolve().as_uri(), "MLFLOW_EXPERIMENT_ID": "0"}
+    variables = {"PYTHONUNBUFFERED": "1", **variables, "MLFLOW_ALLOW_FILE_STORE": "true"}
+    began = last_shown = time.monotonic()
+    with log.open("w+b") as written, log.open("rb") as read:
 
         def show() -> None:
-            for line in iter(read.readline, ""):
-                say(f"  | {line.rstrip()}")
+            nonlocal last_shown
+            now = time.monotonic()
+            if text := _start_and_end(read, _SHOWN_BYTES).decode(errors="replace"):
+                say("\n".join(f"  | {line}" for line in text.splitlines()))
+                last_shown = now
+            elif now - last_shown > max(_QUIET_SECONDS, (now - began) / 4):
+                say(f"The program is still running, after {timedelta(seconds=round(now - began))}")
+                last_shown = now
 
-        variables = {"PYTHONUNBUFFERED": "1", **os.environ}
         streams = {"stdin": subprocess.DEVNULL, "stdout": written, "stderr": written}
-        code = call_guarded(words, show, env=variables, **streams)
-        show()
-    return code
+        try:
+            code = call_guarded(words, show, env=variables, **streams)
+            show()
+        finally:
+            written.seek(0)
+            kept = _start_and_end(written, _KEPT_BYTES)
+            written.seek(0)
+            written.truncate(written.write(kept))
+    if code:
+        raise CasmiError(f"{_ending(code)} Its command was: {shlex.join(words)}")
+
+
+def _start_and_end(file: BinaryIO, size: int) -> bytes:
+    """Read the rest of a file, or the whole lines in ``size`` bytes at each end of that.
+
+    No line is cut, since half of a secret would not be masked.
+    """
+    start, end = file.tell(), os.fstat(file.fileno()).st_size
+    if end - start <= 2 * size:
+        return file.read(end - start)
+    first = b"".join(file.read(size).splitlines(keepends=True)[:-1])
+    file.seek(end - size)
+    last = b"".join(file.read(size).splitlines(keepends=True)[1:])
+    return first + f"[{end - start - len(first) - len(last):,} bytes left out]\n".encode() + last
+
+
+def _ending(code: int) -> str:
+    name = {BY_SIGNAL + each: each.name for each in signal.Signals}.get(code)
+    if name == "SIGKILL":
+        return "It was killed by SIGKILL, which usually means that the machine ran out of memory."
+    if name:
+        return f"It was ended by {name} ({signal.strsignal(code - BY_SIGNAL)})."
+    return f"It exited with code {code}."
 
 
 def last_lines(log: Path) -> str:

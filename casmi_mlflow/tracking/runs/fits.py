@@ -10,13 +10,17 @@ from pathlib import Path
 from typing import Any
 
 import mlflow
+from mlflow.entities import Metric
+from mlflow.exceptions import MlflowException
+from mlflow.utils.file_utils import local_file_uri_to_path
 
 from casmi_mlflow.runtime.cache import KeyValueStore
+from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.files import RUNS, scratch_folder
 from casmi_mlflow.runtime.journal import Journal
 from casmi_mlflow.runtime.masking import masked
 from casmi_mlflow.runtime.processes import environment, process_mark
-from casmi_mlflow.runtime.progress import say
+from casmi_mlflow.runtime.progress import say, warn
 from casmi_mlflow.tracking.plugin import FitTags
 from casmi_mlflow.tracking.runs.recorder import KIND, PARENT, PROCESS, Recorder
 from casmi_mlflow.tracking.store import TrackingStore, preferences
@@ -93,6 +97,28 @@ class FitLog(Journal):
 
     def cached(self, name: str, is_new: bool) -> None:
         self._is_new.setdefault(name, is_new)
+
+    def tracked(self, folder: Path) -> None:
+        try:
+            with preferences():
+                theirs = mlflow.MlflowClient(folder.resolve().as_uri())
+                ids = [experiment.experiment_id for experiment in theirs.search_experiments()]
+                for run in theirs.search_runs(ids, order_by=["start_time"]):
+                    self._copy(theirs, run)
+        except (MlflowException, CasmiError) as error:  # the fit itself is whole
+            warn(f"What the program logged stays in {folder}, as it could not be copied: {error}")
+
+    def _copy(self, theirs: Any, run: Any) -> None:
+        client = self.store.client
+        copy = Recorder.of(self.store, client.create_run(self.store.experiment_id, tags=FitTags().tags()))
+        copy.tags({name: text for name, text in run.data.tags.items() if not name.startswith("mlflow.")})
+        copy.params(run.data.params)
+        for name in run.data.metrics:
+            curve = theirs.get_metric_history(run.info.run_id, name)
+            client.log_batch(copy.run_id, [Metric(name, p.value, p.timestamp, p.step) for p in curve])
+        if theirs.list_artifacts(run.info.run_id):
+            copy.artifacts(Path(local_file_uri_to_path(run.info.artifact_uri)))
+        copy.end("KILLED" if run.info.status == "RUNNING" else run.info.status)
 
     def output(self, name: str, log: Path) -> None:
         if self.recorder:
