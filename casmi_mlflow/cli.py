@@ -147,10 +147,11 @@ def compare(baseline: str, candidates: Sequence[str], check: bool, as_json: bool
 
 @casmi.command(context_settings=_LENIENT)
 @click.argument("arguments", nargs=-1, type=click.UNPROCESSED, metavar="[BASELINE CANDIDATE] [KEY=VALUE]...")
+@click.option("--check", is_flag=True, help="Exit 1 unless the gain is confirmed.")
 @click.option("--trust", is_flag=True, help="Let the runs' configs run code that is not built in.")
 @click.option("--allow-unverified", is_flag=True, help="Let a method pass whose training is unknown.")
 @_json
-def confirm(arguments: Sequence[str], as_json: bool, **options: Any) -> None:
+def confirm(arguments: Sequence[str], check: bool, as_json: bool, **options: Any) -> None:
     """Measure the champion's gain on sealed molecules, once.
 
     It fits the first baseline and the champion again, scores both on molecules that no run has been asked,
@@ -161,7 +162,10 @@ def confirm(arguments: Sequence[str], as_json: bool, **options: Any) -> None:
     casmi confirm rule=deployment --trust
     casmi confirm first best test=new_standards.mgf
     """
-    _print(casmi_mlflow.confirm(*_overrides(arguments), **options), as_json)
+    result = casmi_mlflow.confirm(*_overrides(arguments), **options)
+    _print(result, as_json)
+    if check and not result["confirmed"]:
+        raise click.exceptions.Exit(1)
 
 
 @casmi.command()

@@ -1,5 +1,6 @@
 """A prediction's estimate, its evidence, and the files that it must not lose."""
 
+import html
 import json
 import os
 import re
@@ -51,6 +52,18 @@ def test_an_evaluation_fits_on_known_novel_and_emptied_lists(demo):
     known = guesses[guesses.scenario == "known"]
     assert set(known.molecule_id) == set(run.known_scores.molecule_id)
     assert known.library_similarity.mean() > 0.3 > novel.library_similarity.mean()
+
+
+@pytest.mark.slow
+def test_tied_guesses_share_their_ranks_and_the_list_says_what_the_first_one_is(demo, project, standards):
+    standards(count=1)
+    result = predict(demo.settings, scorer="chance", test="test.mgf", out="out.csv")
+    (row,) = result.tables["annotations"].itertuples()
+    assert str(explain(result, "q0")).count(f"1 to {row.tied + 1} (tied)") == 3
+    page = html.unescape((artifacts(result.run_id) / "report.html").read_text(encoding="utf-8"))
+    assert re.search(
+        rf"<td>q0<td>[^<]*{re.escape(f'{row.smiles}<td>{row.precursor_mz:.4f} {row.adduct}')}", page
+    )
 
 
 def test_a_prediction_has_its_estimate_and_evidence_and_can_be_explained(demo, project, standards):

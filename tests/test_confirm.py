@@ -1,6 +1,8 @@
 """The sealed set: opened once, at the end."""
 
+import html
 import json
+import re
 import shutil
 import signal
 from dataclasses import replace
@@ -48,6 +50,10 @@ def write_test_file(path, questions):
     Path(path).write_text(mgf(records), encoding="utf-8")
 
 
+def report_of(result):
+    return (artifacts(result["run_id"]) / "report.html").read_text(encoding="utf-8")
+
+
 def clustered_error(values, groups):
     """The closed form of a mean's standard error where whole groups are sampled."""
     return np.sqrt(((values - values.mean()).groupby(groups).sum() ** 2).sum()) / len(values)
@@ -70,7 +76,7 @@ def test_the_champion_is_confirmed_once_and_nothing_shows_the_set_before(small, 
     before = [path.read_bytes() for path in project.rglob("*") if path.is_file()]
     assert not [name for name in truths.molecule_id if any(name.encode() in data for data in before)]
 
-    result = json.loads(casmi("confirm", "--json")[0])
+    result = json.loads(casmi("confirm", "--check", "--json")[0])
     assert (result["confirmed"], result["reused"], result["molecules"]) == (True, False, len(truths))
     ranks = [
         pd.read_parquet(artifacts(result["run_id"]) / role / "molecules.parquet").rr
@@ -82,8 +88,16 @@ def test_the_champion_is_confirmed_once_and_nothing_shows_the_set_before(small, 
     in_guard = second.strata["s_np"]["mrr"] - first.strata["s_np"]["mrr"]
     assert (result["drawn_like"], result["drawn_like_delta"]) == ("s_np", pytest.approx(in_guard))
 
-    said, warned = casmi("confirm", "first", "second")
-    assert "REUSED" in said and "speaks for molecules like those of s_np" in said
+    said, warned = casmi("confirm", "first", "second", "--check", code=1)
+    assert said.startswith("REUSED: ") and "speaks for such molecules on other instruments" in said
+    assert '"warning">REUSED: this cannot confirm' in report_of(ledger().confirmations[-1])
+    tags = client().get_run(second.run_id).data.tags
+    assert tags["casmi.confirmation"] == "confirmed"
+    assert re.findall(r"^- \[([A-Z]+)", tags["mlflow.note.content"], re.M) == [
+        "REUSED",
+        "CONFIRMED",
+        "BETTER",
+    ]
     assert warned.index("are spent") < warned.index("Fitting")
     again = ledger().confirmations[-1]
     assert (again["confirmed"], again["reused"], again["delta"]) == (False, True, result["delta"])
@@ -97,6 +111,22 @@ def test_the_champion_is_confirmed_once_and_nothing_shows_the_set_before(small, 
 
 
 @pytest.mark.slow
+@pytest.mark.slow
+def test_a_failed_confirmation_says_so_plainly_on_every_page(small, project):
+    runs = [small.run(scorer=name, run_name=name) for name in ("fragments", "chance")]
+    said, _ = casmi("confirm", "fragments", "chance", "--check", code=1)
+    (entry,) = ledger("ledger.html").confirmations
+    headline = "NOT CONFIRMED: fresh molecules do not bear out the gain of chance over fragments."
+    assert said.startswith(f"{headline}\nWhy: It scores lower") and f"{entry['delta']:+.3f}" in said
+    assert said.count("://") == 1 and not re.search(r"s_np|strat|sealed|peer|regression|\bD\b", said)
+    assert f'"bad">{headline}' in report_of(entry) and "FAILS" in report_of(entry)
+    for run_id in (entry["run_id"], *(run.run_id for run in runs)):
+        assert headline in html.unescape(client().get_run(run_id).data.tags["mlflow.note.content"])
+    row = Path("ledger.html").read_text(encoding="utf-8").partition("Confirmations")[2]
+    for text in (entry["user"], entry["code"]["source"][:12], f"/runs/{entry['run_id']}?", "It scores lower"):
+        assert text in row
+
+
 def test_too_few_molecules_or_the_splits_own_spectra_open_nothing(demo, small, project, monkeypatch):
     runs = [small.run(scorer=name) for name in ("chance", "fragments")]
     write_test_file("used.mgf", small.prepared.questions(DECIDING))
@@ -111,7 +141,7 @@ def test_too_few_molecules_or_the_splits_own_spectra_open_nothing(demo, small, p
     result = confirm(*runs, test="new.mgf")
     assert (result.drawn_like, result.drawn_like_delta) == ("file", None)
     assert result.confirmed and any("benchmark.purge=true" in note for note in result.notes)
-    assert any("selection_fitting was not checked" in note for note in result.notes)
+    assert any("(selection_fitting) was not checked" in note for note in result.notes)
     records = Path("new.mgf").read_text(encoding="utf-8").split("BEGIN IONS")
     for name, count in (("fewer.mgf", -10), ("two.mgf", 3)):
         Path(name).write_text("BEGIN IONS".join(records[:count]), encoding="utf-8")
@@ -182,6 +212,10 @@ def test_under_deployment_the_mixture_is_confirmed(demo, small, project):
         for run in (Evaluation.load(artifacts(result.run_id) / role) for role in ("baseline", "candidate"))
     ]
     assert result.delta == pytest.approx(mixtures[1] - mixtures[0]) and result.delta > 0
+    assert f"{mixtures[0]:.3f} -&gt; {mixtures[1]:.3f}" in report_of(result)
+    verdict = compare(*runs, rule="deployment")
+    decides = re.search(r"What decides is .*", report_of(verdict))[0]
+    assert f"{verdict.mixture['delta']:+.3f}" in decides and "molecules with library spectra" in decides
 
 
 def drawn(lab, sources, files=1, **selector):

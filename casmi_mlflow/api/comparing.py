@@ -10,7 +10,7 @@ from casmi_mlflow.comparison.league import entrant, paired_differences
 from casmi_mlflow.comparison.records import Comparison, Costs, Flags, Ruling
 from casmi_mlflow.config import configure
 from casmi_mlflow.config.schema import rule_in, used_by
-from casmi_mlflow.report.comparison import comparison_page, in_short, ranking_page
+from casmi_mlflow.report.comparison import comparison_page, ranking_page
 from casmi_mlflow.report.league import FORMATS, formatted, shown_rows, write_all
 from casmi_mlflow.report.ledger import campaign_sentence
 from casmi_mlflow.report.page import Page
@@ -176,7 +176,7 @@ def _record(store: TrackingStore, judged: _Judged, details: bool) -> ComparisonR
         if entered.repeated and recorder.is_complete:
             page, repeats = comparison_page(verdict, entry, None), f"This repeats entry {entry.index}. "
         else:
-            log_verdict(recorder, entry, judged.baseline, judged.candidate, in_short(verdict, entry))
+            log_verdict(recorder, entry, judged.baseline, judged.candidate, plain_lines(verdict, entry))
             tables = {"cells": verdict.cells(), "molecules": verdict.molecules()}
             page = comparison_page(verdict, entry, tables["cells"])
             with scratch_folder() as folder:

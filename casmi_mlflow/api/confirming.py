@@ -18,12 +18,13 @@ from casmi_mlflow.config.given_tests import SealedSet, sealed_questions
 from casmi_mlflow.config.schema import rule_in, used_by
 from casmi_mlflow.evaluation.validation.checks import CONTAMINATED, UNVERIFIED, training_check
 from casmi_mlflow.evaluation.value import Evaluation
-from casmi_mlflow.report.comparison import confirmation_page
+from casmi_mlflow.report.confirmation import confirmation_lines, confirmation_page
 from casmi_mlflow.runtime.cache import in_use
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.files import scratch_folder
 from casmi_mlflow.runtime.progress import warn
 from casmi_mlflow.stats.rule import NO_WORSE_RULE, STRATA_RULE, RuleSettings
+from casmi_mlflow.tracking.descriptions import OUTCOME, WHY
 from casmi_mlflow.tracking.ledger.chain import Ledger
 from casmi_mlflow.tracking.ledger.mirror import (
     current_ledger,
@@ -33,10 +34,11 @@ from casmi_mlflow.tracking.ledger.mirror import (
 )
 from casmi_mlflow.tracking.ledger.verdicts import entering_opening
 from casmi_mlflow.tracking.runs.loading import LoadedRun, load_run, require_run, seal, times_scored
-from casmi_mlflow.tracking.runs.publishing import links, publish
+from casmi_mlflow.tracking.runs.publishing import publish
 from casmi_mlflow.tracking.runs.recorder import Recorder, recording
 from casmi_mlflow.tracking.runs.recovery import recovered_store
 from casmi_mlflow.tracking.store import StoreUnreachable, TrackingStore, is_outage
+from casmi_mlflow.tracking.views import show_opening
 
 
 def confirm(
@@ -112,11 +114,16 @@ def confirm(
             notes=[*rebuilding_notes, *_notes_on_opening(store, verdict, runs[0].evaluation)],
         )
         with entering_opening(recorder, opening) as entry:
-            recorder.tags({"casmi.confirmed": entry.confirmed, "casmi.simulated": entry.simulated})
+            lines = confirmation_lines(entry, verdict, runs[0].evaluation)
+            recorder.tags({"casmi.confirmed": entry.confirmed, OUTCOME: entry.result, WHY: "\n".join(lines)})
             recorder.metrics({"confirm": outcome})
-            page, tables = confirmation_page(entry, verdict), {"molecules": verdict.molecules()}
+            page, tables = confirmation_page(entry, verdict, lines), {"molecules": verdict.molecules()}
             published = publish(recorder, folder, entry.to_json(), page, tables)
-    return ConfirmationResult(published, f"{page.brief()}\n\n{links(recorder)}", tables, page)
+    if not recorder.outbox:
+        show_opening(store, entry)
+    report = recorder.local_artifact("report.html")
+    text = "\n".join([*lines, f"Report: {report.as_uri() if report else recorder.url}"])
+    return ConfirmationResult(published, text, tables, page)
 
 
 def _pair(store: TrackingStore, names: list[str], rule: str) -> list[LoadedRun]:
@@ -196,16 +203,14 @@ def _notes_on_opening(store: TrackingStore, verdict: Verdict, selected_on: Evalu
         yield from (note for note in verdict.notes if "selection_fitting" in note)
         return
     yield (
-        "selection_fitting was not checked, as a file has no peers. If its molecules were chosen as the "
-        "library's were, a gain that comes from that choice holds here too."
+        "A gain from how the test molecules were chosen (selection_fitting) was not checked. If the file's "
+        "were chosen as the library's were, such a gain shows here too."
     )
     if shared := int(molecules.metric_key.isin(selected_on.molecules.key).sum()):
-        yield f"{shared:,} of these structures are also in the strata, on which the gain was selected."
+        yield f"{shared:,} of these structures are also among those that the method was chosen on."
     if "leak" in molecules and (own := int((molecules.leak == "own_spectra").sum())):
-        yield f"{own:,} truths have spectra in training. benchmark.purge=true would have taken them out."
+        yield f"{own:,} of them have spectra in training. benchmark.purge=true would have taken those out."
     if scored := times_scored(store, info.split):
-        yield (
-            f"This file was scored by {scored:,} benchmarks before. If you chose by those, it was not sealed."
-        )
+        yield f"This file was scored by {scored:,} benchmarks before. If you chose by those, it is not fresh."
     if len(molecules) < info.config["checks"]["few_molecules"]:
-        yield f"{len(molecules)} molecules are too few for the standard error to be trusted."
+        yield f"{len(molecules)} molecules are too few for the interval to be trusted."

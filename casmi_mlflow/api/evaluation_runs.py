@@ -12,7 +12,6 @@ from casmi_mlflow.evaluation.validation.prepared import PreparedSplit
 from casmi_mlflow.evaluation.value import Evaluation
 from casmi_mlflow.report.evaluation import (
     add_details,
-    add_fit_runs,
     add_headline,
     add_sweep,
     evaluation_tables,
@@ -35,6 +34,7 @@ def logged_evaluation(overrides: list[str], settings: dict[str, Any]) -> Evaluat
 
 class SweepSummary(NamedTuple):
     numbers: dict[str, Any]
+    metrics: dict[str, float]
     trials: pd.DataFrame
 
 
@@ -57,10 +57,12 @@ def log_evaluation(
     page = Page(f"{'Sweep' if sweep else 'Evaluation'} of {job.title_name}", job.simulated)
     add_headline(page, evaluation, assessment)
     if sweep:
+        job.recorder.metrics({"sweep": sweep.metrics})  # late, as MLflow's charts open on the first metric
         add_sweep(page, numbers=sweep.numbers, trials=sweep.trials)
     misses = explain_worst(evaluation, prepared.questions(info.protocol.deciding), config.diagnostics)
     add_details(page, evaluation, assessment, misses, job.recorder.run_id[:8])
-    add_fit_runs(page, job.fits.runs)
+    if job.fits.runs:
+        page.aside("This run's description in MLflow links to what its fits logged, such as loss curves.")
     evaluation.save(job.folder)
     write_details(job.folder, assessment)
     values = {

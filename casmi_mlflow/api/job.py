@@ -44,7 +44,7 @@ from casmi_mlflow.tracking.runs.publishing import links, log_library, log_pool, 
 from casmi_mlflow.tracking.runs.recorder import Recorder, recording
 from casmi_mlflow.tracking.runs.recovery import recovered_store
 from casmi_mlflow.tracking.runs.sweeps import sweeps_on
-from casmi_mlflow.tuning.crossfit import building_on, require_same_halves
+from casmi_mlflow.tuning.crossfit import building_on, require_same_halves, scored_out_of_fold
 
 _KINDS = {"evaluate": EVALUATION, "sweep": EVALUATION, "predict": PREDICTION, "register": PREDICTION}
 
@@ -88,17 +88,19 @@ class Job:
         self.recorder.name(self.config.run_name, f"simulated-{label}" if self.simulated else label)
 
     def method(self) -> Method:
-        """Make the configured method, under the parameters of ``from_sweep`` if that is given."""
+        """Make the configured method, under the parameters of ``from_sweep`` and of any best.yaml in it."""
         method = self.inputs.method()
         self._snapshot = Snapshot.take(method.identity)
         self.note_departures(method)
-        if self.config.from_sweep is None:
-            return method
-        store = self.recorder.store
-        sweep = load_run(store, find_run(store, self.config.from_sweep))
-        method = building_on(method, sweep.evaluation, sweep.name, self.inputs.request.typed_keys)
-        require_same_halves(sweep.evaluation, sweep.name, self.inputs.split)
-        self.recorder.tags({"casmi.from_sweep": sweep.run_id})
+        if self.config.from_sweep is not None:
+            store = self.recorder.store
+            sweep = load_run(store, find_run(store, self.config.from_sweep))
+            method = building_on(method, sweep.evaluation, sweep.name, self.inputs.request.typed_keys)
+            require_same_halves(sweep.evaluation, sweep.name, self.inputs.split)
+            self.recorder.tags({"casmi.from_sweep": sweep.run_id})
+        if self.recorder.kind == EVALUATION:
+            for record in self.inputs.request.sweeps:
+                method = scored_out_of_fold(method, record, self.inputs.split)
         return method
 
     def note_departures(self, method: Method) -> list[str]:

@@ -13,7 +13,7 @@ from casmi_mlflow.config.schema import sections_with, warn_of_idle
 from casmi_mlflow.evaluation.method import Method
 from casmi_mlflow.evaluation.validation.checks import CONTAMINATED, training_check
 from casmi_mlflow.evaluation.validation.prepared import PreparedSplit
-from casmi_mlflow.evaluation.value import deciding_digest
+from casmi_mlflow.evaluation.value import SweepRecord, deciding_digest, halves_digest
 from casmi_mlflow.runtime.digests import digest
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.files import RUNS, locked
@@ -130,9 +130,12 @@ def _conclude(
     trials = trial_table(studies)
     with job.artifacts(method):
         job.log_config(method, "sweep")
-        job.recorder.metrics({"sweep": headline})
-        (job.folder / "best.yaml").write_text(as_yaml(method.config()), encoding="utf-8")
+        record = SweepRecord.of(halves_digest(prepared.split.molecules), method.cross_fitted)
+        best = method.config() | {record.KEY: record.to_json()}
+        (job.folder / "best.yaml").write_text(as_yaml(best), encoding="utf-8")
         write_csv(trials, job.folder / "trials.csv")
-        result = log_evaluation(SweepResult, job, prepared, evaluation, SweepSummary(numbers, trials))
+        result = log_evaluation(
+            SweepResult, job, prepared, evaluation, SweepSummary(numbers, headline, trials)
+        )
     result.tables["trials"] = trials
     return result

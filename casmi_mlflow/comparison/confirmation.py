@@ -13,7 +13,7 @@ from casmi_mlflow.evaluation.value import Evaluation
 from casmi_mlflow.splits.sealed import families
 from casmi_mlflow.stats.rule import RuleSettings
 
-CONFIRMED, NOT_CONFIRMED, SELECTED = "confirmed", "not confirmed", "selected"
+CONFIRMED, SELECTED = "confirmed", "selected"
 #: What ``drawn_like`` is for the user's own spectra.
 FILE = "file"
 _ROLES = ("baseline", "candidate")
@@ -118,6 +118,4 @@ class Campaign:
 
     @property
     def status(self) -> str:
-        if self.opening is None:
-            return SELECTED
-        return CONFIRMED if self.opening.confirmed else NOT_CONFIRMED
+        return self.opening.result if self.opening else SELECTED

@@ -294,6 +294,10 @@ class Confirmation(Opening, Link):
     #: If it is reused, the runs of other ledgers' openings that had asked some of its molecules.
     opened_elsewhere: list[str] = Field(default_factory=list)
 
+    @property
+    def result(self) -> str:
+        return "reused" if self.reused else "confirmed" if self.confirmed else "not confirmed"
+
 
 class Loss(Link):
     """An acknowledgement that the ``lost`` runs, which earlier entries name, are gone or were changed."""

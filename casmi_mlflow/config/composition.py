@@ -21,6 +21,7 @@ from pydantic import ValidationError
 
 from casmi_mlflow.config.overrides import check_override, check_yaml, literal, parsed, quoted, unquoted
 from casmi_mlflow.config.schema import Config
+from casmi_mlflow.evaluation.value import SweepRecord
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.files import existing_file
 from casmi_mlflow.runtime.masking import masked_tree, remember_secrets
@@ -51,6 +52,8 @@ class Request:
     choices: dict[str, str]
     overrides: list[str]
     scorer: Any
+    #: The record of each sweep whose best.yaml is in the scorer.
+    sweeps: Sequence[SweepRecord] = ()
 
     def without_data(self) -> "Request":
         """Leave the default data out, for a benchmark that brings all that it needs."""
@@ -112,9 +115,19 @@ def configure(
     if names:
         tree["run_name"] = names[-1]
     try:
-        return Request(Config(**tree), choices, typed, scorer)
+        sweeps = list(_take_sweep_records(tree["scorer"]))
+        return Request(Config(**tree), choices, typed, scorer, sweeps)
     except ValidationError as error:
         raise CasmiError(validation_message(error)) from error
+
+
+def _take_sweep_records(section: Any) -> Iterator[SweepRecord]:
+    """Remove them from a scorer's config, at any depth, since they are no parameters."""
+    if isinstance(section, dict) and SweepRecord.KEY in section:
+        yield SweepRecord.model_validate(section.pop(SweepRecord.KEY))
+    if isinstance(section, dict | list):
+        for inner in section.values() if isinstance(section, dict) else section:
+            yield from _take_sweep_records(inner)
 
 
 def as_yaml(tree: Mapping[str, Any]) -> str:

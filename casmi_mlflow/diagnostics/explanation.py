@@ -118,9 +118,13 @@ def explain_guess(
     name = molecule.molecule_id
     assumed = unknowns.only([name]).assuming({name: molecule.adduct} if molecule.adduct_assumed else {})
     (query,) = QuerySet.of(assumed.spectra, assumed.peaks, assumed.masses).queries(0)
-    shown = max(query.spectra, key=lambda spectrum: len(spectrum.mz))
+    # The prediction's list gives one ion of a molecule, so that is the one to draw.
+    shown = max(query.spectra, key=lambda spectrum: (spectrum.adduct == molecule.adduct, len(spectrum.mz)))
     entries = scores[scores.molecule_id == name]
-    rows = entries.assign(position=entries["rank"].astype(int))[:top].iterrows()
+    alike = entries["rank"].astype(int).groupby([entries.adduct, entries.score], dropna=False)
+    position = alike.transform("min")
+    tied = alike.transform("size").mask(position == 1, int(molecule.tied) + 1)  # the list may end among them
+    rows = entries.assign(position=position, tied=tied)[:top].iterrows()
     listed = [_listed(shown, row.smiles, row) for _, row in rows]
     library = training.library
     is_own = (library.structures.key == entries.key.iloc[0]).to_numpy()[library.spectra.structure]
@@ -145,7 +149,7 @@ def _entries(evaluation: Evaluation, questions: Questions, molecule: pd.Series) 
 
 def _listed(spectrum: Spectrum, smiles: str, entry: pd.Series, is_truth: bool = False) -> Listed:
     explains = _explained(spectrum, smiles)
-    return Listed(smiles, entry.position, float(entry.score), is_truth, explains, entry.get("tied", 1))
+    return Listed(smiles, entry.position, float(entry.score), is_truth, explains, entry.tied)
 
 
 def _explained(spectrum: Spectrum, smiles: str) -> np.ndarray:

@@ -89,7 +89,8 @@ def climb(
     names = [f"{low:.2g}-{high:.2g}" if low < 0.99 else "1" for low, high in pairwise(edges)]
     band = pd.cut(molecules.nearest, [*edges[:-1], np.inf], right=False, labels=names, ordered=False)
     band = band.cat.set_categories(dict.fromkeys(names)).rename("similarity")
-    ranks = molecules.groupby(["rung", band], observed=True).rr
+    leakiest_first = molecules.rung.astype(pd.CategoricalDtype(list(tables)))
+    ranks = molecules.groupby([leakiest_first, band], observed=True).rr
     by_similarity = ranks.agg(molecules="size", mrr="mean", se="sem").reset_index()
     return Ladder(numbers, molecules, by_similarity, list(_findings(numbers)))
 

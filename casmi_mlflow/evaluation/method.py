@@ -67,8 +67,10 @@ class Method:
 
     def config(self, half: int = SHIPPED, changes: Mapping[str, Any] | None = None) -> dict[str, Any]:
         """``changes`` are by config key, such as ``scorer.power``."""
-        values = {parameter.path: parameter.values[str(half)] for parameter in self.cross_fitted}
-        return with_values({"scorer": self.scorer}, values | dict(changes or {}))["scorer"]
+        return with_values({"scorer": self.scorer}, self._tuned(half, changes))["scorer"]
+
+    def _tuned(self, half: int, changes: Mapping[str, Any] | None) -> dict[str, Any]:
+        return {tuned.path: tuned.values[str(half)] for tuned in self.cross_fitted} | dict(changes or {})
 
     def make(self, half: int = SHIPPED, changes: Mapping[str, Any] | None = None) -> Answerer:
         """Build a fresh scorer, so that nothing learnt from one training set can reach another."""
@@ -86,7 +88,8 @@ class Method:
             answerer = self.make(half, changes)
         training = questions.view(seed).digest
         answerer.fit_name = digest(method, questions.name, training, questions.pool.digest, seed)
-        with journal().fitting(questions.name, seed), self.watched(), metered() as fitting:
+        tuned = self._tuned(half, changes)
+        with journal().fitting(questions.name, seed, tuned), self.watched(), metered() as fitting:
             answerer.prepare(questions, seed)
         spent.add(fitting)
         answerer.fit_cost = spent

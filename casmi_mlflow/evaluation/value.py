@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 import pandas as pd
@@ -99,6 +99,22 @@ class Cost(Record):
             query_seconds=max(answering, 0) / max(sum(queries for *_, queries in fits), 1),
             peak_megabytes=max(max(fit.megabytes, asked.megabytes) for fit, asked, _ in fits),
         )
+
+
+class SweepRecord(Record):
+    """What best.yaml carries of its sweep, so that a run on the same molecules is scored out of fold too."""
+
+    KEY: ClassVar[str] = "_sweep_"
+
+    #: The `halves_digest` of the swept molecules.
+    halves: str
+    parameters: list[CrossFitted]
+    checksum: str
+
+    @classmethod
+    def of(cls, halves: str, parameters: Sequence[CrossFitted]) -> "SweepRecord":
+        checksum = digest(halves, [parameter.to_json() for parameter in parameters])
+        return cls(halves=halves, parameters=list(parameters), checksum=checksum)
 
 
 class RunInfo(Record):
@@ -275,3 +291,8 @@ class Evaluation:
         paths = {name: folder / f"{name}.parquet" for name in TABLES}
         tables = {name: pd.read_parquet(path) for name, path in paths.items() if path.is_file()}
         return cls(info=RunInfo(**info), **tables)
+
+
+def halves_digest(molecules: pd.DataFrame) -> str:
+    """Digest the deciding molecules, each with the half of a sweep that it is in."""
+    return deciding_digest(molecules, ("key", "fold"))

@@ -9,7 +9,6 @@ from casmi_mlflow.comparison import Verdict
 from casmi_mlflow.comparison.records import (
     Comparison,
     ConfigDifference,
-    Confirmation,
     MeanDifference,
     PeerDifferences,
     ProposalDifference,
@@ -18,13 +17,13 @@ from casmi_mlflow.comparison.records import (
 from casmi_mlflow.report import figures
 from casmi_mlflow.report.molecules import molecule_label, structure_svg
 from casmi_mlflow.report.page import Page, with_interval
-from casmi_mlflow.report.plain import outcome_word, plain_lines
+from casmi_mlflow.report.plain import SIMULATED, outcome_word, plain_lines
 from casmi_mlflow.scorers.framework.identity import TARGET
 from casmi_mlflow.stats.casemix import NOT_ESTIMABLE
 from casmi_mlflow.stats.cells import Bias
 from casmi_mlflow.stats.mixture import UNLISTED_CAVEAT
 from casmi_mlflow.stats.outcome import NOT_TRUSTED, WORSE
-from casmi_mlflow.stats.protocol import KNOWN, PROTOCOL, SCENARIOS
+from casmi_mlflow.stats.protocol import KNOWN, SCENARIOS
 from casmi_mlflow.stats.ranks import ZERO
 from casmi_mlflow.stats.rule import RuleSettings
 
@@ -34,22 +33,20 @@ _MOVERS = 4
 def comparison_page(verdict: Verdict, entry: Ruling, cells: pd.DataFrame | None) -> Page:
     """Show a verdict with its ledger entry. Without ``cells``, the page has only its brief parts."""
     page = Page(f"{entry.candidate.name} against {entry.baseline.name}", entry.simulated)
-    headline, *lines = plain_lines(verdict, entry)
     tone = "good" if verdict.accepted else "bad" if verdict.meaning in (WORSE, NOT_TRUSTED) else "warning"
-    page.text(headline, brief=True, tone=tone)
-    page.items(filter(None, lines), brief=True)
+    add_plain_lines(page, plain_lines(verdict, entry), tone)
     page.heading("Every number")
     _add_strata(page, entry)
     _add_scenarios(page, entry)
     if cells is not None:
         _add_forest(page, entry)
     if entry.peers:
-        _add_peers(page, entry.peers, brief=True)
+        add_peers(page, entry.peers, brief=True)
 
     page.heading("The rule")
     causes = f" ({', '.join(entry.reasons)})" if entry.reasons else ""
     page.text(f"Rule {entry.rule.name}, version {entry.rule.version}: {entry.verdict}{causes}.", brief=True)
-    _add_checks(page, verdict)
+    add_checks(page, verdict)
     if verdict.accepted or verdict.bias.verdict == "concentrated":  # a refused gain is not "believable"
         page.text(_bias(verdict.bias), brief=True)
     page.items(_remarks(entry), brief=True)
@@ -71,43 +68,6 @@ def comparison_page(verdict: Verdict, entry: Ruling, cells: pd.DataFrame | None)
     return page
 
 
-def confirmation_page(entry: Confirmation, verdict: Verdict) -> Page:
-    page = Page(f"{entry.candidate.name} against {entry.baseline.name}, on {entry.asked}", entry.simulated)
-    if entry.reused:
-        text = (
-            "REUSED: over a quarter of these molecules have been opened before, so this confirms nothing. "
-            "For a fresh test, give new spectra with test=FILE."
-        )
-        page.text(text, brief=True, tone="warning")
-    elif entry.confirmed:
-        text = "CONFIRMED: the gain holds on molecules that it was not selected on."
-        page.text(text, brief=True, tone="good")
-    else:
-        page.text(f"NOT CONFIRMED. {_causes(verdict)}", brief=True, tone="bad")
-    holds = {stratum.name: stratum.holds for stratum in PROTOCOL.strata}
-    population = entry.test or f"{entry.drawn_like}: {holds[str(entry.drawn_like)]}"
-    page.text(f"This speaks for molecules like those of {population}.", brief=True)
-    row = {
-        "MRR@25": "mixture" if entry.rule.rule.by_mixture else verdict.baseline.protocol.deciding,
-        **_change_cells(entry),
-        "D where it was selected": f"{entry.selected:+.3f}",
-    }
-    if entry.drawn_like_delta is not None and not entry.rule.rule.by_mixture:
-        row[f"D in {entry.drawn_like}"] = f"{entry.drawn_like_delta:+.3f}"
-    page.table([row], brief=True)
-    if peers := verdict.outcome().peers:
-        _add_peers(page, peers, brief=False)
-    page.heading("The checks")
-    _add_checks(page, verdict)
-    page.items(entry.notes, brief=True, tone="warning")
-    return page
-
-
-def in_short(verdict: Verdict, entry: Ruling) -> str:
-    """Give the plain lines as one paragraph."""
-    return " ".join(filter(None, plain_lines(verdict, entry)))
-
-
 def ranking_page(comparisons: Sequence[Comparison]) -> Page:
     first = comparisons[0]
     page = Page(f"The runs against {first.baseline.name}, best first", first.simulated)
@@ -123,11 +83,12 @@ def ranking_page(comparisons: Sequence[Comparison]) -> Page:
     return page
 
 
-def _causes(verdict: Verdict) -> str:
-    return " ".join(f"{cause.name}: {cause.text}" for cause in verdict.causes)
+def add_plain_lines(page: Page, lines: list[str], tone: str) -> None:
+    page.text(lines[0], brief=True, tone=tone)
+    page.items((line for line in lines[1:] if line not in ("", SIMULATED)), brief=True)
 
 
-def _add_checks(page: Page, verdict: Verdict) -> None:
+def add_checks(page: Page, verdict: Verdict) -> None:
     lines = (
         f"{'holds' if holds else 'FAILS'} ({check.name}) {text}" for check, holds, text in verdict.conditions
     )
@@ -142,7 +103,7 @@ def _add_strata(page: Page, entry: Ruling) -> None:
             "standardised D": f"{change.standardised.delta:+.3f}" if change.standardised else NOT_ESTIMABLE,
             "wins/ties/losses": f"{change.wins}/{change.ties}/{change.losses}",
         }
-        for name, change in entry.strata.items()
+        for name, change in ({entry.protocol.deciding: entry.deciding} | entry.strata).items()
     ]
     page.table(rows, brief=True)
 
@@ -172,7 +133,7 @@ def _change_cells(change: MeanDifference | None) -> dict[str, Any]:
     }
 
 
-def _add_peers(page: Page, peers: PeerDifferences, brief: bool) -> None:
+def add_peers(page: Page, peers: PeerDifferences, brief: bool) -> None:
     page.heading("Peers")
     page.text(
         f"{peers.molecules:,} novel molecules have a peer: a wrong candidate that could have been held out "
@@ -194,7 +155,7 @@ def _add_peers(page: Page, peers: PeerDifferences, brief: bool) -> None:
 
 def _add_forest(page: Page, entry: Ruling) -> None:
     panels = {}
-    for name, change in entry.strata.items():
+    for name, change in ({entry.protocol.deciding: entry.deciding} | entry.strata).items():
         shown = {"scorer": change, "standardised": change.standardised, **change.blind}
         panels[name] = [
             (label, d.delta, d.low, d.high) if d else (label, None, None, None) for label, d in shown.items()

@@ -79,16 +79,16 @@ def ladder_page(ladder: Ladder, scorer: str, simulated: bool) -> Page:
             steps.bar(x, result["mrr"], color=colour, yerr=errors, width=0.6)
             own = ladder.by_similarity[ladder.by_similarity.rung == rung]
             at = np.array([bands.index(band) for band in own.similarity]) + 0.12 * (x - 1.5)
-            similar.errorbar(at, own.mrr, own.se.fillna(0), fmt="o", color=colour, markersize=4, linewidth=1)
+            style = {"fmt": "o", "color": colour, "markersize": 4, "linewidth": 1}
+            similar.errorbar(at, own.mrr, own.se.fillna(0), label=rung, **style)
         steps.axhline(rungs["full"]["chance"], color="black", linestyle=":", label="chance")
         steps.set_xticks(range(len(rungs)), list(rungs))
         steps.set(ylabel="MRR@25", xlabel="rung", ylim=(0, 1.05))
         steps.legend()
+        similar.figure.legend(loc="outside lower center", ncols=4, columnspacing=1, handletextpad=0)
         similar.set_xticks(range(len(bands)), bands)
         similar.set_xlabel("Tanimoto to the nearest training structure")
-    caption = (
-        "Left: each rung with its interval. Right: the same rungs by similarity, with one standard error."
-    )
+    caption = "Each rung with its interval, and then the same rungs by similarity, with one standard error."
     page.figure("ladder", drawing.png, caption)
     page.table(ladder.by_similarity, folded="MRR by similarity")
     return page

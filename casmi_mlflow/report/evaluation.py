@@ -1,6 +1,6 @@
 """The view of an evaluation, whether it ran on a split, on a given test set or at the end of a sweep."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,7 @@ from casmi_mlflow.evaluation.validation.summary import Summary, by_scenario
 from casmi_mlflow.evaluation.value import Evaluation
 from casmi_mlflow.report import figures
 from casmi_mlflow.report.molecules import add_molecule_list, add_worst_misses, worst_first
-from casmi_mlflow.report.page import Link, Page, interval_of, with_interval
+from casmi_mlflow.report.page import Page, interval_of, with_interval
 from casmi_mlflow.report.prediction import add_records, add_reliability
 from casmi_mlflow.report.splits import add_removals, removal_tables
 from casmi_mlflow.runtime.spreadsheets import write_csv
@@ -198,18 +198,6 @@ def add_details(
         "seeds": info.seeds,
     }
     page.items(f"{name}: {value}" for name, value in facts.items())
-
-
-def add_fit_runs(page: Page, runs: Sequence[Mapping[str, Any]]) -> None:
-    page.table(
-        {
-            "fit for": run["stratum"],
-            "seed": run["seed"],
-            "what it logged": Link(run["run_id"], run["url"]),
-            "from the cache": run["cached"],
-        }
-        for run in runs
-    )
 
 
 def _add_strata(page: Page, summary: Summary) -> None:

@@ -16,6 +16,7 @@ from casmi_mlflow.report.page import Link, Page, with_interval
 from casmi_mlflow.report.plain import outcome_word
 from casmi_mlflow.stats.evidence import Cause
 from casmi_mlflow.stats.outcome import NOT_TRUSTED
+from casmi_mlflow.stats.protocol import PROTOCOL, Protocol
 from casmi_mlflow.stats.rule import NO_CHANGE, NO_WORSE_RULE, NOISE
 from casmi_mlflow.stats.superseded_rules import SUPERSEDED
 
@@ -59,7 +60,7 @@ def ledger_page(view: LedgerView, plots: bool) -> Page:
             _add_entry(page, entry, view.urls)
     if view.confirmations:
         page.heading("Confirmations")
-        page.table(map(_confirmation_row, view.confirmations), brief=True)
+        page.table(map(partial(_confirmation_row, view), view.confirmations), brief=True)
     if view.models:
         page.heading("Registered models")
         page.table(map(partial(_model_row, view), view.models), brief=True)
@@ -111,9 +112,8 @@ def _champions(entries: Sequence[Entry]) -> list[dict[str, Any]]:
 def campaign_sentence(campaign: Campaign) -> str:
     champion = campaign.champion.name
     if opening := campaign.opening:
-        causes = f" ({', '.join(opening.reasons)})" if opening.reasons else ""
         return (
-            f"The gain of {champion} over {opening.baseline.name} is {campaign.status}{causes}: "
+            f"The gain of {champion} over {opening.baseline.name} is {campaign.status}: "
             f"{with_interval(opening.delta, opening.low, opening.high, '+')} on {opening.asked}."
         )
     command = "`casmi confirm` measures it on sealed ones, once."
@@ -125,15 +125,19 @@ def campaign_sentence(campaign: Campaign) -> str:
     )
 
 
-def _confirmation_row(entry: Confirmation) -> dict[str, object]:
+def _confirmation_row(view: LedgerView, entry: Confirmation) -> dict[str, object]:
     return {
         "entry": entry.index,
         "time": entry.time[:16].replace("T", " "),
-        "baseline": entry.baseline.name,
-        "candidate": entry.candidate.name,
+        "user": entry.user,
+        "old run": entry.baseline.name,
+        "new run": entry.candidate.name,
         "opened": entry.asked,
-        "D (interval)": with_interval(entry.delta, entry.low, entry.high, "+"),
-        "result": "reused" if entry.reused else "confirmed" if entry.confirmed else "not confirmed",
+        "gain (interval)": with_interval(entry.delta, entry.low, entry.high, "+"),
+        "result": entry.result.upper(),
+        "why": " ".join(_causes_by_name(entry, PROTOCOL)),
+        "code": _code(entry.code) + (", with uncommitted changes" if entry.code.get("dirty") else ""),
+        "run": Link(entry.run_id[:8], view.urls.get(entry.run_id, "")),
     }
 
 
@@ -242,15 +246,15 @@ def _entry_row(entry: Entry) -> dict[str, Any]:
         "rule": f"{entry.rule.name} {entry.rule.version}",
         "gain": f"{entry.decisive.delta:+.3f}" + ("" if share is None else f" (count on {share:.0%})"),
         "outcome": outcome_word(entry),
-        "why": " ".join(entry.why or _causes_by_name(entry)),
+        "why": " ".join(entry.why or _causes_by_name(entry, entry.protocol)),
         "flags": " ".join(name for name, given in flags.items() if given),
         "note": entry.note,
     }
 
 
-def _causes_by_name(entry: Entry) -> list[str]:
-    """An entry of an earlier release has only its causes' names."""
-    causes: list[Cause[Any]] = [NO_CHANGE, NOISE, *entry.rule.rule.causes(entry.protocol)]
+def _causes_by_name(entry: Entry | Confirmation, protocol: Protocol) -> list[str]:
+    """A confirmation, or an entry of an earlier release, has only its causes' names."""
+    causes: list[Cause[Any]] = [NO_CHANGE, NOISE, *entry.rule.rule.causes(protocol)]
     causes += FAULTS + GATES + MISSING_CHECKS
     return [next(cause.sentence for cause in causes if cause.name == name) for name in entry.reasons]
 

@@ -14,6 +14,7 @@ from casmi_mlflow.stats.protocol import KNOWN, SCENARIO_LABELS
 from casmi_mlflow.stats.ranks import ZERO
 from casmi_mlflow.stats.rule import NO_WORSE_RULE
 
+SIMULATED = "SIMULATED DATA: this shows how the tool works, and says nothing about real spectra."
 _MOST_LINES = 14  # a command adds one, with its link
 _NOTABLE = 1.3  # a smaller ratio of costs may be the machine's own noise
 _COSTS = {"query_seconds": "time to answer", "fit_seconds": "time to train", "peak_megabytes": "memory"}
@@ -39,8 +40,9 @@ def plain_lines(verdict: Verdict, entry: Ruling) -> list[str]:
     """
     head = [_headline(verdict, entry), *([f"Why: {' '.join(entry.why)}"] if entry.why else [])]
     if entry.simulated:
-        head.append("SIMULATED DATA: this shows how the tool works, and says nothing about real spectra.")
-    body = [*head, "", *_scores(verdict, entry), *_harm(verdict), *_controls(verdict, entry), *_cost(entry)]
+        head.append(SIMULATED)
+    scores = score_lines(verdict, verdict.baseline.info.deciding_molecules)
+    body = [*head, "", *scores, *_harm(verdict), *_controls(verdict, entry), *_cost(entry)]
     end = ["", f"Next: {' '.join(entry.advice) or _after_acceptance(verdict, entry)}"]
     notes = [*_allowances(entry), *([] if verdict.evidence.identical else entry.notes)]
     if len(notes) > (room := _MOST_LINES - len(body) - len(end)):
@@ -74,9 +76,11 @@ def _headline(verdict: Verdict, entry: Ruling) -> str:
     return f"{outcome_word(entry)}: {text}."
 
 
-def _scores(verdict: Verdict, entry: Comparison) -> Iterator[str]:
-    runs, change, stratum = (verdict.baseline, verdict.candidate), entry.deciding, entry.protocol.deciding
-    info = verdict.baseline.info
+def score_lines(verdict: Verdict, molecules: str) -> Iterator[str]:
+    """Give both runs' scores. ``molecules`` says in words what was asked."""
+    runs, info, outcome = (verdict.baseline, verdict.candidate), verdict.baseline.info, verdict.outcome()
+    stratum = info.protocol.deciding
+    change = outcome.strata[stratum]
 
     def moved(change: MeanDifference) -> str:
         interval = f"{info.bootstrap.confidence:.0%} interval {change.low:+.3f} to {change.high:+.3f}"
@@ -84,15 +88,15 @@ def _scores(verdict: Verdict, entry: Comparison) -> Iterator[str]:
 
     are_unseen = not info.given_test and all(run.info.training_check.status == CLEAN for run in runs)
     unseen = " that neither method has seen the like of" if are_unseen else ""
-    yield f"On {change.molecules:,} {info.deciding_molecules}{unseen}:"
+    yield f"On {change.molecules:,} {molecules}{unseen}:"
     guessing = dict.fromkeys(f"{run.blind(stratum)['chance'].mean():.3f}" for run in runs)
     yield f"  mean 1/rank (MRR)      {moved(change)}; guessing {' -> '.join(guessing)}"
     first = " -> ".join(f"{run.of(stratum).hit_1.mean():.0%}" for run in runs)
     yield f"  right structure first  {first}; {change.wins:,} molecules rose, {change.losses:,} fell"
-    if entry.rule.rule.by_mixture:
+    if verdict.rule.rule.by_mixture and outcome.mixture:
         weights = verdict.scenarios.delta.weights(verdict.shares)
         sample = ", ".join(f"{share:.0%} {SCENARIO_LABELS[name]}" for name, share in weights.items())
-        yield f"What decides is the MRR of an assumed sample ({sample}): {moved(entry.decisive)}."
+        yield f"What decides is the MRR of an assumed sample ({sample}): {moved(outcome.mixture)}."
 
 
 def _harm(verdict: Verdict) -> Iterator[str]:

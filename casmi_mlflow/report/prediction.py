@@ -63,15 +63,15 @@ def add_annotations(page: Page, molecules: pd.DataFrame, drawn: Sequence[Explana
     ordered = molecules.sort_values([CHANCE, "library_similarity"], ascending=False, kind="stable")
     likeliest = ordered[:_LISTED]
     for row in likeliest.astype(object).where(likeliest.notna(), None).to_dict("records"):
-        guess = row["problem"] or row["name"] or row["database_id"] or row["formula"] or ""
+        guess = row["problem"] or row["name"] or f"{row['database_id'] or row['formula']}: {row['smiles']}"
         chances = [number(row[name], 2) for name in (CHANCE, CHANCE_IF_UNLISTED, "library_similarity")]
         mz, ties = number(row["precursor_mz"], 4), number(row["tied"], 0)
-        rows.append([row["molecule_id"], mz, *chances, ties, guess])
+        rows.append([row["molecule_id"], guess, f"{mz} {row['adduct'] or ''}".strip(), *chances, ties])
         kinds.append([row["problem"] or ("tied" if row["tied"] else "first alone")])
     page.heading("Molecules")
     cut = f" These are the first {_LISTED:,}." if len(molecules) > _LISTED else ""
     page.aside(f"The likeliest come first.{cut} To see one drawn, run `casmi explain {run} MOLECULE`.")
-    header = ["molecule", "m/z", "chance", "if mostly unlisted", "library match", "ties", "first guess"]
+    header = ["molecule", "first guess", "m/z", "chance", "if mostly unlisted", "library match", "ties"]
     page.filtered(header, rows, {"First guess": kinds})
     if drawn:
         page.heading("The likeliest, drawn")

@@ -1,11 +1,12 @@
 """What fits and programs tell the run that they work for, without knowing MLflow."""
 
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 
 class Journal:
@@ -17,7 +18,8 @@ class Journal:
         return uuid.uuid4().hex
 
     @contextmanager
-    def fitting(self, questions: str, seed: int) -> Iterator[None]:
+    def fitting(self, questions: str, seed: int, tuned: Mapping[str, Any]) -> Iterator[None]:
+        """``tuned`` has the values that a sweep gives this fit, by config key."""
         yield
 
     def cached(self, name: str, is_new: bool) -> None:

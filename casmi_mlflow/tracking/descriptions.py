@@ -1,7 +1,7 @@
 """What MLflow shows first of a run: its description, and copies of its main metrics that sort to the top."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from casmi_mlflow.runtime.digests import digest
@@ -14,32 +14,67 @@ CHAMPION_TAG = "casmi.champion"
 TITLE_TAG = "casmi.title"  # the same, in words for the table of runs
 #: What a run with no score is, and whether a score is cross-fitted.
 ABOUT, OUT_OF_FOLD = "casmi.about", "casmi.out_of_fold"
+#: A comparison's or a confirmation's result, in a word and as its plain lines.
+OUTCOME, WHY = "casmi.outcome", "casmi.why"
+BASELINE_NAME = "casmi.baseline_name"
+LONGEST_TAG = 5000
 _COPY = re.compile(r"\d_(\w+)/(\w+)")
 _WRITTEN = "casmi.description"  # a digest of the description that we wrote
 
 
 def description_tags(
-    run_id: str, experiment_id: str, metrics: Mapping[str, float], tags: Mapping[str, str]
+    run_id: str,
+    experiment_id: str,
+    metrics: Mapping[str, float],
+    tags: Mapping[str, str],
+    judgements: Sequence[Any] = (),
 ) -> dict[str, str]:
-    """Return the tags that describe a run, or none if the user wrote a description or ours is up to date."""
+    """Return the tags that describe a run, or none if the user wrote a description or ours is up to date.
+
+    ``judgements`` are the runs of its comparisons and confirmations, in the order in which to list them.
+    """
     present = tags.get(NOTE, "")
     if present not in ("", SIMULATED) and digest(present) != tags.get(_WRITTEN):
         return {}
+    headline, *verdict = _verdict_lines(tags)
+    is_unjudged = tags.get("casmi.kind") == "evaluation" and not (headline or judgements)
+    opening = [
+        SIMULATED if tags.get("casmi.simulated") == "true" else "",
+        _scores(metrics, is_out_of_fold=OUT_OF_FOLD in tags or "casmi.sweep" in tags),
+        f"**Champion** of its split, under the rule {tags[CHAMPION_TAG]}." if tags.get(CHAMPION_TAG) else "",
+        *(_listed(run) for run in judgements if run.data.tags.get(OUTCOME) in ("confirmed", "not confirmed")),
+        f"**{_as_text(headline)}**" if headline else "",
+        "Not yet judged as a change: see `casmi compare`." if is_unjudged else "",
+        " | ".join(f"[{text}]({address})" for text, address in _links(run_id, experiment_id, tags).items()),
+    ]
+    # MLflow folds all but the first few lines, so the rest of the verdict comes after the links.
+    text = "\n\n".join("  \n".join(filter(None, lines)) for lines in (opening, map(_as_text, verdict)))
+    text += "\n\nIts comparisons, newest first:\n" if judgements else ""
+    for count, run in enumerate(judgements):
+        rest = f"\n- And {len(judgements) - count} more, which `casmi ledger` lists."
+        if len(text + (item := f"\n- {_listed(run)}") + rest) > LONGEST_TAG:
+            text += rest
+            break
+        text += item
+    text = text[:LONGEST_TAG].strip()
+    return {} if text == present else {NOTE: text, _WRITTEN: digest(text)}
+
+
+def _links(run_id: str, experiment_id: str, tags: Mapping[str, str]) -> dict[str, str]:
+    """A report cannot hold these: MLflow shows it in a sandbox, where no link opens."""
     links = {"Report": ui_address(experiment_id, f"{run_id}/artifacts/report.html")}
     if comparison := tags.get("casmi.comparison"):
         links["Comparison"] = ui_address(experiment_id, f"{comparison}/artifacts/report.html")
+    for text, tag in (("Old run", "casmi.baseline"), ("New run", "casmi.candidate")):
+        if tag in tags:
+            links[text] = ui_address(experiment_id, tags[tag])
     if split := tags.get("casmi.split"):
         links["All runs on this split"] = ui_address(experiment_id, view=view_key(split))
-    lines = [
-        SIMULATED if tags.get("casmi.simulated") == "true" else "",
-        _as_text(tags.get(ABOUT, "")),
-        _scores(metrics, is_out_of_fold=OUT_OF_FOLD in tags or "casmi.sweep" in tags),
-        f"**Champion** of its split, under the rule {tags[CHAMPION_TAG]}." if tags.get(CHAMPION_TAG) else "",
-        _verdict(tags, experiment_id),
-        " | ".join(f"[{text}]({address})" for text, address in links.items()),
-    ]
-    text = "  \n".join(filter(None, lines))  # one paragraph, since MLflow folds all but the first few lines
-    return {} if text == present else {NOTE: text, _WRITTEN: digest(text)}
+    for tag in sorted(tag for tag in tags if tag.startswith("casmi.fit.")):
+        for number, fit in enumerate(tags[tag].split(), 1):
+            name = tag.removeprefix("casmi.fit.").replace(".seed_", ", seed ") + f" ({number})" * (number > 1)
+            links[f"Fit for {_as_text(name)}"] = ui_address(experiment_id, f"{fit}/model-metrics")
+    return links
 
 
 def ui_address(experiment_id: str, below_runs: str = "", view: str = "") -> str:
@@ -64,18 +99,19 @@ def _scores(metrics: Mapping[str, Any], is_out_of_fold: bool) -> str:
     return f"**MRR@25 {metrics[f'{first}/mrr']:.3f}** in `{first}`{how} ({low:.3f} to {high:.3f}){rest}."
 
 
-def _verdict(tags: Mapping[str, str], experiment_id: str) -> str:
-    if "casmi.verdict" not in tags:
-        is_evaluation = tags.get("casmi.kind") == "evaluation"
-        return "Not yet judged as a change: see `casmi compare`." if is_evaluation else ""
-    name = _as_text(tags.get("casmi.baseline_name", tags["casmi.baseline"][:8]))
-    outcome = "**Accepted**" if tags["casmi.verdict"] == "accept" else "**Rejected**"
-    reasons = ", ".join(f"`{reason}`" for reason in tags.get("casmi.reasons", "").split(",") if reason)
-    why = tags.get("casmi.why", "")
-    return (
-        f"{outcome} against [{name}]({ui_address(experiment_id, tags['casmi.baseline'])}) by the rule "
-        f"{tags.get('casmi.rule', 'strata')}{f': {reasons}' if reasons else ''}. {_as_text(why)}"
-    ).strip()
+def _verdict_lines(tags: Mapping[str, str]) -> list[str]:
+    if OUTCOME in tags:
+        return [line.strip() for line in tags[WHY].splitlines() if not line.startswith("SIMULATED DATA")]
+    if "casmi.verdict" in tags:  # of an earlier release
+        baseline = tags.get(BASELINE_NAME, tags["casmi.baseline"][:8])
+        said = f"{tags['casmi.verdict'].upper()} against {baseline}."
+        return [said, tags.get(WHY, tags.get("casmi.reasons", ""))]
+    return [tags.get(ABOUT, "")]
+
+
+def _listed(run: Any) -> str:
+    report = ui_address(run.info.experiment_id, f"{run.info.run_id}/artifacts/report.html")
+    return f"[{_as_text(_verdict_lines(run.data.tags)[0])}]({report})"
 
 
 def _as_text(text: str) -> str:

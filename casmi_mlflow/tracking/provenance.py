@@ -53,11 +53,13 @@ def branch() -> str | None:
     return name.decode() or None
 
 
-def branches() -> set[str]:
-    """List the local branches, and those of remotes under their own names."""
-    local = git("for-each-ref", "--format=%(refname:lstrip=2)", "refs/heads")
-    remote = git("for-each-ref", "--format=%(refname:lstrip=3)", "refs/remotes")
-    return {name.decode() for name in (*local.split(), *remote.split())}
+def awaits_merging(name: str) -> bool:
+    """Tell whether a branch of this name, local or remote, has changes that the checked-out one lacks."""
+    places = (f"refs/heads/{name}", f"refs/remotes/*/{name}")
+    tips = git("for-each-ref", "--no-merged=HEAD", "--format=%(objectname)", *places).decode().split()
+    # A branch that was squashed or rebased is no ancestor, but merging it again would change nothing.
+    tree = git("rev-parse", "HEAD^{tree}")
+    return any(git("merge-tree", "--write-tree", "HEAD", tip) != tree for tip in tips)
 
 
 def history_of(path: Path) -> bytes:

@@ -1,11 +1,19 @@
 """What MLflow's UI opens on: a saved table of each split's evaluations, and the tags that it shows."""
 
 import json
+from contextlib import suppress
 from typing import Any
 
+from mlflow.exceptions import MlflowException
+
+from casmi_mlflow.comparison.records import Confirmation
+from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.stats.protocol import PROTOCOL
 from casmi_mlflow.tracking.descriptions import (
+    ABOUT,
+    BASELINE_NAME,
     CHAMPION_TAG,
+    OUTCOME,
     TITLE_TAG,
     description_tags,
     headline_metrics,
@@ -19,8 +27,8 @@ from casmi_mlflow.tracking.store import TrackingStore
 
 #: MLflow keeps a browser's columns in the browser, where no link can set them.
 KEEPING_COLUMNS = 'To keep the table\'s columns after Back or a reload, press "Override saved view" once.'
-_SHOWN_TAGS = (TITLE_TAG, "casmi.verdict", "casmi.reasons", "casmi.baseline_name")
-BASELINE_NAME = "casmi.baseline_name"
+_CONFIRMATION = "casmi.confirmation"
+_SHOWN_TAGS = (TITLE_TAG, OUTCOME, _CONFIRMATION, BASELINE_NAME, "casmi.verdict")
 
 
 def saved_view(split: str, kind: str, deciding: str) -> tuple[str, str]:
@@ -40,8 +48,21 @@ def saved_view(split: str, kind: str, deciding: str) -> tuple[str, str]:
 
 
 def describe(store: TrackingStore, run: Any) -> None:
-    if tags := description_tags(run.info.run_id, run.info.experiment_id, run.data.metrics, run.data.tags):
+    info, data = run.info, run.data
+    judgements = _judgements(store, info.run_id) if data.tags.get(KIND) == EVALUATION else []
+    if tags := description_tags(info.run_id, info.experiment_id, data.metrics, data.tags, judgements):
         Recorder.of(store, run).tags(tags)
+
+
+def _judgements(store: TrackingStore, run_id: str) -> list[Any]:
+    """List the comparisons and confirmations of a run, on either side, that came to a result."""
+    found = {
+        run.info.run_id: run
+        for role in ("baseline", "candidate")
+        for run in store.search(f"params.{role} = '{run_id}' AND tags.`{KIND}` LIKE '%'")
+        if run.data.tags.keys() & {"casmi.verdict", ABOUT}
+    }
+    return sorted(found.values(), key=lambda run: -run.info.start_time)
 
 
 def refresh_views(store: TrackingStore, ledger: Ledger) -> None:
@@ -56,6 +77,14 @@ def refresh_views(store: TrackingStore, ledger: Ledger) -> None:
             recorder.experiment_tag(*saved_view(run.data.tags[SPLIT], EVALUATION, PROTOCOL.deciding))
             recorder.metrics(headline_metrics(run.data.metrics))
     _mark_champions(store, ledger)
+    _mark_confirmed(store, ledger)
+
+
+def show_opening(store: TrackingStore, entry: Confirmation) -> None:
+    with suppress(CasmiError, MlflowException):  # the set is spent, so nothing may hide its result
+        refresh_views(store, Ledger.read())
+        for run in (entry.baseline, entry.candidate):
+            describe(store, store.client.get_run(run.run_id))
 
 
 def latest_table(store: TrackingStore, port: int | None) -> str:
@@ -86,3 +115,12 @@ def _mark_champions(store: TrackingStore, ledger: Ledger) -> None:
             for name in wanted.keys() & run.data.tags.keys():
                 store.client.delete_tag(run_id, name)
         describe(store, store.get(run_id))
+
+
+def _mark_confirmed(store: TrackingStore, ledger: Ledger) -> None:
+    results = {entry.candidate.run_id: entry.result for entry in ledger.confirmations if not entry.reused}
+    for run_id, result in results.items():
+        if (run := store.get(run_id)) and run.data.tags.get(_CONFIRMATION) != result:
+            (recorder := Recorder.of(store, run)).tags({_CONFIRMATION: result})
+            recorder.experiment_tag(*saved_view(run.data.tags[SPLIT], EVALUATION, PROTOCOL.deciding))
+            describe(store, run)

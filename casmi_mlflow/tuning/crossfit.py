@@ -12,13 +12,13 @@ import pandas as pd
 from casmi_mlflow.evaluation.marking import marked_rounds, mean_over
 from casmi_mlflow.evaluation.method import SHIPPED, Method
 from casmi_mlflow.evaluation.validation.prepared import PreparedSplit
-from casmi_mlflow.evaluation.value import CrossFitted, Evaluation, Swept, deciding_digest
+from casmi_mlflow.evaluation.value import CrossFitted, Evaluation, SweepRecord, Swept, halves_digest
 from casmi_mlflow.runtime.digests import digest
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.progress import progress, say
 from casmi_mlflow.runtime.trees import flatten
 from casmi_mlflow.scorers.framework.answering import Answerer
-from casmi_mlflow.scorers.framework.identity import named_paths, parameters
+from casmi_mlflow.scorers.framework.identity import Parameter, named_paths, parameters
 from casmi_mlflow.scorers.framework.questions import Questions
 from casmi_mlflow.splits.split import Split
 from casmi_mlflow.tuning.space import Dimension, SweepSettings
@@ -169,23 +169,40 @@ def building_on(method: Method, sweep: Evaluation, name: str, typed_keys: Collec
     earlier = sweep.info.cross_fitted
     if not earlier:
         raise CasmiError(f"from_sweep names {name}, which is not a sweep.")
-    inherited = []
-    for parameter in parameters(method.scorer):
-        alike = [tuned for tuned in earlier if (tuned.owner, tuned.name) == (parameter.owner, parameter.name)]
-        if not alike:
-            continue
-        if (path := parameter.path) in typed_keys:
-            raise CasmiError(f"{path} is set by from_sweep, per half. To change it, sweep it again.")
-        source = next((tuned for tuned in alike if tuned.path == path), alike[0])
-        inherited.append(source.model_copy(update={"path": path}))
+    inherited = [tuned for parameter in parameters(method.scorer) if (tuned := _as_tuned(parameter, earlier))]
+    if typed := [tuned.path for tuned in inherited if tuned.path in typed_keys]:
+        raise CasmiError(f"{typed[0]} is set by from_sweep, per half. To change it, sweep it again.")
     if not inherited:
         raise CasmiError(f"{name} tuned {earlier[0].owner}, which this scorer does not contain.")
     return replace(method, cross_fitted=inherited)
 
 
+def scored_out_of_fold(method: Method, record: SweepRecord, split: Split) -> Method:
+    """On the swept molecules, give each half its own values in place of the winners that best.yaml ships.
+
+    A parameter that was changed since keeps its new value, and so is left to the sweep guard.
+    """
+    if record.halves != halves_digest(split.molecules):
+        return method
+    if record != SweepRecord.of(record.halves, record.parameters):
+        raise CasmiError(f"The scorer's section {record.KEY} was edited. Copy it from the sweep's best.yaml.")
+    fitted = {tuned.path: tuned for tuned in method.cross_fitted}
+    for parameter in parameters(method.scorer):
+        unchanged = [tuned for tuned in record.parameters if tuned.values[str(SHIPPED)] == parameter.value]
+        if source := _as_tuned(parameter, unchanged):
+            fitted.setdefault(source.path, source)
+    say("The scorer was tuned on these molecules, so each half is scored with values chosen on the other")
+    return replace(method, cross_fitted=list(fitted.values()))
+
+
+def _as_tuned(parameter: Parameter, earlier: Sequence[CrossFitted]) -> CrossFitted | None:
+    alike = [tuned for tuned in earlier if (tuned.owner, tuned.name) == (parameter.owner, parameter.name)]
+    source = max(alike, key=lambda tuned: tuned.path == parameter.path, default=None)
+    return source and source.model_copy(update={"path": parameter.path})
+
+
 def require_same_halves(sweep: Evaluation, name: str, split: Split) -> None:
-    then, now = (deciding_digest(table, ("key", "fold")) for table in (sweep.molecules, split.molecules))
-    if then != now:
+    if halves_digest(sweep.molecules) != halves_digest(split.molecules):
         raise CasmiError(
             f"{name} swept another split, with other molecules or halves in {split.protocol.deciding}. Sweep "
             "this one."

@@ -14,6 +14,7 @@ def test_the_ladder_falls_and_its_leaky_rungs_cannot_be_compared(demo, project):
     result = ladder(demo.settings, "ladder.shares=[1,2,1]")
     rungs, molecules = result["rungs"], result.tables["molecules"]
     assert list(rungs) == ["library", "key", "tanimoto", "full"]
+    assert list(result.tables["by_similarity"].rung.unique()) == list(rungs)
     assert rungs["library"]["mrr"] > rungs["key"]["mrr"] > rungs["full"]["mrr"] == mrr(demo.evaluation())
     assert result["drops"]["library_to_full"]["low"] > 0
     highest = molecules.groupby("rung").nearest.max()

@@ -107,6 +107,25 @@ def test_the_entry_of_a_deleted_branch_comes_back_from_the_store(runs, was_merge
     )
 
 
+@pytest.mark.parametrize("how", ["--no-ff", "--squash"])
+def test_a_branch_that_was_merged_without_its_ledger_line_is_not_waited_for(runs, how):
+    two_branches([("best", "good")], [("best", "weak")])
+    git("checkout", "-b", "forgetful", "main")
+    compare("champion", "good")
+    git("checkout", PATH)
+    Path("model.py").write_text("power = 4", encoding="utf-8")
+    git("add", "--force", "model.py")
+    git("commit", "-m", "the code alone")
+    git("checkout", "main")
+    assert merge_ledger()["added"] == 0
+    git("merge", how, "--no-commit", "forgetful")
+    git("commit", "-m", "merge")
+    awaited, abandoned = verify_ledger()["notes"]
+    assert "(ours, theirs)" in awaited and "(forgetful)" in abandoned and "casmi ledger merge" in abandoned
+    assert merge_ledger()["titles"][0]["champion"] == run_id("good")
+    assert verify_ledger()["notes"] == [awaited]
+
+
 def test_any_order_of_merges_gives_the_same_titles_and_looks(tmp_path):
     template = Ledger.read(ROOT / "tests/stored/format-1/ledger.jsonl").entries[0]
     draw = random.Random(0)

@@ -7,11 +7,13 @@ import shutil
 import signal
 import subprocess
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from casmi_mlflow import CasmiError, __version__, audit, compare, explain, ledger, split, table, verify_ledger
 from casmi_mlflow.report.page import Page
+from casmi_mlflow.tracking.descriptions import NOTE, OUTCOME, WHY, description_tags
 from tests.support import (
     DECIDING,
     all_runs,
@@ -46,10 +48,11 @@ def test_the_champion_tag_and_the_descriptions_move_with_the_title(runs):
     note = best.tags["mlflow.note.content"]
     assert (
         f"{best.metrics[f'{DECIDING}/mrr']:.3f}" in note
-        and "**Accepted** against [good]" in note
+        and "**BETTER&#58; best beats good" in note
         and "Champion" in note
     )
     assert weak.tags["mlflow.note.content"] == "my own words"
+    assert next(iter(best.metrics)) == f"1_mrr/{DECIDING}"  # on which the compare view's chart opens
     assert sorted(best.metrics)[:5] == [
         f"1_mrr/{DECIDING}",
         "2_mrr/s_np",
@@ -64,6 +67,29 @@ def test_the_champion_tag_and_the_descriptions_move_with_the_title(runs):
     ]
     client().log_metric(run_id("best"), f"1_mrr/{DECIDING}", 0.123)
     assert not verify_ledger()["ok"]
+
+
+def test_a_run_keeps_its_verdict_against_the_champion_and_lists_the_others(runs):
+    compare("best", "good")
+    compare("weak", "good")
+    compare("good", "best")
+    compare("best", "best")
+    good, best = (client().get_run(run_id(name)).data for name in ("good", "best"))
+    assert (good.tags["casmi.verdict"], good.tags["casmi.baseline_name"]) == ("reject", "best")
+    assert good.metrics[f"vs/{DECIDING}/delta"] < 0 and "casmi.verdict" not in best.tags
+    listed = re.findall(r"^- \[(\w+ \w+ \w+)", html.unescape(good.tags[NOTE]).replace(":", ""), re.M)
+    assert listed == ["BETTER best beats", "BETTER good beats", "WORSE good does"]
+
+
+def test_a_long_list_of_comparisons_fits_a_tag_and_stays_ours():
+    tags = {OUTCOME: "worse", WHY: "WORSE: [a](b) does harm."}
+    run = SimpleNamespace(
+        info=SimpleNamespace(experiment_id="1", run_id="a" * 32), data=SimpleNamespace(tags=tags)
+    )
+    written = description_tags("b" * 32, "1", {}, tags, [run] * 100)
+    note = written[NOTE]
+    assert len(note) <= 5000 and f"And {100 - note.count('- [WORSE')} more" in note and "[a]" not in note
+    assert description_tags("b" * 32, "1", {}, tags | written, [run])[NOTE].count("- [WORSE") == 1
 
 
 def test_the_ledgers_page_says_who_did_what_with_which_code(runs):

@@ -9,6 +9,7 @@ from typing import ClassVar
 import numpy as np
 import pandas as pd
 import pytest
+import yaml
 from optuna.storages import InMemoryStorage
 
 from casmi_mlflow import CasmiError, Scorer, compare, ledger, sweep, verify_ledger
@@ -312,3 +313,30 @@ def test_two_workers_share_one_study(small_demo, project, storage):
     first, second = (json.loads(out) for out, _ in outputs)
     assert first == second and len(children(first["run_id"])) == 18 and len(all_runs()) == 19
     assert len({pid for pid, _ in started()}) == 2 and len({x for _, x in started()}) == 6
+
+
+@pytest.mark.slow
+def test_a_committed_best_config_scores_as_its_sweep_did_and_opens_no_back_door(small_demo, project):
+    source = WATCHED.replace(
+        "while WAIT", "__import__('mlflow').log_metric('loss', self.x)\n        while False"
+    )
+    untuned = small_demo.run(scorer := write_scorer(source, x=0.0))
+    swept = sweep(small_demo.settings, scorer, X, "sweep.trials=3")
+    best = yaml.safe_load((artifacts(swept.run_id) / "best.yaml").read_text(encoding="utf-8"))
+
+    fits = [run for run in children(swept.run_id) if run.data.tags["casmi.kind"] == "fit"]
+    assert len({run.info.run_name for run in fits}) == 3
+    assert all(float(run.data.params["scorer.x"]) == run.data.metrics["loss"] for run in fits)
+
+    def committed(config, *overrides):
+        Path("best.yaml").write_text(yaml.safe_dump(config), encoding="utf-8")
+        return small_demo.run("scorer=best.yaml", *overrides)
+
+    run = committed(best)
+    assert run.strata[DECIDING]["mrr"] == pytest.approx(swept.mrr_out_of_fold) != swept.mrr_best_trial
+    assert compare(untuned, run)["tuned_on_deciding"] == []
+    with pytest.raises(CasmiError, match="after a sweep"):
+        compare(untuned, committed(best | {"x": best["x"] + 1e-6}))
+    best["_sweep_"]["parameters"][0]["values"] = dict.fromkeys(["0", "1", "-1"], best["x"])
+    with pytest.raises(CasmiError, match="_sweep_ was edited"):
+        committed(best)

@@ -50,8 +50,8 @@ def is_mirrored(run: Any) -> bool:
 class Mirror:
     """The runs of a ledger's entries, deleted or not, oldest first.
 
-    Of the entries that the file lacks, those ``elsewhere`` are on another git branch, which has not been
-    merged. The ``missing`` ones should be in it.
+    Of the entries that the file lacks, those ``elsewhere`` were made on another git branch. The ``missing``
+    ones should be in it.
     """
 
     store: TrackingStore
@@ -100,20 +100,24 @@ class Mirror:
         return problems
 
     def abandoned(self) -> list[Any]:
-        """List the runs elsewhere whose branch is unknown here: it was deleted, or was never pushed."""
-        known = provenance.branches() if self.elsewhere else set()
-        return [run for run in self.elsewhere if run.data.tags[_BRANCH] not in known]
+        """List the runs elsewhere whose branch was merged without them, deleted, or never pushed."""
+        awaited = set(filter(provenance.awaits_merging, {run.data.tags[_BRANCH] for run in self.elsewhere}))
+        return [run for run in self.elsewhere if run.data.tags[_BRANCH] not in awaited]
 
     def notes(self) -> list[str]:
-        if not self.elsewhere:
-            return []
-        note = (
-            f"The store has {len(self.elsewhere)} more of this ledger's entries, made on other git branches "
-            f"({_branches(self.elsewhere)}). Their looks and titles count once they are merged."
-        )
-        if unknown := _branches(self.abandoned()):
-            note += f" If {unknown} was deleted, `casmi ledger merge` fetches its entries."
-        return [note]
+        notes, abandoned = [], self.abandoned()
+        if awaited := [run for run in self.elsewhere if run not in abandoned]:
+            notes.append(
+                f"The store has {len(awaited)} more of this ledger's entries, made on other git branches "
+                f"({_branches(awaited)}). Their looks and titles count once they are merged."
+            )
+        if abandoned:
+            notes.append(
+                f"This ledger lacks {len(abandoned)} of the store's entries, from git branches that were "
+                f"merged without them or are unknown here ({_branches(abandoned)}). To count them, run "
+                f"`casmi ledger merge` and commit {self.ledger.path}."
+            )
+        return notes
 
     def require_current(self) -> Ledger:
         if self.missing:

@@ -18,7 +18,9 @@ from casmi_mlflow.comparison.records import (
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.processes import uninterrupted
 from casmi_mlflow.runtime.progress import warn
+from casmi_mlflow.stats.rule import STRATA_RULE
 from casmi_mlflow.tracking import provenance
+from casmi_mlflow.tracking.descriptions import BASELINE_NAME, OUTCOME, WHY
 from casmi_mlflow.tracking.ledger.chain import Ledger, writing
 from casmi_mlflow.tracking.ledger.mirror import (
     current_ledger,
@@ -32,7 +34,7 @@ from casmi_mlflow.tracking.runs.loading import VERSUS, LoadedRun
 from casmi_mlflow.tracking.runs.recorder import Recorder, recording
 from casmi_mlflow.tracking.runs.recovery import kept_first
 from casmi_mlflow.tracking.store import TrackingStore
-from casmi_mlflow.tracking.views import BASELINE_NAME, describe, refresh_views
+from casmi_mlflow.tracking.views import describe, refresh_views
 
 
 @dataclass(frozen=True)
@@ -157,7 +159,7 @@ def _terms(comparison: Comparison) -> tuple[Any, ...]:
 
 
 def log_verdict(
-    recorder: Recorder, entry: Entry, baseline: LoadedRun, candidate: LoadedRun, why: str
+    recorder: Recorder, entry: Entry, baseline: LoadedRun, candidate: LoadedRun, lines: list[str]
 ) -> None:
     outcome = {
         "casmi.verdict": entry.verdict,
@@ -165,15 +167,14 @@ def log_verdict(
         "casmi.baseline": baseline.run_id,
         "casmi.rule": entry.rule.name,
         BASELINE_NAME: baseline.name,
-        "casmi.why": why,
+        OUTCOME: entry.outcome,
+        WHY: "\n".join(lines),
     }
     about = {
         "casmi.candidate": candidate.run_id,
         "casmi.split": entry.split,
         "casmi.simulated": entry.simulated,
         "casmi.note": entry.note,
-        "casmi.baseline_url": baseline.url,
-        "casmi.candidate_url": candidate.url,
     }
     recorder.name(f"{candidate.name[:100]} vs {baseline.name[:100]}", "")
     recorder.tags(outcome | about)
@@ -182,11 +183,33 @@ def log_verdict(
     overall = {name: stored[name] for name in ("scenarios", "mixture", "looks")}
     recorder.metrics({VERSUS: stored["strata"] | overall})
 
-    on_candidate = Recorder(recorder.store, candidate.run_id, "")
-    on_candidate.tags(outcome | {"casmi.comparison": recorder.run_id})
-    scenarios = {f"scenarios/{name}": change for name, change in entry.scenarios.items()}
-    changes = {**entry.strata, **scenarios, "mixture": entry.mixture}
-    logged = {"baseline_mrr", "delta", "se"}
-    on_candidate.metrics({VERSUS: {name: d.model_dump(include=logged) for name, d in changes.items() if d}})
-    for run in (recorder.run, on_candidate.run):
-        describe(recorder.store, run)
+    if _is_kept(entry, Ledger.read()):
+        on_candidate = Recorder(recorder.store, candidate.run_id, "")
+        on_candidate.tags(outcome | {"casmi.comparison": recorder.run_id})
+        scenarios = {f"scenarios/{name}": change for name, change in entry.scenarios.items()}
+        changes = {**entry.strata, **scenarios, "mixture": entry.mixture}
+        logged = {"baseline_mrr", "delta", "se"}
+        numbers = {name: change.model_dump(include=logged) for name, change in changes.items() if change}
+        on_candidate.metrics({VERSUS: numbers})
+    for run_id in (recorder.run_id, baseline.run_id, candidate.run_id):
+        describe(recorder.store, recorder.store.client.get_run(run_id))
+
+
+def _is_kept(entry: Entry, ledger: Ledger) -> bool:
+    """Tell whether this is the verdict for its candidate to show.
+
+    That is the one that won it a title, or else the latest against the champion, by the default rule if
+    there is one. Any other stands in only until then, and never on a champion.
+    """
+    run_id = entry.candidate.run_id
+
+    def precedence(one: Entry) -> tuple[bool, ...]:
+        took_title = one.promoted and one.champion == run_id
+        met_champion = took_title or one.baseline.run_id in one.holders
+        return took_title, met_champion, met_champion and one.rule.name == STRATA_RULE
+
+    holds_title = any(run_id in holders for holders in ledger.history.titles().values())
+    if entry.baseline.run_id == run_id or (holds_title and not any(precedence(entry))):
+        return False
+    own = [one for one in ledger.entries if one.candidate.run_id == run_id != one.baseline.run_id]
+    return all(precedence(entry) >= precedence(other) for other in own)

@@ -3,7 +3,7 @@
 import json
 import uuid
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -43,13 +43,14 @@ class FitLog(Journal):
     _has_reused: bool = False
 
     @contextmanager
-    def fitting(self, questions: str, seed: int) -> Iterator[None]:
+    def fitting(self, questions: str, seed: int, tuned: Mapping[str, Any]) -> Iterator[None]:
         self._is_new = {}
+        values = "".join(f" {key.removeprefix('scorer.')}={value}" for key, value in tuned.items())
         tags = {
             KIND: FIT,
             _FIT_ID: uuid.uuid4().hex,
             PROCESS: process_mark(),
-            "mlflow.runName": f"fit-{questions}-seed_{seed}",
+            "mlflow.runName": masked(f"fit-{questions}-seed_{seed}{values}")[:200],
             "casmi.stratum": questions,
             "casmi.seed": str(seed),
         } | ({PARENT: self.recorder.run_id} if self.recorder else {})
@@ -59,6 +60,8 @@ class FitLog(Journal):
             self._has_reused = True
             say("Reusing cached fits, as nothing that they rest on has changed")
         own = self._runs_tagged(tags) if FitTags.were_used else []
+        for experiment_id, run_id in own:
+            Recorder(self.store, run_id, experiment_id).params(tuned)
         self._link(questions, seed, own)
 
     @contextmanager

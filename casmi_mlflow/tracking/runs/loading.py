@@ -36,7 +36,6 @@ class LoadedRun:
     run_id: str
     name: str
     started: int
-    url: str
     evaluation: Evaluation
     record: RunRecord
 
@@ -123,8 +122,7 @@ def load_run(store: TrackingStore, run: Any, kinds: Sequence[str] = (EVALUATION,
         release=tags.get("casmi.version.casmi-mlflow"),
         source=digest(parts) if (parts := evaluation.info.scorer_inputs) else None,
     )
-    url = store.link(run.info.experiment_id, run.info.run_id)
-    return LoadedRun(run.info.run_id, run.info.run_name, run.info.start_time, url, evaluation, record)
+    return LoadedRun(run.info.run_id, run.info.run_name, run.info.start_time, evaluation, record)
 
 
 def metrics_digest(run: Any) -> str:

@@ -80,7 +80,7 @@ def log_scores(
         "casmi.training": info.training_check.status,
         "casmi.batch_check": info.batch_check.status,
     } | ({OUT_OF_FOLD: "true"} if info.cross_fitted else {})
-    recorder.tags(tags | description_tags(recorder.run_id, recorder.experiment_id, flat, tags))
+    _describe(recorder, flat, tags)
     recorder.experiment_tag(*saved_view(info.split, recorder.kind, deciding))
 
 
@@ -95,9 +95,14 @@ def publish(recorder: Recorder, folder: Path, values: Mapping, page: Page, table
     recorder.artifacts(folder)
     if recorder.kind not in (*SCORED, "comparison"):  # which are described by their numbers
         tags = {ABOUT: page.title, "casmi.simulated": str(page.simulated).lower()}
-        recorder.tags(tags | description_tags(recorder.run_id, recorder.experiment_id, {}, tags))
+        _describe(recorder, {}, tags)
     recorder.finish(seal(folder))
     return published
+
+
+def _describe(recorder: Recorder, metrics: Mapping[str, float], tags: dict[str, str]) -> None:
+    known = recorder.given_tags | tags
+    recorder.tags(tags | description_tags(recorder.run_id, recorder.experiment_id, metrics, known))
 
 
 def published_result(recorder: Recorder) -> tuple[dict[str, Any], str]:

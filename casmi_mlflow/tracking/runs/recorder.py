@@ -25,6 +25,7 @@ from casmi_mlflow.runtime.processes import process_mark
 from casmi_mlflow.runtime.progress import warn
 from casmi_mlflow.runtime.trees import flatten
 from casmi_mlflow.tracking import provenance
+from casmi_mlflow.tracking.descriptions import LONGEST_TAG
 from casmi_mlflow.tracking.runner import OWN_RUN, UNNAMED
 from casmi_mlflow.tracking.store import TrackingStore, is_outage, not_logged
 
@@ -121,7 +122,7 @@ class Recorder:
     One that ``has_result`` does so after a refusal too, and fails only once all is kept.
     """
 
-    LONGEST_TAG: ClassVar[int] = 5000  # and parameter; what is longer is cut
+    LONGEST_TAG: ClassVar[int] = LONGEST_TAG  # and parameter; what is longer is cut
 
     store: TrackingStore
     run_id: str
@@ -133,10 +134,11 @@ class Recorder:
     outbox: Outbox | None = None
     #: The outbox is being filled on purpose, and not because the store has failed.
     holds_back: bool = False
-    #: These three are known here, so that nothing has to be read back during an outage.
+    #: These four are known here, so that nothing has to be read back during an outage.
     run_name: str = ""
     started: int = 0
     kind: str = ""
+    given_tags: dict[str, str] = field(default_factory=dict)
 
     @classmethod
     def of(cls, store: TrackingStore, run: Any) -> "Recorder":
@@ -177,7 +179,8 @@ class Recorder:
             self._rename(self.run_name)
 
     def tags(self, tags: Mapping[str, Any]) -> None:
-        self._log_tags(_texts(tags))
+        self.given_tags |= (texts := _texts(tags))
+        self._log_tags(texts)
 
     def params(self, tree: Mapping[str, Any]) -> None:
         self._log_params(_params(tree))
