@@ -24,7 +24,7 @@ from casmi_mlflow.tracking.ledger.chain import Ledger
 from casmi_mlflow.tracking.ledger.mirror import CHAMPION, champion_run, current_ledger, named_run
 from casmi_mlflow.tracking.ledger.verdicts import entering, log_verdict
 from casmi_mlflow.tracking.runs.loading import SCORED, SPLIT, LoadedRun, find_run, finished_runs, load_run
-from casmi_mlflow.tracking.runs.publishing import links, publish, table_url
+from casmi_mlflow.tracking.runs.publishing import links, one_link, publish, table_url
 from casmi_mlflow.tracking.runs.recovery import recovered_store
 from casmi_mlflow.tracking.runs.sweeps import sweeps_on
 from casmi_mlflow.tracking.store import TrackingStore, open_store
@@ -182,11 +182,7 @@ def _record(store: TrackingStore, judged: _Judged, details: bool) -> ComparisonR
             with scratch_folder() as folder:
                 verdict.replicates().to_parquet(folder / "bootstrap.parquet", index=False)
                 values = publish(recorder, folder, values, page, tables)
-        report = recorder.local_artifact("report.html")
-        lines = [
-            *plain_lines(verdict, entry),
-            f"{repeats}Report: {report.as_uri() if report else recorder.url}",
-        ]
+        lines = [*plain_lines(verdict, entry), repeats + one_link(recorder)]
         text = f"{page.brief()}\n\n{repeats}{links(recorder)}" if details else "\n".join(lines)
         return ComparisonResult(values, text, tables, page)
 

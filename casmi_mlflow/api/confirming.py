@@ -34,7 +34,7 @@ from casmi_mlflow.tracking.ledger.mirror import (
 )
 from casmi_mlflow.tracking.ledger.verdicts import entering_opening
 from casmi_mlflow.tracking.runs.loading import LoadedRun, load_run, require_run, seal, times_scored
-from casmi_mlflow.tracking.runs.publishing import publish
+from casmi_mlflow.tracking.runs.publishing import one_link, publish
 from casmi_mlflow.tracking.runs.recorder import Recorder, recording
 from casmi_mlflow.tracking.runs.recovery import recovered_store
 from casmi_mlflow.tracking.store import StoreUnreachable, TrackingStore, is_outage
@@ -121,9 +121,7 @@ def confirm(
             published = publish(recorder, folder, entry.to_json(), page, tables)
     if not recorder.outbox:
         show_opening(store, entry)
-    report = recorder.local_artifact("report.html")
-    text = "\n".join([*lines, f"Report: {report.as_uri() if report else recorder.url}"])
-    return ConfirmationResult(published, text, tables, page)
+    return ConfirmationResult(published, "\n".join([*lines, one_link(recorder)]), tables, page)
 
 
 def _pair(store: TrackingStore, names: list[str], rule: str) -> list[LoadedRun]:

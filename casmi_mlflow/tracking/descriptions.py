@@ -17,7 +17,7 @@ ABOUT, OUT_OF_FOLD = "casmi.about", "casmi.out_of_fold"
 #: A comparison's or a confirmation's result, in a word and as its plain lines.
 OUTCOME, WHY = "casmi.outcome", "casmi.why"
 BASELINE_NAME = "casmi.baseline_name"
-LONGEST_TAG = 5000
+LONGEST_TAG = 5000  # and parameter; what is longer is cut
 _COPY = re.compile(r"\d_(\w+)/(\w+)")
 _WRITTEN = "casmi.description"  # a digest of the description that we wrote
 

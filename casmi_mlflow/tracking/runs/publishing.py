@@ -116,10 +116,13 @@ def table_url(recorder: Recorder, split: str) -> str:
 
 
 def links(recorder: Recorder) -> str:
-    """Name the run and give one link: to its report if that is a file here, or else to the run."""
+    return f"Run: {printable(recorder.run_name)} ({recorder.run_id})\n{one_link(recorder)}"
+
+
+def one_link(recorder: Recorder) -> str:
+    """Link to the run's report if that is a file here, or else to the run."""
     report = recorder.local_artifact("report.html")
-    link = f"Report: {report.as_uri()}" if report else f"MLflow: {recorder.url}"
-    return f"Run: {printable(recorder.run_name)} ({recorder.run_id})\n{link}"
+    return f"Report: {report.as_uri()}" if report else f"MLflow: {recorder.url}"
 
 
 def _cell_metrics(cells: pd.DataFrame) -> dict[str, dict[str, Any]]:

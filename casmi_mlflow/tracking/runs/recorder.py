@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import wraps
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
 
 from mlflow.data.meta_dataset import MetaDataset
 from mlflow.data.sources import LocalArtifactDatasetSource
@@ -121,8 +121,6 @@ class Recorder:
     One that ``keeps_results`` outlasts an outage: it fills its ``outbox``, which a later command sends.
     One that ``has_result`` does so after a refusal too, and fails only once all is kept.
     """
-
-    LONGEST_TAG: ClassVar[int] = LONGEST_TAG  # and parameter; what is longer is cut
 
     store: TrackingStore
     run_id: str
@@ -310,7 +308,7 @@ def recording(store: TrackingStore, kind: str) -> Iterator[Recorder]:
 
 
 def _text(value: Any) -> str:
-    return masked(value if isinstance(value, str) else json.dumps(value, default=str))[: Recorder.LONGEST_TAG]
+    return masked(value if isinstance(value, str) else json.dumps(value, default=str))[:LONGEST_TAG]
 
 
 def _texts(tags: Mapping[str, Any]) -> dict[str, str]:

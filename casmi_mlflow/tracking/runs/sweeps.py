@@ -11,7 +11,7 @@ from casmi_mlflow.comparison.differences import EarlierSweep
 from casmi_mlflow.evaluation.value import MANIFEST, Swept, deciding_digest
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.stats.protocol import PROTOCOL
-from casmi_mlflow.tracking.descriptions import headline_metrics
+from casmi_mlflow.tracking.descriptions import LONGEST_TAG, headline_metrics
 from casmi_mlflow.tracking.runs.loading import load_json
 from casmi_mlflow.tracking.runs.recorder import ERROR, PARENT, Recorder
 from casmi_mlflow.tracking.store import TrackingStore
@@ -30,7 +30,7 @@ def join_sweep(recorder: Recorder, key: str, searched: Sequence[Swept], molecule
     listed = [parameter.to_json() for parameter in searched]
     text = json.dumps(listed)
     recorder.file(_SEARCHED, text.encode())
-    in_a_tag = text if len(text) <= Recorder.LONGEST_TAG else f"see the artifact {_SEARCHED}"
+    in_a_tag = text if len(text) <= LONGEST_TAG else f"see the artifact {_SEARCHED}"
     recorder.tags({SWEPT: in_a_tag, SWEPT_ON: molecules, SWEEP: key})
 
 
