@@ -25,11 +25,12 @@ _settings = click.argument("arguments", nargs=-1, type=click.UNPROCESSED, metava
 _LENIENT = {"ignore_unknown_options": True}
 _MULTIRUN = re.compile(r"-m|--multirun|hydra\.mode=.*")
 _HELP = {
-    "evaluate": """Evaluate a scorer on the three strata, and log the run.
+    "evaluate": """Evaluate a scorer on held-out molecules, and log the run.
 
     \b
     casmi evaluate scorer=analog
     casmi evaluate scorer=my_scorer.yaml smoke=true   (a quick try on 40 molecules; logs nothing)
+    casmi evaluate data.target=my_standards.msp
     casmi evaluate scorer=ms2ds data=casmi data.path=train.parquet pool.path=coconut.zip
     casmi evaluate scorer=submission scorer.path=DIR
     casmi evaluate scorer=my_scorer.yaml seeds=[0,1,2] run_name=first""",
@@ -43,7 +44,7 @@ _HELP = {
     casmi export out=DIR
     casmi export out=DIR purge.scope=joint export.light=true
     casmi export out=DIR preset=lean export.known=true export.unlisted=true""",
-    "sweep": """Tune a scorer on s_np_tims, cross-fitted.
+    "sweep": """Tune a scorer on the molecules that decide, cross-fitted.
 
     The same command resumes a sweep, or adds a worker to a running one.
 

@@ -29,8 +29,9 @@ data:
   path: null             # one library file, or a list
   demo: null
   example: false
+  target: null           # a library, or a list, whose molecules decide; the other data trains and guards
   extra: []              # more library files, such as your own standards beside the example
-  salts: null            # largest_fragment, where the precursor fits it, or as_written; null is the first for extra only
+  salts: null            # largest_fragment, where the precursor fits it, or as_written; null is the first for extra and target only
   infer_adduct_ppm: 20   # a missing adduct is inferred if exactly one fits this closely
 
 # The strata group fills these in. A null selector does not restrict, and a null guard is left out.

@@ -7,13 +7,13 @@ from casmi_mlflow.api.from_run import Overrides
 from casmi_mlflow.api.job import Job, open_job
 from casmi_mlflow.api.result import ExportResult, R, SplitResult
 from casmi_mlflow.report.page import Page
-from casmi_mlflow.report.splits import add_removals, add_strata, export_page, removal_tables
+from casmi_mlflow.report.splits import add_left_out, add_removals, add_strata, export_page, removal_tables
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.files import require_output
 from casmi_mlflow.runtime.progress import warn
 from casmi_mlflow.splits.export import MANIFEST, write_export
 from casmi_mlflow.splits.split import Split
-from casmi_mlflow.stats.protocol import PROTOCOL, SCENARIOS
+from casmi_mlflow.stats.protocol import SCENARIOS, protocol_of
 from casmi_mlflow.tracking.runs.publishing import log_library, log_split
 
 
@@ -47,7 +47,8 @@ def export(*overrides: Overrides, out: str | Path | None = None, **settings: Any
         if not job.config.out:
             raise CasmiError("Name the folder to write: casmi export out=DIR.")
         folder = Path(job.config.out).expanduser()
-        written = [(folder / name).resolve() for name in (*PROTOCOL.names, *SCENARIOS)]
+        strata = protocol_of(job.config.strata.selectors).names
+        written = [(folder / name).resolve() for name in (*strata, *SCENARIOS)]
         for file in map(Path, job.inputs.files_read()):
             if any(map(file.expanduser().resolve().is_relative_to, written)):
                 raise CasmiError(
@@ -65,11 +66,13 @@ def export(*overrides: Overrides, out: str | Path | None = None, **settings: Any
 def _finish(result: type[R], job: Job, built: Split, page: Page, more: dict[str, Any]) -> R:
     strata = {name: built.sizes(name) for name in built.strata}
     filters, purge = built.info["filters"], built.info["purge"]
+    left_out = built.info.get("left_out", [])
     add_strata(page, strata)
+    add_left_out(page, left_out, built.info.get("no_guard", {}))
     for shortfall in built.info["shortfalls"]:
         warn(f"{shortfall}. Runs on this split cannot be compared or swept.")
     job.log_config(None)
     job.recorder.metrics(strata)
     values = {"split": built.digest, "strata": strata, "filters": filters, "purge": purge, **more}
     with job.artifacts():
-        return job.finish(result, values, page, removal_tables(filters, purge))
+        return job.finish(result, values, page, removal_tables(filters, purge, left_out))

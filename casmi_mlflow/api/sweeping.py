@@ -79,7 +79,8 @@ def sweep(
         with locked(RUNS / "studies" / name / "parent"):
             join_sweep(recorder, _run_key(job, name), searched, deciding_digest(prepared.split.molecules))
         job.sweeps = sweeps_on(recorder.store, prepared.split.molecules, recorder.started)  # of a resumed run
-        studies = run_studies(name, goals, space, settings_of_sweep, partial(_log_trial, recorder))
+        log = partial(_log_trial, recorder, prepared.split.protocol.deciding)
+        studies = run_studies(name, goals, space, settings_of_sweep, log)
         with locked(RUNS / "studies" / name / "result"):
             if recorder.is_complete:
                 say("This sweep is already finished")
@@ -100,10 +101,10 @@ def _trial_name(study: Any, trial: Any) -> str:
     return f"{study.part}-{trial.number}"
 
 
-def _log_trial(recorder: Recorder, study: Any, trial: Any) -> None:
+def _log_trial(recorder: Recorder, stratum: str, study: Any, trial: Any) -> None:
     if error := study.error(trial):
         warn(f"Trial {trial.number} of {study.part} failed: {error}")
-    log_trial(recorder, study.part, _trial_name(study, trial), trial.params, trial.value, error)
+    log_trial(recorder, stratum, study.part, _trial_name(study, trial), trial.params, trial.value, error)
 
 
 def _conclude(
@@ -114,7 +115,7 @@ def _conclude(
     for study in studies.values():  # each trial gets exactly one child run, whatever was killed when
         for trial in study.trials():
             if _trial_name(study, trial) not in children:
-                _log_trial(job.recorder, study, trial)
+                _log_trial(job.recorder, prepared.split.protocol.deciding, study, trial)
     children = logged_trials(job.recorder)
     for part, study in studies.items():
         mark_winner(job.recorder, children[_trial_name(study, study.best())], results[part]["swapped"])

@@ -35,7 +35,7 @@ from casmi_mlflow.stats.protocol import NOVEL
 from casmi_mlflow.stats.ranks import ZERO, reciprocal_rank
 
 POWER_80 = 0.8416  # the normal quantile
-FEWEST = 30  # molecules with a peer
+FEWEST = 30  # molecules, for a check on a part of them
 _MEASURES = ["whole", "among_peers", "stand_in"]
 _ENTRY = ["molecule_id", "key"]
 
@@ -72,6 +72,15 @@ class Change:
         if SWAPPED not in self.blind_deltas:
             return None
         return with_added_variance(self._estimate("beyond_swapped"), self._seed_variance)
+
+    @property
+    def in_database(self) -> Estimate | None:
+        """Return the difference on the molecules that the database holds, unless they are too few."""
+        if len(delta := self.delta[~self.baseline.outside_database(self.stratum)]) < FEWEST:
+            return None
+        return with_added_variance(
+            mean_estimate(delta, "database", self.baseline.bootstrap), self._seed_variance
+        )
 
     @cached_property
     def replicates(self) -> pd.DataFrame:

@@ -65,6 +65,13 @@ def _on_checks(pair: Pair) -> Iterator[str]:
 
 
 def _on_selection(pair: Pair) -> Iterator[str]:
+    if outside := pair.evidence.outside_database:
+        inside = pair.evidence.in_database
+        yield f"The database lacks {outside:,} of these molecules, which flatters both scores. " + (
+            f"On the others the change is {inside.value:+.3f}."
+            if inside
+            else "Too few others are left to check the gain on: give a pool.path that holds your chemistry."
+        )
     if pair.rule.rule.checks_selection and pair.evidence.peers is None:
         if (peers := peers_of(pair.baseline, pair.candidate)) is None:
             why = "an earlier release made both runs. Evaluate one again"
@@ -100,7 +107,8 @@ def _on_known(pair: Pair) -> Iterator[str]:
 def _on_the_split(pair: Pair) -> Iterator[str]:
     baseline, candidate, protocol = pair.baseline, pair.candidate, pair.baseline.protocol
     for guard in protocol.unguarded:
-        yield f"A loss on {guard.label} would not show, as those molecules were left out."
+        why = baseline.info.no_guard.get(guard.name, "those molecules were left out")
+        yield f"A loss on {guard.label} would not show, as {why}."
     for guard in protocol.guards:
         if _is_far_under_chance(baseline, guard.name) and _is_far_under_chance(candidate, guard.name):
             yield (

@@ -27,7 +27,7 @@ from casmi_mlflow.stats.rule import (
 )
 
 #: The ``number`` that `--json` gives each check under ``conditions``.
-_RELEASED_NUMBERS = {"gain": 1, "margin": 1, "guards": 2, "blind": 3, "known": 4, "peers": 5}
+_RELEASED_NUMBERS = {"gain": 1, "margin": 1, "guards": 2, "blind": 3, "database": 3, "known": 4, "peers": 5}
 
 
 @dataclass(frozen=True)
@@ -131,6 +131,7 @@ def measure_change(
     deciding = changes[protocol.deciding]
     novel = pd.concat(pd.DataFrame(changes[stratum].blind_deltas) for stratum in protocol.scenario_strata)
     same_in_strata = all(baseline.of(name).ranking.equals(candidate.of(name).ranking) for name in changes)
+    outside_database = int(baseline.outside_database(protocol.deciding).sum())
     evidence = Evidence(
         strata={stratum: change.mrr for stratum, change in changes.items()},
         blind=deciding.blind,
@@ -144,6 +145,8 @@ def measure_change(
         blind_in_novel=novel.mean().to_dict(),
         peers=peer_changes(baseline, candidate),
         discount=baseline.info.unlisted_discount,
+        outside_database=outside_database,
+        in_database=deciding.in_database if outside_database else None,
     )
     return changes, scenarios, evidence
 

@@ -31,6 +31,7 @@ from casmi_mlflow.runtime.trees import flatten, is_within, with_values
 from casmi_mlflow.scorers.framework.building import describe, other_attributes
 from casmi_mlflow.scorers.framework.identity import TARGET
 from casmi_mlflow.stats.mixture import DISCOUNT, Shares
+from casmi_mlflow.stats.protocol import PROTOCOL
 from casmi_mlflow.stats.rule import RuleSettings
 
 _PACKAGE = Path(__file__).parent.parent
@@ -41,6 +42,8 @@ GROUP = re.compile(
 )
 _RUN_NAME = re.compile(r"\+*run_name=")
 _UNKNOWN = "Unknown config key {}. Check its spelling; `--config` prints every key."
+_GIVES_A_TARGET = re.compile(r"\+*data\.target=(?!(null|\[\])?$)")
+_FOR_A_TARGET = ["strata=target", "casemix=target", *(f"~strata.{name}" for name in PROTOCOL.names)]
 _FROM_FILE = "file__"  # so that a user's analog.yaml cannot be taken for ours
 
 
@@ -203,6 +206,7 @@ def _compose(
     """Return the resolved config, and the option taken in each group."""
     search = _Search(scratch)
     try:
+        search.overrides += _FOR_A_TARGET if any(map(_GIVES_A_TARGET.match, typed)) else []
         for override in typed:
             search.add(override)
         composed = search.composed()

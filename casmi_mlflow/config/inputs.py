@@ -17,6 +17,7 @@ from casmi_mlflow.data import example
 from casmi_mlflow.data.database import Database, open_database
 from casmi_mlflow.data.queries import case_mix, open_test_file
 from casmi_mlflow.data.simulation import demo_folder
+from casmi_mlflow.data.spectra import energy_kind
 from casmi_mlflow.data.spectral_library import Library, open_library
 from casmi_mlflow.evaluation.method import Method
 from casmi_mlflow.evaluation.validation.prepared import PreparedSplit
@@ -39,7 +40,7 @@ from casmi_mlflow.stats.casemix import OTHER, Target
 _NAMING_FILES = (
     "data.path", "data.extra", "pool.path", "pool.reference", "pool.tiers", "pool.extra", "strata.avoid",
     "casemix.path", "trained_on", "structures_seen", "test", "predict.standards", "benchmark.candidates",
-    "benchmark.folds",
+    "benchmark.folds", "data.target",
 )  # fmt: skip
 
 
@@ -89,14 +90,16 @@ class Inputs:
 
     @property
     def library_files(self) -> list[Path]:
-        given = str(self._built_in_files[0]) if self._built_in_files else self.config.data.path or []
-        return [*_paths(given), *_paths(self.config.data.extra)]
+        given = str(self._built_in_files[0]) if self._built_in_files else self.config.data.path
+        others, targets = [*_paths(given), *_paths(self.config.data.extra)], _paths(self.config.data.target)
+        return [path for path in others if path.resolve() not in map(Path.resolve, targets)] + targets
 
     @cached_property
     def library(self) -> Library:
         data, files = self.config.data, self.library_files
-        desalted = {"largest_fragment": files, "as_written": [], None: _paths(data.extra)}[data.salts]
-        return open_library(files, data.infer_adduct_ppm, self.resources, desalted)
+        targets = _paths(data.target)
+        desalted = {"largest_fragment": files, "as_written": [], None: _paths(data.extra) + targets}
+        return open_library(files, data.infer_adduct_ppm, self.resources, desalted[data.salts], len(targets))
 
     @property
     def data_name(self) -> str:
@@ -195,6 +198,12 @@ class Inputs:
         mix = self.config.casemix
         if mix.path:
             return case_mix(open_test_file(mix.path))
+        if self.config.data.target and not (mix.adducts or mix.energies):
+            own = self.library.target_spectra
+            own = own[own.adduct.isin(self.config.query.adducts)].astype({"adduct": str})
+            return case_mix(
+                own.assign(molecule_id=own.structure, energies=energy_kind(own.energies.to_numpy()))
+            )
         adducts = {}
         for name, share in mix.adducts.items():
             adduct = parse_adduct(name)
@@ -206,8 +215,8 @@ class Inputs:
         return {"adducts": adducts, "energies": mix.energies}
 
 
-def _paths(given: str | list[str]) -> list[Path]:
-    return [Path(file).expanduser() for file in ([given] if isinstance(given, str) else given)]
+def _paths(given: str | list[str] | None) -> list[Path]:
+    return [Path(file).expanduser() for file in ([given] if isinstance(given, str) else given or [])]
 
 
 def make_scorer(name: str, **parameters: Any) -> Any:

@@ -15,6 +15,7 @@ from casmi_mlflow.evaluation.prediction.predictor import PredictSettings
 from casmi_mlflow.evaluation.validation.benchmark import BenchmarkSettings
 from casmi_mlflow.evaluation.validation.checks import CheckSettings
 from casmi_mlflow.runtime.compute import Compute
+from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.progress import warn
 from casmi_mlflow.runtime.settings import Effect, Seed, Settings, declared_effects
 from casmi_mlflow.runtime.trees import is_within
@@ -26,7 +27,7 @@ from casmi_mlflow.splits.scenarios import ScenarioSettings
 from casmi_mlflow.splits.split import Draws, SplitSettings
 from casmi_mlflow.splits.strata import QuerySettings, Strata
 from casmi_mlflow.stats.bootstrap import BootstrapSettings
-from casmi_mlflow.stats.protocol import PROTOCOL
+from casmi_mlflow.stats.protocol import TARGET, protocol_of
 from casmi_mlflow.stats.rule import STRATA_RULE, RuleSettings, title_of
 from casmi_mlflow.tuning.space import SweepSettings
 
@@ -74,6 +75,7 @@ class DataSettings(Settings):
     demo: DemoSettings | None
     example: bool = False
     infer_adduct_ppm: PositiveFloat
+    target: str | list[str] | None = None
     extra: list[str] | str = Field(default_factory=list)
     salts: Literal["largest_fragment", "as_written"] | None = None
 
@@ -140,16 +142,20 @@ class Config(Settings):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        if strange := [name for name in self.strata.selectors if name not in PROTOCOL.names]:
-            raise ValueError(f"the strata are {', '.join(PROTOCOL.names)}, not {', '.join(strange)}")
-        if PROTOCOL.deciding not in self.strata.selectors:
-            raise ValueError(f"{PROTOCOL.deciding} decides, so it cannot be left out")
+        protocol = protocol_of(self.strata.selectors)
+        if strange := [name for name in self.strata.selectors if name not in protocol.names]:
+            raise ValueError(f"the strata are {', '.join(protocol.names)}, not {', '.join(strange)}")
+        if protocol.deciding not in self.strata.selectors:
+            deciding = "strata.target" if self.data.target else protocol.deciding
+            raise ValueError(f"{deciding} decides, so it cannot be left out")
         if len(set(self.seeds)) < len(self.seeds):
             raise ValueError("seeds repeats a seed, which would hide the spread between fits")
         return self
 
     @property
     def split_settings(self) -> SplitSettings:
+        if bool(self.data.target) != (TARGET in self.strata.selectors):
+            raise CasmiError("Give data.target=FILE on the command line, and let it choose the strata.")
         return SplitSettings(
             strata=self.strata.selectors,
             query=self.query,

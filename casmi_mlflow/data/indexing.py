@@ -81,7 +81,8 @@ def build_index(
     for name, frame in {"spectra": table, "structures": structures, "written": written}.items():
         frame.to_parquet(folder / f"{name}.parquet")
     np.save(folder / "fingerprints.npy", fingerprints(structures.smiles.tolist(), resources.compute))
-    write_json(folder / "counts.json", {"rows": rows, "dropped": dict(sorted((+dropped).items()))})
+    counts = {"rows": rows, "file_rows": staging.rows, "dropped": dict(sorted((+dropped).items()))}
+    write_json(folder / "counts.json", counts)
     staging.close()
 
 
@@ -195,19 +196,24 @@ def clean_peaks(mz: pa.Array, intensity: pa.Array) -> tuple[Peaks, np.ndarray]:
     return peaks, problem
 
 
-def _stage(batch: pa.RecordBatch, first: int, start: int) -> tuple[pa.Table, np.ndarray, Counter[str]]:
-    """Return the usable rows, their peaks, and why others are not. ``start`` is the first peak's place."""
+def usable_peaks(batch: pa.RecordBatch) -> tuple[Peaks, np.ndarray]:
+    """Return each record's clean peaks, and why the record is unusable, or ""."""
     peaks, problem = clean_peaks(batch["ms2_mzs"], batch["ms2_normalized_intensities"])
     precursor = batch["precursor_mz"].to_numpy(zero_copy_only=False)
     no_smiles = pc.equal(batch["normalized_smiles"].fill_null(""), "").to_numpy(zero_copy_only=False)
     problem[no_smiles] = "no_structure"
     problem[(problem == "") & ~((precursor > 0) & (precursor < MAX_MZ))] = "bad_precursor"
     stated = batch["unusable"].fill_null("").to_numpy(zero_copy_only=False)
-    problem = np.where(stated == "", problem, stated)
+    return peaks, np.where(stated == "", problem, stated)
+
+
+def _stage(batch: pa.RecordBatch, first: int, start: int) -> tuple[pa.Table, np.ndarray, Counter[str]]:
+    """Return the usable rows, their peaks, and why others are not. ``start`` is the first peak's place."""
+    peaks, problem = usable_peaks(batch)
     kept = np.flatnonzero(problem == "")
     if len(kept) < len(batch):
         peaks = peaks.take(kept)
-        precursor = precursor[kept]
+    precursor = batch["precursor_mz"].to_numpy(zero_copy_only=False)[kept]
     top = peaks.reduce(np.maximum)
     pairs = np.column_stack([peaks.mz, peaks.intensity / np.repeat(top, peaks.sizes)])
     energies = list(map(energy_text, batch["collision_energy_ev"].take(kept).to_pylist()))

@@ -38,6 +38,9 @@ class Library:
     dropped: dict[str, int]
     #: For a part of a library, the positions of its structures in the whole.
     kept_structures: np.ndarray | None = None
+    #: The files whose molecules decide. They are the last of ``paths``, so their records are the last too.
+    targets: tuple[Path, ...] = ()
+    first_target_row: int = 0
 
     @classmethod
     def empty(cls) -> "Library":
@@ -50,6 +53,10 @@ class Library:
     def digest(self) -> str:
         is_whole = self.kept_structures is None
         return self.folder.name if is_whole else digest(self.folder.name, self.spectra.row.to_numpy())
+
+    @property
+    def target_spectra(self) -> pd.DataFrame:
+        return self.spectra[self.spectra.row >= self.first_target_row]
 
     @cached_property
     def fingerprints(self) -> np.ndarray:
@@ -111,16 +118,24 @@ def open_library(
     infer_adduct_ppm: float,
     resources: Resources,
     desalted: Collection[Path] = (),
+    targets: int = 0,
 ) -> Library:
-    """In the ``desalted`` files, a record stands for its largest fragment if its precursor fits that."""
+    """In the ``desalted`` files, a record stands for its largest fragment if its precursor fits that.
+
+    ``targets`` is the number of files, at the end, whose molecules decide.
+    """
     given = [Path(file).expanduser() for file in files]
     paths = tuple(path if path.is_dir() else existing_file(path, "library") for path in given)
     # The name counts, because a file with no library column is named after itself.
     contents = [(path.name, resources.content_digest(path)) for path in paths]
     marks = [path in desalted for path in paths]
-    folder = resources.cache_dir / "libraries" / digest(FORMAT, TAG, contents, infer_adduct_ppm, marks)
+    name = digest(FORMAT, TAG, contents, infer_adduct_ppm, marks, *filter(None, [targets]))
+    folder = resources.cache_dir / "libraries" / name
     build = partial(build_index, paths, infer_adduct_ppm, resources=resources, desalted=marks)
     cached_folder(folder, build, resumes=True)
     counts = read_json(folder / "counts.json")
     spectra, structures = (pd.read_parquet(folder / f"{name}.parquet") for name in ("spectra", "structures"))
-    return Library(paths, folder, spectra, structures, counts["rows"], counts["dropped"])
+    library = Library(paths, folder, spectra, structures, counts["rows"], counts["dropped"])
+    if not targets:
+        return library
+    return replace(library, targets=paths[-targets:], first_target_row=sum(counts["file_rows"][:-targets]))

@@ -132,6 +132,9 @@ class RunInfo(Record):
     #: For each stratum, the rows of the tables of what was removed.
     purge: dict[str, list[dict[str, Any]]]
     filters: dict[str, list[dict[str, Any]]]
+    #: With `data.target`: why each missing guard was left out, and the file's molecules that are not asked.
+    no_guard: dict[str, str] = Field(default_factory=dict)
+    left_out: list[dict[str, str]] = Field(default_factory=list)
     config: dict[str, Any]
     simulated: bool
     #: A digest of the scorer's code and input files, and its parts by name. The first release kept no parts.
@@ -175,13 +178,14 @@ class RunInfo(Record):
     def deciding_molecules(self) -> str:
         """Say in plain words what the molecules that decide are, and where they come from."""
         data, pool = self.config["data"], self.config["pool"]
-        if self.simulated:
+        own_files = self.config["test"] if self.given_test else data.get("target")
+        if self.simulated and not data.get("target"):
             return "simulated molecules"
-        if data.get("example") and not self.given_test:
+        if data.get("example") and not own_files:
             selector = self.config["strata"].get(self.protocol.deciding, {})
             are_natural = selector.get("in_database") and not (pool.get("path") or pool.get("reference"))
             return f"{'natural products' if are_natural else 'molecules'} from MassBank"
-        paths = np.atleast_1d(self.config["test"] if self.given_test else data["path"])
+        paths = np.atleast_1d(own_files or data["path"])
         return f"molecules from {', '.join(Path(path).name for path in paths)}"
 
 
@@ -255,6 +259,10 @@ class Evaluation:
             return self.bootstrap.counts(stratum, len(molecules))
         structures = molecules.key.where(molecules.key != "", molecules.molecule_id)
         return self.bootstrap.grouped_counts(stratum, structures.to_numpy())
+
+    def outside_database(self, stratum: str) -> np.ndarray:
+        """Mark the molecules that the reference database lacks. Only a split with `data.target` has marks."""
+        return self.of(stratum).reindex(columns=["outside_database"], fill_value=False).to_numpy(bool)[:, 0]
 
     def fits(self, stratum: str) -> np.ndarray:
         """Return reciprocal ranks, molecules by seeds."""

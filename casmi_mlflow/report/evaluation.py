@@ -18,7 +18,7 @@ from casmi_mlflow.report import figures
 from casmi_mlflow.report.molecules import add_molecule_list, add_worst_misses, worst_first
 from casmi_mlflow.report.page import Page, interval_of, with_interval
 from casmi_mlflow.report.prediction import add_records, add_reliability
-from casmi_mlflow.report.splits import add_removals, removal_tables
+from casmi_mlflow.report.splits import add_left_out, add_removals, removal_tables
 from casmi_mlflow.runtime.spreadsheets import write_csv
 from casmi_mlflow.stats.casemix import NOT_ESTIMABLE
 from casmi_mlflow.stats.cells import AXES
@@ -42,7 +42,7 @@ def evaluation_tables(evaluation: Evaluation, assessment: Assessment) -> dict[st
         "cells": assessment.summary.cells,
         "classes": assessment.diagnosis.by_class,
         "mass_bands": assessment.diagnosis.by_mass,
-        **removal_tables(evaluation.info.filters, evaluation.info.purge),
+        **removal_tables(evaluation.info.filters, evaluation.info.purge, evaluation.info.left_out),
         "molecules": worst_first(evaluation),
         "scenarios": by_scenario(evaluation).reset_index(),
     }
@@ -84,6 +84,8 @@ def add_headline(page: Page, evaluation: Evaluation, assessment: Assessment) -> 
         f"{name} {n['cut_by_shortlist']:,}" for name, n in summary.strata.items() if "cut_by_shortlist" in n
     ]:
         page.text(f"Truths that the shortlist cut: {', '.join(cut)}.", brief=True)
+    _add_outside_database(page, summary.strata[evaluation.protocol.deciding])
+    add_left_out(page, evaluation.info.left_out, evaluation.info.no_guard)
     _add_clean(page, summary)
     _add_forest(page, summary)
     _add_scenarios(page, **assessment.scenario_numbers)
@@ -165,6 +167,18 @@ def _add_forest(page: Page, summary: Summary) -> None:
         panels[stratum] = [*own, *blind]
     caption = "The scorer against baselines that never see the molecule's own peaks."
     page.figure("strata", figures.forest(panels, "MRR@25", page.simulated), caption)
+
+
+def _add_outside_database(page: Page, numbers: Mapping[str, Any]) -> None:
+    if outside := numbers.get("outside_database"):
+        parts = (outside, numbers["in_database"])
+        own, others = (interval_of(part, "mrr", absent="not estimable") for part in parts)
+        text = (
+            f"The database lacks {outside['molecules']:,} of the molecules that decide. Only your library "
+            "makes "
+            f"them candidates, which flatters the score. Their MRR is {own}, and that of the others {others}."
+        )
+        page.text(text, brief=True)
 
 
 def _add_clean(page: Page, summary: Summary) -> None:

@@ -1,6 +1,7 @@
 """The views of a split and of an export."""
 
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,18 +10,21 @@ import pandas as pd
 from casmi_mlflow.report.page import Page
 from casmi_mlflow.splits.export import ExportSettings
 from casmi_mlflow.splits.split import Split
-from casmi_mlflow.stats.protocol import PROTOCOL
+from casmi_mlflow.stats.protocol import protocol_of
 
 #: For each stratum, a row for each reason why spectra were left out.
 Removals = Mapping[str, list[dict[str, Any]]]
 
 
-def removal_tables(filters: Removals, purge: Removals) -> dict[str, pd.DataFrame]:
+def removal_tables(
+    filters: Removals, purge: Removals, left_out: Sequence[Mapping] = ()
+) -> dict[str, pd.DataFrame]:
     def table(removals: Removals) -> pd.DataFrame:
-        names = PROTOCOL.deciding_first(removals)
+        names = protocol_of(removals).deciding_first(removals)
         return pd.DataFrame([{"stratum": name, **row} for name in names for row in removals[name]])
 
-    return {"filters": table(filters), "purge": table(purge)}
+    listed = {"left_out": pd.DataFrame(left_out)} if left_out else {}
+    return {"filters": table(filters), "purge": table(purge), **listed}
 
 
 def add_removals(page: Page, filters: Removals, purge: Removals, brief: bool = False) -> None:
@@ -41,11 +45,22 @@ def add_removals(page: Page, filters: Removals, purge: Removals, brief: bool = F
     page.table(in_order.rename_axis("structures (spectra)").reset_index(), brief)
 
 
+def add_left_out(page: Page, molecules: list[dict[str, str]], no_guard: Mapping[str, str]) -> None:
+    """Name the molecules of `data.target` that are not asked, and the guards that cannot be had."""
+    for name, why in no_guard.items():
+        page.text(f"The guard {name} is left out, as {why}.", brief=True)
+    if counts := Counter(molecule["reason"] for molecule in molecules).most_common():
+        reasons = ", ".join(f"{reason} {count:,}" for reason, count in counts)
+        text = f"{len(molecules):,} molecules of data.target are left out ({reasons}). The report lists them."
+        page.text(text, brief=True)
+    page.table(molecules, folded="The molecules that are left out (also in left_out.csv)")
+
+
 def add_strata(page: Page, sizes: Mapping[str, Mapping[str, int]]) -> None:
     page.heading("Strata")
     rows = [
         {"stratum": stratum, **{name.replace("_", " "): count for name, count in sizes[stratum].items()}}
-        for stratum in PROTOCOL.deciding_first(sizes)
+        for stratum in protocol_of(sizes).deciding_first(sizes)
     ]
     page.table(rows, brief=True)
 

@@ -9,6 +9,7 @@ from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.resources import Resources
 from casmi_mlflow.splits.split import Split, SplitSettings, assemble, clear_of, similar_groups
 from casmi_mlflow.splits.strata import Funnel, eligible, sample
+from casmi_mlflow.splits.target import sources_of
 from casmi_mlflow.stats.protocol import SEALED
 
 SIZE, FEWEST = 500, 100
@@ -36,7 +37,7 @@ def draw_sealed(
     is_clear = clear_of(settings.avoid, library, settings.purge, resources) if settings.avoid else None
     for name in (_GUARD, deciding) if _guard_selects_alike(settings, deciding) else (deciding,):
         selector = settings.strata[name].model_copy(update={"size": SIZE})
-        funnel = eligible(library, selector, settings.query, database)
+        funnel = eligible(library, selector, settings.query, database, sources_of(name, library))
         if name == _GUARD and (sources := _deciding_sources(split, settings)):
             funnel.keep("other_library", funnel.spectra.library.isin(sources))
         funnel.keep("in_another_stratum", ~funnel.spectra.structure.isin(split.molecules.structure))

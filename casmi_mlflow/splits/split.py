@@ -25,8 +25,9 @@ from casmi_mlflow.runtime.resources import Resources
 from casmi_mlflow.runtime.settings import Settings
 from casmi_mlflow.splits.purge import PurgeSettings, account, are_clear, declared_structures, purge
 from casmi_mlflow.splits.strata import Funnel, QuerySettings, Selector, eligible, sample
+from casmi_mlflow.splits.target import left_out, sources_of, why_no_guard
 from casmi_mlflow.stats.cells import TERCILES, UNCLASSIFIED
-from casmi_mlflow.stats.protocol import PROTOCOL, Protocol
+from casmi_mlflow.stats.protocol import TARGET, Protocol, protocol_of
 
 FORMAT = 1
 _AVOIDED = "list of structures to avoid"
@@ -78,7 +79,7 @@ class Split:
 
     @property
     def protocol(self) -> Protocol:
-        return PROTOCOL.only(self.strata)
+        return protocol_of(self.strata).only(self.strata)
 
     def of(self, stratum: str) -> pd.DataFrame:
         return self.molecules[self.molecules.stratum == stratum].reset_index(drop=True)
@@ -133,16 +134,25 @@ def open_split(
         database = open_database(path, resources, priors)
         is_clear = clear_of(settings.avoid, library, settings.purge, resources) if settings.avoid else None
         funnels: dict[str, Funnel] = {}
-        protocol = PROTOCOL.only(settings.strata)
+        no_guard: dict[str, str] = {}
+        protocol = protocol_of(settings.strata).only(settings.strata)
         for name in (protocol.deciding, *(guard.name for guard in protocol.guards)):
-            funnel = eligible(library, settings.strata[name], settings.query, database)
+            funnel = eligible(
+                library, settings.strata[name], settings.query, database, sources_of(name, library)
+            )
             taken = [structure for other in funnels.values() for structure in other.spectra.structure]
             funnel.keep("in_another_stratum", ~funnel.spectra.structure.isin(taken))
             sample(funnel, settings.strata[name], settings.query, settings.draws.seed, is_clear)
+            if library.targets and name != TARGET and (why := why_no_guard(name, funnel)):
+                no_guard[name] = why
+                continue
             funnel.require_some(name)
             funnels[name] = funnel
-        in_order = {name: funnels[name] for name in protocol.names}
-        _save(assemble(in_order, database, settings, resources), folder)
+        in_order = {name: funnels[name] for name in protocol.names if name in funnels}
+        split = assemble(in_order, database, settings, resources)
+        if library.targets:
+            split.info.update(no_guard=no_guard, left_out=left_out(funnels[TARGET], resources))
+        _save(split, folder)
 
     avoided = [resources.content_digest(existing_file(settings.avoid, _AVOIDED))] if settings.avoid else []
     name = digest(FORMAT, library.digest, resources.content_digest(path), settings.model_dump(), *avoided)
@@ -267,8 +277,11 @@ def _molecules(name: str, funnel: Funnel, split: str, database: Database, draws:
     grouped = spectra.assign(implied=implied).groupby("structure")
     structure = grouped.size().index.to_numpy()
     table = funnel.library.structures.iloc[structure].reset_index(drop=True)
-    labels = database.lookup(table).reindex(table.key).fillna("")
+    members = database.lookup(table)
+    labels = members.reindex(table.key).fillna("")
     fingerprints = funnel.library.fingerprints[structure]
+    if funnel.library.targets:
+        table["outside_database"] = ~table.key.isin(members.index)
     edges = table.mass.quantile([1 / 3, 2 / 3]).to_numpy()
     return table.assign(
         stratum=name,
@@ -280,7 +293,7 @@ def _molecules(name: str, funnel: Funnel, split: str, database: Database, draws:
         pathway=labels.pathway.to_numpy(),
         superclass=labels.superclass.replace("", UNCLASSIFIED).to_numpy(),
         tercile=np.array(TERCILES)[np.searchsorted(edges, table.mass)],
-        fold=halves(fingerprints, draws.fold_tanimoto) if name == PROTOCOL.deciding else -1,
+        fold=halves(fingerprints, draws.fold_tanimoto) if name == protocol_of([name]).deciding else -1,
     )
 
 

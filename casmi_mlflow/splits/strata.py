@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
@@ -99,6 +99,8 @@ class Funnel:
     library: Library
     spectra: pd.DataFrame
     steps: list[dict[str, str | int]]
+    #: By position in the library's structures, the step that took a molecule's last spectrum.
+    lost: dict[int, str] = field(default_factory=dict)
 
     @classmethod
     def start(cls, library: Library) -> "Funnel":
@@ -109,10 +111,11 @@ class Funnel:
         return cls(library, library.spectra, steps)
 
     def keep(self, reason: str, mask: np.ndarray | pd.Series) -> None:
-        before, self.spectra = len(self.spectra), self.spectra[mask]
-        if removed := before - len(self.spectra):
-            left = self.spectra.structure.nunique()
-            self.steps.append({"reason": reason, "rows": removed, "molecules_left": left})
+        before, self.spectra = self.spectra.structure, self.spectra[mask]
+        if removed := len(before) - len(self.spectra):
+            left = self.spectra.structure.unique()
+            self.steps.append({"reason": reason, "rows": removed, "molecules_left": len(left)})
+            self.lost |= dict.fromkeys(np.setdiff1d(before.unique(), left).tolist(), reason)
 
     def per_structure(self, column: str) -> np.ndarray:
         return self.library.structures[column].to_numpy()[self.spectra.structure]
@@ -139,9 +142,17 @@ def matches(column: pd.Series, pattern: str) -> np.ndarray:
     return np.array(matching)[column.cat.codes]
 
 
-def eligible(library: Library, selector: Selector, query: QuerySettings, database: Database) -> Funnel:
-    """Return the spectra that a selector admits and that are fit to be queries."""
+def eligible(
+    library: Library,
+    selector: Selector,
+    query: QuerySettings,
+    database: Database,
+    among: pd.Series | None = None,
+) -> Funnel:
+    """Return the spectra that a selector admits and that are fit to be queries, ``among`` those marked."""
     funnel = Funnel.start(library)
+    if among is not None:
+        funnel.keep("other_source", among)
     if selector.libraries is not None:
         held = funnel.spectra.library
         names = [name for name in held.cat.categories if name.lower() in map(str.lower, selector.libraries)]

@@ -53,6 +53,9 @@ class Evidence:
     peers: PeerChanges | None = None
     #: The baseline's ``scenarios.unlisted_discount``.
     discount: float = DISCOUNT
+    #: With `data.target`: how many deciding molecules the database lacks, and D on the others, if enough.
+    outside_database: int = 0
+    in_database: Estimate | None = None
 
     @property
     def mixture(self) -> Estimate:

@@ -21,6 +21,8 @@ SCENARIO_LABELS = {
 _GUARD_LABELS = {"s_tims": "other chemistry", "s_np": "other instruments"}
 #: The one stratum of the split that `casmi confirm` asks.
 SEALED = "sealed"
+#: The stratum that decides with `data.target`, and the guard that needs the file's instrument.
+TARGET, SAME_INSTRUMENT = "target", "same_instrument"
 #: The scenarios that a training fold can imitate, and its usual number of molecules.
 FoldKind = Literal["novel", "known"]
 FOLD_SIZE = 200
@@ -101,3 +103,17 @@ PROTOCOL = Protocol(
 )
 #: That of runs and ledger entries which state none.
 FIRST_PROTOCOL = PROTOCOL.only(("s_tims", "s_np", "s_np_tims"))
+TARGET_PROTOCOL = Protocol(
+    deciding=TARGET,
+    strata=(
+        Stratum(name=SAME_INSTRUMENT, holds="other molecules from your instrument", library_truths=True),
+        Stratum(name="other_libraries", holds="molecules from other libraries"),
+        Stratum(name=TARGET, holds="the molecules of data.target"),
+    ),
+)
+
+
+def protocol_of(strata: Iterable[str]) -> Protocol:
+    """Return the whole protocol that strata of these names belong to. Metrics' names serve too."""
+    names = {name.partition("/")[0] for name in strata}
+    return PROTOCOL if names.isdisjoint(TARGET_PROTOCOL.names) else TARGET_PROTOCOL

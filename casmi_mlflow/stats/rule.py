@@ -304,6 +304,18 @@ def _beats_peers(evidence: Evidence, settings: RuleSettings) -> Results:
     yield not lifts_the_peers(peers, settings), text
 
 
+def _holds_in_database(evidence: Evidence, settings: RuleSettings) -> Results:
+    """A truth that only its library brings into the pool can be told by that, so others must gain too."""
+    if not (evidence.outside_database and settings.is_gain(gain := evidence.deciding)):
+        return
+    inside, text = evidence.in_database, "database: on the molecules that it holds"
+    if evidence.tie_break:  # which is spared the blind baselines
+        yield bool(inside and settings.is_gain(inside)), f"{text}, a tie-break must show a clear gain"
+    elif inside:
+        text += f" D = {inside.value:+.4f}, and must reach {PEER_SHARE:.0%} of {gain.value:+.4f}"
+        yield inside.value >= PEER_SHARE * gain.value, text
+
+
 def lifts_the_peers(peers: PeerChanges, settings: RuleSettings) -> bool:
     """Tell whether a gain vanishes against the peers, because they gain too."""
     vanishes = _headroom(peers.among_peers.value, peers.whole.value, PEER_SHARE) > 0
@@ -341,7 +353,7 @@ POOL_FITTING: Cause[Case] = Cause(
     "pool_fitting",
     "too much of the gain needs no spectrum. It comes from the lists of candidates, or from "
     "favouring some structures.",
-    lambda case: not case.failed("gain") and case.failed("blind"),
+    lambda case: not case.failed("gain") and case.failed("blind", "database"),
     "Give both runs the same candidates. Take out what ignores the spectrum, or let it only "
     "break ties (scorer=tie_break).",
 )
@@ -437,6 +449,7 @@ _STRATA = Rule(
         Check(Heading.NO_HARM, "guards", _guards_hold),
         Check(Heading.NO_HARM, "known", _outweighs_known),
         Check(Heading.NO_CONTROL, "blind", _beats_blind),
+        Check(Heading.NO_CONTROL, "database", _holds_in_database),
         Check(Heading.NO_CONTROL, "peers", _beats_peers),
     ],
     causes=_strata_causes,
@@ -447,6 +460,7 @@ _DEPLOYMENT = Rule(
         Check(Heading.VALID, "method", _methods_differ),
         Check(Heading.GAIN, "gain", _gains),
         Check(Heading.NO_CONTROL, "blind", _beats_blind_in_mixture),
+        Check(Heading.NO_CONTROL, "database", _holds_in_database),
         Check(Heading.NO_CONTROL, "peers", _beats_peers),
     ],
     causes=lambda _: [WORSE_MIXTURE, POOL_FITTING, BLIND_PROPOSALS, SELECTION_FITTING, KNOWN_OUTWEIGHS_NOVEL],

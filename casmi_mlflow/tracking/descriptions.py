@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from casmi_mlflow.runtime.digests import digest
-from casmi_mlflow.stats.protocol import PROTOCOL
+from casmi_mlflow.stats.protocol import PROTOCOL, protocol_of
 
 NOTE = "mlflow.note.content"
 SIMULATED = "Simulated data: these numbers say nothing about real spectra."
@@ -89,7 +89,8 @@ def view_key(split: str) -> str:
 
 
 def _scores(metrics: Mapping[str, Any], is_out_of_fold: bool) -> str:
-    names = [PROTOCOL.deciding, *(guard.name for guard in PROTOCOL.guards), "mixture", "test"]
+    protocol = protocol_of(metrics)
+    names = [protocol.deciding, *(guard.name for guard in protocol.guards), "mixture", "test"]
     if not (scored := [name for name in names if f"{name}/mrr" in metrics]):
         return ""
     first, *others = scored
@@ -128,7 +129,8 @@ def headline_metrics(metrics: Mapping[str, float], deciding: str = PROTOCOL.deci
 
 
 def headline_names(deciding: str = PROTOCOL.deciding) -> list[str]:
-    guards = [f"2_mrr/{guard.name}" for guard in PROTOCOL.guards if deciding == PROTOCOL.deciding]
+    protocol = protocol_of([deciding])
+    guards = [f"2_mrr/{guard.name}" for guard in protocol.guards if deciding == protocol.deciding]
     return [f"1_mrr/{deciding}", *guards, f"3_mrr_standardised/{deciding}", "4_mrr/mixture"]
 
 

@@ -8,7 +8,7 @@ from mlflow.exceptions import MlflowException
 
 from casmi_mlflow.comparison.records import Confirmation
 from casmi_mlflow.runtime.errors import CasmiError
-from casmi_mlflow.stats.protocol import PROTOCOL
+from casmi_mlflow.stats.protocol import protocol_of
 from casmi_mlflow.tracking.descriptions import (
     ABOUT,
     BASELINE_NAME,
@@ -47,6 +47,10 @@ def saved_view(split: str, kind: str, deciding: str) -> tuple[str, str]:
     return f"mlflow.sharedViewState.{view_key(split)}", json.dumps(view)
 
 
+def _view_of(run: Any) -> tuple[str, str]:
+    return saved_view(run.data.tags[SPLIT], EVALUATION, protocol_of(run.data.metrics).deciding)
+
+
 def describe(store: TrackingStore, run: Any) -> None:
     info, data = run.info, run.data
     judgements = _judgements(store, info.run_id) if data.tags.get(KIND) == EVALUATION else []
@@ -74,7 +78,7 @@ def refresh_views(store: TrackingStore, ledger: Ledger) -> None:
             recorder = Recorder.of(store, run)
             recorder.tags({BASELINE_NAME: names.get(run.data.tags.get("casmi.baseline"))})
             describe(store, recorder.run)
-            recorder.experiment_tag(*saved_view(run.data.tags[SPLIT], EVALUATION, PROTOCOL.deciding))
+            recorder.experiment_tag(*_view_of(run))
             recorder.metrics(headline_metrics(run.data.metrics))
     _mark_champions(store, ledger)
     _mark_confirmed(store, ledger)
@@ -110,7 +114,7 @@ def _mark_champions(store: TrackingStore, ledger: Ledger) -> None:
         if held:
             (recorder := Recorder.of(store, run)).tags(wanted)
             # An earlier release's table has no column for the title.
-            recorder.experiment_tag(*saved_view(run.data.tags[SPLIT], EVALUATION, PROTOCOL.deciding))
+            recorder.experiment_tag(*_view_of(run))
         else:
             for name in wanted.keys() & run.data.tags.keys():
                 store.client.delete_tag(run_id, name)
@@ -122,5 +126,5 @@ def _mark_confirmed(store: TrackingStore, ledger: Ledger) -> None:
     for run_id, result in results.items():
         if (run := store.get(run_id)) and run.data.tags.get(_CONFIRMATION) != result:
             (recorder := Recorder.of(store, run)).tags({_CONFIRMATION: result})
-            recorder.experiment_tag(*saved_view(run.data.tags[SPLIT], EVALUATION, PROTOCOL.deciding))
+            recorder.experiment_tag(*_view_of(run))
             describe(store, run)

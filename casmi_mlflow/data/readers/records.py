@@ -67,9 +67,9 @@ class Record:
 
 
 def library_row(record: Record) -> dict[str, Any]:
+    smiles, name = structure_of(record) or None, record.value("name") or record.first("library_name") or None
     if reason := record.reason_to_drop:
-        return {"ingest_lib": record.library, "unusable": reason}
-    smiles = structure_of(record)
+        return {"ingest_lib": record.library, "normalized_smiles": smiles, "name": name, "unusable": reason}
     if record.fault:
         if smiles:
             raise CasmiError(f"{record.fault} Correct it or remove the record.")
@@ -81,10 +81,10 @@ def library_row(record: Record) -> dict[str, Any]:
     instrument = dict.fromkeys(filter(None, map(record.value, ("instrument_type", "instrument_model"))))
     return {
         "ingest_lib": record.library,
-        "normalized_smiles": smiles or None,
+        "normalized_smiles": smiles,
         "inchikey": key and key[0],
         "inchikey14": key and key[1],
-        "name": record.value("name") or record.first("library_name") or None,
+        "name": name,
         "molecular_formula": record.value("formula") or None,
         "instrument_type": INSTRUMENT_PARTS.join(instrument) or None,
         "precursor_mz": precursor,

@@ -39,7 +39,7 @@ _TOO_FEW = "{strata}: too few molecules ({}) for the intervals to be trusted."
 _NO_SWAPS = "{strata}: swapped was not checked. Run the method on test_swapped.parquet too."
 _PRIOR = "{strata}: swapping the peaks changes nothing. The scorer is a prior, or caches by molecule_id."
 _FAVOURS_LIBRARY = (
-    "{strata}: the truths are in the pool only as library structures, and the scorer ranks decoys of that "
+    "{strata}: truths are in the pool only as library structures, and the scorer ranks decoys of that "
     "kind above other decoys that are as like the truth (AUC {}). Take out any feature that tells which "
     "database holds a candidate, or whether it has spectra."
 )
@@ -69,7 +69,7 @@ def standing_facts(
             found.append((_NOT_STANDARDISED, name, size))
         elif numbers["raking_gap"] > _RAKING_GAP:
             found.append((_RAKING, name, f"{numbers['raking_gap']:.0%}"))
-        if _has_library_truths(evaluation, name):
+        if _has_library_truths(evaluation, name) and "outside_database" not in numbers:
             found.append((_OPTIMISTIC, name, f"{numbers['blind']['provenance']:.3f}"))
     facts = [*_said_once(found), *run_facts(info)]
     if not evaluation.target.classes and (evaluation.molecules.superclass == UNCLASSIFIED).all():
@@ -144,11 +144,12 @@ def _is_shipped(info: RunInfo) -> bool:
     """Tell whether its data and candidates are the demo's or the example's, as they come."""
     data, pool = info.config["data"], info.config["pool"]
     as_it_comes = (pool["path"], pool["tiers"], pool["ppm"]) == (None, ["database", "library"], 10)
-    return bool(data["demo"] or data.get("example")) and as_it_comes
+    return bool(data["demo"] or data.get("example")) and as_it_comes and not data.get("target")
 
 
 def _has_library_truths(evaluation: Evaluation, stratum: str) -> bool:
-    return any(guard.name == stratum and guard.library_truths for guard in evaluation.protocol.guards)
+    guards = [guard.name for guard in evaluation.protocol.guards if guard.library_truths]
+    return stratum in guards or bool(evaluation.outside_database(stratum).any())
 
 
 def _of_size(strata: dict[str, dict[str, Any]], checks: CheckSettings, production: float) -> Iterator[Found]:

@@ -106,7 +106,8 @@ class PreparedSplit:
     def question_sets(self, strata: Sequence[str] | None = None) -> QuestionSets:
         """Return all that is to be asked. Given ``strata``, that is those alone, with no scenarios."""
         split, shares = self.split, self.split.shares()
-        facts = {name: split.info[name] for name in ("shortfalls", "purge", "filters")}
+        stated = ("shortfalls", "purge", "filters", "no_guard", "left_out")
+        facts = {name: split.info[name] for name in stated if name in split.info}
         sets = QuestionSets(
             strata=[self.questions(name) for name in strata or split.strata],
             shares=shares[shares.stratum.isin(strata or split.strata)],

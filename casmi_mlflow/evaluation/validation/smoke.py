@@ -31,7 +31,7 @@ def smoke_test(method: Method, prepared: PreparedSplit, scenarios: ScenarioSetti
     if not split.protocol.guards:
         raise CasmiError(
             "smoke=true asks about the molecules of a guard, which decide nothing, and this split has no "
-            "guard. Keep strata.s_np or strata.s_tims, or try the method with data=example."
+            "guard. Keep one, or try the method on the example alone."
         )
     guard = min(split.protocol.guards, key=lambda guard: guard.library_truths)  # the more like what decides
     whole = prepared.questions(guard.name)

@@ -92,7 +92,10 @@ def _numbers(
     if de_novo := de_novo_means(molecules):
         numbers["de_novo"] = de_novo
     if "clean" in molecules:
-        numbers["clean"] = _on_clean(molecules.rr[molecules.clean].to_numpy(), stratum, evaluation.bootstrap)
+        numbers["clean"] = _on_part(molecules.rr[molecules.clean].to_numpy(), stratum, evaluation.bootstrap)
+    if stratum == evaluation.protocol.deciding and (outside := evaluation.outside_database(stratum)).any():
+        for name, part in (("in_database", ~outside), ("outside_database", outside)):
+            numbers[name] = _on_part(molecules.rr[part].to_numpy(), stratum, evaluation.bootstrap)
     return numbers | {
         "se": mrr.se,
         "pool_recall": float(molecules.in_pool.mean()),
@@ -107,7 +110,7 @@ def _numbers(
     }
 
 
-def _on_clean(rr: np.ndarray, stratum: str, settings: BootstrapSettings) -> dict[str, Any]:
+def _on_part(rr: np.ndarray, stratum: str, settings: BootstrapSettings) -> dict[str, Any]:
     if len(rr) < 2:
         return {"molecules": len(rr), "mrr": None, "se": None}
     mrr = mean_estimate(rr, f"{stratum} clean", settings)

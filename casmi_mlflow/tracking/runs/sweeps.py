@@ -10,7 +10,6 @@ import pandas as pd
 from casmi_mlflow.comparison.differences import EarlierSweep
 from casmi_mlflow.evaluation.value import MANIFEST, Swept, deciding_digest
 from casmi_mlflow.runtime.errors import CasmiError
-from casmi_mlflow.stats.protocol import PROTOCOL
 from casmi_mlflow.tracking.descriptions import LONGEST_TAG, headline_metrics
 from casmi_mlflow.tracking.runs.loading import load_json
 from casmi_mlflow.tracking.runs.recorder import ERROR, PARENT, Recorder
@@ -63,11 +62,19 @@ def _whole_items(cut_list: str) -> Iterator[dict[str, Any]]:
 
 
 def log_trial(
-    recorder: Recorder, study: str, name: str, params: Mapping[str, Any], mrr: float | None, error: str | None
+    recorder: Recorder,
+    stratum: str,
+    study: str,
+    name: str,
+    params: Mapping[str, Any],
+    mrr: float | None,
+    error: str | None,
 ) -> None:
     tags = {_TRIAL: name, "casmi.study": study, ERROR: error}
-    score = {f"{PROTOCOL.deciding}/mrr": mrr} if mrr is not None else {}
-    recorder.child("trial", name, tags, params, {"objective": mrr, **score, **headline_metrics(score)})
+    score = {f"{stratum}/mrr": mrr} if mrr is not None else {}
+    recorder.child(
+        "trial", name, tags, params, {"objective": mrr, **score, **headline_metrics(score, stratum)}
+    )
 
 
 def logged_trials(recorder: Recorder) -> dict[str, str]:
