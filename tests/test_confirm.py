@@ -214,6 +214,7 @@ def test_under_deployment_the_mixture_is_confirmed(demo, small, project):
     assert result.delta == pytest.approx(mixtures[1] - mixtures[0]) and result.delta > 0
     assert f"{mixtures[0]:.3f} -&gt; {mixtures[1]:.3f}" in report_of(result)
     verdict = compare(*runs, rule="deployment")
+    assert "`casmi confirm rule=deployment`" in str(verdict)
     decides = re.search(r"What decides is .*", report_of(verdict))[0]
     assert f"{verdict.mixture['delta']:+.3f}" in decides and "molecules with library spectra" in decides
 

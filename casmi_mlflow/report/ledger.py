@@ -43,7 +43,7 @@ class LedgerView:
 def ledger_page(view: LedgerView, plots: bool) -> Page:
     page = Page("The ledger", simulated=False)
     _add_verification(page, view.problems)
-    if not view.by_split:
+    if not (view.by_split or view.confirmations or view.models):
         page.text("It is empty. `casmi compare BASELINE CANDIDATE` makes the first entry.", brief=True)
     for split, entries in view.by_split.items():
         page.heading(f"Split {split[:12]}")

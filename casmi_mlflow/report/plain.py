@@ -171,4 +171,5 @@ def _after_acceptance(verdict: Verdict, entry: Ruling) -> str:
         return "Keep the change. No title moves."
     if not isinstance(entry, Entry):
         return "Keep the change, and compare without --dry-run to record it."
-    return "Keep the change. When you have finished choosing, `casmi confirm` measures it on fresh molecules."
+    command = f"casmi confirm rule={entry.rule.name}" if entry.rule.rule.by_mixture else "casmi confirm"
+    return f"Keep the change. When you have finished choosing, `{command}` measures it on fresh molecules."
