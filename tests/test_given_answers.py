@@ -100,3 +100,18 @@ def test_each_molecule_gets_its_own_candidates_first(tmp_path):
     write(path := tmp_path / "lists.json", json.dumps({flat: ["C"], left: ["CC"], "named": ["CCC"]}))
     found = read_candidate_lists(path, {"a": flat, "b": left, "c": right, "named#2": "CCO"})
     assert found == {"a": ["C"], "b": ["CC"], "c": ["CC"], "named#2": ["CCC"]}
+
+
+@pytest.mark.parametrize(
+    ("row", "message"),
+    [
+        ("b,CCCCO,1", "answers no query.*'b'.*'a'.* is Query"),
+        ("a,CCN,1", "matches no candidate.*'CCN' in the column SMILES, where '[A-Z]{14}'"),
+    ],
+)
+def test_a_table_that_matches_nothing_is_refused(project, row, message):
+    write("truth.csv", "molecule_id,smiles", f"a,{ISOMERS[0]}")
+    write("lists.json", json.dumps({"a": ISOMERS}))
+    write("mine.csv", "Query,SMILES,score", row)
+    with pytest.raises(CasmiError, match=message):
+        benchmark("scorer=table", "benchmark.candidates=lists.json", "scorer.path=mine.csv", test="truth.csv")

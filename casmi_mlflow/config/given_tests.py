@@ -101,13 +101,14 @@ def _questions_and_library(inputs: Inputs, path: Path) -> tuple[Unknowns, Librar
     config, settings = inputs.config, inputs.config.benchmark
     each_spectrum = settings.unit == "spectrum"
     if not settings.fold:
-        return read_unknowns(path, each_spectrum), inputs.library if inputs.has_data else Library.empty()
+        unknowns = read_unknowns(path, each_spectrum, labelled=True)
+        return unknowns, inputs.library if inputs.has_data else Library.empty()
     if inputs.has_data and list(inputs.library_files) != [path]:
         raise CasmiError(
             f"With benchmark.fold, training is the {_TRAIN} fold of the test file alone. Leave data out."
         )
     folds: list[str] = []
-    unknowns = read_unknowns(path, each_spectrum, _records_in_part(path, inputs, folds))
+    unknowns = read_unknowns(path, each_spectrum, _records_in_part(path, inputs, folds), labelled=True)
     training = np.flatnonzero(np.array(folds) == _TRAIN)
     if not len(training):
         return unknowns, Library.empty()

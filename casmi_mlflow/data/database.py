@@ -33,7 +33,7 @@ from casmi_mlflow.runtime.files import existing_file, read_json
 from casmi_mlflow.runtime.progress import progress, say
 from casmi_mlflow.runtime.resources import Resources
 
-FORMAT = 3
+FORMAT = 4
 #: A file with more records than this stays on disk.
 LARGE = 1_000_000
 _MOST_ROWS = 5_000_000  # that are keyed without a shortlist

@@ -19,6 +19,7 @@ from casmi_mlflow.data.readers.massbank import is_massbank, massbank_records
 from casmi_mlflow.data.readers.massspecgym import has_peaks, table_records
 from casmi_mlflow.data.readers.opening import PARQUET, extension, plain_name
 from casmi_mlflow.data.readers.records import NOT_MS2, Record, charge_of, library_row, structure_of
+from casmi_mlflow.data.readers.unknown_fields import with_needed_fields
 from casmi_mlflow.data.readers.values import is_missing, parse_polarity
 from casmi_mlflow.data.repeats import peak_hashes
 from casmi_mlflow.data.spectra import ABOVE_PRECURSOR, Peaks, energy_kind, energy_text
@@ -36,7 +37,7 @@ _OPTIONAL = ("normalized_smiles", "adduct", "ionization_mode", "instrument_type"
 TEST_SCHEMA = pa.schema([("molecule_id", pa.string()), *map(SCHEMA.field, (*_SPECTRUM, *_OPTIONAL))])
 _SAME_ION_PPM = 20
 _TABLES = (".csv", ".tsv", ".txt")
-_PEAK_LIST = re.compile(r"(.+)\.(?:mgf|msp|mat|ms)(?:\.gz|\.bz2|\.xz)?", re.IGNORECASE)
+_PEAK_LIST = re.compile(r"(.+)\.(?:mgf|msp|mat|ms|library)(?:\.gz|\.bz2|\.xz)?", re.IGNORECASE)
 #: What the file says of a molecule besides its spectra.
 ABOUT = ("feature", "name", "title", "scan", "precursor_mz", "retention_time", "time_unit")
 
@@ -168,9 +169,11 @@ def _likely_masses(implied: np.ndarray) -> list[float]:
 
 
 def read_unknowns(
-    path: Path, each_spectrum: bool = False, records: Iterable[Record] | None = None
+    path: Path, each_spectrum: bool = False, records: Iterable[Record] | None = None, labelled: bool = False
 ) -> Unknowns:
-    """With ``each_spectrum``, those that share an id are asked apart. ``records`` are some of the file's."""
+    """With ``each_spectrum``, those that share an id are asked apart. ``records`` are some of the file's.
+    A ``labelled`` file is needed for its structures too.
+    """
     if records is None and _is_truth_table(path):
         truths = read_truth_rows(path)
         return Unknowns.without_spectra(truths.index, truths)
@@ -178,7 +181,7 @@ def read_unknowns(
     if records is None and path.is_file() and extension(path, WHAT) in PARQUET:
         batches = parquet_batches(path, WHAT, TEST_SCHEMA, ("molecule_id", *_SPECTRUM))
         table = pa.Table.from_batches(batches, TEST_SCHEMA).to_pandas()
-    elif len(table := _table_of(records_of(path) if records is None else records)):
+    elif len(table := _table_of(with_needed_fields(records or records_of(path), path, labelled))):
         texts = table[["adduct", "normalized_smiles"]]
         table["molecule_id"], shared = molecule_ids(table.assign(**texts.where(texts.notna(), "")))
     if table.empty:
@@ -329,7 +332,14 @@ def _row(record: Record) -> dict[str, Any]:
     if record.fault and reason != NOT_MS2:
         warn(record.fault)
         reason = "bad_peak_line"
-    return {"normalized_smiles": structure_of(record), "unusable": reason} if reason else library_row(record)
+    if reason:
+        return {"normalized_smiles": structure_of(record), "unusable": reason}
+    row = library_row(record)
+    # MS-DIAL writes the proton's adduct on every feature that it has not assigned.
+    is_ms_dials = "peakid" in record.fields or "|ID=" in record.first("compound_name", "title").upper()
+    if is_ms_dials and not row["normalized_smiles"] and row["adduct"] in ("[M+H]+", "[M-H]-"):
+        row |= {"adduct": None, "adduct_orig": None}
+    return row
 
 
 def open_test_file(file: str | Path) -> pd.DataFrame:

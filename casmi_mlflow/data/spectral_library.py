@@ -20,7 +20,7 @@ from casmi_mlflow.runtime.files import existing_file, read_json
 from casmi_mlflow.runtime.resources import Resources
 
 #: Raise this when files come to be read differently, so that they are indexed afresh.
-FORMAT = 3
+FORMAT = 4
 
 
 @dataclass(frozen=True)

@@ -9,16 +9,18 @@ import pandas as pd
 
 from casmi_mlflow.chem.key_cache import is_same, names_key_of
 from casmi_mlflow.chem.keys import parse, plain_key
-from casmi_mlflow.data.readers.scores import is_long_table, read_scores, top_hits_only
+from casmi_mlflow.data.readers.scores import is_long_table, no_query_error, read_scores, top_hits_only
 from casmi_mlflow.data.readers.tables import (
     MOLECULE_ID,
     SMILES,
+    as_asked,
     has_columns,
     is_inchikey,
     location,
     read_table,
     require_filled,
     shown,
+    written_names,
 )
 from casmi_mlflow.data.readers.values import is_missing
 from casmi_mlflow.runtime.errors import CasmiError
@@ -45,7 +47,10 @@ def score_in_detail(truth: Path, submission: Path) -> dict[str, Any]:
     if is_long:
         ranked = _from_scores(submission, answers)
     else:
-        ranked = {name: (own, -np.arange(len(own))) for name, own in read_submission(submission).items()}
+        lists = read_submission(submission, asked=answers)
+        ranked = {name: (own, -np.arange(len(own))) for name, own in lists.items()}
+    if ranked.keys().isdisjoint(answers):
+        raise no_query_error(submission, ranked, answers)
     matches_truth = _is_same_or_its_key if is_long else is_same  # the metric takes a key for a bad SMILES
     places = []
     for molecule, structures in answers.items():
@@ -78,7 +83,7 @@ def score_in_detail(truth: Path, submission: Path) -> dict[str, Any]:
     }
 
 
-def read_submission(path: Path, kaggle: bool = True) -> dict[str, list[str]]:
+def read_submission(path: Path, kaggle: bool = True, asked: Collection[str] = ()) -> dict[str, list[str]]:
     """Read each molecule's guesses, best first. A file that Kaggle would reject for its rows is an error.
 
     Outside ``kaggle`` a row may have any number, and an empty place is a guess that cannot be read.
@@ -88,7 +93,7 @@ def read_submission(path: Path, kaggle: bool = True) -> dict[str, list[str]]:
     rows = _read(path, what, _SUBMISSION)
     if has_columns(path, what, _OUR_ANNOTATIONS):
         rows = rows.assign(molecule_id=rows.molecule_id.map(as_it_was))[rows.smiles != ""]
-    for line, molecule, text in rows.itertuples():
+    for line, molecule, text in rows.assign(molecule_id=as_asked(rows.molecule_id, asked)).itertuples():
         guesses = _pieces(text, ";")
         if guesses and not kaggle:
             guesses = [piece.strip() or "?" for piece in text.rstrip("; ").split(";")]
@@ -107,9 +112,10 @@ def read_submission(path: Path, kaggle: bool = True) -> dict[str, list[str]]:
             "Give SMILES."
         )
     if not any(map(parse, all_guesses)):
-        warn(
-            f"No guess in {path} is a readable SMILES; the first is {shown(all_guesses[0])}. "
-            "Join SMILES by ';'."
+        column = written_names(path, what, {"smiles": _SUBMISSION})["smiles"]
+        raise CasmiError(
+            f"No guess in the column {column} of {path} is a readable SMILES; the first is "
+            f"{shown(all_guesses[0])}. Join SMILES by ';'."
         )
     return submission
 

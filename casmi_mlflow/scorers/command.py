@@ -14,7 +14,7 @@ from pydantic import validate_call
 
 from casmi_mlflow.chem.keys import plain_key, working_mass
 from casmi_mlflow.data.readers.libraries import SCHEMA
-from casmi_mlflow.data.readers.scores import is_long_table, read_results
+from casmi_mlflow.data.readers.scores import is_long_table, no_candidate_error, no_query_error, read_results
 from casmi_mlflow.data.readers.tables import is_inchikey
 from casmi_mlflow.data.spectra import Peaks
 from casmi_mlflow.data.submissions import read_submission
@@ -148,6 +148,7 @@ class Command(Scorer, Answerer):
         self._check()
         self.needs_pool = self._uses("candidates") or self.proposes
         self._latest: ProgramAnswers | None = None
+        self._has_matched = False
         idle = [name for name in self._params if not self._uses(name)]
         warnings = [f"scorer.{name} has no effect, as no command holds {{{name}}}." for name in idle]
         self.traits = Traits(deterministic=deterministic, queries_per_batch=None, warnings=warnings)
@@ -291,8 +292,19 @@ class Command(Scorer, Answerer):
             inputs["database"] = table_path(folder, "database", kind), partial(write_tables, tables=nothing)
         others = {"out": folder / _OUT} | ({"database": database} if database else {})
         due = [name for name, (_, own) in pairs.items() if len(own) or not self.needs_pool]
-        read = partial(_whole_answer, folder / _OUT, due)
-        return answers(*self._step("answer", folder, inputs, others, read))
+
+        def read() -> ProgramAnswers:
+            found = answers(*_whole_answer(folder / _OUT, due))
+            # Once a launch has named a candidate, a later and smaller one may by chance name none.
+            if len(table) and not (self._has_matched or found.are_guesses or self.proposes):
+                scores = (score for query, own in pairs.values() for score in found.score(query, own))
+                self._has_matched = any(score is not None for score in scores)
+                named = [text for texts, _ in found.lists.values() for text in texts if text != "C"]
+                if named and not self._has_matched:
+                    raise no_candidate_error(folder / _OUT, named, table.smiles)
+            return found
+
+        return self._step("answer", folder, inputs, others, read)
 
     def propose_batch(
         self, queries: Sequence[Query], candidates: Sequence[Candidates], databases: Databases
@@ -332,6 +344,8 @@ def _whole_answer(path: Path, due: Sequence[str]) -> tuple[Lists, bool]:
     if not path.is_file():
         raise CasmiError(f"It wrote no answer to {{out}}, which is {path}.")
     lists, are_guesses = ProgramAnswers.read(path)
+    if due and lists.keys().isdisjoint(due):
+        raise no_query_error(path, lists, due)
     if missing := [name for name in due if name not in lists]:
         raise CasmiError(
             f"Its answer lacks {len(missing):,} of the {len(due):,} queries, such as {missing[0]}. Give each "

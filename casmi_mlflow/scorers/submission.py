@@ -51,7 +51,7 @@ class Submission(Answerer):
         if not path.is_file():
             path = existing_file(self.folder / questions.name / _FILE, "submission")
         self._is_kaggles = not questions.pool.has_plain_keys  # as MassSpecGym's identity is
-        self.guesses = read_submission(path, self._is_kaggles)
+        self.guesses = read_submission(path, self._is_kaggles, training.molecule_ids)
         self.warnings = check_answers(self.guesses, training, path)
         if unknown := sorted(self.guesses.keys() - set(training.molecule_ids)):
             warn(f"{path} has {len(unknown)} unknown ids, which are ignored, such as {unknown[0]}.")

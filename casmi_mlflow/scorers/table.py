@@ -8,7 +8,7 @@ import pandas as pd
 from pydantic import validate_call
 
 from casmi_mlflow.chem.key_cache import plain_keys
-from casmi_mlflow.data.readers.scores import read_results, top_hits_only, with_ids
+from casmi_mlflow.data.readers.scores import no_candidate_error, read_results, top_hits_only, with_ids
 from casmi_mlflow.data.readers.tables import is_inchikey
 from casmi_mlflow.runtime.compute import Compute
 from casmi_mlflow.runtime.digests import lottery, text_hashes
@@ -34,8 +34,7 @@ class Table(FromTable, Answerer):
         known_path: str | None = None,
     ) -> None:
         def read(file: str) -> pd.DataFrame:
-            table = read_results(Path(file).expanduser())
-            return table.assign(score=-table.score) if lower_is_better else table
+            return read_results(Path(file).expanduser(), lower_is_better)
 
         self.lower_is_better, self.known_path = lower_is_better, known_path
         self._results = [read(file) for file in (path, swapped_path) if file]
@@ -52,6 +51,8 @@ class Table(FromTable, Answerer):
         rows = rows.assign(key=rows.candidate.map(keys))
         own = rows[rows.molecule_id.isin(training.molecule_ids)]
         if len(unmatched := own.candidate[~own.key.isin(in_pool.values())]):
+            if in_pool and len(unmatched) == len(own):
+                raise no_candidate_error(Path(self.path).expanduser(), unmatched, training.pool_keys(False))
             self.warnings = [
                 *self.warnings,
                 f"{self.path}: {len(unmatched):,} of the {len(own):,} rows for {training.stratum} match no "

@@ -74,9 +74,9 @@ def test_unreadable_truth_is_an_error(score, truth):
         score(f"a,{truth}", "a,CCO")
 
 
-def test_a_submission_with_no_readable_guess_scores_zero_with_a_warning(score, capsys):
-    assert score("a,CCO", 'a,"CCO,CCN"')["mrr"] == 0
-    assert "No guess" in capsys.readouterr().err
+def test_a_submission_with_no_readable_guess_is_refused(score):
+    with pytest.raises(CasmiError, match=r"No guess in the column smiles .*'CCO,CCN'"):
+        score("a,CCO", 'a,"CCO,CCN"')
 
 
 @pytest.mark.parametrize(

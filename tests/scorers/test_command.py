@@ -35,6 +35,8 @@ if mode == "hang": time.sleep(600)
 if mode == "fail": sys.exit("out of luck")
 rows = [(r["molecule_id"], r["smiles"], float(r["np_likeness"])) for r in csv.DictReader(open(candidates))]
 if mode == "partial": rows = [row for row in rows if row[0] != rows[0][0]]
+if mode == "other_ids": rows = [("x", *row[1:]) for row in rows]
+if mode == "other_structures": rows = [(name, "CCO", score) for name, _, score in rows]
 if mode == "order": rows = [(name, smiles, i) for i, (name, smiles, _) in enumerate(rows)]
 if mode == "guesses":
     lists = {}
@@ -99,6 +101,8 @@ def test_the_example_gets_both_verdicts_from_few_launches_and_scores_as_in_proce
     [
         ("fail", "exited with code 1.*out of luck"),
         ("partial", "lacks 1 of the 120"),
+        ("other_ids", "answers no query.*'x'.*'q_.* is molecule_id"),
+        ("other_structures", "matches no candidate.*'CCO' in the column smiles"),
         ("silent", "wrote no answer"),
     ],
 )

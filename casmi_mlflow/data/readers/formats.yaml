@@ -8,16 +8,19 @@ fields:
   inchi: [inchi, computed_inchi]
   inchikey: [inchikey, inchi_aux]
   formula: [formula, molecular_formula]
-  precursor: [precursor_mz, precursor_m/z, pepmass]
-  adduct: [adduct, precursor_ion_type, ion_type, ion, ionization]
+  precursor: [precursor_mz, precursor_m/z, pepmass, preion]
+  adduct: [adduct, adductionname, precursor_ion_type, ion_type, ion, ionization]
   mode: [ionmode, ionization_mode, polarity]
   charge: [charge]
-  level: [ms_level, mstype, ms_type]
+  level: [ms_level, msms, mstype, ms_type]
   energy: [collision_energy, ce]
+  second_energy: [colenergy2]
   nce: [nce, normalized_collision_energy]
   fragmentation: [fragmentation_method, fragmenation_method, fragmentation_mode, method]  # mzmine misspells it
-  instrument_type: [instrument_type]
-  instrument_model: [instrument]
+  instrument_type: [instrument_type, insttype]
+  analyzer: [ms_mass_analyzer, msmassanalyzer]
+  manufacturer: [ms_manufacturer, msmanufacturer]
+  instrument_model: [instrument, instname]
   name: [compound_name]
   title: [title]
   feature: [feature_id, featureid, peakid]
@@ -42,6 +45,7 @@ sirius_fields:
   rt: rtinseconds
 massbank_tags:
   ACCESSION: accession
+  RECORD_TITLE: record_title
   DEPRECATED: deprecated
   AUTHORS: authors
   LICENSE: licence
@@ -104,14 +108,16 @@ score: [score, scores, probability, prob, similarity, prediction, pred]
 candidate_key: [candidate_key, key, metric_key, inchikey14, inchikey, InChIkey2D]
 formula: [formula, molecular_formula, candidate_formula, predicted_formula]
 
-# Other tools' results. A file is a tool's if it has the column `known_by`, which is also its score if `is_score`.
-# `not_the_query` lists columns that would be taken for the query's id, and are the candidate's.
+# Other tools' results. A file is a tool's if it has a column of `known_by`, which is also its score if `is_score`.
+# `ids` replaces the names of molecule_id, where one of those is the candidate's. A tool may put a
+# `prefix` (a pattern) before every column's name, and may not double the quotes inside the column `loosely_quoted`.
 tools:
-  SIRIUS: {known_by: "CSI:FingerIDScore", is_score: true}
-  MS-FINDER: {known_by: Total score, is_score: true}
-  GNPS: {known_by: MQScore, is_score: true}
-  MS2Query: {known_by: ms2query_model_prediction, is_score: true}
-  MetFrag: {known_by: FragmenterScore, is_score: false, not_the_query: [id]}
+  SIRIUS: {known_by: ["CSI:FingerIDScore"], is_score: true, prefix: "SIRIUS[_ ]", loosely_quoted: name}
+  MS-FINDER: {known_by: [Total score], is_score: true}
+  GNPS: {known_by: [MQScore], is_score: true}
+  MS2Query: {known_by: [ms2query_model_prediction], is_score: true}
+  MetFrag: {known_by: [FragmenterScore], is_score: false, ids: [molecule_id, molecule, mol_id, query_id, query]}
+  MAGMa: {known_by: [refscore, reactionsequence], is_score: false, lower_is_better: true}
 # Where tools put something like the query's name, best first. Some hold a value of the test file that need not be
 # its id: the feature, the scan or the position.
 query_columns:
@@ -119,6 +125,7 @@ query_columns:
   featureId: feature
   File name: null
   Title: null  # MS-FINDER's may be a candidate's name
+  name: null  # Galaxy's; in other tables it is the candidate's
   sample_name: null
   "#Scan#": scan
   query_spectrum_nr: position

@@ -15,6 +15,7 @@ from casmi_mlflow.data.readers.opening import PARQUET, extension, open_parquet, 
 from casmi_mlflow.data.readers.peak_lists import mgf_records, msp_records, sirius_records
 from casmi_mlflow.data.readers.records import Record, library_row
 from casmi_mlflow.data.readers.tables import SMILES, location, parquet_names
+from casmi_mlflow.data.readers.unknown_fields import with_needed_fields
 from casmi_mlflow.runtime.errors import CasmiError
 
 _TEXT, _NUMBER, _NUMBERS = pa.string(), pa.float64(), pa.list_(pa.float64())
@@ -48,6 +49,7 @@ _TEXT_FORMATS = {
     ".mgf": mgf_records,
     ".msp": msp_records,
     ".mat": msp_records,
+    ".library": msp_records,
     ".ms": sirius_records,
     ".json": json_records,
     ".jsonl": json_records,
@@ -76,7 +78,8 @@ def library_batches(path: Path, skip: int = 0) -> Iterator[pa.RecordBatch]:
             for batch in parquet_batches(path, "library", stored, ("normalized_smiles", *_SPECTRUM), skip)
         )
     else:
-        batches = _record_batches(islice(text_records(path, name.suffix.lower()), skip, None))
+        records = with_needed_fields(text_records(path, name.suffix.lower()), path, labelled=True)
+        batches = _record_batches(islice(records, skip, None))
     rows = skip
     for batch in batches:
         rows += len(batch)

@@ -3,6 +3,7 @@
 import re
 import zipfile
 from collections.abc import Iterable, Iterator
+from itertools import islice
 from pathlib import Path, PurePosixPath
 
 from casmi_mlflow.data.readers import FORMATS
@@ -24,7 +25,10 @@ def is_massbank(path: Path) -> bool:
         with naming_damage(path, "library"), zipfile.ZipFile(path) as archive:
             if any(_is_record_file(name) and "MSBNK-" in name for name in archive.namelist()):
                 return True
-    return extension(path, "library") == ".txt"
+    if (kind := extension(path, "library")) == ".msp":  # as msPurity names them
+        with open_text(path, "library") as lines:
+            return any(line.startswith(_PEAKS) for line in islice(lines, 200))
+    return kind == ".txt"
 
 
 def massbank_records(path: Path) -> Iterator[Record]:
@@ -49,25 +53,20 @@ def _is_record_file(name: str) -> bool:
 
 
 def _records(lines: Iterable[str], file: str) -> Iterator[Record]:
-    record: Record | None = None
-    tag = ""
+    record, tag = Record(), ""
     for number, text in enumerate(lines, 1):
         line = text.lstrip("\ufeff").strip()  # joined files keep each part's byte-order mark
-        if line.upper().startswith("ACCESSION:"):
-            if record is not None:
-                yield _finished(record, file)
-            record = Record()
-        if record is None or not line:
-            continue
-        if line == "//":
-            yield _finished(record, file)
-            record = None
-        elif ":" in line and not line[0].isdigit():
+        is_field = ":" in line and not line[0].isdigit()
+        # Galaxy's queries have neither an accession nor //, so there a field after the peaks starts the next.
+        follows_peaks = is_field and tag == _PEAKS and "accession" not in record.fields
+        if line == "//" or line.upper().startswith("ACCESSION:") or follows_peaks:
+            yield from _finished(record, file)
+            record, tag = Record(), ""
+        if is_field:
             tag = _add_field(record, line)
-        elif tag == _PEAKS:
+        elif line and tag == _PEAKS:
             _add_peak(record, line, f"The library {file}, line {number}")
-    if record is not None:
-        yield _finished(record, file)
+    yield from _finished(record, file)
 
 
 def _add_field(record: Record, line: str) -> str:
@@ -83,24 +82,29 @@ def _add_field(record: Record, line: str) -> str:
 
 def _add_peak(record: Record, line: str, where: str) -> None:
     try:
-        mz, intensity, _relative = map(float, line.split())
+        mz, intensity, *_relative = map(float, line.split(None, 2))
     except ValueError:
-        fault = f"{where}: {shown(line)} is not a peak (m/z, intensity and relative intensity)."
+        fault = f"{where}: {shown(line)} is not a peak (m/z, intensity and perhaps relative intensity)."
         record.fault = record.fault or fault
     else:
         record.add_peak(mz, intensity)
 
 
-def _finished(record: Record, file: str) -> Record:
+def _finished(record: Record, file: str) -> Iterator[Record]:
+    """Yield the record, unless it is only text between records."""
     fields = record.fields
+    if "accession" not in fields:
+        if not (record.mzs or "num_peaks" in fields):
+            return
+        fields["title"] = record.first("record_title")  # Galaxy's results go by it
     stated = record.first("num_peaks")
     if not record.fault and not record.lists(stated):
         record.fault = (
-            f"The library {file}: record {fields['accession']} says PK$NUM_PEAK: {stated or 'nothing'} "
-            f"but lists {len(record.mzs)} peaks."
+            f"The library {file}: record {record.first('accession', 'title')} says PK$NUM_PEAK: "
+            f"{stated or 'nothing'} but lists {len(record.mzs)} peaks."
         )
-    contributor = _ACCESSION.fullmatch(fields["accession"])
+    contributor = _ACCESSION.fullmatch(record.first("accession"))
     record.library = contributor[1].lower() if contributor else "massbank"
     if "deprecated" in fields:
         record.unusable = "deprecated"
-    return record
+    yield record

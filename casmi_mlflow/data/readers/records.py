@@ -25,6 +25,7 @@ MAX_PEAKS = 200_000
 NOT_MS2 = "not_ms2"
 #: Between an instrument's type and its model.
 INSTRUMENT_PARTS = "; "
+_INSTRUMENT = ("instrument_type", "analyzer", "manufacturer", "instrument_model")
 _LEVEL = re.compile(r"(?=.)(?:ms\s*)?(\d*|n)(?:\.0)?", re.IGNORECASE)
 _MODE_NAMES = {True: "positive", False: "negative", None: None}
 
@@ -78,7 +79,7 @@ def library_row(record: Record) -> dict[str, Any]:
         record = Record(record.fields, library=record.library)
     precursor = _precursor(record.value("precursor"))
     key = INCHIKEY.fullmatch(record.value("inchikey"))
-    instrument = dict.fromkeys(filter(None, map(record.value, ("instrument_type", "instrument_model"))))
+    instrument = dict.fromkeys(filter(None, map(record.value, _INSTRUMENT)))
     return {
         "ingest_lib": record.library,
         "normalized_smiles": smiles,
@@ -100,6 +101,8 @@ def structure_of(record: Record) -> str:
 
 def _energies(record: Record, precursor: float | None) -> dict[str, Any]:
     text = record.value("energy") or (record.value("nce") and f"{record.value('nce')} NCE")
+    if record.value("second_energy").strip("0."):
+        text = f"{text}/{record.value('second_energy')}"
     is_hcd = record.value("fragmentation").upper() == "HCD"
     decimal_comma = bool(re.match(r"\d+,\d", record.value("precursor")))
     energies, unit = parse_energy(text, precursor, is_hcd, decimal_comma)
@@ -130,8 +133,8 @@ def _precursor(text: str) -> float | None:
 def charge_of(record: Record) -> tuple[int, str]:
     """Return the charge's size and its sign as written, or (1, "") where it states none or several."""
     for text in (record.value("charge"), "".join(record.first("pepmass").split()[2:])):
-        if stated := re.fullmatch(r"([+-]?)([1-9])(?:\.0)?([+-]?)", text):
-            return int(stated[2]), stated[1] or stated[3]
+        if stated := re.fullmatch(r"([+-]?)(\d)(?:\.0)?([+-]?)", text):
+            return int(stated[2]) or 1, stated[1] or stated[3]  # mzmine writes -0 for a size not known
     return 1, ""
 
 
@@ -141,7 +144,7 @@ def _polarity(record: Record) -> bool | None:
         if (positive := parse_polarity(record.fields.get(name, ""))) is not None:
             return positive
     # Only a minus tells here: GNPS writes CHARGE=1 in both modes.
-    if re.fullmatch(r"-[1-9]|[1-9]-", record.value("charge")):
+    if charge_of(record)[1] == "-":
         return False
     if signed := re.search(r"\s[1-9]([+-])$|\s([+-])[1-9]$", record.first("pepmass")):
         return "+" in signed.groups()

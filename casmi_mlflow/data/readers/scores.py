@@ -4,12 +4,13 @@ import csv
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
-from itertools import islice, pairwise
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
+from casmi_mlflow.chem.keys import parse
 from casmi_mlflow.data.readers import FORMATS
 from casmi_mlflow.data.readers.opening import PARQUET, extension, open_text, plain_name
 from casmi_mlflow.data.readers.tables import (
@@ -18,6 +19,7 @@ from casmi_mlflow.data.readers.tables import (
     MOLECULE_ID,
     SMILES,
     EmptyTable,
+    as_asked,
     has_columns,
     location,
     numbers,
@@ -25,17 +27,20 @@ from casmi_mlflow.data.readers.tables import (
     read_table,
     require_filled,
     shown,
+    written_names,
 )
 from casmi_mlflow.data.readers.values import is_missing, smiles_or_inchi
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.files import existing_file, files_in
+from casmi_mlflow.runtime.progress import some_of
 
 _RANK = re.compile(r"structurerank\d+")
 _OF_THE_QUERY = {"filename": "File name", "title": "Title"}
 _OF_A_RANK = {"totalscore": "score", "smiles": "candidate", "inchikey": "key"}
 _WHAT = "score table"
-_TOOLS = FORMATS["tools"].values()
-_SCORE = (*FORMATS["score"], *(tool["known_by"] for tool in _TOOLS if tool["is_score"]))
+_TOOLS = FORMATS["tools"]
+_MARKS = {name: tool["known_by"] for name, tool in _TOOLS.items()}
+_SCORE = (*FORMATS["score"], *(mark for name in _TOOLS if _TOOLS[name]["is_score"] for mark in _MARKS[name]))
 #: A row's candidate is the first of these that it fills in. A structure says more than a key.
 _CANDIDATE = {
     "candidate": ("candidate", "candidate_smiles", "predicted_smiles", *SMILES),
@@ -49,6 +54,8 @@ _OUR_OWN = {name: (name,) for name in ("molecule_id", "rank", "smiles", "adduct_
 _POSITION = "spectrum_"
 _RESULT_SUFFIXES = (".csv", ".tsv", ".psv", ".txt", ".out", *PARQUET)
 _CFM_LINE = re.compile(r"\s*\d+\s+(-?[\d.]+(?:e[+-]?\d+)?)\s+\S+\s+(\S+)\s*", re.IGNORECASE)
+_CFM_BANNER = re.compile(r"TARGET ID:(.*)|Using \w+ score function|CFM-ID Version", re.IGNORECASE)
+_STATED = re.compile(r'^"?(File name|Title):[ \t]*(.*?)[\t ",;]*$', re.IGNORECASE | re.MULTILINE)
 
 
 def read_scores(path: Path, asked: Collection[str] = ()) -> pd.DataFrame:
@@ -62,7 +69,7 @@ def read_scores(path: Path, asked: Collection[str] = ()) -> pd.DataFrame:
 
 def is_long_table(path: Path) -> bool:
     """Tell a table of scores from a submission, which has a row for each molecule and no scores."""
-    if path.is_dir() or _cfm_id_rows(path) is not None or _is_by(path, _TOOLS):
+    if path.is_dir() or _cfm_id_rows(path) is not None or _tool_of(path):
         return True
     if not has_columns(path, _WHAT, {"score": _SCORE, **_ANY_CANDIDATE}):
         return False
@@ -77,6 +84,31 @@ def with_ids(table: pd.DataFrame, asked: Collection[str], other_ids: OtherIds | 
     return table[["molecule_id", "candidate", "score"]].assign(molecule_id=ids)
 
 
+def no_query_error(path: Path, ids: Iterable[str], asked: Iterable[str], advice: str = "") -> CasmiError:
+    """Describe a file that answers none of the ``asked`` ids."""
+    file = _result_files(path)[0]
+    names = [*_tool_of(file).get("ids", MOLECULE_ID), *_TOOL_IDS]
+    column = "File name" if _stated_above(file) else written_names(file, _WHAT, {"id": names}).get("id")
+    return CasmiError(
+        f"{path} answers no query. It has the ids {_few(ids)}, and those asked are {_few(asked)}. Its column "
+        f"of ids is {column or 'missing, so the name of the file was tried'}. Put the asked ids in a column "
+        f"molecule_id. {advice}".strip()
+    )
+
+
+def no_candidate_error(path: Path, given: Iterable[str], candidates: Iterable[str] = ()) -> CasmiError:
+    """Describe a file that names none of the ``candidates``, or without those, no structure at all."""
+    column = written_names(_result_files(path)[0], _WHAT, _ANY_CANDIDATE).get("candidate")
+    return CasmiError(
+        f"{path} matches no candidate. It has {_few(given)}{f' in the column {column}' if column else ''}, "
+        f"where {_few(candidates) or 'structures'} are expected. Give the candidates as SMILES or InChIKeys."
+    )
+
+
+def _few(texts: Iterable[str]) -> str:
+    return some_of(map(shown, dict.fromkeys(texts)), 3)
+
+
 def top_hits_only(table: pd.DataFrame, path: Path | str) -> list[str]:
     """Return a warning, if no molecule has a second row."""
     if len(table) < 2 or not table.molecule_id.is_unique:
@@ -87,25 +119,31 @@ def top_hits_only(table: pd.DataFrame, path: Path | str) -> list[str]:
     ]
 
 
-def read_results(path: Path) -> pd.DataFrame:
-    """Read as `read_scores` does, with every column that might name the query."""
-    if not path.is_dir():
-        return _read_file(existing_file(path, _WHAT), needs_id=True)
-    visible = (file for file in files_in(path) if file.name[0] != ".")
-    files = [file for file in visible if file.suffix.lower() in _RESULT_SUFFIXES]
-    named = (
-        [file for file in files if file.name.lower().startswith(name)] for name in FORMATS["result_files"]
-    )
-    files = next(filter(None, named), files)
+def read_results(path: Path, lower_is_better: bool = False) -> pd.DataFrame:
+    """Read as `read_scores` does, with every column that might name the query. The best score is highest."""
     tables = []
-    for file in files:
-        with suppress(EmptyTable):  # the tool found nothing for that query
-            tables.append(_read_file(file, needs_id=False))
+    for file in _result_files(path):
+        with suppress(*[EmptyTable] if path.is_dir() else []):  # the tool found nothing for that query
+            table = _read_file(file, needs_id=not path.is_dir())
+            is_penalty = lower_is_better or _tool_of(file).get("lower_is_better")
+            tables.append(table.assign(score=-table.score) if is_penalty else table)
     if not tables:
         raise CasmiError(
             f"The folder {path} holds no results. They are read from {', '.join(_RESULT_SUFFIXES)} files."
         )
-    return pd.concat(tables, ignore_index=True)
+    table = pd.concat(tables, ignore_index=True)
+    if not any(INCHIKEY.fullmatch(text) or parse(text) for text in table.candidate):
+        raise no_candidate_error(path, table.candidate)
+    return table
+
+
+def _result_files(path: Path) -> list[Path]:
+    if not path.is_dir():
+        return [existing_file(path, _WHAT)]
+    visible = (file for file in files_in(path) if file.name[0] != ".")
+    files = [file for file in visible if file.suffix.lower() in _RESULT_SUFFIXES]
+    named = ([one for one in files if one.name.lower().startswith(name)] for name in FORMATS["result_files"])
+    return next(filter(None, named), files)
 
 
 def read_formulas(path: Path) -> pd.DataFrame:
@@ -134,15 +172,14 @@ def _read_file(path: Path, needs_id: bool) -> pd.DataFrame:
         ours = read_table(path, _WHAT, _OUR_OWN, list(_OUR_OWN)).query("problem == ''")
         ranks = numbers(ours["rank"], path, _WHAT)
         return ours.assign(candidate=ours.smiles, score=-ranks).reset_index(drop=True)
-    is_tools = _is_by(path, _TOOLS)
-    table = _wide_rows(path) if is_tools else _cfm_id_rows(path)
+    tool, stated = _tool_of(path), _stated_above(path)
+    table = _wide_rows(path) if tool else _cfm_id_rows(path)
     if table is None:
-        misleading = [tool for tool in _TOOLS if "not_the_query" in tool and _is_by(path, [tool])]
-        not_the_query = [name for tool in misleading for name in tool["not_the_query"]]
-        ids = [name for name in MOLECULE_ID if name not in not_the_query]
-        columns = {"molecule_id": ids, **_CANDIDATE, "score": _SCORE, **_TOOL_IDS}
-        an_id = ["molecule_id|mappingFeatureId|featureId"] if needs_id and not is_tools else []
-        table = read_table(path, _WHAT, columns, [*an_id, "candidate|inchi|key", "score"])
+        columns = {"molecule_id": tool.get("ids", MOLECULE_ID), **_CANDIDATE, "score": _SCORE, **_TOOL_IDS}
+        an_id = ["molecule_id|mappingFeatureId|featureId|name"] if needs_id and not (tool or stated) else []
+        table = read_table(path, _WHAT, columns, [*an_id, "candidate|inchi|key", "score"]).assign(**stated)
+        if "name" in table and not _names_queries(table):
+            table = table.drop(columns="name")
     stem = plain_name(path, _WHAT).stem
     if "query_spectrum_nr" in table:  # marked, so that it is never taken for an id that is a number
         positions = numbers(table.query_spectrum_nr, path, _WHAT)
@@ -157,10 +194,25 @@ def _read_file(path: Path, needs_id: bool) -> pd.DataFrame:
     _refuse_the_querys_structure(table, path)
     given = table.reindex(columns=list(_CANDIDATE), fill_value="").itertuples(index=False)
     candidates = pd.Series([_candidate(*texts) for texts in given], table.index, name="candidate")
-    if is_tools:  # a library hit without a structure still takes a rank
+    if tool:  # a library hit without a structure still takes a rank
         candidates = candidates.mask(candidates.map(is_missing), [f"?{row}" for row in range(len(table))])
     require_filled(candidates, path, _WHAT)
     return table.assign(candidate=candidates, score=_finite_scores(table, path, _WHAT)).reset_index(drop=True)
+
+
+def _stated_above(path: Path) -> dict[str, str]:
+    """MS-FINDER's file for each query names it above the table, in which Title is the candidate's."""
+    if extension(path, _WHAT) in PARQUET:
+        return {}
+    with open_text(path, _WHAT) as file:
+        stated = {name.capitalize(): text for name, text in _STATED.findall("".join(islice(file, 30)))}
+    return stated if "File name" in stated else {}
+
+
+def _names_queries(table: pd.DataFrame) -> bool:
+    """A query's name is on many rows. Taken for it, a candidate's name could pick out the truth."""
+    recur = 2 * table["name"].nunique() <= len(table) and not table["name"].map(is_missing).any()
+    return "molecule_id" not in table and ("sample_name" in table or recur)
 
 
 def _refuse_the_querys_structure(table: pd.DataFrame, path: Path) -> None:
@@ -181,20 +233,27 @@ def _candidate(written: str, inchi: str, key: str) -> str:
 
 
 def _cfm_id_rows(path: Path) -> pd.DataFrame | None:
-    """CFM-ID writes rank, score, id and structure, with no header. None for any other file."""
+    """CFM-ID writes rank, score, id and structure, with no header but perhaps a banner. Else give None."""
     if extension(path, _WHAT) in PARQUET:
         return None
-    rows = {}
+    rows, query = {}, dict[str, str]()
+    with open_text(path, _WHAT) as file:
+        has_banner = any(map(_CFM_BANNER.match, islice(file, 200)))
     with open_text(path, _WHAT) as file:
         for number, line in enumerate(file, 1):
             if match := _CFM_LINE.fullmatch(line):
-                rows[number] = {"score": match[1], "candidate": match[2]}
+                rows[number] = {"score": match[1], "candidate": match[2], **query}
+            elif has_banner and not re.match(r"\s*\d+\s", line):
+                if (banner := _CFM_BANNER.match(line)) and banner[1]:
+                    query = {"Title": banner[1].strip()}
             elif line.strip() and not line.startswith("#"):
-                if not rows:
+                if not (rows or has_banner):
                     return None
                 raise CasmiError(
                     f"{location(path, _WHAT, number)} is not CFM-ID's rank, score, id and structure."
                 )
+    if has_banner and not rows:
+        raise EmptyTable(f"The {_WHAT} {path} has CFM-ID's banner but no candidates.")
     return pd.DataFrame.from_dict(rows, orient="index") if rows else None
 
 
@@ -203,12 +262,13 @@ def _best_ids(table: pd.DataFrame, asked: set[str], other_ids: OtherIds) -> pd.S
     columns = {name: table[name].fillna("") for name in naming if name in table}
     if not other_ids and asked == set(map(str, range(1, len(asked) + 1))):
         other_ids = {"position": {name: name for name in asked}}
+    bare = {name: ids.str.removeprefix(_POSITION).str.removesuffix(".0") for name, ids in columns.items()}
     translated = [
-        columns[name].str.removeprefix(_POSITION).map(other_ids[kind]).fillna("?" + columns[name])
+        bare[name].map(other_ids[kind]).fillna("?" + columns[name])
         for name, kind in FORMATS["query_columns"].items()
         if name in columns and other_ids.get(kind)
     ]
-    options = [*translated, *columns.values()]
+    options = [*translated, *(as_asked(ids, asked) for ids in columns.values())]
     if any(asked & set(ids) for ids in options):
         return max(options, key=lambda ids: len(asked & set(ids)))
     options = [ids for ids in columns.values() if not ids.str.fullmatch(rf"{_POSITION}\d+").all()]
@@ -246,17 +306,17 @@ def _tails(name: str) -> list[str]:
 
 def _finite_scores(table: pd.DataFrame, path: Path, what: str) -> np.ndarray:
     scores = numbers(table["score"], path, what)
-    if len(bad := table.index[~np.isfinite(scores)]):
-        row = table.loc[bad[0]]
+    if len(bad := table[~np.isfinite(scores)]):
+        row = bad.iloc[0]
         raise CasmiError(
-            f"{location(path, what, bad[0])}: molecule {row['molecule_id']} has the score "
+            f"{location(path, what, bad.index[0])}: molecule {row['molecule_id']} has the score "
             f"{shown(row['score'])}. Give every row a finite number."
         )
     return scores
 
 
-def _is_by(path: Path, tools: Iterable[dict]) -> bool:
-    return has_columns(path, _WHAT, {"mark": [tool["known_by"] for tool in tools]})
+def _tool_of(path: Path) -> dict:
+    return next((_TOOLS[name] for name in written_names(path, _WHAT, _MARKS)), {})
 
 
 def _wide_rows(path: Path) -> pd.DataFrame | None:
@@ -270,17 +330,24 @@ def _wide_rows(path: Path) -> pd.DataFrame | None:
         )
         delimiter = max("\t,;|", key=line.count)
         header = list(map(plain, next(csv.reader([line], delimiter=delimiter))))
-        ranks = [position for position, name in enumerate(header) if _RANK.fullmatch(name)]
-        if not ranks:
+        if not (ranks := len(list(filter(_RANK.fullmatch, header)))):
             return None
+        # Whatever the order within a rank, a column's nth occurrence is that of rank n. pandas numbers them.
+        bare = [name.rstrip("0123456789") for name in header]
+        places = {ours: [i for i, one in enumerate(bare) if one == name] for name, ours in _OF_A_RANK.items()}
+        if any(len(own) not in (0, ranks) for own in places.values()):
+            raise CasmiError(
+                f"The {_WHAT} {path} has {ranks} ranks, but not a Total score, SMILES and InChIKey for each, "
+                "so the order of its columns cannot tell which belong together. Export it again."
+            )
         rows, lines = [], []
         for number, cells in enumerate(csv.reader(file, delimiter=delimiter), start + 1):
             if list(map(plain, cells)) == header:  # joined files repeat it
                 continue
-            named = list(zip(header, map(str.strip, cells), strict=False))
-            query = {_OF_THE_QUERY[name]: text for name, text in named[: ranks[0]] if name in _OF_THE_QUERY}
-            for first, last in pairwise([*ranks, len(header)]):
-                own = {_OF_A_RANK[name]: text for name, text in named[first:last] if name in _OF_A_RANK}
+            cells = [*map(str.strip, cells), *[""] * len(header)]
+            query = {_OF_THE_QUERY[name]: cells[header.index(name)] for name in _OF_THE_QUERY.keys() & header}
+            for rank in range(ranks):
+                own = {ours: cells[at[rank]] for ours, at in places.items() if at}
                 if not is_missing(own.get("score", "")) and (own.get("candidate") or own.get("key")):
                     rows.append(query | own)
                     lines.append(number)

@@ -1,11 +1,12 @@
 """Lists of structures: candidate pools, and the training sets that models declare."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import cache, partial
-from itertools import accumulate, chain, islice
+from itertools import accumulate, islice
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -39,6 +40,8 @@ _OWN_COLUMNS = {"formula": "mass", "name": "title"}
 _LEVELS = ("pathway", "superclass")
 _COLUMNS = FORMATS["pool_columns"]
 _SDF, _SMI = (".sdf", ".sd", ".mol"), (".smi", ".smiles", ".ism", ".cxsmiles")
+_POSITIONS = (0, 1, 2, -1)  # where a line of a list may have its structure
+_HEADINGS = set(map(plain, (*SMILES, *INCHI)))
 _SD_FIELD = re.compile(r"^>[^<\n]*<([^>\n]+)>.*\n(.*)", re.MULTILINE)
 
 
@@ -120,15 +123,15 @@ def _records(path: Path, what: str, columns: Columns) -> Iterator[dict[str, str]
 
 
 def _is_bare_list(path: Path, kind: str, what: str) -> bool:
-    """Say whether its lines start with structures, and none of the first names a column of them."""
+    """Say whether its lines hold structures, and none of the first names a column of them."""
     if kind in PARQUET:
         return False
-    with open_text(path, what) as file:
-        top = [re.split(r"[,;|\t]", line.strip()) for line in islice(file, 50) if line.strip()]
-    has_header = any(plain(word) in map(plain, (*SMILES, *INCHI)) for words in top for word in words)
-    starts = ["".join(words[0].split()[:1]) for words in top]
-    structures = [text for text in starts if text.startswith("InChI=") or parse(text)]
-    return not has_header and 2 * len(structures) > len(starts)
+    top = list(islice(_list_lines(path, what), 50))
+    if any(plain(word) in _HEADINGS for line in top for word in re.split(r"[,;|\t]", line)):
+        return False
+    position = max(_POSITIONS, key=partial(_readable, top))
+    # A table with a header of unknown names is no list: its classes would be lost.
+    return 2 * _readable(top, position) > len(top) and (not position or _readable(top[:1], position) == 1)
 
 
 def _label(text: str) -> str:
@@ -137,22 +140,32 @@ def _label(text: str) -> str:
 
 
 def _smi_records(path: Path, what: str) -> Iterator[dict[str, str]]:
-    """A line has a SMILES and then a name. A header may put the SMILES in another place."""
-    names = {plain(name) for name in SMILES}
-    position = None
+    """A line has a SMILES, with a name after or before it. A header may say where the SMILES is."""
+    top = list(islice(_list_lines(path, what), 50))
+    named = [i for line in top[:1] for i, word in enumerate(_words(line)) if plain(word) in _HEADINGS]
+    position = named[0] if named else max(_POSITIONS, key=partial(_readable, top))
+    for line in islice(_list_lines(path, what), bool(named), None):
+        smiles = _word_at(line, position)
+        rest = line.rpartition(smiles or line)[0] if position else line[len(smiles) :]
+        yield {"smiles": smiles, "name": rest.strip(",;| \t").partition("\t")[0]}
+
+
+def _list_lines(path: Path, what: str) -> Iterator[str]:
     with open_text(path, what) as file:
-        for line in map(str.strip, file):
-            if not line or line.startswith("#"):
-                continue
-            words = re.split(r"\s*\t\s*" if position and "\t" in line else r"[,;]\s*|\s+", line)
-            if position is None:
-                named = [i for i, word in enumerate(words) if plain(word) in names]
-                position = named[0] if named else 0
-                if named:
-                    continue
-            smiles = line if line.startswith("InChI=") else "".join(words[position : position + 1])
-            name = "" if position else line[len(smiles) :].lstrip(",; \t").partition("\t")[0]
-            yield {"smiles": smiles, "name": name}
+        yield from (line for line in map(str.strip, file) if line.strip(",;") and not line.startswith("#"))
+
+
+def _words(line: str, by_tabs: bool = True) -> list[str]:
+    return re.split(r"\s*\t\s*" if by_tabs and "\t" in line else r"[,;|]\s*|\s+", line)
+
+
+def _word_at(line: str, position: int) -> str:
+    word = "".join(_words(line, by_tabs=position != 0)[position:][:1])
+    return line[line.index(word) :].split()[0] if "InChI=" in word else word  # which may hold commas
+
+
+def _readable(lines: list[str], position: int) -> int:
+    return sum(bool(parse(smiles_or_inchi(_word_at(line, position)))) for line in lines)
 
 
 def _sdf_records(path: Path, what: str, columns: Columns) -> Iterator[dict[str, str]]:
@@ -201,7 +214,8 @@ def joined_files(path: Path, priors: Sequence[str]) -> dict[str, Path]:
 
 def _pubchem_chunks(path: Path, priors: Sequence[str]) -> Iterator[pa.Table]:
     files = joined_files(path, priors)
-    streams = {column: SortedStream(_rows(file), "CID", str(file)) for column, file in files.items()}
+    links = {column: _link_counts(file) for column, file in files.items() if _kind(file) in _LINKS}
+    streams = {c: SortedStream(_rows(file), "CID", str(file)) for c, file in files.items() if c not in links}
     reached = -1
     for chunk in _rows(path):
         cids = chunk["CID"].to_numpy()
@@ -210,17 +224,25 @@ def _pubchem_chunks(path: Path, priors: Sequence[str]) -> Iterator[pa.Table]:
         reached = cids.max()
         ids = pc.binary_join_element_wise("CID", chunk["CID"].cast(pa.string()), ":")
         columns = {"smiles": chunk["value"], "id": ids}
+        for column, counts in links.items():
+            own = counts.take(cids, mode="clip")
+            columns[column] = pa.array(own, mask=own == 0)
         for column, stream in streams.items():
-            parts = stream.up_to(reached)
-            own = _counted(parts) if _kind(files[column]) in _LINKS else pa.concat_tables([_NO_ROWS, *parts])
+            own = pa.concat_tables([_NO_ROWS, *stream.up_to(reached)])
             columns[column] = own["value"].take(pc.index_in(chunk["CID"], own["CID"]))
         yield pa.table(columns)
+    for stream in streams.values():
+        sum(map(len, stream.up_to(np.inf)))  # read to the end, as a later row may be out of order
 
 
-def _counted(parts: Iterable[pa.Table]) -> pa.Table:
-    counts = (part.group_by("CID").aggregate([("value", "count")]) for part in chain([_NO_ROWS], parts))
-    summed = pa.concat_tables(counts).group_by("CID").aggregate([("value_count", "sum")])
-    return pa.table({"CID": summed["CID"], "value": summed["value_count_sum"]})
+def _link_counts(path: Path) -> np.ndarray:
+    """Count each CID's rows, which come in any order. The last count is 0, and stands for all higher CIDs."""
+    counts = np.zeros(1, np.uint32)
+    for chunk in _rows(path):
+        cids = chunk["CID"].to_numpy()
+        counts.resize(max(len(counts), cids.max() + 2), refcheck=False)
+        np.add.at(counts, cids, np.uint32(1))
+    return counts
 
 
 def _rows(path: Path) -> Iterator[pa.Table]:

@@ -7,7 +7,7 @@ without case, spaces or punctuation. An entry of ``required`` such as ``"smiles|
 import csv
 import math
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from itertools import chain, islice
 from pathlib import Path
@@ -36,6 +36,8 @@ INCHIKEY = re.compile(r"(?:InChIKey=)?([A-Z]{14})(?:-[A-Z]{10}(?:-[A-Z])?)?")
 _NOT_TABLES = (".xlsx", ".xls", ".ods", ".json", ".mzml", ".pkl", ".feather", ".h5", ".hdf5")
 _DELIMITERS = ",\t;|"
 _HEADER_WITHIN = 50
+_TOOLS = FORMATS["tools"].values()
+_PREFIX = re.compile("|".join(f"^{tool['prefix']}" for tool in _TOOLS if "prefix" in tool), re.IGNORECASE)
 _POINT = re.compile(r"[+-]?(?:[1-9]\d{0,2}(?:,\d{3})+|\d*)(?:\.\d*)?(?:[eE][+-]?\d+)?")
 _SWAP_MARKS = str.maketrans(",.", ".,")
 
@@ -76,6 +78,11 @@ def table_chunks(
 
 def has_columns(path: Path, what: str, columns: Columns) -> bool:
     """Say whether the file is a table with all of these."""
+    return len(written_names(path, what, columns)) == len(columns)
+
+
+def written_names(path: Path, what: str, columns: Columns) -> dict[str, str]:
+    """Find what the file calls each of ``columns`` that it has."""
     if extension(path, what) in PARQUET:
         with open_parquet(path, what) as parquet:
             header = parquet.schema_arrow.names
@@ -84,7 +91,7 @@ def has_columns(path: Path, what: str, columns: Columns) -> bool:
             top = [line for line in islice(file, _HEADER_WITHIN) if line.strip()]
         top = [line[:10_000] for line in top if "\0" not in line]
         header = _find_header(top, columns, list(columns))[2] if top else []
-    return len(_positions(header, columns)) == len(columns)
+    return {ours: header[i] for ours, i in _positions(header, columns).items()}
 
 
 def arrow_chunks(path: Path, what: str, columns: Columns, required: Sequence[str]) -> Iterator[pa.Table]:
@@ -138,9 +145,10 @@ def _find_columns(
             f"The {what} {path} has no {wanted}. Its header is {shown(', '.join(header), 300)}. "
             f"Add or rename columns; these names are understood: {accepted}."
         )
-    names = [plain(name) for name in header]
+    names = _plain_names(header)
     for position in positions.values():
-        if names.count(names[position]) > 1:
+        # Galaxy puts the query's name before the candidate's.
+        if names.count(names[position]) > 1 and names[position] != "name":
             raise CasmiError(f"The {what} {path} has two columns named {header[position]!r}. Remove one.")
     return positions
 
@@ -184,6 +192,12 @@ def require_filled(column: pd.Series, path: Path, what: str) -> None:
         )
 
 
+def as_asked(ids: pd.Series, asked: Collection[str]) -> pd.Series:
+    """Spell each id as it was asked. Where pandas made a column of floats, 1.0 is the id 1."""
+    unanswered = {name.removesuffix(".0"): name for name in set(asked) - set(ids)}
+    return ids.where(ids.isin(list(asked)), [unanswered.get(name.removesuffix(".0"), name) for name in ids])
+
+
 def is_inchikey(text: str) -> bool:
     """Recognise an InChIKey or its first block, unless those 14 letters also spell a chain of atoms.
 
@@ -207,8 +221,14 @@ def plain(name: str) -> str:
     return f"#{text}#" if re.fullmatch(r"#\w+#", name.strip()) else text  # GNPS has both #Scan# and Scan
 
 
+def _plain_names(header: Sequence[str]) -> list[str]:
+    """A tool's prefix is dropped if most names have it. On a few, it tells them from others."""
+    is_prefixed = 2 * len(list(filter(_PREFIX.match, header))) > len(header)
+    return [plain(_PREFIX.sub("", name) if is_prefixed else name) for name in header]
+
+
 def _positions(header: Sequence[str], columns: Columns) -> dict[str, int]:
-    names = [plain(name) for name in header]
+    names = _plain_names(header)
     present = {ours: [a for a in map(plain, aliases) if a in names] for ours, aliases in columns.items()}
     return {ours: names.index(aliases[0]) for ours, aliases in present.items() if aliases}
 
@@ -253,7 +273,7 @@ def _text_chunks(
             [position_of[name] for name in need.split("|") if name in position_of] for need in required
         )
         needed = max(map(min, options)) + 1
-        lines = chain(top[start + 1 :], file)
+        lines = _without_loose_quotes(chain(top[start + 1 :], file), header, delimiter)
         reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
         rows: dict[int, list[str]] = {}
         following = start + 2
@@ -280,6 +300,19 @@ def _text_chunks(
             ) from error
         if rows:
             yield pd.DataFrame(list(rows.values()), list(rows), list(position_of))
+
+
+def _without_loose_quotes(lines: Iterable[str], header: list[str], delimiter: str) -> Iterable[str]:
+    """Drop the inner quotes of a tool's ``loosely_quoted`` column, which the columns round it mark off."""
+    for tool in (tool for tool in _TOOLS if "loosely_quoted" in tool):
+        found = _positions(header, {"mark": tool["known_by"], "loose": [tool["loosely_quoted"]]})
+        if len(found) == 2:
+            mark, before = re.escape(delimiter), found["loose"]
+            cell, after = f'(?:"[^"]*"|[^"{mark}]*)', len(header) - before - 1
+            loose = f'"(?:(?!"{mark}").)*"|"[^{mark}]*'
+            row = re.compile(f"^((?:{cell}{mark}){{{before}}})({loose})(?=(?:{mark}{cell}){{{after}}}$)")
+            return (row.sub(lambda m: m[1] + '"' + m[2].replace('"', "") + '"', line) for line in lines)
+    return lines
 
 
 def _find_header(top: list[str], columns: Columns, required: Sequence[str]) -> tuple[int, str, list[str]]:

@@ -30,7 +30,7 @@ _SIGMAS = 2
 
 def read_standards(file: str, polarity: str | None) -> Unknowns:
     """Read those with a structure and a usable spectrum. A salt is its largest fragment if that fits."""
-    unknowns = read_unknowns(query_path(file, _WHAT)).with_polarity(polarity)
+    unknowns = read_unknowns(query_path(file, _WHAT), labelled=True).with_polarity(polarity)
     molecules = unknowns.molecules
     usable = molecules.index[(molecules.problem == "") & molecules.written.map(parse).astype(bool)]
     if usable.empty or unknowns.spectra.empty:

@@ -6,6 +6,7 @@ from typing import Literal
 
 import pandas as pd
 
+from casmi_mlflow.data.readers.scores import no_query_error
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.scorers.framework.contract import Scorer, Traits
 from casmi_mlflow.scorers.framework.training import TrainingView
@@ -19,12 +20,11 @@ def check_answers(ids: Collection[str], training: TrainingView, path: Path | str
     """Refuse a file that answers nothing. Return the warning for one that lacks some molecules."""
     missing = [name for name in training.molecule_ids if name not in ids]
     if len(missing) == len(training.molecule_ids):
-        raise CasmiError(
-            f"{path} answers no molecule of {training.stratum}: it has ids such as {next(iter(ids))}, and "
-            f"this split has {missing[0]}. It was made for another split or stratum. Evaluate with the data, "
-            "strata and purge settings that `casmi export` was given. For a benchmark, use the test file's "
-            "ids."
+        advice = (
+            f"If it was made for another split or stratum than {training.stratum}, evaluate with the data, "
+            "strata and purge settings that `casmi export` was given."
         )
+        raise no_query_error(Path(path).expanduser(), sorted(ids), missing, advice)
     if not missing:
         return []
     return [
@@ -47,6 +47,8 @@ def answers_swaps(ids: Collection[str], training: TrainingView, path: Path | str
 class FromTable(Scorer):
     """A ``prior`` holds for swapped and known queries too; a ``spectrum`` table needs rows for each."""
 
+    known_path: str | None
+
     def __init__(
         self,
         path: str,
@@ -64,8 +66,7 @@ class FromTable(Scorer):
         """Check the table against a stratum, and return the rows that concern it."""
         if training.stratum == KNOWN:
             table = self.table if self._known is None else self._known
-            source = self.path if self._known is None else "scorer.known_path"
-            self.warnings = check_answers(set(table.molecule_id), training, source)
+            self.warnings = check_answers(set(table.molecule_id), training, self.known_path or self.path)
             return table[table.molecule_id.isin(training.molecule_ids)]
         ids = set(self.table.molecule_id)
         self.warnings = check_answers(ids, training, self.path)
