@@ -44,11 +44,12 @@ def test_importing_the_package_loads_nothing_heavy():
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "False"
 
 
-def test_reading_fields_does_not_wait_for_pynndescent_and_matchms_can_still_use_it(tmp_path):
+def test_importing_matchms_does_not_wait_for_pynndescent_and_can_still_use_it(tmp_path):
     (tmp_path / "pynndescent.py").write_text("print('imported'); NNDescent = 'the class'", encoding="utf-8")
     script = """
-from casmi_mlflow.data.readers.records import msp_fields
-msp_fields(["Name: a"])
+from casmi_mlflow.runtime.processes import importing_matchms
+with importing_matchms():
+    import matchms
 print("read")
 from matchms.similarity.BaseEmbeddingSimilarity import pynndescent
 print(pynndescent.NNDescent)

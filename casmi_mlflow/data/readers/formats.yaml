@@ -2,7 +2,7 @@
 # A table's columns are compared without case, spaces or punctuation.
 # If a change here alters how a library or a pool is read, raise FORMAT in spectral_library.py or database.py.
 
-# A text record's fields, once matchms has harmonised the names that it knows.
+# A text record's fields, by their usual names: in lower case, with _ for a space, without . , : ; ! or ?
 fields:
   smiles: [smiles, computed_smiles]
   inchi: [inchi, computed_inchi]
@@ -12,7 +12,7 @@ fields:
   adduct: [adduct, adductionname, precursor_ion_type, ion_type, ion, ionization]
   mode: [ionmode, ionization_mode, polarity]
   charge: [charge]
-  level: [ms_level, msms, mstype, ms_type]
+  level: [ms_level, msms, mstype]
   energy: [collision_energy, ce]
   second_energy: [colenergy2]
   nce: [nce, normalized_collision_energy]
@@ -26,18 +26,38 @@ fields:
   feature: [feature_id, featureid, peakid]
   seconds: [rt_in_seconds]
   minutes: [rt_in_minutes]
-  retention_time: [retention_time, rt]
+  retention_time: [retention_time]
   file: [query_file]
   identifier: [identifier]
   scan: [scans]
   fold: [fold]
   peak_count: [num_peaks]
 
-# These three give their name first, then the field that it becomes.
-kept_apart:  # matchms would merge these with others that mean something else
-  source_instrument: instrument
-  rtinseconds: rt_in_seconds
-  rtinminutes: rt_in_minutes
+# Each usual name, then others that mean just the same. Of these, the first in the record counts.
+synonyms:
+  compound_name: [name, compoundname, ch$name]
+  smiles: [ch$smiles]
+  inchi: [stdinchi, ch$iupac, synon_metb_inchi]
+  inchikey: [synon_metb_inchikey]
+  inchi_aux: [inchiaux]
+  formula: [ch$formula]
+  precursor_mz: [precursormz, precursor, precursor_mass, precursormass]
+  adduct: [precursor_type, precursortype]
+  ionization: [ionimethod]
+  ionmode: [ion_mode, ionpolarity, ionpol]
+  charge: [precursor_charge, precursorcharge]
+  ms_level: [mslevel, ms_type, spectrum_type]
+  collision_energy: [collisionenergy, colenergy]
+  fragmentation_mode: [special_fragmentation]
+  instrument: [source_instrument, ac$instrument]
+  instrument_type: [instrumenttype, ac$instrument_type]
+  retention_time: [rt, retentiontime, rettime, rt_query]
+  rt_in_seconds: [rtinseconds]
+  rt_in_minutes: [rtinminutes]
+  num_peaks: [numpeaks, pk$num_peak]
+  comment: [comments]
+
+# These two give their name first, then the field that it becomes.
 sirius_fields:
   compound: name
   parentmass: precursor_mz

@@ -14,13 +14,15 @@ from casmi_mlflow.data.readers import FORMATS
 from casmi_mlflow.data.readers.tables import INCHIKEY
 from casmi_mlflow.data.readers.values import is_missing, parse_energy, parse_polarity, smiles_or_inchi
 from casmi_mlflow.runtime.errors import CasmiError
-from casmi_mlflow.runtime.processes import importing_matchms
 from casmi_mlflow.runtime.progress import warn
 
 FIELDS = FORMATS["fields"]
+_USUAL_NAMES = {other: name for name, others in FORMATS["synonyms"].items() for other in others}
 #: MS-DIAL has its feature id inside a title or a comment.
 _PEAK_ID = re.compile(r"(?:^|\|)\s*PEAKID=(\w+)")
 _QUOTED_FIELD = re.compile(r'"([^"=]+)=([^"]*)"')
+#: A field inside MSP's Comments: "name=text", name="text" or name=1.5.
+_PACKED_FIELD = re.compile(r'"[^"=]+=[^"]*"|(?<![^\s"=])[^\s"=]+=(?:"[^"]*"|\d+\.?\d*)')
 MAX_PEAKS = 200_000
 NOT_MS2 = "not_ms2"
 #: Between an instrument's type and its model.
@@ -32,7 +34,7 @@ _MODE_NAMES = {True: "positive", False: "negative", None: None}
 
 @dataclass
 class Record:
-    """``fields`` are named as matchms names them. ``fault`` is a message about peaks that cannot be read.
+    """``fields`` go by their usual names. ``fault`` is a message about peaks that cannot be read.
 
     ``unusable`` is the reason to drop the record, where its file gives one.
     """
@@ -179,11 +181,7 @@ def _peaks(record: Record) -> dict[str, Any]:
 
 
 def harmonised(pairs: Iterable[tuple[str, object]]) -> dict[str, str]:
-    """Return fields under matchms's names. Where several share a name, the first with a value counts.
-
-    The loaders of matchms are not used whole: they cannot name a line, skip JSON records without peaks, and
-    in MSP join a record to the next when its peak count is 0 or wrong.
-    """
+    """Return fields under their usual names. Where several share a name, the first with a value counts."""
     fields: dict[str, str] = {}
     for written, value in pairs:
         name = _field_name(written)
@@ -195,27 +193,25 @@ def harmonised(pairs: Iterable[tuple[str, object]]) -> dict[str, str]:
 
 
 def msp_fields(lines: list[str]) -> dict[str, str]:
-    with importing_matchms():
-        from matchms.importing.load_from_msp import parse_metadata
-
-    pairs: list[tuple[str, object]] = []
+    """Return the fields of an MSP record's header."""
+    pairs: list[tuple[str, str]] = []
     # MoNA packs fields into the comments; a line of its own goes before those.
     for line in sorted(lines, key=lambda line: line.lower().startswith("comment")):
-        line_fields: dict[str, object] = {}
-        parse_metadata(line, line_fields)
-        if line.lower().startswith("comment"):  # matchms cuts a value at its first equals sign
-            pairs += [*_QUOTED_FIELD.findall(line), ("comment", line.partition(":")[2])]
-        pairs += line_fields.items()
+        name, _, value = line.partition(":")
+        name = name.strip().lower()
+        if name.startswith("comment"):
+            pairs += [*_QUOTED_FIELD.findall(line), ("comment", value)]
+        if name == "comments":
+            packed = _PACKED_FIELD.findall(value.replace("'", '"'))
+            pairs += [text.replace('"', "").partition("=")[::2] for text in packed]
+        if name == "synon" and ":" in value:  # as in Golm's "Synon: METB InChI: ..."
+            kind, _, value = value.partition(":")
+            name = f"synon {kind.strip()}"
+        pairs.append((name, value))
     return harmonised(pairs)
 
 
 @lru_cache(maxsize=4096)
 def _field_name(written: str) -> str:
-    if kept_apart := FORMATS["kept_apart"].get(written.strip().lower()):
-        return kept_apart
-
-    with importing_matchms():
-        from matchms import Metadata
-
-    # One field at a time is quicker, and leaves matchms no clashes to log.
-    return next(iter(Metadata({written.strip(): "value"}).keys()), written)
+    name = re.sub(r"[.,:;!?]", "", re.sub(r"\s", "_", written.strip().lower()))
+    return _USUAL_NAMES.get(name, name)
