@@ -20,6 +20,7 @@ import pyarrow.parquet as pq
 from casmi_mlflow.chem.key_cache import KEYS, identify_all, load_keys, save_keys
 from casmi_mlflow.config import configure
 from casmi_mlflow.data import example
+from casmi_mlflow.data.database import open_database
 from casmi_mlflow.data.readers.massbank import massbank_records
 from casmi_mlflow.data.readers.records import Record, library_row
 from casmi_mlflow.data.readers.structures import read_structures
@@ -28,11 +29,14 @@ from casmi_mlflow.runtime.digests import text_hashes
 from casmi_mlflow.runtime.progress import progress, say
 from casmi_mlflow.runtime.resources import Resources
 from casmi_mlflow.splits.pool import open_pool
+from casmi_mlflow.splits.sealed import sealed_split
 from casmi_mlflow.splits.split import open_split
 
 OPEN_LICENCES = ("CC0", "CC BY", "CC BY-SA", "dl-de/by-2-0")
 SPECTRA_PER_GROUP = 4
 PEAKS_PER_SPECTRUM = 64
+#: All of the pool is keyed up to this mass, in Da. The heavier structures take hours of CPU time.
+KEYED_MASS = 300
 _CREDITS = ["ingest_lib", "licence", "authors", "copyright"]
 _COLUMNS = [
     "accession", "licence", "ingest_lib", "normalized_smiles", "inchikey14", "ionization_mode",
@@ -88,12 +92,15 @@ class _Watched(Resources):
 
 
 def needed_structures(folder: Path, resources: Resources) -> set[str]:
-    """Build the default split and its pool from the files in ``folder``, to see what that keys."""
+    """Return the light structures, and those that the default split, its sealed set and their pools key."""
     watched, config = _Watched(resources.cache_dir), configure(["data=example"]).config
     pool = config.pool.model_copy(update={"path": str(folder / example.POOL.name)})
     library = open_library([folder / example.SPECTRA.name], config.data.infer_adduct_ppm, watched)
-    open_pool(open_split(library, pool.reference_path, config.split_settings, watched), pool, watched)
-    return watched.keyed
+    database = open_database(pool.reference_path, watched)
+    split = open_split(library, pool.reference_path, config.split_settings, watched)
+    for asked in (split, sealed_split(split, database, config.split_settings, watched)):
+        open_pool(asked, pool, watched)
+    return watched.keyed | set(database.table.smiles[database.table.mass <= KEYED_MASS])
 
 
 def open_spectra(massbank: Path) -> pd.DataFrame:
