@@ -18,6 +18,7 @@ STEPS = (
     "pipeline",
     "other_commands",
     "ms2ds",
+    "ranker",
     "predict",
     "massspecgym",
     "mces",
@@ -34,7 +35,7 @@ STEPS = (
 )
 _MET = {True: "yes", False: "**no**", None: "**unknown**"}
 _MEMORY_GB = 6
-_COMMAND_STEPS = ("pipeline", "other_commands", "ms2ds", "predict", "massspecgym")
+_COMMAND_STEPS = ("pipeline", "other_commands", "ms2ds", "ranker", "predict", "massspecgym")
 _ONCE = (
     ("Keying", "first_use", "keying_seconds"),
     ("Describing a candidate", "first_use", "describing_seconds"),
@@ -91,6 +92,8 @@ def main(steps: tuple[str, ...], data: Path, folder: Path, scale: float) -> None
     for label, step, name in _ONCE:
         if found := results.get(step):
             print(f"| {label} | {found['structures']:,} | {found[name]:,.0f} |")
+    if found := results.get("ranker"):
+        print(f"\n`ranker` takes {found['ratio']:.1f} times as long as `analog`.")
     print(f"\nEvery figure is in {path}")
 
 

@@ -1,6 +1,7 @@
 """Watching the time and memory of a call, or of a `casmi` command run as a user would."""
 
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -19,10 +20,12 @@ def measured(folder: Path, arguments: Sequence[str]) -> dict[str, Any]:
     return watched(folder, ["-m", "casmi_mlflow", *arguments, "--json"])
 
 
-def watched(folder: Path, arguments: Sequence[str]) -> dict[str, Any]:
-    """Run Python, which must print JSON. ``gigabytes`` is its peak resident memory, its workers' added."""
+def watched(
+    folder: Path, arguments: Sequence[str], read: Callable[[bytes], Any] = json.loads
+) -> dict[str, Any]:
+    """Run Python, and ``read`` what it prints. Its CPU time and peak resident memory include its workers'."""
     folder.mkdir(parents=True, exist_ok=True)
-    start, peak = time.perf_counter(), 0
+    start, cpu_before, peak = time.perf_counter(), _childrens_cpu_seconds(), 0
     with tempfile.TemporaryFile() as output:
         process = psutil.Popen([sys.executable, *arguments], cwd=folder, stdout=output)
         while process.poll() is None:
@@ -34,7 +37,18 @@ def watched(folder: Path, arguments: Sequence[str]) -> dict[str, Any]:
         if process.returncode:
             raise subprocess.CalledProcessError(process.returncode, arguments)
         output.seek(0)
-        return {"seconds": time.perf_counter() - start, "gigabytes": peak / 1e9, "result": json.load(output)}
+        return {
+            "seconds": time.perf_counter() - start,
+            "cpu_seconds": _childrens_cpu_seconds() - cpu_before,
+            "gigabytes": peak / 1e9,
+            "result": read(output.read()),
+        }
+
+
+def _childrens_cpu_seconds() -> float:
+    """Windows does not count these, and gives 0."""
+    times = os.times()
+    return times.children_user + times.children_system
 
 
 def wall(work: Callable[[], T]) -> tuple[T, float]:

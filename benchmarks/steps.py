@@ -167,6 +167,17 @@ class Steps:
         self._forget("fits")
         return {"commands": _costs({"ms2ds": self._run(self.full, "evaluate", "scorer=ms2ds")})}
 
+    def ranker(self) -> Figures:
+        """Its peer is `analog`. Each starts from a built split and pool, with no fit cached."""
+        self._run(self.full, "evaluate", "scorer=chance")
+        runs = {}
+        for scorer in ("analog", "ranker"):
+            self._forget("fits")
+            runs[scorer] = self._run(self.full, "evaluate", f"scorer={scorer}")
+        self._forget("fits")
+        peer = runs.pop("analog")["seconds"]
+        return {"peer_seconds": peer, "ratio": runs["ranker"]["seconds"] / peer, "commands": _costs(runs)}
+
     def predict(self) -> Figures:
         test, out = self.folder / "unknowns.parquet", self.folder / "answers.csv"
         write_unknowns(test, self.full / "train.parquet", round(_UNKNOWNS * self.scale))
