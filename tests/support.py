@@ -211,6 +211,11 @@ def artifacts(run_id):
     return Path("runs", "artifacts", run_id, "artifacts")
 
 
+def model_folder(run_id):
+    (model,) = client().get_run(run_id).outputs.model_outputs
+    return Path("runs", "artifacts", "models", model.model_id, "artifacts")
+
+
 def start(*arguments, **options):
     """Start the command in a process of its own. Its figures are rendered only with ``renders``."""
     return python("-m", "casmi_mlflow", *arguments, **options)

@@ -16,7 +16,7 @@ from casmi_mlflow import explain, metric_key, predict, score
 from casmi_mlflow.data.queries import unknowns_from
 from casmi_mlflow.evaluation.given import by_evidence
 from casmi_mlflow.evaluation.validation.summary import novel_molecules
-from tests.support import DECIDING, artifacts, casmi, mgf, write, write_scorer
+from tests.support import DECIDING, artifacts, casmi, mgf, model_folder, write, write_scorer
 
 
 @pytest.fixture
@@ -105,7 +105,7 @@ def test_a_prediction_has_its_estimate_and_evidence_and_can_be_explained(demo, p
         "ms2_mzs": s.mz,
         "ms2_normalized_intensities": s.intensity,
     }
-    model = mlflow.pyfunc.load_model(str(artifacts(result.run_id) / "model"))
+    model = mlflow.pyfunc.load_model(str(model_folder(result.run_id)))
     assert model.predict(pd.DataFrame([spectrum])).chance_right[0] == pytest.approx(
         found.chance_right[0], abs=1e-4
     )

@@ -22,7 +22,7 @@ from casmi_mlflow.report.molecules import worst_first
 from casmi_mlflow.report.page import Page
 from casmi_mlflow.runtime.progress import warn
 from casmi_mlflow.tracking.runs.loading import BENCHMARK, times_scored
-from casmi_mlflow.tracking.runs.publishing import log_scores, table_url
+from casmi_mlflow.tracking.runs.publishing import log_dataset, log_scores, table_url
 
 #: These need the truth among a pool's candidates.
 _OF_A_POOL = ("pool_recall", "library_only")
@@ -69,6 +69,7 @@ def benchmark(
         warnings = [*given_test.notes, *benchmark_cautions(evaluation, numbers, given_test.assumed_adducts)]
         for warning in warnings:
             warn(warning)
+        log_dataset(recorder, TEST, evaluation.info.split, [config.test], "test", len(molecules))
         log_scores(recorder, evaluation, {TEST: numbers}, summary.cells, more)
         about = {"table_url": table_url(recorder, given_test.digest), "test_set": given_test.digest}
         values = about | numbers | more | {"training": evaluation.info.training_check.status}

@@ -121,7 +121,7 @@ class Job:
             log_split(self.recorder, prepared.split)
             if not self.recorder.outbox:  # `compare` looks again in any case
                 self.sweeps = sweeps_on(self.recorder.store, prepared.split.molecules, self.recorder.started)
-        log_pool(self.recorder, prepared.pool, self.inputs.pool_settings.reference_path)
+        log_pool(self.recorder, prepared.pool, prepared.list_rules.catalogue)
         return prepared
 
     def tree(self, method: Method | None = None) -> dict[str, Any]:

@@ -218,12 +218,12 @@ def _register(job: Job, method: Method, predictor: Predictor, page: Page) -> dic
     from casmi_mlflow.tracking.model import ALIAS, registering, save_model  # mlflow.pyfunc is slow to import
 
     name = job.config.predict.model_name
-    source = job.source.run_id if job.source and not job.departures else None
+    source = None if job.departures else job.source
     with scratch_folder() as folder:
         probe = library_sample(job.inputs.library, _PROBED)
         save_model(predictor, method.identity.modules, probe, folder / "model")
-        with registering(job.recorder, name, folder / "model") as version:
-            entry = enter_model(job.recorder, name, version, source, ALIAS)
+        with registering(job.recorder, name, folder / "model", source) as version:
+            entry = enter_model(job.recorder, name, version, source.run_id if source else None, ALIAS)
     uri = f"models:/{name}@{ALIAS}" if entry.alias else f"models:/{name}/{version}"
     why = "" if entry.alias else " Only a champion on real spectra, unchanged, gets that alias."
     page.text(f"Registered as version {version} of {name}: {uri}.{why}", brief=True)

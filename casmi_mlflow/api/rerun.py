@@ -30,7 +30,7 @@ from casmi_mlflow.runtime.processes import exit_with, process_mark, running_a_sc
 from casmi_mlflow.runtime.progress import say
 from casmi_mlflow.runtime.trees import flatten, is_within
 from casmi_mlflow.scorers.framework.building import describe, other_attributes
-from casmi_mlflow.scorers.framework.identity import SOURCE_OF, TARGET, VERSION_OF
+from casmi_mlflow.scorers.framework.identity import CONTENT_OF, SOURCE_OF, TARGET, VERSION_OF
 from casmi_mlflow.tracking.provenance import PACKAGE
 from casmi_mlflow.tracking.recipe import check_out, load_recipe
 from casmi_mlflow.tracking.runs.fits import FitLog
@@ -105,6 +105,8 @@ class Rebuilt:
         theirs = [name for name in changed if name.startswith(SOURCE_OF) and name not in ours]
         is_logged = scorer is None and load_recipe(store, run) is not None
         if lost := [name for name in changed if name not in ours and not (is_logged and name in theirs)]:
+            files = {key: f"{key} ({path})" for key, path in inputs.named_files()}
+            lost = sorted({files.get(name.removeprefix(CONTENT_OF), name) for name in lost})
             raise CasmiError(
                 f"{run.name} cannot be rebuilt as it was judged. It differs in: {', '.join(lost)}. Put that "
                 "back, or evaluate it again and name both runs."

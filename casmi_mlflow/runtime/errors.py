@@ -40,7 +40,7 @@ def machine_fault(error: BaseException | None) -> str | None:
             return "The machine ran out of memory. Close other programs, or lower compute.workers."
         code = getattr(error, "errno", None)
         if code in _FULL_DISK_CODES or any(text in str(error) for text in _FULL_DISK_TEXTS):
-            return _full_disk(error.filename2 or error.filename if isinstance(error, OSError) else None)
+            return _full_disk(getattr(error, "filename2", None) or getattr(error, "filename", None))
         error = error.__cause__ or error.__context__
     return None
 

@@ -84,6 +84,19 @@ def ui_address(experiment_id: str, below_runs: str = "", view: str = "") -> str:
     return f"#/{path}?workflowType=machine_learning{saved_view}"
 
 
+def model_description(run: Any, tags: Mapping[str, str]) -> str:
+    """Describe a model by the evaluation of its method. ``tags`` include those of that run's comparison."""
+    link = f"[{_as_text(run.info.run_name)}]({ui_address(run.info.experiment_id, run.info.run_id)})"
+    entry = tags.get("casmi.ledger.index")
+    lines = [
+        SIMULATED if tags.get("casmi.simulated") == "true" else "",
+        f"The method of {link}, fitted on the whole library. On split {tags['casmi.split'][:12]} it scored:",
+        _scores(run.data.metrics, is_out_of_fold=OUT_OF_FOLD in tags),
+        f"Entry {entry} of the ledger said: {_as_text(_verdict_lines(tags)[0])}" if entry else "",
+    ]
+    return "  \n".join(filter(None, lines))
+
+
 def view_key(split: str) -> str:
     return f"casmi-{split[:12]}"
 

@@ -1,5 +1,7 @@
 """A fitted method as an MLflow model. MLflow calls `_load_pyfunc` here to load one."""
 
+import json
+import re
 import sys
 import tempfile
 from collections.abc import Callable, Collection, Iterable, Iterator
@@ -11,6 +13,7 @@ from typing import Any
 import mlflow.pyfunc
 import numpy as np
 import pandas as pd
+from mlflow.entities import LoggedModelOutput, Metric
 from mlflow.exceptions import MlflowException
 from mlflow.models import ModelSignature
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
@@ -30,7 +33,9 @@ from casmi_mlflow.runtime.resources import Resources
 from casmi_mlflow.scorers.framework.code_digests import imported_by_user
 from casmi_mlflow.scorers.framework.contract import Borrowed
 from casmi_mlflow.stats.confidence import CHANCE, CHANCE_IF_UNLISTED
+from casmi_mlflow.tracking.descriptions import NOTE, model_description
 from casmi_mlflow.tracking.provenance import PACKAGE
+from casmi_mlflow.tracking.runs.loading import LoadedRun
 from casmi_mlflow.tracking.runs.recorder import Recorder
 from casmi_mlflow.tracking.store import UNITY_CATALOG, TrackingStore, not_logged, preferences
 
@@ -38,6 +43,7 @@ _NAME = "casmi-mlflow"
 #: A model carries this package. A wheel has its configs inside it, and a checkout beside it.
 _CODE = [PACKAGE] if (PACKAGE / "conf").is_dir() else [PACKAGE, PACKAGE.parent / "conf"]
 ALIAS, ARTIFACT = "champion", "model"
+_INHERITED = re.compile(r"casmi\.(evaluation|split|simulated|verdict|outcome|ledger\.index|ledger\.hash)")
 # MLflow would refuse 20 for a double and 7 for a string, which is how JSON often has them.
 _NUMBERS = Array(AnyType())
 _INPUTS = [
@@ -125,36 +131,68 @@ def save_model(predictor: Predictor, modules: Collection[str], probe: pd.DataFra
 
 
 @contextmanager
-def registering(recorder: Recorder, name: str, path: Path) -> Iterator[int]:
-    """Upload a saved model and yield its new version. A failure, here or in the block, leaves neither."""
-    store, client, source = recorder.store, recorder.store.client, f"runs:/{recorder.run_id}/{ARTIFACT}"
-    with ExitStack() as undo:
+def registering(recorder: Recorder, name: str, path: Path, source: LoadedRun | None) -> Iterator[int]:
+    """Log a saved model and yield its new version. A failure, here or in the block, leaves neither.
+
+    ``source`` is the evaluation of this very method, if there is one.
+    """
+    store, client, run_id = recorder.store, recorder.store.client, recorder.run_id
+    tags, description = _about(store, source)
+    # MLflow's registry and its artifact stores look for the tracking store in the environment.
+    with environment({"MLFLOW_TRACKING_URI": store.uri}), ExitStack() as undo:
         try:
             # Never through the outbox: a version must not be READY before its files are there.
-            undo.callback(_if_possible, _delete_files, recorder)
-            client.log_artifacts(recorder.run_id, str(path), ARTIFACT)
+            logged = client.create_logged_model(recorder.experiment_id, ARTIFACT, run_id, tags)
+            undo.callback(_if_possible, _delete, store, logged)
+            client.log_model_artifacts(model_id := logged.model_id, str(path))
+            client.finalize_logged_model(model_id, "READY")
+            client.log_outputs(run_id, [LoggedModelOutput(model_id, step=0)])
+            if source:
+                client.log_batch(source.run_id, list(_scores(client, source, model_id)))
             _create_unless_there(client, name)
-            version = client.create_model_version(name, source, recorder.run_id).version
+            version = client.create_model_version(
+                name, f"models:/{model_id}", run_id, tags, description=description, model_id=model_id
+            ).version
+            undo.callback(_if_possible, client.delete_model_version, name, version)
+            versions = json.dumps([{"name": name, "version": version}])
+            client.set_logged_model_tags(model_id, {"mlflow.modelVersions": versions, NOTE: description})
         except Exception as error:
             raise not_logged(store, f"the model {name}", error) from error
-        undo.callback(_if_possible, client.delete_model_version, name, version)
         yield int(version)
         undo.pop_all()
 
 
+def _about(store: TrackingStore, source: LoadedRun | None) -> tuple[dict[str, str], str]:
+    """Return a model's tags and description, from its evaluation and the comparison that judged that."""
+    if not source:
+        return {}, "No evaluation is linked to this model. To link one, give from_run and change nothing."
+    run = store.client.get_run(source.run_id)
+    comparison = "casmi.comparison" in run.data.tags and store.get(run.data.tags["casmi.comparison"])
+    tags = (comparison.data.tags if comparison else {}) | run.data.tags | {"casmi.evaluation": source.run_id}
+    return {name: tags[name] for name in tags if _INHERITED.fullmatch(name)}, model_description(run, tags)
+
+
+def _scores(client: Any, source: LoadedRun, model_id: str) -> Iterator[Any]:
+    """Yield a run's main scores as they were logged, so that linking them adds nothing to that run."""
+    split = source.evaluation.info.split
+    for stratum in source.evaluation.molecules.stratum.unique():
+        for name in ("mrr", "mrr_low", "mrr_high", "hit_1"):
+            for point in client.get_metric_history(source.run_id, f"{stratum}/{name}")[-1:]:
+                yield Metric(point.key, point.value, point.timestamp, point.step, model_id, stratum, split)
+
+
 def _create_unless_there(client: Any, name: str) -> None:
     try:
-        client.create_registered_model(
-            name, description="A spectrum-to-structure method, fitted by casmi-mlflow."
-        )
+        client.create_registered_model(name, description="A spectrum-to-structure method, from casmi-mlflow.")
     except MlflowException as error:
         if error.error_code != "RESOURCE_ALREADY_EXISTS":
             raise
 
 
-def _delete_files(recorder: Recorder) -> None:
-    with environment({"MLFLOW_TRACKING_URI": recorder.store.uri}), preferences():
-        get_artifact_repository(recorder.run.info.artifact_uri).delete_artifacts(ARTIFACT)
+def _delete(store: TrackingStore, logged: Any) -> None:
+    store.client.delete_logged_model(logged.model_id)
+    with preferences():
+        get_artifact_repository(logged.artifact_location).delete_artifacts()
 
 
 def _if_possible(undo: Callable[..., object], *arguments: Any) -> None:

@@ -2,9 +2,8 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, ClassVar
+from typing import ClassVar
 
-from mlflow.store.artifact.runs_artifact_repo import RunsArtifactRepository
 from mlflow.tracking.context.abstract_context import RunContextProvider
 from mlflow.tracking.default_experiment.abstract_context import DefaultExperimentProvider
 
@@ -24,19 +23,6 @@ class ExperimentProvider(DefaultExperimentProvider):
         from casmi_mlflow.tracking.store import open_store
 
         return open_store().experiment_id
-
-
-def runs_repository(artifact_uri: str, **options: Any) -> RunsArtifactRepository:
-    """Follow a moved working folder, then open MLflow's own ``runs:/`` repository, by which models load."""
-    import mlflow
-
-    uri = options.get("tracking_uri") or mlflow.get_tracking_uri()
-    if uri.startswith("sqlite:///"):
-        from casmi_mlflow.tracking.embedded import follow_folder, sqlite_file
-
-        if (file := sqlite_file(uri)) and file.is_file():
-            follow_folder(file)
-    return RunsArtifactRepository(artifact_uri, **options)
 
 
 class FitTags(RunContextProvider):

@@ -10,7 +10,7 @@ import pytest
 from casmi_mlflow import CasmiError, register
 from casmi_mlflow.data.spectra import Peaks
 from casmi_mlflow.scorers.ms2ds_encoder import NetworkSettings, Spectra
-from tests.support import DECIDING, artifacts, mrr
+from tests.support import DECIDING, model_folder, mrr
 
 # One worker takes them all, as torch is slow to import; some need the example.
 pytestmark = pytest.mark.xdist_group("example")
@@ -115,7 +115,7 @@ def test_pretrained_weights_load_as_pt_or_onnx_are_unverified_and_can_be_registe
         scores.append(loaded.scores.score)
     assert scores[0].nunique() > 100 and np.isclose(*scores, rtol=1e-3).mean() > 0.95
 
-    folder = artifacts(register(demo.settings, "scorer=ms2ds", "scorer.weights=model.onnx").run_id) / "model"
+    folder = model_folder(register(demo.settings, "scorer=ms2ds", "scorer.weights=model.onnx").run_id)
     for path in project.glob("model.*"):
         path.unlink()
     test = pd.read_parquet(demo.folder / "test.parquet")[:3]

@@ -19,7 +19,7 @@ from casmi_mlflow.runtime.resources import Resources
 from casmi_mlflow.scorers.blind import Blind
 from casmi_mlflow.scorers.fusion import Fusion
 from casmi_mlflow.tracking.model import Model
-from tests.support import DECIDING, artifacts, verdict
+from tests.support import DECIDING, model_folder, verdict
 
 ODD = [
     "CC(=O)[O-]",
@@ -188,7 +188,7 @@ def test_a_store_gives_the_same_pool_answers_and_model_as_a_file_in_memory(demo,
     request.getfixturevalue("large")
     result = predict(demo.settings, settings, "predict.model=true", test="test.parquet", out="large.csv")
     assert Path("large.csv").read_bytes() == Path("small.csv").read_bytes()
-    shutil.copytree(artifacts(result.run_id) / "model" / "data" / "fitted", "moved")
+    shutil.copytree(model_folder(result.run_id) / "data" / "fitted", "moved")
     assert list(Path("moved").glob("pool-*.parquet"))
     assert Model(Path("moved")).predict(test).smiles.tolist() == pd.read_csv("small.csv").smiles.tolist()
 

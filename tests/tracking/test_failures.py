@@ -104,7 +104,8 @@ def test_a_refused_model_leaves_no_version_no_file_and_no_entry(small_demo, gate
     with pytest.raises(CasmiError, match="refused the model casmi: 413"):
         register(small_demo.settings, scorer="chance")
     assert not client().search_model_versions() and not ledger()["models"] and not list(FOLDER.glob("*/*"))
-    assert not any("/model/" in path for path in gate.files)
+    assert not any("/models/" in path for path in gate.files)
+    assert not client().search_logged_models([stores.open_store().experiment_id])
     gate.refuses = "entry.json"
     with pytest.raises(CasmiError, match="refused"):
         register(small_demo.settings, scorer="chance")

@@ -43,7 +43,7 @@ def test_an_evaluation_logs_all_that_is_promised(demo, project):
         run.info.status == "FINISHED" and tags["casmi.split"] == result["split"] == demo.prepared.split.digest
     )
     assert tags["casmi.version.rdkit"] == "2026.3.3" and run.data.params["purge.mces"] == "10.0"
-    assert len(run.inputs.dataset_inputs) == 3
+    assert len(run.inputs.dataset_inputs) == 2 + len(STRATA)
     for stratum in STRATA:
         numbers, own = result["strata"][stratum], molecules[molecules.stratum == stratum]
         assert numbers["mrr"] == pytest.approx(own.rr.mean()) == metrics[f"{stratum}/mrr"]

@@ -6,7 +6,6 @@ import shlex
 import signal
 import subprocess
 import time
-from collections import deque
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import timedelta
 from itertools import pairwise
@@ -88,7 +87,7 @@ def run_program(words: Sequence[str], log: Path, tracking: Path) -> None:
     variables |= {"MLFLOW_TRACKING_URI": tracking.resolve().as_uri(), "MLFLOW_EXPERIMENT_ID": "0"}
     variables = {"PYTHONUNBUFFERED": "1", **variables, "MLFLOW_ALLOW_FILE_STORE": "true"}
     began = last_shown = time.monotonic()
-    with log.open("w+b") as written, log.open("rb") as read:
+    with log.open("wb") as written, log.open("rb") as read:
 
         def show() -> None:
             nonlocal last_shown
@@ -105,10 +104,8 @@ def run_program(words: Sequence[str], log: Path, tracking: Path) -> None:
             code = call_guarded(words, show, env=variables, **streams)
             show()
         finally:
-            written.seek(0)
-            kept = _start_and_end(written, _KEPT_BYTES)
-            written.seek(0)
-            written.truncate(written.write(kept))
+            read.seek(0)
+            log.write_bytes(_start_and_end(read, _KEPT_BYTES))
     if code:
         raise CasmiError(f"{_ending(code)} Its command was: {shlex.join(words)}")
 
@@ -137,6 +134,6 @@ def _ending(code: int) -> str:
 
 
 def last_lines(log: Path) -> str:
-    with log.open(encoding="utf-8", errors="replace") as file:
-        lines = deque((f"  | {line.rstrip()[:300]}" for line in file), _LAST_LINES)
-    return "\n".join(["Its last lines:", *lines]) if lines else "It printed nothing."
+    lines = log.read_text(encoding="utf-8", errors="replace").splitlines()[-_LAST_LINES:]
+    shown = (f"  | {line.rstrip()[:300]}" for line in lines)
+    return "\n".join(["Its last lines:", *shown]) if lines else "It printed nothing."

@@ -65,6 +65,8 @@ def entering(store: TrackingStore, comparison: Comparison) -> Iterator[Entered]:
                 if not (run and is_mirrored(run)):
                     mirror(recorder, ledger, entry)
             refresh_views(store, ledger)
+            if standing.promoted:
+                _warn_of_aliases_left_behind(ledger)
         now = standing.to_json() | ({"contenders": standing.contenders} if entry.contenders else {})
         yield Entered(entry.model_copy(update=now), recorder, repeated=run is not None)
 
@@ -80,7 +82,18 @@ def acknowledge(store: TrackingStore, run_ids: list[str], note: str) -> Loss:
             mirror(recorder, ledger, loss)
             recorder.finish()
         refresh_views(store, ledger)
+        _warn_of_aliases_left_behind(ledger)
     return loss
+
+
+def _warn_of_aliases_left_behind(ledger: Ledger) -> None:
+    holders = frozenset().union(*ledger.history.titles().values())
+    for model in {one.model: one for one in ledger.registrations if one.alias}.values():
+        if model.source not in holders:
+            warn(
+                f"models:/{model.model}@{model.alias} is still version {model.version}, whose run is no "
+                "longer champion. `casmi register from_run=champion` moves the alias."
+            )
 
 
 def enter_model(recorder: Recorder, model: str, version: int, source: str | None, alias: str) -> Registration:

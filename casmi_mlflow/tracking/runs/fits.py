@@ -16,7 +16,7 @@ from mlflow.utils.file_utils import local_file_uri_to_path
 
 from casmi_mlflow.runtime.cache import KeyValueStore
 from casmi_mlflow.runtime.errors import CasmiError
-from casmi_mlflow.runtime.files import RUNS, scratch_folder
+from casmi_mlflow.runtime.files import RUNS
 from casmi_mlflow.runtime.journal import Journal
 from casmi_mlflow.runtime.masking import masked
 from casmi_mlflow.runtime.processes import environment, process_mark
@@ -103,11 +103,10 @@ class FitLog(Journal):
 
     def tracked(self, folder: Path) -> None:
         try:
-            with preferences():
-                theirs = mlflow.MlflowClient(folder.resolve().as_uri())
-                ids = [experiment.experiment_id for experiment in theirs.search_experiments()]
-                for run in theirs.search_runs(ids, order_by=["start_time"]):
-                    self._copy(theirs, run)
+            theirs = mlflow.MlflowClient(folder.resolve().as_uri())
+            ids = [experiment.experiment_id for experiment in theirs.search_experiments()]
+            for run in theirs.search_runs(ids, order_by=["start_time"]):
+                self._copy(theirs, run)
         except (MlflowException, CasmiError) as error:  # the fit itself is whole
             warn(f"What the program logged stays in {folder}, as it could not be copied: {error}")
 
@@ -119,17 +118,13 @@ class FitLog(Journal):
         for name in run.data.metrics:
             curve = theirs.get_metric_history(run.info.run_id, name)
             client.log_batch(copy.run_id, [Metric(name, p.value, p.timestamp, p.step) for p in curve])
-        if theirs.list_artifacts(run.info.run_id):
-            copy.artifacts(Path(local_file_uri_to_path(run.info.artifact_uri)))
+        copy.artifacts(Path(local_file_uri_to_path(run.info.artifact_uri)))
         copy.end("KILLED" if run.info.status == "RUNNING" else run.info.status)
 
     def output(self, name: str, log: Path) -> None:
         if self.recorder:
-            with scratch_folder() as folder, log.open(encoding="utf-8", errors="replace") as lines:
-                (folder / "program").mkdir()
-                with (folder / "program" / f"{name}.log").open("w", encoding="utf-8") as kept:
-                    kept.writelines(map(masked, lines))
-                self.recorder.artifacts(folder)
+            with log.open(encoding="utf-8", errors="replace") as lines:
+                self.recorder.file(f"program/{name}.log", "".join(map(masked, lines)).encode())
 
     def log(self) -> None:
         """Log for each stratum and seed the ids of its fits' runs."""

@@ -1,7 +1,8 @@
 """Logging what was computed: a run's inputs, an evaluation's numbers, and the page that ends a run."""
 
+import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from casmi_mlflow.runtime.files import write_json
 from casmi_mlflow.runtime.masking import masked_tree, printable
 from casmi_mlflow.runtime.spreadsheets import write_csv
 from casmi_mlflow.runtime.trees import flatten
+from casmi_mlflow.splits.catalogue import Catalogue
 from casmi_mlflow.splits.pool import Pool
 from casmi_mlflow.splits.split import Split
 from casmi_mlflow.stats.cells import AXES, LEVELS
@@ -30,23 +32,35 @@ from casmi_mlflow.tracking.runs.loading import SCORED, SPLIT, load_json, seal
 from casmi_mlflow.tracking.runs.recorder import KIND, Recorder
 from casmi_mlflow.tracking.views import saved_view
 
-RESULT = "result.json"
+RESULT, _TABLE = "result.json", "molecules.json"
+#: MLflow sets runs side by side by the first column, and opens on the second.
+_TABLE_COLUMNS = ["molecule_id", "rr", "miss", "rival", "stratum", "name", "smiles", "candidates"]
 _CELL_COLUMNS = ("weight", "mrr", "mrr_low", "mrr_high", "recall")
 _OF_A_BASELINE = ("mrr", "mrr_low", "mrr_high", "recall")
 
 
+def log_dataset(recorder: Recorder, name: str, digest: str, files: Iterable, context: str, rows: int) -> None:
+    """MLflow takes one source, so that of several files is their folder. The profile lists them."""
+    first, *others = paths = list(dict.fromkeys(Path(file).expanduser().absolute() for file in files))
+    common = (one for one in (first, *first.parents) if all(path.is_relative_to(one) for path in others))
+    profile = {"num_rows": rows, "sources": list(map(str, paths))}
+    recorder.dataset(name, digest, str(next(common, first)), context, json.dumps(profile))
+
+
 def log_library(recorder: Recorder, library: Library, name: str) -> None:
-    recorder.dataset(name, library.digest, str(library.paths[0]), "library")
+    log_dataset(recorder, name, library.digest, library.paths, "library", len(library.spectra))
 
 
 def log_split(recorder: Recorder, split: Split) -> None:
     recorder.tags({SPLIT: split.digest, "casmi.leaky": bool(split.info["shortfalls"])})
-    recorder.dataset(f"split {split.digest[:8]}", split.digest, str(split.library.paths[0]), "split")
+    for name in split.strata:
+        log_dataset(recorder, name, split.digest, split.library.paths, "split", len(split.of(name)))
 
 
-def log_pool(recorder: Recorder, pool: Pool, source: str) -> None:
+def log_pool(recorder: Recorder, pool: Pool, catalogue: Catalogue) -> None:
     recorder.tags({"casmi.pool": pool.digest})
-    recorder.dataset(f"pool {pool.digest[:8]}", pool.digest, source, "pool")
+    files = [*catalogue.files, catalogue.settings.reference_path]
+    log_dataset(recorder, f"pool {pool.digest[:8]}", pool.digest, files, "pool", len(pool.structures))
 
 
 def log_assessment(recorder: Recorder, evaluation: Evaluation, assessment: Assessment) -> None:
@@ -72,7 +86,8 @@ def log_scores(
         purge = {row["reason"]: row["structures"] for row in info.purge.get(stratum, []) if row["structures"]}
         metrics[stratum] = numbers | {"blind": blind, "purge": purge}
     flat = {name: value for name, value in flatten(metrics, "/").items() if value is not None}
-    recorder.metrics(headline_metrics(flat, deciding) | flat | _cell_metrics(cells))
+    datasets = dict.fromkeys(strata, info.split)
+    recorder.metrics(headline_metrics(flat, deciding) | flat | _cell_metrics(cells), datasets)
     tags = {
         KIND: recorder.kind,
         SPLIT: info.split,
@@ -90,6 +105,10 @@ def publish(recorder: Recorder, folder: Path, values: Mapping, page: Page, table
     published = about | masked_tree(values)
     for name, table in tables.items():
         write_csv(table, folder / f"{name}.csv")
+    if recorder.kind in SCORED:  # as `mlflow.log_table` would, which cannot wait in an outbox
+        molecules = tables["molecules"].filter(_TABLE_COLUMNS)
+        molecules.to_json(folder / _TABLE, orient="split", index=False, double_precision=15)
+        recorder.tags({"mlflow.loggedArtifacts": [{"path": _TABLE, "type": "table"}]})
     page.save(folder)
     write_json(folder / RESULT, {"values": published, "text": page.brief()})
     recorder.artifacts(folder)

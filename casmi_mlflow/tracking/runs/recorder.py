@@ -13,8 +13,6 @@ from functools import wraps
 from pathlib import Path
 from typing import Any
 
-from mlflow.data.meta_dataset import MetaDataset
-from mlflow.data.sources import LocalArtifactDatasetSource
 from mlflow.entities import Dataset, DatasetInput, InputTag, Metric, Param, RunTag
 from mlflow.utils.file_utils import local_file_uri_to_path
 
@@ -183,18 +181,17 @@ class Recorder:
     def params(self, tree: Mapping[str, Any]) -> None:
         self._log_params(_params(tree))
 
-    def metrics(self, tree: Mapping[str, Any]) -> None:
-        """Log every finite number of a nested mapping, named by its path."""
-        self._log_metrics(_numbers(tree))
+    def metrics(self, tree: Mapping[str, Any], datasets: dict[str, str] | None = None) -> None:
+        """Log every finite number of a nested mapping, named by its path, and linked to its ``datasets``."""
+        self._log_metrics(_numbers(tree), datasets)
 
     @_or_later("the experiment's saved view")
     def experiment_tag(self, name: str, value: str) -> None:
         self.store.client.set_experiment_tag(self.experiment_id, name, value)
 
     @_or_later("the run's inputs")
-    def dataset(self, name: str, digest: str, source: str, context: str) -> None:
-        meta = MetaDataset(LocalArtifactDatasetSource(source), name, digest).to_dict()
-        dataset = Dataset(meta["name"], meta["digest"], meta["source_type"], meta["source"])
+    def dataset(self, name: str, digest: str, source: str, context: str, profile: str | None = None) -> None:
+        dataset = Dataset(name, digest, "local", json.dumps({"uri": source}), profile=profile)
         tag = InputTag("mlflow.data.context", context)
         self.store.client.log_inputs(self.run_id, [DatasetInput(dataset, [tag])])
 
@@ -210,6 +207,7 @@ class Recorder:
 
     def file(self, name: str, content: bytes) -> None:
         with scratch_folder() as folder:
+            (folder / name).parent.mkdir(exist_ok=True)
             (folder / name).write_bytes(content)
             self.artifacts(folder)
 
@@ -266,8 +264,8 @@ class Recorder:
         self.store.client.log_batch(self.run_id, params=new)
 
     @_or_later("the run's metrics")
-    def _log_metrics(self, numbers: dict[str, float]) -> None:
-        self.store.client.log_batch(self.run_id, metrics=_metrics(numbers))
+    def _log_metrics(self, numbers: dict[str, float], datasets: dict[str, str] | None = None) -> None:
+        self.store.client.log_batch(self.run_id, metrics=_metrics(numbers, datasets or {}))
 
     @_or_later("a child run")
     def _log_child(
@@ -275,7 +273,7 @@ class Recorder:
     ) -> None:
         client = self.store.client
         run_id = client.create_run(self.experiment_id, tags=tags, run_name=name).info.run_id
-        client.log_batch(run_id, _metrics(numbers), [Param(*item) for item in params.items()])
+        client.log_batch(run_id, _metrics(numbers, {}), [Param(*item) for item in params.items()])
         client.set_terminated(run_id, status)
 
     @_or_later("the run's status")
@@ -325,6 +323,7 @@ def _numbers(tree: Mapping[str, Any]) -> dict[str, float]:
     return {name: float(value) for name, value in numbers.items() if math.isfinite(value)}
 
 
-def _metrics(numbers: Mapping[str, float]) -> list[Any]:
+def _metrics(numbers: Mapping[str, float], datasets: Mapping[str, str]) -> list[Any]:
     now = int(time.time() * 1000)
-    return [Metric(name, value, now, 0) for name, value in numbers.items()]
+    links = {name: {"dataset_name": name, "dataset_digest": digest} for name, digest in datasets.items()}
+    return [Metric(key, value, now, 0, **links.get(key.split("/")[0], {})) for key, value in numbers.items()]
