@@ -36,7 +36,7 @@ def test_a_signal_is_named(launch, name, said):
 
 LEAVES_A_CHILD = """
 import subprocess, sys
-print(subprocess.Popen([sys.executable, "-S", "-c", "import time; time.sleep(60)"]).pid, flush=True)
+print(subprocess.Popen([sys.executable, "-S", "-c", "import time; time.sleep(60)"], stdout=2).pid)
 """
 
 
