@@ -3,6 +3,8 @@
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from threadpoolctl import threadpool_limits
+
 from casmi_mlflow.api.from_run import Overrides, listed, runs_and_settings
 from casmi_mlflow.api.result import ComparisonResult, Result, TableResult
 from casmi_mlflow.comparison import Verdict, config_difference, judge_change, tuned_on_deciding
@@ -86,10 +88,11 @@ def compare(
     first, *others = _load(store, title_of(request.config.rule.name), names)
     settings = request.rule(first.evaluation.info.scenario_shares, first.evaluation.info.unlisted_discount)
     distinct = {run.run_id: run for run in others}.values()
-    # All are judged before any is recorded. The best accepted one goes first, and so takes the title.
-    judged = [_judge(store, (first, candidate), settings, flags, note) for candidate in distinct]
-    judged.sort(key=lambda one: (not one.verdict.accepted, -one.comparison.decisive.delta))
-    results = [(_rehearse if dry_run else _record)(store, one, details) for one in judged]
+    with threadpool_limits(1):  # on the bootstrap's small products, BLAS threads only wait for each other
+        # All are judged before any is recorded. The best accepted one goes first, and so takes the title.
+        judged = [_judge(store, (first, candidate), settings, flags, note) for candidate in distinct]
+        judged.sort(key=lambda one: (not one.verdict.accepted, -one.comparison.decisive.delta))
+        results = [(_rehearse if dry_run else _record)(store, one, details) for one in judged]
     for one, result in zip(judged, results, strict=True):
         result.text = as_markdown(outcome_word(one.comparison), result.text) if format else result.text
     if len(results) == 1:

@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 import pandas as pd
+from threadpoolctl import threadpool_limits
 
 from casmi_mlflow.api.job import Job, open_job
 from casmi_mlflow.api.result import EvaluationResult, R
@@ -47,9 +48,10 @@ def log_evaluation(
 ) -> R:
     """Assess an evaluation, and end the run with its metrics and its report."""
     config, info = job.config, evaluation.info
-    assessment = assess(
-        evaluation, job.sweeps, config.checks, config.diagnostics, config.pool.production_median
-    )
+    with threadpool_limits(1):  # on the bootstrap's small products, BLAS threads only wait for each other
+        assessment = assess(
+            evaluation, job.sweeps, config.checks, config.diagnostics, config.pool.production_median
+        )
     for warning in assessment.warnings:
         warn(warning)
     log_assessment(job.recorder, evaluation, assessment)

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from pydantic import Field
-from threadpoolctl import threadpool_limits
 
 from casmi_mlflow.comparison.differences import EarlierSweep, tuned_on_deciding
 from casmi_mlflow.evaluation.validation.cautions import cautions, standing_facts
@@ -62,8 +61,7 @@ def assess(
     diagnostics: DiagnosticSettings,
     production_median: float,
 ) -> Assessment:
-    with threadpool_limits(1):  # on so many small products, BLAS threads only wait for each other
-        summary = summarise(evaluation)
+    summary = summarise(evaluation)
     warnings = cautions(evaluation, summary.strata, checks, production_median)
     if moved := tuned_on_deciding(evaluation, sweeps):
         warnings.append(
