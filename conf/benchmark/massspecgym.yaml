@@ -1,4 +1,6 @@
 # @package _global_
+# MassSpecGym's TSV and its JSON of candidates, as published. Without the candidates, only de novo answers can be
+# scored.
 benchmark:
   name: massspecgym
   candidates: null   # its JSON of candidates; without it, only de novo answers can be scored

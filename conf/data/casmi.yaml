@@ -1,5 +1,5 @@
 # @package _global_
-# The competition's train.parquet.
+# The competition's `train.parquet`.
 data:
   path: ???
 query:

@@ -1,3 +1,3 @@
-# Your own library: parquet, MGF, MSP, GNPS JSON or MassSpecGym TSV; one file or a list.
+# Your own library: parquet, MGF, MSP, JSON or MassSpecGym's TSV; one file or a list.
 path: ???
 salts: largest_fragment

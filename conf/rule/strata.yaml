@@ -1,5 +1,8 @@
-# The deciding stratum gains, no guard falls, and the gain is not a prior's or bought with known molecules.
-name: strata
-version: 3
-blind_share: 0.2     # of the model's gain, that a blind baseline's may reach
-swapped_share: 0.4   # the same for swapped, if a clear gain remains beyond it
+# Is it better on new chemistry? The deciding stratum must gain and no guard fall, and the gain must not be a prior's
+# or bought with `known` molecules.
+name: strata   # the rule. Choose it with `rule=`
+version: 3   # its version; an earlier one accepts more
+blind_share: 0.2   # the share of a gain that a blind control may account for
+# the share of a gain that may remain with swapped peaks, if a clear gain is left beyond it. Under `deployment` it
+# applies to proposals
+swapped_share: 0.4

@@ -1,2 +1,3 @@
+# A blind control: ranks by RDKit's natural-product score.
 _target_: casmi_mlflow.scorers.blind.Blind
-name: np_likeness
+name: np_likeness   # as for `chance`

@@ -1,3 +1,4 @@
+# The competition's libraries, with timsTOF as the target instrument.
 s_tims:
   libraries: [enveda-180]
   instrument: timsTOF

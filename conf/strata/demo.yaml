@@ -1,3 +1,4 @@
+# As `casmi`, with small guards.
 defaults: [casmi, _self_]
 s_tims:
   size: 80

@@ -1,1 +1,2 @@
+# As `massbank`.
 defaults: [massbank, _self_]

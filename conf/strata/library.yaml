@@ -1,4 +1,4 @@
-# Name your target instrument with strata.s_np_tims.instrument=PATTERN, or give strata=FILE.yaml.
+# Name your target instrument with `strata.s_np_tims.instrument=PATTERN`, or give `strata=FILE.yaml`.
 s_np_tims:
   instrument: ???
   in_database: true
