@@ -1,7 +1,5 @@
 # The database's and the library's structures within a mass window.
-# the database of candidates; the demo and the example bring their own. It changes the split only if `pool.reference`
-# is null
-path: null
+path: null   # the database of candidates, which is part of the split if `pool.reference` is null. The example has its own
 reference: null   # the database that defines membership and classes, in place of `pool.path`. It is part of the split
 tiers: [database, library]   # where candidates come from, in order; any other entry is a file of structures
 extra: []   # more files of structures, after the tiers

@@ -10,7 +10,7 @@ weights: null   # a pretrained model (`.pt` or `.onnx`), in place of training
 allow_legacy: false   # true unpickles old weights, which can run any code
 spectra_per_structure: 8   # the most training spectra that are used of one structure
 network:
-  hidden: 512   # the width of the hidden layers
+  hidden: 512   # the width of the hidden layer
   dimensions: 256   # the length of an embedding
   bin_width: 0.1   # the width of an m/z bin
   epochs: 12   # the most epochs that are trained
