@@ -22,10 +22,11 @@ import pyarrow.csv as pa_csv
 from rdkit.Chem.rdMolDescriptors import CalcMolFormula
 
 from benchmarks.commands import measured, watched
+from benchmarks.folders import built_once
 from casmi_mlflow.chem.adducts import formula_mass
 from casmi_mlflow.chem.keys import parse
 from casmi_mlflow.data import example
-from casmi_mlflow.runtime.files import built_once, remove
+from casmi_mlflow.runtime.files import remove
 
 _INDEX = """
 from pathlib import Path

@@ -10,6 +10,7 @@ import pandas as pd
 
 from benchmarks import fragments_peer, kernel_peers, purge_peers
 from benchmarks.commands import measured, start_up, wall, watched
+from benchmarks.folders import built_once
 from benchmarks.given_workload import write_given_set, write_unknowns
 from benchmarks.workload import drug_like, write_subset, write_workload
 from casmi_mlflow.chem.descriptors import descriptors_of
@@ -17,7 +18,6 @@ from casmi_mlflow.chem.key_cache import TAG, identify_all
 from casmi_mlflow.config import configure
 from casmi_mlflow.data.spectral_library import open_library
 from casmi_mlflow.evaluation.value import Evaluation
-from casmi_mlflow.runtime.files import built_once
 from casmi_mlflow.runtime.resources import Resources
 from casmi_mlflow.splits.split import Split, open_split
 

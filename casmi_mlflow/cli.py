@@ -58,7 +58,7 @@ _HELP = {
     casmi predict scorer=fusion test=unknowns.mgf out=answers.csv""",
     "register": """Fit on the whole library, and register that as the MLflow model `casmi`.
 
-    It gets the alias `champion` if it is fitted from the run that holds the title.
+    It gets the alias `champion` if it is fitted from a run that is champion.
 
     \b
     casmi register from_run=champion""",
@@ -122,7 +122,7 @@ for _verb in _HELP:
 @click.option("--check", is_flag=True, help="Exit 1 unless the rule accepts every new run.")
 @click.option("--details", is_flag=True, help="Show every check with its numbers, and what differs.")
 @click.option("--format", type=click.Choice(["markdown"]), help="Print it for a pull request or job summary.")
-@click.option("--dry-run", is_flag=True, help="Record nothing, so that no title moves.")
+@click.option("--dry-run", is_flag=True, help="Record nothing, so that no champion changes.")
 @click.option(
     "--allow-unverified", is_flag=True, help="Let a run pass whose training or swapped check is missing."
 )
@@ -133,7 +133,7 @@ def compare(baseline: str, candidates: Sequence[str], check: bool, as_json: bool
 
     A run is named by its id, an id prefix, its name, `latest` or `champion`. The outcome is better, no worse,
     undecided, no gain, worse or not trusted. The default rule accepts a gain on molecules without library
-    spectra, and rule=deployment one on a whole sample. rule=no_worse accepts a change that does no harm.
+    spectra, and `rule=deployment` one on a whole sample. `rule=no_worse` accepts a change that does no harm.
 
     \b
     casmi compare before after --note "what changed"
@@ -147,7 +147,7 @@ def compare(baseline: str, candidates: Sequence[str], check: bool, as_json: bool
 
 
 @casmi.command(context_settings=_LENIENT)
-@click.argument("arguments", nargs=-1, type=click.UNPROCESSED, metavar="[BASELINE CANDIDATE] [KEY=VALUE]...")
+@click.argument("arguments", nargs=-1, type=click.UNPROCESSED, metavar="[OLD NEW] [KEY=VALUE]...")
 @click.option("--check", is_flag=True, help="Exit 1 unless the gain is confirmed.")
 @click.option("--trust", is_flag=True, help="Let the runs' configs run code that is not built in.")
 @click.option("--allow-unverified", is_flag=True, help="Let a method pass whose training is unknown.")
@@ -155,8 +155,8 @@ def compare(baseline: str, candidates: Sequence[str], check: bool, as_json: bool
 def confirm(arguments: Sequence[str], check: bool, as_json: bool, **options: Any) -> None:
     """Measure the champion's gain on sealed molecules, once.
 
-    It fits the first baseline and the champion again, scores both on molecules that no run has been asked,
-    and records that in the ledger. A second opening of the same molecules confirms nothing.
+    It fits the first old run and the champion again, scores both on molecules that no run has been asked,
+    and records that in the ledger. The same molecules confirm nothing a second time.
 
     \b
     casmi confirm
@@ -269,7 +269,7 @@ def cache(arguments: Sequence[str], older_than: float, everything: bool, as_json
 @click.option("--out", type=click.Path(file_okay=False), help="A folder for every form, and for the figures.")
 @_json
 def table(runs: Sequence[str], kind: str | None, out: str | None, as_json: bool) -> None:
-    """Rank runs on one split or test set, with intervals and paired tests. No title moves.
+    """Rank runs on one split or test set, with intervals and paired tests. No champion changes.
 
     \b
     casmi table                  every run on the latest one's split or test set
@@ -322,7 +322,7 @@ def score(truth: str, submission: str, out: str | None, as_json: bool) -> None:
 
 @casmi.command()
 @click.option(
-    "--port", type=click.IntRange(1, 65535), help="Later links use it.  [default: the last, or 5000]"
+    "--port", type=click.IntRange(1, 65535), help="The default is the last one, or 5000. Links use it."
 )
 def ui(port: int | None) -> None:
     """Serve MLflow's UI for the runs of this folder."""

@@ -61,7 +61,7 @@ jobs:
         if: github.event_name == 'pull_request'
         run: casmi compare "$OLD" "$RUN" rule=no_worse --check --dry-run --format markdown | tee -a "$GITHUB_STEP_SUMMARY"
 
-      - name: Record the verdict, which may move the title
+      - name: Record the verdict, which may make a new champion
         if: github.event_name == 'push'
         run: |
           casmi compare "$OLD" "$RUN" --note "$(git log -1 --format=%s)" --format markdown | tee -a "$GITHUB_STEP_SUMMARY"

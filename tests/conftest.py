@@ -189,7 +189,7 @@ def example(shared):
 def empty_store(shared):
     import mlflow
 
-    from casmi_mlflow.runtime.files import built_once
+    from benchmarks.folders import built_once
 
     def create(folder):
         mlflow.MlflowClient(f"sqlite:///{folder.as_posix()}/mlflow.db").search_experiments()

@@ -98,7 +98,7 @@ def test_the_champion_is_confirmed_once_and_nothing_shows_the_set_before(small, 
         "CONFIRMED",
         "BETTER",
     ]
-    assert warned.index("are spent") < warned.index("Fitting")
+    assert warned.index("used these molecules up") < warned.index("Fitting")
     again = ledger().confirmations[-1]
     assert (again["confirmed"], again["reused"], again["delta"]) == (False, True, result["delta"])
     assert "over first is confirmed" in str(ledger()) and table().rows[0]["gain"] == "confirmed"
@@ -154,7 +154,7 @@ def test_too_few_molecules_or_the_splits_own_spectra_open_nothing(demo, small, p
 def test_a_failure_that_can_be_foreseen_does_not_spend_the_opening(small, project):
     write("seen.txt", *sealed_questions(small.inputs()).strata[0].answer_key.smiles[:3])
     first = small.run(scorer="chance")
-    with pytest.raises(CasmiError, match="Nothing was opened"):
+    with pytest.raises(CasmiError, match="was used up"):
         confirm(first, small.run("trained_on=seen.txt", scorer="np_likeness"))
 
     def pretrained(query, candidates):
@@ -250,7 +250,7 @@ BY_INSTRUMENT = {"libraries": None, "in_database": True}
     ],
 )
 def test_other_peoples_molecules_never_confirm_a_gain_on_the_users_own(small, sources, files, selector):
-    with pytest.raises(CasmiError, match=r"not available.*Nothing was opened"):
+    with pytest.raises(CasmiError, match=r"not available.*was used up"):
         drawn(small, sources, files, **selector)
 
 
@@ -391,7 +391,7 @@ def test_an_opening_that_is_cut_short_is_whole_or_was_never_made(pair, monkeypat
     def kill():
         raise Killed
 
-    with monkeypatch.context() as patch, pytest.raises(CasmiError, match="Nothing was opened"):
+    with monkeypatch.context() as patch, pytest.raises(CasmiError, match="was used up"):
         patch.setattr(
             "casmi_mlflow.api.confirming.is_outage", lambda _, error: isinstance(error, MlflowException)
         )
@@ -408,7 +408,7 @@ def test_an_opening_that_is_cut_short_is_whole_or_was_never_made(pair, monkeypat
     with monkeypatch.context() as patch:
         after_the_line(patch, lambda: patch.setattr("mlflow.MlflowClient.log_artifacts", no_answer))
         assert confirm(*pair).reused
-    assert "entry 3 of the ledger, so these molecules are spent" in capsys.readouterr().err
+    assert "entry 3 of the ledger, so these molecules are used up" in capsys.readouterr().err
 
     casmi("sync")
     openings = ledger().confirmations

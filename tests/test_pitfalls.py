@@ -108,14 +108,14 @@ def test_09_a_thinned_pool_is_warned_about_and_rejected(demo, tmp_path):
 
 def test_10_popularity_alone_shows_in_the_swapped_baseline(demo):
     found = demo.evaluation(scorer=demo.planted(0, popularity=2.5))
-    assert f"{DECIDING}: the scorer does not beat the blind baseline swapped overall" in warnings(demo, found)
+    assert f"{DECIDING}: the scorer does not beat the blind control swapped overall" in warnings(demo, found)
     assert verdict(demo.evaluation(), found).reasons == ["pool_fitting"]
 
 
 def test_11_a_candidates_source_is_hidden_and_has_a_baseline(demo):
     found = demo.evaluation(scorer="provenance")
     assert mrr(found, "s_tims") > 1.3 * found.blind("s_tims")["chance"].mean()
-    assert "ranks decoys of that kind above other decoys" in warnings(demo, found)
+    assert "ranks wrong candidates of that kind above others" in warnings(demo, found)
     assert not {"tier", "in_database", "level"} & set(demo.candidates.columns)
 
 
@@ -126,7 +126,7 @@ def test_11_resembling_the_truth_is_not_taken_for_a_use_of_the_source(bonus, auc
 
 
 def test_11_analog_is_not_accused_on_the_example(example):
-    assert "ranks decoys" not in warnings(example, example.evaluation())
+    assert "ranks wrong candidates" not in warnings(example, example.evaluation())
 
 
 @pytest.mark.renders

@@ -8,8 +8,8 @@ import pandas as pd
 import pytest
 
 import casmi_mlflow
+from benchmarks.folders import built_once
 from casmi_mlflow.runtime.errors import CasmiError
-from casmi_mlflow.runtime.files import built_once
 from casmi_mlflow.splits import sealed
 from casmi_mlflow.stats.bootstrap import Estimate
 from casmi_mlflow.stats.evidence import Evidence

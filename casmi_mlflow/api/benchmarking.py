@@ -36,7 +36,7 @@ def benchmark(
     run_name: str | None = None,
     **settings: Any,
 ) -> BenchmarkResult:
-    """Score a method on a given test set, under its own ids. Nothing is sampled, and no title moves.
+    """Score a method on a given test set, under its own ids. Nothing is sampled, and no champion changes.
 
     Args:
         overrides: Settings as for `evaluate`, and ``benchmark=massspecgym`` or ``benchmark.*``.

@@ -77,7 +77,7 @@ def verify_ledger(full: bool = False) -> VerificationResult:
 def merge_ledger(file: str | Path | None = None) -> MergeResult:
     """Join another ledger's entries to this one. With no file, fetch those that it lacks from the store.
 
-    It also settles a git conflict in the ledger. A title that both sides moved is left to a new comparison.
+    It also settles a git conflict in the ledger. If each side has its own champion, compare the two.
 
     Example::
 
@@ -101,7 +101,7 @@ def merge_ledger(file: str | Path | None = None) -> MergeResult:
 def acknowledge_loss(*runs: str, note: str = "") -> LossResult:
     """Record in the ledger that compared runs are gone, so that it verifies again.
 
-    Their entries stay, and their looks count. A title that one of them holds goes to the next baseline.
+    Their comparisons stay, and count. If one is champion, the next comparison's old run takes its place.
 
     Args:
         runs: Each one's id, id prefix or name, as the ledger has it.
@@ -151,7 +151,7 @@ def _store_if_any() -> TrackingStore | None:
 
 def _view(book: Ledger) -> LedgerView:
     by_split = {split: book.of(split) for split in dict.fromkeys(entry.split for entry in book.entries)}
-    looks = {split: looks_in(list(entries)) for split, entries in by_split.items()}
+    looks = {split: looks_in(entries)[0] for split, entries in by_split.items()}
     return LedgerView(
         by_split,
         looks,

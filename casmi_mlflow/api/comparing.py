@@ -65,7 +65,7 @@ def compare(
         allow_unverified: Let a run pass whose training or swapped check is missing.
         allow_swept: Compare a run that moves a parameter after a sweep of it.
         overrides: Settings of the rule, such as ``["rule.sigmas=3", "scenarios.shares.known=0.3"]``.
-            Shares that are not given are those of the baseline's run.
+            Shares that are not given are those of the old run.
         rule: ``"strata"``, the default; ``"deployment"``, which judges by a whole sample; or ``"no_worse"``,
             for a change that only needs to do no harm.
         details: Give every check with its numbers in the result's text.
@@ -82,7 +82,7 @@ def compare(
     note, store = checked_note(note), open_store() if dry_run else recovered_store()
     names, typed = runs_and_settings(store, listed([baseline, *candidates]))
     if len(names) < 2:
-        raise CasmiError("Give a baseline and at least one candidate.")
+        raise CasmiError("Give an old run and at least one new run.")
     request = configure(used_by("compare", [*typed, *listed([overrides])]), {"rule": rule} if rule else {})
     flags = Flags(allow_unverified=allow_unverified, allow_swept=allow_swept)
     first, *others = _load(store, title_of(request.config.rule.name), names)
@@ -191,7 +191,7 @@ def _record(store: TrackingStore, judged: _Judged, details: bool) -> ComparisonR
 
 
 def table(*runs: str | Result, format: str | None = None, out: str | Path | None = None) -> TableResult:
-    """Put runs on one test set or split in one table, best first. No title moves.
+    """Put runs on one test set or split in one table, best first. No champion changes.
 
     Args:
         runs: Evaluations or benchmarks, named as for `compare`. The default is all that share the split or

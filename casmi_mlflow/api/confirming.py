@@ -52,19 +52,19 @@ def confirm(
     scorers: Sequence[Any] = (None, None),
     **settings: Any,
 ) -> ConfirmationResult:
-    """Measure the champion's gain over the first baseline on sealed molecules, and enter that in the ledger.
+    """Measure the champion's gain over the first old run on sealed molecules, and enter that in the ledger.
 
-    Do it once, when you are done: a second opening of the same molecules confirms nothing.
+    Do it once, when you are done: the same molecules confirm nothing a second time.
 
     Args:
-        baseline: A run, named as for `compare`. The default is the first baseline.
-        candidate: Another run. The default is the champion.
+        baseline: The old run, named as for `compare`. The default is the first old run on the split.
+        candidate: The new run. The default is the champion.
         overrides: Settings such as ``"data.path=train.parquet"``. They can be keywords too.
         test: Your own spectra with their structures, in place of the sealed set.
         rule: ``"strata"``, the default, or ``"deployment"``.
         trust: Let the runs' configs run code that is not built in.
         allow_unverified: Let a method pass whose training is unknown.
-        scorers: The baseline's and the candidate's Python objects, for runs that were given one.
+        scorers: The old run's and the new run's Python objects, for runs that were given one.
 
     Example::
 
@@ -126,17 +126,15 @@ def confirm(
 
 def _pair(store: TrackingStore, names: list[str], rule: str) -> list[LoadedRun]:
     if len(names) not in (0, 2):
-        raise CasmiError(
-            "Name a baseline and a candidate, or neither for the first baseline and the champion."
-        )
+        raise CasmiError("Name an old run and a new run, or neither to confirm the champion's gain.")
     ledger = current_ledger(store)
     runs = [load_run(store, named_run(store, name, rule)) for name in names or ["champion"]]
     if not names:
         if (campaign := ledger.campaign(runs[0].evaluation.info.split, rule)) is None:
             raise CasmiError(
-                f"The champion, {runs[0].name}, is the first baseline, so it has no gain to confirm."
+                f"The champion, {runs[0].name}, is the first old run, so it has no gain to confirm."
             )
-        runs.insert(0, load_run(store, require_run(store, campaign.first.run_id, "The first baseline")))
+        runs.insert(0, load_run(store, require_run(store, campaign.first.run_id, "The first old run")))
     if runs[0].run_id == runs[1].run_id:
         raise CasmiError(f"Both runs are {runs[0].name}, so there is no gain to confirm.")
     require_comparable(runs[0].evaluation, runs[1].evaluation)
@@ -162,7 +160,7 @@ def _require_clean_training(methods: list[Rebuilt], allow_unverified: bool) -> N
         if training_check(rebuilt.inputs.method(), sealed_questions(rebuilt.inputs)).status == CONTAMINATED:
             raise CasmiError(
                 f"{rebuilt.run.name} was trained on some of the molecules to be asked, or on their analogs: "
-                f"see {declared}. Nothing was opened. Give spectra of other molecules with test=FILE."
+                f"see {declared}. None was used up. Give spectra of other molecules with test=FILE."
             )
 
 
@@ -170,7 +168,7 @@ def _warn_if_spent(store: TrackingStore, sealed: SealedSet) -> None:
     ledger = Ledger.read()
     if is_spent(sealed.truths, [*ledger.confirmations, *openings_elsewhere(store, ledger)]):
         warn(
-            "These molecules are spent: they were opened before, so this will be marked reused and confirm "
+            "An earlier confirmation used these molecules up, so this one will be marked reused and confirm "
             "nothing. For a fresh test, stop now and give new spectra with test=FILE."
         )
 
@@ -188,8 +186,8 @@ def _opening_run(store: TrackingStore, runs: list[LoadedRun]) -> Iterator[Record
         if not (isinstance(error, StoreUnreachable) or is_outage(store, error)):
             raise
         raise CasmiError(
-            f"The MLflow store at {store.uri} stopped answering. Nothing was opened, so run this again once "
-            "it is back."
+            f"The MLflow store at {store.uri} stopped answering. No molecule was used up, so run this again "
+            "once it is back."
         ) from error
 
 

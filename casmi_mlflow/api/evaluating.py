@@ -26,7 +26,7 @@ def evaluate(
     smoke: bool | None = None,
     **settings: Any,
 ) -> EvaluationResult:
-    """Score a method on the held-out molecules, beside the blind baselines, and log the run.
+    """Score a method on the held-out molecules, beside the blind controls, and log the run.
 
     Args:
         overrides: Settings as on the command line, such as ``"scorer.power=4"``, or lists of them.

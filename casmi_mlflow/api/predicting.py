@@ -112,7 +112,7 @@ def register(
 ) -> ModelResult:
     """Fit a method on the whole library, log it as an MLflow model, and register that as ``casmi``.
 
-    It gets the alias ``champion`` only if ``from_run`` holds a title, and nothing about it has changed.
+    It gets the alias ``champion`` only if ``from_run`` is champion, and nothing about it has changed.
 
     Example::
 

@@ -18,7 +18,7 @@ class Result(dict[str, Any]):
     It prints as the terminal's view, and a notebook shows its tables and figures. ``tables`` holds frames.
     """
 
-    run_id: str  #: of the MLflow run, for a command that makes one or reads one
+    run_id: str  #: the MLflow run's id, for a command that makes one or reads one
     url: str  #: that run's address in MLflow
     simulated: bool  #: whether the data is the demo
 

@@ -161,7 +161,8 @@ def _findings(numbers: dict[str, Any]) -> Iterator[str]:
     shares = ", ".join(f"{name} {share:.0%}" for name, share in board["shares"].items())
     lacking = "" if KNOWN in board["shares"] else " (known is not available)"
     yield (
-        f"With {shares}{lacking}, expect a leaderboard score of {board['mrr']:.3f} (s.e. {board['se']:.3f}), "
-        f"or {board['mrr_with_analogs']:.3f} if novel molecules keep their analogs. The test's own sampling "
-        f"error is {board['test_se']:.3f}. This holds only if your pool is as dense as the real one."
+        f"With {shares}{lacking}, expect a leaderboard score of {board['mrr']:.3f} "
+        f"(standard error {board['se']:.3f}), or {board['mrr_with_analogs']:.3f} if novel molecules keep "
+        f"their analogs. The test's own sampling error is {board['test_se']:.3f}. This holds only if your "
+        "pool is as dense as the real one."
     )

@@ -272,7 +272,7 @@ class Evaluation:
         return pd.DataFrame(self.fits(stratum).mean(axis=0), self.info.seeds)
 
     def every_blind(self, stratum: str) -> dict[str, np.ndarray]:
-        """Return the reciprocal ranks of each blind baseline that was run."""
+        """Return the reciprocal ranks of each blind control that was run."""
         columns = self.of(stratum).filter(regex="^blind_rr_").dropna(axis=1)
         return {name.removeprefix("blind_rr_"): columns[name].to_numpy() for name in columns}
 

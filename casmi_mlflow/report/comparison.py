@@ -9,6 +9,7 @@ from casmi_mlflow.comparison import Verdict
 from casmi_mlflow.comparison.records import (
     Comparison,
     ConfigDifference,
+    Difference,
     MeanDifference,
     PeerDifferences,
     ProposalDifference,
@@ -74,7 +75,7 @@ def ranking_page(comparisons: Sequence[Comparison]) -> Page:
     rows = [
         {
             "run": one.candidate.name,
-            "gain in MRR (interval)": _change_cells(one.decisive)["D (interval)"],
+            "gain in MRR (interval)": _difference_cells(one.decisive)["difference (interval)"],
             "outcome": outcome_word(one),
         }
         for one in comparisons
@@ -100,7 +101,7 @@ def _add_strata(page: Page, entry: Ruling) -> None:
         {
             "stratum": f"{name} (decides)" if name == entry.decided_in else name,
             **_change_cells(change),
-            "standardised D": f"{change.standardised.delta:+.3f}" if change.standardised else NOT_ESTIMABLE,
+            "standardised": f"{change.standardised.delta:+.3f}" if change.standardised else NOT_ESTIMABLE,
             "wins/ties/losses": f"{change.wins}/{change.ties}/{change.losses}",
         }
         for name, change in ({entry.protocol.deciding: entry.deciding} | entry.strata).items()
@@ -124,13 +125,13 @@ def _add_scenarios(page: Page, entry: Ruling) -> None:
 
 def _change_cells(change: MeanDifference | None) -> dict[str, Any]:
     if change is None:
-        return {"baseline": None, "candidate": None, "D (interval)": "not available", "s.e.": None}
-    return {
-        "baseline": change.baseline_mrr,
-        "candidate": change.candidate_mrr,
-        "D (interval)": with_interval(change.delta, change.low, change.high, "+"),
-        "s.e.": change.se,
-    }
+        return {"old run": None, "new run": None, "difference (interval)": "not available"}
+    return {"old run": change.baseline_mrr, "new run": change.candidate_mrr, **_difference_cells(change)}
+
+
+def _difference_cells(change: Difference) -> dict[str, Any]:
+    interval = with_interval(change.delta, change.low, change.high, "+")
+    return {"difference (interval)": interval, "standard error": change.se}
 
 
 def add_peers(page: Page, peers: PeerDifferences, brief: bool) -> None:
@@ -146,11 +147,7 @@ def add_peers(page: Page, peers: PeerDifferences, brief: bool) -> None:
         "Does it rise against its peers alone?": peers.among_peers,
         "Do the peers rise against the other wrong candidates?": peers.stand_in,
     }
-    rows = (
-        {"question": text, "D (interval)": with_interval(d.delta, d.low, d.high, "+"), "s.e.": d.se}
-        for text, d in questions.items()
-    )
-    page.table(rows, brief)
+    page.table(({"question": text, **_difference_cells(change)} for text, change in questions.items()), brief)
 
 
 def _add_forest(page: Page, entry: Ruling) -> None:
@@ -161,9 +158,7 @@ def _add_forest(page: Page, entry: Ruling) -> None:
             (label, d.delta, d.low, d.high) if d else (label, None, None, None) for label, d in shown.items()
         ]
     after, before = entry.candidate.name, entry.baseline.name
-    caption = (
-        f"{after} minus {before}. A blind baseline that moves with the scorer points to the pool or a prior."
-    )
+    caption = f"{after} minus {before}. A blind control that moves too points to the pool or a prior."
     label = f"MRR@25 of {after[:28]}\nminus {before[:28]}"
     page.figure("forest", figures.forest(panels, label, page.simulated, zero=True), caption)
 
@@ -180,7 +175,7 @@ def _remarks(entry: Ruling) -> Iterator[str]:
         yield f"The shares are a belief. This verdict stands for a known share from {low:.0%} to {high:.0%}."
     yield f"Comparisons on this split so far: {entry.looks}. A gain that was selected on it is optimistic."
     if beyond := entry.gain_beyond_selection:
-        yield f"The gain beyond selection is {beyond.delta:+.3f} (s.e. {beyond.se:.3f})."
+        yield f"The gain beyond selection is {beyond.delta:+.3f} (standard error {beyond.se:.3f})."
     if proposals := entry.proposals:
         yield _on_proposals(proposals, entry.rule)
 
@@ -189,21 +184,21 @@ def _on_proposals(proposals: ProposalDifference, rule: RuleSettings) -> str:
     text = f"In unlisted, proposals make a difference of {proposals.delta:+.3f}"
     if proposals.swapped and (beyond := proposals.beyond_swapped):
         text += (
-            f": {proposals.swapped.delta:+.3f} with swapped peaks, and {beyond.delta:+.3f} (s.e. "
-            f"{beyond.se:.3f}) beyond that"
+            f": {proposals.swapped.delta:+.3f} with swapped peaks, and {beyond.delta:+.3f} "
+            f"(standard error {beyond.se:.3f}) beyond that"
         )
     if proposals.credit or not rule.unlisted_discount:
         return f"{text}. The mixture multiplies it by {proposals.credit:g}. {UNLISTED_CAVEAT}"
     return (
         f"{text}. It counts as 0: the swapped part must be under {rule.swapped_share:.0%}, and the rest over "
-        f"{rule.sigmas:g} s.e."
+        f"{rule.sigmas:g} standard errors."
     )
 
 
 def add_differences(page: Page, differences: list[ConfigDifference], brief: bool) -> None:
     rows = [
-        {name: "" if value is None else str(value) for name, value in difference.to_json().items()}
-        for difference in differences
+        {"key": one.key, "old run": _as_written(one.baseline), "new run": _as_written(one.candidate)}
+        for one in differences
     ]
     # Where a scorer was replaced, that says it all; its own parameters go behind a fold.
     replaced = [row["key"].removesuffix(TARGET) for row in rows if row["key"].endswith(TARGET)]
@@ -217,6 +212,10 @@ def add_differences(page: Page, differences: list[ConfigDifference], brief: bool
         page.table(rows, folded="Every key")
     if not rows:
         page.text("The two configs are the same.", brief)
+
+
+def _as_written(value: Any) -> str:
+    return "" if value is None else str(value)
 
 
 def _bias(bias: Bias) -> str:
@@ -233,10 +232,10 @@ def _bias(bias: Bias) -> str:
 def _add_movers(page: Page, molecules: pd.DataFrame, stratum: str) -> None:
     ordered = molecules[molecules.stratum == stratum].sort_values("delta", kind="stable")
     gained, lost = ordered[ordered.delta > ZERO][::-1], ordered[ordered.delta < -ZERO]
-    for title, rows, role in (("gained", gained, "baseline"), ("lost", lost, "candidate")):
+    for title, rows, role, age in (("gained", gained, "baseline", "old"), ("lost", lost, "candidate", "new")):
         cards = []
         for row in rows.head(_MOVERS).to_dict("records"):
-            drawn = (("the truth", row["smiles"]), (f"the {role}'s best wrong answer", row[f"rival_{role}"]))
+            drawn = (("the truth", row["smiles"]), (f"the {age} run's best wrong one", row[f"rival_{role}"]))
             pictures = [
                 (caption, svg.encode()) for caption, smiles in drawn if (svg := structure_svg(smiles))
             ]

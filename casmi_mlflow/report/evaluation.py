@@ -165,7 +165,7 @@ def _add_forest(page: Page, summary: Summary) -> None:
             for name in n["blind"]
         ]
         panels[stratum] = [*own, *blind]
-    caption = "The scorer against baselines that never see the molecule's own peaks."
+    caption = "The scorer against the blind controls, which never see the molecule's own peaks."
     page.figure("strata", figures.forest(panels, "MRR@25", page.simulated), caption)
 
 
@@ -267,7 +267,7 @@ def _add_cells_and_bootstrap(page: Page, evaluation: Evaluation, summary: Summar
         }
         for c in margins.to_dict("records")
     )
-    page.table(rows, folded="Every margin (all cells are in cells.csv)")
+    page.table(rows, folded="Each axis on its own (all cells are in cells.csv)")
     page.heading("Bootstrap")
     panels = figures.distributions(summary.replicates, _OWN | _BLIND, page.simulated)
     page.figure("bootstrap", panels, f"{evaluation.bootstrap.resamples:,} resamples of molecules.")
@@ -292,7 +292,7 @@ def _add_diagnosis(page: Page, diagnosis: Diagnosis) -> None:
     page.table(pd.DataFrame(columns).reset_index(names=""))
     names = {
         "ceiling": "isomer ceiling",
-        "identical_share": "share of fingerprint-identical decoys",
+        "identical_share": "share of wrong candidates with the truth's fingerprint",
         "mrr": "MRR",
     }
     page.table(diagnosis.by_class.rename(columns=names), folded="By class")
@@ -310,10 +310,7 @@ def _add_diagnosis(page: Page, diagnosis: Diagnosis) -> None:
         risk.set(title="Risk and coverage", ylabel="top-1 error", ylim=(0, 1))
         risk.set_xlabel("share of molecules answered, most confident first")
         formula.legend()
-    caption = (
-        "Larger points hold more molecules. Confidence is the margin between the top two scores: a score, "
-        "not a probability."
-    )
+    caption = "Larger points hold more molecules. Confidence is the first guess's lead, not a probability."
     page.figure("diagnostics", drawing.png, caption)
 
 
@@ -334,7 +331,7 @@ def add_benchmark(
     page.table([headline], brief=True)
     blind = ", ".join(f"{name} {mrr:.3f}" for name, mrr in values["blind"].items())
     no_pool = " There is no pool, so chance is the method's own list in any order."
-    page.text(f"Blind baselines: {blind}.{'' if evaluation.info.pool else no_pool}", brief=True)
+    page.text(f"Blind controls: {blind}.{'' if evaluation.info.pool else no_pool}", brief=True)
     if "cut_by_shortlist" in values:
         page.text(f"Truths that the shortlist cut: {values['cut_by_shortlist']:,}.", brief=True)
     if "de_novo" in values and "massspecgym" not in values:
@@ -342,7 +339,7 @@ def add_benchmark(
     add_records(page, values["records"])
     _add_massspecgym(page, values.get("massspecgym", {}))
     _add_leakage(page, values["leakage"])
-    looks = f"Runs on this test set so far: {values['times_scored']}. Each look makes it less of a test."
+    looks = f"Runs on this test set so far: {values['times_scored']}. Each one makes it less of a test."
     page.text(looks, brief=True)
     _add_cautions(page, values["warnings"], values["facts"])
     _add_forest(page, summary)

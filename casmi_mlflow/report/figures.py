@@ -96,7 +96,7 @@ def draw_interval(
 def forest(
     panels: Mapping[str, Sequence[Any]], label: str, simulated: bool, zero: bool = False
 ) -> list[bytes]:
-    """Each panel's rows are (name, value, low, high). Those before the blind baselines are the model's."""
+    """Each panel's rows are (name, value, low, high). Those before the blind controls are the model's."""
     with canvas(len(panels), 2.9, simulated, sharex=True, sharey=True) as drawing:
         for axis, (title, rows) in zip(drawing.axes, panels.items(), strict=True):
             for y, (_, value, low, high) in enumerate(rows):

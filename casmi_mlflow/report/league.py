@@ -57,7 +57,7 @@ def _shown(row: Mapping[str, Any]) -> dict[str, str]:
         "champion by rule": ", ".join(row["champion_of"]),
         "its gain": row.get("gain") or "",
         "verdict": row["verdict"] or "",
-        "D to best (interval)": interval_of(row, "delta", "+"),
+        "difference to best (interval)": interval_of(row, "delta", "+"),
         "p (Holm)": _p_text(row["p_holm"]) if paired else "",
         "wins/losses": f"{row['wins']}/{row['losses']}" if paired else "",
         **{name: "" if value is None else f"{value:.3f}" for name, value in numbers.items()},

@@ -23,12 +23,10 @@ from casmi_mlflow.stats.superseded_rules import SUPERSEDED
 
 @dataclass(frozen=True)
 class LedgerView:
-    """``looks`` has each split's number and chance of a false acceptance, and ``titles`` the holders' ids by
-    split and rule. ``names`` are the runs'.
-    """
+    """``looks`` counts each split's comparisons, and ``titles`` has the champions' ids by split and rule."""
 
     by_split: dict[str, list[Entry]]
-    looks: dict[str, tuple[int, float]]
+    looks: dict[str, int]
     titles: dict[tuple[str, str], frozenset[str]]
     names: dict[str, str]
     losses: list[Loss]
@@ -44,11 +42,11 @@ def ledger_page(view: LedgerView, plots: bool) -> Page:
     page = Page("The ledger", simulated=False)
     _add_verification(page, view.problems)
     if not (view.by_split or view.confirmations or view.models):
-        page.text("It is empty. `casmi compare BASELINE CANDIDATE` makes the first entry.", brief=True)
+        page.text("It is empty. `casmi compare OLD NEW` makes the first entry.", brief=True)
     for split, entries in view.by_split.items():
         page.heading(f"Split {split[:12]}")
         name = f"Split {split[:12]} (SIMULATED DATA)" if entries[-1].simulated else f"Split {split[:12]}"
-        page.text(f"{name}. Looks: {view.looks[split][0]}.", brief=True)
+        page.text(f"{name}. Comparisons: {view.looks[split]}.", brief=True)
         for rule, under_one_rule in _by_rule(entries).items():
             page.text(f"Under the rule {rule}, {_title_state(view, split, rule)}", brief=True)
             if campaign := view.campaigns.get((split, rule)):
@@ -98,11 +96,11 @@ def _champions(entries: Sequence[Entry]) -> list[dict[str, Any]]:
         change, crowned = entry.decisive, {run.run_id for _, run, _, _ in reigns}
         baseline = entry.baseline.run_id
         if baseline not in crowned and (entry.promoted or entry.champion == baseline):
-            reigns.append((entry, entry.baseline, change.baseline_mrr, "the first baseline"))
+            reigns.append((entry, entry.baseline, change.baseline_mrr, "the first old run"))
         if entry.promoted and entry.champion == entry.candidate.run_id:
             reigns.append((entry, entry.candidate, change.candidate_mrr, entry.note))
         elif entry.promoted:
-            reigns.append((entry, entry.baseline, change.baseline_mrr, "won a contested title"))
+            reigns.append((entry, entry.baseline, change.baseline_mrr, "beat the other champion"))
     return [
         {"entry": e.index, "time": e.time, "run_id": run.run_id, "name": run.name, "mrr": mrr, "note": note}
         for e, run, mrr, note in reigns
@@ -132,7 +130,7 @@ def _confirmation_row(view: LedgerView, entry: Confirmation) -> dict[str, object
         "user": entry.user,
         "old run": entry.baseline.name,
         "new run": entry.candidate.name,
-        "opened": entry.asked,
+        "measured on": entry.asked,
         "gain (interval)": with_interval(entry.delta, entry.low, entry.high, "+"),
         "result": entry.result.upper(),
         "why": " ".join(_causes_by_name(entry, PROTOCOL)),
@@ -148,7 +146,7 @@ def _model_row(view: LedgerView, model: Registration) -> dict[str, Any]:
         "model": f"{model.model} version {model.version}",
         "fitted from": view.names.get(model.source or "", model.source),
         "alias given": model.alias,
-        "its run still holds a title": model.alias and frozenset([model.source]) in view.titles.values(),
+        "its run is still champion": model.alias and frozenset([model.source]) in view.titles.values(),
     }
 
 
@@ -169,8 +167,8 @@ def _add_entry(page: Page, entry: Entry, urls: dict[str, str]) -> None:
     page.heading(f"Entry {entry.index}: {pair}, {outcome_word(entry)}")
     page.text(f"{entry.time}, by {entry.user}. {entry.note}")
     runs = {
-        "baseline": entry.baseline.to_json(),
-        "candidate": entry.candidate.to_json(),
+        "old run": entry.baseline.to_json(),
+        "new run": entry.candidate.to_json(),
         "comparison": entry.code | {"run_id": entry.run_id},
     }
     page.table(
@@ -204,13 +202,11 @@ def _title_state(view: LedgerView, split: str, rule: str) -> str:
     holders = sorted(view.titles[split, rule])
     names = " and ".join(view.names[holder] for holder in holders)
     if not holders:
-        return "the title is vacant, as its holder was lost. The next baseline takes it."
+        return "the champion was lost. The next comparison's old run takes its place."
     if len(holders) == 1:
         return f"the champion is {names}."
-    return (
-        f"the title is contested by {names}. Settle it with `casmi compare {holders[0][:8]} {holders[1][:8]} "
-        f"rule={rule}`."
-    )
+    command = f"casmi compare {holders[0][:8]} {holders[1][:8]} rule={rule}"
+    return f"{names} are champions of merged branches. Settle that with `{command}`."
 
 
 def _add_champions(page: Page, entries: Sequence[Entry], urls: dict[str, str], plots: bool) -> None:
@@ -227,7 +223,7 @@ def _add_champions(page: Page, entries: Sequence[Entry], urls: dict[str, str], p
     ]
     page.table(rows, brief=True)
     if plots:
-        caption = "Each candidate, with the interval of its paired difference."
+        caption = "Each new run, with the interval of its paired difference."
         page.figure(f"history_{last.split[:12]}_{last.rule.name}", _history(entries, holders), caption)
 
 

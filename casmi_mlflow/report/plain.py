@@ -163,12 +163,12 @@ def _allowances(entry: Ruling) -> Iterator[str]:
 
 def _after_acceptance(verdict: Verdict, entry: Ruling) -> str:
     if entry.holders and not entry.holders & {entry.baseline.run_id, entry.candidate.run_id}:
-        why = "so that small losses cannot add up" if verdict.meaning == NO_WORSE else "for the title"
+        why = "so that small losses cannot add up" if verdict.meaning == NO_WORSE else "to take its place"
         return f"The old run is not the champion. Compare against `champion` too, {why}."
     if verdict.meaning == NO_WORSE and verdict.rule.is_gain(verdict.evidence.deciding):
-        return "Keep the change. To check its gain and take the title, compare without rule=no_worse."
+        return "Keep the change. To check its gain and make it champion, compare without rule=no_worse."
     if verdict.meaning == NO_WORSE:
-        return "Keep the change. No title moves."
+        return "Keep the change. The champion stays."
     if not isinstance(entry, Entry):
         return "Keep the change, and compare without --dry-run to record it."
     command = f"casmi confirm rule={entry.rule.name}" if entry.rule.rule.by_mixture else "casmi confirm"

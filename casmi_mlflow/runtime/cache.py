@@ -51,7 +51,7 @@ _FILES = {
     "skeletons": "what an earlier release matched structures by",
     "descriptors": "candidates' fingerprints and priors",
     "purge": "finished parts of purges",
-    "peers": "which decoys could have been truths",
+    "peers": "which wrong candidates could have been truths",
     "parents": "the parents of unlisted truths",
     "similarities": "candidates' likeness to the library",
     "files": "input files' digests",

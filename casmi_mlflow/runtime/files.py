@@ -6,7 +6,7 @@ import re
 import shutil
 import tempfile
 import uuid
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -112,19 +112,6 @@ def remove(path: Path) -> None:
     else:
         with suppress(OSError):
             path.unlink()
-
-
-def built_once(folder: Path, build: Callable[[Path], object]) -> Path:
-    """Return ``folder``, first filling it with ``build`` unless some process already has."""
-    if not folder.is_dir():
-        with locked(folder):
-            if not folder.is_dir():
-                scratch = folder.with_name(folder.name + ".partial")
-                shutil.rmtree(scratch, ignore_errors=True)
-                scratch.mkdir()
-                build(scratch)
-                scratch.rename(folder)
-    return folder
 
 
 def write_json(path: Path, value: Any) -> None:

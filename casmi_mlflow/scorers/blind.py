@@ -1,4 +1,4 @@
-"""The spectrum-blind baselines as methods. Every evaluation runs them all anyway."""
+"""The spectrum-blind controls as methods. Every evaluation runs them all anyway."""
 
 import json
 from collections.abc import Sequence

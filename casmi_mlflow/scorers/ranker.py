@@ -87,7 +87,7 @@ class Ranker(Composite):
 
         if not examples:
             raise CasmiError(
-                "The training set gives no list with its truth and a decoy. Use a larger library or pool."
+                "The training set gives no list with its truth and another. Use a larger library or pool."
             )
         is_known = np.array([example.kind == KNOWN for example in examples])
         share = np.where(is_known, self.known_share, 1 - self.known_share)

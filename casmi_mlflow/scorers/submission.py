@@ -63,7 +63,7 @@ class Submission(Answerer):
                 self._unlisted_swappable = self._add_swapped(self._unlisted, unlisted, training)
         if self.exported_pool not in (None, questions.pool.digest):
             raise CasmiError(
-                f"{self.folder} was exported with another pool, which the blind baselines would not see. "
+                f"{self.folder} was exported with another pool, which the blind controls would not see. "
                 "Give the pool settings of that export; if your method uses this pool, export again to the "
                 "same folder."
             )

@@ -31,7 +31,7 @@ from casmi_mlflow.runtime.settings import Effect, Settings
 NOT_IN_EXTRA = -1
 _SAME_KEY_WITHIN = 2.1  # Da, since a key ignores protonation
 DATABASE, LIBRARY = "database", "library"
-#: Blind baselines and columns of candidates, which no prior can be named after.
+#: Blind controls and columns of candidates, which no prior can be named after.
 _TAKEN = {
     *PRIORS, "chance", "pool_order", "provenance", "swapped", "delta", "standardised", "beyond_swapped",
     "proposed", "molecule_id", "smiles", "key", "formula", "mass",

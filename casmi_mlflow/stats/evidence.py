@@ -33,10 +33,10 @@ class PeerChanges:
 
 @dataclass(frozen=True)
 class Evidence:
-    """Candidate minus baseline: per stratum, and for each blind baseline in the deciding stratum.
+    """Candidate minus baseline: per stratum, and for each blind control in the deciding stratum.
 
     ``beyond_swapped`` is the model's difference minus that of ``swapped``, if ``swapped`` was run.
-    ``blind_in_novel`` has each blind baseline's difference over the molecules of the scenarios.
+    ``blind_in_novel`` has each blind control's difference over the molecules of the scenarios.
     """
 
     strata: Mapping[str, Estimate]

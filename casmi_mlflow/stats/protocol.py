@@ -26,7 +26,7 @@ TARGET, SAME_INSTRUMENT = "target", "same_instrument"
 #: The scenarios that a training fold can imitate, and its usual number of molecules.
 FoldKind = Literal["novel", "known"]
 FOLD_SIZE = 200
-#: Blind baselines that no rule reads: the likeness to training, and the prefix of a prior turned round.
+#: Blind controls that no rule reads: the likeness to training, and the prefix of a prior turned round.
 NEAR_TRAINING, MINUS = "near_training", "minus_"
 
 

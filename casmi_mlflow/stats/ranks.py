@@ -74,6 +74,6 @@ class Metric:
 
 MRR = Metric("mrr", "rr", f"MRR@{SLOTS}", reciprocal_rank)
 RECALL = Metric("recall", "recall", f"recall@{SLOTS}", partial(hit, k=SLOTS))
-#: These also get intervals, in every cell and for every blind baseline.
+#: These also get intervals, in every cell and for every blind control.
 IN_CELLS = (MRR, RECALL)
 METRICS = (*IN_CELLS, *(Metric(f"hit_{k}", f"hit_{k}", f"hit@{k}", partial(hit, k=k)) for k in HITS))

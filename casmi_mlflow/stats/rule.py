@@ -197,6 +197,10 @@ def false_acceptance(looks: int, sigmas: float) -> float:
     return 1 - (1 - math.erfc(sigmas / math.sqrt(2)) / 2) ** looks
 
 
+def _shown(change: Estimate) -> str:
+    return f"{change.value:+.4f} (standard error {change.se:.4f})"
+
+
 def _rankings_differ(evidence: Evidence, _: RuleSettings) -> Results:
     yield not evidence.identical, "the rankings must differ"
 
@@ -208,19 +212,18 @@ def _methods_differ(evidence: Evidence, _: RuleSettings) -> Results:
 def _gains(evidence: Evidence, settings: RuleSettings) -> Results:
     name = "mixture" if settings.rule.by_mixture else evidence.protocol.deciding
     gain = settings.decisive(evidence)
-    bar = f"{settings.sigmas:g} s.e. = {settings.sigmas * gain.se:.4f}"
-    yield settings.is_gain(gain), f"{name}: D = {gain.value:+.4f}, and must exceed {bar}"
+    bar = f"{settings.sigmas:g} standard errors = {settings.sigmas * gain.se:.4f}"
+    yield settings.is_gain(gain), f"{name}: the difference is {gain.value:+.4f}, and must exceed {bar}"
 
 
 def _guards_hold(evidence: Evidence, _: RuleSettings) -> Results:
     for name, change in evidence.guards.items():
-        text = f"{name}: D = {change.value:+.4f} (s.e. {change.se:.4f}), and must not be negative"
-        yield change.value >= -ZERO, text
+        yield change.value >= -ZERO, f"{name}: the difference is {_shown(change)}, and must not be negative"
 
 
 def _no_guard_loses(evidence: Evidence, settings: RuleSettings) -> Results:
     for name, change in evidence.guards.items():
-        text = f"{name}: D = {change.value:+.4f} (s.e. {change.se:.4f}), and must be no loss beyond noise"
+        text = f"{name}: the difference is {_shown(change)}, and must be no loss beyond noise"
         yield not settings.is_loss(change), text
 
 
@@ -239,9 +242,7 @@ def _no_control_hides_a_loss(evidence: Evidence, settings: RuleSettings) -> Resu
     """A thinner pool or a new prior lifts every score, and could make up for a method that was broken."""
     for name, moved in evidence.blind.items():
         rest = evidence.deciding.value - moved.value
-        text = (
-            f"{name}: D = {moved.value:+.4f}. If that is a gain, the rest ({rest:+.4f}) must be in the margin"
-        )
+        text = f"{name}: if {moved.value:+.4f} is a gain, the rest ({rest:+.4f}) must be within rule.margin"
         yield not settings.is_gain(moved) or rest > -settings.margin, text
 
 
@@ -265,13 +266,13 @@ def _beats_blind(evidence: Evidence, settings: RuleSettings) -> Results:
     limit = f"and must be under {settings.blind_share:.0%}"
     for name, (moved, *_) in evidence.blind.items():
         holds = _headroom(moved, gain, settings.blind_share) > 0
-        text = f"{name}: D = {moved:+.4f} is {moved / gain:.0%} of the model's, {limit}"
+        text = f"{name}: its difference of {moved:+.4f} is {moved / gain:.0%} of the scorer's, {limit}"
         if not holds and evidence.tie_break:
             holds, text = True, f"{text}; waived, as the change only breaks ties"
         elif not holds and name == SWAPPED and (beyond := evidence.beyond_swapped):
             # Honest changes move swapped too, so it alone may reach a larger share.
             holds = settings.is_gain(beyond)
-            text += f", or leave a gain beyond it: {beyond.value:+.4f} (s.e. {beyond.se:.4f})"
+            text += f", or leave a gain beyond it: {_shown(beyond)}"
             if settings.rule.caps_swapped:
                 holds = holds and _headroom(moved, gain, settings.swapped_share) >= 0
                 text += f" and be under {settings.swapped_share:.0%}"
@@ -286,8 +287,8 @@ def _beats_blind_in_mixture(evidence: Evidence, settings: RuleSettings) -> Resul
     for name, moved in evidence.blind_in_novel.items():
         weighted = novel_share * moved
         text = (
-            f"{name}: D = {moved:+.4f} in novel accounts for {weighted / gain:.0%} of the mixture's, and "
-            f"must be under {settings.blind_share:.0%}"
+            f"{name}: its difference of {moved:+.4f} in novel accounts for {weighted / gain:.0%} of the "
+            f"mixture's, and must be under {settings.blind_share:.0%}"
         )
         yield _headroom(weighted, gain, settings.blind_share) > 0, text
 
@@ -297,9 +298,9 @@ def _beats_peers(evidence: Evidence, settings: RuleSettings) -> Results:
     if (peers := evidence.peers) is None or not any(map(settings.is_gain, [evidence.deciding, *novel])):
         return
     text = (
-        f"peers: against them alone D = {peers.among_peers.value:+.4f}, and must reach {PEER_SHARE:.0%} of "
-        f"{peers.whole.value:+.4f}, unless they gain nothing themselves: {peers.stand_in.value:+.4f} (s.e. "
-        f"{peers.stand_in.se:.4f})"
+        f"peers: against them alone the difference is {peers.among_peers.value:+.4f}, and must reach "
+        f"{PEER_SHARE:.0%} of {peers.whole.value:+.4f}, unless they gain nothing themselves: "
+        f"{_shown(peers.stand_in)}"
     )
     yield not lifts_the_peers(peers, settings), text
 
@@ -309,10 +310,10 @@ def _holds_in_database(evidence: Evidence, settings: RuleSettings) -> Results:
     if not (evidence.outside_database and settings.is_gain(gain := evidence.deciding)):
         return
     inside, text = evidence.in_database, "database: on the molecules that it holds"
-    if evidence.tie_break:  # which is spared the blind baselines
+    if evidence.tie_break:  # which is spared the blind controls
         yield bool(inside and settings.is_gain(inside)), f"{text}, a tie-break must show a clear gain"
     elif inside:
-        text += f" D = {inside.value:+.4f}, and must reach {PEER_SHARE:.0%} of {gain.value:+.4f}"
+        text += f", the difference of {inside.value:+.4f} must reach {PEER_SHARE:.0%} of {gain.value:+.4f}"
         yield inside.value >= PEER_SHARE * gain.value, text
 
 

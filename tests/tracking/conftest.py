@@ -3,8 +3,8 @@ from contextlib import chdir
 
 import pytest
 
+from benchmarks.folders import built_once
 from casmi_mlflow import compare
-from casmi_mlflow.runtime.files import built_once
 
 
 @pytest.fixture(scope="session")

@@ -65,7 +65,7 @@ def test_two_users_branch_compare_merge_verify_and_reproduce_each_other(
                 git("pull", "--no-rebase", "--no-edit", "origin", "main")
                 git("push", "origin", "HEAD:main")
         with chdir("second"):
-            assert "contested" in str(ledger())
+            assert "champions of merged branches" in str(ledger())
             assert compare("first", "second", rule="deployment")["looks"] == 3
             git("commit", "-m", "settle", "runs/ledger.jsonl")
             git("push", "origin", "HEAD:main")

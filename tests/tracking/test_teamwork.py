@@ -71,8 +71,8 @@ def test_a_title_that_both_branches_moved_is_left_to_a_new_comparison(runs):
     assert (merged["entries"], merged["added"], merged["titles"][0]["champion"]) == (3, 1, None)
     assert {*lines_of(Path("ours.jsonl")), *lines_of(Path("theirs.jsonl"))} == set(lines_of(PATH))
     assert merge_ledger("theirs.jsonl")["added"] == 0 and verify_ledger(full=True)["ok"]
-    assert "Looks: 3" in str(ledger()) and "contested" in str(ledger())
-    with pytest.raises(CasmiError, match="contested"):
+    assert "Comparisons: 3" in str(ledger()) and "champions of merged branches" in str(ledger())
+    with pytest.raises(CasmiError, match="several champions"):
         compare("champion", "weak")
     assert compare("weak", "good")["champion"] is None
     settled = compare("best", "good")
@@ -103,7 +103,9 @@ def test_the_entry_of_a_deleted_branch_comes_back_from_the_store(runs, was_merge
     assert merge_ledger()["added"] == 1
     out, warnings = casmi("ledger")
     assert (
-        "Looks: 3" in out and not warnings and verify_ledger() == {"ok": True, "entries": 3, "problems": []}
+        "Comparisons: 3" in out
+        and not warnings
+        and verify_ledger() == {"ok": True, "entries": 3, "problems": []}
     )
 
 
@@ -180,7 +182,7 @@ def test_a_deleted_run_is_named_and_its_loss_can_be_acknowledged(runs):
         compare("champion", "best")
     assert len(verify_ledger()["problems"]) == 2
     out, _ = casmi("ledger", "acknowledge", "good", comparison.run_id[:8], "--note", "tidied up")
-    assert "vacant" in out and "tidied up" in str(ledger())
+    assert "champion was lost" in out and "tidied up" in str(ledger())
     assert verify_ledger()["ok"] and "cannot be recomputed: 1" in str(verify_ledger())
     later = compare("weak", "best")
     assert (later["champion"], later["looks"]) == (run_id("best"), 2) and verify_ledger(full=True)["ok"]

@@ -161,7 +161,7 @@ def benchmark_cautions(
         yield f"The test set has too few structures ({structures}) for the intervals to be trusted."
     best = max(numbers["blind"], key=numbers["blind"].get)
     if numbers["mrr"] <= (score := numbers["blind"][best]) + ZERO:
-        yield f"The method does not beat the blind baseline {best}, which scores {score:.3f}."
+        yield f"The method does not beat the blind control {best}, which scores {score:.3f}."
 
 
 def _mean_of(values: pd.Series, counts: np.ndarray, evaluation: Evaluation, name: str) -> dict[str, float]:

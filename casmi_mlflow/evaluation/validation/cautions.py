@@ -25,7 +25,7 @@ _UNSCORED = 0.5
 #: A sentence, a stratum that it concerns, and that stratum's part of what fills its gap.
 Found = tuple[str, str, str]
 _NO_KNOWN = "The known scenario is not available, so the mixture is without it"
-_RAKING = "{strata}: the case mix misses a target margin (by {}), as some cells are empty."
+_RAKING = "{strata}: the case mix misses one of the target's shares (by {}), as some cells are empty."
 _NOT_STANDARDISED = (
     "{strata}: the standardised MRR is not estimable, as the target's case mix leaves too few effective "
     "molecules ({})."
@@ -34,13 +34,13 @@ _OPTIMISTIC = (
     "{strata}: the absolute MRR is optimistic, as its truths are in the pool only as library structures. "
     "That alone scores {}."
 )
-_NOT_ABOVE_BLIND = "{strata}: the scorer does not beat the blind baseline {}."
+_NOT_ABOVE_BLIND = "{strata}: the scorer does not beat the blind control {}."
 _TOO_FEW = "{strata}: too few molecules ({}) for the intervals to be trusted."
 _NO_SWAPS = "{strata}: swapped was not checked. Run the method on test_swapped.parquet too."
 _PRIOR = "{strata}: swapping the peaks changes nothing. The scorer is a prior, or caches by molecule_id."
 _FAVOURS_LIBRARY = (
-    "{strata}: truths are in the pool only as library structures, and the scorer ranks decoys of that "
-    "kind above other decoys that are as like the truth (AUC {}). Take out any feature that tells which "
+    "{strata}: truths are in the pool only as library structures, and the scorer ranks wrong candidates of "
+    "that kind above others that are as like the truth (AUC {}). Take out any feature that tells which "
     "database holds a candidate, or whether it has spectra."
 )
 

@@ -52,9 +52,9 @@ class Services:
 
 
 class TrainingView:
-    """``spectra`` has one row per spectrum, and its ``structure`` is a position in ``structures``.
+    """This is the purged training set that `fit` is given, with the fit's ``seed`` and its ``stratum``.
 
-    The arrays are built on first use. ``metric_keys`` keys a list of SMILES through the cache.
+    That is a stratum's name, or ``known``. ``metric_keys`` keys a list of SMILES through the cache.
     ``molecule_ids`` are the ids that will be asked about, opaque in a split, and ``swapped_ids`` the
     ids of each one's swapped queries. ``other_ids`` leads to them from a test file's scans and feature ids.
     """

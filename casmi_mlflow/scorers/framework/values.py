@@ -72,7 +72,7 @@ def plain_id(name: str) -> str:
 
 @dataclass(frozen=True)
 class Candidates:
-    """These are working forms in a seeded shuffle. A scorer's own proposals come last.
+    """These are a query's candidates, shuffled and without stereo. A scorer's own proposals come last.
 
     ``columns`` has ``np_likeness``, ``chiral_count`` and ``pool.priors``, and ``proposed`` for a proposer.
     """

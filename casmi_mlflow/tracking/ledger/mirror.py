@@ -109,7 +109,7 @@ class Mirror:
         if awaited := [run for run in self.elsewhere if run not in abandoned]:
             notes.append(
                 f"The store has {len(awaited)} more of this ledger's entries, made on other git branches "
-                f"({_branches(awaited)}). Their looks and titles count once they are merged."
+                f"({_branches(awaited)}). Their comparisons and champions count once they are merged."
             )
         if abandoned:
             notes.append(
@@ -176,7 +176,7 @@ def openings_elsewhere(store: TrackingStore, ledger: Ledger) -> list[Confirmatio
             try:
                 openings.append(Confirmation(**load_json(store, run, _ENTRY)))
             except CasmiError as error:
-                warn(f"{error} It is an opening: ask {run.data.tags.get('mlflow.user')} of which molecules.")
+                warn(f"{error} Ask {run.data.tags.get('mlflow.user')} which molecules it used up.")
     return openings
 
 
@@ -201,8 +201,8 @@ def champion_run(store: TrackingStore, ledger: Ledger, split: str, rule: str) ->
         )
     if len(holders) > 1:
         raise CasmiError(
-            f"The title of split {split[:12]} is contested: merged branches crowned "
-            f"{' and '.join(names[holder] for holder in holders)}. Settle it with `casmi compare "
+            f"Merged branches have left split {split[:12]} with several champions: "
+            f"{' and '.join(names[holder] for holder in holders)}. Settle that with `casmi compare "
             f"{holders[0][:8]} {holders[1][:8]} rule={rule}`."
         )
     holder = require_run(store, holders[0], f"The champion, {names[holders[0]]}, is gone: run")

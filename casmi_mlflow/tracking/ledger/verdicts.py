@@ -135,7 +135,7 @@ def entering_opening(recorder: Recorder, opening: Opening) -> Iterator[Confirmat
         result = {"reused": reused, "confirmed": confirmed, "opened_elsewhere": overlapping}
         content = _stamp(recorder) | opening.to_json() | result
         entry, line = ledger.draft(content)
-        recorded = f"This opening is entry {entry.index} of the ledger, so these molecules are spent."
+        recorded = f"This confirmation is entry {entry.index} of the ledger, so these molecules are used up."
         try:
             with uninterrupted(), kept_first(recorder):
                 mirror(recorder, ledger, entry, line)

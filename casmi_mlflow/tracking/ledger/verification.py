@@ -155,7 +155,7 @@ def _state_of(store: TrackingStore, run: Any) -> str:
 def _recomputed(
     entry: Entry, baseline: LoadedRun, candidate: LoadedRun, ledger: Ledger, lost: set[str]
 ) -> Iterator[str]:
-    compared = {"baseline": (entry.baseline, baseline), "candidate": (entry.candidate, candidate)}
+    compared = {"old": (entry.baseline, baseline), "new": (entry.candidate, candidate)}
     for role, (then, run) in compared.items():
         now = run.record
         changed = [name for name, value in then.artifacts.items() if now.artifacts.get(name) != value]
