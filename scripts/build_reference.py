@@ -144,7 +144,8 @@ def python(public: Mapping[str, Module]) -> str:
 
 def result_keys(results: Module, name: str, shown: dict[str, str], command: str) -> str:
     """Tabulate a result's keys. ``shown`` names the command under which each class of result already is."""
-    rows, shared = [], []
+    rows: list[list[str]] = []
+    shared: list[str] = []
 
     def add(kind: str) -> None:
         if kind in shown:
@@ -236,7 +237,7 @@ class ConfigFile:
                 " ".join(f" {line}".partition(" # ")[2] for line in [*above[::-1], lines[number]])
             )
 
-        def add(node: yaml.MappingNode, values: Mapping[str, Any], prefix: str) -> None:
+        def add(node: Any, values: Mapping[str, Any], prefix: str) -> None:
             for key, value in node.value:
                 name = prefix + key.value
                 if key.value == "defaults":

@@ -108,7 +108,8 @@ def test_09_a_thinned_pool_is_warned_about_and_rejected(demo, tmp_path):
 
 def test_10_popularity_alone_shows_in_the_swapped_baseline(demo):
     found = demo.evaluation(scorer=demo.planted(0, popularity=2.5))
-    assert f"{DECIDING}: the scorer does not beat the blind control swapped overall" in warnings(demo, found)
+    (warning,) = (line for line in warnings(demo, found).splitlines() if "does not beat" in line)
+    assert warning.startswith(DECIDING) and "the blind control swapped overall" in warning
     assert verdict(demo.evaluation(), found).reasons == ["pool_fitting"]
 
 

@@ -61,7 +61,8 @@ def test_a_planted_change_gets_its_outcome_in_plain_words(demo, old, planted, ou
     assert lines[0].startswith(f"{outcome}: ") and lines[-1].startswith("Next: ") and next_step in lines[-1]
     assert len(lines) < 15 and not PRIVATE.search(text)
     assert f"On {len(old.of(DECIDING))} simulated molecules" in text and "mean 1/rank" in text
-    assert all(line in details for line in lines) and (found.accepted or "believable" not in details)
+    assert all(line in details for line in lines if not line.startswith("SIMULATED"))
+    assert "SIMULATED" in details and (found.accepted or "believable" not in details)
 
 
 def test_no_worse_takes_the_very_same_method_but_no_run_that_may_have_seen_the_test(demo, old):

@@ -151,7 +151,7 @@ def _store_if_any() -> TrackingStore | None:
 
 def _view(book: Ledger) -> LedgerView:
     by_split = {split: book.of(split) for split in dict.fromkeys(entry.split for entry in book.entries)}
-    looks = {split: looks_in(entries)[0] for split, entries in by_split.items()}
+    looks = {split: looks_in(list(entries))[0] for split, entries in by_split.items()}
     return LedgerView(
         by_split,
         looks,

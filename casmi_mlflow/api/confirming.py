@@ -160,7 +160,7 @@ def _require_clean_training(methods: list[Rebuilt], allow_unverified: bool) -> N
         if training_check(rebuilt.inputs.method(), sealed_questions(rebuilt.inputs)).status == CONTAMINATED:
             raise CasmiError(
                 f"{rebuilt.run.name} was trained on some of the molecules to be asked, or on their analogs: "
-                f"see {declared}. None was used up. Give spectra of other molecules with test=FILE."
+                f"see {declared}. Nothing was used up. Give spectra of other molecules with test=FILE."
             )
 
 

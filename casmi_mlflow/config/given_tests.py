@@ -191,7 +191,7 @@ class SealedSet:
         if (count := len(set(families(molecules)))) < _FEWEST_FAMILIES:
             raise CasmiError(
                 f"{file or 'The sealed set'} has {count} families of similar structures, and a standard "
-                f"error needs at least {_FEWEST_FAMILIES}. None was used up. Give spectra of more varied "
+                f"error needs at least {_FEWEST_FAMILIES}. Nothing was used up. Give spectra of more varied "
                 "molecules, each with its SMILES, as test=FILE."
             )
         truths = sorted({digest(key)[:10] for key in molecules.get("metric_key", molecules.key)})

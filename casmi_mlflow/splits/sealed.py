@@ -46,7 +46,8 @@ def draw_sealed(
             return name, funnel
     raise CasmiError(
         f"The sealed set is not available: the strata leave {most} molecules like those that decide, and it "
-        f"needs {FEWEST}. None was used up. Give spectra with known structures that you have not used yet: "
+        f"needs {FEWEST}. Nothing was used up. Give spectra with known structures that you have not used "
+        "yet: "
         "casmi confirm test=FILE."
     )
 
