@@ -1,4 +1,4 @@
-"""`python -m benchmarks`: measure, and print the tables of docs/performance.md."""
+"""`python -m benchmarks`: measure, and print the tables of docs/evidence.md."""
 
 import subprocess
 import sys

@@ -66,7 +66,7 @@ _FUSION, _ANALOG = "AF", "A"
     help="For variants.csv and pairs.csv.",
 )
 def main(data: Path, cache: str, folder: Path) -> None:
-    """Print the tables of docs/does-it-predict.md."""
+    """Print the tables of docs/evidence.md."""
     files = [f"data.path={data}/massbank/train.parquet", f"pool.path={data}/pool/natural_products.csv.zip"]
     settings = ["data=massbank", *files, f"cache_dir={cache}"]
     inputs = Inputs(configure([*settings, f"test={data}/backtest/hidden.mgf"]))

@@ -98,7 +98,7 @@ def _template() -> Evaluation:
 @click.option("--count", default=1000, show_default=True, help="Campaigns.")
 @click.option("--tries", default=100, show_default=True, help="Changes in each.")
 def main(count: int, tries: int) -> None:
-    """Print the figures of docs/comparing.md."""
+    """Print the figures of docs/evidence.md."""
     table = campaigns(count, tries)
     print(f"{len(table):,} of {count:,} campaigns crowned a new champion. Their means:")
     print(table.mean().round(3).to_string())

@@ -72,7 +72,7 @@ def _hit_1(predictor: Predictor, unknowns: Unknowns) -> float:
 @click.option("--data", envvar="CASMI_TEST_DATA", required=True, type=click.Path(exists=True, path_type=Path))
 @click.option("--cache", default="runs/cache", show_default=True, help="The cache_dir.")
 def main(data: Path, cache: str) -> None:
-    """Print the figures of docs/annotating.md."""
+    """Print the figures of docs/evidence.md."""
     files = [f"data.path={data}/massbank/train.parquet", f"pool.path={data}/pool/natural_products.csv.zip"]
     inputs = Inputs(configure(["data=massbank", "scorer=fusion", *files, f"cache_dir={cache}"]))
     method = inputs.method()

@@ -100,7 +100,7 @@ def _killed_after_a_run(folder: Path) -> float:
 @click.option("--unknowns", default=400, show_default=True, help="Molecules to answer from it.")
 @click.option("--folder", default="runs/large_pool", show_default=True, type=click.Path(path_type=Path))
 def main(rows: int, unknowns: int, folder: Path) -> None:
-    """Print the figures of docs/performance.md. The indexing is killed once, and both parts count."""
+    """Print the figures of docs/evidence.md. The indexing is killed once, and both parts count."""
     folder = folder / str(rows)
     pool = built_once(folder / "pool", partial(write_pool, rows=rows))
     remove(pool / "cache")

@@ -81,7 +81,7 @@ def _fill_ledger(count: int) -> None:
 @click.option("--repeats", default=3, show_default=True, help="The best of so many counts.")
 @click.option("--ledger", is_flag=True, help="Also time `compare` at 1,000 ledger entries.")
 def main(repeats: int, ledger: bool) -> None:
-    """Print the figures of "The loop" in docs/performance.md. It starts from an empty cache."""
+    """Print the figures of "The loop" in docs/evidence.md. It starts from an empty cache."""
 
     def best(run: Callable[..., Cost], *arguments: str) -> Cost:
         return min((run(*arguments) for _ in range(repeats)), key=itemgetter("seconds"))

@@ -16,22 +16,15 @@ from casmi_mlflow.scorers.framework.values import plain_id
 from tests.support import DECIDING, ROOT, all_runs, casmi, mgf, write
 
 #: With the demo's settings, these take the place of the example.
-FEW = [
-    "strata.s_tims=null",
-    "strata.s_np=null",
-    f"strata.{DECIDING}.size=20",
-    "split.swaps=1",
-    "scenarios.known=false",
-]
+FEW = ["strata.s_tims=null", "split.swaps=1", "scenarios.known=false"]
 #: Added to a command that holds the word, to make it cheap.
-CHEAPER = {
-    "scorer=ranker": ["scorer.lists={folds:2,known_folds:1,size:10}", "scorer.trees.count=5"],
-    "export": ["export.light=true"],
-}
+CHEAPER = {"sweep": ["sweep.trials=2"]}
 #: Commands that read the cache, although they name no data.
-CACHED = {"predict", "register", "benchmark"}
+CACHED = {"predict", "register", "benchmark", "confirm"}
 #: Commands that would run on the example, which is slow, if they name no data.
 ON_THE_EXAMPLE = {"evaluate", "sweep", "split", "export", "audit", "ladder", "transfer", "predict"}
+#: The first line of a block that the reader is to save.
+SAVED_AS = re.compile(r"# (\w+\.(?:py|yaml))\n")
 CODE = re.compile(r"^```(\w*)\n(.*?)^```$|`(casmi [^`]+)`", re.MULTILINE | re.DOTALL)
 
 
@@ -42,6 +35,8 @@ def steps(text):
             yield "prose", in_prose
         elif language == "sh":
             yield from (("sh", line) for line in block.replace("\\\n", " ").splitlines())
+        elif SAVED_AS.match(block):
+            yield "file", block
         elif language == "python":
             yield "python", block
         else:
@@ -60,6 +55,8 @@ class Reader:
         for kind, code in steps(text):
             if kind == "python":
                 self.python(code)
+            elif kind == "file":
+                write(SAVED_AS.match(code)[1], code)
             elif words := shlex.split(code, comments=True):
                 if kind == "prose" and len(words) == 2:  # a mention
                     assert words[1] in cli.casmi.commands, code
@@ -115,11 +112,6 @@ def write_mgf(path, spectra):
         for name, smiles, s in spectra
     ]
     Path(path).write_text(mgf(records), encoding="utf-8")
-
-
-def submission_inputs(demo):
-    pd.read_parquet(demo.folder / "test.parquet").head(6).to_parquet("test.parquet")
-    write_mgf("sealed.mgf", known_spectra(demo))
 
 
 def paper_inputs(demo):
@@ -178,26 +170,20 @@ def sample_inputs(demo):
         write(path, *lines)
 
 
+def predicting_inputs(demo):
+    pd.read_parquet(demo.folder / "test.parquet").head(6).to_parquet("test.parquet")
+    sample_inputs(demo)
+    paper_inputs(demo)
+
+
 PAGES = [
-    Page(
-        "docs/annotating.md",
-        {"mine"},
-        ("sample_annotations.csv",),
-        sample_inputs,
-        {"scorer=fusion": "strata.s_np_tims.size=40"},
-    ),
     Page("README.md", {"analog", "fusion"}, ("runs/ledger.jsonl",), words={"scorer=NAME": "scorer=chance"}),
+    Page("docs/tutorial.md", {"losses", "analog", "fusion", "one-core", "tuned"}, ("runs/ledger.jsonl",)),
     Page(
-        "docs/submission.md",
-        {"analog", "fusion", "ranker"},
-        ("export/s_np_tims/test.parquet", "submission.csv", "submission_scores.csv"),
-        submission_inputs,
-    ),
-    Page(
-        "docs/papers.md",
-        {"SIRIUS", "MetFrag", "ours"},
-        ("ranks.csv", "paper/table.md", "paper/table.tex", "paper/table.csv", "paper/pairs.csv"),
-        paper_inputs,
+        "docs/predicting.md",
+        {"analog", "fusion", "mine", "SIRIUS", "MetFrag", "ours"},
+        ("submission_scores.csv", "sample_annotations.csv", "ranks.csv", "paper/table.tex", "paper/pairs.csv"),
+        predicting_inputs,
         {"TRUTH": "truth.csv", "ANSWERS": "de_novo.csv"},
     ),
 ]
@@ -214,6 +200,7 @@ def test_a_page_can_be_followed(demo, project, monkeypatch, page):
     monkeypatch.setattr("casmi_mlflow.tracking.store.TrackingStore.serve", lambda *_: None)
     # MLflow remembers its first default store, where a reader's process has only one.
     monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{project.as_posix()}/mlflow.db")
+    monkeypatch.setattr("casmi_mlflow.splits.sealed.FEWEST", 20)  # the demo has few molecules to spare
     page.inputs(demo)
     Reader(demo, page.words).follow((ROOT / page.path).read_text(encoding="utf-8"))
     assert page.runs <= {run.info.run_name for run in all_runs()}

@@ -1,4 +1,4 @@
-"""Data flows down the list in docs/architecture.md: a package imports only from those above it."""
+"""Data flows down the list in docs/contributing.md: a package imports only from those above it."""
 
 import ast
 import subprocess

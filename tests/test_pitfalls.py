@@ -1,4 +1,4 @@
-"""The eighteen ways in which teams have fooled themselves, numbered as in docs/pitfalls.md."""
+"""The ways in which a local score misleads, each with the check that catches it."""
 
 from dataclasses import replace
 

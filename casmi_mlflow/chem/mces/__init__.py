@@ -1,1 +1,1 @@
-"""Whether two structures lie within a myopic MCES distance, decided exactly. See docs/protocol.md."""
+"""Whether two structures lie within a myopic MCES distance, decided exactly. See docs/how-it-works.md."""
