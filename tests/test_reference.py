@@ -1,5 +1,6 @@
-"""The generated reference says what the code says."""
+"""The generated reference says what the code says, and the manual stays short and linked."""
 
+import re
 import shutil
 
 import pytest
@@ -48,3 +49,38 @@ def test_a_setting_or_an_option_without_a_comment_is_refused(tmp_path, monkeypat
         config.write(added)
     with pytest.raises(ValueError, match=f"{named} needs a comment"):
         build_reference.settings() + build_reference.scorers()
+
+
+def prose(path):
+    return re.sub(r"^```.*?^```$", "", path.read_text(encoding="utf-8"), flags=re.MULTILINE | re.DOTALL)
+
+
+def anchors(path):
+    """As GitHub names a page's headings."""
+    headings = re.findall(r"^#+ (.+)$", prose(path), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def broken_links(path):
+    for link in re.findall(r"\]\((?!\w+:)([^)\s]+)\)", re.sub(r"`[^`\n]+`", "", prose(path))):
+        file, _, anchor = link.partition("#")
+        target = path.parent / file if file else path
+        if not target.exists() or (anchor and anchor not in anchors(target)):
+            yield link
+
+
+def test_no_link_is_broken():
+    pages = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("casmi_mlflow/**/*.md")]
+    assert [(path.name, link) for path in pages for link in broken_links(path)] == []
+
+
+def test_a_broken_link_is_found(tmp_path):
+    (path := tmp_path / "a.md").write_text(
+        "## It's `here`\n[1](#its-here) [2](a.md#gone) [3](b.md)", encoding="utf-8"
+    )
+    assert list(broken_links(path)) == ["a.md#gone", "b.md"]
+
+
+def test_the_manual_is_short():
+    pages = [ROOT / "README.md", *(path for path in ROOT.glob("docs/*.md") if path.name != "reference.md")]
+    assert sum(len(path.read_text(encoding="utf-8").split()) for path in pages) <= 16_000
