@@ -182,7 +182,13 @@ PAGES = [
     Page(
         "docs/predicting.md",
         {"analog", "fusion", "mine", "SIRIUS", "MetFrag", "ours"},
-        ("submission_scores.csv", "sample_annotations.csv", "ranks.csv", "paper/table.tex", "paper/pairs.csv"),
+        (
+            "submission_scores.csv",
+            "sample_annotations.csv",
+            "ranks.csv",
+            "paper/table.tex",
+            "paper/pairs.csv",
+        ),
         predicting_inputs,
         {"TRUTH": "truth.csv", "ANSWERS": "de_novo.csv"},
     ),

@@ -90,7 +90,7 @@ def test_the_molecules_are_called_after_their_data(old, data, test, words):
     assert info.deciding_molecules == words
 
 
-@pytest.mark.parametrize(("machine", "said"), [("a", ["It takes 1.80 times the time to answer."]), ("b", [])])
+@pytest.mark.parametrize(("machine", "said"), [("a", ["Answering takes 1.8 times as long."]), ("b", [])])
 def test_costs_are_compared_only_on_one_machine(old, machine, said):
     before = Cost(machine="a", fit_seconds=0.1, query_seconds=0.5, peak_megabytes=100)
     after = Cost(machine=machine, fit_seconds=0.3, query_seconds=0.9, peak_megabytes=110)

@@ -59,8 +59,8 @@ def _on_checks(pair: Pair) -> Iterator[str]:
         varied = any(np.ptp(evaluation.fits(stratum), axis=1).any() for stratum in evaluation.strata)
         if not evaluation.info.deterministic and not varied:
             yield (
-                f"Not replicated: the {role} has one fit, or the same one for every seed. If it is random, "
-                "make it follow training.seed and give seeds=[0,1,2]. A submission is always one fit."
+                f"Not replicated: the {role} was fitted only once. If its method is random, give both runs "
+                "seeds=[0,1,2] and have it follow training.seed. If not, declare it deterministic."
             )
 
 

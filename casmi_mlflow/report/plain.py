@@ -17,7 +17,11 @@ from casmi_mlflow.stats.rule import NO_WORSE_RULE
 SIMULATED = "SIMULATED DATA: this shows how the tool works, and says nothing about real spectra."
 _MOST_LINES = 14  # a command adds one, with its link
 _NOTABLE = 1.3  # a smaller ratio of costs may be the machine's own noise
-_COSTS = {"query_seconds": "time to answer", "fit_seconds": "time to train", "peak_megabytes": "memory"}
+_COSTS = {
+    "query_seconds": "Answering takes {} times as long.",
+    "fit_seconds": "Training takes {} times as long.",
+    "peak_megabytes": "It needs {} times the memory.",
+}
 _MEANINGS = {
     BETTER: "{new} beats {old}",
     NO_WORSE: "{new} loses less than {margin:g} against {old}, if anything",
@@ -146,8 +150,8 @@ def _cost(entry: Comparison) -> Iterator[str]:
     ratios = {name: ratio for name, ratio in cost.ratio.items() if not 1 / _NOTABLE < ratio < _NOTABLE}
     if max(cost.baseline.fit_seconds, cost.candidate.fit_seconds) < 1:  # too short to time, or to matter
         ratios.pop("fit_seconds", None)
-    changes = ", ".join(f"{ratio:,.2f} times the {_COSTS[name]}" for name, ratio in ratios.items())
-    yield f"It takes {changes or 'about the same time and memory'}."
+    changes = (_COSTS[name].format(f"{ratio:,.{1 if ratio > 1 else 2}f}") for name, ratio in ratios.items())
+    yield " ".join(changes) or "It takes about the same time and memory."
 
 
 def _allowances(entry: Ruling) -> Iterator[str]:
