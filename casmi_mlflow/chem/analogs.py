@@ -1,7 +1,6 @@
 """Which library structures are analogs of held-out ones."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 
@@ -36,12 +35,6 @@ class AnalogSettings(Settings):
     tanimoto: Annotated[float, Field(gt=0, le=1)] | None
     max_nodes: PositiveInt
     resolve_undecided: bool
-
-
-@dataclass(frozen=True)
-class _Job:
-    settings: AnalogSettings
-    groups: list[tuple[np.ndarray, Batch]]
 
 
 def find_analogs(
@@ -90,7 +83,7 @@ def judge(
     todo = [i for i, name in enumerate(names) if name not in done]
 
     read = [_read(group, settings) for group in held_out]
-    job = _Job(settings, [(prints, Batch.of(graphs)) for prints, graphs in read])
+    job = settings, [(prints, Batch.of(graphs)) for prints, graphs in read]
     small = len(todo) <= _SMALL_JOB_CHUNKS
     if not small:
         _compile(settings)
@@ -107,19 +100,17 @@ def judge(
     return status
 
 
-def _judge_chunk(job: _Job, chunk: list[str]) -> bytes:
-    settings = job.settings
+def _judge_chunk(job: tuple[AnalogSettings, list[tuple[np.ndarray, Batch]]], chunk: list[str]) -> bytes:
+    settings, groups = job
     prints, graphs = _read(chunk, settings)
-    status = np.full((len(job.groups), len(chunk)), KEPT)
-    for row, (held_prints, held_graphs) in zip(status, job.groups, strict=True):
+    status = np.full((len(groups), len(chunk)), KEPT)
+    for row, (held_prints, held) in zip(status, groups, strict=True):
         if settings.tanimoto is not None:
             row[within(prints, held_prints, settings.tanimoto)] = TANIMOTO
         if settings.mces is not None:
             left = np.flatnonzero(row == KEPT)
             batch = Batch.of([graphs[i] for i in left])
-            outcome = decide(
-                batch, held_graphs, settings.mces, settings.max_nodes, settings.resolve_undecided
-            )
+            outcome = decide(batch, held, settings.mces, settings.max_nodes, settings.resolve_undecided)
             row[left[outcome == NEAR]] = MCES
             row[left[outcome == OPEN]] = UNDECIDED
     return status.tobytes()

@@ -1,7 +1,6 @@
 """Morgan fingerprints (radius 2, 2,048 bits) packed 64 bits to a word, and their Tanimoto similarity."""
 
 from collections.abc import Sequence
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -17,11 +16,12 @@ from casmi_mlflow.runtime.errors import CasmiError
 BITS = 2048
 WORDS = BITS // 64
 _CHUNK = 2000
+_MORGAN = rdFingerprintGenerator.GetMorganGenerator(radius=2, fpSize=BITS)
 _SKETCH_WORDS = 4
 
 
 def fingerprint(mol: Any) -> np.ndarray:
-    return np.frombuffer(DataStructs.BitVectToBinaryText(_generator().GetFingerprint(mol)), dtype="<u8")
+    return np.frombuffer(DataStructs.BitVectToBinaryText(_MORGAN.GetFingerprint(mol)), dtype="<u8")
 
 
 def fingerprints(smiles: Sequence[str], compute: Compute | None = None) -> np.ndarray:
@@ -34,13 +34,8 @@ def fingerprints(smiles: Sequence[str], compute: Compute | None = None) -> np.nd
     """
     if isinstance(smiles, str):
         raise CasmiError("fingerprints takes a list of SMILES. Put a single SMILES in a list.")
-    if compute is None:
-        return _chunk(None, smiles)
-    chunks = [smiles[i : i + _CHUNK] for i in range(0, len(smiles), _CHUNK)]
-    packed = np.zeros((len(smiles), WORDS), np.uint64)
-    for i, rows in compute.map(_chunk, None, chunks, "Fingerprints", small=len(chunks) < 5):
-        packed[i * _CHUNK : i * _CHUNK + len(rows)] = rows
-    return packed
+    rows = compute.each(_row, smiles, "Fingerprints", _CHUNK, min_chunks=5) if compute else map(_row, smiles)
+    return np.array(list(rows), np.uint64).reshape(-1, WORDS)
 
 
 def unpack_fingerprints(packed: np.ndarray) -> np.ndarray:
@@ -48,17 +43,9 @@ def unpack_fingerprints(packed: np.ndarray) -> np.ndarray:
     return np.unpackbits(np.ascontiguousarray(packed).view(np.uint8), axis=-1, bitorder="little")
 
 
-def _chunk(_: None, smiles: Sequence[str]) -> np.ndarray:
-    packed = np.zeros((len(smiles), WORDS), np.uint64)
-    for row, text in zip(packed, smiles, strict=True):
-        if (mol := parse(text)) is not None:
-            row[:] = fingerprint(largest_fragment(mol))
-    return packed
-
-
-@cache
-def _generator() -> Any:
-    return rdFingerprintGenerator.GetMorganGenerator(radius=2, fpSize=BITS)
+def _row(smiles: str) -> np.ndarray:
+    mol = parse(smiles)
+    return np.zeros(WORDS, np.uint64) if mol is None else fingerprint(largest_fragment(mol))
 
 
 def tanimoto(a: np.ndarray, b: np.ndarray) -> np.ndarray:

@@ -20,11 +20,8 @@ def graph_hashes(smiles: Any) -> np.ndarray:
     """
     if isinstance(smiles, pa.ChunkedArray):
         smiles = smiles.combine_chunks()
-    texts = (
-        smiles.cast(pa.large_string())
-        if isinstance(smiles, pa.Array)
-        else pa.array(smiles, pa.large_string())
-    )
+    kind = pa.large_string()
+    texts = smiles.cast(kind) if isinstance(smiles, pa.Array) else pa.array(smiles, kind)
     if not len(texts):
         return np.zeros(0, np.uint64)
     _, offsets, data = texts.buffers()

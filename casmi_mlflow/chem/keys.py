@@ -1,6 +1,6 @@
 """The competition's identity of a structure, and the one working form that goes with it."""
 
-from functools import cache, lru_cache
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from rdkit import Chem, rdBase
@@ -13,6 +13,8 @@ RDKIT_VERSION: str = rdBase.rdkitVersion
 # Above anything in the public libraries and COCONUT; past them RDKit can take minutes on one record.
 MAX_SMILES_LENGTH = 4000
 MAX_HEAVY_ATOMS = 500
+_TAUTOMERS, _UNCHARGER = rdMolStandardize.TautomerEnumerator(), rdMolStandardize.Uncharger()
+_CHARGED_OR_LABELLED = Chem.MolFromSmarts("[!+0,!0*]")
 
 
 class Identity(NamedTuple):
@@ -53,7 +55,7 @@ def identify(smiles: str) -> Identity:
             return Identity(problem=_why_unparsed(smiles))
         try:
             Chem.RemoveStereochemistry(mol)
-            form = _enumerator().Canonicalize(mol)
+            form = _TAUTOMERS.Canonicalize(mol)
             key = Chem.MolToInchiKey(form)[:14]
             if not key:
                 return Identity(problem="no_key")
@@ -62,7 +64,7 @@ def identify(smiles: str) -> Identity:
                 labelled = any(atom.GetIsotope() for atom in mol.GetAtoms())
                 plain = _plain(mol)
                 if Chem.MolToSmiles(plain) != Chem.MolToSmiles(mol):
-                    form = _enumerator().Canonicalize(plain)
+                    form = _TAUTOMERS.Canonicalize(plain)
         except (ValueError, RuntimeError):  # RDKit's sanitisation errors and invariant violations
             return Identity(problem="no_key")
     mass = round(rdMolDescriptors.CalcExactMolWt(form), 7)  # the sum's last bits depend on atom order
@@ -94,7 +96,7 @@ def working_mass(smiles: str) -> float:
         mol = Chem.MolFromSmiles(smiles, sanitize=False)
         if mol is None:
             return float("nan")
-        if "[" in smiles and mol.HasSubstructMatch(_charged_or_labelled()):
+        if "[" in smiles and mol.HasSubstructMatch(_CHARGED_OR_LABELLED):
             try:
                 mol = _plain(Chem.MolFromSmiles(smiles))
             except (ValueError, RuntimeError, TypeError):
@@ -138,7 +140,7 @@ def _unlabel(mol: Any) -> None:
 def _plain(mol: Any) -> Any:
     plain = Chem.Mol(mol)
     _unlabel(plain)
-    plain = _uncharger().uncharge(Chem.RemoveAllHs(plain))
+    plain = _UNCHARGER.uncharge(Chem.RemoveAllHs(plain))
     Chem.SanitizeMol(plain)
     return plain
 
@@ -150,18 +152,3 @@ def _why_unparsed(smiles: str) -> str:
         return "smiles_too_long"
     mol = Chem.MolFromSmiles(smiles, sanitize=False)
     return "too_many_atoms" if mol is not None and mol.GetNumHeavyAtoms() > MAX_HEAVY_ATOMS else "bad_smiles"
-
-
-@cache
-def _enumerator() -> Any:
-    return rdMolStandardize.TautomerEnumerator()
-
-
-@cache
-def _uncharger() -> Any:
-    return rdMolStandardize.Uncharger()
-
-
-@cache
-def _charged_or_labelled() -> Any:
-    return Chem.MolFromSmarts("[!+0,!0*]")

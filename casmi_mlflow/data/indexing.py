@@ -83,19 +83,19 @@ def build_index(
     np.save(folder / "fingerprints.npy", fingerprints(structures.smiles.tolist(), resources.compute))
     counts = {"rows": rows, "file_rows": staging.rows, "dropped": dict(sorted((+dropped).items()))}
     write_json(folder / "counts.json", counts)
-    staging.close()
+    remove(staging.parts)
 
 
 class _Staging:
     """``rows`` counts the records that have been read from each file, dropped ones included."""
 
     def __init__(self, folder: Path, files: int) -> None:
-        self._peaks, self._parts = folder / PEAKS, folder / "staged"
+        self._peaks, self.parts = folder / PEAKS, folder / "staged"
         self.rows = [0] * files
         self.dropped: Counter[str] = Counter()
         self.peak_count = 0
         self._count = 0
-        self._parts.mkdir(exist_ok=True)
+        self.parts.mkdir(exist_ok=True)
         with self._peaks.open("ab+") as peaks:
             peaks.seek(0)
             while note := self._whole_note():
@@ -124,11 +124,8 @@ class _Staging:
         parts = (self._part(number).read_bytes() for number in range(self._count))
         return pa.concat_tables(pa.ipc.open_stream(part).read_all() for part in parts)
 
-    def close(self) -> None:
-        remove(self._parts)
-
     def _part(self, number: int) -> Path:
-        return self._parts / f"{number}.arrow"
+        return self.parts / f"{number}.arrow"
 
     def _whole_note(self) -> dict | None:
         path = self._part(self._count)
@@ -219,24 +216,22 @@ def _stage(batch: pa.RecordBatch, first: int, start: int) -> tuple[pa.Table, np.
     energies = list(map(energy_text, batch["collision_energy_ev"].take(kept).to_pylist()))
     texts = {name: pc.utf8_trim_whitespace(batch[source].take(kept)) for name, source in _TEXTS.items()}
     texts["energies_ev"] = pa.array(energies, pa.string())
-    table = pa.table(
-        {
-            **{name: column.fill_null("").dictionary_encode() for name, column in texts.items()},
-            "row": first + kept,
-            "precursor_mz": precursor,
-            "shipped_ppm": batch["precursor_error_ppm"].take(kept).cast(pa.float32(), safe=False),
-            "energies": np.array([text.count(",") + 1 if text else 0 for text in energies], np.int16),
-            "start": start + peaks.offsets[:-1],
-            "size": peaks.sizes.astype(np.int32),
-            "lowest_mz": peaks.mz[peaks.offsets[:-1]].astype(np.float32),
-            "highest_mz": peaks.mz[peaks.offsets[1:] - 1].astype(np.float32),
-            "top_intensity": top.astype(np.float32),
-            "total_intensity": peaks.reduce(np.add).astype(np.float32),
-            "peaks_hash": peak_hashes(peaks),
-            "cut_hash": peak_hashes(peaks, precursor + ABOVE_PRECURSOR),
-        }
-    )
-    return table, pairs, Counter(problem[problem != ""])
+    columns = {
+        **{name: column.fill_null("").dictionary_encode() for name, column in texts.items()},
+        "row": first + kept,
+        "precursor_mz": precursor,
+        "shipped_ppm": batch["precursor_error_ppm"].take(kept).cast(pa.float32(), safe=False),
+        "energies": np.array([text.count(",") + 1 if text else 0 for text in energies], np.int16),
+        "start": start + peaks.offsets[:-1],
+        "size": peaks.sizes.astype(np.int32),
+        "lowest_mz": peaks.mz[peaks.offsets[:-1]].astype(np.float32),
+        "highest_mz": peaks.mz[peaks.offsets[1:] - 1].astype(np.float32),
+        "top_intensity": top.astype(np.float32),
+        "total_intensity": peaks.reduce(np.add).astype(np.float32),
+        "peaks_hash": peak_hashes(peaks),
+        "cut_hash": peak_hashes(peaks, precursor + ABOVE_PRECURSOR),
+    }
+    return pa.table(columns), pairs, Counter(problem[problem != ""])
 
 
 def _desalt(table: pd.DataFrame, allowed: np.ndarray, ppm: float) -> None:

@@ -72,10 +72,8 @@ def _weighed(table: pa.Table, priors: Sequence[str], path: Path, compute: Comput
     mass[_is_not_as_stated(smiles)] = np.nan
     _check_a_sample(smiles, mass, path)
     rest = np.flatnonzero(np.isnan(mass))
-    parts = [rest[start : start + 5000] for start in range(0, len(rest), 5000)]
-    texts = [smiles.take(part).to_pylist() for part in parts]
-    for i, masses in compute.map(_masses, None, texts, "Weighing structures", small=len(parts) < 4):
-        mass[parts[i]] = masses
+    texts = smiles.take(rest).to_pylist()
+    mass[rest] = compute.each(working_mass, texts, "Weighing structures", chunk=5000, min_chunks=4)
     values = {name: _numbers(table, name, path) for name in map(prior_column, priors)}
     return pa.table({**columns, "mass": mass, **values}).filter(~np.isnan(mass))
 
@@ -126,7 +124,7 @@ def _check_a_sample(smiles: pa.Array, mass: np.ndarray, path: Path) -> None:
     stated = np.flatnonzero(~np.isnan(mass))
     sample = stated[:: max(len(stated) // _CHECKED, 1)]
     texts = smiles.take(sample).to_pylist()
-    wrong = np.flatnonzero(np.abs(_masses(None, texts) - mass[sample]) > STATED_WITHIN)
+    wrong = np.flatnonzero(np.abs(np.array(list(map(working_mass, texts))) - mass[sample]) > STATED_WITHIN)
     if len(wrong) > 0.02 * len(sample):
         text = texts[wrong[0]]
         raise CasmiError(
@@ -134,10 +132,6 @@ def _check_a_sample(smiles: pa.Array, mass: np.ndarray, path: Path) -> None:
             f"{shown(text)} weighs {working_mass(text):.4f}, not {mass[sample[wrong[0]]]:.4f}. Give "
             "monoisotopic masses, or remove that column to have each structure weighed."
         )
-
-
-def _masses(_: None, smiles: list[str]) -> np.ndarray:
-    return np.array(list(map(working_mass, smiles)), float)
 
 
 def _merge(runs: list[Path], priors: Sequence[str], store: Path) -> dict[str, Any]:

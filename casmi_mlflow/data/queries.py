@@ -18,8 +18,14 @@ from casmi_mlflow.data.readers.libraries import SCHEMA, parquet_batches, read_te
 from casmi_mlflow.data.readers.massbank import is_massbank, massbank_records
 from casmi_mlflow.data.readers.massspecgym import has_peaks, table_records
 from casmi_mlflow.data.readers.opening import PARQUET, extension, plain_name
-from casmi_mlflow.data.readers.records import NOT_MS2, Record, charge_of, library_row, structure_of
-from casmi_mlflow.data.readers.unknown_fields import with_needed_fields
+from casmi_mlflow.data.readers.records import (
+    NOT_MS2,
+    Record,
+    charge_of,
+    library_row,
+    structure_of,
+    with_needed_fields,
+)
 from casmi_mlflow.data.readers.values import is_missing, parse_polarity
 from casmi_mlflow.data.repeats import peak_hashes
 from casmi_mlflow.data.spectra import ABOVE_PRECURSOR, Peaks, energy_kind, energy_text
@@ -228,10 +234,8 @@ def unknowns_from(table: pd.DataFrame) -> Unknowns:
     names = dict.fromkeys([*TEST_SCHEMA.names, *ABOUT, "unusable", "adduct_orig", "charge", "sign"])
     rows = table.reindex(columns=list(names)).astype(object).reset_index(drop=True)
     rows = rows.where(rows.notna(), None)
-    if rows.molecule_id.isna().any():
-        raise CasmiError(
-            f"Row {rows.molecule_id.isna().argmax() + 1} of the {WHAT} has no molecule_id. Fill it in."
-        )
+    if (has_no_id := rows.molecule_id.isna()).any():
+        raise CasmiError(f"Row {has_no_id.argmax() + 1} of the {WHAT} has no molecule_id. Fill it in.")
     rows["molecule_id"] = rows.molecule_id.astype(str)
     ions = _ions(rows)
     peaks, problem = _peaks_of(rows)
@@ -250,11 +254,9 @@ def unknowns_from(table: pd.DataFrame) -> Unknowns:
     per_molecule = about.groupby(rows.molecule_id, sort=False)
     molecules = per_molecule.agg({"written": "first", "problem": "min", **dict.fromkeys(ABOUT, "first")})
     usable = np.flatnonzero(problem == "")
-    molecules = molecules.assign(
-        written=[text or "" for text in molecules.written], structures=per_molecule.written.agg(set)
-    )
+    written = [text or "" for text in molecules.written]
     return Unknowns(
-        molecules,
+        molecules.assign(written=written, structures=per_molecule.written.agg(set)),
         spectra.iloc[usable].reset_index(drop=True),
         peaks.take(usable),
         dropped=Counter(problem[problem != ""].tolist()),

@@ -12,7 +12,7 @@ from casmi_mlflow.chem.fingerprints import WORDS
 from casmi_mlflow.chem.key_cache import TAG
 from casmi_mlflow.chem.keys import flattened
 from casmi_mlflow.data.indexing import PEAK_BYTES, PEAKS, build_index
-from casmi_mlflow.data.spectra import Peaks
+from casmi_mlflow.data.spectra import ABOVE_PRECURSOR, Peaks
 from casmi_mlflow.runtime.cache import cached_folder
 from casmi_mlflow.runtime.digests import digest
 from casmi_mlflow.runtime.errors import CasmiError
@@ -111,6 +111,11 @@ class Library:
                         "rebuild it."
                     )
         return Peaks(pairs[:, 0].copy(), pairs[:, 1].copy(), offsets)
+
+    def cut_peaks(self, positions: np.ndarray | pd.Index) -> Peaks:
+        """Return them cut at the precursor, as a query's are."""
+        limits = self.spectra.precursor_mz.to_numpy()[positions] + ABOVE_PRECURSOR
+        return self.peaks(np.asarray(positions)).below(limits)
 
 
 def open_library(

@@ -82,9 +82,7 @@ def questions_about(
         turn += 1
         waiting = [one for one in waiting if found[one] < slots and turn < len(options[one])]
     first, *others = zip(asked, sharing_structures(pools), strict=True)
-    return Questions(
-        name, *first, training, catalogue, truths, other_adducts=others, other_ids=unknowns.other_ids
-    )
+    return Questions(name, *first, training, catalogue, truths, others, unknowns.other_ids)
 
 
 def truth_table(

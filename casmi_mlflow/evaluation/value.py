@@ -23,9 +23,8 @@ from casmi_mlflow.stats.protocol import FIRST_PROTOCOL, MINUS, NEAR_TRAINING, Pr
 
 #: What each setting affected in runs that do not state it. Fixed, as their verdicts rest on it.
 _FIRST_EFFECTS = {
-    **dict.fromkeys(
-        ["data", "strata", "query", "purge", "split", "pool.path", "pool.reference"], Effect.SPLIT
-    ),
+    **dict.fromkeys(["data", "strata", "query", "purge", "split"], Effect.SPLIT),
+    **dict.fromkeys(["pool.path", "pool.reference"], Effect.SPLIT),
     **dict.fromkeys(["bootstrap", "casemix.rare", "checks", "diagnostics"], Effect.REPORT),
     **dict.fromkeys(["trained_on", "pretrained"], Effect.REPORT),
     **dict.fromkeys(["run_name", "cache_dir", "out", "compute", "sweep", "rule", "export"], Effect.NOTHING),

@@ -103,17 +103,13 @@ def _build(folder: Path, build: Callable[[Path], object], resumes: bool) -> None
     try:
         with writing_to(folder):
             build(scratch)
-            _list_contents(scratch)
+            files = (path for path in sorted(scratch.iterdir()) if path.name != CONTENTS)
+            write_json(scratch / CONTENTS, {path.name: [_stamp(path), file_digest(path)] for path in files})
     except BaseException as error:
         if not resumes or not isinstance(error, KeyboardInterrupt | OSError):
             remove(scratch)
         raise
     scratch.rename(folder)
-
-
-def _list_contents(folder: Path) -> None:
-    files = (path for path in sorted(folder.iterdir()) if path.name != CONTENTS)
-    write_json(folder / CONTENTS, {path.name: [_stamp(path), file_digest(path)] for path in files})
 
 
 def is_whole(folder: Path) -> bool:
@@ -215,17 +211,12 @@ class CacheEntry:
     bytes: int
     idle_days: float
 
-    @property
-    def is_unfinished(self) -> bool:
-        return PARTIAL in self.path.name
-
 
 def cache_entries(cache_dir: Path) -> Iterator[CacheEntry]:
     for kind in KINDS:
         if kind in _FOLDERS:
-            paths = [
-                p for p in cache_dir.glob(f"{kind}/*") if _ENTRY.fullmatch(p.name) and p.suffix != ".lock"
-            ]
+            inside = cache_dir.glob(f"{kind}/*")
+            paths = [path for path in inside if _ENTRY.fullmatch(path.name) and path.suffix != ".lock"]
         else:
             paths = [*cache_dir.glob(f"{kind}.sqlite"), *cache_dir.glob(f"{kind}-v*-rdkit-*.sqlite")]
         for path in paths:
@@ -261,7 +252,7 @@ def prune(cache_dir: Path, older_than: float, everything: bool) -> list[CacheEnt
         for entry in list(cache_entries(cache_dir)):
             is_stale = entry.idle_days >= older_than and (everything or entry.kind not in COSTLY)
             lock = entry.path.with_name(entry.path.name.removesuffix(PARTIAL) + ".lock")
-            if (is_stale or entry.is_unfinished) and not _is_held(lock):
+            if (is_stale or PARTIAL in entry.path.name) and not _is_held(lock):
                 remove(entry.path)
                 removed.append(entry)
     return removed

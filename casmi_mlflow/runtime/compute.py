@@ -5,7 +5,7 @@ import uuid
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures.process import BrokenProcessPool
-from functools import lru_cache, partial
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
@@ -24,6 +24,8 @@ from casmi_mlflow.runtime.settings import Settings
 
 T = TypeVar("T")
 R = TypeVar("R")
+#: A task's number, its result and what it cost.
+Done = tuple[int, R, Spent]
 _MAPPED_BYTES = 50_000_000
 _CONNECT_SECONDS = 10
 
@@ -50,13 +52,13 @@ class Compute(Settings):
         """
         if not tasks:
             return
-        workers, measured = self.workers or joblib.cpu_count(), partial(_measured, work)
+        workers = self.workers or joblib.cpu_count()
         if self.backend == "dask":
-            results = _charged(self._on_dask(measured, shared, tasks))
+            results = _charged(self._on_dask(work, shared, tasks))
         elif small or workers == 1 or len(tasks) == 1:
             results = ((i, work(shared, task)) for i, task in enumerate(tasks))
         else:
-            results = _charged((_on_threads if threads else _on_processes)(measured, shared, tasks, workers))
+            results = _charged((_on_threads if threads else _on_processes)(work, shared, tasks, workers))
         with progress(description, len(tasks)) as advance:
             for result in results:
                 advance(1)
@@ -70,9 +72,7 @@ class Compute(Settings):
         done = dict(self.map(on_each, work, chunks, description, small=len(chunks) < min_chunks))
         return [result for number in range(len(chunks)) for result in done[number]]
 
-    def _on_dask(
-        self, work: Callable[[Any, T], R], shared: Any, tasks: Sequence[T]
-    ) -> Iterator[tuple[int, R]]:
+    def _on_dask(self, work: Callable[[Any, T], R], shared: Any, tasks: Sequence[T]) -> Iterator[Done[R]]:
         try:
             from distributed import Client, KilledWorker, as_completed
         except ImportError as error:
@@ -103,15 +103,10 @@ def on_each(work: Callable[[T], R], items: Sequence[T]) -> list[R]:
     return [work(item) for item in items]
 
 
-def _measured(work: Callable[[Any, T], R], shared: Any, task: T) -> tuple[R, Spent]:
-    with metered() as spent:
-        return work(shared, task), spent
-
-
-def _charged(results: Iterator[tuple[int, tuple[R, Spent]]]) -> Iterator[tuple[int, R]]:
+def _charged(results: Iterator[Done[R]]) -> Iterator[tuple[int, R]]:
     """Count what the tasks measured in place of our own clock, which also runs while workers start."""
     began = cpu_seconds()
-    for i, (result, spent) in results:
+    for i, result, spent in results:
         charge(spent)
         yield i, result
     charge(Spent(began - cpu_seconds()))
@@ -126,20 +121,21 @@ def _pickled(shared: Any, inline: Callable[[pickle.PickleBuffer], bool] | None =
         ) from error
 
 
-def _run_held(task: tuple[int, T], work: Callable[[Any, T], R], shared: Any) -> tuple[int, R]:
-    return task[0], work(shared, task[1])
+def _run_held(task: tuple[int, T], work: Callable[[Any, T], R], shared: Any) -> Done[R]:
+    with metered() as spent:
+        return task[0], work(shared, task[1]), spent
 
 
 def _on_threads(
     work: Callable[[Any, T], R], shared: Any, tasks: Sequence[T], workers: int
-) -> Iterator[tuple[int, R]]:
+) -> Iterator[Done[R]]:
     pool = joblib.Parallel(workers, prefer="threads", return_as="generator_unordered")
     yield from pool(joblib.delayed(_run_held)(task, work, shared) for task in enumerate(tasks))
 
 
 def _on_processes(
     work: Callable[[Any, T], R], shared: Any, tasks: Sequence[T], workers: int
-) -> Iterator[tuple[int, R]]:
+) -> Iterator[Done[R]]:
     """Large arrays go in files that the workers map, so that memory does not grow with the cores."""
     mapped: list[Path] = []
 
@@ -163,7 +159,7 @@ def _on_processes(
             initargs=(process_mark(),),
         )
         try:
-            yield from pool(joblib.delayed(_run_stored)(work, path, i, task) for i, task in enumerate(tasks))
+            yield from pool(joblib.delayed(_run_stored)(task, work, path) for task in enumerate(tasks))
         except BrokenProcessPool as error:
             raise CasmiError(
                 "A worker process died, for lack of memory or because the scorer ended it. Lower "
@@ -180,5 +176,5 @@ def _stored(path: Path) -> Any:
         return pickle.load(file, buffers=[np.memmap(buffer, mode="c").data for buffer in buffer_paths])
 
 
-def _run_stored(work: Callable[[Any, T], R], path: Path, index: int, task: T) -> tuple[int, R]:
-    return index, work(_stored(path), task)
+def _run_stored(task: tuple[int, T], work: Callable[[Any, T], R], path: Path) -> Done[R]:
+    return _run_held(task, work, _stored(path))

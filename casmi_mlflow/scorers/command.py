@@ -233,9 +233,8 @@ class Command(Scorer, Answerer):
                         write(path)
                     (folder / _OUT).unlink(missing_ok=True)
                     paths = {name: path for name, (path, _) in inputs.items()} | others
-                    words = filled(
-                        self._lines[step], self._values | paths | {"model": self._folder / "model"}
-                    )
+                    paths["model"] = self._folder / "model"
+                    words = filled(self._lines[step], self._values | paths)
                     say(f"Running the program's {step} step for {stratum}")
                     with metered() as spent:
                         run_program(words, log, self._folder / _TRACKING)

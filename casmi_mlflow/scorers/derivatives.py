@@ -71,9 +71,8 @@ def _drafts(smiles: list[str], priors: Iterable[str] = ()) -> Candidates:
     columns: dict[str, np.ndarray] = dict.fromkeys(priors, np.zeros(len(smiles)))
     columns |= {name: described[name] for name in PRIORS} | {PROPOSED: np.ones(len(smiles), bool)}
     keys, texts = np.full(len(smiles), "", object), np.array(smiles, object)
-    return Candidates(
-        keys, texts, np.array(formulas, object), np.array(masses), described["fingerprint"].copy(), columns
-    )
+    prints = described["fingerprint"].copy()
+    return Candidates(keys, texts, np.array(formulas, object), np.array(masses), prints, columns)
 
 
 @lru_cache(maxsize=200_000)

@@ -36,9 +36,8 @@ class FormulaPrior(FromTable):
                 raise CasmiError(f"{file} has negative scores. If they are logarithms, set log_scores=true.")
             return table
 
-        tables = [read(file) for file in (path, swapped_path) if file]
-        super().__init__(path, swapped_path, kind, tables, read(known_path) if known_path else None)
-        self.top_k, self.log_scores, self.floor, self.known_path = top_k, log_scores, floor, known_path
+        super().__init__(path, swapped_path, known_path, kind, read)
+        self.top_k, self.log_scores, self.floor = top_k, log_scores, floor
 
     def fit(self, training: TrainingView) -> None:
         by_molecule = self.rows_for(training).groupby("molecule_id")

@@ -47,18 +47,16 @@ class Fragments(Scorer):
         neutral = (spectrum.mz[spectrum.mz < spectrum.precursor_mz - 1, None] - carriers).ravel()
         order = np.argsort(neutral)
         windows = neutral[order] - self.tolerance, neutral[order] + self.tolerance
-        return _credit(
-            *pieces, *windows, order // len(carriers), len(neutral) // len(carriers), self.second_break
-        )
+        peak, peaks = order // len(carriers), len(neutral) // len(carriers)
+        return _credit(*pieces, *windows, peak, peaks, self.second_break)
 
     def _carriers(self, spectrum: Spectrum) -> np.ndarray:
         """Return what may be added to a neutral piece to make the ion."""
         charges = [(HYDROGEN - ELECTRON) * (1 if spectrum.positive else -1)]
         if spectrum.adduct in _KEEP_METAL and (adduct := parse_adduct(spectrum.adduct)):
             charges.append(adduct.shift)
-        return np.add.outer(
-            charges, HYDROGEN * np.arange(-self.hydrogen_shifts, self.hydrogen_shifts + 1)
-        ).ravel()
+        shifts = HYDROGEN * np.arange(-self.hydrogen_shifts, self.hydrogen_shifts + 1)
+        return np.add.outer(charges, shifts).ravel()
 
 
 def pieces_of(smiles: Sequence[str] | np.ndarray) -> Pieces:

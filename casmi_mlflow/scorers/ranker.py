@@ -14,10 +14,9 @@ from casmi_mlflow.runtime.journal import journal
 from casmi_mlflow.runtime.progress import progress
 from casmi_mlflow.runtime.settings import Settings
 from casmi_mlflow.scorers.framework.building import describe
-from casmi_mlflow.scorers.framework.contract import Composite, Scorer, checked_scores
-from casmi_mlflow.scorers.framework.folds import Fold
+from casmi_mlflow.scorers.framework.contract import Composite, Scorer, scores_by_part
 from casmi_mlflow.scorers.framework.identity import Identity
-from casmi_mlflow.scorers.framework.training import TrainingView
+from casmi_mlflow.scorers.framework.training import Fold, TrainingView
 from casmi_mlflow.scorers.framework.values import Candidates, Query
 from casmi_mlflow.stats.protocol import KNOWN
 
@@ -109,7 +108,7 @@ class Ranker(Composite):
             self._model.fit(rows, np.concatenate([example.labels for example in examples]), weights)
 
     def score_batch(self, queries: Sequence[Query], candidates: Sequence[Candidates]) -> list[np.ndarray]:
-        return self.rank(_channel_scores(self.parts, queries, candidates))
+        return self.rank(scores_by_part(self.parts, queries, candidates))
 
     def combine(self, scores: np.ndarray) -> np.ndarray:
         return self.rank([scores])[0]
@@ -134,15 +133,8 @@ def _scored(fold: Fold, channels: list[Scorer]) -> list[Example]:
     labels = fold.labels
     useful = [i for i, is_truth in enumerate(labels) if is_truth.any() and len(is_truth) > 1]
     queries = [fold.queries[i].asked_in(occasion) for i in useful]
-    scores = _channel_scores(channels, queries, [fold.candidates[i] for i in useful])
+    scores = scores_by_part(channels, queries, [fold.candidates[i] for i in useful])
     return [Example(fold.kind, rows, labels[i]) for i, rows in zip(useful, scores, strict=True)]
-
-
-def _channel_scores(
-    channels: Sequence[Scorer], queries: Sequence[Query], candidates: Sequence[Candidates]
-) -> list[np.ndarray]:
-    per_channel = [checked_scores(channel, queries, candidates) for channel in channels]
-    return [np.array(rows) for rows in zip(*per_channel, strict=True)]
 
 
 def _features(scores: np.ndarray) -> np.ndarray:

@@ -240,8 +240,9 @@ class References:
 
 def query_references(query: Query, settings: SearchSettings) -> References:
     spectra = sorted(query.spectra, key=lambda spectrum: spectrum.adduct)
+    adducts = [s.adduct for s in spectra]
     firsts = [
-        i for i, s in enumerate(spectra) if not (i and settings.merge and s.adduct == spectra[i - 1].adduct)
+        i for i, adduct in enumerate(adducts) if not (i and settings.merge and adduct == adducts[i - 1])
     ]
     precursors = np.array([s.precursor_mz for s in spectra])
     peaks = Peaks.of([s.mz for s in spectra], [s.intensity for s in spectra])
@@ -273,12 +274,10 @@ def training_references(training: TrainingView, settings: SearchSettings) -> Ref
             parts.append(part)
             advance(1)
     offsets = np.concatenate([[0], np.cumsum(np.concatenate([part.sizes for part in parts]))])
-    peaks = Peaks(
-        np.concatenate([p.mz for p in parts]), np.concatenate([p.intensity for p in parts]), offsets
-    )
+    mz, weights = np.concatenate([p.mz for p in parts]), np.concatenate([p.intensity for p in parts])
     first = order[edges[:-1]]
     columns = (spectra[name].to_numpy()[first] for name in ("precursor_mz", "positive", "structure"))
-    return References(peaks, *columns)
+    return References(Peaks(mz, weights, offsets), *columns)
 
 
 class Index:

@@ -85,13 +85,10 @@ class Submission(Answerer):
     def answer(
         self, questions: Questions, queries: Sequence[Query], compute: Compute = IN_PROCESS
     ) -> list[RankedList]:
-        guesses = self._guesses_without_truths(questions) if questions.scenario == UNLISTED else self.guesses
+        guesses = self._unlisted if questions.scenario == UNLISTED else self.guesses
+        if questions.scenario == UNLISTED and guesses:
+            check_answers(guesses, questions.view(0), self.folder / UNLISTED / _FILE)
         return [
             RankedList.from_guesses(questions, query.molecule_id, guesses.get(query.query_id, []))
             for query in queries
         ]
-
-    def _guesses_without_truths(self, questions: Questions) -> dict[str, list[str]]:
-        if self._unlisted:
-            check_answers(self._unlisted, questions.view(0), self.folder / UNLISTED / _FILE)
-        return self._unlisted

@@ -36,9 +36,8 @@ class Table(FromTable, Answerer):
         def read(file: str) -> pd.DataFrame:
             return read_results(Path(file).expanduser(), lower_is_better)
 
-        self.lower_is_better, self.known_path = lower_is_better, known_path
-        self._results = [read(file) for file in (path, swapped_path) if file]
-        super().__init__(path, swapped_path, kind, self._results, read(known_path) if known_path else None)
+        self.lower_is_better = lower_is_better
+        super().__init__(path, swapped_path, known_path, kind, read)
 
     def fit(self, training: TrainingView) -> None:
         rows = self._rows(training)

@@ -67,8 +67,7 @@ class _Folder:
 def write_export(split: Split, pool: Pool, settings: ExportSettings, out: Path, catalogue: Catalogue) -> None:
     manifest = {"format": FORMAT, "split": split.digest, "scope": split.purge_settings.scope}
     kind = settings.format
-    _require_room(out, split)
-    _refuse_left_over(out, settings)
+    _require_room(out, split, settings)
     folders = [
         _Folder(name, split.of(name).molecule_id, pool, split.reasons[name] == 0, split.swaps)
         for name in split.strata
@@ -144,7 +143,7 @@ def _write_train_rows(library: Library, positions: np.ndarray, path: Path, kind:
     write_tables(table_path(path, "train_rows", kind), [pa.table({"row": kept.row.to_numpy(), "key": keys})])
 
 
-def _require_room(out: Path, split: Split) -> None:
+def _require_room(out: Path, split: Split, settings: ExportSettings) -> None:
     """Files of two splits in one folder would be a leak that nothing could see."""
     if (out / MANIFEST).is_file():
         earlier = read_json(out / MANIFEST)
@@ -153,10 +152,7 @@ def _require_room(out: Path, split: Split) -> None:
             raise CasmiError(f"{out} holds the export of another split. Choose another folder, or delete it.")
     elif out.is_file() or any((out / stratum).exists() for stratum in (*split.strata, KNOWN, UNLISTED)):
         raise CasmiError(f"out={out} would overwrite files that are not an export. Choose another folder.")
-
-
-def _refuse_left_over(out: Path, settings: ExportSettings) -> None:
-    """Its answers would be scored as this export's, and `known` would bring held-out spectra with it."""
+    # An old folder's answers would be scored as this export's, and `known` would bring held-out spectra.
     for name, wanted in ((KNOWN, settings.known), (UNLISTED, settings.unlisted)):
         if not wanted and (out / name).is_dir():
             raise CasmiError(

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from casmi_mlflow.chem.adducts import neutral_masses
-from casmi_mlflow.data.spectra import ABOVE_PRECURSOR, Peaks
+from casmi_mlflow.data.spectra import Peaks
 from casmi_mlflow.data.spectral_library import Library
 from casmi_mlflow.runtime.digests import digest, lottery, text_hashes
 from casmi_mlflow.runtime.errors import CasmiError
@@ -113,9 +113,8 @@ class ListRules:
             implied=neutral_masses(asked.adduct, asked.precursor_mz),
         )
         molecules = spectra.groupby("molecule_id").agg(key=("key", "first"), query_mass=("implied", "median"))
-        peaks = library.peaks(asked.index.to_numpy()).below(asked.precursor_mz.to_numpy() + ABOVE_PRECURSOR)
         pool = gather(molecules.query_mass, self.catalogue)
-        return DrawnFold(kind, training, molecules, spectra, peaks, pool)
+        return DrawnFold(kind, training, molecules, spectra, library.cut_peaks(asked.index), pool)
 
 
 def list_rules(split: Split, catalogue: Catalogue) -> ListRules:

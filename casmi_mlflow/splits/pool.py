@@ -162,10 +162,8 @@ def given_pool(
         origin = {name: sources[name].to_numpy() for name in names}
     table = table.assign(**origin)
     row_of = dict(zip(table.written, table.index, strict=True))
-    rows = {
-        name: np.sort([row_of[text] for text in texts if text in row_of]).astype(int)
-        for name, texts in lists.items()
-    }
+    readable = {name: [row_of[text] for text in texts if text in row_of] for name, texts in lists.items()}
+    rows = {name: np.sort(own).astype(int) for name, own in readable.items()}
     return _assembled(table, rows, spellings, len(identities) - len(table), seed, resources)
 
 

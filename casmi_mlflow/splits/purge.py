@@ -40,14 +40,12 @@ class PurgeSettings(analogs.AnalogSettings):
 
     def shortfalls(self) -> list[str]:
         """Return how this is weaker than the protocol; empty if it is not."""
-        weaknesses = [] if self.rung == "full" else [f"purge.rung={self.rung} is a leaky ladder rung"]
+        weaker = [] if self.rung == "full" else [f"purge.rung={self.rung} is a leaky ladder rung"]
         if self.mces is None or self.mces < PROTOCOL_MCES:
-            weaknesses.append(f"purge.mces={self.mces} is weaker than the protocol's {PROTOCOL_MCES}")
+            weaker.append(f"purge.mces={self.mces} is weaker than the protocol's {PROTOCOL_MCES}")
         if self.tanimoto is None or self.tanimoto > PROTOCOL_TANIMOTO:
-            weaknesses.append(
-                f"purge.tanimoto={self.tanimoto} is weaker than the protocol's {PROTOCOL_TANIMOTO}"
-            )
-        return weaknesses
+            weaker.append(f"purge.tanimoto={self.tanimoto} is weaker than the protocol's {PROTOCOL_TANIMOTO}")
+        return weaker
 
 
 def analog_status(
@@ -145,8 +143,8 @@ def possible_truths(
 
     # Kept for each structure, since even a finished search would read the whole training set again.
     question = digest(TAG, "".join(trained.smiles), purge.criteria().model_dump())
-    answers = resources.store("peers").fetch(
-        (question + standards.key).tolist(),
-        lambda new: map(str, are_clear(standards.iloc[new], trained, purge, resources)),
+    names, store = (question + standards.key).tolist(), resources.store("peers")
+    answers = store.fetch(
+        names, lambda new: map(str, are_clear(standards.iloc[new], trained, purge, resources))
     )
     return {key for key, answer in zip(standards.key, answers, strict=True) if answer == "True"}

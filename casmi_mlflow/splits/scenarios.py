@@ -11,7 +11,6 @@ from casmi_mlflow.chem.edits import NAMES, edits_of
 from casmi_mlflow.chem.graph_hashes import graph_hashes
 from casmi_mlflow.chem.key_cache import TAG, identify_all, one_per_key
 from casmi_mlflow.data.repeats import mirrored
-from casmi_mlflow.data.spectra import ABOVE_PRECURSOR, Peaks
 from casmi_mlflow.data.spectral_library import Library
 from casmi_mlflow.runtime.digests import digest, lottery, text_hashes
 from casmi_mlflow.runtime.progress import say
@@ -79,14 +78,9 @@ def without_sources(library: Library, asked: pd.DataFrame) -> tuple[np.ndarray, 
     removed[own.index[same_source]] = True
     queries_of = asked.groupby("structure").groups
     for structure, rows in elsewhere.groupby("structure").groups.items():
-        removed[rows] |= mirrored(_cut_peaks(library, rows), _cut_peaks(library, queries_of[structure]))
+        removed[rows] |= mirrored(library.cut_peaks(rows), library.cut_peaks(queries_of[structure]))
 
     return removed, elsewhere[~removed[elsewhere.index] & (elsewhere.multimer == 1)]
-
-
-def _cut_peaks(library: Library, rows: pd.Index) -> Peaks:
-    limits = library.spectra.precursor_mz.to_numpy()[rows] + ABOVE_PRECURSOR
-    return library.peaks(rows.to_numpy()).below(limits)
 
 
 def unlisted_scenario(split: Split, pool: Pool, settings: PoolSettings) -> Unlisted:
@@ -132,9 +126,8 @@ def withheld(truths: pd.DataFrame, catalogue: Catalogue) -> dict[str, pd.DataFra
 
 def parents_of(truths: pd.DataFrame, catalogue: Catalogue) -> dict[str, pd.DataFrame]:
     names = (digest(TAG, catalogue.digest, NAMES) + truths.smiles).tolist()
-    found = catalogue.resources.store("parents").fetch(
-        names, lambda new: _search(truths.iloc[new], catalogue)
-    )
+    store = catalogue.resources.store("parents")
+    found = store.fetch(names, lambda new: _search(truths.iloc[new], catalogue))
     tables = (pd.DataFrame(json.loads(text), columns=_COLUMNS) for text in found)
     return dict(zip(truths.key, tables, strict=True))
 

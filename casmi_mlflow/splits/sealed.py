@@ -47,8 +47,7 @@ def draw_sealed(
     raise CasmiError(
         f"The sealed set is not available: the strata leave {most} molecules like those that decide, and it "
         f"needs {FEWEST}. Nothing was used up. Give spectra with known structures that you have not used "
-        "yet: "
-        "casmi confirm test=FILE."
+        "yet: casmi confirm test=FILE."
     )
 
 

@@ -99,11 +99,8 @@ class Split:
             "undecided": purge["undecided"]["structures"],
         }
 
-    def query_spectra(self, stratum: str, swap: int = 0) -> tuple[pd.DataFrame, Peaks]:
-        """Return a stratum's query spectra, cut at the precursor. From swap 1 on, the peaks are a donor's."""
-        return self.spectra_of(self.of(stratum).molecule_id, swap)
-
     def spectra_of(self, molecule_ids: Collection[str], swap: int = 0) -> tuple[pd.DataFrame, Peaks]:
+        """Return their query spectra, cut at the precursor. From swap 1 on, the peaks are a donor's."""
         queries = self.queries[self.queries.molecule_id.isin(molecule_ids)]
         source = queries[f"donor_{swap}" if swap else "spectrum"].to_numpy()
         table = self.library.spectra.iloc[queries.spectrum].assign(molecule_id=queries.molecule_id.to_numpy())
@@ -137,12 +134,11 @@ def open_split(
         no_guard: dict[str, str] = {}
         protocol = protocol_of(settings.strata).only(settings.strata)
         for name in (protocol.deciding, *(guard.name for guard in protocol.guards)):
-            funnel = eligible(
-                library, settings.strata[name], settings.query, database, sources_of(name, library)
-            )
+            selector = settings.strata[name]
+            funnel = eligible(library, selector, settings.query, database, sources_of(name, library))
             taken = [structure for other in funnels.values() for structure in other.spectra.structure]
             funnel.keep("in_another_stratum", ~funnel.spectra.structure.isin(taken))
-            sample(funnel, settings.strata[name], settings.query, settings.draws.seed, is_clear)
+            sample(funnel, selector, settings.query, settings.draws.seed, is_clear)
             if library.targets and name != TARGET and (why := why_no_guard(name, funnel)):
                 no_guard[name] = why
                 continue
@@ -183,9 +179,8 @@ def assemble(
                 f"The training set of {name} is empty: the purge removed every spectrum ({steps}). "
                 f"Hold out fewer molecules (strata.{name}.size) or use a larger library."
             )
-    lent = {
-        n: donors(f.spectra, f.per_structure("formula"), draws.swaps, draws.seed) for n, f in funnels.items()
-    }
+    swaps = draws.swaps
+    lent = {n: donors(f.spectra, f.per_structure("formula"), swaps, draws.seed) for n, f in funnels.items()}
     hashes = library.spectra["hash"].to_numpy()
     training = {name: digest(hashes[codes == 0]) for name, codes in reasons.items()}
     asked = [digest(hashes[f.spectra.index], hashes[lent[n]]) for n, f in funnels.items()]
@@ -197,7 +192,7 @@ def assemble(
         table = _molecules(name, funnel, identity, database, draws)
         ids = table.set_index("structure").molecule_id[funnel.spectra.structure].to_numpy()
         spectra = pd.DataFrame({"stratum": name, "molecule_id": ids, "spectrum": funnel.spectra.index})
-        spectra[[f"donor_{swap + 1}" for swap in range(draws.swaps)]] = lent[name]
+        spectra[[f"donor_{swap + 1}" for swap in range(swaps)]] = lent[name]
         molecules.append(table.sort_values("molecule_id"))
         queries.append(spectra.sort_values(["molecule_id", "spectrum"]))
     info = {

@@ -3,10 +3,11 @@
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Annotated
 
 import numpy as np
 import pandas as pd
-from pydantic import ConfigDict, Field, NonNegativeFloat, PositiveFloat, PositiveInt, field_validator
+from pydantic import AfterValidator, ConfigDict, Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
 from casmi_mlflow.chem.adducts import parse_adduct
 from casmi_mlflow.data.database import Database
@@ -23,10 +24,13 @@ IsClear = Callable[[np.ndarray], np.ndarray]
 _AVOID_BLOCK = 2500
 
 
-def usual_spelling(adduct: str) -> str:
+def _usual_spelling(adduct: str) -> str:
     if (parsed := parse_adduct(adduct)) is None:
         raise ValueError(f"{adduct!r} is not an adduct; write it like [M+H]+")
     return parsed.name
+
+
+Adducts = Annotated[list[str], Field(min_length=1), AfterValidator(lambda own: [*map(_usual_spelling, own)])]
 
 
 def regular_expression(pattern: str | None) -> str | None:
@@ -41,15 +45,13 @@ class Selector(Settings):
     """A null field does not restrict. Patterns are regular expressions, searched without regard to case."""
 
     libraries: list[str] | None = None
-    instrument: str | None = None
-    not_instrument: str | None = None
+    instrument: Annotated[str | None, AfterValidator(regular_expression)] = None
+    not_instrument: Annotated[str | None, AfterValidator(regular_expression)] = None
     in_database: bool | None = None
     adducts: list[str] | None = None
     mass_range: tuple[float, float] | None = None
     adduct_mix: dict[str, NonNegativeFloat] | None = None
     size: PositiveInt | None = None
-
-    _patterns = field_validator("instrument", "not_instrument")(regular_expression)
 
 
 class Strata(Settings):
@@ -72,24 +74,18 @@ class Strata(Settings):
         return self.selectors[name]
 
 
+def _with_weight(weights: list[float]) -> list[float]:
+    if not sum(weights):
+        raise ValueError("needs a weight above 0")
+    return weights
+
+
 class QuerySettings(Settings):
-    adducts: list[str] = Field(min_length=1)
+    adducts: Adducts
     ppm: PositiveFloat
     max_energies: PositiveInt | None
     mass_range: tuple[float, float] | None
-    spectra_histogram: list[NonNegativeFloat] = Field(min_length=1)
-
-    @field_validator("adducts")
-    @classmethod
-    def _spelt(cls, adducts: list[str]) -> list[str]:
-        return [usual_spelling(adduct) for adduct in adducts]
-
-    @field_validator("spectra_histogram")
-    @classmethod
-    def _has_weight(cls, weights: list[float]) -> list[float]:
-        if not sum(weights):
-            raise ValueError("needs a weight above 0")
-        return weights
+    spectra_histogram: Annotated[list[NonNegativeFloat], Field(min_length=1), AfterValidator(_with_weight)]
 
 
 @dataclass
@@ -124,11 +120,8 @@ class Funnel:
         if not self.spectra.empty:
             return
         steps = "; ".join(f"{s['reason']} left {s['molecules_left']:,}" for s in self.steps)
-        spectra = self.library.spectra
-        libraries, instruments = (
-            ", ".join(spectra[column].value_counts().index[:12].astype(str))
-            for column in ("library", "instrument")
-        )
+        counts = (self.library.spectra[column].value_counts() for column in ("library", "instrument"))
+        libraries, instruments = (", ".join(own.index[:12].astype(str)) for own in counts)
         raise CasmiError(
             f"Stratum {name} is empty. Molecules after each step: {steps}. Change strata.{name} or query. "
             f"The commonest libraries are {libraries}; instruments: {instruments}."

@@ -45,7 +45,7 @@ def test_strata_share_no_key_and_follow_their_selectors(demo):
     split = demo.prepared.split
     assert split.molecules.key.is_unique
     assert split.molecules.stratum.value_counts().to_dict() == {"s_tims": 40, "s_np": 40, DECIDING: 60}
-    libraries = {name: set(split.query_spectra(name)[0].library) for name in STRATA}
+    libraries = {name: set(split.spectra_of(split.of(name).molecule_id)[0].library) for name in STRATA}
     assert libraries == {
         "s_tims": {"enveda-180"},
         "s_np": {"gnps", "mona", "riken", "massbank"},
@@ -66,8 +66,9 @@ def test_every_row_is_counted_under_one_reason(demo):
 
 
 def test_queries_are_monomers_with_right_precursors_and_no_high_peaks(demo):
+    split = demo.prepared.split
     for stratum in STRATA:
-        spectra, peaks = demo.prepared.split.query_spectra(stratum)
+        spectra, peaks = split.spectra_of(split.of(stratum).molecule_id)
         assert (spectra.multimer == 1).all() and (spectra.ppm.abs() <= 20).all()
         assert (peaks.reduce(np.maximum, peaks.mz) <= spectra.precursor_mz + 2).all()
 
@@ -85,7 +86,7 @@ def test_a_deciding_molecule_with_many_merged_energies_is_kept(demo, tmp_path):
 
 def test_a_copy_of_a_query_under_another_label_is_purged(demo, tmp_path):
     table, split = pd.read_parquet(demo.folder / "train.parquet"), demo.prepared.split
-    copy = table.iloc[split.query_spectra(DECIDING)[0].row[:1]].assign(
+    copy = table.iloc[split.spectra_of(split.of(DECIDING).molecule_id)[0].row[:1]].assign(
         normalized_smiles="ClC(Cl)(Cl)Br", ingest_lib="other"
     )
     copy["ms2_normalized_intensities"] = [values * 999 for values in copy.ms2_normalized_intensities]

@@ -13,9 +13,8 @@ from casmi_mlflow.data.readers.massbank import is_massbank, massbank_records
 from casmi_mlflow.data.readers.massspecgym import table_records
 from casmi_mlflow.data.readers.opening import PARQUET, extension, open_parquet, plain_name
 from casmi_mlflow.data.readers.peak_lists import mgf_records, msp_records, sirius_records
-from casmi_mlflow.data.readers.records import Record, library_row
+from casmi_mlflow.data.readers.records import Record, library_row, with_needed_fields
 from casmi_mlflow.data.readers.tables import SMILES, location, parquet_names
-from casmi_mlflow.data.readers.unknown_fields import with_needed_fields
 from casmi_mlflow.runtime.errors import CasmiError
 
 _TEXT, _NUMBER, _NUMBERS = pa.string(), pa.float64(), pa.list_(pa.float64())

@@ -325,9 +325,8 @@ def _wide_rows(path: Path) -> pd.DataFrame | None:
         return None
     with open_text(path, _WHAT) as file:
         top = enumerate(islice(file, 50), 1)
-        start, line = next(
-            ((i, text) for i, text in top if "structurerank1" in plain(text[:10_000])), (0, "")
-        )
+        headers = ((i, text) for i, text in top if "structurerank1" in plain(text[:10_000]))
+        start, line = next(headers, (0, ""))
         delimiter = max("\t,;|", key=line.count)
         header = list(map(plain, next(csv.reader([line], delimiter=delimiter))))
         if not (ranks := len(list(filter(_RANK.fullmatch, header)))):

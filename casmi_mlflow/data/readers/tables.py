@@ -269,10 +269,8 @@ def _text_chunks(
         position_of = _find_columns(header, path, what, columns, required)
         positions = list(position_of.values())
         width = max(i for i, name in enumerate(header) if name.strip()) + 1
-        options = (
-            [position_of[name] for name in need.split("|") if name in position_of] for need in required
-        )
-        needed = max(map(min, options)) + 1
+        options = ([name for name in need.split("|") if name in position_of] for need in required)
+        needed = max(min(position_of[name] for name in names) for names in options) + 1
         lines = _without_loose_quotes(chain(top[start + 1 :], file), header, delimiter)
         reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
         rows: dict[int, list[str]] = {}

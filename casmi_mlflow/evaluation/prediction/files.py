@@ -72,31 +72,30 @@ def _annotation_table(first: pd.DataFrame, unknowns: Unknowns, catalogue: Catalo
     similarity = first.library_similarity.where(first.library_source.fillna("") != "")
     keys = first.key.where(first.key.notna(), guessed.key)
     labels = catalogue.labels(guessed.assign(key=keys)[guessed.mass > 0]).reindex(keys).reset_index(drop=True)
-    return pd.DataFrame(
-        {
-            "molecule_id": first.molecule_id,
-            "feature_id": about.feature,
-            "query_name": about["name"].where(about["name"].astype(bool), about.title),
-            "scan": about.scan,
-            "precursor_mz": about.precursor_mz.astype(float),
-            "retention_time": about.retention_time.astype(float),
-            "retention_time_unit": about.time_unit,
-            "name": labels["name"],
-            "database_id": labels["id"],
-            "class": labels.superclass,
-            "smiles": first.smiles,
-            "formula": guessed.formula,
-            "adduct": first.adduct,
-            "adduct_assumed": first.adduct_assumed,
-            "mass_error_ppm": error_ppm.round(2),
-            CHANCE: first[CHANCE].round(4),
-            CHANCE_IF_UNLISTED: first[CHANCE_IF_UNLISTED].round(4),
-            "candidates": first.candidates,
-            "tied": first.tied,
-            "library_similarity": similarity.round(3),
-            "library_source": first.library_source,
-            "proposed": first.proposed,
-            "problem": first.problem,
-            "guesses": first.guesses,
-        }
-    )
+    columns = {
+        "molecule_id": first.molecule_id,
+        "feature_id": about.feature,
+        "query_name": about["name"].where(about["name"].astype(bool), about.title),
+        "scan": about.scan,
+        "precursor_mz": about.precursor_mz.astype(float),
+        "retention_time": about.retention_time.astype(float),
+        "retention_time_unit": about.time_unit,
+        "name": labels["name"],
+        "database_id": labels["id"],
+        "class": labels.superclass,
+        "smiles": first.smiles,
+        "formula": guessed.formula,
+        "adduct": first.adduct,
+        "adduct_assumed": first.adduct_assumed,
+        "mass_error_ppm": error_ppm.round(2),
+        CHANCE: first[CHANCE].round(4),
+        CHANCE_IF_UNLISTED: first[CHANCE_IF_UNLISTED].round(4),
+        "candidates": first.candidates,
+        "tied": first.tied,
+        "library_similarity": similarity.round(3),
+        "library_source": first.library_source,
+        "proposed": first.proposed,
+        "problem": first.problem,
+        "guesses": first.guesses,
+    }
+    return pd.DataFrame(columns)

@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
-from pydantic import Field, PositiveInt, field_validator
+from pydantic import Field, PositiveInt
 
 from casmi_mlflow.data.queries import Unknowns
 from casmi_mlflow.data.spectral_library import Library
@@ -24,7 +24,7 @@ from casmi_mlflow.scorers.framework.questions import Questions, TrainingSet
 from casmi_mlflow.scorers.framework.values import Query
 from casmi_mlflow.splits.catalogue import Catalogue
 from casmi_mlflow.splits.pool import gather
-from casmi_mlflow.splits.strata import usual_spelling
+from casmi_mlflow.splits.strata import Adducts
 from casmi_mlflow.stats.confidence import CHANCE, CHANCE_IF_UNLISTED, FEATURES, Confidence
 from casmi_mlflow.stats.ranks import SLOTS
 
@@ -41,18 +41,13 @@ EVIDENCE = ["candidates", "tied", "neutral_mass", "library_source", *FEATURES]
 
 
 class PredictSettings(Settings):
-    adducts: list[str] = Field(min_length=1)
+    adducts: Adducts
     top: PositiveInt
     chunk: PositiveInt
     model: bool
     standards: str | None = None
     polarity: Literal["positive", "negative"] | None = None
     model_name: str = Field("casmi", min_length=1)
-
-    @field_validator("adducts")
-    @classmethod
-    def _spelt(cls, adducts: list[str]) -> list[str]:
-        return list(map(usual_spelling, adducts))
 
 
 @dataclass

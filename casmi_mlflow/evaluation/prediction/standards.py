@@ -10,7 +10,6 @@ from casmi_mlflow.chem.adducts import precursor_fits
 from casmi_mlflow.chem.keys import largest_fragment_smiles, parse, working_mass
 from casmi_mlflow.data.queries import Unknowns, query_path, read_unknowns
 from casmi_mlflow.data.repeats import mirrored, peak_hashes
-from casmi_mlflow.data.spectra import ABOVE_PRECURSOR
 from casmi_mlflow.data.spectral_library import Library
 from casmi_mlflow.evaluation.first_guesses import first_guesses
 from casmi_mlflow.evaluation.given import truth_table
@@ -82,6 +81,5 @@ def _own_spectra(library: Library, standards: Unknowns, truths: pd.DataFrame) ->
     positions = pd.Index(library.structures.key).get_indexer(truths.key)
     for name, structure in zip(truths.molecule_id, positions, strict=True):
         if len(rows := np.flatnonzero(spectra.structure.to_numpy() == structure)):
-            held = library.peaks(rows).below(spectra.precursor_mz.to_numpy()[rows] + ABOVE_PRECURSOR)
-            is_copy[rows] |= mirrored(held, standards.only([name]).peaks)
+            is_copy[rows] |= mirrored(library.cut_peaks(rows), standards.only([name]).peaks)
     return is_copy | without_sources(library, spectra[is_copy])[0] if is_copy.any() else is_copy

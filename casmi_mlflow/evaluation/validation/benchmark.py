@@ -89,9 +89,7 @@ def leaks(
     (status,) = analog_status([trained.smiles.tolist()], others, purge, resources)
     names = np.select([status == analogs.KEPT, status == analogs.TANIMOTO], [LEAKS[3], LEAKS[1]], LEAKS[2])
     by_smiles = dict(zip(others, names.tolist(), strict=True))
-    return np.array(
-        [LEAKS[0] if seen else by_smiles.get(text, "") for seen, text in zip(own, truths.smiles, strict=True)]
-    )
+    return np.where(own, LEAKS[0], [by_smiles.get(text, "") for text in truths.smiles])
 
 
 def purged_of(

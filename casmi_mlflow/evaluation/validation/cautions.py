@@ -135,9 +135,7 @@ def _said_once(found: Iterable[Found]) -> list[str]:
     places: dict[str, dict[str, str]] = {}
     for sentence, stratum, detail in found:
         places.setdefault(sentence, {}).setdefault(stratum, detail)
-    return [
-        sentence.format("; ".join(own.values()), strata=", ".join(own)) for sentence, own in places.items()
-    ]
+    return [text.format("; ".join(own.values()), strata=", ".join(own)) for text, own in places.items()]
 
 
 def _is_shipped(info: RunInfo) -> bool:

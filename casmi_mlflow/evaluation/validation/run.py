@@ -95,8 +95,10 @@ def evaluate(sets: QuestionSets, method: Method, settings: RunSettings) -> Evalu
         groups = answered.pop(stratum.name)
         tables = [molecule_table(done.questions, done.answers, sets.distances) for done in groups]
         molecules.append(pd.concat(tables).sort_index())
+        structures = stratum.pool.structures
+        peers = structures[structures.key.isin(sets.peers.get(stratum.name, ()))] if sets.peers else None
         for done in groups:
-            lists.append(list_table(done.questions.answer_key, done.answers, _peers(sets, stratum)))
+            lists.append(list_table(done.questions.answer_key, done.answers, peers))
             proposes |= done.proposes
             for each in filter(None, (done, done.unlisted)):
                 proposal_counts += each.questions.proposal_counts
@@ -235,11 +237,6 @@ def _first_guesses(done: Answered, scenario: str) -> pd.DataFrame:
     guesses = first_guesses(done.questions, done.answers.first, scenario)
     strata = done.questions.answer_key.set_index("molecule_id").stratum
     return guesses.assign(stratum=guesses.molecule_id.map(strata))
-
-
-def _peers(sets: QuestionSets, stratum: Questions) -> pd.DataFrame | None:
-    structures = stratum.pool.structures
-    return structures[structures.key.isin(sets.peers.get(stratum.name, ()))] if sets.peers else None
 
 
 def _without_seen(sets: QuestionSets, file: str | None) -> tuple[dict[str, Questions], int]:

@@ -48,9 +48,8 @@ def smoke_test(method: Method, prepared: PreparedSplit, scenarios: ScenarioSetti
     cost = Cost.of([(answerer.fit_cost, spent, len(part))])
     in_scenarios, versions = len(scenario_molecules(split)), 1 + split.swaps
     fits = len(split.strata) + scenarios.known
-    queries = len(split.molecules) * versions + in_scenarios * (
-        scenarios.known + answerer.proposes * versions
-    )
+    scenario_queries = in_scenarios * (scenarios.known + answerer.proposes * versions)
+    queries = len(split.molecules) * versions + scenario_queries
     own = pd.Series(reciprocal_ranks)
     return Smoke(
         stratum=guard.name,

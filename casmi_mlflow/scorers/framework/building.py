@@ -30,9 +30,8 @@ def build(tree: Mapping[str, Any], instance: Any = None, where: str = "scorer") 
     try:
         target = _resolve(tree[TARGET], where) if instance is None else instance
         is_declared = "pretrained" in settings and "pretrained" not in _names_taken(target)
-        declared = (
-            TypeAdapter(bool | None).validate_python(settings.pop("pretrained")) if is_declared else None
-        )
+        stated = settings.pop("pretrained") if is_declared else None
+        declared = TypeAdapter(bool | None).validate_python(stated)
         if _takes_arguments(target):
             arguments = {name: _argument(value, f"{where}.{name}") for name, value in settings.items()}
             scorer = _called(target, arguments, tree[TARGET], where)
@@ -186,9 +185,8 @@ def _changed(held: Any, wanted: Any, where: str) -> Any:
         return build(wanted, _unwrapped(held), where)
     if not _holds_scorer(held):
         return wanted
-    parts = {
-        name: _changed(part, wanted.get(name, part), f"{where}.{name}") for name, part in _named(held).items()
-    }
+    named = _named(held).items()
+    parts = {name: _changed(part, wanted.get(name, part), f"{where}.{name}") for name, part in named}
     return parts if isinstance(held, Mapping) else list(parts.values())
 
 

@@ -179,8 +179,8 @@ class Composite(Scorer, ABC):
         self.traits = Traits.combined([scorer.traits for scorer in (self, *self.members)])
 
     def score_batch(self, queries: Sequence[Query], candidates: Sequence[Candidates]) -> list[np.ndarray]:
-        per_part = [checked_scores(part, queries, candidates) for part in self.members]
-        return [_unscored_as_masked(self.combine(np.array(scores))) for scores in zip(*per_part, strict=True)]
+        combined = map(self.combine, scores_by_part(self.members, queries, candidates))
+        return [np.ma.masked_array(scores, np.isneginf(scores)) for scores in combined]
 
     @abstractmethod
     def combine(self, scores: np.ndarray) -> np.ndarray:
@@ -201,9 +201,12 @@ def checked_scores(
     return [_checked(*row) for row in zip(results, queries, candidates, strict=True)]
 
 
-def _unscored_as_masked(scores: np.ndarray) -> np.ndarray:
-    """Turn the result of `checked_scores` back into what a scorer may return."""
-    return np.ma.masked_array(scores, np.isneginf(scores))
+def scores_by_part(
+    parts: Sequence[Scorer], queries: Sequence[Query], candidates: Sequence[Candidates]
+) -> list[np.ndarray]:
+    """Return, for each query, an array with one row of `checked_scores` per part."""
+    per_part = [checked_scores(part, queries, candidates) for part in parts]
+    return [np.array(rows) for rows in zip(*per_part, strict=True)]
 
 
 def _checked(result: Any, query: Query, candidates: Candidates) -> np.ndarray:

@@ -143,10 +143,8 @@ class FitCache:
         """Return the folder of the function that ``caller`` runs, for the values that it runs on."""
         code, module = caller.f_code, caller.f_globals.get("__name__", "")
         survey = Survey() if is_ours(module) else _survey_of_call(caller)
-        step = self._step(
-            f"{module}:{code.co_qualname}", caller.f_locals.get("self"), survey, seeded, parameters
-        )
-        return self._folder_of(step)
+        maker, owner = f"{module}:{code.co_qualname}", caller.f_locals.get("self")
+        return self._folder_of(self._step(maker, owner, survey, seeded, parameters))
 
     def memo(self, search: Callable[..., Any], seeded: bool, parameters: Mapping[str, Any]) -> Memo:
         with metered():
@@ -192,10 +190,8 @@ class FitCache:
         named = Survey()
         for name, value in {"the seed": self.seed if seeded else None, **parameters}.items():
             named.add(name, value)
-        stated |= named.values | {
-            "the training set": self.training,
-            "the class": digest(list(map(str, classes))),
-        }
+        stated |= named.values
+        stated |= {"the training set": self.training, "the class": digest(list(map(str, classes)))}
         paths = named_paths(flatten(parameters))
         stated |= {f"the file of {key}": self.resources.content_digest(path) for key, path in paths}
         files = {path: stamp_of(path) for path in survey.named_files} | survey.files_read

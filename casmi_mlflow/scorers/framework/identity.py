@@ -144,9 +144,8 @@ class Identity:
         joined = self.files | {f"{FILE}{shown(path)}": (path, stamp) for path, stamp in new.items()}
         content = self.content_digest
         for path, stamp in set(joined.values()) - self._digests.keys():
-            self._digests[path, stamp] = (
-                content(path) if path.is_dir() else digest_as_read(path, stamp, content)
-            )
+            own = content(path) if path.is_dir() else digest_as_read(path, stamp, content)
+            self._digests[path, stamp] = own
         return replace(self, files=joined)
 
     @property

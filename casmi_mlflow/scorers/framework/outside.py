@@ -1,6 +1,6 @@
 """What the scorers that read results from files have in common: the files must answer this split."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Literal
 
@@ -14,6 +14,7 @@ from casmi_mlflow.scorers.framework.values import Query, plain_id
 from casmi_mlflow.stats.protocol import KNOWN
 
 Kind = Literal["spectrum", "prior"]
+Reader = Callable[[str], pd.DataFrame]
 
 
 def check_answers(ids: Collection[str], training: TrainingView, path: Path | str) -> list[str]:
@@ -47,20 +48,14 @@ def answers_swaps(ids: Collection[str], training: TrainingView, path: Path | str
 class FromTable(Scorer):
     """A ``prior`` holds for swapped and known queries too; a ``spectrum`` table needs rows for each."""
 
-    known_path: str | None
-
     def __init__(
-        self,
-        path: str,
-        swapped_path: str | None,
-        kind: Kind,
-        tables: list[pd.DataFrame],
-        known: pd.DataFrame | None = None,
+        self, path: str, swapped_path: str | None, known_path: str | None, kind: Kind, read: Reader
     ) -> None:
-        self.path, self.swapped_path, self.kind = path, swapped_path, kind
-        self.table = pd.concat(tables, ignore_index=True)
-        self._known: pd.DataFrame | None = known
-        self.traits = Traits(deterministic=True, answers_known=known is not None or kind == "prior")
+        self.path, self.swapped_path, self.known_path, self.kind = path, swapped_path, known_path, kind
+        self._results = [read(file) for file in (path, swapped_path) if file]
+        self.table = pd.concat(self._results, ignore_index=True)
+        self._known = read(known_path) if known_path else None
+        self.traits = Traits(deterministic=True, answers_known=bool(known_path) or kind == "prior")
 
     def rows_for(self, training: TrainingView) -> pd.DataFrame:
         """Check the table against a stratum, and return the rows that concern it."""

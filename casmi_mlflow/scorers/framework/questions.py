@@ -13,9 +13,8 @@ from casmi_mlflow.data.spectra import Peaks, energy_values
 from casmi_mlflow.data.spectral_library import Library
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.resources import Resources
-from casmi_mlflow.scorers.framework.folds import Fold
 from casmi_mlflow.scorers.framework.proposals import Proposals
-from casmi_mlflow.scorers.framework.training import Services, TrainingSettings, TrainingView
+from casmi_mlflow.scorers.framework.training import Fold, Services, TrainingSettings, TrainingView
 from casmi_mlflow.scorers.framework.values import Candidates, Databases, Query, Spectrum
 from casmi_mlflow.splits.catalogue import Catalogue
 from casmi_mlflow.splits.lists import DrawnFold, ListRules
@@ -29,7 +28,7 @@ from casmi_mlflow.stats.protocol import NOVEL
 class QuerySet:
     """``masses`` is the neutral mass that each molecule's precursors imply, indexed by its id.
 
-    ``spectra(swap)`` gives a table of query spectra, as `Split.query_spectra` does, and their peaks. From
+    ``spectra(swap)`` gives a table of query spectra, as `Split.spectra_of` does, and their peaks. From
     swap 1 to ``swaps``, the peaks are another molecule's.
     """
 
@@ -53,10 +52,8 @@ class QuerySet:
         peaks.mz.flags.writeable = peaks.intensity.flags.writeable = False  # they outlive one scorer
         spectra: dict[str, list[Spectrum]] = {}
         for i, row in enumerate(table.itertuples()):
-            (mz, intensity), energies = peaks[i], energy_values(row.energies_ev)
-            spectrum = Spectrum(
-                mz, intensity, row.precursor_mz, row.adduct, row.polarity > 0, energies, row.instrument
-            )
+            positive, energies = row.polarity > 0, energy_values(row.energies_ev)
+            spectrum = Spectrum(*peaks[i], row.precursor_mz, row.adduct, positive, energies, row.instrument)
             spectra.setdefault(row.molecule_id, []).append(spectrum)
         return [
             Query(name, query_id(name, swap), mass, tuple(spectra.get(name, ())))
