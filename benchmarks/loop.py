@@ -14,8 +14,8 @@ import click
 import pandas as pd
 
 from benchmarks.commands import watched
+from casmi_mlflow.comparison.ledger import writing
 from casmi_mlflow.data import example
-from casmi_mlflow.tracking.ledger.chain import writing
 from casmi_mlflow.tracking.ledger.mirror import mirror
 from casmi_mlflow.tracking.runs.recorder import Recorder
 from casmi_mlflow.tracking.store import open_store

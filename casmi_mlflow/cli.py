@@ -141,9 +141,8 @@ def compare(baseline: str, candidates: Sequence[str], check: bool, as_json: bool
     casmi compare champion latest rule=no_worse --check --dry-run --format markdown
     """
     result = casmi_mlflow.compare(baseline, *_overrides(candidates), **options)
-    _print(result, as_json)
-    if check and any(one["verdict"] != "accept" for one in result.get("candidates", [result])):
-        raise click.exceptions.Exit(1)
+    is_refused = any(one["verdict"] != "accept" for one in result.get("candidates", [result]))
+    _print(result, as_json, failed=check and is_refused)
 
 
 @casmi.command(context_settings=_LENIENT)
@@ -164,9 +163,7 @@ def confirm(arguments: Sequence[str], check: bool, as_json: bool, **options: Any
     casmi confirm first best test=new_standards.mgf
     """
     result = casmi_mlflow.confirm(*_overrides(arguments), **options)
-    _print(result, as_json)
-    if check and not result["confirmed"]:
-        raise click.exceptions.Exit(1)
+    _print(result, as_json, failed=check and not result["confirmed"])
 
 
 @casmi.command()
@@ -189,12 +186,8 @@ def ledger(
     """
     if len(names) > {"merge": 1, "acknowledge": len(names)}.get(action or "", 0):
         raise click.UsageError(f"Got unexpected extra argument ({names[-1]})")
-    misplaced = {
-        "--html": html and action,
-        "--full": full and action != "verify",
-        "--note": note and action != "acknowledge",
-    }
-    if idle := [option for option, is_idle in misplaced.items() if is_idle]:
+    actions = {"--html": (html, None), "--full": (full, "verify"), "--note": (note, "acknowledge")}
+    if idle := [option for option, (given, own) in actions.items() if given and action != own]:
         click.echo(f"Warning: These options have no effect here: {', '.join(idle)}.", err=True)
     result: Mapping[str, Any]
     if action == "verify":
@@ -205,17 +198,13 @@ def ledger(
         result = casmi_mlflow.acknowledge_loss(*names, note=note)
     else:
         result = casmi_mlflow.ledger(html)
-    _print(result, as_json)
-    if not result.get("ok", True):
-        raise click.exceptions.Exit(1)
+    _print(result, as_json, failed=not result.get("ok", True))
 
 
 @casmi.command(context_settings=_LENIENT)
 @click.argument("run")
 @_settings
-@click.option(
-    "--trust", is_flag=True, help="Run the code that the run logged, which can do anything you can."
-)
+@click.option("--trust", is_flag=True, help="Run the code that the run logged. It can do anything you can.")
 @_json
 def reproduce(run: str, arguments: Sequence[str], trust: bool, as_json: bool) -> None:
     """Make a run again from what it logged, and say whether its rankings match. Exits 1 if not.
@@ -225,9 +214,7 @@ def reproduce(run: str, arguments: Sequence[str], trust: bool, as_json: bool) ->
     casmi reproduce RUN data.path=my/train.parquet --trust
     """
     result = casmi_mlflow.reproduce(run, _overrides(arguments), trust=trust)
-    _print(result, as_json)
-    if not result["reproduced"]:
-        raise click.exceptions.Exit(1)
+    _print(result, as_json, failed=not result["reproduced"])
 
 
 @casmi.command()
@@ -241,9 +228,7 @@ def reproduce(run: str, arguments: Sequence[str], trust: bool, as_json: bool) ->
     metavar="DAYS",
     help="Prune only what has been idle so long.",
 )
-@click.option(
-    "--all", "everything", is_flag=True, help="Prune keys and splits too, which are slow to compute."
-)
+@click.option("--all", "everything", is_flag=True, help="Prune keys and splits too, which are slow to make.")
 @_json
 def cache(arguments: Sequence[str], older_than: float, everything: bool, as_json: bool) -> None:
     """Show the cache's sizes, prune it, or hand its keys over as one file.
@@ -263,12 +248,10 @@ def cache(arguments: Sequence[str], older_than: float, everything: bool, as_json
 
 @casmi.command()
 @click.argument("runs", nargs=-1, metavar="[RUN]...")
-@click.option(
-    "--format", "kind", type=click.Choice(["markdown", "latex", "csv"]), help="Print it in this form."
-)
+@click.option("--format", type=click.Choice(["markdown", "latex", "csv"]), help="Print it in this form.")
 @click.option("--out", type=click.Path(file_okay=False), help="A folder for every form, and for the figures.")
 @_json
-def table(runs: Sequence[str], kind: str | None, out: str | None, as_json: bool) -> None:
+def table(runs: Sequence[str], format: str | None, out: str | None, as_json: bool) -> None:
     """Rank runs on one split or test set, with intervals and paired tests. No champion changes.
 
     \b
@@ -276,7 +259,7 @@ def table(runs: Sequence[str], kind: str | None, out: str | None, as_json: bool)
     casmi table A B C --format latex
     casmi table --out paper
     """
-    _print(casmi_mlflow.table(*runs, format=kind, out=out), as_json)
+    _print(casmi_mlflow.table(*runs, format=format, out=out), as_json)
 
 
 @casmi.command(context_settings=_LENIENT)
@@ -308,26 +291,22 @@ def sync(as_json: bool) -> None:
 @casmi.command()
 @click.argument("truth")
 @click.argument("submission")
-@click.option(
-    "--per-molecule", "out", type=click.Path(dir_okay=False), help="Write each molecule's rank as CSV."
-)
+@click.option("--per-molecule", type=click.Path(dir_okay=False), help="Write each molecule's rank as CSV.")
 @_json
-def score(truth: str, submission: str, out: str | None, as_json: bool) -> None:
+def score(truth: str, submission: str, per_molecule: str | None, as_json: bool) -> None:
     """Compute the competition's MRR@25 of a submission, with its 95 % interval.
 
     SUBMISSION may also be a long table of scores, or another tool's results.
     """
-    _print(casmi_mlflow.score(truth, submission, per_molecule=out), as_json)
+    _print(casmi_mlflow.score(truth, submission, per_molecule), as_json)
 
 
 @casmi.command()
-@click.option(
-    "--port", type=click.IntRange(1, 65535), help="The default is the last one, or 5000. Links use it."
-)
+@click.option("--port", type=click.IntRange(1, 65535), help="By default the last one, or 5000. Links use it.")
 def ui(port: int | None) -> None:
     """Serve MLflow's UI for the runs of this folder."""
+    from casmi_mlflow.comparison.ledger import Ledger
     from casmi_mlflow.config.schema import warn_of_idle
-    from casmi_mlflow.tracking.ledger.chain import Ledger
     from casmi_mlflow.tracking.ledger.mirror import Mirror
     from casmi_mlflow.tracking.runs.recovery import recovered_store
     from casmi_mlflow.tracking.views import KEEPING_COLUMNS, latest_table, refresh_views
@@ -376,9 +355,11 @@ def _in_place_of_multirun(arguments: Sequence[str]) -> str:
     )
 
 
-def _print(result: Mapping[str, Any], as_json: bool, text: str | None = None) -> None:
+def _print(result: Mapping[str, Any], as_json: bool, text: str | None = None, failed: bool = False) -> None:
     shown = json.dumps(masked_tree(result), allow_nan=False) if as_json else printable(text or str(result))
     click.echo(shown)
+    if failed:
+        raise click.exceptions.Exit(1)
 
 
 def _is_expected(error: Exception) -> bool:

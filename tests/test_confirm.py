@@ -17,13 +17,13 @@ from benchmarks.campaigns import campaigns
 from casmi_mlflow import CasmiError, compare, confirm, ledger, table, verify_ledger
 from casmi_mlflow.api import rerun
 from casmi_mlflow.comparison.confirmation import Campaign, SealedScores, sealed_outcome
+from casmi_mlflow.comparison.ledger import Ledger
 from casmi_mlflow.config import configure
 from casmi_mlflow.config.given_tests import sealed_questions
 from casmi_mlflow.evaluation.validation.summary import scenario_means
 from casmi_mlflow.evaluation.value import Evaluation
 from casmi_mlflow.splits import sealed
 from casmi_mlflow.stats.protocol import PROTOCOL, SEALED
-from casmi_mlflow.tracking.ledger.chain import Ledger
 from tests.scorers.test_command import command
 from tests.support import DECIDING, ROOT, Lab, artifacts, casmi, client, mgf, write, write_scorer
 

@@ -8,14 +8,14 @@ import pytest
 
 import casmi_mlflow
 from casmi_mlflow import CasmiError, Scorer, metric_key
+from casmi_mlflow.comparison.history import looks_in
+from casmi_mlflow.comparison.ledger import Ledger
 from casmi_mlflow.data.submissions import score_in_detail
 from casmi_mlflow.evaluation.marking import flagged_decoy_auc
 from casmi_mlflow.evaluation.validation.cautions import cautions
 from casmi_mlflow.evaluation.validation.summary import summarise
 from casmi_mlflow.splits.strata import Funnel, spectra_caps
 from casmi_mlflow.stats.rule import false_acceptance
-from casmi_mlflow.tracking.ledger.chain import Ledger
-from casmi_mlflow.tracking.ledger.history import looks_in
 from tests.support import DECIDING, ROOT, client, mrr, verdict
 
 

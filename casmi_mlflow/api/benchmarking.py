@@ -18,7 +18,7 @@ from casmi_mlflow.evaluation.validation.cautions import run_facts
 from casmi_mlflow.evaluation.validation.run import evaluate
 from casmi_mlflow.evaluation.validation.summary import summarise
 from casmi_mlflow.report.evaluation import add_benchmark, write_replicates
-from casmi_mlflow.report.molecules import worst_first
+from casmi_mlflow.report.molecules import add_molecules, worst_first
 from casmi_mlflow.report.page import Page
 from casmi_mlflow.runtime.progress import warn
 from casmi_mlflow.tracking.runs.loading import BENCHMARK, times_scored
@@ -49,9 +49,8 @@ def benchmark(
 
         benchmark("scorer=table", "scorer.path=sirius.tsv", test="truth.csv", run_name="SIRIUS")["mrr"]
     """
-    with open_job(
-        BENCHMARK, overrides, settings, test=test, scorer=scorer, from_run=from_run, run_name=run_name
-    ) as job:
+    named = {"test": test, "scorer": scorer, "from_run": from_run, "run_name": run_name}
+    with open_job(BENCHMARK, overrides, settings, **named) as job:
         config, recorder, method = job.config, job.recorder, job.method()
         job.log_config(method, "test", "benchmark")
         given_test = open_test(job.inputs)
@@ -77,7 +76,8 @@ def benchmark(
         values |= {"records": dict(given_test.records), "warnings": warnings, "facts": facts}
         page = Page(f"Benchmark of {job.title_name} on {Path(str(config.test)).name}", job.simulated)
         misses = explain_worst(evaluation, given_test.questions, config.diagnostics)
-        add_benchmark(page, evaluation, summary, values, misses, recorder.run_id[:8])
+        add_benchmark(page, evaluation, summary, values)
+        add_molecules(page, evaluation, misses, recorder.run_id[:8])
         with job.artifacts(method):
             evaluation.save(job.folder)
             write_replicates(summary, job.folder)

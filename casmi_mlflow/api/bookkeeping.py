@@ -1,20 +1,18 @@
 """Reading, verifying and mending the ledger, and logging what an outage held back."""
 
 from collections.abc import Iterable
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from casmi_mlflow.api.comparing import checked_note
 from casmi_mlflow.api.result import LedgerResult, LossResult, MergeResult, R, SyncResult, VerificationResult
-from casmi_mlflow.report.ledger import LedgerView, champions_by_rule, ledger_page, title_sentences
+from casmi_mlflow.comparison.ledger import PATH, Ledger, lines_of, merge_lines, parse_line
+from casmi_mlflow.report.ledger import champions_by_rule, ledger_page, title_sentences
 from casmi_mlflow.report.page import Page
 from casmi_mlflow.runtime.errors import CasmiError
-from casmi_mlflow.runtime.files import existing_file, locked, replacing, require_output
+from casmi_mlflow.runtime.files import existing_file, locked, require_output
 from casmi_mlflow.runtime.progress import warn
 from casmi_mlflow.stats.rule import STRATA_RULE
-from casmi_mlflow.tracking.ledger.chain import PATH, Ledger, lines_of, merge_lines, parse_line
-from casmi_mlflow.tracking.ledger.history import looks_in
 from casmi_mlflow.tracking.ledger.mirror import Mirror, current_ledger
 from casmi_mlflow.tracking.ledger.verdicts import acknowledge
 from casmi_mlflow.tracking.ledger.verification import examine
@@ -31,18 +29,14 @@ def ledger(html: str | Path | None = None) -> LedgerResult:
     book = Ledger.read().require_whole()
     if store := _store_if_any():
         refresh_views(store, current_ledger(store, book))
-    view = _view(book)
+    urls, problems = {}, None
     if store and html is not None:
         named = {*book.names(), *(link.run_id for link in book.links)}
         urls = {run_id: store.link(store.experiment_id, run_id) for run_id in named}
-        view = replace(view, urls=urls, problems=examine(store, book).problems)
-    page = ledger_page(view, plots=html is not None)
-    text = page.brief()
-    if html is not None:
-        with replacing(Path(html)) as scratch:
-            scratch.write_text(page.html(), encoding="utf-8")
-        text += f"\n\nPage: {Path(html).resolve().as_uri()}"
-    by_rule = {split: champions_by_rule(entries) for split, entries in view.by_split.items()}
+        problems = examine(store, book).problems
+    page = ledger_page(book, html is not None, urls, problems)
+    text = page.brief() if html is None else page.write(Path(html))
+    by_rule = {split: champions_by_rule(entries) for split, entries in book.by_split().items()}
     values = {
         "entries": [entry.to_json() for entry in book.entries],
         "champions": {split: own[STRATA_RULE] for split, own in by_rule.items() if STRATA_RULE in own},
@@ -66,12 +60,9 @@ def verify_ledger(full: bool = False) -> VerificationResult:
     findings = examine(recovered_store(), book, full)
     problems, notes, count = findings.problems, findings.notes, len(book.links)
     holds = f"The ledger holds. Entries checked: {count}. Verdicts recomputed: {findings.recomputed}."
-    values = {"ok": not problems, "entries": count, "problems": problems} | (
-        {"notes": notes} if notes else {}
-    )
-    return _brief(
-        VerificationResult, values, "The ledger does not hold." if problems else holds, [*problems, *notes]
-    )
+    title = "The ledger does not hold." if problems else holds
+    values = {"ok": not problems, "entries": count, "problems": problems}
+    return _brief(VerificationResult, values | {"notes": notes} if notes else values, title, problems + notes)
 
 
 def merge_ledger(file: str | Path | None = None) -> MergeResult:
@@ -95,7 +86,7 @@ def merge_ledger(file: str | Path | None = None) -> MergeResult:
         refresh_views(store, book)
     title = f"Entries added: {added}. The ledger now has {len(book.links)}."
     values = {"entries": len(book.links), "added": added, "titles": _titles(book)}
-    return _brief(MergeResult, values, title, title_sentences(_view(book)))
+    return _brief(MergeResult, values, title, title_sentences(book))
 
 
 def acknowledge_loss(*runs: str, note: str = "") -> LossResult:
@@ -119,7 +110,7 @@ def acknowledge_loss(*runs: str, note: str = "") -> LossResult:
         chosen.update(matching)
     loss = acknowledge(store, sorted(chosen), checked_note(note))
     title = f"Entry {loss.index} records the loss of {', '.join(name[:8] for name in loss.lost)}."
-    return _brief(LossResult, loss.to_json(), title, title_sentences(_view(Ledger.read())))
+    return _brief(LossResult, loss.to_json(), title, title_sentences(Ledger.read()))
 
 
 def sync() -> SyncResult:
@@ -147,21 +138,6 @@ def _store_if_any() -> TrackingStore | None:
     if PATH.exists():
         warn(f"The ledger was not checked against the store, so it may be stale. {cause}")
     return None
-
-
-def _view(book: Ledger) -> LedgerView:
-    by_split = {split: book.of(split) for split in dict.fromkeys(entry.split for entry in book.entries)}
-    looks = {split: looks_in(list(entries))[0] for split, entries in by_split.items()}
-    return LedgerView(
-        by_split,
-        looks,
-        book.history.titles(),
-        book.names(),
-        book.losses,
-        book.registrations,
-        campaigns=book.campaigns(),
-        confirmations=book.confirmations,
-    )
 
 
 def _titles(book: Ledger) -> list[dict[str, object]]:

@@ -40,10 +40,8 @@ def cache(
         cache("prune", older_than=30)["bytes"]
     """
     texts = listed([action or [], *overrides])
-    actions, typed = (
-        [text for text in texts if text in ACTIONS],
-        [text for text in texts if text not in ACTIONS],
-    )
+    actions = [text for text in texts if text in ACTIONS]
+    typed = [text for text in texts if text not in ACTIONS]
     resources = Inputs(configure(used_by("cache", [*typed, *as_overrides(settings)]))).resources
     if "prune" not in actions and (older_than or everything):
         warn_of_idle("cache", ["--older-than" if older_than else "--all"])

@@ -9,6 +9,7 @@ from casmi_mlflow.api.from_run import Overrides, listed, runs_and_settings
 from casmi_mlflow.api.result import ComparisonResult, Result, TableResult
 from casmi_mlflow.comparison import Verdict, config_difference, judge_change, tuned_on_deciding
 from casmi_mlflow.comparison.league import entrant, paired_differences
+from casmi_mlflow.comparison.ledger import Ledger
 from casmi_mlflow.comparison.records import Comparison, Costs, Flags, Ruling
 from casmi_mlflow.config import configure
 from casmi_mlflow.config.schema import rule_in, used_by
@@ -22,7 +23,6 @@ from casmi_mlflow.runtime.files import scratch_folder
 from casmi_mlflow.runtime.masking import masked
 from casmi_mlflow.runtime.progress import progress, warn
 from casmi_mlflow.stats.rule import RuleSettings, title_of
-from casmi_mlflow.tracking.ledger.chain import Ledger
 from casmi_mlflow.tracking.ledger.mirror import CHAMPION, champion_run, current_ledger, named_run
 from casmi_mlflow.tracking.ledger.verdicts import entering, log_verdict
 from casmi_mlflow.tracking.runs.loading import SCORED, SPLIT, LoadedRun, find_run, finished_runs, load_run
@@ -38,8 +38,6 @@ _AGAINST_BEST = ("delta", "delta_se", "delta_low", "delta_high", "wins", "losses
 
 
 class _Judged(NamedTuple):
-    baseline: LoadedRun
-    candidate: LoadedRun
     verdict: Verdict
     comparison: Comparison
 
@@ -150,7 +148,7 @@ def _judge(
         advice=verdict.advice,
         protocol=baseline.evaluation.protocol,
     )
-    return _Judged(baseline, candidate, verdict, comparison)
+    return _Judged(verdict, comparison)
 
 
 def _rehearse(store: TrackingStore, judged: _Judged, details: bool) -> ComparisonResult:
@@ -165,21 +163,20 @@ def _rehearse(store: TrackingStore, judged: _Judged, details: bool) -> Compariso
 
 def _record(store: TrackingStore, judged: _Judged, details: bool) -> ComparisonResult:
     verdict = judged.verdict
-    with entering(store, judged.comparison) as entered:
-        entry, recorder = entered.entry, entered.recorder
+    with entering(store, judged.comparison) as (entry, recorder, repeated):
         if entry.outcome is None:  # it repeats an entry of an earlier release
             entry = entry.model_copy(update={name: getattr(judged.comparison, name) for name in _TOLD})
         values = entry.to_json() | {
             "conditions": verdict.conditions_json(),
-            "repeated": entered.repeated,
+            "repeated": repeated,
             "url": recorder.url,
             "table_url": table_url(recorder, entry.split),
         }
         tables, repeats = {}, ""
-        if entered.repeated and recorder.is_complete:
+        if repeated and recorder.is_complete:
             page, repeats = comparison_page(verdict, entry, None), f"This repeats entry {entry.index}. "
         else:
-            log_verdict(recorder, entry, judged.baseline, judged.candidate, plain_lines(verdict, entry))
+            log_verdict(recorder, entry, judged.comparison, plain_lines(verdict, entry))
             tables = {"cells": verdict.cells(), "molecules": verdict.molecules()}
             page = comparison_page(verdict, entry, tables["cells"])
             with scratch_folder() as folder:

@@ -10,6 +10,7 @@ from casmi_mlflow.api.rerun import Rebuilt
 from casmi_mlflow.api.result import ConfirmationResult, Result
 from casmi_mlflow.comparison.confirmation import SealedScores, sealed_outcome
 from casmi_mlflow.comparison.differences import require_comparable
+from casmi_mlflow.comparison.ledger import Ledger
 from casmi_mlflow.comparison.records import Flags, Opening, is_spent
 from casmi_mlflow.comparison.verdict import Verdict, judge_change
 from casmi_mlflow.config import configure
@@ -18,14 +19,14 @@ from casmi_mlflow.config.given_tests import SealedSet, sealed_questions
 from casmi_mlflow.config.schema import rule_in, used_by
 from casmi_mlflow.evaluation.validation.checks import CONTAMINATED, UNVERIFIED, training_check
 from casmi_mlflow.evaluation.value import Evaluation
-from casmi_mlflow.report.confirmation import confirmation_lines, confirmation_page
+from casmi_mlflow.report.comparison import confirmation_page
+from casmi_mlflow.report.plain import confirmation_lines
 from casmi_mlflow.runtime.cache import in_use
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.files import scratch_folder
 from casmi_mlflow.runtime.progress import warn
 from casmi_mlflow.stats.rule import NO_WORSE_RULE, STRATA_RULE, RuleSettings
 from casmi_mlflow.tracking.descriptions import OUTCOME, WHY
-from casmi_mlflow.tracking.ledger.chain import Ledger
 from casmi_mlflow.tracking.ledger.mirror import (
     current_ledger,
     named_run,

@@ -28,12 +28,7 @@ from casmi_mlflow.config.schema import rule_in, used_by
 from casmi_mlflow.config.stored import stored_request
 from casmi_mlflow.data.queries import case_mix, open_test_file, query_path, read_unknowns
 from casmi_mlflow.diagnostics.audit import audit_library, case_mix_finding
-from casmi_mlflow.diagnostics.explanation import (
-    Explanation,
-    explain_guess,
-    explain_molecule,
-    find_molecule,
-)
+from casmi_mlflow.diagnostics.explanation import Explanation, explain_guess, explain_molecule, find_molecule
 from casmi_mlflow.diagnostics.ladder import Ladder, climb
 from casmi_mlflow.diagnostics.transfer import Transfer, instrument_effect, paired_split
 from casmi_mlflow.evaluation.prediction.files import read_own_scores
@@ -43,7 +38,7 @@ from casmi_mlflow.report.diagnostics import audit_page, ladder_page, transfer_pa
 from casmi_mlflow.report.molecules import explanation_page
 from casmi_mlflow.report.page import Page
 from casmi_mlflow.runtime.errors import CasmiError
-from casmi_mlflow.runtime.files import RUNS, replacing, require_output
+from casmi_mlflow.runtime.files import RUNS, require_output
 from casmi_mlflow.stats.confidence import CHANCE
 from casmi_mlflow.tracking.ledger.mirror import named_run
 from casmi_mlflow.tracking.runs.loading import PREDICTION, SCORED, artifact, load_run
@@ -72,12 +67,10 @@ def audit(*overrides: Overrides, **settings: Any) -> AuditResult:
         log_library(job.recorder, inputs.library, inputs.data_name)
         audited = audit_library(inputs.library, database, test, config.transfer.target, config.audit)
         values = {
-            "spectra": audited.counts["spectra"],
-            "structures": audited.counts["structures"],
+            **{name: audited.counts[name] for name in ("spectra", "structures")},
             "findings": audited.findings,
             "counts": audited.counts,
-            "libraries": audited.tables["libraries"].to_dict("records"),
-            "instruments": audited.tables["instruments"].to_dict("records"),
+            **{name: audited.tables[name].to_dict("records") for name in ("libraries", "instruments")},
         }
         with job.artifacts():
             if test is not None:
@@ -127,9 +120,8 @@ def transfer(*overrides: Overrides, **settings: Any) -> TransferResult:
         config, inputs = job.config, job.inputs
         method = job.method()
         database = inputs.reference_database()
-        split = paired_split(
-            inputs.library, database, config.split_settings, config.transfer, inputs.resources
-        )
+        library, resources = inputs.library, inputs.resources
+        split = paired_split(library, database, config.split_settings, config.transfer, resources)
         evaluation = inputs.evaluate(method, job.open_pool(split), split.strata)
         effect = instrument_effect(evaluation, config.transfer)
         effect.findings.extend(_on_outside_training(evaluation.info.training_check))
@@ -179,14 +171,13 @@ def explain(
     name = re.sub(r"[^\w-]", "_", row.molecule_id)[:100]
     path = Path(out or inputs.config.out or RUNS / "explained" / f"{run_id[:8]}-{name}.html").expanduser()
     require_output(path, inputs.files_read())
-    with replacing(path) as scratch:
-        scratch.write_text(page.html(), encoding="utf-8")
+    text = page.write(path)
     values = {"out": str(path), "run_id": run_id, "molecule_id": row.molecule_id}
     if is_prediction:
         values |= {"smiles": row.smiles, CHANCE: None if pd.isna(row[CHANCE]) else row[CHANCE]}
     else:
         values |= {"rr": float(row.rr), "miss": row.miss}
-    return ExplanationResult(values, f"{page.brief()}\n\nPage: {path.resolve().as_uri()}", page=page)
+    return ExplanationResult(values, text, page=page)
 
 
 def _in_prediction(
@@ -226,8 +217,6 @@ def _in_evaluation(
         prepared = inputs.prepared()
         questions, digest = prepared.questions(row.stratum), prepared.split.digest
     if digest != evaluation.info.split:
-        raise CasmiError(
-            f"These files give another split than that of {loaded.name}. Name the ones that it read."
-        )
+        raise CasmiError(f"These files give another split than that of {loaded.name}. Name the ones it read.")
     top = inputs.config.diagnostics.top_candidates
     return explain_molecule(evaluation, questions, row.molecule_id, top), inputs

@@ -66,9 +66,8 @@ def _tried(request: Request) -> SmokeResult:
     with running_a_scorer(), _unlogged(), keeping(Journal()), in_use(inputs.resources.cache_dir):
         tried = smoke_test(inputs.method(), inputs.prepared(), inputs.config.scenarios)
     page = smoke_page(tried, request.choices["scorer"], inputs.simulated)
-    return SmokeResult(
-        {"run_id": None, "simulated": inputs.simulated, **vars(tried)}, page.brief(), page=page
-    )
+    values = {"run_id": None, "simulated": inputs.simulated, **vars(tried)}
+    return SmokeResult(values, page.brief(), page=page)
 
 
 @contextmanager

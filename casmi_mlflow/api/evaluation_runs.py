@@ -1,8 +1,7 @@
 """Making an evaluation as a run, and ending that run or a sweep's with its metrics and its report."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
-import pandas as pd
 from threadpoolctl import threadpool_limits
 
 from casmi_mlflow.api.job import Job, open_job
@@ -11,16 +10,11 @@ from casmi_mlflow.diagnostics.assessment import assess
 from casmi_mlflow.diagnostics.explanation import explain_worst
 from casmi_mlflow.evaluation.validation.prepared import PreparedSplit
 from casmi_mlflow.evaluation.value import Evaluation
-from casmi_mlflow.report.evaluation import (
-    add_details,
-    add_headline,
-    add_sweep,
-    evaluation_tables,
-    write_details,
-)
+from casmi_mlflow.report.evaluation import add_details, add_headline, add_sweep, write_details
 from casmi_mlflow.report.page import Page
 from casmi_mlflow.runtime.progress import warn
 from casmi_mlflow.tracking.runs.publishing import log_assessment, table_url
+from casmi_mlflow.tuning.crossfit import Sweep
 
 
 def logged_evaluation(overrides: list[str], settings: dict[str, Any]) -> EvaluationResult:
@@ -33,18 +27,8 @@ def logged_evaluation(overrides: list[str], settings: dict[str, Any]) -> Evaluat
             return log_evaluation(EvaluationResult, job, prepared, evaluation)
 
 
-class SweepSummary(NamedTuple):
-    numbers: dict[str, Any]
-    metrics: dict[str, float]
-    trials: pd.DataFrame
-
-
 def log_evaluation(
-    kind: type[R],
-    job: Job,
-    prepared: PreparedSplit,
-    evaluation: Evaluation,
-    sweep: SweepSummary | None = None,
+    kind: type[R], job: Job, prepared: PreparedSplit, evaluation: Evaluation, sweep: Sweep | None = None
 ) -> R:
     """Assess an evaluation, and end the run with its metrics and its report."""
     config, info = job.config, evaluation.info
@@ -59,14 +43,14 @@ def log_evaluation(
     page = Page(f"{'Sweep' if sweep else 'Evaluation'} of {job.title_name}", job.simulated)
     add_headline(page, evaluation, assessment)
     if sweep:
-        job.recorder.metrics({"sweep": sweep.metrics})  # late, as MLflow's charts open on the first metric
-        add_sweep(page, numbers=sweep.numbers, trials=sweep.trials)
+        job.recorder.metrics({"sweep": sweep.headline})  # late, as MLflow's charts open on the first metric
+        add_sweep(page, sweep.numbers, sweep.trials)
     misses = explain_worst(evaluation, prepared.questions(info.protocol.deciding), config.diagnostics)
     add_details(page, evaluation, assessment, misses, job.recorder.run_id[:8])
     if job.fits.runs:
         page.aside("This run's description in MLflow links to what its fits logged, such as loss curves.")
     evaluation.save(job.folder)
-    write_details(job.folder, assessment)
+    tables = write_details(job.folder, evaluation, assessment)
     values = {
         "table_url": table_url(job.recorder, info.split),
         "split": info.split,
@@ -83,6 +67,6 @@ def log_evaluation(
         **(sweep.numbers if sweep else {}),
     }
     cells = assessment.summary.cells
-    result = job.finish(kind, values, page, evaluation_tables(evaluation, assessment))
+    result = job.finish(kind, values, page, tables)
     result.tables |= {"molecules": evaluation.molecules, "cells": cells, "scores": evaluation.scores}
     return result

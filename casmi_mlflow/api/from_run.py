@@ -95,9 +95,8 @@ def departures(store: TrackingStore, source: LoadedRun, inputs: Inputs, method: 
         here = [(file.key, file.digest) for file in input_files(inputs)]
         differing -= {key for key, _ in read} - {"pool.tiers"}
         differing |= {key for key, _ in set(read) ^ set(here)}
-    settings = [
-        key for key in differing if is_within(key, _OF_A_FIT) and effect_of(key, EFFECTS) != Effect.REPORT
-    ]
+    settings = [key for key in differing if is_within(key, _OF_A_FIT)]
+    settings = [key for key in settings if effect_of(key, EFFECTS) != Effect.REPORT]
     return [*sorted(settings), *method.identity.changes_since(info.scorer_inputs or {})]
 
 
@@ -112,9 +111,7 @@ def input_files(inputs: Inputs) -> list[InputFile]:
 
 def runs_and_settings(store: TrackingStore, texts: list[str]) -> tuple[list[str], list[str]]:
     """Tell runs from settings. A run may be called ``pool.ppm=5``, but not after a setting of the rule."""
-    settings = [
-        text for text in texts if is_setting(text) and (is_of_rule(text) or not runs_called(store, text))
-    ]
+    settings = [one for one in texts if is_setting(one) and (is_of_rule(one) or not runs_called(store, one))]
     return [text for text in texts if text not in settings], settings
 
 

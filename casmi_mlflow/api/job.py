@@ -150,9 +150,7 @@ class Job:
     def _save_recipe(self) -> None:
         """Save all that `reproduce` needs besides the config."""
         is_object, overrides = self.inputs.request.scorer is not None, self.inputs.request.overrides
-        typed = [
-            masked_override(text) for text in overrides if not (is_object and text.startswith("scorer="))
-        ]
+        typed = [masked_override(one) for one in overrides if not (is_object and one.startswith("scorer="))]
         self._snapshot.save(self.folder, ["casmi", self.command, *typed], input_files(self.inputs), is_object)
 
     def finish(self, kind: type[R], values: Mapping[str, Any], page: Page, tables: Tables) -> R:
@@ -177,7 +175,7 @@ def open_job(command: str, overrides: Sequence[Overrides], settings: dict, **nam
         job = Job(command, recorder, Inputs(request), source=source)
         if kind == BENCHMARK and is_self_contained(job.inputs):
             job.inputs = Inputs(request.without_data())
-        job.name_run(job.scorer_name if kind in (EVALUATION, BENCHMARK) else kind)
+        job.name_run(job.scorer_name if kind in SCORED else kind)
         if recorder.run_name in (LATEST, CHAMPION):
             warn(
                 f"`{recorder.run_name}` has a meaning of its own wherever a run is named, so you will have "

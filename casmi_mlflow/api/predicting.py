@@ -54,9 +54,8 @@ def predict(
 
         predict(from_run="champion", test="test.parquet", out="submission.csv")
     """
-    with open_job(
-        "predict", overrides, settings, test=test, out=out, from_run=from_run, scorer=scorer
-    ) as job:
+    named = {"test": test, "out": out, "from_run": from_run, "scorer": scorer}
+    with open_job("predict", overrides, settings, **named) as job:
         if not (job.config.test and job.config.out):
             raise CasmiError("Name both files: casmi predict test=FILE out=submission.csv")
         source = query_path(job.config.test)

@@ -90,15 +90,11 @@ class Rebuilt:
                 "both methods on new spectra with `casmi benchmark`, and see `casmi table`."
             )
         for_others = ["scorer", *_BELIEFS]  # the other run's scorer, or the rule
-        own = [
-            text for text in settings if key_of(text) in own_keys or not is_within(key_of(text), for_others)
-        ]
+        own = [one for one in settings if key_of(one) in own_keys or not is_within(key_of(one), for_others)]
         overrides = with_its_cache(info.config, own)
         inputs = Inputs(request_of(store, run, overrides, scorer))
         if inputs.split.digest != info.split:
-            raise CasmiError(
-                f"These files give another split than that of {run.name}. Name the ones it read."
-            )
+            raise CasmiError(f"These files give another split than {run.name} had. Name the ones it read.")
 
         changed = departures(store, run, inputs, inputs.method())
         ours = [name for name in changed if name.startswith((f"{SOURCE_OF}casmi_mlflow", VERSION_OF))]
@@ -115,12 +111,11 @@ class Rebuilt:
         return cls(store, run, inputs, overrides, bool(theirs), notes if ours else [])
 
     def on_sealed(self) -> Evaluation:
-        say(f"Fitting {self.run.name} again")
+        name = self.run.name
+        say(f"Fitting {name} again")
         if not self.is_edited:
             return on_sealed(self.inputs)
-        self.notes.append(
-            f"The code of {self.run.name} was edited since, so the copy that it logged was run."
-        )
+        self.notes.append(f"The code of {name} was edited since, so the copy that it logged was run.")
         return with_its_code(self.store, self.run, self.overrides, self.notes, confirming=True)
 
 
@@ -152,9 +147,8 @@ def with_its_code(
         request = {"overrides": overrides, "confirming": confirming, "owner": process_mark()}
         write_json(folder / REQUEST, request)
         if confirming and recipe.package_root is not None:
-            path.insert(
-                0, PACKAGE.parent
-            )  # a logged copy of this package must not judge today's confirmation
+            # A logged copy of this package must not judge today's confirmation.
+            path.insert(0, PACKAGE.parent)
         python_path = os.pathsep.join(filter(None, [*map(str, path), os.environ.get("PYTHONPATH")]))
         command = [sys.executable, "-P", "-m", __name__, str(folder)]
         subprocess.run(command, env=os.environ | {"PYTHONPATH": python_path}, stdout=2)

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
-from casmi_mlflow.api.evaluation_runs import SweepSummary, log_evaluation
+from casmi_mlflow.api.evaluation_runs import log_evaluation
 from casmi_mlflow.api.from_run import Overrides
 from casmi_mlflow.api.job import Job, open_job
 from casmi_mlflow.api.result import SweepResult
@@ -17,24 +17,14 @@ from casmi_mlflow.evaluation.value import SweepRecord, deciding_digest, halves_d
 from casmi_mlflow.runtime.digests import digest
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.files import RUNS, locked
-from casmi_mlflow.runtime.progress import say, warn
+from casmi_mlflow.runtime.progress import say
 from casmi_mlflow.runtime.settings import Effect
 from casmi_mlflow.runtime.spreadsheets import write_csv
-from casmi_mlflow.tracking.runs.publishing import links, published_result, table_url
+from casmi_mlflow.tracking.runs.loading import load_json
+from casmi_mlflow.tracking.runs.publishing import RESULT, links, table_url
 from casmi_mlflow.tracking.runs.recorder import Recorder
-from casmi_mlflow.tracking.runs.sweeps import join_sweep, log_trial, logged_trials, mark_winner, sweeps_on
-from casmi_mlflow.tuning.crossfit import (
-    ALL_MOLECULES,
-    Objective,
-    objectives,
-    run_studies,
-    study_name,
-    study_results,
-    sweep_headline,
-    swept,
-    trial_table,
-    with_winners,
-)
+from casmi_mlflow.tracking.runs.sweeps import join_sweep, log_trial, logged_trials, sweeps_on, trial_name
+from casmi_mlflow.tuning import crossfit
 from casmi_mlflow.tuning.space import read_space, shared_points
 
 
@@ -73,21 +63,22 @@ def sweep(
                 f"A contaminated model cannot be swept: {config.trained_on} holds held-out structures or "
                 "their analogs."
             )
-        goals = objectives(prepared, method, shared)
-        name = study_name(method, prepared, config.pool.seed, config.sweep)
-        searched = swept(config.scorer, space)
+        goals = crossfit.objectives(prepared, method, shared)
+        name = crossfit.study_name(method, prepared, config.pool.seed, config.sweep)
+        searched = crossfit.swept(config.scorer, space)
         with locked(RUNS / "studies" / name / "parent"):
             join_sweep(recorder, _run_key(job, name), searched, deciding_digest(prepared.split.molecules))
         job.sweeps = sweeps_on(recorder.store, prepared.split.molecules, recorder.started)  # of a resumed run
-        log = partial(_log_trial, recorder, prepared.split.protocol.deciding)
-        studies = run_studies(name, goals, space, settings_of_sweep, log)
+        log = partial(log_trial, recorder, prepared.split.protocol.deciding)
+        studies = crossfit.run_studies(name, goals, space, settings_of_sweep, log)
         with locked(RUNS / "studies" / name / "result"):
             if recorder.is_complete:
                 say("This sweep is already finished")
-                values, text = published_result(recorder)
+                stored = load_json(recorder.store, recorder.run, RESULT)
+                values, text = stored["values"], stored["text"]
                 values |= {"url": recorder.url, "table_url": table_url(recorder, values["split"])}
                 return SweepResult(values, f"{text}\n\n{links(recorder)}")
-            return _conclude(job, with_winners(method, searched, studies), prepared, studies, goals)
+            return _conclude(job, crossfit.with_winners(method, searched, studies), prepared, studies, goals)
 
 
 def _run_key(job: Job, study: str) -> str:
@@ -97,46 +88,30 @@ def _run_key(job: Job, study: str) -> str:
     return f"{study}-{digest(reported, job.config.sweep.trials)[:8]}"
 
 
-def _trial_name(study: Any, trial: Any) -> str:
-    return f"{study.part}-{trial.number}"
-
-
-def _log_trial(recorder: Recorder, stratum: str, study: Any, trial: Any) -> None:
-    if error := study.error(trial):
-        warn(f"Trial {trial.number} of {study.part} failed: {error}")
-    log_trial(recorder, stratum, study.part, _trial_name(study, trial), trial.params, trial.value, error)
-
-
 def _conclude(
-    job: Job, method: Method, prepared: PreparedSplit, studies: Mapping, goals: Mapping[str, Objective]
+    job: Job, method: Method, prepared: PreparedSplit, studies: Mapping, goals: Mapping
 ) -> SweepResult:
-    results = study_results(studies, goals)
-    children = logged_trials(job.recorder)
+    recorder = job.recorder
+    results = {part: crossfit.study_result(study, goals[part]) for part, study in studies.items()}
+    children = logged_trials(recorder)
     for study in studies.values():  # each trial gets exactly one child run, whatever was killed when
         for trial in study.trials():
-            if _trial_name(study, trial) not in children:
-                _log_trial(job.recorder, prepared.split.protocol.deciding, study, trial)
-    children = logged_trials(job.recorder)
+            if trial_name(study, trial) not in children:
+                log_trial(recorder, prepared.split.protocol.deciding, study, trial)
+    children = logged_trials(recorder)
     for part, study in studies.items():
-        mark_winner(job.recorder, children[_trial_name(study, study.best())], results[part]["swapped"])
-    job.recorder.keeps_results = True
-    evaluation = job.inputs.evaluate(goals[ALL_MOLECULES].with_kept_fits(method), prepared)
-    headline = sweep_headline(results, evaluation)
-    numbers = {
-        "best_params": results[ALL_MOLECULES]["params"],
-        **headline,
-        "studies": results,
-        "importance": studies[ALL_MOLECULES].importance(),
-    }
-    trials = trial_table(studies)
+        winner = Recorder(recorder.store, children[trial_name(study, study.best())], recorder.experiment_id)
+        winner.tags({"casmi.winner": True})
+        winner.metrics({"swapped": results[part]["swapped"]})
+    recorder.keeps_results = True
+    evaluation = job.inputs.evaluate(goals[crossfit.ALL_MOLECULES].with_kept_fits(method), prepared)
+    summary = crossfit.summed_up(studies, results, evaluation)
     with job.artifacts(method):
         job.log_config(method, "sweep")
         record = SweepRecord.of(halves_digest(prepared.split.molecules), method.cross_fitted)
         best = method.config() | {record.KEY: record.to_json()}
         (job.folder / "best.yaml").write_text(as_yaml(best), encoding="utf-8")
-        write_csv(trials, job.folder / "trials.csv")
-        result = log_evaluation(
-            SweepResult, job, prepared, evaluation, SweepSummary(numbers, headline, trials)
-        )
-    result.tables["trials"] = trials
+        write_csv(summary.trials, job.folder / "trials.csv")
+        result = log_evaluation(SweepResult, job, prepared, evaluation, summary)
+    result.tables["trials"] = summary.trials
     return result

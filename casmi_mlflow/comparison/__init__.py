@@ -1,4 +1,4 @@
-"""From two evaluations to a verdict."""
+"""From two evaluations to a verdict, and the ledger that keeps verdicts."""
 
 from casmi_mlflow.comparison.differences import config_difference, tuned_on_deciding
 from casmi_mlflow.comparison.verdict import Verdict, judge_change

@@ -78,9 +78,8 @@ class Change:
         """Return the difference on the molecules that the database holds, unless they are too few."""
         if len(delta := self.delta[~self.baseline.outside_database(self.stratum)]) < FEWEST:
             return None
-        return with_added_variance(
-            mean_estimate(delta, "database", self.baseline.bootstrap), self._seed_variance
-        )
+        over_molecules = mean_estimate(delta, "database", self.baseline.bootstrap)
+        return with_added_variance(over_molecules, self._seed_variance)
 
     @cached_property
     def replicates(self) -> pd.DataFrame:

@@ -76,10 +76,8 @@ def _on_selection(pair: Pair) -> Iterator[str]:
         if (peers := peers_of(pair.baseline, pair.candidate)) is None:
             why = "an earlier release made both runs. Evaluate one again"
         else:
-            why = (
-                f"only {peers.molecule_id.nunique()} have another standard as a candidate, and it "
-                f"needs {FEWEST}"
-            )
+            count = peers.molecule_id.nunique()
+            why = f"only {count} have another standard as a candidate, and it needs {FEWEST}"
         yield f"A gain from how the test molecules were chosen (selection_fitting) was not checked: {why}."
     if pair.has_unchecked_proposals:
         yield (
@@ -94,10 +92,8 @@ def _on_known(pair: Pair) -> Iterator[str]:
         return
     for role, evaluation in (("old run", baseline), ("new run", candidate)):
         if why := evaluation.info.no_known:
-            yield (
-                f"A loss on {SCENARIO_LABELS[KNOWN]} would not show. The {role} has no result for "
-                f"them: {why}."
-            )
+            label = SCENARIO_LABELS[KNOWN]
+            yield f"A loss on {label} would not show. The {role} has no result for them: {why}."
             return
     same_in_known = by_scenario(baseline, "ranking")[KNOWN].equals(by_scenario(candidate, "ranking")[KNOWN])
     if same_in_known and candidate.info.answers_read and not pair.evidence.identical:
@@ -133,8 +129,7 @@ def reasons_in_words(pair: Pair, causes: Sequence[Cause[Any]], outcome: str) -> 
     if outcome == UNDECIDED and undoes_selection(pair.evidence, pair.rule):
         return [
             "It scores lower, perhaps only as the old run favours structures that resemble the test "
-            "molecules. "
-            "Every test molecule is a purchasable standard, and real unknowns are not."
+            "molecules. Every test molecule is a purchasable standard, and real unknowns are not."
         ]
     if NOISE in causes and pair.evidence.seed_alone:
         return ["Both runs are of the same method, so the difference is luck."]
@@ -142,9 +137,7 @@ def reasons_in_words(pair: Pair, causes: Sequence[Cause[Any]], outcome: str) -> 
 
 
 def _as_told(causes: Sequence[Cause[Any]], outcome: str) -> list[Cause[Any]]:
-    """A loss on molecules with library spectra alone is `noise` to the default rule, yet a loss to a
-    reader.
-    """
+    """The default rule calls a loss on molecules with library spectra `noise`. A reader would not."""
     return [REGRESSION if cause is NOISE and outcome == WORSE else cause for cause in causes]
 
 
@@ -180,10 +173,8 @@ def advice_on(pair: Pair, causes: Sequence[Cause[Any]], outcome: str) -> list[st
 def _molecules_needed(pair: Pair) -> Iterator[str]:
     rule, measured = pair.rule, pair.evidence.deciding
     if rule.name == STRATA_RULE and not rule.is_gain(measured):
-        gain, molecules = (
-            max(measured.value, rule.margin),
-            len(pair.baseline.of(pair.evidence.protocol.deciding)),
-        )
+        gain = max(measured.value, rule.margin)
+        molecules = len(pair.baseline.of(pair.evidence.protocol.deciding))
         needed = math.ceil(molecules * ((rule.sigmas + POWER_80) * measured.se / gain) ** 2)
         if (roughly := round(needed, 2 - len(str(needed)))) > molecules:
             yield f"Alone, a gain of {gain:.3f} takes about {roughly:,} test molecules to show."

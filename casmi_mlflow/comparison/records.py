@@ -176,12 +176,8 @@ class Comparison(Outcome):
     @property
     def share_to_count_on(self) -> float | None:
         """The share of a gain that lies beyond selection. It is None unless selection clearly adds to it."""
-        peers = self.peers
-        if (
-            not peers
-            or peers.whole.delta <= 0
-            or peers.stand_in.delta <= self.rule.sigmas * peers.stand_in.se
-        ):
+        peers, sigmas = self.peers, self.rule.sigmas
+        if not peers or peers.whole.delta <= 0 or peers.stand_in.delta <= sigmas * peers.stand_in.se:
             return None
         return max(1 - peers.stand_in.delta / peers.whole.delta, 0.0)
 

@@ -77,11 +77,10 @@ class Verdict:
 
     def outcome(self) -> Outcome:
         peers = self.evidence.peers
+        beyond = peers.beyond_selection if peers else None
         selection: dict[str, Any] = {
             "peers": peers and PeerDifferences.of(peers),
-            "gain_beyond_selection": peers
-            and peers.beyond_selection
-            and Difference.of(peers.beyond_selection),
+            "gain_beyond_selection": beyond and Difference.of(beyond),
             "proposals": self.scenarios.proposals_record(),
         }
         return Outcome(

@@ -155,9 +155,7 @@ def _drawn_pool(inputs: Inputs, catalogue: Catalogue, masses: pd.Series) -> Pool
     # Each spelling with an InChIKey of its own is a candidate.
     spellings = pool.spellings.groupby("key").written.agg(list).to_dict()
     keys = pool.structures.key.to_numpy()
-    lists = {
-        name: [text for key in keys[rows] for text in spellings[key]] for name, rows in pool.members.items()
-    }
+    lists = {name: [one for key in keys[own] for one in spellings[key]] for name, own in pool.members.items()}
     return given_pool(lists, True, inputs.config.pool.seed, inputs.resources, drawn_from=pool)
 
 

@@ -114,9 +114,8 @@ class Inputs:
     @cached_property
     def split(self) -> Split:
         reference = existing_file(self.pool_settings.reference_path, "pool file")  # before the slow part
-        return open_split(
-            self.library, reference, self.config.split_settings, self.resources, self.pool_settings.priors
-        )
+        settings, priors = self.config.split_settings, self.pool_settings.priors
+        return open_split(self.library, reference, settings, self.resources, priors)
 
     def prepared(self, split: Split | None = None) -> PreparedSplit:
         """Return the configured split, or another of the same library, with its pool."""
@@ -201,9 +200,8 @@ class Inputs:
         if self.config.data.target and not (mix.adducts or mix.energies):
             own = self.library.target_spectra
             own = own[own.adduct.isin(self.config.query.adducts)].astype({"adduct": str})
-            return case_mix(
-                own.assign(molecule_id=own.structure, energies=energy_kind(own.energies.to_numpy()))
-            )
+            energies = energy_kind(own.energies.to_numpy())
+            return case_mix(own.assign(molecule_id=own.structure, energies=energies))
         adducts = {}
         for name, share in mix.adducts.items():
             adduct = parse_adduct(name)

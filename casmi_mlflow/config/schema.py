@@ -57,9 +57,8 @@ USES = {
         "predict": f"{_FITTED} from_sweep predict test out scenarios.shares diagnostics.top_candidates",
         "register": f"{_FITTED} from_sweep predict.top predict.chunk predict.standards "
         "predict.model_name scenarios.shares",
-        "reproduce": (
-            f"{_STORED_RUN} {_SCORED} pool scenarios.known scenarios.min_known trust structures_seen"
-        ),
+        "reproduce": f"{_STORED_RUN} {_SCORED} pool scenarios.known scenarios.min_known trust "
+        "structures_seen",
         "explain": f"{_STORED_RUN} diagnostics.top_candidates out",
         "compare": _RULE,
         "confirm": f"{_RULE} {_DATA} {_FILES} scorer trust test predict.adducts predict.polarity "
@@ -208,7 +207,5 @@ def warn_of_idle(command: str, names: Sequence[str]) -> None:
 
 def rule_in(overrides: Sequence[str]) -> str:
     """Return the rule whose champion is meant."""
-    named = [
-        text.partition("=")[2].strip("'\"") for text in overrides if key_of(text) in ("rule", "rule.name")
-    ]
-    return title_of(named[-1]) if named else STRATA_RULE
+    named = [text for text in overrides if key_of(text) in ("rule", "rule.name")]
+    return title_of(named[-1].partition("=")[2].strip("'\"")) if named else STRATA_RULE

@@ -3,7 +3,7 @@
 import os
 import re
 import shlex
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from functools import cache
 from typing import Any
@@ -22,9 +22,7 @@ from casmi_mlflow.scorers.framework.identity import TARGET
 from casmi_mlflow.scorers.framework.programs import COMMAND, STEPS, words_of
 
 
-def stored_request(
-    stored: Mapping[str, Any], overrides: Sequence[str], also: Collection[str] = ()
-) -> Request:
+def stored_request(stored: Mapping[str, Any], overrides: list[str], also: Collection[str] = ()) -> Request:
     """Apply the user's ``overrides`` to a run's config. All that affects no result is this machine's, but
     for the keys ``also``. What an earlier release did not have keeps its default.
     """
@@ -95,6 +93,4 @@ def missing_secrets(scorer: Mapping[str, Any]) -> Iterator[str]:
 def _built_in() -> frozenset[str]:
     """List our targets by exact name. A path that only starts with ours can lead to any module we import."""
     configs = (yaml.safe_load(path.read_text(encoding="utf-8")) for path in (CONF / "scorer").glob("*.yaml"))
-    return frozenset(
-        value for config in configs for key, value in flatten(config).items() if key.endswith(TARGET)
-    )
+    return frozenset(value for one in configs for key, value in flatten(one).items() if key.endswith(TARGET))

@@ -77,13 +77,7 @@ def climb(
         drop = mean_estimate((tables[upper].rr - tables[lower].rr).to_numpy(), stratum, bootstrap)
         drops[f"{upper}_to_{lower}"] = drop.to_dict("drop")
     board = _leaderboard(evaluation, (tables["key"].rr - tables["full"].rr).mean(), settings)
-    numbers = {
-        "stratum": stratum,
-        "molecules": len(table),
-        "rungs": rungs,
-        "drops": drops,
-        "leaderboard": board,
-    }
+    numbers = dict(stratum=stratum, molecules=len(table), rungs=rungs, drops=drops, leaderboard=board)
     molecules = pd.concat(tables, names=["rung"]).reset_index(0)
     edges = [0, *sorted(set(settings.similarity_bins)), 1]
     names = [f"{low:.2g}-{high:.2g}" if low < 0.99 else "1" for low, high in pairwise(edges)]

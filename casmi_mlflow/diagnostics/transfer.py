@@ -106,12 +106,14 @@ def instrument_effect(evaluation: Evaluation, settings: TransferSettings) -> Tra
         if numbers["fine_tune"]
         else f"not over {settings.advice_points:g} points, the level at which we advise fine-tuning."
     )
+    reading = "the target instrument does better" if mrr["high"] < 0 else "within noise"
+    reading = "an instrument effect" if mrr["low"] > 0 else reading
     findings = [
         f"On {len(both):,} molecules, recall@25 is {recall['target']:.3f} on {settings.target} and "
         f"{recall['other']:.3f} elsewhere. The drop of {100 * recall['drop']:.1f} points "
         f"({100 * recall['low']:.1f} to {100 * recall['high']:.1f}) is {advice}",
         f"The MRR is {mrr['target']:.3f} against {mrr['other']:.3f}, a drop of {mrr['drop']:.3f} "
-        f"({mrr['low']:.3f} to {mrr['high']:.3f}): " + _reading(mrr["low"], mrr["high"]),
+        f"({mrr['low']:.3f} to {mrr['high']:.3f}): {reading}.",
     ]
     if (easy := (both.candidates_target <= SLOTS).mean()) > 0.5:
         findings.append(
@@ -119,9 +121,3 @@ def instrument_effect(evaluation: Evaluation, settings: TransferSettings) -> Tra
             "by the MRR, or use a denser pool."
         )
     return Transfer(numbers, both, findings)
-
-
-def _reading(low: float, high: float) -> str:
-    if low > 0:
-        return "an instrument effect."
-    return "the target instrument does better." if high < 0 else "within noise."

@@ -9,9 +9,10 @@ from casmi_mlflow.comparison import Verdict
 from casmi_mlflow.comparison.records import (
     Comparison,
     ConfigDifference,
+    Confirmation,
     Difference,
     MeanDifference,
-    PeerDifferences,
+    Outcome,
     ProposalDifference,
     Ruling,
 )
@@ -35,27 +36,25 @@ def comparison_page(verdict: Verdict, entry: Ruling, cells: pd.DataFrame | None)
     """Show a verdict with its ledger entry. Without ``cells``, the page has only its brief parts."""
     page = Page(f"{entry.candidate.name} against {entry.baseline.name}", entry.simulated)
     tone = "good" if verdict.accepted else "bad" if verdict.meaning in (WORSE, NOT_TRUSTED) else "warning"
-    add_plain_lines(page, plain_lines(verdict, entry), tone)
+    _add_plain_lines(page, plain_lines(verdict, entry), tone)
     page.heading("Every number")
     _add_strata(page, entry)
     _add_scenarios(page, entry)
     if cells is not None:
         _add_forest(page, entry)
-    if entry.peers:
-        add_peers(page, entry.peers, brief=True)
+    _add_peers(page, entry, brief=True)
 
     page.heading("The rule")
     causes = f" ({', '.join(entry.reasons)})" if entry.reasons else ""
     page.text(f"Rule {entry.rule.name}, version {entry.rule.version}: {entry.verdict}{causes}.", brief=True)
-    add_checks(page, verdict)
+    _add_checks(page, verdict)
     if verdict.accepted or verdict.bias.verdict == "concentrated":  # a refused gain is not "believable"
         page.text(_bias(verdict.bias), brief=True)
     page.items(_remarks(entry), brief=True)
     page.items(verdict.notes, brief=True, tone="warning")
     runs = {entry.baseline.name: verdict.baseline, entry.candidate.name: verdict.candidate}
-    page.table(
-        ({"run": name, **run.info.cost.to_json()} for name, run in runs.items() if run.info.cost), True
-    )
+    costs = [{"run": name, **run.info.cost.to_json()} for name, run in runs.items() if run.info.cost]
+    page.table(costs, brief=True)
     page.heading("What differs")
     add_differences(page, entry.config_difference, brief=True)
     if entry.note:
@@ -66,6 +65,16 @@ def comparison_page(verdict: Verdict, entry: Ruling, cells: pd.DataFrame | None)
         panels = figures.heat_map(cells, verdict.baseline.molecules, "delta", page.simulated, signed=True)
         page.figure("cells", panels, caption)
         _add_movers(page, verdict.molecules(), entry.protocol.deciding)
+    return page
+
+
+def confirmation_page(entry: Confirmation, verdict: Verdict, lines: list[str]) -> Page:
+    page = Page(f"Confirmation of {entry.candidate.name} against {entry.baseline.name}", entry.simulated)
+    _add_plain_lines(page, lines, "warning" if entry.reused else "good" if entry.confirmed else "bad")
+    _add_peers(page, verdict.outcome(), brief=False)
+    page.heading("The checks")
+    page.aside(f"The rule {entry.rule.name}, on {entry.asked}.")
+    _add_checks(page, verdict)
     return page
 
 
@@ -84,12 +93,12 @@ def ranking_page(comparisons: Sequence[Comparison]) -> Page:
     return page
 
 
-def add_plain_lines(page: Page, lines: list[str], tone: str) -> None:
+def _add_plain_lines(page: Page, lines: list[str], tone: str) -> None:
     page.text(lines[0], brief=True, tone=tone)
     page.items((line for line in lines[1:] if line not in ("", SIMULATED)), brief=True)
 
 
-def add_checks(page: Page, verdict: Verdict) -> None:
+def _add_checks(page: Page, verdict: Verdict) -> None:
     lines = (
         f"{'holds' if holds else 'FAILS'} ({check.name}) {text}" for check, holds, text in verdict.conditions
     )
@@ -134,7 +143,9 @@ def _difference_cells(change: Difference) -> dict[str, Any]:
     return {"difference (interval)": interval, "standard error": change.se}
 
 
-def add_peers(page: Page, peers: PeerDifferences, brief: bool) -> None:
+def _add_peers(page: Page, outcome: Outcome, brief: bool) -> None:
+    if not (peers := outcome.peers):
+        return
     page.heading("Peers")
     page.text(
         f"{peers.molecules:,} novel molecules have a peer: a wrong candidate that could have been held out "
@@ -236,9 +247,7 @@ def _add_movers(page: Page, molecules: pd.DataFrame, stratum: str) -> None:
         cards = []
         for row in rows.head(_MOVERS).to_dict("records"):
             drawn = (("the truth", row["smiles"]), (f"the {age} run's best wrong one", row[f"rival_{role}"]))
-            pictures = [
-                (caption, svg.encode()) for caption, smiles in drawn if (svg := structure_svg(smiles))
-            ]
+            pictures = [(label, svg.encode()) for label, smiles in drawn if (svg := structure_svg(smiles))]
             moved = f"reciprocal rank {row['rr_baseline']:.2f} to {row['rr_candidate']:.2f}"
             cards.append({"text": f"{molecule_label(row)}: {moved}", "pictures": pictures})
         if cards:

@@ -15,7 +15,7 @@ from casmi_mlflow.evaluation.validation.smoke import Smoke
 from casmi_mlflow.evaluation.validation.summary import Summary, by_scenario
 from casmi_mlflow.evaluation.value import Evaluation
 from casmi_mlflow.report import figures
-from casmi_mlflow.report.molecules import add_molecule_list, add_worst_misses, worst_first
+from casmi_mlflow.report.molecules import add_molecules, worst_first
 from casmi_mlflow.report.page import Page, interval_of, with_interval
 from casmi_mlflow.report.prediction import add_records, add_reliability
 from casmi_mlflow.report.splits import add_left_out, add_removals, removal_tables
@@ -37,7 +37,17 @@ _OWN = {"mrr": "scorer", "mrr_standardised": "standardised"}
 _BLIND = {"swapped_mrr": "swapped", "chance_mrr": "chance"}
 
 
-def evaluation_tables(evaluation: Evaluation, assessment: Assessment) -> dict[str, pd.DataFrame]:
+def write_replicates(summary: Summary, folder: Path) -> None:
+    compact = summary.replicates.astype(dict.fromkeys(summary.replicates.select_dtypes("number"), "float32"))
+    compact.to_parquet(folder / "bootstrap.parquet", index=False)
+
+
+def write_details(folder: Path, evaluation: Evaluation, assessment: Assessment) -> dict[str, pd.DataFrame]:
+    """Write the artifacts that are too long to read, and return the tables to publish."""
+    write_replicates(assessment.summary, folder)
+    scenarios = assessment.scenario_replicates.astype("float32")
+    scenarios.to_parquet(folder / "scenario_bootstrap.parquet", index=False)
+    write_csv(assessment.diagnosis.risk, folder / "risk_coverage.csv")
     return {
         "cells": assessment.summary.cells,
         "classes": assessment.diagnosis.by_class,
@@ -46,19 +56,6 @@ def evaluation_tables(evaluation: Evaluation, assessment: Assessment) -> dict[st
         "molecules": worst_first(evaluation),
         "scenarios": by_scenario(evaluation).reset_index(),
     }
-
-
-def write_replicates(summary: Summary, folder: Path) -> None:
-    compact = summary.replicates.astype(dict.fromkeys(summary.replicates.select_dtypes("number"), "float32"))
-    compact.to_parquet(folder / "bootstrap.parquet", index=False)
-
-
-def write_details(folder: Path, assessment: Assessment) -> None:
-    """Write the artifacts that are too long to read."""
-    write_replicates(assessment.summary, folder)
-    scenarios = assessment.scenario_replicates.astype("float32")
-    scenarios.to_parquet(folder / "scenario_bootstrap.parquet", index=False)
-    write_csv(assessment.diagnosis.risk, folder / "risk_coverage.csv")
 
 
 def add_headline(page: Page, evaluation: Evaluation, assessment: Assessment) -> None:
@@ -80,16 +77,16 @@ def add_headline(page: Page, evaluation: Evaluation, assessment: Assessment) -> 
     if cost := info.cost:
         cpu = f"{cost.fit_seconds:,.1f} s for a fit, and {cost.query_seconds * 1000:,.1f} ms for a query"
         page.text(f"CPU time: {cpu}. Peak memory: {cost.peak_megabytes / 1000:.1f} GB.", brief=True)
-    if cut := [
-        f"{name} {n['cut_by_shortlist']:,}" for name, n in summary.strata.items() if "cut_by_shortlist" in n
-    ]:
+    cuts = {name: n["cut_by_shortlist"] for name, n in summary.strata.items() if "cut_by_shortlist" in n}
+    if cut := [f"{name} {count:,}" for name, count in cuts.items()]:
         page.text(f"Truths that the shortlist cut: {', '.join(cut)}.", brief=True)
-    _add_outside_database(page, summary.strata[evaluation.protocol.deciding])
+    _add_outside_database(page, own)
     add_left_out(page, evaluation.info.left_out, evaluation.info.no_guard)
     _add_clean(page, summary)
     _add_forest(page, summary)
     _add_scenarios(page, **assessment.scenario_numbers)
-    _add_cautions(page, assessment.warnings, assessment.facts)
+    page.items(assessment.warnings, tone="warning")
+    page.items(assessment.facts, tone="quiet")
 
 
 def _other_molecules(evaluation: Evaluation, assessment: Assessment) -> Iterator[dict[str, Any]]:
@@ -119,9 +116,7 @@ def smoke_page(tried: Smoke, name: str, simulated: bool) -> Page:
     return page
 
 
-def _add_scenarios(
-    page: Page, scenarios: Mapping[str, Mapping[str, Any]], mixture: Mapping[str, Any]
-) -> None:
+def _add_scenarios(page: Page, scenarios: Mapping[str, Any], mixture: Mapping[str, Any]) -> None:
     rows = [
         {
             "scenario": name,
@@ -148,11 +143,6 @@ def _add_scenarios(
             f"their score by {unlisted['discount']:g}. {UNLISTED_CAVEAT}",
             brief=True,
         )
-
-
-def _add_cautions(page: Page, warnings: list[str], facts: list[str]) -> None:
-    page.items(warnings, tone="warning")
-    page.items(facts, tone="quiet")
 
 
 def _add_forest(page: Page, summary: Summary) -> None:
@@ -196,12 +186,13 @@ def add_details(
 ) -> None:
     """``run`` is what to call the evaluation in a command."""
     info, summary = evaluation.info, assessment.summary
-    _add_strata(page, summary)
+    page.heading("Strata")
+    columns = {stratum: _stratum_column(numbers) for stratum, numbers in summary.strata.items()}
+    page.table(pd.DataFrame(columns, dtype=object).reset_index(names=""))
     _add_cells_and_bootstrap(page, evaluation, summary)
     _add_diagnosis(page, assessment.diagnosis)
     add_reliability(page, evaluation, assessment.reliability)
-    add_worst_misses(page, misses)
-    add_molecule_list(page, evaluation, run)
+    add_molecules(page, evaluation, misses, run)
     add_removals(page, info.filters, info.purge)
     page.heading("This run")
     facts = {
@@ -212,12 +203,6 @@ def add_details(
         "seeds": info.seeds,
     }
     page.items(f"{name}: {value}" for name, value in facts.items())
-
-
-def _add_strata(page: Page, summary: Summary) -> None:
-    page.heading("Strata")
-    columns = {stratum: _stratum_column(numbers) for stratum, numbers in summary.strata.items()}
-    page.table(pd.DataFrame(columns, dtype=object).reset_index(names=""))
 
 
 def _stratum_column(n: Mapping[str, Any]) -> dict[str, Any]:
@@ -290,11 +275,8 @@ def _add_diagnosis(page: Page, diagnosis: Diagnosis) -> None:
         for stratum, numbers in diagnosis.strata.items()
     }
     page.table(pd.DataFrame(columns).reset_index(names=""))
-    names = {
-        "ceiling": "isomer ceiling",
-        "identical_share": "share of wrong candidates with the truth's fingerprint",
-        "mrr": "MRR",
-    }
+    twins = "share of wrong candidates with the truth's fingerprint"
+    names = {"ceiling": "isomer ceiling", "identical_share": twins, "mrr": "MRR"}
     page.table(diagnosis.by_class.rename(columns=names), folded="By class")
     with figures.canvas(2, 2.9, page.simulated) as drawing:
         formula, risk = drawing.axes
@@ -314,14 +296,7 @@ def _add_diagnosis(page: Page, diagnosis: Diagnosis) -> None:
     page.figure("diagnostics", drawing.png, caption)
 
 
-def add_benchmark(
-    page: Page,
-    evaluation: Evaluation,
-    summary: Summary,
-    values: Mapping[str, Any],
-    misses: list[Explanation],
-    run: str,
-) -> None:
+def add_benchmark(page: Page, evaluation: Evaluation, summary: Summary, values: Mapping[str, Any]) -> None:
     headline = {
         "molecules": values["molecules"],
         "structures": values["structures"],
@@ -341,11 +316,10 @@ def add_benchmark(
     _add_leakage(page, values["leakage"])
     looks = f"Runs on this test set so far: {values['times_scored']}. Each one makes it less of a test."
     page.text(looks, brief=True)
-    _add_cautions(page, values["warnings"], values["facts"])
+    page.items(values["warnings"], tone="warning")
+    page.items(values["facts"], tone="quiet")
     _add_forest(page, summary)
     _add_cells_and_bootstrap(page, evaluation, summary)
-    add_worst_misses(page, misses)
-    add_molecule_list(page, evaluation, run)
 
 
 def _add_massspecgym(page: Page, metrics: Mapping[str, Mapping[str, float]]) -> None:

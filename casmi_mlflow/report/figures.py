@@ -68,10 +68,9 @@ def canvas(
             axis.figure.set_layout_engine(None)  # or saving would draw it twice
             axis.figure.savefig(data, format="png", dpi=120)
             drawing.png.append(data.getvalue())
-            for suffix in VECTOR_FORMATS:
-                if files:
-                    with writing_to(file := files.with_suffix(f".{suffix}")):
-                        axis.figure.savefig(file)
+            for file in [files.with_suffix(f".{suffix}") for suffix in VECTOR_FORMATS if files]:
+                with writing_to(file):
+                    axis.figure.savefig(file)
 
 
 def side_by_side(panels: Sequence[bytes]) -> bytes:
@@ -85,17 +84,13 @@ def side_by_side(panels: Sequence[bytes]) -> bytes:
     return data.getvalue()
 
 
-def draw_interval(
-    axis: Any, y: int, numbers: Sequence[float], colour: str = MODEL, hollow: bool = False
-) -> None:
+def draw_interval(axis: Any, y: int, numbers: Sequence, colour: str = MODEL, hollow: bool = False) -> None:
     value, low, high = numbers
     axis.plot([low, high], [y, y], color=colour, linewidth=2)
     axis.plot(value, y, "o", color=colour, markerfacecolor="white" if hollow else colour)
 
 
-def forest(
-    panels: Mapping[str, Sequence[Any]], label: str, simulated: bool, zero: bool = False
-) -> list[bytes]:
+def forest(panels: Mapping[str, Sequence], label: str, simulated: bool, zero: bool = False) -> list[bytes]:
     """Each panel's rows are (name, value, low, high). Those before the blind controls are the model's."""
     with canvas(len(panels), 2.9, simulated, sharex=True, sharey=True) as drawing:
         for axis, (title, rows) in zip(drawing.axes, panels.items(), strict=True):
@@ -164,7 +159,6 @@ def distributions(replicates: pd.DataFrame, columns: Mapping[str, str], simulate
                 axis.stairs(counts, edges, fill=True, alpha=0.55, color=colour, label=columns[column])
             axis.set(title=stratum, xlabel="MRR@25", yticks=[])
             axis.spines["left"].set_visible(False)
-            axis.figure.legend(
-                loc="outside lower center", ncols=4, fontsize=8, columnspacing=1, handlelength=1
-            )
+            style = {"ncols": 4, "fontsize": 8, "columnspacing": 1, "handlelength": 1}
+            axis.figure.legend(loc="outside lower center", **style)
     return drawing.png

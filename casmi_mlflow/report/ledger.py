@@ -1,14 +1,14 @@
 """The view of the ledger: each split's champions, and every comparison."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from functools import partial
 from typing import Any
 
 from matplotlib.ticker import MaxNLocator
 
 from casmi_mlflow.comparison.confirmation import CONFIRMED, Campaign
-from casmi_mlflow.comparison.records import Confirmation, Entry, Loss, Registration, RunRecord
+from casmi_mlflow.comparison.history import looks_in
+from casmi_mlflow.comparison.ledger import Ledger
+from casmi_mlflow.comparison.records import Confirmation, Entry, Registration, RunRecord
 from casmi_mlflow.comparison.run_faults import FAULTS, GATES, MISSING_CHECKS
 from casmi_mlflow.report import figures
 from casmi_mlflow.report.comparison import add_differences
@@ -21,48 +21,32 @@ from casmi_mlflow.stats.rule import NO_CHANGE, NO_WORSE_RULE, NOISE
 from casmi_mlflow.stats.superseded_rules import SUPERSEDED
 
 
-@dataclass(frozen=True)
-class LedgerView:
-    """``looks`` counts each split's comparisons, and ``titles`` has the champions' ids by split and rule."""
-
-    by_split: dict[str, list[Entry]]
-    looks: dict[str, int]
-    titles: dict[tuple[str, str], frozenset[str]]
-    names: dict[str, str]
-    losses: list[Loss]
-    models: list[Registration]
-    #: Each run's address in MLflow, and what verifying found. None where that was not done.
-    urls: dict[str, str] = field(default_factory=dict)
-    problems: list[str] | None = None
-    campaigns: dict[tuple[str, str], Campaign] = field(default_factory=dict)
-    confirmations: list[Confirmation] = field(default_factory=list)
-
-
-def ledger_page(view: LedgerView, plots: bool) -> Page:
+def ledger_page(book: Ledger, plots: bool, urls: dict[str, str], problems: list[str] | None) -> Page:
+    """``urls`` has the runs' addresses in MLflow, and ``problems`` what verifying found, if that was done."""
     page = Page("The ledger", simulated=False)
-    _add_verification(page, view.problems)
-    if not (view.by_split or view.confirmations or view.models):
+    _add_verification(page, problems)
+    if not (book.entries or book.confirmations or book.registrations):
         page.text("It is empty. `casmi compare OLD NEW` makes the first entry.", brief=True)
-    for split, entries in view.by_split.items():
+    for split, entries in book.by_split().items():
         page.heading(f"Split {split[:12]}")
         name = f"Split {split[:12]} (SIMULATED DATA)" if entries[-1].simulated else f"Split {split[:12]}"
-        page.text(f"{name}. Comparisons: {view.looks[split]}.", brief=True)
+        page.text(f"{name}. Comparisons: {looks_in(entries)[0]}.", brief=True)
         for rule, under_one_rule in _by_rule(entries).items():
-            page.text(f"Under the rule {rule}, {_title_state(view, split, rule)}", brief=True)
-            if campaign := view.campaigns.get((split, rule)):
+            page.text(f"Under the rule {rule}, {_title_state(book, split, rule)}", brief=True)
+            if campaign := book.campaign(split, rule):
                 tone = "good" if campaign.status == CONFIRMED else "warning"
                 page.text(campaign_sentence(campaign), brief=True, tone=tone)
-            _add_champions(page, under_one_rule, view.urls, plots)
+            _add_champions(page, under_one_rule, urls, plots)
         page.table(map(_entry_row, entries), brief=True)
         for entry in entries if plots else ():
-            _add_entry(page, entry, view.urls)
-    if view.confirmations:
+            _add_entry(page, entry, urls)
+    if book.confirmations:
         page.heading("Confirmations")
-        page.table(map(partial(_confirmation_row, view), view.confirmations), brief=True)
-    if view.models:
+        page.table((_confirmation_row(entry, urls) for entry in book.confirmations), brief=True)
+    if book.registrations:
         page.heading("Registered models")
-        page.table(map(partial(_model_row, view), view.models), brief=True)
-    if view.losses:
+        page.table((_model_row(book, model) for model in book.registrations), brief=True)
+    if book.losses:
         page.heading("Lost runs")
         rows = [
             {
@@ -70,10 +54,10 @@ def ledger_page(view: LedgerView, plots: bool) -> Page:
                 "time": loss.time,
                 "user": loss.user,
                 "lost run": run_id,
-                "name": view.names.get(run_id),
+                "name": book.names().get(run_id),
                 "note": loss.note,
             }
-            for loss in view.losses
+            for loss in book.losses
             for run_id in loss.lost
         ]
         page.table(rows, brief=True)
@@ -123,30 +107,31 @@ def campaign_sentence(campaign: Campaign) -> str:
     )
 
 
-def _confirmation_row(view: LedgerView, entry: Confirmation) -> dict[str, object]:
-    return {
-        "entry": entry.index,
-        "time": entry.time[:16].replace("T", " "),
-        "user": entry.user,
-        "old run": entry.baseline.name,
-        "new run": entry.candidate.name,
+def _who_and_when(entry: Entry | Confirmation) -> dict[str, Any]:
+    runs = {"old run": entry.baseline.name, "new run": entry.candidate.name}
+    return {"entry": entry.index, "time": entry.time[:16].replace("T", " "), "user": entry.user, **runs}
+
+
+def _confirmation_row(entry: Confirmation, urls: dict[str, str]) -> dict[str, object]:
+    return _who_and_when(entry) | {
         "measured on": entry.asked,
         "gain (interval)": with_interval(entry.delta, entry.low, entry.high, "+"),
         "result": entry.result.upper(),
         "why": " ".join(_causes_by_name(entry, PROTOCOL)),
         "code": _code(entry.code) + (", with uncommitted changes" if entry.code.get("dirty") else ""),
-        "run": Link(entry.run_id[:8], view.urls.get(entry.run_id, "")),
+        "run": Link(entry.run_id[:8], urls.get(entry.run_id, "")),
     }
 
 
-def _model_row(view: LedgerView, model: Registration) -> dict[str, Any]:
+def _model_row(book: Ledger, model: Registration) -> dict[str, Any]:
+    is_champion = frozenset([model.source]) in book.history.titles().values()
     return {
         "entry": model.index,
         "time": model.time,
         "model": f"{model.model} version {model.version}",
-        "fitted from": view.names.get(model.source or "", model.source),
+        "fitted from": book.names().get(model.source or "", model.source),
         "alias given": model.alias,
-        "its run is still champion": model.alias and frozenset([model.source]) in view.titles.values(),
+        "its run is still champion": model.alias and is_champion,
     }
 
 
@@ -191,16 +176,16 @@ def _code(run: Mapping[str, Any]) -> str:
     return ", ".join(["not in git", *known])
 
 
-def title_sentences(view: LedgerView) -> list[str]:
+def title_sentences(book: Ledger) -> list[str]:
     return [
-        f"On split {split[:12]}, under the rule {rule}, {_title_state(view, split, rule)}"
-        for split, rule in view.titles
+        f"On split {split[:12]}, under the rule {rule}, {_title_state(book, split, rule)}"
+        for split, rule in book.history.titles()
     ]
 
 
-def _title_state(view: LedgerView, split: str, rule: str) -> str:
-    holders = sorted(view.titles[split, rule])
-    names = " and ".join(view.names[holder] for holder in holders)
+def _title_state(book: Ledger, split: str, rule: str) -> str:
+    holders = sorted(book.history.titles()[split, rule])
+    names = " and ".join(book.names()[holder] for holder in holders)
     if not holders:
         return "the champion was lost. The next comparison's old run takes its place."
     if len(holders) == 1:
@@ -233,12 +218,7 @@ def _entry_row(entry: Entry) -> dict[str, Any]:
     looser = entry.rule.looser_settings() if was_latest else entry.rule.shortfalls()
     flags = entry.flags.to_json() | {"looser_rule": looser}
     share = None if entry.outcome == NOT_TRUSTED else entry.share_to_count_on
-    return {
-        "entry": entry.index,
-        "time": entry.time[:16].replace("T", " "),
-        "user": entry.user,
-        "old run": entry.baseline.name,
-        "new run": entry.candidate.name,
+    return _who_and_when(entry) | {
         "rule": f"{entry.rule.name} {entry.rule.version}",
         "gain": f"{entry.decisive.delta:+.3f}" + ("" if share is None else f" (count on {share:.0%})"),
         "outcome": outcome_word(entry),

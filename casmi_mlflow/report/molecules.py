@@ -23,7 +23,7 @@ _MARGIN = 14
 #: A peak list: m/z and intensity.
 PeakList = tuple[np.ndarray, np.ndarray]
 _NEEDLESS_STYLE = re.compile(r"class='[^']*' ?|;(fill-rule|stroke-line\w+|\w+-opacity|stroke-width):[^;']*")
-GREEN_PEAKS = "Green peaks are those that breaking one or two of a structure's bonds explains."
+_GREEN_PEAKS = "Green peaks are those that breaking one or two of a structure's bonds explains."
 _LISTED = 4000
 _FIRST = "ranked first"
 
@@ -39,7 +39,8 @@ def molecule_label(molecule: Any) -> str:
     return f"{molecule.get('name') or ''} {molecule['molecule_id']} ({molecule['key']})".strip()
 
 
-def add_molecule_list(page: Page, evaluation: Evaluation, run: str) -> None:
+def add_molecules(page: Page, evaluation: Evaluation, misses: list[Explanation], run: str) -> None:
+    add_cases(page, "The worst misses", misses)
     molecules = worst_first(evaluation)[:_LISTED]
     shares = evaluation.shares
     kinds = (shares.adduct + " " + shares.energies).groupby(shares.molecule_id).agg(list).to_dict()
@@ -64,12 +65,12 @@ def _places(first: int, tied: int) -> str:
     return f"{first} to {first + tied - 1} (tied)" if tied > 1 else str(first)
 
 
-def add_worst_misses(page: Page, explanations: list[Explanation]) -> None:
+def add_cases(page: Page, heading: str, explanations: list[Explanation]) -> None:
     if explanations:
-        page.heading("The worst misses")
-        page.aside(GREEN_PEAKS)
+        page.heading(heading)
+        page.aside(_GREEN_PEAKS)
     for explanation in explanations:
-        add_case(page, explanation)
+        _add_case(page, explanation)
 
 
 def explanation_page(explanation: Explanation, run_name: str, simulated: bool) -> Page:
@@ -85,14 +86,14 @@ def explanation_page(explanation: Explanation, run_name: str, simulated: bool) -
         }
         for listed in explanation.structures
     ]
-    page.aside(GREEN_PEAKS)
-    add_case(page, explanation, every_spectrum=True)
+    page.aside(_GREEN_PEAKS)
+    _add_case(page, explanation, every_spectrum=True)
     page.table(rows, brief=True)
     return page
 
 
-def add_case(page: Page, explanation: Explanation, every_spectrum: bool = False) -> None:
-    molecule, shown, neighbour = explanation.molecule, explanation.shown, explanation.neighbour
+def _add_case(page: Page, explanation: Explanation, every_spectrum: bool = False) -> None:
+    shown, neighbour = explanation.shown, explanation.neighbour
     peaks = shown.mz, shown.intensity
     spectra = [
         {
@@ -118,14 +119,13 @@ def add_case(page: Page, explanation: Explanation, every_spectrum: bool = False)
         origin = "truth" if explanation.has_truth else "first guess"
         text = f"The training spectrum's structure. Tanimoto to the {origin}: {neighbour.tanimoto:.2f}."
         structures.append({"svg": structure_svg(neighbour.smiles), "text": text})
-    page.case(_title(molecule) if explanation.has_truth else _title_of_guess(molecule), spectra, structures)
+    page.case(_title(explanation), spectra, structures)
 
 
-def _title(molecule: pd.Series) -> str:
-    return f"{molecule_label(molecule)}, {molecule.stratum}: {MISS_CAUSES.get(molecule.miss, _FIRST)}"
-
-
-def _title_of_guess(molecule: pd.Series) -> str:
+def _title(explanation: Explanation) -> str:
+    molecule = explanation.molecule
+    if explanation.has_truth:
+        return f"{molecule_label(molecule)}, {molecule.stratum}: {MISS_CAUSES.get(molecule.miss, _FIRST)}"
     name = next((text for text in (molecule["name"], molecule.formula) if isinstance(text, str) and text), "")
     chance = "" if pd.isna(molecule[CHANCE]) else f", right with a chance of {molecule[CHANCE]:.2f}"
     return f"{molecule.molecule_id}: {name}{chance}"

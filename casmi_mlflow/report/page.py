@@ -14,6 +14,7 @@ from markupsafe import Markup, escape
 from tabulate import tabulate
 
 from casmi_mlflow.report.figures import side_by_side
+from casmi_mlflow.runtime.files import replacing
 from casmi_mlflow.runtime.masking import masked_tree, printable
 
 SIMULATED = (
@@ -108,6 +109,12 @@ class Page:
         return environment.from_string(template).render(
             page=self, simulated=SIMULATED, embedded=embedded, longest_word=_LONGEST_WORD
         )
+
+    def write(self, path: Path) -> str:
+        """Write the page alone, and return its brief parts with a link to it."""
+        with replacing(path) as scratch:
+            scratch.write_text(self.html(), encoding="utf-8")
+        return f"{self.brief()}\n\nPage: {path.resolve().as_uri()}"
 
     def save(self, folder: Path) -> None:
         (folder / "report.html").write_text(self.html(), encoding="utf-8")

@@ -1,12 +1,13 @@
-"""A verdict in plain words, for a reader who knows only what a spectrum and a rank are."""
+"""A verdict or a confirmation in plain words, for a reader who knows only what a spectrum and a rank are."""
 
 import re
 import textwrap
 from collections.abc import Iterator
 
 from casmi_mlflow.comparison import Verdict
-from casmi_mlflow.comparison.records import Comparison, Entry, MeanDifference, Ruling
+from casmi_mlflow.comparison.records import Comparison, Confirmation, Entry, MeanDifference, Ruling
 from casmi_mlflow.evaluation.validation.checks import CLEAN
+from casmi_mlflow.evaluation.value import Evaluation
 from casmi_mlflow.runtime.masking import printable
 from casmi_mlflow.stats.evidence import SWAPPED
 from casmi_mlflow.stats.outcome import BETTER, NO_GAIN, NO_WORSE, NOT_TRUSTED, UNDECIDED, WORSE
@@ -15,6 +16,7 @@ from casmi_mlflow.stats.ranks import ZERO
 from casmi_mlflow.stats.rule import NO_WORSE_RULE
 
 SIMULATED = "SIMULATED DATA: this shows how the tool works, and says nothing about real spectra."
+_NEW_SPECTRA = "get spectra of other known structures, and run `casmi confirm test=FILE`."
 _MOST_LINES = 14  # a command adds one, with its link
 _NOTABLE = 1.3  # a smaller ratio of costs may be the machine's own noise
 _COSTS = {
@@ -45,7 +47,7 @@ def plain_lines(verdict: Verdict, entry: Ruling) -> list[str]:
     head = [_headline(verdict, entry), *([f"Why: {' '.join(entry.why)}"] if entry.why else [])]
     if entry.simulated:
         head.append(SIMULATED)
-    scores = score_lines(verdict, verdict.baseline.info.deciding_molecules)
+    scores = _score_lines(verdict, verdict.baseline.info.deciding_molecules)
     body = [*head, "", *scores, *_harm(verdict), *_controls(verdict, entry), *_cost(entry)]
     end = ["", f"Next: {' '.join(entry.advice) or _after_acceptance(verdict, entry)}"]
     notes = [*_allowances(entry), *([] if verdict.evidence.identical else entry.notes)]
@@ -80,7 +82,7 @@ def _headline(verdict: Verdict, entry: Ruling) -> str:
     return f"{outcome_word(entry)}: {text}."
 
 
-def score_lines(verdict: Verdict, molecules: str) -> Iterator[str]:
+def _score_lines(verdict: Verdict, molecules: str) -> Iterator[str]:
     """Give both runs' scores. ``molecules`` says in words what was asked."""
     runs, info, outcome = (verdict.baseline, verdict.candidate), verdict.baseline.info, verdict.outcome()
     stratum = info.protocol.deciding
@@ -127,9 +129,8 @@ def _controls(verdict: Verdict, entry: Comparison) -> Iterator[str]:
     blind = dict(evidence.blind_in_novel) if rule.rule.by_mixture else blind
     if any(check.name == "blind" and not holds for check, holds, _ in verdict.findings):
         control = max(blind, key=blind.__getitem__)
-        how = (
-            "With another molecule's spectrum it" if control == SWAPPED else "A ranking that uses no spectrum"
-        )
+        how = "A ranking that uses no spectrum"
+        how = "With another molecule's spectrum it" if control == SWAPPED else how
         yield f"{how} gains too ({blind[control]:+.3f}), and should not."
     elif evidence.tie_break and not rule.rule.by_mixture:
         yield "It only breaks the old run's ties, which it may do without the spectrum."
@@ -177,3 +178,50 @@ def _after_acceptance(verdict: Verdict, entry: Ruling) -> str:
         return "Keep the change, and compare without --dry-run to record it."
     command = f"casmi confirm rule={entry.rule.name}" if entry.rule.rule.by_mixture else "casmi confirm"
     return f"Keep the change. When you have finished choosing, `{command}` measures it on fresh molecules."
+
+
+def confirmation_lines(entry: Confirmation, verdict: Verdict, selected_on: Evaluation) -> list[str]:
+    """Say what an opening showed and what to do next. ``selected_on`` is one of the two compared runs."""
+    gain = f"the gain of {entry.candidate.name} over {entry.baseline.name}"
+    if entry.reused:
+        head = [
+            f"REUSED: this cannot confirm {gain}.",
+            "Why: over a quarter of these molecules were used in an earlier confirmation.",
+        ]
+        advice = f"The first result stands: see `casmi ledger`. For a fresh test, {_NEW_SPECTRA}"
+    elif entry.confirmed:
+        head = [f"CONFIRMED: {gain} holds on fresh molecules, which played no part in choosing it."]
+        advice = f"Quote {entry.delta:+.3f} with its interval, and not the gain by which you chose."
+    else:
+        head = [f"NOT CONFIRMED: fresh molecules do not bear out {gain}.", f"Why: {' '.join(verdict.why)}"]
+        advice = f"Do not claim the gain. These molecules are now used up: to try again, {_NEW_SPECTRA}"
+    molecules = f"molecules from {entry.test}" if entry.test else selected_on.info.deciding_molecules
+    lines = [
+        *head,
+        *([SIMULATED] if entry.simulated else []),
+        "",
+        *_score_lines(verdict, molecules),
+        *_in_context(entry, verdict, selected_on),
+        *(f"Note: {note}" for note in entry.notes),
+        "",
+        f"Next: {advice}",
+    ]
+    return [printable(" ".join(line.splitlines())) for line in lines]
+
+
+def _in_context(entry: Confirmation, verdict: Verdict, selected_on: Evaluation) -> Iterator[str]:
+    guard = next((guard for guard in selected_on.protocol.guards if guard.name == entry.drawn_like), None)
+    chosen = f"Where the method was chosen, the gain was {entry.selected:+.3f}"
+    if entry.test:
+        yield "This speaks for molecules like those in that file."
+    elif guard:
+        yield f"This speaks for such molecules on {guard.label} than your target's."
+        chosen += "" if entry.rule.rule.by_mixture else f" ({entry.drawn_like_delta:+.3f} on {guard.label})"
+    else:
+        yield "This speaks for molecules like those that the method was chosen on."
+    yield f"{chosen}."
+    if swapped := entry.blind.get(SWAPPED):
+        yield f"With another molecule's spectrum, which should bring no gain, it is {swapped.delta:+.3f}."
+    if entry.confirmed and (peers := verdict.evidence.peers) and entry.rule.is_gain(peers.stand_in):
+        share = max(peers.share_beyond_selection, 0)
+        yield f"Count on about {share:.0%} of the gain: the rest comes from how test molecules are chosen."

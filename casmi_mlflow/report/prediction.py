@@ -1,7 +1,7 @@
 """The view of a prediction."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import pandas as pd
@@ -10,7 +10,7 @@ from casmi_mlflow.diagnostics.explanation import Explanation
 from casmi_mlflow.evaluation.prediction.predictor import PLACEHOLDER
 from casmi_mlflow.evaluation.value import Evaluation
 from casmi_mlflow.report import figures
-from casmi_mlflow.report.molecules import GREEN_PEAKS, add_case
+from casmi_mlflow.report.molecules import add_cases
 from casmi_mlflow.report.page import Page
 from casmi_mlflow.runtime.progress import some_of
 from casmi_mlflow.stats.confidence import CHANCE, CHANCE_IF_UNLISTED, Confidence
@@ -18,7 +18,7 @@ from casmi_mlflow.stats.confidence import CHANCE, CHANCE_IF_UNLISTED, Confidence
 _LISTED = 2000
 
 
-def add_prediction(page: Page, values: Mapping[str, Any], confidence: Confidence | None = None) -> None:
+def add_prediction(page: Page, values: Mapping[str, Any], confidence: Confidence | None) -> None:
     page.text(
         f"Wrote {values['molecules']:,} molecules to {values['out']}, and their scores to "
         f"{values['scores']}. For a spreadsheet or Cytoscape, open {values['annotations']}.",
@@ -55,7 +55,7 @@ def add_estimate(page: Page, values: Mapping[str, Any], confidence: Confidence |
     )
 
 
-def add_annotations(page: Page, molecules: pd.DataFrame, drawn: Sequence[Explanation], run: str) -> None:
+def add_annotations(page: Page, molecules: pd.DataFrame, drawn: list[Explanation], run: str) -> None:
     def number(value: Any, digits: int) -> str:
         return "" if pd.isna(value) else f"{value:.{digits}f}"
 
@@ -73,11 +73,7 @@ def add_annotations(page: Page, molecules: pd.DataFrame, drawn: Sequence[Explana
     page.aside(f"The likeliest come first.{cut} To see one drawn, run `casmi explain {run} MOLECULE`.")
     header = ["molecule", "first guess", "m/z", "chance", "if mostly unlisted", "library match", "ties"]
     page.filtered(header, rows, {"First guess": kinds})
-    if drawn:
-        page.heading("The likeliest, drawn")
-        page.aside(GREEN_PEAKS)
-    for explanation in drawn:
-        add_case(page, explanation)
+    add_cases(page, "The likeliest, drawn", drawn)
 
 
 def add_records(page: Page, records: Mapping[str, int]) -> None:

@@ -90,9 +90,7 @@ def estimate(value: float, replicates: np.ndarray, confidence: float) -> Estimat
 def mean_estimate(
     values: np.ndarray, stratum: str, settings: BootstrapSettings, groups: np.ndarray | None = None
 ) -> Estimate:
-    """Estimate the mean with its bootstrap error. Values that share one of the ``groups`` are drawn
-    together.
-    """
+    """Estimate the mean with its bootstrap error. Values in one of the ``groups`` are drawn together."""
     counts = settings.grouped_counts(stratum, np.arange(len(values)) if groups is None else groups)
     return estimate(values.mean(), resampled_means(counts, values), settings.confidence)
 
@@ -117,16 +115,13 @@ def with_added_variance(narrow: Estimate, variance: float) -> Estimate:
     se = float(np.sqrt(narrow.se**2 + variance))
     if narrow.se == 0:
         return Estimate(narrow.value, se, narrow.value - 2 * se, narrow.value + 2 * se)
-    low, high = (
-        narrow.value + (limit - narrow.value) * se / narrow.se for limit in (narrow.low, narrow.high)
-    )
+    low, high = (narrow.value + (end - narrow.value) * se / narrow.se for end in (narrow.low, narrow.high))
     return Estimate(narrow.value, se, low, high)
 
 
 def bca_interval(values: np.ndarray, confidence: float, resamples: int, seed: int) -> tuple[float, float]:
     """Return the bias-corrected and accelerated interval of a mean, with every value drawn on its own."""
-    # SciPy's has a quadratic jackknife and draws each value. We draw the few distinct ones, for 17,000
-    # spectra.
+    # SciPy's has a quadratic jackknife and draws each value, which is too slow for 17,000 spectra.
     levels, sizes = np.unique(values, return_counts=True)
     if len(levels) == 1:
         return float(levels[0]), float(levels[0])

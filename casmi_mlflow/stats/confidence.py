@@ -75,8 +75,7 @@ class Logistic(Record):
 
     def _posterior(self, guesses: pd.DataFrame, shares: Shares, precision: np.ndarray) -> "Logistic":
         """Find the posterior's mode by capped Newton steps, with a normal prior round the present values."""
-        # scikit-learn's prior is always round 0, so it cannot update a fit. The first fit comes free with
-        # this.
+        # scikit-learn's prior is always round 0, so it cannot update a fit.
         design, right, prior = self._design(guesses), guesses.right.to_numpy(), self._vector()
         vector, weights = prior.copy(), scenario_weights(guesses, shares)
         for _ in range(200):

@@ -24,9 +24,7 @@ ABSENT = Place(0, 0)
 
 
 def place(scores: np.ndarray, truth: int) -> Place:
-    """Find where candidate number ``truth`` stands; -1 means that it is absent. Unscored is minus
-    infinity.
-    """
+    """Find where candidate number ``truth`` stands. A ``truth`` of -1 is absent, and unscored is -inf."""
     if truth < 0:
         return ABSENT
     return Place(int((scores > scores[truth]).sum()), int((scores == scores[truth]).sum()))

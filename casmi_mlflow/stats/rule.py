@@ -67,10 +67,8 @@ class RuleSettings(Settings):
 
     def shortfalls(self) -> list[str]:
         """Say where these settings accept more than the protocol does."""
-        is_superseded = (self.name, self.version) in SUPERSEDED
-        return self.looser_settings() + (
-            [f"rule.version={self.version} is superseded"] if is_superseded else []
-        )
+        superseded = [f"rule.version={self.version} is superseded"]
+        return self.looser_settings() + (superseded if (self.name, self.version) in SUPERSEDED else [])
 
     def looser_settings(self) -> list[str]:
         looser = [f"rule.sigmas={self.sigmas:g} is under {_SIGMAS}"] if self.sigmas < _SIGMAS else []
@@ -141,9 +139,7 @@ class Rule:
 def apply_rule(evidence: Evidence, settings: RuleSettings) -> tuple[list[Finding], list[Cause[Case]]]:
     """Return what the checks found, and the causes of a rejection. No cause means that it is accepted."""
     evidence, rule = with_proposal_credit(evidence, settings), settings.rule
-    findings = [
-        Finding(check, *result) for check in rule.checks for result in check.results(evidence, settings)
-    ]
+    findings = [Finding(check, *one) for check in rule.checks for one in check.results(evidence, settings)]
     if all(finding.holds for finding in findings):
         return findings, []
     case = Case(evidence, settings, findings)
@@ -427,9 +423,8 @@ def _a_guard_dips(case: Case) -> bool:
 
 
 def _gains_alone(stratum: str, case: Case) -> bool:
-    return [name for name, change in case.evidence.strata.items() if case.settings.is_gain(change)] == [
-        stratum
-    ]
+    gaining = [name for name, change in case.evidence.strata.items() if case.settings.is_gain(change)]
+    return gaining == [stratum]
 
 
 def _strata_causes(protocol: Protocol) -> list[Cause[Case]]:
@@ -481,9 +476,8 @@ _NO_WORSE = Rule(
 def _superseded(name: str, version: int) -> Rule:
     today, then = {STRATA_RULE: _STRATA, DEPLOYMENT_RULE: _DEPLOYMENT}[name], SUPERSEDED[name, version]
     checks = [check for check in today.checks if check.name in then.checks]
-    return replace(
-        today, checks=checks, checks_selection="peers" in then.checks, caps_swapped=then.caps_swapped
-    )
+    has_peers = "peers" in then.checks
+    return replace(today, checks=checks, checks_selection=has_peers, caps_swapped=then.caps_swapped)
 
 
 #: By name and version.

@@ -1,6 +1,4 @@
-"""The rules' earlier versions, frozen: `casmi ledger verify` recomputes a verdict by the version that
-made it.
-"""
+"""The rules' earlier versions, frozen: `casmi ledger verify` recomputes a verdict by its own version."""
 
 from typing import NamedTuple
 

@@ -40,14 +40,12 @@ class DatabaseArtifacts(ArtifactRepository):
         self._root = PurePosixPath(artifact_uri.removeprefix(f"{SCHEME}:"))
 
     def log_artifact(self, local_file: str, artifact_path: str | None = None) -> None:
-        name = self._name(artifact_path, Path(local_file).name)
+        table, name = self._table, self._name(artifact_path, Path(local_file).name)
         with self._engine.begin() as db, open(local_file, "rb") as file:
-            db.execute(self._table.delete().where(self._table.c.path == name))
+            db.execute(table.delete().where(table.c.path == name))
             for part in count():
                 content = file.read(_PART_BYTES)
-                db.execute(
-                    self._table.insert().values(path=name, part=part, size=len(content), content=content)
-                )
+                db.execute(table.insert().values(path=name, part=part, size=len(content), content=content))
                 if len(content) < _PART_BYTES:
                     break
 
@@ -72,10 +70,9 @@ class DatabaseArtifacts(ArtifactRepository):
 
     def delete_artifacts(self, artifact_path: str | None = None) -> None:
         column, name = self._table.c.path, self._name(artifact_path)
+        is_within = (column == name) | column.startswith(f"{name}/", autoescape=True)
         with self._engine.begin() as db:
-            db.execute(
-                self._table.delete().where((column == name) | column.startswith(f"{name}/", autoescape=True))
-            )
+            db.execute(self._table.delete().where(is_within))
 
     def _download_file(self, remote_file_path: str, local_path: str) -> None:
         table = self._table
@@ -95,15 +92,14 @@ class DatabaseArtifacts(ArtifactRepository):
 def _connect(uri: str) -> tuple[Any, Any]:
     import sqlalchemy as sql
 
+    binary = sql.LargeBinary().with_variant(sql.LargeBinary(_PART_BYTES), "mysql")
     table = sql.Table(
         "casmi_artifacts",
         sql.MetaData(),
         sql.Column("path", sql.String(500), primary_key=True),
         sql.Column("part", sql.Integer, primary_key=True, autoincrement=False),
         sql.Column("size", sql.Integer, nullable=False),
-        sql.Column(
-            "content", sql.LargeBinary().with_variant(sql.LargeBinary(_PART_BYTES), "mysql"), nullable=False
-        ),
+        sql.Column("content", binary, nullable=False),
     )
     engine = sql.create_engine(uri, pool_pre_ping=True)
     table.create(engine, checkfirst=True)

@@ -117,9 +117,8 @@ def follow_folder(path: Path) -> None:
         tables = {name for (name,) in store.execute("SELECT name FROM sqlite_master")}
         for table, column in _PLACES:
             if table in tables:
-                query = (
-                    f"SELECT DISTINCT {column} FROM {table} WHERE instr({column}, ?) != 1 AND {column} LIKE ?"
-                )
+                elsewhere = f"instr({column}, ?) != 1 AND {column} LIKE ?"
+                query = f"SELECT DISTINCT {column} FROM {table} WHERE {elsewhere}"
                 places = store.execute(query, (f"{here.as_uri()}/", f"file:%{_ARTIFACTS}%")).fetchall()
                 moves = [(new, old) for (old,) in places if (new := _new_place(old, here)) != old]
                 store.executemany(f"UPDATE {table} SET {column} = ? WHERE {column} = ?", moves)
@@ -132,9 +131,5 @@ def artifact_folder(path: Path) -> Path:
 
 def _new_place(old: str, here: Path) -> str:
     new = here.as_uri() + old.rpartition(_ARTIFACTS)[2]
-    was_left_behind = _exists(old) and not _exists(new)
-    return old if was_left_behind else new
-
-
-def _exists(uri: str) -> bool:
-    return os.path.exists(local_file_uri_to_path(uri))
+    is_there, is_here = (os.path.exists(local_file_uri_to_path(uri)) for uri in (old, new))
+    return old if is_there and not is_here else new  # the old ones were left behind

@@ -75,9 +75,8 @@ class Snapshot:
 
     @classmethod
     def take(cls, identity: Identity) -> "Snapshot":
-        with_packages = {
-            ".".join(name.split(".")[:n]) for name in identity.modules for n in range(1, name.count(".") + 2)
-        }
+        dotted = (name.split(".") for name in identity.modules)
+        with_packages = {".".join(parts[: n + 1]) for parts in dotted for n in range(len(parts))}
         paths = {name: source_file(name) for name in sorted(with_packages) if is_users(name)}
         files = {
             name: (path.resolve(), path.read_bytes())

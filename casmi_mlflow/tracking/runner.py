@@ -101,9 +101,7 @@ def _in_active_environment(local: Any) -> type:
                 experiment_id = store.experiment_id
             # MLflow prints and logs every parameter, so one with a password travels in the environment.
             shown = {name: masked_tree(value, name) for name, value in (params or {}).items()}
-            secrets = {
-                f"{k}={shown[k]}": f"{k}={value}" for k, value in (params or {}).items() if shown[k] != value
-            }
+            secrets = {f"{k}={shown[k]}": f"{k}={params[k]}" for k in shown if shown[k] != params[k]}
             variables = {CALLERS_FOLDER: os.getcwd(), SECRETS: json.dumps(secrets)}
             if config.get("ENV_MANAGER") is None:
                 config = {**config, "ENV_MANAGER": "local"}

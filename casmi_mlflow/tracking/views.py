@@ -6,6 +6,7 @@ from typing import Any
 
 from mlflow.exceptions import MlflowException
 
+from casmi_mlflow.comparison.ledger import Ledger
 from casmi_mlflow.comparison.records import Confirmation
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.stats.protocol import protocol_of
@@ -20,7 +21,6 @@ from casmi_mlflow.tracking.descriptions import (
     headline_names,
     view_key,
 )
-from casmi_mlflow.tracking.ledger.chain import Ledger
 from casmi_mlflow.tracking.runs.loading import EVALUATION, SPLIT
 from casmi_mlflow.tracking.runs.recorder import COMPLETE, KIND, Recorder
 from casmi_mlflow.tracking.store import TrackingStore

@@ -4,7 +4,7 @@ import time
 import uuid
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -209,38 +209,36 @@ def require_same_halves(sweep: Evaluation, name: str, split: Split) -> None:
         )
 
 
-def study_results(studies: Mapping[str, "Study"], goals: Mapping[str, Objective]) -> dict[str, Any]:
-    results = {}
-    for part, study in studies.items():
-        best, trials = study.best(), study.trials()
-        results[part] = {
-            "molecules": len(goals[part].questions.answer_key),
-            "trials": len(trials),
-            "failed": sum(trial.value is None for trial in trials),
-            "mrr": best.value,
-            "swapped": goals[part].swapped(best.params),
-            "params": best.params,
-        }
-    return results
+class Sweep(NamedTuple):
+    """A finished sweep. ``numbers`` are its own keys of the result, of which ``headline`` are metrics too."""
+
+    numbers: dict[str, Any]
+    headline: dict[str, float]
+    trials: pd.DataFrame
 
 
-def sweep_headline(results: Mapping[str, Mapping[str, Any]], evaluation: Evaluation) -> dict[str, float]:
+def study_result(study: "Study", goal: Objective) -> dict[str, Any]:
+    best, trials = study.best(), study.trials()
+    return {
+        "molecules": len(goal.questions.answer_key),
+        "trials": len(trials),
+        "failed": sum(trial.value is None for trial in trials),
+        "mrr": best.value,
+        "swapped": goal.swapped(best.params),
+        "params": best.params,
+    }
+
+
+def summed_up(studies: Mapping[str, "Study"], results: dict[str, Any], evaluation: Evaluation) -> Sweep:
     """``evaluation`` is that of the winners, each on the half that it never saw."""
-    best = results[ALL_MOLECULES]["mrr"]
+    best, params = results[ALL_MOLECULES]["mrr"], results[ALL_MOLECULES]["params"]
     out_of_fold = float(evaluation.of(evaluation.protocol.deciding).rr.mean())
-    return {"mrr_best_trial": best, "mrr_out_of_fold": out_of_fold, "optimism": best - out_of_fold}
-
-
-def trial_table(studies: Mapping[str, "Study"]) -> pd.DataFrame:
+    headline = {"mrr_best_trial": best, "mrr_out_of_fold": out_of_fold, "optimism": best - out_of_fold}
+    importance = studies[ALL_MOLECULES].importance()
+    numbers = {"best_params": params, **headline, "studies": results, "importance": importance}
     rows = [
-        {
-            "study": part,
-            "trial": trial.number,
-            "mrr": trial.value,
-            **trial.params,
-            "error": study.error(trial),
-        }
-        for part, study in studies.items()
-        for trial in study.trials()
+        {"study": part, "trial": trial.number, "mrr": trial.value, **trial.params, "error": own.error(trial)}
+        for part, own in studies.items()
+        for trial in own.trials()
     ]
-    return pd.DataFrame(rows).astype({"mrr": float})
+    return Sweep(numbers, headline, pd.DataFrame(rows).astype({"mrr": float}))

@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import optuna
@@ -22,18 +21,15 @@ from casmi_mlflow.runtime.processes import has_died, is_of_this_machine, process
 from casmi_mlflow.tuning.space import Dimension, SweepSettings, shared_points
 
 FORMAT = 1
+STUDIES = RUNS / "studies"
 _TO_CLAIM = 5  # seconds that another machine may take between starting a trial and saying so
 
 Objective = Callable[[dict[str, Any]], float]
 
 
-def _study_folder(name: str) -> Path:
-    return RUNS / "studies" / name
-
-
 def open_storage(name: str, url: str | None) -> Any:
     optuna.logging.set_verbosity(optuna.logging.ERROR)
-    path = _study_folder(name) / "journal.log"
+    path = STUDIES / name / "journal.log"
     if url is None:
         with locked(path):
             if path.exists() and not (data := path.read_bytes()).endswith(b"\n"):
@@ -79,7 +75,7 @@ class Study:
 
     def __post_init__(self) -> None:
         name = f"{self.sweep}/{self.part}"
-        self._turn = _study_folder(self.sweep) / self.part
+        self._turn = STUDIES / self.sweep / self.part
         with locked(self._turn):
             self.study = optuna.create_study(
                 storage=self.storage, study_name=name, direction="maximize", load_if_exists=True
@@ -140,10 +136,8 @@ class Study:
             return None
         # Seeded per trial: a resumed sweep then goes on as if it had never stopped.
         seed, points = seed_from(self.settings.seed, self.part, count), self._shared_points
-        is_shared = count < len(points)
-        self.study.sampler = (
-            _FixedPoint(points[count]) if is_shared else optuna.samplers.TPESampler(seed=seed)
-        )
+        sampler = _FixedPoint(points[count]) if count < len(points) else optuna.samplers.TPESampler(seed=seed)
+        self.study.sampler = sampler
         trial = self.study.ask({name: dimension.distribution() for name, dimension in self.space.items()})
         if trial.number not in [counted.number for counted in self.trials()]:  # another machine was quicker
             self.study.tell(trial, state=TrialState.PRUNED)

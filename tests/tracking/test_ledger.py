@@ -7,8 +7,8 @@ import pytest
 
 import casmi_mlflow
 from casmi_mlflow import CasmiError, compare, ledger, verify_ledger
+from casmi_mlflow.comparison.ledger import PATH, Ledger, entry_hash
 from casmi_mlflow.runtime.spreadsheets import write_csv
-from casmi_mlflow.tracking.ledger.chain import PATH, Ledger, entry_hash
 from tests.forking import python
 from tests.support import DECIDING, ROOT, all_runs, artifacts, casmi, client, output_of, run_id, wait_for
 
@@ -140,7 +140,7 @@ def test_eight_processes_at_once_leave_a_valid_ledger(runs):
 
 
 WRITER = """
-from casmi_mlflow.tracking.ledger.chain import writing
+from casmi_mlflow.comparison.ledger import writing
 import json, sys
 content = json.load(open(sys.argv[1])) | {"note": "x" * 100_000}
 while True:

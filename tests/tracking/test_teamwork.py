@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from casmi_mlflow import CasmiError, acknowledge_loss, compare, ledger, merge_ledger, verify_ledger
-from casmi_mlflow.tracking.ledger.chain import PATH, Ledger, lines_of, merge_lines
+from casmi_mlflow.comparison.ledger import PATH, Ledger, lines_of, merge_lines
 from tests.support import DECIDING, ROOT, artifacts, casmi, client, git, run_id
 
 

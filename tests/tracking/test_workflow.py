@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from casmi_mlflow.tracking.ledger.chain import PATH, Ledger
+from casmi_mlflow.comparison.ledger import PATH, Ledger
 from tests.support import ROOT, free_port, git, mlflow_server, write
 
 WORKFLOW = ROOT / "examples" / "github-workflow.yml"

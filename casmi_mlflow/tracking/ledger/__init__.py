@@ -1,1 +1,1 @@
-"""The ledger: its chain of entries, its titles, its copy in the store, and verifying it."""
+"""The ledger in MLflow: recording its entries, its copy in the store, and verifying it."""

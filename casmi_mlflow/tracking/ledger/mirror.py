@@ -7,19 +7,19 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from casmi_mlflow.comparison.ledger import Ledger, entry_hash, lines_of
 from casmi_mlflow.comparison.records import Confirmation, Entry, Link
 from casmi_mlflow.runtime.digests import digest
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.progress import warn
 from casmi_mlflow.stats.rule import STRATA_RULE
 from casmi_mlflow.tracking import provenance
-from casmi_mlflow.tracking.ledger.chain import Ledger, entry_hash, lines_of
 from casmi_mlflow.tracking.runs.loading import EVALUATION, find_run, load_json, require_run, unless_a_name
 from casmi_mlflow.tracking.runs.publishing import RESULT
 from casmi_mlflow.tracking.runs.recorder import KIND, Recorder
 from casmi_mlflow.tracking.store import TrackingStore
 
-_ID, _PLACE, _REPOSITORY, _BRANCH, _INDEX, _HASH = (
+_ID, _PLACE, _REPOSITORY, _BRANCH, _INDEX, HASH = (
     f"casmi.ledger.{name}" for name in ("id", "place", "repository", "branch", "index", "hash")
 )
 _IN_A_ROW = 15
@@ -38,12 +38,8 @@ def mirror(recorder: Recorder, ledger: Ledger, link: Link, line: bytes = b"") ->
     mark = f'"hash": "{link.hash}"'.encode()
     recorder.file(_ENTRY, line or next(own for own in reversed(lines_of(ledger.path)) if mark in own))
     first = ledger.links[0] if ledger.links else link
-    tags = {_ID: digest(first.hash), _INDEX: link.index, _HASH: link.hash, _BRANCH: provenance.branch()}
+    tags = {_ID: digest(first.hash), _INDEX: link.index, HASH: link.hash, _BRANCH: provenance.branch()}
     recorder.tags({**_whereabouts(ledger), **tags})
-
-
-def is_mirrored(run: Any) -> bool:
-    return _HASH in run.data.tags
 
 
 @dataclass(frozen=True)
@@ -69,18 +65,18 @@ class Mirror:
         is_own = store.file is not None and store.file.resolve() == own_store
         runs: list[Any] = []
         known, page = 0, 1000 if whole else _IN_A_ROW
-        for run in store.search(f"tags.`{_HASH}` LIKE '%'", deleted_too=True, page=page):
+        for run in store.search(f"tags.`{HASH}` LIKE '%'", deleted_too=True, page=page):
             if is_own or marks & run.data.tags.items():
                 runs.insert(0, run)
-                known = known + 1 if run.data.tags[_HASH] in ledger.history.position else 0
+                known = known + 1 if run.data.tags[HASH] in ledger.history.position else 0
                 if known == _IN_A_ROW and not whole:
                     break
-        lacking = [run for run in runs if run.data.tags[_HASH] not in ledger.history.position]
+        lacking = [run for run in runs if run.data.tags[HASH] not in ledger.history.position]
         branch = provenance.branch()
         elsewhere = [run for run in lacking if branch and run.data.tags.get(_BRANCH, branch) != branch]
         if elsewhere:  # a merge that kept only our side has them in its history
             history = provenance.history_of(ledger.path)
-            elsewhere = [run for run in elsewhere if run.data.tags[_HASH].encode() not in history]
+            elsewhere = [run for run in elsewhere if run.data.tags[HASH].encode() not in history]
         return cls(store, ledger, runs, [run for run in lacking if run not in elsewhere], elsewhere)
 
     def problems(self) -> list[str]:
@@ -119,23 +115,10 @@ class Mirror:
             )
         return notes
 
-    def require_current(self) -> Ledger:
-        if self.missing:
-            last = self.missing[-1]
-            raise CasmiError(
-                f"The ledger {self.ledger.path} is stale: it lacks {len(self.missing)} of the entries that "
-                f"the MLflow store recorded, the latest being {last.info.run_name!r} by "
-                f"{last.data.tags.get('mlflow.user')}. Pull the newer file, or run `casmi ledger merge` to "
-                "fetch them from the store."
-            )
-        return self.ledger
-
     def lacking_lines(self) -> list[bytes]:
-        """Fetch the missing entries, or else the abandoned ones, and those of other branches that they
-        follow.
-        """
-        runs = {run.data.tags[_HASH]: run for run in (*self.missing, *self.elsewhere)}
-        wanted = [run.data.tags[_HASH] for run in self.missing or self.abandoned()]
+        """Fetch the missing entries, or else the abandoned ones, with those elsewhere that they follow."""
+        runs = {run.data.tags[HASH]: run for run in (*self.missing, *self.elsewhere)}
+        wanted = [run.data.tags[HASH] for run in self.missing or self.abandoned()]
         fetched: dict[str, dict[str, Any]] = {}
         while wanted:
             if (name := wanted.pop()) in runs and name not in fetched:
@@ -149,7 +132,7 @@ class Mirror:
         except CasmiError:  # the first release has it within the result
             values = load_json(self.store, run, RESULT)["values"]
             content = {name: value for name, value in values.items() if name in Entry.model_fields}
-        if entry_hash(content) != run.data.tags[_HASH]:
+        if entry_hash(content) != run.data.tags[HASH]:
             raise CasmiError(
                 f"Run {run.info.run_id[:8]} no longer holds its entry. Merge a file that does: casmi ledger "
                 "merge FILE"
@@ -160,7 +143,14 @@ class Mirror:
 def current_ledger(store: TrackingStore, ledger: Ledger | None = None) -> Ledger:
     """Return the ledger, once it is known to be whole and to lack nothing that the store recorded."""
     mirrored = Mirror.of(store, (ledger or Ledger.read()).require_whole(), whole=False)
-    current = mirrored.require_current()
+    current = mirrored.ledger
+    if missing := mirrored.missing:
+        raise CasmiError(
+            f"The ledger {current.path} is stale: it lacks {len(missing)} of the entries that the MLflow "
+            f"store recorded, the latest being {missing[-1].info.run_name!r} by "
+            f"{missing[-1].data.tags.get('mlflow.user')}. Pull the newer file, or run `casmi ledger merge` "
+            "to fetch them from the store."
+        )
     for note in mirrored.notes():
         warn(note)
     for number in current.damaged_end:
@@ -171,8 +161,8 @@ def current_ledger(store: TrackingStore, ledger: Ledger | None = None) -> Ledger
 def openings_elsewhere(store: TrackingStore, ledger: Ledger) -> list[Confirmation]:
     """List the openings that the store has and this ledger lacks. A deleted one was seen all the same."""
     openings = []
-    for run in store.search(f"tags.`{KIND}` = 'confirmation' AND tags.`{_HASH}` LIKE '%'", deleted_too=True):
-        if run.data.tags[_HASH] not in ledger.history.position:
+    for run in store.search(f"tags.`{KIND}` = 'confirmation' AND tags.`{HASH}` LIKE '%'", deleted_too=True):
+        if run.data.tags[HASH] not in ledger.history.position:
             try:
                 openings.append(Confirmation(**load_json(store, run, _ENTRY)))
             except CasmiError as error:

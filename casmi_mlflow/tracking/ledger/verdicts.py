@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
+from casmi_mlflow.comparison.ledger import Ledger, writing
 from casmi_mlflow.comparison.records import (
     Comparison,
     Confirmation,
@@ -21,34 +21,27 @@ from casmi_mlflow.runtime.progress import warn
 from casmi_mlflow.stats.rule import STRATA_RULE
 from casmi_mlflow.tracking import provenance
 from casmi_mlflow.tracking.descriptions import BASELINE_NAME, OUTCOME, WHY
-from casmi_mlflow.tracking.ledger.chain import Ledger, writing
 from casmi_mlflow.tracking.ledger.mirror import (
+    HASH,
     current_ledger,
-    is_mirrored,
     is_simulated,
     mirror,
     openings_elsewhere,
     require_writable,
 )
-from casmi_mlflow.tracking.runs.loading import VERSUS, LoadedRun
+from casmi_mlflow.tracking.runs.loading import VERSUS
 from casmi_mlflow.tracking.runs.recorder import Recorder, recording
 from casmi_mlflow.tracking.runs.recovery import kept_first
 from casmi_mlflow.tracking.store import TrackingStore
 from casmi_mlflow.tracking.views import describe, refresh_views
 
 
-@dataclass(frozen=True)
-class Entered:
-    """``entry`` has the title's standing of now. ``repeated`` says that the ledger held it already."""
-
-    entry: Entry
-    recorder: Recorder
-    repeated: bool
-
-
 @contextmanager
-def entering(store: TrackingStore, comparison: Comparison) -> Iterator[Entered]:
-    """Add the comparison to the ledger unless it repeats one. Its run stays open for the caller."""
+def entering(store: TrackingStore, comparison: Comparison) -> Iterator[tuple[Entry, Recorder, bool]]:
+    """Add the comparison to the ledger unless it repeats one. Its run stays open for the caller.
+
+    Yield the entry with the title's standing of now, its run, and whether the ledger held it already.
+    """
     with ExitStack() as open_runs:
         with writing() as ledger:
             standing = current_ledger(store, ledger).standing_after(comparison)
@@ -62,13 +55,13 @@ def entering(store: TrackingStore, comparison: Comparison) -> Iterator[Entered]:
             with uninterrupted():
                 if not run:
                     entry = ledger.append(_stamp(recorder) | comparison.to_json() | standing.to_json())
-                if not (run and is_mirrored(run)):
+                if not (run and HASH in run.data.tags):
                     mirror(recorder, ledger, entry)
             refresh_views(store, ledger)
             if standing.promoted:
                 _warn_of_aliases_left_behind(ledger)
         now = standing.to_json() | ({"contenders": standing.contenders} if entry.contenders else {})
-        yield Entered(entry.model_copy(update=now), recorder, repeated=run is not None)
+        yield entry.model_copy(update=now), recorder, run is not None
 
 
 def acknowledge(store: TrackingStore, run_ids: list[str], note: str) -> Loss:
@@ -102,18 +95,13 @@ def enter_model(recorder: Recorder, model: str, version: int, source: str | None
     with writing() as ledger:
         holds_title = frozenset([source]) in current_ledger(store, ledger).history.titles().values()
         holds_title = holds_title and not is_simulated(store.get(str(source)))
-        content = {
-            "model": model,
-            "version": version,
-            "source": source,
-            "alias": alias if holds_title else None,
-        }
+        content = {"model": model, "version": version, "source": source}
         require_writable(recorder)
         with uninterrupted():
             if holds_title:  # first, as the registry may refuse
                 store.client.set_registered_model_alias(model, alias, str(version))
             recorder.has_result = True
-            entry = ledger.append(_stamp(recorder) | content)
+            entry = ledger.append(_stamp(recorder) | content | {"alias": alias if holds_title else None})
             mirror(recorder, ledger, entry)
     return entry
 
@@ -128,9 +116,7 @@ def entering_opening(recorder: Recorder, opening: Opening) -> Iterator[Confirmat
     with writing() as ledger:
         elsewhere = openings_elsewhere(store, current_ledger(store, ledger))
         reused = opening.repeats([*ledger.confirmations, *elsewhere])
-        overlapping = [
-            other.run_id for other in elsewhere if reused and set(other.sealed) & set(opening.sealed)
-        ]
+        overlapping = [one.run_id for one in elsewhere if reused and set(one.sealed) & set(opening.sealed)]
         confirmed = not (reused or opening.reasons)
         result = {"reused": reused, "confirmed": confirmed, "opened_elsewhere": overlapping}
         content = _stamp(recorder) | opening.to_json() | result
@@ -171,9 +157,8 @@ def _terms(comparison: Comparison) -> tuple[Any, ...]:
     return runs, comparison.rule.model_dump(), comparison.flags
 
 
-def log_verdict(
-    recorder: Recorder, entry: Entry, baseline: LoadedRun, candidate: LoadedRun, lines: list[str]
-) -> None:
+def log_verdict(recorder: Recorder, entry: Entry, comparison: Comparison, lines: list[str]) -> None:
+    baseline, candidate = comparison.baseline, comparison.candidate
     outcome = {
         "casmi.verdict": entry.verdict,
         "casmi.reasons": ",".join(entry.reasons),

@@ -9,6 +9,7 @@ from typing import Any
 from casmi_mlflow import __version__
 from casmi_mlflow.comparison import judge_change
 from casmi_mlflow.comparison.confirmation import SealedScores, sealed_outcome
+from casmi_mlflow.comparison.ledger import Ledger
 from casmi_mlflow.comparison.records import Confirmation, Entry, Link
 from casmi_mlflow.runtime.cache import KeyValueStore
 from casmi_mlflow.runtime.digests import digest
@@ -16,16 +17,8 @@ from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.files import RUNS
 from casmi_mlflow.runtime.progress import progress
 from casmi_mlflow.runtime.trees import flatten
-from casmi_mlflow.tracking.ledger.chain import Ledger
 from casmi_mlflow.tracking.ledger.mirror import Mirror
-from casmi_mlflow.tracking.runs.loading import (
-    LoadedRun,
-    artifact,
-    load_run,
-    metrics_digest,
-    require_run,
-    seal,
-)
+from casmi_mlflow.tracking.runs import loading
 from casmi_mlflow.tracking.runs.recorder import COMPLETE, local_artifacts
 from casmi_mlflow.tracking.store import TrackingStore
 
@@ -96,9 +89,9 @@ def _check_verdicts(
         return run and _state_of(store, run)
 
     @lru_cache(maxsize=8)
-    def load(run_id: str) -> LoadedRun:
+    def load(run_id: str) -> loading.LoadedRun:
         try:
-            return load_run(store, require_run(store, run_id, "Run"))
+            return loading.load_run(store, loading.require_run(store, run_id, "Run"))
         except CasmiError:
             findings.lost.add(run_id)
             raise
@@ -123,8 +116,8 @@ def _check_verdicts(
 
 def _opening_fault(store: TrackingStore, ledger: Ledger, entry: Confirmation, run: Any) -> str | None:
     try:
-        with artifact(store, run) as folder:
-            if {role: seal(folder / role) for role in entry.seals} != entry.seals:
+        with loading.artifact(store, run) as folder:
+            if {role: loading.seal(folder / role) for role in entry.seals} != entry.seals:
                 return "Its evaluations are missing or have changed."
             scores = SealedScores.load(folder)
     except CasmiError as error:
@@ -149,11 +142,11 @@ def _state_of(store: TrackingStore, run: Any) -> str:
         files = [(name, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for name, s in statuses.items()]
     else:
         files = [(file.path, file.file_size) for file in store.client.list_artifacts(run.info.run_id)]
-    return digest(run.info.status, run.data.tags.get(COMPLETE), metrics_digest(run), files)
+    return digest(run.info.status, run.data.tags.get(COMPLETE), loading.metrics_digest(run), files)
 
 
 def _recomputed(
-    entry: Entry, baseline: LoadedRun, candidate: LoadedRun, ledger: Ledger, lost: set[str]
+    entry: Entry, baseline: loading.LoadedRun, candidate: loading.LoadedRun, ledger: Ledger, lost: set[str]
 ) -> Iterator[str]:
     compared = {"old": (entry.baseline, baseline), "new": (entry.candidate, candidate)}
     for role, (then, run) in compared.items():

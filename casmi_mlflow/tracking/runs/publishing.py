@@ -28,7 +28,7 @@ from casmi_mlflow.tracking.descriptions import (
     headline_metrics,
     view_key,
 )
-from casmi_mlflow.tracking.runs.loading import SCORED, SPLIT, load_json, seal
+from casmi_mlflow.tracking.runs.loading import SCORED, SPLIT, seal
 from casmi_mlflow.tracking.runs.recorder import KIND, Recorder
 from casmi_mlflow.tracking.views import saved_view
 
@@ -122,12 +122,6 @@ def publish(recorder: Recorder, folder: Path, values: Mapping, page: Page, table
 def _describe(recorder: Recorder, metrics: Mapping[str, float], tags: dict[str, str]) -> None:
     known = recorder.given_tags | tags
     recorder.tags(tags | description_tags(recorder.run_id, recorder.experiment_id, metrics, known))
-
-
-def published_result(recorder: Recorder) -> tuple[dict[str, Any], str]:
-    """Return the values and the text that `publish` stored."""
-    stored = load_json(recorder.store, recorder.run, RESULT)
-    return stored["values"], stored["text"]
 
 
 def table_url(recorder: Recorder, split: str) -> str:

@@ -67,9 +67,8 @@ class Outbox:
         self.calls.append([name, arguments])
 
     def save(self) -> None:
-        write_json(
-            self.folder / _CALLS, {"format": FORMAT, **vars(self), "store": without_password(self.store)}
-        )
+        content = {"format": FORMAT, **vars(self), "store": without_password(self.store)}
+        write_json(self.folder / _CALLS, content)
 
 
 def waiting_for(store: str) -> list[Outbox]:

@@ -1,7 +1,7 @@
 """A sweep's runs: one parent that every worker shares, a child for each trial, and what was searched."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -10,6 +10,7 @@ import pandas as pd
 from casmi_mlflow.comparison.differences import EarlierSweep
 from casmi_mlflow.evaluation.value import MANIFEST, Swept, deciding_digest
 from casmi_mlflow.runtime.errors import CasmiError
+from casmi_mlflow.runtime.progress import warn
 from casmi_mlflow.tracking.descriptions import LONGEST_TAG, headline_metrics
 from casmi_mlflow.tracking.runs.loading import load_json
 from casmi_mlflow.tracking.runs.recorder import ERROR, PARENT, Recorder
@@ -61,20 +62,17 @@ def _whole_items(cut_list: str) -> Iterator[dict[str, Any]]:
             yield item
 
 
-def log_trial(
-    recorder: Recorder,
-    stratum: str,
-    study: str,
-    name: str,
-    params: Mapping[str, Any],
-    mrr: float | None,
-    error: str | None,
-) -> None:
-    tags = {_TRIAL: name, "casmi.study": study, ERROR: error}
-    score = {f"{stratum}/mrr": mrr} if mrr is not None else {}
-    recorder.child(
-        "trial", name, tags, params, {"objective": mrr, **score, **headline_metrics(score, stratum)}
-    )
+def trial_name(study: Any, trial: Any) -> str:
+    return f"{study.part}-{trial.number}"
+
+
+def log_trial(recorder: Recorder, stratum: str, study: Any, trial: Any) -> None:
+    if error := study.error(trial):
+        warn(f"Trial {trial.number} of {study.part} failed: {error}")
+    name, score = trial_name(study, trial), {} if trial.value is None else {f"{stratum}/mrr": trial.value}
+    metrics = {"objective": trial.value, **score, **headline_metrics(score, stratum)}
+    tags = {_TRIAL: name, "casmi.study": study.part, ERROR: error}
+    recorder.child("trial", name, tags, trial.params, metrics)
 
 
 def logged_trials(recorder: Recorder) -> dict[str, str]:
@@ -88,9 +86,3 @@ def logged_trials(recorder: Recorder) -> dict[str, str]:
         else:
             children[name] = run.info.run_id
     return children
-
-
-def mark_winner(recorder: Recorder, trial_run: str, swapped: float | None) -> None:
-    winner = Recorder(recorder.store, trial_run, recorder.experiment_id)
-    winner.tags({"casmi.winner": True})
-    winner.metrics({"swapped": swapped})

@@ -3,7 +3,7 @@
 Entries follow each other by hash. Branches that were merged lie side by side, and neither follows the other.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from casmi_mlflow.comparison.records import Comparison, Confirmation, Entry, Link, Loss, Opening, Standing
@@ -101,7 +101,7 @@ class History:
         return [self.position[name] for name in hashes if name in self.position]
 
 
-def looks_in(comparisons: list[Comparison]) -> tuple[int, float]:
+def looks_in(comparisons: Sequence[Comparison]) -> tuple[int, float]:
     """Count the looks, with the chance of a false acceptance. A second rule on a pair is a second look."""
     looks = len({(each.baseline.run_id, each.candidate.run_id, each.rule.name) for each in comparisons})
     return looks, false_acceptance(looks, min(each.rule.sigmas for each in comparisons))

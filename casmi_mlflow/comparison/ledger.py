@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from casmi_mlflow.comparison.confirmation import Campaign
+from casmi_mlflow.comparison.history import History
 from casmi_mlflow.comparison.records import (
     Comparison,
     Confirmation,
@@ -25,7 +26,6 @@ from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.files import RUNS, locked, replacing, require_format
 from casmi_mlflow.runtime.masking import masked_tree
 from casmi_mlflow.stats.rule import STRATA_RULE, title_of
-from casmi_mlflow.tracking.ledger.history import History
 
 FORMAT = 4
 PATH = RUNS / "ledger.jsonl"
@@ -168,13 +168,14 @@ class Ledger:
     def of(self, split: str) -> list[Entry]:
         return [entry for entry in self.entries if entry.split == split]
 
+    def by_split(self) -> dict[str, list[Entry]]:
+        return {split: self.of(split) for split in dict.fromkeys(entry.split for entry in self.entries)}
+
     def holders(self, split: str, rule: str = STRATA_RULE) -> frozenset[str]:
         return self.history.titles().get((split, title_of(rule)), frozenset())
 
     def champion(self, split: str, rule: str = STRATA_RULE) -> str | None:
-        """Each rule has one champion for all its versions. Return None if the title is vacant or
-        contested.
-        """
+        """Each rule has one champion for all its versions. A vacant or contested title has None."""
         holders = self.holders(split, rule)
         return min(holders) if len(holders) == 1 else None
 
