@@ -96,7 +96,7 @@ def test_costs_are_compared_only_on_one_machine(old, machine, said):
     after = Cost(machine=machine, fit_seconds=0.3, query_seconds=0.9, peak_megabytes=110)
     found = verdict(old, old)
     lines = plain_lines(found, ruling(found, cost=Costs.of(before, after)))
-    assert [line for line in lines if line.startswith("It takes")] == said
+    assert [line for line in lines if line.startswith(("Answering", "It takes"))] == said
 
 
 def test_a_name_cannot_close_the_block_of_markdown():
