@@ -25,7 +25,8 @@ from .chem.mces.distance import mces_distance as mces_distance
 from .config.inputs import make_scorer as make_scorer
 from .runtime.errors import CasmiError as CasmiError
 from .scorers.framework.contract import Scorer as Scorer, Traits as Traits
-from .scorers.framework.training import Fold as Fold, TrainingView as TrainingView
+from .scorers.framework.folds import Fold as Fold
+from .scorers.framework.training import TrainingView as TrainingView
 from .scorers.framework.values import (
     Candidates as Candidates,
     DatabaseView as DatabaseView,

@@ -111,7 +111,6 @@ def test_the_champion_is_confirmed_once_and_nothing_shows_the_set_before(small, 
 
 
 @pytest.mark.slow
-@pytest.mark.slow
 def test_a_failed_confirmation_says_so_plainly_on_every_page(small, project):
     runs = [small.run(scorer=name, run_name=name) for name in ("fragments", "chance")]
     said, _ = casmi("confirm", "fragments", "chance", "--check", code=1)

@@ -15,8 +15,9 @@ from casmi_mlflow.runtime.progress import progress
 from casmi_mlflow.runtime.settings import Settings
 from casmi_mlflow.scorers.framework.building import describe
 from casmi_mlflow.scorers.framework.contract import Composite, Scorer, scores_by_part
+from casmi_mlflow.scorers.framework.folds import Fold
 from casmi_mlflow.scorers.framework.identity import Identity
-from casmi_mlflow.scorers.framework.training import Fold, TrainingView
+from casmi_mlflow.scorers.framework.training import TrainingView
 from casmi_mlflow.scorers.framework.values import Candidates, Query
 from casmi_mlflow.stats.protocol import KNOWN
 

@@ -13,8 +13,9 @@ from casmi_mlflow.data.spectra import Peaks, energy_values
 from casmi_mlflow.data.spectral_library import Library
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.resources import Resources
+from casmi_mlflow.scorers.framework.folds import Fold
 from casmi_mlflow.scorers.framework.proposals import Proposals
-from casmi_mlflow.scorers.framework.training import Fold, Services, TrainingSettings, TrainingView
+from casmi_mlflow.scorers.framework.training import Services, TrainingSettings, TrainingView
 from casmi_mlflow.scorers.framework.values import Candidates, Databases, Query, Spectrum
 from casmi_mlflow.splits.catalogue import Catalogue
 from casmi_mlflow.splits.lists import DrawnFold, ListRules

@@ -18,13 +18,12 @@ from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.progress import say
 from casmi_mlflow.runtime.resources import Resources
 from casmi_mlflow.runtime.settings import Settings
-from casmi_mlflow.scorers.framework.contract import as_scorer, checked_scores
 from casmi_mlflow.scorers.framework.fit_cache import FitCache, ListUse, Memo
-from casmi_mlflow.scorers.framework.values import Candidates, Query, Spectrum
+from casmi_mlflow.scorers.framework.folds import Fold
+from casmi_mlflow.scorers.framework.values import Spectrum
 from casmi_mlflow.stats.casemix import Target, standardiser
 from casmi_mlflow.stats.cells import UNCLASSIFIED
 from casmi_mlflow.stats.protocol import FOLD_SIZE, FoldKind
-from casmi_mlflow.stats.ranks import place, reciprocal_rank
 
 if TYPE_CHECKING:  # importing it would tie every cached fit to the readers' code
     from casmi_mlflow.data.spectral_library import Library
@@ -39,37 +38,6 @@ class TrainingSettings(Settings):
 
 def _not_saved(*_: Any) -> Any:
     raise CasmiError("A saved model has no library. Read all that the scorer needs from `training` in `fit`.")
-
-
-@dataclass(frozen=True)
-class Fold:
-    """Fit on a fold's ``training``, and score each of its ``queries`` against their ``candidates``.
-
-    ``truth`` has each query's true key. As in an evaluation, it may be missing from the candidates.
-    """
-
-    kind: str
-    training: "TrainingView"
-    queries: list[Query]
-    candidates: list[Candidates]
-    truth: list[str]
-
-    def mrr(self, scorer: Any) -> float:
-        """Return the MRR@25 of a scorer, or of a function ``(query, candidates)``, without fitting it."""
-        scorer, labels, places = as_scorer(scorer), self.labels, []
-        findable = [i for i, is_truth in enumerate(labels) if is_truth.any()]
-        size = scorer.traits.queries_per_batch or len(labels)
-        for start in range(0, len(findable), size):
-            batch = findable[start : start + size]
-            queries, candidates = [self.queries[i] for i in batch], [self.candidates[i] for i in batch]
-            scores = checked_scores(scorer, queries, candidates)
-            places += [place(row, int(labels[i].argmax())) for i, row in zip(batch, scores, strict=True)]
-        return float(reciprocal_rank(*np.array(places, int).reshape(-1, 2).T).sum() / len(labels))
-
-    @property
-    def labels(self) -> list[np.ndarray]:
-        """Tell, for each query, whether each candidate is its truth."""
-        return [options.keys == key for options, key in zip(self.candidates, self.truth, strict=True)]
 
 
 @dataclass(frozen=True)
