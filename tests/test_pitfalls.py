@@ -1,5 +1,6 @@
 """The ways in which a local score misleads, each with the check that catches it."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -99,7 +100,10 @@ def test_08_weights_that_saw_the_holdout_mark_the_run(small_demo):
 
 def test_09_a_thinned_pool_is_warned_about_and_rejected(demo, tmp_path):
     dense, thin = demo.evaluation(), demo.evaluation(*demo.thinned_pool(tmp_path))
-    assert [f"{DECIDING}: the pool is thin" in warnings(demo, found) for found in (dense, thin)] == [
+    assert [
+        bool(re.search(rf"{DECIDING}[\w, ]*: the pool is thin", warnings(demo, found)))
+        for found in (dense, thin)
+    ] == [
         False,
         True,
     ]

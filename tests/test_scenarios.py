@@ -236,7 +236,7 @@ def test_a_run_states_the_truths_that_only_the_library_put_in_the_pool(baseline)
 def test_a_left_out_guard_is_named_in_the_verdict(demo):
     before, after = (demo.evaluation("strata.s_np=null", scorer=name) for name in ("chance", "analog"))
     found = verdict(before, after)
-    assert found.conditions[0].holds and before.strata == ["s_tims", DECIDING]
+    assert found.conditions[0].holds and before.strata == [DECIDING, "s_tims"]
     assert any("other instruments would not show" in note for note in found.notes)
     with pytest.raises(CasmiError, match=DECIDING):
         demo.evaluation("strata.s_np_tims=null")
