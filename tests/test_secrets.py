@@ -57,7 +57,7 @@ def test_what_only_looks_like_a_secret_stays(monkeypatch):
         "use_token": True,
         "key": "RYYVLZVUVIJVGH",
         "smiles": "C[C@H](N)C(=O)O",
-        "answer": "rank --token {params.token} --use-token --out {out} /home/ann/work/mlflow.db",
+        "answer": "rank --token {params.token} --use-token --out {out} /data/project/mlflow.db",
         "storage": "postgresql://ann@db/studies",
     }
     assert masked_tree(config) == config
