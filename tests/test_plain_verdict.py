@@ -4,8 +4,10 @@ from dataclasses import replace
 import pytest
 
 from casmi_mlflow.comparison.records import Costs, Flags, Ruling, RunRecord
+from casmi_mlflow.evaluation.validation.checks import TOO_GOOD
 from casmi_mlflow.evaluation.value import Cost, TrainingCheck
 from casmi_mlflow.report.comparison import comparison_page
+from casmi_mlflow.report.page import with_interval
 from casmi_mlflow.report.plain import as_markdown, plain_lines
 from tests.support import DECIDING, verdict
 
@@ -74,6 +76,20 @@ def test_no_worse_takes_the_very_same_method_but_no_run_that_may_have_seen_the_t
     found = verdict(old, new, "rule=no_worse")
     assert (found.reasons, found.meaning) == (["unverified"], "not_trusted")
     assert "has seen the like of" not in "".join(plain_lines(found, ruling(found)))
+
+
+@pytest.mark.parametrize("planted", [{"skill": (2.5, 2.5, 2.5), "seed": 1}, {"skill": 1, "popularity": 1.5}])
+def test_a_leak_is_told_first_whichever_check_it_fails(demo, old, planted):
+    new = demo.evaluation(scorer=demo.planted(**planted))
+    check = TrainingCheck(status="unverified", why=f"{TOO_GOOD} It reads all.pkl.")
+    found = verdict(old, replace(new, info=new.info.model_copy(update={"training_check": check})))
+    assert "too well" in found.why[0] and "checkpoint" in found.advice[0]
+    text = "\n".join(plain_lines(found, ruling(found)))
+    assert "all.pkl" in text and "pretrained=false" not in text and "Count on" not in text
+
+
+def test_rounding_gives_no_score_a_negative_limit():
+    assert with_interval(0.006, -1e-18, 0.017) == "0.006 (0.000 to 0.017)"
 
 
 @pytest.mark.parametrize(

@@ -31,6 +31,6 @@ def score(
         warn(f"{scored['missing']} of the {count} molecules are not in the submission, and score 0.")
     if unknown := scored["unknown_ids"]:
         warn(f"{len(unknown)} ids are not in the truth file and are ignored, such as {unknown[0]!r}.")
-    interval = f"95 % interval {scored['mrr_low']:.3f} to {scored['mrr_high']:.3f}"
+    interval = f"95 % interval {scored['mrr_low']:z.3f} to {scored['mrr_high']:.3f}"
     text = f"MRR@25 {scored['mrr']:.6f} on {count} molecules ({interval})"
     return SubmissionResult(scored, text, {"molecules": ranks})

@@ -8,7 +8,7 @@ import numpy as np
 
 from casmi_mlflow.comparison.changes import FEWEST, POWER_80, peers_of
 from casmi_mlflow.comparison.differences import code_is_comparable, has_stale_swaps
-from casmi_mlflow.comparison.run_faults import Pair
+from casmi_mlflow.comparison.run_faults import LEAK, Pair
 from casmi_mlflow.evaluation.validation.checks import CLEAN, UNVERIFIED
 from casmi_mlflow.evaluation.validation.summary import by_scenario
 from casmi_mlflow.evaluation.value import Evaluation
@@ -133,11 +133,13 @@ def reasons_in_words(pair: Pair, causes: Sequence[Cause[Any]], outcome: str) -> 
         ]
     if NOISE in causes and pair.evidence.seed_alone:
         return ["Both runs are of the same method, so the difference is luck."]
-    return [cause.sentence for cause in _as_told(causes, outcome)]
+    return [cause.sentence for cause in _as_told(pair, causes, outcome)]
 
 
-def _as_told(causes: Sequence[Cause[Any]], outcome: str) -> list[Cause[Any]]:
+def _as_told(pair: Pair, causes: Sequence[Cause[Any]], outcome: str) -> list[Cause[Any]]:
     """The default rule calls a loss on molecules with library spectra `noise`. A reader would not."""
+    if outcome == NOT_TRUSTED and LEAK.applies(pair):
+        return [LEAK, *(cause for cause in causes if cause.name != LEAK.name)]
     return [REGRESSION if cause is NOISE and outcome == WORSE else cause for cause in causes]
 
 
@@ -148,7 +150,7 @@ def advice_on(pair: Pair, causes: Sequence[Cause[Any]], outcome: str) -> list[st
         return [
             "To settle it, score both runs on identified unknowns of your own: `casmi benchmark test=FILE`."
         ]
-    advice = [cause.advice for cause in _as_told(causes, outcome)]
+    advice = [cause.advice for cause in _as_told(pair, causes, outcome)]
     is_fitting = any(cause.name in ("pool_fitting", "selection_fitting") for cause in causes)
     if is_fitting and (priors := pair.candidate.info.priors):
         advice = [

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from casmi_mlflow.comparison.differences import has_stale_swaps
-from casmi_mlflow.evaluation.validation.checks import CONTAMINATED, FAILED, UNVERIFIED
+from casmi_mlflow.evaluation.validation.checks import CONTAMINATED, FAILED, TOO_GOOD, UNVERIFIED
 from casmi_mlflow.evaluation.value import Evaluation
 from casmi_mlflow.stats.cells import Bias
 from casmi_mlflow.stats.evidence import SWAPPED, Cause, Evidence
@@ -75,6 +75,14 @@ MISSING_CHECKS: list[Cause[Pair]] = [
         "Answer test_swapped.parquet in both runs, or add --allow-unverified.",
     ),
 ]
+#: Only the words of a verdict use this. A leak can set off any control, so it is told first.
+LEAK: Cause[Pair] = Cause(
+    "unverified",
+    "the new run scores too well to be believed, so it has probably seen the test molecules.",
+    lambda pair: (pair.candidate.info.training_check.why or "").startswith(TOO_GOOD),
+    "Take out what it knows from outside its training set, such as a checkpoint made from the whole "
+    "library. If there is nothing, add --allow-unverified.",
+)
 
 
 def faults_against(pair: Pair, passes_rule: bool, allow_unverified: bool) -> list[Cause[Pair]]:

@@ -64,7 +64,7 @@ def add_headline(page: Page, evaluation: Evaluation, assessment: Assessment) -> 
     best = max(own["blind"], key=own["blind"].get)
     is_unseen = info.training_check.status == CLEAN and not info.shortfalls
     unseen = " that the method has not seen the like of" if is_unseen else ""
-    interval = f"{info.bootstrap.confidence:.0%} interval {own['mrr_low']:.3f} to {own['mrr_high']:.3f}"
+    interval = f"{info.bootstrap.confidence:.0%} interval {own['mrr_low']:z.3f} to {own['mrr_high']:.3f}"
     lines = [
         f"On {own['molecules']:,} {info.deciding_molecules}{unseen}:",
         f"  mean 1/rank (MRR)      {own['mrr']:.3f} ({interval})",

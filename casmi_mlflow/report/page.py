@@ -135,7 +135,7 @@ class Page:
 
 
 def with_interval(value: float, low: float, high: float, sign: str = "") -> str:
-    return f"{value:{sign}.3f} ({low:{sign}.3f} to {high:{sign}.3f})"
+    return f"{value:{sign}.3f} ({low:{sign or 'z'}.3f} to {high:{sign}.3f})"
 
 
 def interval_of(numbers: Mapping[str, Any], name: str, sign: str = "", absent: str = "") -> str:

@@ -98,7 +98,8 @@ def _score_lines(verdict: Verdict, molecules: str) -> Iterator[str]:
     guessing = dict.fromkeys(f"{run.blind(stratum)['chance'].mean():.3f}" for run in runs)
     yield f"  mean 1/rank (MRR)      {moved(change)}; guessing {' -> '.join(guessing)}"
     first = " -> ".join(f"{run.of(stratum).hit_1.mean():.0%}" for run in runs)
-    yield f"  right structure first  {first}; {change.wins:,} molecules rose, {change.losses:,} fell"
+    risen = "1 molecule" if change.wins == 1 else f"{change.wins:,} molecules"
+    yield f"  right structure first  {first}; {risen} rose, {change.losses:,} fell"
     if verdict.rule.rule.by_mixture and outcome.mixture:
         weights = verdict.scenarios.delta.weights(verdict.shares)
         sample = ", ".join(f"{share:.0%} {SCENARIO_LABELS[name]}" for name, share in weights.items())
@@ -136,7 +137,8 @@ def _controls(verdict: Verdict, entry: Comparison) -> Iterator[str]:
         yield "It only breaks the old run's ties, which it may do without the spectrum."
     elif SWAPPED in blind and not (is_selection or "swapped_not_checked" in entry.reasons):
         yield "Most or all of the gain vanishes with another molecule's spectrum, as it should."
-    if verdict.meaning == NOT_TRUSTED and not is_selection:
+    is_clean = verdict.candidate.info.training_check.status == CLEAN
+    if verdict.meaning == NOT_TRUSTED and not (is_selection and is_clean):
         return
     if (share := entry.share_to_count_on) is not None:
         part = f"about {share:.0%} of the gain: the rest" if share > 0 else "none of the gain: it"

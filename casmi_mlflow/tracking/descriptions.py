@@ -110,7 +110,7 @@ def _scores(metrics: Mapping[str, Any], is_out_of_fold: bool) -> str:
     low, high = metrics[f"{first}/mrr_low"], metrics[f"{first}/mrr_high"]
     rest = "".join(f", `{name}` {metrics[f'{name}/mrr']:.3f}" for name in others)
     how = ", out of fold" if is_out_of_fold else ""
-    return f"**MRR@25 {metrics[f'{first}/mrr']:.3f}** in `{first}`{how} ({low:.3f} to {high:.3f}){rest}."
+    return f"**MRR@25 {metrics[f'{first}/mrr']:.3f}** in `{first}`{how} ({low:z.3f} to {high:.3f}){rest}."
 
 
 def _verdict_lines(tags: Mapping[str, str]) -> list[str]:

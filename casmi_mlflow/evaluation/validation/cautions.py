@@ -37,7 +37,7 @@ _OPTIMISTIC = (
 _NOT_ABOVE_BLIND = "{strata}: the scorer does not beat the blind control {}."
 _TOO_FEW = "{strata}: too few molecules ({}) for the intervals to be trusted."
 _NO_SWAPS = "{strata}: swapped was not checked. Run the method on test_swapped.parquet too."
-_PRIOR = "{strata}: swapping the peaks changes nothing. The scorer is a prior, or caches by molecule_id."
+_PRIOR = "{strata}: swapping the peaks changes nothing. The scorer is a prior, or caches by part of an id."
 _FAVOURS_LIBRARY = (
     "{strata}: truths are in the pool only as library structures, and the scorer ranks wrong candidates of "
     "that kind above others that are as like the truth (AUC {}). Take out any feature that tells which "

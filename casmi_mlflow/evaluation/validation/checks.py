@@ -33,7 +33,11 @@ UNVERIFIED: Final = "unverified"
 _BATCH, _ORDER = "the other molecules in its batch", "the order of its candidates"
 _TRAINED_ON = "list of training structures"
 #: Of the distance from chance to 1. The best built-in closes 36 %, and a search of the unpurged library 93 %.
-_TOO_GOOD = 0.8
+_TOO_GOOD_SHARE = 0.8
+TOO_GOOD = (
+    "The method ranks molecules that it cannot have seen almost perfectly, and as well as those that have "
+    "library spectra. So far only methods that reach the unpurged library have done that. Look for the leak."
+)
 
 
 class CheckSettings(Settings):
@@ -134,7 +138,7 @@ def _declares_no_pretraining(scorer: Any) -> bool:
 def is_too_good(novel: pd.DataFrame, scenarios: pd.DataFrame | None) -> bool:
     """Tell whether a method ranks novel molecules nearly perfectly, and as well as it ranks known ones."""
     chance = novel.blind_rr_chance.mean()
-    if novel.rr.mean() - chance <= _TOO_GOOD * (1 - chance) + ZERO:
+    if novel.rr.mean() - chance <= _TOO_GOOD_SHARE * (1 - chance) + ZERO:
         return False
     if scenarios is None or not len(known := scenarios[scenarios.scenario == KNOWN]):
         return True

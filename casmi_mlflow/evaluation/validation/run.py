@@ -16,6 +16,7 @@ from casmi_mlflow.evaluation.method import SHIPPED, Method
 from casmi_mlflow.evaluation.validation.checks import (
     CLEAN,
     CONTAMINATED,
+    TOO_GOOD,
     UNVERIFIED,
     CheckSettings,
     batch_check,
@@ -47,10 +48,6 @@ NO_ANSWERS, NO_FIT = "no answers were given for it", "the scorer has no fit"
 _UNDECLARED_PROPOSER = (
     "The method was trained elsewhere, and proposes structures. List all that it has learnt with "
     "structures_seen=FILE, and those that it learnt with spectra with trained_on=FILE."
-)
-_TOO_GOOD = (
-    "The method ranks molecules that it cannot have seen almost perfectly, and as well as those that have "
-    "library spectra. So far only methods that reach the unpurged library have done that. Look for the leak."
 )
 
 
@@ -126,7 +123,8 @@ def evaluate(sets: QuestionSets, method: Method, settings: RunSettings) -> Evalu
     if proposes and sets.unlisted and is_pretrained and not method.structures_seen:
         training = _unverified(training, _UNDECLARED_PROPOSER)
     if sets.unlisted and is_too_good(table[table.stratum.isin(sets.unlisted)], more.get("scenarios")):
-        training = _unverified(training, _TOO_GOOD)
+        how = method.identity.outside_knowledge
+        training = _unverified(training, f"{TOO_GOOD} It {how}." if how else TOO_GOOD)
     info = RunInfo(
         **sets.facts,
         pool=first.pool.digest,
