@@ -128,6 +128,7 @@ def test_a_prediction_has_its_estimate_and_evidence_and_can_be_explained(demo, p
     assert not pd.read_csv(result.annotations).chance_right.equals(table.chance_right)
 
 
+@pytest.mark.slow
 def test_the_estimate_counts_a_standard_once_and_does_not_outlive_an_edit(demo, project, standards):
     scorer = write_scorer("def score(query, candidates):\n    return candidates.columns['np_likeness']\n")
     run = demo.run(scorer, "scenarios.known=false")
@@ -141,6 +142,7 @@ def test_the_estimate_counts_a_standard_once_and_does_not_outlive_an_edit(demo, 
     assert "another source of mine_" in json.loads(casmi(*command)[0])["no_estimate"]
 
 
+@pytest.mark.slow
 def test_every_output_scores_alike_and_only_the_annotations_are_for_spreadsheets(demo, project, standards):
     ids = ["-1", "=1+1", "NA", "001", "a,b", *map(str, range(7, 22))]
     pd.DataFrame({"molecule_id": ids, "smiles": standards(ids=ids, adducts=False)}).to_csv("truth.csv")
@@ -195,6 +197,7 @@ def test_no_command_writes_over_what_it_reads_and_a_bad_out_is_refused_before_th
     assert before == {path: path.read_bytes() for path in Path().glob("*.csv")}
 
 
+@pytest.mark.slow
 def test_an_interrupted_prediction_goes_on_from_its_last_chunk(demo, project, standards):
     scorer = write_scorer(
         "import os\n"

@@ -67,6 +67,7 @@ def gym(demo, project):
     return settings, rows[rows.fold == "test"], lists
 
 
+@pytest.mark.slow
 def test_neither_the_order_nor_the_style_of_a_list_reaches_a_scorer(gym):
     settings, test, lists = gym
     chance = np.mean([min(5 / len(lists[smiles]), 1) for smiles in test.smiles])
@@ -94,6 +95,7 @@ class Spy:
         return candidates.columns["np_likeness"] + candidates.fingerprints[:, 0] % 97 / 1e6
 
 
+@pytest.mark.slow
 def test_hit_rates_and_intervals_agree_with_an_independent_calculation(gym):
     settings, _, _ = gym
     result = benchmark(settings, scorer=Spy)

@@ -48,6 +48,7 @@ def test_hydras_multirun_points_to_sweep(option):
     assert result.exit_code == 2 and "casmi sweep" in result.output
 
 
+@pytest.mark.slow
 def test_a_users_own_library_gets_the_same_split_as_the_parquet(demo, project):
     """Two MGF files with other spellings and some adducts left out, and strata from a YAML file."""
     table = pd.read_parquet(demo.folder / "train.parquet")

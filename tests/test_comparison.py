@@ -121,6 +121,7 @@ def test_different_splits_are_refused_with_what_differs(demo, baseline):
 
 
 @pytest.mark.parametrize("weaker", ["purge.mces=null", "purge.rung=library"])
+@pytest.mark.slow
 def test_a_split_weaker_than_the_protocol_is_refused(demo, weaker):
     found = demo.evaluation(weaker, scorer="chance")
     with pytest.raises(CasmiError, match="weaker than the protocol"):

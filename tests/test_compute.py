@@ -93,6 +93,7 @@ def test_threads_and_processes_give_the_same_scores_as_one(demo, monkeypatch):
     assert deciding.drop(columns="peer").equals(processes.scores)
 
 
+@pytest.mark.slow
 def test_an_interrupted_split_resumes_near_where_it_stopped(demo, monkeypatch):
     calls, judge = [], analogs._judge_chunk
 

@@ -126,6 +126,7 @@ def test_a_failed_confirmation_says_so_plainly_on_every_page(small, project):
         assert text in row
 
 
+@pytest.mark.slow
 def test_too_few_molecules_or_the_splits_own_spectra_open_nothing(demo, small, project, monkeypatch):
     runs = [small.run(scorer=name) for name in ("chance", "fragments")]
     write_test_file("used.mgf", small.prepared.questions(DECIDING))

@@ -49,7 +49,7 @@ def test_a_secret_is_known_by_its_setting(key):
 
 
 def test_what_only_looks_like_a_secret_stays(monkeypatch):
-    monkeypatch.setenv("PWD", "/home/ann/work")
+    monkeypatch.setenv("PWD", "/data/project")
     monkeypatch.setenv("POSTGRES_PASSWORD", "mlflow")
     config = {
         "pad_token": "<pad>",
@@ -58,7 +58,7 @@ def test_what_only_looks_like_a_secret_stays(monkeypatch):
         "key": "RYYVLZVUVIJVGH",
         "smiles": "C[C@H](N)C(=O)O",
         "answer": "rank --token {params.token} --use-token --out {out} /data/project/mlflow.db",
-        "storage": "postgresql://ann@db/studies",
+        "storage": "postgresql://user@db/studies",
     }
     assert masked_tree(config) == config
     source = b'token = tokens[0]\nrank(token=self.token)\nadd_argument("--token", help="a-token")  # \xe9\r\n'

@@ -224,6 +224,10 @@ def _register(job: Job, method: Method, predictor: Predictor, page: Page) -> dic
         with registering(job.recorder, name, folder / "model", source) as version:
             entry = enter_model(job.recorder, name, version, source.run_id if source else None, ALIAS)
     uri = f"models:/{name}@{ALIAS}" if entry.alias else f"models:/{name}/{version}"
-    why = "" if entry.alias else " Only a champion on real spectra, unchanged, gets that alias."
+    why = (
+        ""
+        if entry.alias
+        else " Only an unchanged champion on real spectra, clean or accepted, gets the alias."
+    )
     page.text(f"Registered as version {version} of {name}: {uri}.{why}", brief=True)
     return {"name": name, "version": version, "alias": entry.alias, "uri": uri}

@@ -181,6 +181,7 @@ def test_a_gain_in_one_cell_is_named(cells, noise):
     assert (found.verdict, found.cell) == ("concentrated", chosen)
 
 
+@pytest.mark.slow
 def test_each_rule_accepts_at_most_3_percent_of_changes_that_are_useless_in_every_scenario(useless):
     rules = [configure([f"rule={name}"]).config.rule for name in ("strata", "deployment")]
     random, accepted = np.random.default_rng(5), np.zeros(len(rules))

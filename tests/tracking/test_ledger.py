@@ -9,6 +9,9 @@ import casmi_mlflow
 from casmi_mlflow import CasmiError, compare, ledger, verify_ledger
 from casmi_mlflow.comparison.ledger import PATH, Ledger, entry_hash
 from casmi_mlflow.runtime.spreadsheets import write_csv
+from casmi_mlflow.tracking.ledger.verdicts import enter_model
+from casmi_mlflow.tracking.runs.recorder import recording
+from casmi_mlflow.tracking.store import open_store
 from tests.forking import python
 from tests.support import DECIDING, ROOT, all_runs, artifacts, casmi, client, output_of, run_id, wait_for
 
@@ -149,6 +152,7 @@ while True:
 """
 
 
+@pytest.mark.slow
 def test_a_kill_during_a_write_loses_no_finished_entry(project):
     finished = []
     for _ in range(2):
@@ -217,3 +221,14 @@ def test_no_worse_passes_a_refactor_moves_no_title_and_stops_a_chain_of_small_lo
     assert ledger()["entries"][-1]["champion"] == run_id("best") and verify_ledger()["ok"]
     with pytest.raises(CasmiError, match="claims no gain"):
         casmi_mlflow.confirm(rule="no_worse")
+
+
+@pytest.mark.parametrize(("name", "alias"), [("weak", None), ("good", "champion")])
+def test_an_unverified_champion_gets_the_alias_only_if_it_was_accepted(runs, name, alias):
+    compare("weak", name)
+    for key, value in {"casmi.training": "unverified", "casmi.simulated": "false"}.items():
+        client().set_tag(run_id(name), key, value)
+    client().create_registered_model("casmi")
+    client().create_model_version("casmi", "model")
+    with recording(open_store(), "prediction") as recorder:
+        assert enter_model(recorder, "casmi", 1, run_id(name), "champion").alias == alias

@@ -110,6 +110,7 @@ def test_the_entry_of_a_deleted_branch_comes_back_from_the_store(runs, was_merge
 
 
 @pytest.mark.parametrize("how", ["--no-ff", "--squash"])
+@pytest.mark.slow
 def test_a_branch_that_was_merged_without_its_ledger_line_is_not_waited_for(runs, how):
     two_branches([("best", "good")], [("best", "weak")])
     git("checkout", "-b", "forgetful", "main")

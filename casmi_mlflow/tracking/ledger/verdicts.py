@@ -15,6 +15,7 @@ from casmi_mlflow.comparison.records import (
     Registration,
     Standing,
 )
+from casmi_mlflow.evaluation.validation.checks import CLEAN
 from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.processes import uninterrupted
 from casmi_mlflow.runtime.progress import warn
@@ -90,11 +91,13 @@ def _warn_of_aliases_left_behind(ledger: Ledger) -> None:
 
 
 def enter_model(recorder: Recorder, model: str, version: int, source: str | None, alias: str) -> Registration:
-    """Record a model's version. It gets the alias only if ``source`` now holds a title on real spectra."""
+    """Record a model's version. It gets the alias only if ``source`` is now a champion that can be
+    trusted.
+    """
     store = recorder.store
     with writing() as ledger:
         holds_title = frozenset([source]) in current_ledger(store, ledger).history.titles().values()
-        holds_title = holds_title and not is_simulated(store.get(str(source)))
+        holds_title = holds_title and _can_be_trusted(store.get(str(source)), ledger)
         content = {"model": model, "version": version, "source": source}
         require_writable(recorder)
         with uninterrupted():
@@ -104,6 +107,13 @@ def enter_model(recorder: Recorder, model: str, version: int, source: str | None
             entry = ledger.append(_stamp(recorder) | content | {"alias": alias if holds_title else None})
             mirror(recorder, ledger, entry)
     return entry
+
+
+def _can_be_trusted(run: Any, ledger: Ledger) -> bool:
+    """The first old run is champion without any verdict, so its training has not been held against it."""
+    winners = {one.candidate.run_id for one in ledger.entries if one.promoted and one.verdict == "accept"}
+    is_clean = run.data.tags.get("casmi.training", CLEAN) == CLEAN
+    return not is_simulated(run) and (is_clean or run.info.run_id in winners)
 
 
 @contextmanager
