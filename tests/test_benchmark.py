@@ -217,6 +217,7 @@ def test_a_tools_results_are_scored_as_they_come(project, path):
         assert result["blind"] == {"chance": pytest.approx((11 / 18 + 3 / 4) / 3)} and not result["simulated"]
 
 
+@pytest.mark.slow
 def test_de_novo_metrics_follow_massspecgym_and_identity_can_be_the_plain_key(project):
     keto, enol = "CC(=O)CC(C)=O", "CC(O)=CC(C)=O"
     write("truth.csv", "molecule_id,smiles", f"a,{keto}", f"b,{ISOMERS[0]}", f"c,{ISOMERS[0]}")

@@ -68,6 +68,7 @@ class Lucky:
 
 
 @pytest.mark.parametrize("change", ["scorer.seed=1", "seeds=[1]"])
+@pytest.mark.slow
 def test_a_new_seed_alone_is_never_accepted(demo, change):
     scorer = Lucky(demo.planted(), 0)
     found = verdict(demo.evaluation(scorer=scorer), demo.evaluation(change, scorer=scorer))
@@ -87,6 +88,7 @@ def test_only_seeds_that_change_the_fit_replicate_it(small_demo):
     assert "the new run" in note
 
 
+@pytest.mark.slow
 def test_a_gain_in_one_cell_is_named_and_gates_only_if_asked(demo, baseline):
     cells = baseline.membership(DECIDING)
     names = merged_cells(cells, 10)

@@ -195,13 +195,8 @@ PAGES = [
 ]
 
 
-@pytest.mark.parametrize(
-    "page",
-    [
-        pytest.param(page, id=page.path, marks=[] if page.path == "README.md" else pytest.mark.slow)
-        for page in PAGES
-    ],
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.path)
 def test_a_page_can_be_followed(demo, project, monkeypatch, page):
     monkeypatch.setattr("casmi_mlflow.tracking.store.TrackingStore.serve", lambda *_: None)
     # MLflow remembers its first default store, where a reader's process has only one.

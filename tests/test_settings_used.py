@@ -63,6 +63,7 @@ def test_one_line_names_the_settings_that_a_command_does_not_read(command, capsy
         assert capsys.readouterr().err == ("" if is_read else line)
 
 
+@pytest.mark.slow
 def test_commands_go_on_after_that_line(small_demo, project):
     idle = ["test=absent.mgf", "benchmark.purge=true"]
     _, err = casmi("evaluate", *small_demo.settings, "scorer=chance", "run_name=a", *idle)

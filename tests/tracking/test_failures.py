@@ -59,6 +59,7 @@ def gate(project, monkeypatch):
 
 
 @pytest.mark.parametrize("status", [400, 401, 403, 404, 408, 413, 422, 429, 500, 503])
+@pytest.mark.slow
 def test_only_what_can_pass_later_is_an_outage(gate, status):
     gate.refuses, gate.status = "", status
     run = client().create_run(stores.open_store().experiment_id)
@@ -72,6 +73,7 @@ def test_only_what_can_pass_later_is_an_outage(gate, status):
 
 
 @pytest.mark.parametrize("command", ["evaluate", "sweep"])
+@pytest.mark.slow
 def test_a_refused_result_is_kept_blocks_nothing_and_is_sent_on_request(small_demo, gate, command):
     gate.refuses = "scores.parquet"
     more = ["sweep.trials=1"] if command == "sweep" else []

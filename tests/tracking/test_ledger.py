@@ -23,6 +23,7 @@ def rewrite(entries, rehash=False):
     PATH.write_text("".join(json.dumps(entry) + "\n" for entry in entries), encoding="utf-8")
 
 
+@pytest.mark.slow
 def test_only_an_acceptance_against_the_champion_moves_the_title(runs):
     with pytest.raises(CasmiError, match="no champion yet"):
         compare("champion", "best")

@@ -110,6 +110,7 @@ def test_the_ledgers_page_says_who_did_what_with_which_code(runs):
 
 
 @pytest.mark.renders
+@pytest.mark.slow
 def test_a_report_is_titled_by_its_run_and_leads_to_its_molecules(demo, project):
     result = demo.run("scorer.power=5", run_name="analog-power5")
     page = (artifacts(result.run_id) / "report.html").read_text(encoding="utf-8")
