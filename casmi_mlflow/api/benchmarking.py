@@ -17,7 +17,8 @@ from casmi_mlflow.evaluation.validation.benchmark import (
 from casmi_mlflow.evaluation.validation.cautions import run_facts
 from casmi_mlflow.evaluation.validation.run import evaluate
 from casmi_mlflow.evaluation.validation.summary import summarise
-from casmi_mlflow.report.evaluation import add_benchmark, write_replicates
+from casmi_mlflow.report.benchmark import add_benchmark
+from casmi_mlflow.report.evaluation import write_replicates
 from casmi_mlflow.report.molecules import add_molecules, worst_first
 from casmi_mlflow.report.page import Page
 from casmi_mlflow.runtime.progress import warn

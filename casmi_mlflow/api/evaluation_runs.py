@@ -10,8 +10,9 @@ from casmi_mlflow.diagnostics.assessment import assess
 from casmi_mlflow.diagnostics.explanation import explain_worst
 from casmi_mlflow.evaluation.validation.prepared import PreparedSplit
 from casmi_mlflow.evaluation.value import Evaluation
-from casmi_mlflow.report.evaluation import add_details, add_headline, add_sweep, write_details
+from casmi_mlflow.report.evaluation import add_details, add_headline, write_details
 from casmi_mlflow.report.page import Page
+from casmi_mlflow.report.sweep import add_sweep
 from casmi_mlflow.runtime.progress import warn
 from casmi_mlflow.tracking.runs.publishing import log_assessment, table_url
 from casmi_mlflow.tuning.crossfit import Sweep

@@ -1,4 +1,4 @@
-"""The view of an evaluation, whether it ran on a split, on a given test set or at the end of a sweep."""
+"""The view of an evaluation on a split."""
 
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -16,22 +16,16 @@ from casmi_mlflow.evaluation.validation.summary import Summary, by_scenario
 from casmi_mlflow.evaluation.value import Evaluation
 from casmi_mlflow.report import figures
 from casmi_mlflow.report.molecules import add_molecules, worst_first
-from casmi_mlflow.report.page import Page, interval_of, with_interval
-from casmi_mlflow.report.prediction import add_records, add_reliability
+from casmi_mlflow.report.page import Page, interval_of
+from casmi_mlflow.report.prediction import add_reliability
 from casmi_mlflow.report.splits import add_left_out, add_removals, removal_tables
 from casmi_mlflow.runtime.spreadsheets import write_csv
 from casmi_mlflow.stats.casemix import NOT_ESTIMABLE
 from casmi_mlflow.stats.cells import AXES
 from casmi_mlflow.stats.mixture import UNLISTED_CAVEAT
 from casmi_mlflow.stats.protocol import KNOWN, SCENARIO_LABELS, SCENARIOS, UNLISTED
-from casmi_mlflow.stats.ranks import HITS, IN_CELLS, METRICS
+from casmi_mlflow.stats.ranks import IN_CELLS, METRICS
 
-_LEAKS = {
-    "own_spectra": "its own spectra",
-    "tanimoto_analog": "a Tanimoto analog",
-    "mces_analog": "an MCES analog",
-    "clean": "none of these (clean)",
-}
 #: The columns of the replicates that figures show, with their labels.
 _OWN = {"mrr": "scorer", "mrr_standardised": "standardised"}
 _BLIND = {"swapped_mrr": "swapped", "chance_mrr": "chance"}
@@ -83,7 +77,7 @@ def add_headline(page: Page, evaluation: Evaluation, assessment: Assessment) -> 
     _add_outside_database(page, own)
     add_left_out(page, evaluation.info.left_out, evaluation.info.no_guard)
     _add_clean(page, summary)
-    _add_forest(page, summary)
+    add_forest(page, summary)
     _add_scenarios(page, **assessment.scenario_numbers)
     page.items(assessment.warnings, tone="warning")
     page.items(assessment.facts, tone="quiet")
@@ -145,7 +139,7 @@ def _add_scenarios(page: Page, scenarios: Mapping[str, Any], mixture: Mapping[st
         )
 
 
-def _add_forest(page: Page, summary: Summary) -> None:
+def add_forest(page: Page, summary: Summary) -> None:
     whole = summary.cells[summary.cells.level == "stratum"].set_index("stratum")
     panels = {}
     for stratum, n in summary.strata.items():
@@ -165,8 +159,8 @@ def _add_outside_database(page: Page, numbers: Mapping[str, Any]) -> None:
         own, others = (interval_of(part, "mrr", absent="not estimable") for part in parts)
         text = (
             f"The database lacks {outside['molecules']:,} of the molecules that decide. Only your library "
-            "makes "
-            f"them candidates, which flatters the score. Their MRR is {own}, and that of the others {others}."
+            f"makes them candidates, which flatters the score. Their MRR is {own}, and that of the others "
+            f"{others}."
         )
         page.text(text, brief=True)
 
@@ -189,7 +183,7 @@ def add_details(
     page.heading("Strata")
     columns = {stratum: _stratum_column(numbers) for stratum, numbers in summary.strata.items()}
     page.table(pd.DataFrame(columns, dtype=object).reset_index(names=""))
-    _add_cells_and_bootstrap(page, evaluation, summary)
+    add_cells_and_bootstrap(page, evaluation, summary)
     _add_diagnosis(page, assessment.diagnosis)
     add_reliability(page, evaluation, assessment.reliability)
     add_molecules(page, evaluation, misses, run)
@@ -225,7 +219,7 @@ def _stratum_column(n: Mapping[str, Any]) -> dict[str, Any]:
     }
 
 
-def _add_cells_and_bootstrap(page: Page, evaluation: Evaluation, summary: Summary) -> None:
+def add_cells_and_bootstrap(page: Page, evaluation: Evaluation, summary: Summary) -> None:
     page.heading("Cells")
     caption = (
         "MRR@25 by adduct, energies and mass tercile, with molecules in brackets. A molecule with spectra in "
@@ -294,111 +288,3 @@ def _add_diagnosis(page: Page, diagnosis: Diagnosis) -> None:
         formula.legend()
     caption = "Larger points hold more molecules. Confidence is the first guess's lead, not a probability."
     page.figure("diagnostics", drawing.png, caption)
-
-
-def add_benchmark(page: Page, evaluation: Evaluation, summary: Summary, values: Mapping[str, Any]) -> None:
-    headline = {
-        "molecules": values["molecules"],
-        "structures": values["structures"],
-        "MRR@25 (interval)": interval_of(values, "mrr"),
-        **{f"hit@{k}": values[f"hit_{k}"] for k in HITS},
-    }
-    page.table([headline], brief=True)
-    blind = ", ".join(f"{name} {mrr:.3f}" for name, mrr in values["blind"].items())
-    no_pool = " There is no pool, so chance is the method's own list in any order."
-    page.text(f"Blind controls: {blind}.{'' if evaluation.info.pool else no_pool}", brief=True)
-    if "cut_by_shortlist" in values:
-        page.text(f"Truths that the shortlist cut: {values['cut_by_shortlist']:,}.", brief=True)
-    if "de_novo" in values and "massspecgym" not in values:
-        page.table([values["de_novo"]], brief=True)
-    add_records(page, values["records"])
-    _add_massspecgym(page, values.get("massspecgym", {}))
-    _add_leakage(page, values["leakage"])
-    looks = f"Runs on this test set so far: {values['times_scored']}. Each one makes it less of a test."
-    page.text(looks, brief=True)
-    page.items(values["warnings"], tone="warning")
-    page.items(values["facts"], tone="quiet")
-    _add_forest(page, summary)
-    _add_cells_and_bootstrap(page, evaluation, summary)
-
-
-def _add_massspecgym(page: Page, metrics: Mapping[str, Mapping[str, float]]) -> None:
-    rows = [
-        {
-            "MassSpecGym": name,
-            "value": f"{one['value']:.4f}",
-            "its interval: 99.9% BCa, over spectra": f"{one['bca_low']:.4f} to {one['bca_high']:.4f}",
-            "ours: over structures": f"{one['low']:.4f} to {one['high']:.4f}",
-        }
-        for name, one in metrics.items()
-    ]
-    page.table(rows, brief=True)
-
-
-def _add_leakage(page: Page, leakage: Mapping[str, Mapping[str, Any]] | None) -> None:
-    page.heading("Leakage")
-    if leakage is None:
-        text = "No library was given, so what the method has seen of these truths is not known."
-        page.text(text, brief=True)
-        return
-    rows = [
-        {
-            "training has": _LEAKS[name],
-            "molecules": group["molecules"],
-            "share": f"{group['share']:.1%}",
-            "MRR@25 (interval)": with_interval(group["mrr"], group["low"], group["high"])
-            if group["molecules"] > 1
-            else group["mrr"],
-        }
-        for name, group in leakage.items()
-    ]
-    page.table(rows, brief=True)
-
-
-def add_sweep(page: Page, numbers: Mapping[str, Any], trials: pd.DataFrame) -> None:
-    page.heading("The sweep")
-    page.text(
-        f"Out of fold, the deciding MRR is {numbers['mrr_out_of_fold']:.3f}; that is the result. The "
-        f"best trial showed {numbers['mrr_best_trial']:.3f} on the molecules it was chosen on, an optimism "
-        f"of {numbers['optimism']:+.3f}.",
-        brief=True,
-    )
-    # A column for each study, since there are three of those and any number of parameters.
-    studies = {
-        part: {
-            "molecules": study["molecules"],
-            "failed": study["failed"],
-            "best MRR": study["mrr"],
-            "swapped": study["swapped"],
-            **{
-                name.removeprefix("scorer."): f"{value:.4g}" if isinstance(value, float) else str(value)
-                for name, value in study["params"].items()
-            },
-        }
-        for part, study in numbers["studies"].items()
-    }
-    page.table(pd.DataFrame(studies, dtype=object).reset_index(names="study"), brief=True)
-    page.aside(
-        "To ship: the winner of `all`, in this run's artifact best.yaml. To build on it with these "
-        "molecules: from_sweep=RUN.",
-        brief=True,
-    )
-    with figures.canvas(3, 2.8, page.simulated, sharey=True) as history:
-        for axis, (part, own) in zip(history.axes, trials.groupby("study", sort=False), strict=True):
-            axis.plot(own.trial, own.mrr, ".", color=figures.BLIND, label="trial")
-            best = own.mrr.cummax().ffill()
-            axis.step(own.trial, best, where="post", color=figures.MODEL, label="best so far")
-            axis.set(title=part, xlabel="trial")
-        axis.axhline(numbers["mrr_out_of_fold"], color=figures.BAD, linestyle="--", label="out of fold")
-        history.axes[0].set_ylabel("MRR@25")
-        axis.legend(loc="lower right")
-    page.figure("history", history.png, "Each study's trials, on its own molecules.")
-    shares = pd.Series(numbers["importance"], dtype=float)
-    shares = shares.reindex(list(numbers["best_params"]), fill_value=0).sort_values()
-    with figures.canvas(1, 1.1 + 0.3 * len(shares), page.simulated) as importance:
-        importance.axes[0].barh(shares.index, shares, color=figures.MODEL)
-        importance.axes[0].set(xlabel="importance", xlim=(0, 1))
-    caption = "Optuna's importance of each parameter in the study on all molecules."
-    if not shares.any():
-        caption = "The trials differ too little to rank the parameters."
-    page.figure("importance", importance.png, caption)
