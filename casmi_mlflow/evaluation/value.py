@@ -52,9 +52,8 @@ class TrainingCheck(Record):
     status: Literal["clean", "contaminated", "unverified"]
     declared: int = 0
     unreadable: int = 0
-    #: Why it is unverified, and what to do about it. Runs before format 4 have only the next field.
+    #: Why it is unverified, and what to do about that. Runs before format 4 do not say.
     why: str | None = None
-    undeclared_proposer: bool = False
     leaks: dict[str, Leak] = Field(default_factory=dict)
 
 

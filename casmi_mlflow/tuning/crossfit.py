@@ -1,7 +1,6 @@
 """Cross-fitting: a study per half, each scoring the other half, and a third on all molecules to ship."""
 
 import time
-import uuid
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -18,6 +17,7 @@ from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.progress import progress, say
 from casmi_mlflow.runtime.trees import flatten
 from casmi_mlflow.scorers.framework.answering import Answerer
+from casmi_mlflow.scorers.framework.fit_cache import THIS_PROCESS
 from casmi_mlflow.scorers.framework.identity import Parameter, named_paths, parameters
 from casmi_mlflow.scorers.framework.questions import Questions
 from casmi_mlflow.splits.split import Split
@@ -29,7 +29,6 @@ if TYPE_CHECKING:  # Optuna is slow to import
 ALL_MOLECULES = "all"
 #: Each study, and the half that its winner is for: the one it never sees.
 WINNER_FOR = {"fold_0": 1, "fold_1": 0, ALL_MOLECULES: SHIPPED}
-_THIS_PROCESS = uuid.uuid4().hex  # stands for code that exists only here
 
 
 @dataclass
@@ -107,7 +106,7 @@ def study_name(method: Method, prepared: PreparedSplit, pool_seed: int, settings
     identity, space = method.identity, flatten({"space": settings.space})
     # A categorical choice can name a file, too.
     choices = [method.content_digest(path) for _, path in named_paths(space)]
-    code = (identity.parts, choices, identity.is_known or _THIS_PROCESS)
+    code = (identity.parts, choices, identity.is_known or THIS_PROCESS)
     scorer = (method.scorer, [parameter.to_json() for parameter in method.cross_fitted], list(method.seeds))
     data = (prepared.split.digest, prepared.pool.digest, pool_seed, prepared.training.model_dump())
     target = prepared.target.model_dump(exclude={"classes"})

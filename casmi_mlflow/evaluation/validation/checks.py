@@ -111,8 +111,8 @@ def training_check(method: Method, sets: QuestionSets) -> TrainingCheck:
 
 
 def _why_unverified(method: Method) -> str | None:
-    answerer = method.make()
-    if method.pretrained or any(method.make(half).traits.pretrained for half in method.halves):
+    answerer, *others = map(method.make, method.halves)  # the one to ship comes first
+    if method.pretrained or any(one.traits.pretrained for one in (answerer, *others)):
         return "The method was trained elsewhere. List its training structures with trained_on=FILE."
     how = method.identity.outside_knowledge
     scorer = getattr(answerer, "scorer", answerer)

@@ -80,7 +80,8 @@ class RunSettings:
 
 def evaluate(sets: QuestionSets, method: Method, settings: RunSettings) -> Evaluation:
     """Evaluate a method, and record all that a comparison needs to know. No run needs to be open."""
-    training = training_check(method, sets)  # a list that cannot be read stops the run before any fit
+    # A list is checked before any fit, so that one which cannot be read stops the run at once.
+    declared = None if method.trained_on is None else training_check(method, sets)
     unlisted, truths_seen = _without_seen(sets, method.structures_seen)
     molecules, lists, scenarios, traits, batch_checks, guesses = [], [], [], [], [], []
     proposes, proposal_counts = False, Counter[str]()
@@ -117,8 +118,7 @@ def evaluate(sets: QuestionSets, method: Method, settings: RunSettings) -> Evalu
     if method.structures_seen and sets.unlisted and not proposes:
         warnings.append("structures_seen has no effect, as this method proposes no structures.")
     table, parts = pd.concat(molecules, ignore_index=True), method.identity.parts
-    if method.trained_on is None:  # only now is it known what the scorer opens
-        training = training_check(method, sets)
+    training = declared or training_check(method, sets)  # only now is it known what the scorer opens
     is_pretrained = method.pretrained or shown.pretrained or method.trained_on is not None
     if proposes and sets.unlisted and is_pretrained and not method.structures_seen:
         training = _unverified(training, _UNDECLARED_PROPOSER)

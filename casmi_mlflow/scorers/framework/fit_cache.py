@@ -39,7 +39,8 @@ from casmi_mlflow.scorers.framework.survey import Survey
 
 T = TypeVar("T")
 _HELD_BYTES = 1_000_000_000
-_THIS_PROCESS = uuid.uuid4().hex
+#: This joins the name of a result whose inputs we cannot know, so that no other process finds it.
+THIS_PROCESS = uuid.uuid4().hex
 #: The name and digest of each log or counter, as a step of this process has left it.
 _logs_left: set[tuple[str, str]] = set()
 
@@ -99,7 +100,7 @@ class Step:
 
     @property
     def name(self) -> str:
-        return digest(self.maker, self.stated, self.unknown and _THIS_PROCESS)
+        return digest(self.maker, self.stated, self.unknown and THIS_PROCESS)
 
     @property
     def possible_logs(self) -> set[str]:
