@@ -10,8 +10,8 @@ import click
 
 from benchmarks.steps import Steps
 from casmi_mlflow.runtime.files import read_json, write_json
-from casmi_mlflow.runtime.progress import say
-from casmi_mlflow.runtime.trees import flatten
+from casmi_mlflow.runtime.messages import say
+from casmi_mlflow.runtime.settings import flatten
 
 STEPS = (
     "first_use",

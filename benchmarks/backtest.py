@@ -13,7 +13,7 @@ import pandas as pd
 from benchmarks.traps import BlindProposer, GatedStandard, OwnDatabase, PurgeEdge, Trap
 from benchmarks.variants import Variant
 from casmi_mlflow.comparison.verdict import measure_change
-from casmi_mlflow.config import configure
+from casmi_mlflow.config.composition import configure
 from casmi_mlflow.config.given_tests import open_test
 from casmi_mlflow.config.inputs import Inputs
 from casmi_mlflow.data.readers.libraries import text_records
@@ -22,10 +22,10 @@ from casmi_mlflow.evaluation.method import Method
 from casmi_mlflow.evaluation.validation.prepared import PreparedSplit
 from casmi_mlflow.evaluation.validation.summary import by_scenario
 from casmi_mlflow.evaluation.value import Evaluation
-from casmi_mlflow.runtime.progress import say
+from casmi_mlflow.runtime.messages import say
 from casmi_mlflow.scorers.framework.building import describe
-from casmi_mlflow.stats.outcome import outcome_of
-from casmi_mlflow.stats.rule import RuleSettings, apply_rule, decide
+from casmi_mlflow.stats.outcome import apply_rule, outcome_of, reasons_against
+from casmi_mlflow.stats.rule import RuleSettings
 
 #: Of variants.tsv: the first five are trivial, and the last six are the known-standard priors.
 _ROWS = slice(5, 42)
@@ -160,7 +160,7 @@ def _print_verdicts(name: str, baseline: Evaluation, candidate: Evaluation) -> N
     changes = [
         f"{d.value:+.3f} ({d.se:.3f})" for d in (evidence.deciding, scenarios.delta.estimate("unlisted"))
     ]
-    verdicts = [", ".join(decide(evidence, rule)[1]) or "accepted" for rule in _rules().values()]
+    verdicts = [", ".join(reasons_against(evidence, rule)) or "accepted" for rule in _rules().values()]
     print(f"| {' | '.join([name, *changes, *verdicts])} |", flush=True)
 
 
@@ -175,7 +175,7 @@ def _score(
     """Each variant's evaluation, and its reciprocal ranks on the hidden molecules, indexed by `known`."""
     prepared = inputs.prepared()
     given = open_test(inputs)
-    task, truths = given.questions, given.truths
+    task, truths = given.questions, given.questions.answer_key
     records = text_records(hidden_file, ".mgf")
     known = {record.first("compound_name", "title") for record in records if record.first("class") == "1"}
     is_known = pd.Index(truths.molecule_id.isin(known), name="known")
@@ -206,7 +206,7 @@ def _judge_pairs(local: dict[str, Evaluation], hidden: dict[str, pd.Series]) -> 
         accepted = {name: not apply_rule(evidence, rule)[1] for name, rule in _rules().items()}
         gain, se = hidden_gain(hidden[baseline], hidden[candidate])
         elsewhere = hidden[candidate].groupby("known").mean() - hidden[baseline].groupby("known").mean()
-        _, reasons = decide(evidence, default)
+        reasons = reasons_against(evidence, default)
         yield {
             "baseline": baseline,
             "candidate": candidate,

@@ -13,15 +13,14 @@ import click
 import numpy as np
 import pandas as pd
 
-from casmi_mlflow.comparison.confirmation import sealed_outcome
-from casmi_mlflow.comparison.verdict import judge_change
-from casmi_mlflow.config import configure
+from casmi_mlflow.comparison.verdict import judge_change, sealed_outcome
+from casmi_mlflow.config.composition import configure
 from casmi_mlflow.evaluation.value import Evaluation
 from casmi_mlflow.splits.sealed import SIZE
-from casmi_mlflow.stats.bootstrap import BootstrapSettings, mean_estimate
-from casmi_mlflow.stats.evidence import Evidence
+from casmi_mlflow.stats.bootstrap import BootstrapSettings
+from casmi_mlflow.stats.outcome import reasons_against
 from casmi_mlflow.stats.protocol import PROTOCOL, SEALED
-from casmi_mlflow.stats.rule import RuleSettings, decide
+from casmi_mlflow.stats.rule import Evidence, RuleSettings
 
 _POPULATION, _DECOYS = 20_000, 20
 _SIZES = {"s_np_tims": 250, "s_np": 400, "s_tims": 400, SEALED: SIZE}
@@ -43,15 +42,13 @@ def campaign(seed: int, tries: int, rule: RuleSettings) -> dict[str, float] | No
         tried = _reciprocal_ranks(skill + effect + new_luck)
         if (tried - champion)[drawn[PROTOCOL.deciding]].mean() <= 0:
             continue
-        changes = {
-            name: mean_estimate((tried - champion)[drawn[name]], name, _BOOTSTRAP) for name in PROTOCOL.names
-        }
-        if not decide(Evidence(changes, blind={}, beyond_swapped=None), rule)[1]:
+        changes = {name: _BOOTSTRAP.mean((tried - champion)[drawn[name]], name) for name in PROTOCOL.names}
+        if not reasons_against(Evidence(changes, blind={}, beyond_swapped=None), rule):
             skill, luck, champion = skill + effect, new_luck, tried
     if champion is first:
         return None
     truth = (champion - first).mean()
-    selected = mean_estimate((champion - first)[drawn[PROTOCOL.deciding]], PROTOCOL.deciding, _BOOTSTRAP)
+    selected = _BOOTSTRAP.mean((champion - first)[drawn[PROTOCOL.deciding]], PROTOCOL.deciding)
     runs = [_evaluation(ranks[drawn[SEALED]]) for ranks in (first, champion)]
     sealed = sealed_outcome(judge_change(runs[0], runs[1], rule, allow_unverified=True))
     return {

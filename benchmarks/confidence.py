@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from casmi_mlflow.chem.adducts import UNKNOWN
-from casmi_mlflow.config import configure
+from casmi_mlflow.config.composition import configure
 from casmi_mlflow.config.inputs import Inputs
 from casmi_mlflow.data.queries import Unknowns
 from casmi_mlflow.evaluation.first_guesses import first_guesses
@@ -79,7 +79,8 @@ def main(data: Path, cache: str) -> None:
     confidence = inputs.evaluate(method, inputs.prepared()).info.confidence
     assert confidence
     predictor = replace(
-        Predictor.fitted(method, inputs.whole_library(), inputs.config.predict, []), confidence=confidence
+        Predictor.fitted(method, inputs.whole_library(), inputs.config.predict, Unknowns.without_spectra([])),
+        confidence=confidence,
     )
     print("| Tested on | AUROC | Calibration error | Estimated | Right |\n|---|---|---|---|---|")
     hidden = read_standards(f"{data}/backtest/hidden.mgf", None)

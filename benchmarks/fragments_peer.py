@@ -9,9 +9,9 @@ import numpy as np
 
 from casmi_mlflow import Candidates, Query, make_scorer
 from casmi_mlflow.chem.cleavage import piece_masses
-from casmi_mlflow.config import configure
+from casmi_mlflow.config.composition import configure
 from casmi_mlflow.config.inputs import Inputs
-from casmi_mlflow.runtime.resources import Resources
+from casmi_mlflow.runtime.cache import Resources
 
 
 def plain_scores(scorer: Any, query: Query, candidates: Candidates) -> np.ndarray:

@@ -16,8 +16,8 @@ from benchmarks.commands import wall
 from casmi_mlflow.chem.key_cache import identify_all
 from casmi_mlflow.data.spectral_library import Library
 from casmi_mlflow.evaluation.value import Evaluation
-from casmi_mlflow.runtime.resources import Resources
-from casmi_mlflow.scorers.search import Index, References, SearchSettings, pair_similarities
+from casmi_mlflow.runtime.cache import Resources
+from casmi_mlflow.scorers.search import Index, References, SearchSettings
 from casmi_mlflow.stats.cells import LEVELS, cell_table
 
 
@@ -82,9 +82,7 @@ def search(library: Library, queries: int = 500, keep: int = 200) -> dict[str, f
 
     def our_library(i: int) -> float:
         near = np.arange(*np.searchsorted(precursor, precursor[i] + np.array([-0.01, 0.01])))
-        return pair_similarities(
-            *peaks[i], peaks.mz, peaks.intensity, peaks.offsets, near, settings.tolerance, True
-        ).sum()
+        return settings.similarities(peaks[i], peaks, near).sum()
 
     def flash_library(i: int) -> float:
         return flash.identity_search(precursor[i], lists[i], 0.01, settings.tolerance).sum()

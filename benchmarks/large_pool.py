@@ -31,7 +31,7 @@ from casmi_mlflow.runtime.files import remove
 _INDEX = """
 from pathlib import Path
 from casmi_mlflow.data.database import open_database
-from casmi_mlflow.runtime.resources import Resources
+from casmi_mlflow.runtime.cache import Resources
 print(open_database("CID-SMILES.gz", Resources(Path("cache")), ["count"]).about["rows"])
 """
 _PEER = """

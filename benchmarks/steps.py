@@ -15,10 +15,10 @@ from benchmarks.given_workload import write_given_set, write_unknowns
 from benchmarks.workload import drug_like, write_subset, write_workload
 from casmi_mlflow.chem.descriptors import descriptors_of
 from casmi_mlflow.chem.key_cache import TAG, identify_all
-from casmi_mlflow.config import configure
+from casmi_mlflow.config.composition import configure
 from casmi_mlflow.data.spectral_library import open_library
 from casmi_mlflow.evaluation.value import Evaluation
-from casmi_mlflow.runtime.resources import Resources
+from casmi_mlflow.runtime.cache import Resources
 from casmi_mlflow.splits.split import Split, open_split
 
 Figures = dict[str, Any]
@@ -27,7 +27,7 @@ _UNKNOWNS = 10_000
 _INDEX_POOL = """
 from pathlib import Path
 from casmi_mlflow.data.database import open_database
-from casmi_mlflow.runtime.resources import Resources
+from casmi_mlflow.runtime.cache import Resources
 print(open_database("pool.csv", Resources(Path("cache"))).about["rows"])
 """
 

@@ -9,7 +9,7 @@ import numpy as np
 from scipy.stats import rankdata
 
 from casmi_mlflow.chem.fingerprints import tanimoto
-from casmi_mlflow.config import configure
+from casmi_mlflow.config.composition import configure
 from casmi_mlflow.runtime.digests import digest
 from casmi_mlflow.scorers.framework.building import build
 from casmi_mlflow.scorers.framework.contract import Scorer, as_scorer, checked_scores

@@ -20,7 +20,7 @@ from casmi_mlflow.data.readers.libraries import SCHEMA
 from casmi_mlflow.data.simulation import ions
 from casmi_mlflow.data.spectra import Peaks
 from casmi_mlflow.runtime.files import replacing
-from casmi_mlflow.runtime.progress import progress
+from casmi_mlflow.runtime.messages import progress
 
 DRUG_LIKE, NATURAL = 230_000, 45_000
 ROW_GROUP = 121_000

@@ -23,7 +23,7 @@ from .chem.fingerprints import fingerprints as fingerprints, unpack_fingerprints
 from .chem.keys import metric_key as metric_key
 from .chem.mces.distance import mces_distance as mces_distance
 from .config.inputs import make_scorer as make_scorer
-from .runtime.errors import CasmiError as CasmiError
+from .runtime.messages import CasmiError as CasmiError
 from .scorers.framework.contract import Scorer as Scorer, Traits as Traits
 from .scorers.framework.folds import Fold as Fold
 from .scorers.framework.training import TrainingView as TrainingView

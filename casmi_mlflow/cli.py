@@ -15,8 +15,8 @@ from typing import Any
 import click
 
 import casmi_mlflow
-from casmi_mlflow.runtime.errors import CasmiError, machine_fault
 from casmi_mlflow.runtime.masking import MaskedStream, masked_tree, printable
+from casmi_mlflow.runtime.messages import CasmiError, machine_fault
 from casmi_mlflow.tracking.runner import PACKED, SECRETS
 
 _json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object on stdout.")
@@ -103,7 +103,7 @@ def _add_command(verb: str) -> None:
     def command(arguments: Sequence[str], show: bool, as_json: bool) -> None:
         overrides = _overrides(arguments)
         if show:
-            from casmi_mlflow.config import as_yaml, configure
+            from casmi_mlflow.config.composition import as_yaml, configure
 
             tree = configure(overrides, unused=["scorer", "strata"]).tree()
             _print(tree, as_json, as_yaml(tree))
@@ -222,11 +222,7 @@ def reproduce(run: str, arguments: Sequence[str], trust: bool, as_json: bool) ->
     "arguments", nargs=-1, metavar="[prune | export-keys FILE | import-keys FILE] [cache_dir=DIR]"
 )
 @click.option(
-    "--older-than",
-    default=0.0,
-    type=click.FloatRange(0),
-    metavar="DAYS",
-    help="Prune only what has been idle so long.",
+    "--older-than", default=0.0, type=click.FloatRange(0), help="Prune only after so many idle days."
 )
 @click.option("--all", "everything", is_flag=True, help="Prune keys and splits too, which are slow to make.")
 @_json

@@ -18,16 +18,16 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from casmi_mlflow.chem.key_cache import KEYS, identify_all, load_keys, save_keys
-from casmi_mlflow.config import configure
+from casmi_mlflow.config.composition import configure
 from casmi_mlflow.data import example
 from casmi_mlflow.data.database import open_database
 from casmi_mlflow.data.readers.massbank import massbank_records
 from casmi_mlflow.data.readers.records import Record, library_row
 from casmi_mlflow.data.readers.structures import read_structures
 from casmi_mlflow.data.spectral_library import open_library
+from casmi_mlflow.runtime.cache import Resources
 from casmi_mlflow.runtime.digests import text_hashes
-from casmi_mlflow.runtime.progress import progress, say
-from casmi_mlflow.runtime.resources import Resources
+from casmi_mlflow.runtime.messages import progress, say
 from casmi_mlflow.splits.pool import open_pool
 from casmi_mlflow.splits.sealed import sealed_split
 from casmi_mlflow.splits.split import open_split
@@ -98,7 +98,7 @@ def needed_structures(folder: Path, resources: Resources) -> set[str]:
     library = open_library([folder / example.SPECTRA.name], config.data.infer_adduct_ppm, watched)
     database = open_database(pool.reference_path, watched)
     split = open_split(library, pool.reference_path, config.split_settings, watched)
-    for asked in (split, sealed_split(split, database, config.split_settings, watched)):
+    for asked in (split, sealed_split(split, database, config.split_settings)):
         open_pool(asked, pool, watched)
     return watched.keyed | set(database.table.smiles[database.table.mass <= KEYED_MASS])
 

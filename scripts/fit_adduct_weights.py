@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from scipy.optimize import minimize
 
-from casmi_mlflow.config import configure
+from casmi_mlflow.config.composition import configure
 from casmi_mlflow.config.inputs import Inputs
 from casmi_mlflow.data.queries import unknowns_from
 from casmi_mlflow.evaluation.first_guesses import LibraryMatches

@@ -17,8 +17,8 @@ import pandas as pd
 
 import casmi_mlflow
 from casmi_mlflow import cli
-from casmi_mlflow.comparison import judge_change
-from casmi_mlflow.config import configure
+from casmi_mlflow.comparison.verdict import judge_change
+from casmi_mlflow.config.composition import configure
 from casmi_mlflow.config.inputs import Inputs
 from casmi_mlflow.runtime.digests import seed_from
 from casmi_mlflow.scorers.framework.values import plain_id

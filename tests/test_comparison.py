@@ -104,7 +104,7 @@ def test_a_gain_in_one_cell_is_named_and_gates_only_if_asked(demo, baseline):
 
 def test_the_numbers_are_those_of_the_paired_differences(demo, baseline):
     candidate = demo.evaluation(scorer=demo.planted(2, seed=1))
-    numbers = verdict(baseline, candidate).numbers()["strata"][DECIDING]
+    numbers = verdict(baseline, candidate).outcome().to_json()["strata"][DECIDING]
     delta = (candidate.of(DECIDING).rr - baseline.of(DECIDING).rr).to_numpy()
     assert numbers["delta"] == pytest.approx(mrr(candidate) - mrr(baseline))
     assert numbers["se"] == pytest.approx(

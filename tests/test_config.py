@@ -5,8 +5,7 @@ import hydra
 import pytest
 
 from casmi_mlflow import CasmiError
-from casmi_mlflow.config import CONF, configure
-from casmi_mlflow.config.composition import _Search
+from casmi_mlflow.config.composition import CONF, _Search, configure
 from casmi_mlflow.scorers.framework.building import build
 from casmi_mlflow.scorers.framework.identity import parameters
 from casmi_mlflow.tuning.space import read_space
@@ -64,7 +63,7 @@ def test_a_guard_does_not_lose_its_instrument_with_the_deciding_stratum(data, un
     with pytest.raises(CasmiError, match=r"strata\.s_tims\.instrument and strata\.s_np\.not_instrument"):
         configure(settings)
     strata = configure([*settings, "strata.s_tims.instrument=impact", "strata.s_np=null"]).config.strata
-    assert strata["s_tims"].instrument == "impact"
+    assert strata.selectors["s_tims"].instrument == "impact"
 
 
 def test_strata_come_from_one_short_file():
@@ -73,7 +72,11 @@ def test_strata_come_from_one_short_file():
     )
     Path("my strata.yaml").write_text(text, encoding="utf-8-sig")
     strata = configure(["data=library", "data.path=a.mgf", "strata=my strata.yaml"]).config.strata
-    assert (strata["s_np_tims"].instrument, strata["s_tims"].size, strata["s_np"].libraries) == (
+    assert (
+        strata.selectors["s_np_tims"].instrument,
+        strata.selectors["s_tims"].size,
+        strata.selectors["s_np"].libraries,
+    ) == (
         "impact",
         5,
         None,

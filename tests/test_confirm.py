@@ -16,9 +16,10 @@ from mlflow.exceptions import MlflowException
 from benchmarks.campaigns import campaigns
 from casmi_mlflow import CasmiError, compare, confirm, ledger, table, verify_ledger
 from casmi_mlflow.api import rerun
-from casmi_mlflow.comparison.confirmation import Campaign, SealedScores, sealed_outcome
+from casmi_mlflow.comparison.history import Campaign
 from casmi_mlflow.comparison.ledger import Ledger
-from casmi_mlflow.config import configure
+from casmi_mlflow.comparison.verdict import SealedScores, sealed_outcome
+from casmi_mlflow.config.composition import configure
 from casmi_mlflow.config.given_tests import sealed_questions
 from casmi_mlflow.evaluation.validation.summary import scenario_means
 from casmi_mlflow.evaluation.value import Evaluation
@@ -233,7 +234,7 @@ def drawn(lab, sources, files=1, **selector):
     )
     strata = settings.strata | {DECIDING: settings.strata[DECIDING].model_copy(update=selector)}
     settings = settings.model_copy(update={"strata": strata})
-    return sealed.draw_sealed(replace(split, library=library), lab.database, settings, inputs.resources)
+    return sealed.draw_sealed(replace(split, library=library), lab.database, settings)
 
 
 BY_INSTRUMENT = {"libraries": None, "in_database": True}

@@ -7,7 +7,7 @@ from casmi_mlflow.chem import key_cache
 from casmi_mlflow.chem.keys import Identity, identify
 from casmi_mlflow.data import example as shipped
 from casmi_mlflow.diagnostics.assessment import assess
-from casmi_mlflow.runtime.resources import Resources
+from casmi_mlflow.runtime.cache import Resources
 from casmi_mlflow.splits.sealed import sealed_split
 from scripts.build_example import KEYED_MASS, OPEN_LICENCES, open_spectra, sample_spectra
 from tests.readers.test_massbank import RECORD
@@ -29,7 +29,7 @@ def test_a_sample_of_the_shipped_keys_is_what_rdkit_gives():
 
 def test_the_default_split_its_sealed_set_and_light_unknowns_need_no_other_key(example):
     split, database, inputs = example.prepared.split, example.database, example.inputs()
-    sealed = sealed_split(split, database, inputs.config.split_settings, inputs.resources)
+    sealed = sealed_split(split, database, inputs.config.split_settings)
     masses = pd.concat([split.molecules, sealed.molecules]).query_mass.to_numpy()
     in_windows = database.within(masses * (1 - 1e-5), masses * (1 + 1e-5)).smiles
     light = database.table.smiles[database.table.mass <= KEYED_MASS]

@@ -4,12 +4,11 @@ import numpy as np
 import pytest
 
 from casmi_mlflow.comparison import run_faults
-from casmi_mlflow.config import Config
-from casmi_mlflow.config.schema import EFFECTS
+from casmi_mlflow.config.schema import EFFECTS, Config
 from casmi_mlflow.evaluation.validation.summary import summarise
 from casmi_mlflow.scorers.framework.values import plain_id
 from casmi_mlflow.stats import ranks
-from casmi_mlflow.stats.evidence import Cause
+from casmi_mlflow.stats.outcome import Cause
 from casmi_mlflow.stats.protocol import PROTOCOL, Stratum
 from tests.support import DECIDING, verdict
 

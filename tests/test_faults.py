@@ -24,16 +24,15 @@ import pytest
 import casmi_mlflow
 from casmi_mlflow import CasmiError
 from casmi_mlflow.chem.key_cache import KEYS, identify_all
-from casmi_mlflow.config import configure
+from casmi_mlflow.config.composition import configure
 from casmi_mlflow.data import indexing
 from casmi_mlflow.data.readers import libraries, opening
 from casmi_mlflow.data.readers.structures import read_structures
 from casmi_mlflow.data.spectral_library import open_library
-from casmi_mlflow.runtime.cache import CONTENTS, KeyValueStore, cached_folder, in_use
-from casmi_mlflow.runtime.errors import machine_fault
+from casmi_mlflow.runtime.cache import CONTENTS, KeyValueStore, Resources, cached_folder, in_use
 from casmi_mlflow.runtime.files import remove_abandoned, replacing, scratch_folder
+from casmi_mlflow.runtime.messages import machine_fault
 from casmi_mlflow.runtime.processes import has_died, process_mark, uninterrupted
-from casmi_mlflow.runtime.resources import Resources
 from tests.support import all_runs, artifacts, casmi, free_port, listening, start, wait_for, write_scorer
 
 
@@ -325,9 +324,9 @@ def test_escapes_are_shown_and_passwords_are_masked(small_demo, project):
 def test_a_watchdog_ends_its_process_while_exits_are_being_refused():
     script = """
 import time
-from casmi_mlflow.runtime.processes import exit_with, no_silent_exit, process_mark
+from casmi_mlflow.runtime.processes import exit_with, running_a_scorer, process_mark
 host, pid, _ = process_mark().split("-")
-with no_silent_exit():
+with running_a_scorer():
     exit_with(f"{host}-{pid}-0")  # an owner that had this number before
     time.sleep(30)
 """
@@ -374,7 +373,7 @@ def test_no_earlier_release_takes_our_work_for_abandoned_and_we_clear_up_theirs(
 def test_a_full_disk_is_named_and_pruning_is_advised_only_where_it_helps(
     tmp_path, monkeypatch, holds_the_cache
 ):
-    monkeypatch.setattr("casmi_mlflow.runtime.errors.CACHES", caches := set(), raising=False)
+    monkeypatch.setattr("casmi_mlflow.runtime.messages.CACHES", caches := set(), raising=False)
     monkeypatch.setattr("casmi_mlflow.runtime.cache.CACHES", caches, raising=False)
     with tempfile.TemporaryDirectory(dir="/dev/shm") as other_disk:
         cache = tmp_path / "cache" if holds_the_cache else Path(other_disk)

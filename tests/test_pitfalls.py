@@ -21,7 +21,7 @@ from tests.support import DECIDING, ROOT, client, mrr, verdict
 
 
 def warnings(demo, evaluation):
-    return "\n".join(cautions(evaluation, summarise(evaluation).strata, demo.inputs().config.checks, 58))
+    return "\n".join(cautions(evaluation, summarise(evaluation).strata))
 
 
 def official(folder, truth, guesses):
@@ -155,7 +155,7 @@ def test_12_the_best_trial_is_not_the_reported_result(small_demo, project):
 
 
 def test_13_spectra_per_molecule_match_the_test(demo):
-    funnel = Funnel.start(demo.prepared.split.library)
+    funnel = Funnel(library := demo.prepared.split.library, library.spectra)
     caps = (
         pd.Series(spectra_caps(funnel, demo.inputs().config.query, 0))
         .groupby(funnel.spectra.structure)

@@ -24,7 +24,7 @@ def old(demo):
 def ruling(found, **more):
     nothing = dict.fromkeys(["commit", "dirty", "changes"]) | {"pool": "", "artifacts": {}, "metrics": ""}
     return Ruling(
-        **found.numbers(),
+        **found.outcome().to_json(),
         **{name: getattr(found, name) for name in ("rule", "notes", "why", "advice")},
         baseline=RunRecord(run_id="1", name="old", **nothing),
         candidate=RunRecord(run_id="2", name="new", **nothing),

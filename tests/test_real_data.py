@@ -2,7 +2,7 @@ import pytest
 
 from casmi_mlflow import compare
 from casmi_mlflow.data.spectral_library import open_library
-from casmi_mlflow.runtime.resources import Resources
+from casmi_mlflow.runtime.cache import Resources
 from tests.support import DECIDING
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from casmi_mlflow.config import configure
+from casmi_mlflow.config.composition import configure
 from casmi_mlflow.scorers.framework.building import build
 from casmi_mlflow.scorers.fusion import Fusion
 from tests.support import verdict

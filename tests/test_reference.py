@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 import casmi_mlflow
-from casmi_mlflow.config import configure
+from casmi_mlflow.config.composition import configure
 from scripts import build_reference
 from tests.support import ROOT
 

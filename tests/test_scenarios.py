@@ -8,7 +8,7 @@ import pytest
 
 import casmi_mlflow
 from casmi_mlflow import CasmiError, Scorer
-from casmi_mlflow.config import configure
+from casmi_mlflow.config.composition import configure
 from casmi_mlflow.evaluation.validation.summary import by_scenario, summarise, with_proposals
 from casmi_mlflow.scorers.framework.values import plain_id
 from tests.support import DECIDING, STRATA, artifacts, casmi, client, peaks_of, verdict, write_submissions
@@ -260,7 +260,7 @@ def test_a_pretrained_model_earns_a_verdict_on_molecules_that_avoid_what_it_saw(
 
 def test_the_lean_preset_asks_a_ranker_at_most_3000_queries_of_the_competitions_split():
     config = configure(["data=casmi", "data.path=train.parquet", "preset=lean"]).config
-    sizes = [config.strata[name].size for name in STRATA]
+    sizes = [config.strata.selectors[name].size for name in STRATA]
     assert sum(sizes) * (1 + config.split.swaps) + 2 * sum(sizes[1:]) <= 3000
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from casmi_mlflow import compare, reproduce, verify_ledger
-from casmi_mlflow.config import configure
+from casmi_mlflow.config.composition import configure
 from casmi_mlflow.config.stored import missing_secrets, stored_request
 from casmi_mlflow.runtime import masking
 from casmi_mlflow.runtime.masking import masked, masked_file, masked_override, masked_tree

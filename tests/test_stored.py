@@ -10,10 +10,10 @@ import pytest
 
 from casmi_mlflow import ledger
 from casmi_mlflow.api.rerun import inputs_of
-from casmi_mlflow.comparison import judge_change
-from casmi_mlflow.config import configure
+from casmi_mlflow.comparison.verdict import judge_change
+from casmi_mlflow.config.composition import configure
 from casmi_mlflow.evaluation.value import Evaluation
-from casmi_mlflow.runtime.trees import flatten
+from casmi_mlflow.runtime.settings import flatten
 from casmi_mlflow.stats.rule import RuleSettings
 from casmi_mlflow.tracking.model import Model
 from casmi_mlflow.tracking.runs.loading import seal
@@ -38,7 +38,7 @@ def test_stored_runs_give_the_verdict_in_the_stored_ledger(stored, expected):
     assert {role: seal(stored / role) for role in ("baseline", "candidate")} == expected["seals"]
     baseline, candidate = (Evaluation.load(stored / role) for role in ("baseline", "candidate"))
     found, recorded = (
-        flatten(judge_change(baseline, candidate, RuleSettings(**entry["rule"]), False).numbers()),
+        flatten(judge_change(baseline, candidate, RuleSettings(**entry["rule"]), False).outcome().to_json()),
         flatten(entry),
     )
     assert found.pop("reasons") == entry["reasons"]

@@ -9,12 +9,12 @@ import pytest
 
 import casmi_mlflow
 from benchmarks.folders import built_once
-from casmi_mlflow.runtime.errors import CasmiError
+from casmi_mlflow.runtime.messages import CasmiError
 from casmi_mlflow.splits import sealed
 from casmi_mlflow.stats.bootstrap import Estimate
-from casmi_mlflow.stats.evidence import Evidence
+from casmi_mlflow.stats.outcome import reasons_against
 from casmi_mlflow.stats.protocol import TARGET_PROTOCOL
-from casmi_mlflow.stats.rule import decide
+from casmi_mlflow.stats.rule import Evidence
 from tests.support import Lab, all_runs, artifacts, casmi, client, mgf, verdict
 
 LISTED, OUTSIDE = 32, 8
@@ -72,7 +72,7 @@ def test_the_case_mix_is_that_of_the_file_unless_one_is_given(own):
 
 def test_the_sealed_set_comes_from_the_file_or_is_not_available(own, monkeypatch):
     split, inputs = own.prepared.split, own.inputs()
-    others = own.database, inputs.config.split_settings, inputs.resources
+    others = own.database, inputs.config.split_settings
     with pytest.raises(CasmiError, match="not available: the strata leave 0 molecules"):
         sealed.draw_sealed(split, *others)
     monkeypatch.setattr(sealed, "FEWEST", 5)
@@ -103,7 +103,7 @@ def test_a_gain_must_show_on_the_molecules_that_the_database_holds(own, inside, 
     evidence = replace(
         evidence, tie_break=tie_break, outside_database=9, in_database=inside and change(inside)
     )
-    assert decide(evidence, own.inputs().config.rule)[1] == reasons
+    assert reasons_against(evidence, own.inputs().config.rule) == reasons
 
 
 @pytest.mark.slow

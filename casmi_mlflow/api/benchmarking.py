@@ -21,7 +21,7 @@ from casmi_mlflow.report.benchmark import add_benchmark
 from casmi_mlflow.report.evaluation import write_replicates
 from casmi_mlflow.report.molecules import add_molecules, worst_first
 from casmi_mlflow.report.page import Page
-from casmi_mlflow.runtime.progress import warn
+from casmi_mlflow.runtime.messages import warn
 from casmi_mlflow.tracking.runs.loading import BENCHMARK, times_scored
 from casmi_mlflow.tracking.runs.publishing import log_dataset, log_scores, table_url
 

@@ -9,9 +9,8 @@ from casmi_mlflow.api.result import LedgerResult, LossResult, MergeResult, R, Sy
 from casmi_mlflow.comparison.ledger import PATH, Ledger, lines_of, merge_lines, parse_line
 from casmi_mlflow.report.ledger import champions_by_rule, ledger_page, title_sentences
 from casmi_mlflow.report.page import Page
-from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.files import existing_file, locked, require_output
-from casmi_mlflow.runtime.progress import warn
+from casmi_mlflow.runtime.messages import CasmiError, warn
 from casmi_mlflow.stats.rule import STRATA_RULE
 from casmi_mlflow.tracking.ledger.mirror import Mirror, current_ledger
 from casmi_mlflow.tracking.ledger.verdicts import acknowledge

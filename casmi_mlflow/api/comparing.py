@@ -7,21 +7,21 @@ from threadpoolctl import threadpool_limits
 
 from casmi_mlflow.api.from_run import Overrides, listed, runs_and_settings
 from casmi_mlflow.api.result import ComparisonResult, Result, TableResult
-from casmi_mlflow.comparison import Verdict, config_difference, judge_change, tuned_on_deciding
+from casmi_mlflow.comparison.differences import config_difference, tuned_on_deciding
 from casmi_mlflow.comparison.league import entrant, paired_differences
 from casmi_mlflow.comparison.ledger import Ledger
 from casmi_mlflow.comparison.records import Comparison, Costs, Flags, Ruling
-from casmi_mlflow.config import configure
+from casmi_mlflow.comparison.verdict import Verdict, judge_change
+from casmi_mlflow.config.composition import configure
 from casmi_mlflow.config.schema import rule_in, used_by
 from casmi_mlflow.report.comparison import comparison_page, ranking_page
 from casmi_mlflow.report.league import FORMATS, formatted, shown_rows, write_all
 from casmi_mlflow.report.ledger import campaign_sentence
 from casmi_mlflow.report.page import Page
 from casmi_mlflow.report.plain import as_markdown, outcome_word, plain_lines
-from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.files import scratch_folder
 from casmi_mlflow.runtime.masking import masked
-from casmi_mlflow.runtime.progress import progress, warn
+from casmi_mlflow.runtime.messages import CasmiError, progress, warn
 from casmi_mlflow.stats.rule import RuleSettings, title_of
 from casmi_mlflow.tracking.ledger.mirror import CHAMPION, champion_run, current_ledger, named_run
 from casmi_mlflow.tracking.ledger.verdicts import entering, log_verdict
@@ -132,7 +132,7 @@ def _judge(
         )
     info = candidate.evaluation.info
     comparison = Comparison(
-        **verdict.numbers(),
+        **verdict.outcome().to_json(),
         note=note,
         flags=flags,
         tuned_on_deciding=tuned,

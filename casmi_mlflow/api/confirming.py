@@ -8,31 +8,23 @@ from typing import Any
 from casmi_mlflow.api.from_run import Overrides, is_of_rule, listed, runs_and_settings
 from casmi_mlflow.api.rerun import Rebuilt
 from casmi_mlflow.api.result import ConfirmationResult, Result
-from casmi_mlflow.comparison.confirmation import SealedScores, sealed_outcome
 from casmi_mlflow.comparison.differences import require_comparable
 from casmi_mlflow.comparison.ledger import Ledger
 from casmi_mlflow.comparison.records import Flags, Opening, is_spent
-from casmi_mlflow.comparison.verdict import Verdict, judge_change
-from casmi_mlflow.config import configure
-from casmi_mlflow.config.composition import as_overrides
+from casmi_mlflow.comparison.verdict import SealedScores, Verdict, judge_change, sealed_outcome
+from casmi_mlflow.config.composition import as_overrides, configure
 from casmi_mlflow.config.given_tests import SealedSet, sealed_questions
 from casmi_mlflow.config.schema import rule_in, used_by
-from casmi_mlflow.evaluation.validation.checks import CONTAMINATED, UNVERIFIED, training_check
-from casmi_mlflow.evaluation.value import Evaluation
+from casmi_mlflow.evaluation.validation.checks import training_check
+from casmi_mlflow.evaluation.value import CONTAMINATED, UNVERIFIED, Evaluation
 from casmi_mlflow.report.comparison import confirmation_page
 from casmi_mlflow.report.plain import confirmation_lines
 from casmi_mlflow.runtime.cache import in_use
-from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.files import scratch_folder
-from casmi_mlflow.runtime.progress import warn
+from casmi_mlflow.runtime.messages import CasmiError, warn
 from casmi_mlflow.stats.rule import NO_WORSE_RULE, STRATA_RULE, RuleSettings
 from casmi_mlflow.tracking.descriptions import OUTCOME, WHY
-from casmi_mlflow.tracking.ledger.mirror import (
-    current_ledger,
-    named_run,
-    openings_elsewhere,
-    require_writable,
-)
+from casmi_mlflow.tracking.ledger import mirror
 from casmi_mlflow.tracking.ledger.verdicts import entering_opening
 from casmi_mlflow.tracking.runs.loading import LoadedRun, load_run, require_run, seal, times_scored
 from casmi_mlflow.tracking.runs.publishing import one_link, publish
@@ -128,8 +120,8 @@ def confirm(
 def _pair(store: TrackingStore, names: list[str], rule: str) -> list[LoadedRun]:
     if len(names) not in (0, 2):
         raise CasmiError("Name an old run and a new run, or neither to confirm the champion's gain.")
-    ledger = current_ledger(store)
-    runs = [load_run(store, named_run(store, name, rule)) for name in names or ["champion"]]
+    ledger = mirror.current_ledger(store)
+    runs = [load_run(store, mirror.named_run(store, name, rule)) for name in names or ["champion"]]
     if not names:
         if (campaign := ledger.campaign(runs[0].evaluation.info.split, rule)) is None:
             raise CasmiError(
@@ -167,7 +159,7 @@ def _require_clean_training(methods: list[Rebuilt], allow_unverified: bool) -> N
 
 def _warn_if_spent(store: TrackingStore, sealed: SealedSet) -> None:
     ledger = Ledger.read()
-    if is_spent(sealed.truths, [*ledger.confirmations, *openings_elsewhere(store, ledger)]):
+    if is_spent(sealed.truths, [*ledger.confirmations, *mirror.openings_elsewhere(store, ledger)]):
         warn(
             "An earlier confirmation used these molecules up, so this one will be marked reused and confirm "
             "nothing. For a fresh test, stop now and give new spectra with test=FILE."
@@ -179,7 +171,7 @@ def _opening_run(store: TrackingStore, runs: list[LoadedRun]) -> Iterator[Record
     """Open the run of a confirmation. An outage can end it only before the ledger has its entry."""
     try:
         with recording(store, "confirmation") as recorder:
-            require_writable(recorder)
+            mirror.require_writable(recorder)
             recorder.name(f"confirmation of {runs[1].name[:100]}", "")
             recorder.params({"baseline": runs[0].run_id, "candidate": runs[1].run_id})
             yield recorder

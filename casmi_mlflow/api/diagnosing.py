@@ -12,33 +12,26 @@ import yaml
 from casmi_mlflow.api.from_run import Overrides, listed, with_its_cache
 from casmi_mlflow.api.job import Job, open_job
 from casmi_mlflow.api.rerun import inputs_of
-from casmi_mlflow.api.result import (
-    AuditResult,
-    ExplanationResult,
-    LadderResult,
-    R,
-    Result,
-    Tables,
-    TransferResult,
-)
-from casmi_mlflow.config import as_yaml
+from casmi_mlflow.api.result import AuditResult, ExplanationResult, LadderResult, R, Result, TransferResult
+from casmi_mlflow.config.composition import as_yaml
 from casmi_mlflow.config.given_tests import open_test
 from casmi_mlflow.config.inputs import Inputs
 from casmi_mlflow.config.schema import rule_in, used_by
 from casmi_mlflow.config.stored import stored_request
 from casmi_mlflow.data.queries import case_mix, open_test_file, query_path, read_unknowns
+from casmi_mlflow.diagnostics import Measured
 from casmi_mlflow.diagnostics.audit import audit_library, case_mix_finding
 from casmi_mlflow.diagnostics.explanation import Explanation, explain_guess, explain_molecule, find_molecule
-from casmi_mlflow.diagnostics.ladder import Ladder, climb
-from casmi_mlflow.diagnostics.transfer import Transfer, instrument_effect, paired_split
+from casmi_mlflow.diagnostics.ladder import climb
+from casmi_mlflow.diagnostics.transfer import instrument_effect, paired_split
 from casmi_mlflow.evaluation.prediction.files import read_own_scores
-from casmi_mlflow.evaluation.validation.checks import CLEAN, training_check
-from casmi_mlflow.evaluation.value import TrainingCheck
+from casmi_mlflow.evaluation.validation.checks import training_check
+from casmi_mlflow.evaluation.value import CLEAN, TrainingCheck
 from casmi_mlflow.report.diagnostics import audit_page, ladder_page, transfer_page
 from casmi_mlflow.report.molecules import explanation_page
 from casmi_mlflow.report.page import Page
-from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.files import RUNS, require_output
+from casmi_mlflow.runtime.messages import CasmiError
 from casmi_mlflow.stats.confidence import CHANCE
 from casmi_mlflow.tracking.ledger.mirror import named_run
 from casmi_mlflow.tracking.runs.loading import PREDICTION, SCORED, artifact, load_run
@@ -67,9 +60,9 @@ def audit(*overrides: Overrides, **settings: Any) -> AuditResult:
         log_library(job.recorder, inputs.library, inputs.data_name)
         audited = audit_library(inputs.library, database, test, config.transfer.target, config.audit)
         values = {
-            **{name: audited.counts[name] for name in ("spectra", "structures")},
+            **{name: audited.numbers[name] for name in ("spectra", "structures")},
             "findings": audited.findings,
-            "counts": audited.counts,
+            "counts": audited.numbers,
             **{name: audited.tables[name].to_dict("records") for name in ("libraries", "instruments")},
         }
         with job.artifacts():
@@ -79,7 +72,7 @@ def audit(*overrides: Overrides, **settings: Any) -> AuditResult:
                 (job.folder / "casemix.yaml").write_text(as_config, encoding="utf-8")
                 audited.findings.append(case_mix_finding(mix))
             job.recorder.params({name: job.tree()[name] for name in ("data", "audit")})
-            job.recorder.metrics({"audit": audited.counts})
+            job.recorder.metrics({"audit": audited.numbers})
             page = audit_page(audited, inputs.data_name, job.simulated)
             return job.finish(AuditResult, values, page, audited.tables)
 
@@ -97,14 +90,13 @@ def ladder(*overrides: Overrides, **settings: Any) -> LadderResult:
         method = job.method()
         prepared = job.open_pool()
         evaluate = partial(job.inputs.evaluate, method)
-        climbed = climb(prepared, evaluate, job.config.ladder, job.config.bootstrap)
+        climbed = climb(prepared, evaluate, job.config.ladder)
         climbed.findings.extend(_on_outside_training(training_check(method, prepared.question_sets())))
         for rung, numbers in climbed.numbers["rungs"].items():
             tags = {"casmi.leaky": rung != "full", "casmi.simulated": job.simulated}
             job.recorder.child("ladder_rung", f"rung-{rung}", tags, {"purge.rung": rung}, {"rung": numbers})
         page = ladder_page(climbed, job.scorer_name, job.simulated)
-        tables = {"molecules": climbed.molecules, "by_similarity": climbed.by_similarity}
-        return _finish(LadderResult, job, climbed, page, tables)
+        return _finish(LadderResult, job, climbed, page)
 
 
 def transfer(*overrides: Overrides, **settings: Any) -> TransferResult:
@@ -120,13 +112,12 @@ def transfer(*overrides: Overrides, **settings: Any) -> TransferResult:
         config, inputs = job.config, job.inputs
         method = job.method()
         database = inputs.reference_database()
-        library, resources = inputs.library, inputs.resources
-        split = paired_split(library, database, config.split_settings, config.transfer, resources)
+        split = paired_split(inputs.library, database, config.split_settings, config.transfer)
         evaluation = inputs.evaluate(method, job.open_pool(split), split.strata)
         effect = instrument_effect(evaluation, config.transfer)
         effect.findings.extend(_on_outside_training(evaluation.info.training_check))
         page = transfer_page(effect, job.scorer_name, job.simulated)
-        return _finish(TransferResult, job, effect, page, {"molecules": effect.molecules})
+        return _finish(TransferResult, job, effect, page)
 
 
 def _on_outside_training(check: TrainingCheck) -> Iterator[str]:
@@ -137,11 +128,11 @@ def _on_outside_training(check: TrainingCheck) -> Iterator[str]:
         )
 
 
-def _finish(kind: type[R], job: Job, measured: Ladder | Transfer, page: Page, tables: Tables) -> R:
+def _finish(kind: type[R], job: Job, measured: Measured, page: Page) -> R:
     with job.artifacts():
         job.log_config(None, job.command)
         job.recorder.metrics({job.command: measured.numbers})
-        return job.finish(kind, measured.numbers | {"findings": measured.findings}, page, tables)
+        return job.finish(kind, measured.numbers | {"findings": measured.findings}, page, measured.tables)
 
 
 def explain(

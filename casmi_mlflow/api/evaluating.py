@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from casmi_mlflow.api.result import EvaluationResult, SmokeResult
-from casmi_mlflow.config import Request, configure
+from casmi_mlflow.config.composition import Request, configure
 from casmi_mlflow.config.inputs import Inputs
 from casmi_mlflow.config.schema import key_of, used_by
 from casmi_mlflow.evaluation.validation.smoke import smoke_test

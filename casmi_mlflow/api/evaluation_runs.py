@@ -13,7 +13,7 @@ from casmi_mlflow.evaluation.value import Evaluation
 from casmi_mlflow.report.evaluation import add_details, add_headline, write_details
 from casmi_mlflow.report.page import Page
 from casmi_mlflow.report.sweep import add_sweep
-from casmi_mlflow.runtime.progress import warn
+from casmi_mlflow.runtime.messages import warn
 from casmi_mlflow.tracking.runs.publishing import log_assessment, table_url
 from casmi_mlflow.tuning.crossfit import Sweep
 
@@ -34,9 +34,7 @@ def log_evaluation(
     """Assess an evaluation, and end the run with its metrics and its report."""
     config, info = job.config, evaluation.info
     with threadpool_limits(1):  # on the bootstrap's small products, BLAS threads only wait for each other
-        assessment = assess(
-            evaluation, job.sweeps, config.checks, config.diagnostics, config.pool.production_median
-        )
+        assessment = assess(evaluation, job.sweeps, config.diagnostics)
     for warning in assessment.warnings:
         warn(warning)
     log_assessment(job.recorder, evaluation, assessment)

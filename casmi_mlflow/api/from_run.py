@@ -7,17 +7,15 @@ from pathlib import Path
 from typing import Any
 
 from casmi_mlflow.api.result import Result
-from casmi_mlflow.config import Request, configure
-from casmi_mlflow.config.composition import as_overrides
+from casmi_mlflow.config.composition import Request, as_overrides, configure
 from casmi_mlflow.config.inputs import Inputs
 from casmi_mlflow.config.overrides import literal, unquoted
 from casmi_mlflow.config.schema import EFFECTS, USES, is_setting, key_of, rule_in
 from casmi_mlflow.config.stored import foreign_code, missing_secrets, stored_request
 from casmi_mlflow.evaluation.method import Method
-from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.masking import masked_tree
-from casmi_mlflow.runtime.settings import Effect, effect_of
-from casmi_mlflow.runtime.trees import flatten, is_within
+from casmi_mlflow.runtime.messages import CasmiError
+from casmi_mlflow.runtime.settings import Effect, effect_of, flatten, is_within
 from casmi_mlflow.tracking.ledger.mirror import named_run
 from casmi_mlflow.tracking.recipe import InputFile, import_folders, load_recipe
 from casmi_mlflow.tracking.runs.loading import LoadedRun, load_run, runs_called

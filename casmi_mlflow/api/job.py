@@ -9,12 +9,12 @@ from typing import Any
 
 from casmi_mlflow.api.from_run import Overrides, departures, input_files, listed, request_for
 from casmi_mlflow.api.result import R, Tables
-from casmi_mlflow.chem.keys import PINNED_RDKIT, RDKIT_VERSION
+from casmi_mlflow.chem.keys import OTHER_RDKIT, PINNED_RDKIT, RDKIT_VERSION
 from casmi_mlflow.comparison.differences import EarlierSweep
-from casmi_mlflow.config import Config, as_yaml
+from casmi_mlflow.config.composition import as_yaml
 from casmi_mlflow.config.given_tests import is_self_contained
 from casmi_mlflow.config.inputs import Inputs
-from casmi_mlflow.config.schema import sections_with, used_by
+from casmi_mlflow.config.schema import Config, sections_with, used_by
 from casmi_mlflow.evaluation.method import Method
 from casmi_mlflow.evaluation.validation.prepared import PreparedSplit
 from casmi_mlflow.report.page import Page
@@ -22,8 +22,8 @@ from casmi_mlflow.runtime.cache import in_use
 from casmi_mlflow.runtime.files import scratch_folder
 from casmi_mlflow.runtime.journal import keeping
 from casmi_mlflow.runtime.masking import masked_override
+from casmi_mlflow.runtime.messages import warn
 from casmi_mlflow.runtime.processes import running_a_scorer
-from casmi_mlflow.runtime.progress import warn
 from casmi_mlflow.runtime.settings import Effect
 from casmi_mlflow.splits.split import Split
 from casmi_mlflow.tracking.descriptions import NOTE, SIMULATED
@@ -185,9 +185,7 @@ def open_job(command: str, overrides: Sequence[Overrides], settings: dict, **nam
         if job.simulated:
             recorder.tags({NOTE: SIMULATED})
         if RDKIT_VERSION != PINNED_RDKIT and kind not in SCORED:  # which have it among their own warnings
-            warn(
-                f"RDKit is {RDKIT_VERSION}, not {PINNED_RDKIT}: some keys may differ from the competition's."
-            )
+            warn(OTHER_RDKIT)
         # Logged now, so that a store that takes no files is found out before the work.
         recorder.file("config.yaml", as_yaml(job.tree()).encode())
         with keeping(job.fits), in_use(job.inputs.resources.cache_dir):

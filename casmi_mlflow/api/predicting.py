@@ -19,9 +19,8 @@ from casmi_mlflow.evaluation.prediction.standards import read_standards, tried_o
 from casmi_mlflow.report.page import Page
 from casmi_mlflow.report.prediction import add_annotations, add_estimate, add_prediction
 from casmi_mlflow.runtime.digests import digest
-from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.files import remove, scratch_folder
-from casmi_mlflow.runtime.progress import say, some_of, warn
+from casmi_mlflow.runtime.messages import CasmiError, say, some_of, warn
 from casmi_mlflow.runtime.settings import Effect
 from casmi_mlflow.scorers.framework.identity import SOURCE_OF, VERSION_OF
 from casmi_mlflow.stats.confidence import CHANCE, Confidence
@@ -156,8 +155,7 @@ def _fitted(job: Job, unknowns: Unknowns) -> tuple[Method, Predictor, dict[str, 
     if len(method.seeds) > 1:
         warn(f"One fit is made, with the first seed, {method.seeds[0]}.")
     say(f"Fitting on all {len(training.rows):,} spectra")
-    ids = unknowns.molecules.index.tolist()
-    predictor = Predictor.fitted(method, training, settings, ids, unknowns.other_ids)
+    predictor = Predictor.fitted(method, training, settings, unknowns)
     if job.note_departures(method):  # the fit opened a file that the run's fits did not
         confidence, no_estimate = _estimate(job)
         standards = None if no_estimate else standards
@@ -224,10 +222,8 @@ def _register(job: Job, method: Method, predictor: Predictor, page: Page) -> dic
         with registering(job.recorder, name, folder / "model", source) as version:
             entry = enter_model(job.recorder, name, version, source.run_id if source else None, ALIAS)
     uri = f"models:/{name}@{ALIAS}" if entry.alias else f"models:/{name}/{version}"
-    why = (
-        ""
-        if entry.alias
-        else " Only an unchanged champion on real spectra, clean or accepted, gets the alias."
+    why_not = " Only an unchanged champion on real spectra, clean or accepted, gets the alias."
+    page.text(
+        f"Registered as version {version} of {name}: {uri}.{'' if entry.alias else why_not}", brief=True
     )
-    page.text(f"Registered as version {version} of {name}: {uri}.{why}", brief=True)
     return {"name": name, "version": version, "alias": entry.alias, "uri": uri}

@@ -14,7 +14,7 @@ from casmi_mlflow.config.inputs import Inputs
 from casmi_mlflow.config.schema import rule_in, used_by
 from casmi_mlflow.config.stored import foreign_code, missing_secrets
 from casmi_mlflow.report.page import Page
-from casmi_mlflow.runtime.errors import CasmiError, machine_fault
+from casmi_mlflow.runtime.messages import CasmiError, machine_fault
 from casmi_mlflow.scorers.framework.identity import TARGET
 from casmi_mlflow.tracking.ledger.mirror import named_run
 from casmi_mlflow.tracking.recipe import PATCH, SOURCE, Recipe, load_recipe, version_differences

@@ -23,12 +23,11 @@ from casmi_mlflow.config.stored import stored_request
 from casmi_mlflow.evaluation.validation.run import evaluate
 from casmi_mlflow.evaluation.value import MANIFEST, Evaluation
 from casmi_mlflow.runtime.cache import in_use
-from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.files import read_json, scratch_folder, write_json
 from casmi_mlflow.runtime.journal import keeping
+from casmi_mlflow.runtime.messages import CasmiError, say
 from casmi_mlflow.runtime.processes import exit_with, process_mark, running_a_scorer
-from casmi_mlflow.runtime.progress import say
-from casmi_mlflow.runtime.trees import flatten, is_within
+from casmi_mlflow.runtime.settings import flatten, is_within
 from casmi_mlflow.scorers.framework.building import describe, other_attributes
 from casmi_mlflow.scorers.framework.identity import CONTENT_OF, SOURCE_OF, TARGET, VERSION_OF
 from casmi_mlflow.tracking.provenance import PACKAGE

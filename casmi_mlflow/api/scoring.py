@@ -4,9 +4,9 @@ from pathlib import Path
 
 from casmi_mlflow.api.result import SubmissionResult
 from casmi_mlflow.data.submissions import score_in_detail
+from casmi_mlflow.data.writing import write_csv
 from casmi_mlflow.runtime.files import existing_file, require_output
-from casmi_mlflow.runtime.progress import warn
-from casmi_mlflow.runtime.spreadsheets import write_csv
+from casmi_mlflow.runtime.messages import warn
 
 
 def score(

@@ -8,9 +8,8 @@ from casmi_mlflow.api.job import Job, open_job
 from casmi_mlflow.api.result import ExportResult, R, SplitResult
 from casmi_mlflow.report.page import Page
 from casmi_mlflow.report.splits import add_left_out, add_removals, add_strata, export_page, removal_tables
-from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.files import require_output
-from casmi_mlflow.runtime.progress import warn
+from casmi_mlflow.runtime.messages import CasmiError, warn
 from casmi_mlflow.splits.export import MANIFEST, write_export
 from casmi_mlflow.splits.split import Split
 from casmi_mlflow.stats.protocol import SCENARIOS, protocol_of

@@ -8,18 +8,17 @@ from casmi_mlflow.api.evaluation_runs import log_evaluation
 from casmi_mlflow.api.from_run import Overrides
 from casmi_mlflow.api.job import Job, open_job
 from casmi_mlflow.api.result import SweepResult
-from casmi_mlflow.config import as_yaml
+from casmi_mlflow.config.composition import as_yaml
 from casmi_mlflow.config.schema import sections_with, warn_of_idle
+from casmi_mlflow.data.writing import write_csv
 from casmi_mlflow.evaluation.method import Method
-from casmi_mlflow.evaluation.validation.checks import CONTAMINATED, training_check
+from casmi_mlflow.evaluation.validation.checks import training_check
 from casmi_mlflow.evaluation.validation.prepared import PreparedSplit
-from casmi_mlflow.evaluation.value import SweepRecord, deciding_digest, halves_digest
+from casmi_mlflow.evaluation.value import CONTAMINATED, SweepRecord, deciding_digest, halves_digest
 from casmi_mlflow.runtime.digests import digest
-from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.files import RUNS, locked
-from casmi_mlflow.runtime.progress import say
+from casmi_mlflow.runtime.messages import CasmiError, say
 from casmi_mlflow.runtime.settings import Effect
-from casmi_mlflow.runtime.spreadsheets import write_csv
 from casmi_mlflow.tracking.runs.loading import load_json
 from casmi_mlflow.tracking.runs.publishing import RESULT, links, table_url
 from casmi_mlflow.tracking.runs.recorder import Recorder

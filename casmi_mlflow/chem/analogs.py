@@ -7,7 +7,7 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field, PositiveFloat, PositiveInt, ValidationError
 
-from casmi_mlflow.chem.fingerprints import WORDS, fingerprint, within
+from casmi_mlflow.chem.fingerprints import WORDS, fingerprint, nearest
 from casmi_mlflow.chem.keys import MAX_HEAVY_ATOMS, RDKIT_VERSION, largest_fragment, parse
 from casmi_mlflow.chem.mces.branch_and_bound import NEAR, OPEN
 from casmi_mlflow.chem.mces.decision import Batch, decide
@@ -15,7 +15,7 @@ from casmi_mlflow.chem.mces.graphs import Graph, graph
 from casmi_mlflow.runtime.cache import KeyValueStore
 from casmi_mlflow.runtime.compute import Compute
 from casmi_mlflow.runtime.digests import digest
-from casmi_mlflow.runtime.errors import CasmiError
+from casmi_mlflow.runtime.messages import CasmiError
 from casmi_mlflow.runtime.settings import Settings
 
 KEPT, TANIMOTO, MCES, UNDECIDED = np.int8(0), np.int8(1), np.int8(2), np.int8(3)
@@ -73,8 +73,8 @@ def judge(
     Tanimoto is tried first. UNDECIDED means that no analog was proven and some pair ran out of budget.
     Finished chunks are kept in the file ``checkpoints``, so that a killed run resumes.
     """
-    held_out = [sorted(set(_texts(group))) for group in groups]
-    texts = _texts(library)
+    held_out = [sorted(set(map(str, group))) for group in groups]
+    texts = list(map(str, library))  # RDKit refuses numpy's strings
     chunks = [texts[i : i + _CHUNK] for i in range(0, len(texts), _CHUNK)]
     question = digest(KERNEL_VERSION, RDKIT_VERSION, held_out, settings.model_dump())
     names = [digest(question, chunk) for chunk in chunks]
@@ -106,7 +106,7 @@ def _judge_chunk(job: tuple[AnalogSettings, list[tuple[np.ndarray, Batch]]], chu
     status = np.full((len(groups), len(chunk)), KEPT)
     for row, (held_prints, held) in zip(status, groups, strict=True):
         if settings.tanimoto is not None:
-            row[within(prints, held_prints, settings.tanimoto)] = TANIMOTO
+            row[nearest(prints, held_prints)[0] >= settings.tanimoto] = TANIMOTO
         if settings.mces is not None:
             left = np.flatnonzero(row == KEPT)
             batch = Batch.of([graphs[i] for i in left])
@@ -119,7 +119,7 @@ def _judge_chunk(job: tuple[AnalogSettings, list[tuple[np.ndarray, Batch]]], chu
 def _compile(settings: AnalogSettings) -> None:
     """Fill numba's disk cache here, so that the workers load the kernels instead of all compiling them."""
     prints, graphs = _read(["CC"], settings)
-    within(prints, prints, 1)
+    nearest(prints, prints)
     if settings.mces is not None:
         decide(Batch.of(graphs), Batch.of(graphs), 1, 1, resolve=False)
 
@@ -130,24 +130,12 @@ def _read(smiles: Sequence[str], settings: AnalogSettings) -> tuple[np.ndarray, 
     graphs = []
     for row, text in zip(prints, smiles, strict=True):
         if (mol := parse(text)) is None:
-            raise _unreadable(text)
+            raise CasmiError(
+                f"Cannot read {text!r} as a SMILES of 1 to {MAX_HEAVY_ATOMS} atoms. Correct or remove it."
+            )
         mol = largest_fragment(mol)
         if settings.tanimoto is not None:
             row[:] = fingerprint(mol)
         if settings.mces is not None:
             graphs.append(graph(mol))
     return prints, graphs
-
-
-def _texts(smiles: Iterable[str]) -> list[str]:
-    texts = list(smiles)
-    for text in texts:
-        if not isinstance(text, str):
-            raise _unreadable(text)
-    return [str(text) for text in texts]  # RDKit refuses numpy's strings
-
-
-def _unreadable(text: object) -> CasmiError:
-    return CasmiError(
-        f"Cannot read {text!r} as a SMILES of 1 to {MAX_HEAVY_ATOMS} atoms. Correct it or leave it out."
-    )

@@ -16,13 +16,8 @@ _TABLE = Chem.GetPeriodicTable()
 _MASSES = np.array([0.0, *map(_TABLE.GetMostCommonIsotopeMass, range(1, 119))])
 
 
-def atom_masses(mol: Any) -> np.ndarray:
-    """Each heavy atom with its hydrogens."""
-    return _atoms(mol)[1]
-
-
-def _atoms(mol: Any) -> tuple[np.ndarray, np.ndarray]:
-    """Their atomic numbers, and their masses."""
+def heavy_atoms(mol: Any) -> tuple[np.ndarray, np.ndarray]:
+    """Return their atomic numbers, and their masses with their hydrogens."""
     atoms = list(map(mol.GetAtomWithIdx, range(mol.GetNumAtoms())))
     element = np.array(list(map(Chem.Atom.GetAtomicNum, atoms)))
     return element, _MASSES[element] + HYDROGEN * np.array(list(map(Chem.Atom.GetTotalNumHs, atoms)))
@@ -41,7 +36,7 @@ def fragments(smiles: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         return np.zeros(0), np.zeros(0, np.int64), np.zeros(0, np.int64)
     if "." in smiles:
         mol = largest_fragment(mol)
-    element, mass = _atoms(mol)
+    element, mass = heavy_atoms(mol)
     orders = Chem.GetAdjacencyMatrix(mol, useBO=True)
     bonds = np.argwhere(orders)
     bonds = bonds[bonds[:, 0] < bonds[:, 1]]

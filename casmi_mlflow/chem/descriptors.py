@@ -14,7 +14,7 @@ from rdkit.Contrib.NP_Score.npscorer import scoreMol
 from casmi_mlflow.chem.fingerprints import WORDS, fingerprint
 from casmi_mlflow.chem.key_cache import TAG
 from casmi_mlflow.chem.keys import largest_fragment, parse
-from casmi_mlflow.runtime.resources import Resources
+from casmi_mlflow.runtime.cache import Resources
 
 PRIORS = ("np_likeness", "chiral_count")
 RECORD = np.dtype([*((name, "<f8") for name in PRIORS), ("fingerprint", "<u8", WORDS)])

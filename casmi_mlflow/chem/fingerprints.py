@@ -11,13 +11,12 @@ from rdkit.Chem import rdFingerprintGenerator
 
 from casmi_mlflow.chem.keys import largest_fragment, parse
 from casmi_mlflow.runtime.compute import Compute
-from casmi_mlflow.runtime.errors import CasmiError
+from casmi_mlflow.runtime.messages import CasmiError
 
 BITS = 2048
 WORDS = BITS // 64
 _CHUNK = 2000
 _MORGAN = rdFingerprintGenerator.GetMorganGenerator(radius=2, fpSize=BITS)
-_SKETCH_WORDS = 4
 
 
 def fingerprint(mol: Any) -> np.ndarray:
@@ -60,13 +59,6 @@ def tanimoto(a: np.ndarray, b: np.ndarray) -> np.ndarray:
 def nearest(a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return each row's best similarity in ``b``, and the first row that has it (0 and -1 if none)."""
     return _nearest(*_rows(a, b))
-
-
-def within(library: np.ndarray, held_out: np.ndarray, threshold: float) -> np.ndarray:
-    """Tell whether each library row has a similarity of at least ``threshold`` to some held-out row."""
-    if not 0 < threshold <= 1:
-        raise ValueError(f"A Tanimoto threshold is above 0 and at most 1, got {threshold}")
-    return _within(*_rows(library, held_out), float(threshold))
 
 
 def _rows(a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -126,32 +118,3 @@ def _nearest(a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
                 top, where = similarity, j
         best[i], index[i] = top, where
     return best, index
-
-
-@njit(cache=True, nogil=True)
-def _sketches(rows: np.ndarray) -> np.ndarray:
-    """Rows folded by exclusive or. Two sketches differ in no more bits than their rows do."""
-    sketches = np.zeros((len(rows), _SKETCH_WORDS), np.uint64)
-    for i in range(len(rows)):
-        for word in range(rows.shape[1]):
-            sketches[i, word % _SKETCH_WORDS] ^= rows[i, word]
-    return sketches
-
-
-@njit(cache=True, nogil=True, error_model="numpy")
-def _within(a: np.ndarray, b: np.ndarray, threshold: float) -> np.ndarray:
-    size_a, size_b = _sizes(a), _sizes(b)
-    sketch_a, sketch_b = _sketches(a), _sketches(b)
-    is_near = np.zeros(len(a), np.bool_)
-    for i in range(len(a)):
-        # The union holds at most size / threshold bits, and a share 1 - threshold of it may differ.
-        # One more bit is allowed so that rounding never drops a pair.
-        allowed = int(min(size_a[i] / threshold, 64 * a.shape[1]) * (1 - threshold)) + 1
-        for j in range(len(b)):
-            differing = 0
-            for word in range(_SKETCH_WORDS):
-                differing += popcount(sketch_a[i, word] ^ sketch_b[j, word])
-            if differing <= allowed and _similarity(a, i, b, j, size_a[i] + size_b[j]) >= threshold:
-                is_near[i] = True
-                break
-    return is_near

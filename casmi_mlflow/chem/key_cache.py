@@ -2,28 +2,17 @@
 
 import json
 import random
-from collections import Counter
 from collections.abc import Iterable, Sequence
-from functools import lru_cache
 from pathlib import Path
 
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from casmi_mlflow.chem.keys import (
-    RDKIT_VERSION,
-    Identity,
-    flattened,
-    identify,
-    metric_key,
-    parse,
-    plain_key,
-    skeleton,
-)
-from casmi_mlflow.runtime.errors import CasmiError
+from casmi_mlflow.chem.keys import RDKIT_VERSION, Identity, flattened, identify, plain_key
+from casmi_mlflow.runtime.cache import Resources
 from casmi_mlflow.runtime.files import replacing
-from casmi_mlflow.runtime.resources import Resources
+from casmi_mlflow.runtime.messages import CasmiError
 
 FORMAT = 1
 TAG = f"v{FORMAT}-rdkit-{RDKIT_VERSION}"  # in the name of every cache that depends on RDKit
@@ -31,9 +20,6 @@ KEYS = f"keys-{TAG}"
 _CHECKED = 50
 _RARE_ATOM = r"\[(?!nH\]|[Nn]\+\]|O-\])"
 _MADE_BY = b"casmi.keys"
-_NON_METALS = {1, 5, 6, 7, 8, 9, 14, 15, 16, 17, 34, 35, 53}
-_skeleton = lru_cache(maxsize=20_000)(skeleton)
-_key = lru_cache(maxsize=20_000)(metric_key)
 
 
 def identify_all(smiles: Iterable[str], resources: Resources) -> pd.DataFrame:
@@ -113,40 +99,5 @@ def with_readable_forms(identities: pd.DataFrame) -> pd.DataFrame:
     return identities.assign(smiles=forms.replace(as_drawn)) if broken else identities
 
 
-def has_key(guess: str, key: str, truth: str) -> bool:
-    """Tell whether a guess has the metric key ``key``, which the SMILES ``truth`` has.
-
-    >>> [has_key(guess, "UBQKCCHYAOITMY", "O=c1cccc[nH]1") for guess in ("Oc1ccccn1", "Oc1cccnc1")]
-    [True, False]
-    """
-    return _could_match(guess, truth) and _key(guess) == key
-
-
-def is_same(guess: str, truth: str) -> bool:
-    """Tell whether two SMILES have one metric key. Each is keyed only if it must be."""
-    return guess == truth or (_could_match(guess, truth) and _key(guess) == _key(truth) and bool(_key(truth)))
-
-
-def names_key_of(key: str, truth: str) -> bool:
-    """Tell whether a key is the truth's ordinary InChIKey block or its metric key."""
-    return key == plain_key(truth) or key == _key(truth)
-
-
 def _identity_text(smiles: str) -> str:
     return json.dumps(identify(smiles))
-
-
-def _could_match(guess: str, truth: str) -> bool:
-    atoms = _heavy_atoms(guess)
-    if atoms is None or atoms != _heavy_atoms(truth):
-        return False
-    # An InChI cuts the bonds to metals, so only without those does one key mean one skeleton.
-    return not atoms.keys() <= _NON_METALS or _skeleton(guess) == _skeleton(truth)
-
-
-@lru_cache(maxsize=20_000)
-def _heavy_atoms(smiles: str) -> Counter[int] | None:
-    if (mol := parse(smiles)) is None:
-        return None
-    numbers = (mol.GetAtomWithIdx(i).GetAtomicNum() for i in range(mol.GetNumAtoms()))
-    return Counter(number for number in numbers if number > 1)

@@ -1,5 +1,6 @@
 """The competition's identity of a structure, and the one working form that goes with it."""
 
+from collections import Counter
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -9,12 +10,14 @@ from rdkit.Chem.MolStandardize import rdMolStandardize
 
 PINNED_RDKIT = "2026.03.3"
 RDKIT_VERSION: str = rdBase.rdkitVersion
+OTHER_RDKIT = f"RDKit is {RDKIT_VERSION}, not {PINNED_RDKIT}: some keys may differ from the competition's."
 
 # Above anything in the public libraries and COCONUT; past them RDKit can take minutes on one record.
 MAX_SMILES_LENGTH = 4000
 MAX_HEAVY_ATOMS = 500
 _TAUTOMERS, _UNCHARGER = rdMolStandardize.TautomerEnumerator(), rdMolStandardize.Uncharger()
 _CHARGED_OR_LABELLED = Chem.MolFromSmarts("[!+0,!0*]")
+_NON_METALS = {1, 5, 6, 7, 8, 9, 14, 15, 16, 17, 34, 35, 53}
 
 
 class Identity(NamedTuple):
@@ -46,6 +49,28 @@ def metric_key(smiles: str) -> str | None:
     True
     """
     return (identify(smiles).key or None) if isinstance(smiles, str) else None
+
+
+_key = lru_cache(maxsize=20_000)(metric_key)
+
+
+def has_key(guess: str, key: str, truth: str) -> bool:
+    """Tell whether a guess has the metric key ``key``, which the SMILES ``truth`` has.
+
+    >>> [has_key(guess, "UBQKCCHYAOITMY", "O=c1cccc[nH]1") for guess in ("Oc1ccccn1", "Oc1cccnc1")]
+    [True, False]
+    """
+    return _could_match(guess, truth) and _key(guess) == key
+
+
+def is_same(guess: str, truth: str) -> bool:
+    """Tell whether two SMILES have one metric key. Each is keyed only if it must be."""
+    return guess == truth or (_could_match(guess, truth) and _key(guess) == _key(truth) and bool(_key(truth)))
+
+
+def names_key_of(key: str, truth: str) -> bool:
+    """Tell whether a key is the truth's ordinary InChIKey block or its metric key."""
+    return key == plain_key(truth) or key == _key(truth)
 
 
 def identify(smiles: str) -> Identity:
@@ -105,6 +130,7 @@ def working_mass(smiles: str) -> float:
         return rdMolDescriptors.CalcExactMolWt(mol)
 
 
+@lru_cache(maxsize=20_000)
 def skeleton(smiles: str) -> str:
     """Return the heavy-atom graph without bond orders. Tautomers share it, so it spares keying."""
     mol = parse(smiles)
@@ -152,3 +178,19 @@ def _why_unparsed(smiles: str) -> str:
         return "smiles_too_long"
     mol = Chem.MolFromSmiles(smiles, sanitize=False)
     return "too_many_atoms" if mol is not None and mol.GetNumHeavyAtoms() > MAX_HEAVY_ATOMS else "bad_smiles"
+
+
+def _could_match(guess: str, truth: str) -> bool:
+    atoms = _heavy_atoms(guess)
+    if atoms is None or atoms != _heavy_atoms(truth):
+        return False
+    # An InChI cuts the bonds to metals, so only without those does one key mean one skeleton.
+    return not atoms.keys() <= _NON_METALS or skeleton(guess) == skeleton(truth)
+
+
+@lru_cache(maxsize=20_000)
+def _heavy_atoms(smiles: str) -> Counter[int] | None:
+    if (mol := parse(smiles)) is None:
+        return None
+    numbers = (mol.GetAtomWithIdx(i).GetAtomicNum() for i in range(mol.GetNumAtoms()))
+    return Counter(number for number in numbers if number > 1)

@@ -23,16 +23,14 @@ from casmi_mlflow.stats.bootstrap import (
     BootstrapSettings,
     Estimate,
     estimate,
-    mean_estimate,
     resampled_means,
     seed_covariance,
-    with_added_variance,
 )
 from casmi_mlflow.stats.casemix import Standardiser, standardiser
-from casmi_mlflow.stats.evidence import SWAPPED, PeerChanges
 from casmi_mlflow.stats.mixture import PROPOSALS, SWAPPED_PROPOSALS, ScenarioMeans, Shares
 from casmi_mlflow.stats.protocol import NOVEL
 from casmi_mlflow.stats.ranks import ZERO, reciprocal_rank
+from casmi_mlflow.stats.rule import SWAPPED, PeerChanges
 
 POWER_80 = 0.8416  # the normal quantile
 FEWEST = 30  # molecules, for a check on a part of them
@@ -61,7 +59,7 @@ class Change:
 
     @cached_property
     def mrr(self) -> Estimate:
-        return with_added_variance(self._estimate("delta"), self._seed_variance)
+        return self._estimate("delta", self._seed_variance)
 
     @cached_property
     def blind(self) -> dict[str, Estimate]:
@@ -69,27 +67,20 @@ class Change:
 
     @property
     def beyond_swapped(self) -> Estimate | None:
-        if SWAPPED not in self.blind_deltas:
-            return None
-        return with_added_variance(self._estimate("beyond_swapped"), self._seed_variance)
+        return self._estimate("beyond_swapped", self._seed_variance) if SWAPPED in self.blind_deltas else None
 
     @property
     def in_database(self) -> Estimate | None:
         """Return the difference on the molecules that the database holds, unless they are too few."""
         if len(delta := self.delta[~self.baseline.outside_database(self.stratum)]) < FEWEST:
             return None
-        over_molecules = mean_estimate(delta, "database", self.baseline.bootstrap)
-        return with_added_variance(over_molecules, self._seed_variance)
+        return self.baseline.bootstrap.mean(delta, "database", self._seed_variance)
 
     @cached_property
     def replicates(self) -> pd.DataFrame:
         counts = self.baseline.counts(self.stratum)
-        raked = self._raked.replicates(self.delta, counts) if self._raked.is_estimable else np.nan
+        raked = self.raked.replicates(self.delta, counts) if self.raked.is_estimable else np.nan
         return self._replicates.assign(standardised=raked)
-
-    @property
-    def weights(self) -> np.ndarray:
-        return self._raked.weights
 
     @cached_property
     def _values(self) -> pd.DataFrame:
@@ -104,29 +95,29 @@ class Change:
         return pd.DataFrame(means, columns=self._values.columns)
 
     @cached_property
-    def _raked(self) -> Standardiser:
-        return standardiser(self.baseline.membership(self.stratum), self.baseline.target)
+    def raked(self) -> Standardiser:
+        return standardiser(self.baseline.membership(self.stratum), self.baseline.info.target)
 
     @cached_property
     def _seed_variance(self) -> float:
         before, after = self.baseline.mrr_by_seed(self.stratum), self.candidate.mrr_by_seed(self.stratum)
         return seed_covariance(after, before).item()
 
-    def _estimate(self, column: str) -> Estimate:
-        replicates = self._replicates[column].to_numpy()
-        return estimate(self._values[column].mean(), replicates, self.baseline.bootstrap.confidence)
+    def _estimate(self, column: str, between_seeds: float = 0) -> Estimate:
+        mean, replicates = self._values[column].mean(), self._replicates[column].to_numpy()
+        return estimate(mean, replicates, self.baseline.bootstrap.confidence, between_seeds)
 
     def _standardised(self) -> Difference:
-        replicates, confidence = self.replicates.standardised.to_numpy(), self.baseline.bootstrap.confidence
-        over_molecules = estimate(self._raked.mean(self.delta), replicates, confidence)
-        return Difference.of(with_added_variance(over_molecules, self._seed_variance))
+        mean, replicates = self.raked.mean(self.delta), self.replicates.standardised.to_numpy()
+        confidence = self.baseline.bootstrap.confidence
+        return Difference.of(estimate(mean, replicates, confidence, self._seed_variance))
 
     def record(self, sigmas: float) -> StratumDifference:
         return StratumDifference.from_baseline(
             float(self.baseline.of(self.stratum).rr.to_numpy().mean()),
             self.mrr,
             molecules=len(self.delta),
-            standardised=self._standardised() if self._raked.is_estimable else None,
+            standardised=self._standardised() if self.raked.is_estimable else None,
             wins=int((self.delta > ZERO).sum()),
             ties=int((abs(self.delta) <= ZERO).sum()),
             losses=int((self.delta < -ZERO).sum()),
@@ -216,7 +207,7 @@ def changes_in(ranks: pd.DataFrame, bootstrap: BootstrapSettings) -> PeerChanges
         )
         delta = (now.mean(axis=1) - then.mean(axis=1)).to_numpy()
         between_seeds = seed_covariance(now.mean().to_frame(), then.mean().to_frame()).item()
-        return with_added_variance(mean_estimate(delta, "peers", bootstrap, families), between_seeds)
+        return bootstrap.mean(delta, "peers", between_seeds, families)
 
     return PeerChanges(molecules, *map(change, [*_MEASURES, "beyond_selection"]))
 

@@ -6,10 +6,9 @@ from typing import NamedTuple
 
 from casmi_mlflow.comparison.records import ConfigDifference, TunedParameter
 from casmi_mlflow.evaluation.value import Evaluation, Swept
-from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.masking import masked_tree
-from casmi_mlflow.runtime.settings import Effect, effect_of
-from casmi_mlflow.runtime.trees import flatten
+from casmi_mlflow.runtime.messages import CasmiError
+from casmi_mlflow.runtime.settings import Effect, effect_of, flatten
 from casmi_mlflow.scorers.framework.identity import differing_parts, parameters
 from casmi_mlflow.stats.ranks import ZERO, keeps_strict_order
 

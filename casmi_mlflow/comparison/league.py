@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from casmi_mlflow.evaluation.marking import de_novo_means
 from casmi_mlflow.evaluation.validation.benchmark import massspecgym_numbers
-from casmi_mlflow.evaluation.validation.de_novo import de_novo_means
 from casmi_mlflow.evaluation.validation.summary import scenario_means
 from casmi_mlflow.evaluation.value import Evaluation
-from casmi_mlflow.stats.bootstrap import estimate, resampled_means, seed_covariance, with_added_variance
+from casmi_mlflow.stats.bootstrap import estimate, resampled_means, seed_covariance
 from casmi_mlflow.stats.ranks import HITS, SLOTS, ZERO, hit
 
 
@@ -35,17 +35,13 @@ def entrant(about: dict[str, Any], evaluation: Evaluation, first: Evaluation) ->
     molecules = evaluation.of(stratum)
     rr, by_seed = molecules.rr.to_numpy(), evaluation.mrr_by_seed(stratum)
     replicates = resampled_means(first.counts(stratum), rr)
-    over_molecules = estimate(rr.mean(), replicates, first.bootstrap.confidence)
-    mrr = with_added_variance(over_molecules, seed_covariance(by_seed).item())
+    mrr = estimate(rr.mean(), replicates, first.bootstrap.confidence, seed_covariance(by_seed).item())
     better, tied = molecules.better.to_numpy(), molecules.tied.to_numpy()
     curve = np.array([hit(better, tied, k).mean() for k in range(1, SLOTS + 1)])
     blind = {name: float(values.mean()) for name, values in evaluation.every_blind(stratum).items()}
     row = {
         **about,
-        "mrr": mrr.value,
-        "se": mrr.se,
-        "mrr_low": mrr.low,
-        "mrr_high": mrr.high,
+        **mrr.as_mrr(),
         **{f"hit_{k}": float(np.mean(molecules.get(f"hit_{k}", curve[k - 1]))) for k in HITS},
         **de_novo_means(molecules),
         "blind": blind,
@@ -65,9 +61,8 @@ def paired_differences(entrants: Sequence[Entrant], confidence: float) -> pd.Dat
     """
     rows = []
     for (i, first), (j, second) in combinations(enumerate(entrants), 2):
-        delta = second.rr - first.rr
-        over_molecules = estimate(delta.mean(), second.replicates - first.replicates, confidence)
-        change = with_added_variance(over_molecules, seed_covariance(second.by_seed, first.by_seed).item())
+        delta, between_seeds = second.rr - first.rr, seed_covariance(second.by_seed, first.by_seed).item()
+        change = estimate(delta.mean(), second.replicates - first.replicates, confidence, between_seeds)
         wins, losses = int((delta > ZERO).sum()), int((delta < -ZERO).sum())
         rows.append((i, j, *change, wins, losses, _p_value(change.value, change.se)))
     columns = ["first", "second", "delta", "delta_se", "delta_low", "delta_high", "wins", "losses", "p"]

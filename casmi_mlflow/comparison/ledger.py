@@ -10,21 +10,12 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from casmi_mlflow.comparison.confirmation import Campaign
-from casmi_mlflow.comparison.history import History
-from casmi_mlflow.comparison.records import (
-    Comparison,
-    Confirmation,
-    Entry,
-    Link,
-    Loss,
-    Registration,
-    Standing,
-)
+from casmi_mlflow.comparison import records
+from casmi_mlflow.comparison.history import Campaign, History
 from casmi_mlflow.runtime.digests import digest
-from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.files import RUNS, locked, replacing, require_format
 from casmi_mlflow.runtime.masking import masked_tree
+from casmi_mlflow.runtime.messages import CasmiError
 from casmi_mlflow.stats.rule import STRATA_RULE, title_of
 
 FORMAT = 4
@@ -38,7 +29,7 @@ def entry_hash(entry: Mapping[str, Any]) -> str:
     return hashlib.sha256(json.dumps(content, sort_keys=True, separators=(",", ":")).encode()).hexdigest()
 
 
-def parse_line(line: bytes, where: str) -> Link | None:
+def parse_line(line: bytes, where: str) -> records.Link | None:
     """Return None for a line that is no entry."""
     try:
         return _parsed(line)[0]
@@ -48,7 +39,7 @@ def parse_line(line: bytes, where: str) -> Link | None:
 
 
 @lru_cache(maxsize=20_000)  # a command reads the ledger several times
-def _parsed(line: bytes) -> tuple[Link | None, str]:
+def _parsed(line: bytes) -> tuple[records.Link | None, str]:
     """Return the entry, and the hash that it should have."""
     try:
         content = json.loads(line)
@@ -58,12 +49,12 @@ def _parsed(line: bytes) -> tuple[Link | None, str]:
         return None, ""
 
 
-def _typed(content: Mapping[str, Any]) -> Link:
+def _typed(content: Mapping[str, Any]) -> records.Link:
     if "lost" in content:
-        return Loss(**content)
+        return records.Loss(**content)
     if "sealed" in content:
-        return Confirmation(**content)
-    return Registration(**content) if "model" in content else Entry(**content)
+        return records.Confirmation(**content)
+    return records.Registration(**content) if "model" in content else records.Entry(**content)
 
 
 def lines_of(path: Path) -> list[bytes]:
@@ -109,7 +100,7 @@ class Ledger:
                 ledger.problems.append(problem)
         return ledger
 
-    def _take(self, number: int, link: Link, true_hash: str) -> None:
+    def _take(self, number: int, link: records.Link, true_hash: str) -> None:
         label, held = f"Entry {link.index} (line {number})", self.history.position
         if link.hash != true_hash:
             self.problems.append(f"{label} was edited: its hash does not match.")
@@ -123,25 +114,25 @@ class Ledger:
         self.history.add(link)
 
     @property
-    def links(self) -> list[Link]:
+    def links(self) -> list[records.Link]:
         return self.history.links
 
     @property
-    def entries(self) -> list[Entry]:
+    def entries(self) -> list[records.Entry]:
         """The comparisons."""
-        return [link for link in self.links if isinstance(link, Entry)]
+        return [link for link in self.links if isinstance(link, records.Entry)]
 
     @property
-    def losses(self) -> list[Loss]:
-        return [link for link in self.links if isinstance(link, Loss)]
+    def losses(self) -> list[records.Loss]:
+        return [link for link in self.links if isinstance(link, records.Loss)]
 
     @property
-    def registrations(self) -> list[Registration]:
-        return [link for link in self.links if isinstance(link, Registration)]
+    def registrations(self) -> list[records.Registration]:
+        return [link for link in self.links if isinstance(link, records.Registration)]
 
     @property
-    def confirmations(self) -> list[Confirmation]:
-        return [link for link in self.links if isinstance(link, Confirmation)]
+    def confirmations(self) -> list[records.Confirmation]:
+        return [link for link in self.links if isinstance(link, records.Confirmation)]
 
     def campaign(self, split: str, rule: str = STRATA_RULE) -> Campaign | None:
         """Return None unless the title has one holder, who is not its first."""
@@ -165,10 +156,10 @@ class Ledger:
             )
         return self
 
-    def of(self, split: str) -> list[Entry]:
+    def of(self, split: str) -> list[records.Entry]:
         return [entry for entry in self.entries if entry.split == split]
 
-    def by_split(self) -> dict[str, list[Entry]]:
+    def by_split(self) -> dict[str, list[records.Entry]]:
         return {split: self.of(split) for split in dict.fromkeys(entry.split for entry in self.entries)}
 
     def holders(self, split: str, rule: str = STRATA_RULE) -> frozenset[str]:
@@ -181,10 +172,10 @@ class Ledger:
 
     def names(self) -> dict[str, str]:
         """Give each compared run's name, by id."""
-        pairs = [link for link in self.links if isinstance(link, Entry | Confirmation)]
+        pairs = [link for link in self.links if isinstance(link, records.Entry | records.Confirmation)]
         return {run.run_id: run.name for pair in pairs for run in (pair.baseline, pair.candidate)}
 
-    def standing_after(self, comparison: Comparison) -> Standing:
+    def standing_after(self, comparison: records.Comparison) -> records.Standing:
         return self.history.standing_after(comparison, self.history.tips)
 
     def draft(self, content: Mapping[str, Any]) -> tuple[Any, bytes]:
@@ -246,7 +237,7 @@ def merge_lines(path: Path, more: Sequence[bytes]) -> tuple[Ledger, int]:
 
 def _parents_first(entries: Mapping[str, bytes]) -> list[bytes]:
     """Keep the order, except that an entry waits for those it follows."""
-    parents = {name: Link(**json.loads(line)).parents for name, line in entries.items()}
+    parents = {name: records.Link(**json.loads(line)).parents for name, line in entries.items()}
     placed: dict[str, bytes] = {}
     while len(placed) < len(entries):
         for name, line in entries.items():

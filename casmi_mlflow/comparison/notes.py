@@ -9,13 +9,22 @@ import numpy as np
 from casmi_mlflow.comparison.changes import FEWEST, POWER_80, peers_of
 from casmi_mlflow.comparison.differences import code_is_comparable, has_stale_swaps
 from casmi_mlflow.comparison.run_faults import LEAK, Pair
-from casmi_mlflow.evaluation.validation.checks import CLEAN, UNVERIFIED
 from casmi_mlflow.evaluation.validation.summary import by_scenario
-from casmi_mlflow.evaluation.value import Evaluation
-from casmi_mlflow.stats.evidence import SWAPPED, Cause
-from casmi_mlflow.stats.outcome import NO_GAIN, NO_WORSE, NOT_TRUSTED, UNDECIDED, WORSE, undoes_selection
+from casmi_mlflow.evaluation.value import CLEAN, UNVERIFIED, Evaluation
+from casmi_mlflow.stats.outcome import (
+    NO_GAIN,
+    NO_WORSE,
+    NOISE,
+    NOT_TRUSTED,
+    REGRESSION,
+    SELECTION_FITTING,
+    UNDECIDED,
+    WORSE,
+    Cause,
+    undoes_selection,
+)
 from casmi_mlflow.stats.protocol import KNOWN, SCENARIO_LABELS
-from casmi_mlflow.stats.rule import NO_WORSE_RULE, NOISE, REGRESSION, SELECTION_FITTING, STRATA_RULE
+from casmi_mlflow.stats.rule import NO_WORSE_RULE, STRATA_RULE, SWAPPED
 
 
 def notes_on(pair: Pair) -> list[str]:
@@ -125,32 +134,32 @@ def _is_far_under_chance(evaluation: Evaluation, stratum: str) -> bool:
     return evaluation.of(stratum).rr.mean() < evaluation.blind(stratum)["chance"].mean() / 2
 
 
-def reasons_in_words(pair: Pair, causes: Sequence[Cause[Any]], outcome: str) -> list[str]:
-    if outcome == UNDECIDED and undoes_selection(pair.evidence, pair.rule):
+def reasons_in_words(pair: Pair, causes: Sequence[Cause[Any]], meaning: str) -> list[str]:
+    if meaning == UNDECIDED and undoes_selection(pair.evidence, pair.rule):
         return [
             "It scores lower, perhaps only as the old run favours structures that resemble the test "
             "molecules. Every test molecule is a purchasable standard, and real unknowns are not."
         ]
     if NOISE in causes and pair.evidence.seed_alone:
         return ["Both runs are of the same method, so the difference is luck."]
-    return [cause.sentence for cause in _as_told(pair, causes, outcome)]
+    return [cause.sentence for cause in _as_told(pair, causes, meaning)]
 
 
-def _as_told(pair: Pair, causes: Sequence[Cause[Any]], outcome: str) -> list[Cause[Any]]:
+def _as_told(pair: Pair, causes: Sequence[Cause[Any]], meaning: str) -> list[Cause[Any]]:
     """The default rule calls a loss on molecules with library spectra `noise`. A reader would not."""
-    if outcome == NOT_TRUSTED and LEAK.applies(pair):
+    if meaning == NOT_TRUSTED and LEAK.applies(pair):
         return [LEAK, *(cause for cause in causes if cause.name != LEAK.name)]
-    return [REGRESSION if cause is NOISE and outcome == WORSE else cause for cause in causes]
+    return [REGRESSION if cause is NOISE and meaning == WORSE else cause for cause in causes]
 
 
-def advice_on(pair: Pair, causes: Sequence[Cause[Any]], outcome: str) -> list[str]:
+def advice_on(pair: Pair, causes: Sequence[Cause[Any]], meaning: str) -> list[str]:
     if NOISE in causes and pair.evidence.seed_alone:
         return ["To average over seeds, give the same several to both runs: seeds=[0,1,2]."]
-    if outcome == UNDECIDED and undoes_selection(pair.evidence, pair.rule):
+    if meaning == UNDECIDED and undoes_selection(pair.evidence, pair.rule):
         return [
             "To settle it, score both runs on identified unknowns of your own: `casmi benchmark test=FILE`."
         ]
-    advice = [cause.advice for cause in _as_told(pair, causes, outcome)]
+    advice = [cause.advice for cause in _as_told(pair, causes, meaning)]
     is_fitting = any(cause.name in ("pool_fitting", "selection_fitting") for cause in causes)
     if is_fitting and (priors := pair.candidate.info.priors):
         advice = [
@@ -159,15 +168,15 @@ def advice_on(pair: Pair, causes: Sequence[Cause[Any]], outcome: str) -> list[st
             f"{', '.join(priors)} is worth. To judge another change, give both runs the same priors and "
             "shortlist, and use them alike.",
         ]
-    if not causes or pair.evidence.identical or outcome == NOT_TRUSTED or SELECTION_FITTING in causes:
+    if not causes or pair.evidence.identical or meaning == NOT_TRUSTED or SELECTION_FITTING in causes:
         return advice
-    if outcome == NO_WORSE:
+    if meaning == NO_WORSE:
         advice = [
             "You may keep it: rule=no_worse accepts it. To show a gain, judge it with your next change."
         ]
-    elif outcome == NO_GAIN and NOISE in causes:
+    elif meaning == NO_GAIN and NOISE in causes:
         advice = [f"Keep the old run, and try another idea: any gain here is under {pair.rule.margin:g}."]
-    elif outcome == UNDECIDED:
+    elif meaning == UNDECIDED:
         advice += _molecules_needed(pair)
     return [*dict.fromkeys(advice), *_other_rule(pair)]
 

@@ -9,9 +9,8 @@ from casmi_mlflow.evaluation.value import Cost
 from casmi_mlflow.runtime.settings import Record
 from casmi_mlflow.stats.bootstrap import Estimate
 from casmi_mlflow.stats.cells import Bias
-from casmi_mlflow.stats.evidence import PeerChanges
 from casmi_mlflow.stats.protocol import FIRST_PROTOCOL, Protocol
-from casmi_mlflow.stats.rule import RuleSettings
+from casmi_mlflow.stats.rule import PeerChanges, RuleSettings
 
 
 class Difference(Record):

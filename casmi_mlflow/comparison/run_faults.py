@@ -3,13 +3,13 @@
 from dataclasses import dataclass
 
 from casmi_mlflow.comparison.differences import has_stale_swaps
-from casmi_mlflow.evaluation.validation.checks import CONTAMINATED, FAILED, TOO_GOOD, UNVERIFIED
-from casmi_mlflow.evaluation.value import Evaluation
+from casmi_mlflow.evaluation.validation.checks import TOO_GOOD
+from casmi_mlflow.evaluation.value import CONTAMINATED, FAILED, UNVERIFIED, Evaluation
 from casmi_mlflow.stats.cells import Bias
-from casmi_mlflow.stats.evidence import SWAPPED, Cause, Evidence
 from casmi_mlflow.stats.mixture import PROPOSALS
+from casmi_mlflow.stats.outcome import Cause
 from casmi_mlflow.stats.ranks import ZERO
-from casmi_mlflow.stats.rule import RuleSettings
+from casmi_mlflow.stats.rule import SWAPPED, Evidence, RuleSettings
 
 
 @dataclass(frozen=True)

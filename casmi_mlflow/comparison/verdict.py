@@ -1,46 +1,52 @@
 """Judging a change: measure the differences, apply the rule, and look for faults in the runs."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from casmi_mlflow.comparison.changes import Change, ScenarioChanges, peer_changes
+from casmi_mlflow.comparison import records
+from casmi_mlflow.comparison.changes import Change, ScenarioChanges, changes_in, peer_changes, peer_ranks
 from casmi_mlflow.comparison.differences import is_the_same_method, only_breaks_ties, require_comparable
 from casmi_mlflow.comparison.notes import advice_on, notes_on, reasons_in_words
-from casmi_mlflow.comparison.records import Difference, Outcome, PeerDifferences
 from casmi_mlflow.comparison.run_faults import FAULTS, GATES, MISSING_CHECKS, Pair, faults_against
 from casmi_mlflow.evaluation.value import Evaluation, by_stratum
-from casmi_mlflow.stats.cells import Bias, cell_table, judge_bias
-from casmi_mlflow.stats.evidence import Cause, Evidence, PeerChanges
+from casmi_mlflow.splits.sealed import families
+from casmi_mlflow.stats.cells import cell_table, judge_bias
 from casmi_mlflow.stats.mixture import Shares
-from casmi_mlflow.stats.outcome import outcome_of
-from casmi_mlflow.stats.rule import (
+from casmi_mlflow.stats.outcome import (
     POOL_FITTING,
     SELECTION_FITTING,
-    Finding,
-    Heading,
-    RuleSettings,
+    Cause,
     apply_rule,
     known_share_range,
+    outcome_of,
+)
+from casmi_mlflow.stats.rule import (
+    Evidence,
+    Finding,
+    Heading,
+    PeerChanges,
+    RuleSettings,
     with_proposal_credit,
 )
 
 #: The ``number`` that `--json` gives each check under ``conditions``.
 _RELEASED_NUMBERS = {"gain": 1, "margin": 1, "guards": 2, "blind": 3, "database": 3, "known": 4, "peers": 5}
+#: What ``drawn_like`` is for the user's own spectra.
+FILE = "file"
+_ROLES = ("baseline", "candidate")
+_PEER_RANKS = Path("peers", "molecules.parquet")
 
 
 @dataclass(frozen=True)
-class Verdict:
-    baseline: Evaluation
-    candidate: Evaluation
-    rule: RuleSettings
+class Verdict(Pair):
     changes: dict[str, Change]
     scenarios: ScenarioChanges
-    evidence: Evidence
     findings: list[Finding]
     causes: list[Cause[Any]]
-    bias: Bias
     notes: list[str]
     #: Which of the six outcomes it is.
     meaning: str
@@ -75,15 +81,15 @@ class Verdict:
         barred = any(cause in FAULTS + MISSING_CHECKS for cause in self.causes)
         return (0.0, 1.0) if shares and barred else shares
 
-    def outcome(self) -> Outcome:
+    def outcome(self) -> records.Outcome:
         peers = self.evidence.peers
         beyond = peers.beyond_selection if peers else None
         selection: dict[str, Any] = {
-            "peers": peers and PeerDifferences.of(peers),
-            "gain_beyond_selection": beyond and Difference.of(beyond),
+            "peers": peers and records.PeerDifferences.of(peers),
+            "gain_beyond_selection": beyond and records.Difference.of(beyond),
             "proposals": self.scenarios.proposals_record(),
         }
-        return Outcome(
+        return records.Outcome(
             **selection if self.rule.rule.checks_selection else {},
             verdict="accept" if self.accepted else "reject",
             outcome=self.meaning,
@@ -94,10 +100,6 @@ class Verdict:
             mixture=self.scenarios.mixture_record(self.shares),
             known_range=self._known_range(),
         )
-
-    def numbers(self) -> dict[str, Any]:
-        """Return what the ledger records and recomputes."""
-        return self.outcome().to_json()
 
     def cells(self) -> pd.DataFrame:
         settings, tables = self.baseline.bootstrap, {}
@@ -163,7 +165,7 @@ def judge_change(
     scenarios = replace(scenarios, delta=evidence.scenarios or scenarios.delta)
     deciding = changes[baseline.protocol.deciding]
     cells = baseline.membership(deciding.stratum)
-    bias = judge_bias(cells, deciding.weights, deciding.delta, rule.bias, baseline.bootstrap.seed)
+    bias = judge_bias(cells, deciding.raked.weights, deciding.delta, rule.bias, baseline.bootstrap.seed)
     pair = Pair(baseline, candidate, evidence, bias, rule)
 
     findings, against_numbers = apply_rule(evidence, rule)
@@ -176,4 +178,57 @@ def judge_change(
     are_valid = all(cause in GATES for cause in bars)
     meaning = outcome_of(evidence, rule, [cause.name for cause in causes], are_valid)
     words = notes_on(pair), meaning, reasons_in_words(pair, causes, meaning), advice_on(pair, causes, meaning)
-    return Verdict(baseline, candidate, rule, changes, scenarios, evidence, findings, causes, bias, *words)
+    return Verdict(baseline, candidate, evidence, bias, rule, changes, scenarios, findings, causes, *words)
+
+
+@dataclass(frozen=True)
+class SealedScores:
+    """All that an opening's verdict is computed from.
+
+    Openings of format 3 mark no families and have no ``peer_ranks``, and so are judged as they were then.
+    """
+
+    baseline: Evaluation
+    candidate: Evaluation
+    peer_ranks: pd.DataFrame | None = None
+
+    @classmethod
+    def of(cls, sealed: Sequence[Evaluation], selected: Sequence[Evaluation]) -> "SealedScores":
+        """Join the two methods' ``sealed`` evaluations with those that they were ``selected`` on."""
+        baseline, candidate = (
+            replace(run, molecules=run.molecules.assign(family=families(run.molecules))) for run in sealed
+        )
+        if baseline.info.given_test:
+            return cls(baseline, candidate)
+        # Alone, the sealed molecules have too few peers to tell an honest gain from selection_fitting.
+        ranks = pd.concat([peer_ranks(baseline, candidate), peer_ranks(*selected)], ignore_index=True)
+        molecules = pd.concat([baseline.molecules, selected[0].molecules])
+        family = pd.Series(families(molecules), molecules.molecule_id)
+        return cls(baseline, candidate, ranks.assign(family=ranks.molecule_id.map(family)))
+
+    def judged(self, rule: RuleSettings, allow_unverified: bool) -> Verdict:
+        peers = None if self.peer_ranks is None else changes_in(self.peer_ranks, self.baseline.bootstrap)
+        return judge_change(self.baseline, self.candidate, rule, allow_unverified, peers)
+
+    def save(self, folder: Path) -> None:
+        for role, evaluation in zip(_ROLES, (self.baseline, self.candidate), strict=True):
+            (folder / role).mkdir()
+            evaluation.save(folder / role)
+        if self.peer_ranks is not None:
+            (folder / _PEER_RANKS).parent.mkdir()
+            self.peer_ranks.to_parquet(folder / _PEER_RANKS, index=False)
+
+    @classmethod
+    def load(cls, folder: Path) -> "SealedScores":
+        baseline, candidate = (Evaluation.load(folder / role) for role in _ROLES)
+        path = folder / _PEER_RANKS
+        return cls(baseline, candidate, pd.read_parquet(path) if path.is_file() else None)
+
+
+def sealed_outcome(verdict: Verdict) -> records.SealedOutcome:
+    """``verdict`` is that of the rule on the sealed molecules, where there are no guards."""
+    outcome = verdict.outcome()
+    change = outcome.strata[verdict.baseline.protocol.deciding]
+    decisive = outcome.mixture if outcome.mixture and verdict.rule.rule.by_mixture else change
+    numbers = decisive.model_dump(include=set(records.MeanDifference.model_fields))
+    return records.SealedOutcome(**numbers, reasons=outcome.reasons, blind=change.blind)

@@ -22,12 +22,10 @@ from pydantic import ValidationError
 from casmi_mlflow.config.overrides import check_override, check_yaml, literal, parsed, quoted, unquoted
 from casmi_mlflow.config.schema import Config
 from casmi_mlflow.evaluation.value import SweepRecord
-from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.files import existing_file
 from casmi_mlflow.runtime.masking import masked_tree, remember_secrets
-from casmi_mlflow.runtime.progress import warn
-from casmi_mlflow.runtime.settings import validation_message
-from casmi_mlflow.runtime.trees import flatten, is_within, with_values
+from casmi_mlflow.runtime.messages import CasmiError, warn
+from casmi_mlflow.runtime.settings import flatten, is_within, validation_message, with_values
 from casmi_mlflow.scorers.framework.building import describe, other_attributes
 from casmi_mlflow.scorers.framework.identity import TARGET
 from casmi_mlflow.stats.mixture import DISCOUNT, Shares

@@ -8,20 +8,21 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from casmi_mlflow.comparison.confirmation import FILE
+from casmi_mlflow.comparison.verdict import FILE
 from casmi_mlflow.config.inputs import Inputs
 from casmi_mlflow.data.queries import Unknowns, query_path, read_unknowns, records_of
+from casmi_mlflow.data.readers import MOLECULE_ID
 from casmi_mlflow.data.readers.massspecgym import read_candidate_lists
 from casmi_mlflow.data.readers.records import Record
-from casmi_mlflow.data.readers.tables import MOLECULE_ID, read_table
+from casmi_mlflow.data.readers.tables import read_table
 from casmi_mlflow.data.repeats import peak_hashes
 from casmi_mlflow.data.spectral_library import Library, open_library
 from casmi_mlflow.evaluation.given import TEST, questions_about, truth_table
 from casmi_mlflow.evaluation.validation.benchmark import PLAIN, GivenTest, cell_shares, leaks, purged_of
 from casmi_mlflow.evaluation.validation.prepared import QuestionSets
 from casmi_mlflow.runtime.digests import digest
-from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.files import existing_file
+from casmi_mlflow.runtime.messages import CasmiError
 from casmi_mlflow.scorers.framework.answering import Answerer
 from casmi_mlflow.splits.catalogue import Catalogue
 from casmi_mlflow.splits.pool import Pool, gather, given_pool
@@ -164,7 +165,7 @@ def sealed_questions(inputs: Inputs) -> QuestionSets:
     config = inputs.config
     if config.test:
         return open_test(inputs).sets
-    sealed = sealed_split(inputs.split, inputs.reference_database(), config.split_settings, inputs.resources)
+    sealed = sealed_split(inputs.split, inputs.reference_database(), config.split_settings)
     sets = inputs.prepared(sealed).question_sets()
     return sets if config.rule.rule.by_mixture else replace(sets, known=None, unlisted={})
 
@@ -184,7 +185,7 @@ class SealedSet:
             drawn_like, molecules = FILE, _molecules_of_file(inputs, file)
         else:
             database, settings = inputs.reference_database(), inputs.config.split_settings
-            drawn_like, funnel = draw_sealed(inputs.split, database, settings, inputs.resources)
+            drawn_like, funnel = draw_sealed(inputs.split, database, settings)
             molecules = inputs.library.structures.iloc[funnel.spectra.structure.unique()]
         if (count := len(set(families(molecules)))) < _FEWEST_FAMILIES:
             raise CasmiError(

@@ -23,11 +23,10 @@ from casmi_mlflow.evaluation.method import Method
 from casmi_mlflow.evaluation.validation.prepared import PreparedSplit
 from casmi_mlflow.evaluation.validation.run import RunSettings, evaluate
 from casmi_mlflow.evaluation.value import Evaluation
-from casmi_mlflow.runtime.errors import CasmiError
+from casmi_mlflow.runtime.cache import Resources
 from casmi_mlflow.runtime.files import existing_file
-from casmi_mlflow.runtime.resources import Resources
-from casmi_mlflow.runtime.settings import validation_message
-from casmi_mlflow.runtime.trees import flatten
+from casmi_mlflow.runtime.messages import CasmiError
+from casmi_mlflow.runtime.settings import flatten, validation_message
 from casmi_mlflow.scorers.framework.building import build
 from casmi_mlflow.scorers.framework.identity import named_paths
 from casmi_mlflow.scorers.framework.questions import TrainingSet

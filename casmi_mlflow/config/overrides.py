@@ -13,7 +13,7 @@ from hydra.core.override_parser.types import Override, Quote, QuotedString
 from hydra.errors import HydraException
 
 from casmi_mlflow.config.schema import Config
-from casmi_mlflow.runtime.errors import CasmiError
+from casmi_mlflow.runtime.messages import CasmiError
 from casmi_mlflow.splits.strata import Selector, Strata
 
 MAX_BYTES = 1_000_000

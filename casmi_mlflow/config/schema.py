@@ -15,10 +15,8 @@ from casmi_mlflow.evaluation.prediction.predictor import PredictSettings
 from casmi_mlflow.evaluation.validation.benchmark import BenchmarkSettings
 from casmi_mlflow.evaluation.validation.checks import CheckSettings
 from casmi_mlflow.runtime.compute import Compute
-from casmi_mlflow.runtime.errors import CasmiError
-from casmi_mlflow.runtime.progress import warn
-from casmi_mlflow.runtime.settings import Effect, Seed, Settings, declared_effects
-from casmi_mlflow.runtime.trees import is_within
+from casmi_mlflow.runtime.messages import CasmiError, warn
+from casmi_mlflow.runtime.settings import Effect, Seed, Settings, declared_effects, is_within
 from casmi_mlflow.scorers.framework.training import TrainingSettings
 from casmi_mlflow.splits.catalogue import PoolSettings
 from casmi_mlflow.splits.export import ExportSettings

@@ -14,10 +14,9 @@ from pydantic import ValidationError
 from casmi_mlflow.config.composition import CONF, GROUP, Request, configure
 from casmi_mlflow.config.overrides import parsed
 from casmi_mlflow.config.schema import Config, sections_with
-from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.masking import MASK, REFERENCE, remember_secrets
-from casmi_mlflow.runtime.settings import Effect, validation_message
-from casmi_mlflow.runtime.trees import flatten, with_values
+from casmi_mlflow.runtime.messages import CasmiError
+from casmi_mlflow.runtime.settings import Effect, flatten, validation_message, with_values
 from casmi_mlflow.scorers.framework.identity import TARGET
 from casmi_mlflow.scorers.framework.programs import COMMAND, STEPS, words_of
 

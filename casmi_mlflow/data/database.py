@@ -26,12 +26,10 @@ from casmi_mlflow.data.readers.structures import (
 )
 from casmi_mlflow.data.readers.values import prior_column
 from casmi_mlflow.data.spectra import spans
-from casmi_mlflow.runtime.cache import cached_folder
+from casmi_mlflow.runtime.cache import Resources, cached_folder
 from casmi_mlflow.runtime.digests import digest
-from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.files import existing_file, read_json
-from casmi_mlflow.runtime.progress import progress, say
-from casmi_mlflow.runtime.resources import Resources
+from casmi_mlflow.runtime.messages import CasmiError, progress, say
 
 FORMAT = 4
 #: A file with more records than this stays on disk.

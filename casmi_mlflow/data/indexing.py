@@ -19,11 +19,10 @@ from casmi_mlflow.data.readers.records import MAX_PEAKS
 from casmi_mlflow.data.readers.values import is_missing, parse_polarity
 from casmi_mlflow.data.repeats import peak_hashes
 from casmi_mlflow.data.spectra import ABOVE_PRECURSOR, Peaks, energy_text
+from casmi_mlflow.runtime.cache import Resources
 from casmi_mlflow.runtime.digests import digest, file_digest, mix, text_hashes
-from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.files import read_json, remove, write_json
-from casmi_mlflow.runtime.progress import progress, say
-from casmi_mlflow.runtime.resources import Resources
+from casmi_mlflow.runtime.messages import CasmiError, progress, say
 
 PEAK_BYTES = 16
 PEAKS = "peaks.bin"
@@ -40,25 +39,21 @@ _TEXTS = {
 
 
 def build_index(
-    paths: Sequence[Path],
-    infer_adduct_ppm: float,
-    folder: Path,
-    resources: Resources,
-    desalted: Sequence[bool] = (),
+    paths: Sequence[Path], desalted: Sequence[bool], adduct_ppm: float, resources: Resources, folder: Path
 ) -> None:
     """Index the files. ``desalted`` says of each whether a salt may stand for its largest fragment."""
     names = ", ".join(path.name for path in paths)
     say(f"Reading {names} (once; the index is cached)")
     staging = _staged(paths, folder)
     table, dropped, rows = staging.table().to_pandas(), staging.dropped, sum(staging.rows)
-    may_desalt = np.repeat(desalted or [False] * len(paths), staging.rows)[table.row]
-    _desalt(table, may_desalt, infer_adduct_ppm)
+    may_desalt = np.repeat(desalted, staging.rows)[table.row]
+    _desalt(table, may_desalt, adduct_ppm)
     identities = identify_all(table.written.cat.categories, resources)
     per_row = identities.loc[table.written.cat.categories]
     code = table.written.cat.codes.to_numpy()
     table["mass"] = per_row.mass.to_numpy()[code]
     table["labelled"] = per_row.labelled.to_numpy()[code]
-    _read_adducts(table, infer_adduct_ppm)
+    _read_adducts(table, adduct_ppm)
     problem = per_row.problem.to_numpy()[code]
     problem[(problem == "") & (table.polarity == 0)] = "no_adduct_or_polarity"
     dropped.update(problem[problem != ""])

@@ -15,12 +15,11 @@ import pyarrow.parquet as pq
 from casmi_mlflow.chem.adducts import formula_mass
 from casmi_mlflow.chem.keys import working_mass
 from casmi_mlflow.data.readers.structures import pool_chunks
-from casmi_mlflow.data.readers.tables import SortedStream, shown
-from casmi_mlflow.data.readers.values import is_missing, prior_column, smiles_or_inchi
+from casmi_mlflow.data.readers.tables import SortedStream
+from casmi_mlflow.data.readers.values import is_missing, prior_column, shown, smiles_or_inchi
 from casmi_mlflow.runtime.compute import Compute
-from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.files import remove, replacing, write_json
-from casmi_mlflow.runtime.progress import progress, say
+from casmi_mlflow.runtime.messages import CasmiError, progress, say
 
 STORE, ABOUT = "structures.parquet", "about.json"
 #: Rows that are sorted in memory at a time, and rows that are read from the store at a time.
@@ -136,7 +135,8 @@ def _check_a_sample(smiles: pa.Array, mass: np.ndarray, path: Path) -> None:
 
 def _merge(runs: list[Path], priors: Sequence[str], store: Path) -> dict[str, Any]:
     """Return what is known of the store without reading it. ``bounds`` has each row group's masses."""
-    sampled = np.sort(np.concatenate([_sampled_masses(run) for run in runs]))
+    masses = (pq.read_table(run, columns=["mass"])["mass"].to_numpy() for run in runs)
+    sampled = np.sort(np.concatenate([own[::100].copy() for own in masses]))
     limits = [*sampled[RUN_ROWS // 100 :: max(RUN_ROWS // 100, 1)], math.inf]
     bounds: list[list[float]] = []
     rows, classes, lowest = 0, Counter[str](), dict.fromkeys(priors, math.inf)
@@ -162,7 +162,3 @@ def _merge(runs: list[Path], priors: Sequence[str], store: Path) -> dict[str, An
             advance(1)
     lowest = {name: value for name, value in lowest.items() if math.isfinite(value)}
     return {"rows": rows, "bounds": bounds, "classes": classes, "lowest": lowest}
-
-
-def _sampled_masses(run: Path) -> np.ndarray:
-    return pq.read_table(run, columns=["mass"])["mass"].to_numpy()[::100].copy()

@@ -14,7 +14,7 @@ import pyarrow as pa
 from casmi_mlflow.chem.adducts import UNKNOWN, infer_adduct, neutral_masses, parse_adduct
 from casmi_mlflow.data.indexing import MAX_MZ, clean_peaks
 from casmi_mlflow.data.readers.features import SAME_ION_PPM, labels_of, molecule_ids
-from casmi_mlflow.data.readers.libraries import SCHEMA, parquet_batches, read_test_file, text_records
+from casmi_mlflow.data.readers.libraries import SCHEMA, parquet_batches, text_records
 from casmi_mlflow.data.readers.massbank import is_massbank, massbank_records
 from casmi_mlflow.data.readers.massspecgym import has_peaks, table_records
 from casmi_mlflow.data.readers.opening import PARQUET, extension, plain_name
@@ -28,12 +28,11 @@ from casmi_mlflow.data.readers.records import (
 )
 from casmi_mlflow.data.readers.values import is_missing, parse_polarity
 from casmi_mlflow.data.repeats import peak_hashes
-from casmi_mlflow.data.spectra import ABOVE_PRECURSOR, Peaks, energy_kind, energy_text
+from casmi_mlflow.data.spectra import ABOVE_PRECURSOR, Peaks, energy_kind, energy_text, energy_values
 from casmi_mlflow.data.spectral_library import Library
 from casmi_mlflow.data.submissions import read_truth_rows
-from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.files import existing_file, files_in
-from casmi_mlflow.runtime.progress import progress, some_of, warn
+from casmi_mlflow.runtime.messages import CasmiError, progress, some_of, warn
 from casmi_mlflow.stats.casemix import OTHER
 
 WHAT = "test file"
@@ -81,6 +80,11 @@ class Unknowns:
     def masses(self) -> pd.Series:
         """Return the neutral mass that each molecule's precursors imply, or NaN."""
         return self._implied.groupby(level=0).median().reindex(self.molecules.index)
+
+    def cells(self) -> pd.DataFrame:
+        """Return each spectrum's ``molecule_id``, ``adduct`` and kind of ``energies``."""
+        counts = np.array([len(energy_values(text)) for text in self.spectra.energies_ev], int)
+        return self.spectra[["molecule_id", "adduct"]].assign(energies=energy_kind(counts))
 
     def with_differing_masses(self) -> list[str]:
         """Return the molecules whose spectra imply masses too far apart for one window."""
@@ -238,7 +242,7 @@ def unknowns_from(table: pd.DataFrame) -> Unknowns:
         raise CasmiError(f"Row {has_no_id.argmax() + 1} of the {WHAT} has no molecule_id. Fill it in.")
     rows["molecule_id"] = rows.molecule_id.astype(str)
     ions = _ions(rows)
-    peaks, problem = _peaks_of(rows)
+    peaks, problem = clean_peaks(*(pa.array(rows[name], pa.list_(pa.float64())) for name in _SPECTRUM[1:]))
     precursor = rows.precursor_mz.astype(float).to_numpy()
     problem[~((precursor > 0) & (precursor < MAX_MZ))] = "bad_precursor"
     peaks = peaks.below(precursor * ions.charge.to_numpy(float) + ABOVE_PRECURSOR)
@@ -263,10 +267,6 @@ def unknowns_from(table: pd.DataFrame) -> Unknowns:
         notes=list(_on_adducts(rows.iloc[usable], ions.iloc[usable])),
         other_ids=_other_ids(rows),
     )
-
-
-def _peaks_of(rows: pd.DataFrame) -> tuple[Peaks, np.ndarray]:
-    return clean_peaks(*(pa.array(rows[name], pa.list_(pa.float64())) for name in _SPECTRUM[1:]))
 
 
 def _ions(rows: pd.DataFrame) -> pd.DataFrame:
@@ -345,15 +345,10 @@ def _row(record: Record) -> dict[str, Any]:
 
 
 def open_test_file(file: str | Path) -> pd.DataFrame:
-    """Read each spectrum's ``molecule_id``, ``adduct``, ``energies``, and its peaks' hash."""
-    table = read_test_file(existing_file(file, "test file"))
-    peaks, _ = _peaks_of(table)
-    counts = np.array([0 if own is None else np.isfinite(own).sum() for own in table.collision_energy_ev])
-    return table[["molecule_id"]].assign(
-        adduct=[adduct.name if (adduct := parse_adduct(text)) else OTHER for text in table.adduct],
-        energies=energy_kind(counts),
-        cut_hash=peak_hashes(peaks, table.precursor_mz.to_numpy() + ABOVE_PRECURSOR),
-    )
+    """Read each usable spectrum's ``molecule_id``, ``adduct``, ``energies``, and its peaks' hash."""
+    if (unknowns := read_unknowns(query_path(str(file)))).spectra.empty:
+        raise CasmiError(f"The {WHAT} {file} has no spectrum that can be used.")
+    return unknowns.cells().replace({"adduct": {UNKNOWN: OTHER}}).assign(cut_hash=peak_hashes(unknowns.peaks))
 
 
 def case_mix(test: pd.DataFrame) -> dict[str, dict[str, float]]:

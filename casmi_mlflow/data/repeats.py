@@ -3,7 +3,7 @@
 import numpy as np
 from numba import njit
 
-from casmi_mlflow.data.spectra import Peaks
+from casmi_mlflow.data.spectra import PeakArrays, PeakList, Peaks
 from casmi_mlflow.runtime.digests import mix
 
 _mix = njit(cache=True)(mix)
@@ -18,7 +18,7 @@ _SMALLEST_COMPARED = 0.05
 def peak_hashes(peaks: Peaks, limits: np.ndarray | None = None) -> np.ndarray:
     """A 64-bit hash of each list's m/z to 4 decimals and relative intensity to 3, up to its limit."""
     limits = np.full(len(peaks), np.inf) if limits is None else limits
-    arrays = (peaks.mz, peaks.intensity, peaks.offsets, limits)
+    arrays = (*peaks.arrays, limits)
     return _hashes(*(np.require(array, requirements=["C", "W"]) for array in arrays))
 
 
@@ -39,37 +39,24 @@ def _hashes(mz: np.ndarray, intensity: np.ndarray, offsets: np.ndarray, limits: 
     return hashes
 
 
-def mirrored(spectra: Peaks, queries: Peaks) -> np.ndarray:
-    """Whether each spectrum repeats any of the queries. All have a base peak of 1."""
-    return _mirrored(
-        spectra.mz, spectra.intensity, spectra.offsets, queries.mz, queries.intensity, queries.offsets
-    )
-
-
 @njit(cache=True, nogil=True)
-def _mirrored(
-    mz: np.ndarray,
-    height: np.ndarray,
-    offsets: np.ndarray,
-    query_mz: np.ndarray,
-    query_height: np.ndarray,
-    query_offsets: np.ndarray,
-) -> np.ndarray:
+def mirrored(spectra: PeakArrays, queries: PeakArrays) -> np.ndarray:
+    """Tell whether each spectrum repeats any of the queries. All have a base peak of 1."""
+    (mz, height, offsets), (query_mz, query_height, query_offsets) = spectra, queries
     repeats = np.zeros(len(offsets) - 1, np.bool_)
     for i in range(len(repeats)):
         own = mz[offsets[i] : offsets[i + 1]], height[offsets[i] : offsets[i + 1]]
         for j in range(len(query_offsets) - 1):
             span = slice(query_offsets[j], query_offsets[j + 1])
             query = query_mz[span], query_height[span]
-            if _all_partnered(*own, *query) and _all_partnered(*query, *own):
+            if _all_partnered(own, query) and _all_partnered(query, own):
                 repeats[i] = True
     return repeats
 
 
 @njit(cache=True, nogil=True)
-def _all_partnered(
-    mz: np.ndarray, height: np.ndarray, other_mz: np.ndarray, other_height: np.ndarray
-) -> bool:
+def _all_partnered(peaks: PeakList, others: PeakList) -> bool:
+    (mz, height), (other_mz, other_height) = peaks, others
     start = 0
     for i in range(len(mz)):
         if height[i] < _SMALLEST_COMPARED:

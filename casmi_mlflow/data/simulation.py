@@ -14,13 +14,14 @@ from rdkit import Chem
 from rdkit.Chem.rdMolDescriptors import CalcExactMolWt, CalcMolFormula
 
 from casmi_mlflow.chem.adducts import ELECTRON, parse_adduct
-from casmi_mlflow.chem.cleavage import HYDROGEN, atom_masses, fragments
+from casmi_mlflow.chem.cleavage import HYDROGEN, fragments, heavy_atoms
 from casmi_mlflow.chem.keys import working_mass
 from casmi_mlflow.data.readers.libraries import SCHEMA
+from casmi_mlflow.data.spectra import PeakList
 from casmi_mlflow.runtime.cache import cached_folder
 from casmi_mlflow.runtime.digests import digest, lottery
 from casmi_mlflow.runtime.files import write_json
-from casmi_mlflow.runtime.progress import say
+from casmi_mlflow.runtime.messages import say
 from casmi_mlflow.runtime.settings import Settings
 
 KETO, ENOL = "CC(C)=O", "C=C(C)O"  # tautomers that a plain InChIKey tells apart
@@ -259,19 +260,14 @@ def ions(smiles: str, positive: bool) -> tuple[np.ndarray, np.ndarray]:
 def _deep_ions(smiles: str, positive: bool) -> tuple[np.ndarray, np.ndarray]:
     """Return pieces cut out by many breaks: an atom with all within three bonds of it. They mark a class."""
     mol = Chem.MolFromSmiles(smiles)
-    mass = np.unique(((Chem.GetDistanceMatrix(mol) <= 3) @ atom_masses(mol)).round(4))
+    mass = np.unique(((Chem.GetDistanceMatrix(mol) <= 3) @ heavy_atoms(mol)[1]).round(4))
     ease = lottery((mass * 1e3).round().astype(np.uint64), "deep", positive)
     return mass + (HYDROGEN - ELECTRON) * (1 if positive else -1), 0.2 + 0.8 * ease
 
 
 def _simulate(
-    smiles: str,
-    precursor: float,
-    positive: bool,
-    energies: list[float],
-    distortion: float,
-    random: np.random.Generator,
-) -> tuple[np.ndarray, np.ndarray]:
+    smiles: str, precursor: float, positive: bool, energies: list[float], distortion: float, random: Any
+) -> PeakList:
     """``distortion`` is the instrument effect: the share of real peaks that noise replaces."""
     mz, ease = ions(smiles, positive)
     ease = ease / ease.max() if len(ease) else ease

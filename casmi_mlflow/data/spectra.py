@@ -9,6 +9,10 @@ import pyarrow as pa
 # Peaks further above the precursor cannot be its fragments or isotopes; the competition's test has none.
 ABOVE_PRECURSOR = 2.0
 ENERGIES = ("unknown", "single", "merged")
+#: A peak list: m/z and intensity.
+PeakList = tuple[np.ndarray, np.ndarray]
+#: `Peaks` as a compiled function takes them: m/z, intensities and offsets.
+PeakArrays = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 
 def energy_kind(counts: np.ndarray) -> np.ndarray:
@@ -54,6 +58,10 @@ class Peaks:
     @property
     def sizes(self) -> np.ndarray:
         return np.diff(self.offsets)
+
+    @property
+    def arrays(self) -> PeakArrays:
+        return self.mz, self.intensity, self.offsets
 
     @property
     def owner(self) -> np.ndarray:

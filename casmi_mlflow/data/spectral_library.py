@@ -13,11 +13,10 @@ from casmi_mlflow.chem.key_cache import TAG
 from casmi_mlflow.chem.keys import flattened
 from casmi_mlflow.data.indexing import PEAK_BYTES, PEAKS, build_index
 from casmi_mlflow.data.spectra import ABOVE_PRECURSOR, Peaks
-from casmi_mlflow.runtime.cache import cached_folder
+from casmi_mlflow.runtime.cache import Resources, cached_folder
 from casmi_mlflow.runtime.digests import digest
-from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.files import existing_file, read_json
-from casmi_mlflow.runtime.resources import Resources
+from casmi_mlflow.runtime.messages import CasmiError
 
 #: Raise this when files come to be read differently, so that they are indexed afresh.
 FORMAT = 4
@@ -136,8 +135,7 @@ def open_library(
     marks = [path in desalted for path in paths]
     name = digest(FORMAT, TAG, contents, infer_adduct_ppm, marks, *filter(None, [targets]))
     folder = resources.cache_dir / "libraries" / name
-    build = partial(build_index, paths, infer_adduct_ppm, resources=resources, desalted=marks)
-    cached_folder(folder, build, resumes=True)
+    cached_folder(folder, partial(build_index, paths, marks, infer_adduct_ppm, resources), resumes=True)
     counts = read_json(folder / "counts.json")
     spectra, structures = (pd.read_parquet(folder / f"{name}.parquet") for name in ("spectra", "structures"))
     library = Library(paths, folder, spectra, structures, counts["rows"], counts["dropped"])

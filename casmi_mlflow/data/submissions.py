@@ -7,26 +7,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from casmi_mlflow.chem.key_cache import is_same, names_key_of
-from casmi_mlflow.chem.keys import parse, plain_key
+from casmi_mlflow.chem.keys import is_same, names_key_of, parse, plain_key
+from casmi_mlflow.data.readers import MOLECULE_ID, SMILES
+from casmi_mlflow.data.readers.opening import location
 from casmi_mlflow.data.readers.scores import is_long_table, no_query_error, read_scores, top_hits_only
-from casmi_mlflow.data.readers.tables import (
-    MOLECULE_ID,
-    SMILES,
-    as_asked,
-    has_columns,
-    is_inchikey,
-    location,
-    read_table,
-    require_filled,
-    shown,
-    written_names,
-)
-from casmi_mlflow.data.readers.values import is_missing
-from casmi_mlflow.runtime.errors import CasmiError
-from casmi_mlflow.runtime.progress import warn
-from casmi_mlflow.runtime.spreadsheets import as_it_was
-from casmi_mlflow.stats.bootstrap import BootstrapSettings, estimate, resampled_means
+from casmi_mlflow.data.readers.tables import as_asked, has_columns, read_table, require_filled, written_names
+from casmi_mlflow.data.readers.values import is_inchikey, is_missing, shown
+from casmi_mlflow.data.writing import as_it_was
+from casmi_mlflow.runtime.messages import CasmiError, warn
+from casmi_mlflow.stats.bootstrap import BootstrapSettings
 from casmi_mlflow.stats.ranks import SLOTS, place, reciprocal_rank
 
 # A file may hold both the truth and the guesses, so the names that say which come before the plain one.
@@ -65,15 +54,11 @@ def score_in_detail(truth: Path, submission: Path) -> dict[str, Any]:
     better, tied = np.array(places).T
     rr = reciprocal_rank(better, tied)
     # Ids that share a structure, as its several spectra do, are drawn together.
-    counts = _BOOTSTRAP.grouped_counts("score", [plain_key(own[0]) for own in answers.values()])
-    mrr = estimate(rr.mean(), resampled_means(counts, rr), _BOOTSTRAP.confidence)
+    mrr = _BOOTSTRAP.mean(rr, "score", groups=[plain_key(own[0]) for own in answers.values()])
     rank = pd.Series(better + 1, dtype="Int64").where(tied > 0)
     answered = [molecule in ranked for molecule in answers]
     return {
-        "mrr": mrr.value,
-        "se": mrr.se,
-        "mrr_low": mrr.low,
-        "mrr_high": mrr.high,
+        **mrr.as_mrr(),
         "molecules": len(answers),
         "missing": answered.count(False),
         "unknown_ids": [molecule for molecule in ranked if molecule not in answers],

@@ -1,6 +1,6 @@
-"""Spectra and tables for other programs: parquet in the competition's columns, or MGF and CSV."""
+"""Spectra and tables for other programs: parquet, MGF, and CSV files in which text stays text."""
 
-import io
+import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -33,6 +33,7 @@ _MGF_FIELDS = {
     "FORMULA": "molecular_formula",
     "LIBRARY": "ingest_lib",
 }
+_FORMULA = re.compile(r"(?![+-]\d+(\.\d+)?$)(\s*[=+\-@]|[\t\r])")
 
 
 def spectra_path(folder: Path, name: str, kind: Format) -> Path:
@@ -76,26 +77,25 @@ def write_tables(path: Path, tables: Iterable[pa.Table | pd.DataFrame]) -> None:
 @contextmanager
 def table_writer(path: Path) -> Iterator[Callable[[pa.Table | pd.DataFrame], None]]:
     """Yield a function that adds rows. The file appears once it is whole."""
-    with replacing(path) as scratch, ExitStack() as stack:
-        opened: list[Any] = []
+    with replacing(path) as scratch, scratch.open("wb") as file, ExitStack() as stack:
+        parquet = None
 
         def write(rows: pa.Table | pd.DataFrame) -> None:
+            nonlocal parquet
             if isinstance(rows, pd.DataFrame):
                 rows = pa.Table.from_pandas(rows, preserve_index=False).replace_schema_metadata()
-            if not opened:
-                opened.append(stack.enter_context(_WRITERS[path.suffix](scratch, rows.schema)))
-            opened[0].write_table(rows)
+            if path.suffix == ".mgf":
+                for batch in rows.to_batches(1000):
+                    file.writelines(_mgf_record(row).encode() for row in batch.to_pylist())
+            elif path.suffix == ".csv":  # pyarrow's own quotes every text, which simple programs trip over
+                rows.to_pandas().to_csv(file, header=not file.tell(), index=False, lineterminator="\n")
+            else:
+                texts = [column.name for column in rows.schema if pa.types.is_string(column.type)]
+                if parquet is None:
+                    parquet = stack.enter_context(pq.ParquetWriter(file, rows.schema, use_dictionary=texts))
+                parquet.write_table(rows)
 
         yield write
-
-
-class _MgfWriter(io.TextIOWrapper):
-    def __init__(self, path: Path, _schema: pa.Schema) -> None:
-        super().__init__(path.open("wb"), encoding="utf-8", newline="\n")
-
-    def write_table(self, table: pa.Table) -> None:
-        for batch in table.to_batches(1000):
-            self.writelines(map(_mgf_record, batch.to_pylist()))
 
 
 def _mgf_record(row: dict[str, Any]) -> str:
@@ -109,24 +109,29 @@ def _mgf_record(row: dict[str, Any]) -> str:
     return "\n".join(["BEGIN IONS", *fields, *peaks, "END IONS", "", ""])
 
 
-class _CsvWriter(io.TextIOWrapper):
-    """pyarrow's own puts quotes round every text, which simple programs trip over."""
-
-    def __init__(self, path: Path, schema: pa.Schema) -> None:
-        super().__init__(path.open("wb"), encoding="utf-8", newline="")
-        self.write(",".join(schema.names) + "\n")
-
-    def write_table(self, table: pa.Table) -> None:
-        table.to_pandas().to_csv(self, header=False, index=False, lineterminator="\n")
+def write_csv(frame: pd.DataFrame, path: Path) -> None:
+    path.write_text(csv_text(frame), encoding="utf-8", newline="")
 
 
-def _parquet_writer(path: Path, schema: pa.Schema) -> pq.ParquetWriter:
-    texts = [column.name for column in schema if pa.types.is_string(column.type)]
-    return pq.ParquetWriter(path, schema, use_dictionary=texts)
+def csv_text(frame: pd.DataFrame, header: bool = True) -> str:
+    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+
+    def inert(value: Any) -> Any:
+        return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else value
+
+    texts = frame.select_dtypes(exclude=["number", "bool"])
+    safe = frame.assign(**{name: texts[name].astype(object).map(inert) for name in texts})
+    return exact_csv(safe.rename(columns=inert), header)
 
 
-_WRITERS: dict[str, Callable[[Path, pa.Schema], Any]] = {
-    ".parquet": _parquet_writer,
-    ".mgf": _MgfWriter,
-    ".csv": _CsvWriter,
-}
+def exact_csv(frame: pd.DataFrame, header: bool = True) -> str:
+    """Return CSV text with every value as it is, for programs to read."""
+    text = frame.to_csv(index=False, header=header, lineterminator="\n")
+    if "\r" not in text:
+        return text
+    return frame.to_csv(index=False, header=header, lineterminator="\r\n")  # only then is it put in quotes
+
+
+def as_it_was(text: str) -> str:
+    """Return the text without the apostrophe that `csv_text` gave it."""
+    return text[1:] if text.startswith("'") and _FORMULA.match(text[1:]) else text

@@ -10,15 +10,12 @@ from pydantic import Field
 
 from casmi_mlflow.comparison.differences import EarlierSweep, tuned_on_deciding
 from casmi_mlflow.evaluation.validation.cautions import cautions, standing_facts
-from casmi_mlflow.evaluation.validation.checks import CheckSettings
 from casmi_mlflow.evaluation.validation.outcomes import MISS_CAUSES
 from casmi_mlflow.evaluation.validation.summary import Summary, scenario_means, scenario_numbers, summarise
 from casmi_mlflow.evaluation.value import Evaluation, deciding_on_top
 from casmi_mlflow.runtime.settings import Settings
 from casmi_mlflow.stats.confidence import across_strata
 from casmi_mlflow.stats.ranks import hit
-
-CAUSES = tuple(MISS_CAUSES)
 
 
 class DiagnosticSettings(Settings):
@@ -54,15 +51,9 @@ class Assessment:
         return {name: numbers | self.diagnosis.strata[name] for name, numbers in self.summary.strata.items()}
 
 
-def assess(
-    evaluation: Evaluation,
-    sweeps: list[EarlierSweep],
-    checks: CheckSettings,
-    diagnostics: DiagnosticSettings,
-    production_median: float,
-) -> Assessment:
+def assess(evaluation: Evaluation, sweeps: list[EarlierSweep], diagnostics: DiagnosticSettings) -> Assessment:
     summary = summarise(evaluation)
-    warnings = cautions(evaluation, summary.strata, checks, production_median)
+    warnings = cautions(evaluation, summary.strata)
     if moved := tuned_on_deciding(evaluation, sweeps):
         warnings.append(
             f"{evaluation.protocol.deciding}: a sweep searched {', '.join(row.key for row in moved)} on "
@@ -75,7 +66,7 @@ def assess(
         summary=summary,
         diagnosis=diagnose(evaluation, diagnostics),
         warnings=warnings,
-        facts=standing_facts(evaluation, summary.strata, checks, production_median),
+        facts=standing_facts(evaluation, summary.strata),
         scenario_numbers=scenario_numbers(evaluation, means, shares),
         scenario_replicates=means.replicates.assign(mixture=means.mixture_replicates(shares)),
         reliability={name: tested[name] for name in evaluation.strata if name in tested},
@@ -100,7 +91,7 @@ def diagnose(evaluation: Evaluation, settings: DiagnosticSettings) -> Diagnosis:
         bands = by_mass[by_mass.stratum == stratum]
         strata[stratum] = {
             "misses": int((own.miss != "").sum()),
-            "miss": {cause: int((own.miss == cause).sum()) for cause in CAUSES},
+            "miss": {cause: int((own.miss == cause).sum()) for cause in MISS_CAUSES},
             "isomer_ceiling": float(own.ceiling.mean()),
             "identical_share": float(own.twins.sum() / max(decoys[own.index].sum(), 1)),
             "formula_accuracy": float(own.formula_first.mean()),

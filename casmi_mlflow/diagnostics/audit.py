@@ -1,7 +1,6 @@
 """The data audit: what in a library would make a naive validation lie."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,7 @@ from casmi_mlflow.data.database import Database
 from casmi_mlflow.data.readers.records import NOT_MS2
 from casmi_mlflow.data.spectra import energy_kind
 from casmi_mlflow.data.spectral_library import Library
+from casmi_mlflow.diagnostics import Measured
 from casmi_mlflow.runtime.digests import lottery, text_hashes
 from casmi_mlflow.runtime.settings import Settings
 from casmi_mlflow.splits.purge import PROTOCOL_TANIMOTO
@@ -30,20 +30,13 @@ class AuditSettings(Settings):
     analog_sample: PositiveInt
 
 
-@dataclass(frozen=True)
-class Audit:
-    counts: dict[str, Any]
-    tables: dict[str, pd.DataFrame]
-    findings: list[str]
-
-
 def audit_library(
     library: Library,
     database: Database | None,
     test: pd.DataFrame | None,
     instrument: str | None,
     settings: AuditSettings,
-) -> Audit:
+) -> Measured:
     """``instrument`` is the pattern of the target instrument."""
     spectra, structures = library.spectra, library.structures
     members = None if database is None else structures.key.isin(database.lookup(structures).index).to_numpy()
@@ -99,7 +92,7 @@ def audit_library(
         "spectra_per_structure": per_structure.rename_axis("spectra").reset_index(name="structures"),
         "other_shipped_keys": differing.rename(columns={"written": "smiles"}),
     }
-    return Audit(counts, tables, list(_findings(counts, tables["libraries"], instrument, settings)))
+    return Measured(counts, tables, list(_findings(counts, tables["libraries"], instrument, settings)))
 
 
 def case_mix_finding(mix: dict[str, dict[str, float]]) -> str:

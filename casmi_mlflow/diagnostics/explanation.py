@@ -6,15 +6,15 @@ import numpy as np
 import pandas as pd
 
 from casmi_mlflow.chem.fingerprints import fingerprints, tanimoto
-from casmi_mlflow.chem.key_cache import is_same
+from casmi_mlflow.chem.keys import is_same
 from casmi_mlflow.data.queries import Unknowns
 from casmi_mlflow.diagnostics.assessment import DiagnosticSettings
 from casmi_mlflow.evaluation.value import Evaluation
-from casmi_mlflow.runtime.errors import CasmiError
+from casmi_mlflow.runtime.messages import CasmiError
 from casmi_mlflow.scorers.fragments import Fragments, pieces_of
 from casmi_mlflow.scorers.framework.questions import QuerySet, Questions, TrainingSet
 from casmi_mlflow.scorers.framework.values import Spectrum
-from casmi_mlflow.scorers.search import SearchSettings, pair_similarities
+from casmi_mlflow.scorers.search import SearchSettings
 
 #: Fixed, so that two runs' pages show the same peaks whatever their scorers.
 _CLEAVAGE = Fragments(tolerance=0.005, hydrogen_shifts=2, second_break=1, intensity_power=1)
@@ -170,9 +170,7 @@ def _neighbour(training: TrainingSet, spectrum: Spectrum, truth: str) -> Neighbo
     known = _SEARCH.condense(peaks, precursors[rows], np.arange(len(rows) + 1))
     query = peaks.of([spectrum.mz], [spectrum.intensity])
     asked = _SEARCH.condense(query, np.array([spectrum.precursor_mz]), np.arange(2))
-    similarities = pair_similarities(
-        *asked[0], known.mz, known.intensity, known.offsets, np.arange(len(rows)), _SEARCH.tolerance, True
-    )
+    similarities = _SEARCH.similarities(asked[0], known, np.arange(len(rows)))
     best = int(similarities.argmax())
     row = library.spectra.iloc[rows[best]]
     smiles = library.structures.smiles.iloc[row.structure]

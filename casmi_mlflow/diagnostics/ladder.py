@@ -1,7 +1,7 @@
 """The leakage ladder: one scorer and the same queries, with training cleaned ever more strictly."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import pairwise
 from typing import Annotated, Any, get_args
 
@@ -10,15 +10,14 @@ import pandas as pd
 from pydantic import Field, NonNegativeFloat, PositiveInt
 
 from casmi_mlflow.chem.fingerprints import nearest
+from casmi_mlflow.diagnostics import Measured
 from casmi_mlflow.evaluation.validation.prepared import PreparedSplit
 from casmi_mlflow.evaluation.validation.summary import by_scenario, scenario_means
 from casmi_mlflow.evaluation.value import Evaluation
 from casmi_mlflow.runtime.digests import digest
-from casmi_mlflow.runtime.errors import CasmiError
-from casmi_mlflow.runtime.progress import say
+from casmi_mlflow.runtime.messages import CasmiError, say
 from casmi_mlflow.runtime.settings import Settings
 from casmi_mlflow.splits.purge import Rung, account, purge
-from casmi_mlflow.stats.bootstrap import BootstrapSettings, mean_estimate
 from casmi_mlflow.stats.mixture import Shares
 from casmi_mlflow.stats.protocol import KNOWN, NOVEL, SCENARIOS
 
@@ -37,22 +36,8 @@ class LadderSettings(Settings):
     test_size: PositiveInt
 
 
-@dataclass(frozen=True)
-class Ladder:
-    """``molecules`` has a row per rung and molecule. ``numbers["rungs"]`` is leakiest first."""
-
-    numbers: dict[str, Any]
-    molecules: pd.DataFrame
-    by_similarity: pd.DataFrame
-    findings: list[str]
-
-
-def climb(
-    prepared: PreparedSplit,
-    evaluate: Callable[[PreparedSplit, list[str] | None], Evaluation],
-    settings: LadderSettings,
-    bootstrap: BootstrapSettings,
-) -> Ladder:
+def climb(prepared: PreparedSplit, evaluate: Callable[..., Evaluation], settings: LadderSettings) -> Measured:
+    """Score each rung, leakiest first. ``evaluate`` takes a split, and the only strata to ask or None."""
     if settings.shares and not sum(settings.shares):
         raise CasmiError("ladder.shares are all 0. Give three shares, such as ladder.shares=[0.2,0.5,0.3].")
     stratum, library = settings.stratum, prepared.split.library
@@ -67,14 +52,14 @@ def climb(
         similarity = nearest(library.fingerprints[held.structure], library.fingerprints[trained.index])[0]
         table = evaluation.of(stratum)[["molecule_id", "key", "smiles", "rr"]]
         tables[rung] = table.assign(nearest=similarity, in_training=table.key.isin(trained))
-        rungs[rung] = mean_estimate(table.rr.to_numpy(), stratum, bootstrap).to_dict("mrr") | {
+        rungs[rung] = evaluation.bootstrap.mean(table.rr.to_numpy(), stratum).to_dict("mrr") | {
             "chance": float(evaluation.blind(stratum)["chance"].mean()),
             "train_structures": len(trained),
             "held_out_in_training": int(tables[rung].in_training.sum()),
         }
     drops = {}
     for upper, lower in [*pairwise(tables), (next(iter(tables)), "full")]:
-        drop = mean_estimate((tables[upper].rr - tables[lower].rr).to_numpy(), stratum, bootstrap)
+        drop = evaluation.bootstrap.mean((tables[upper].rr - tables[lower].rr).to_numpy(), stratum)
         drops[f"{upper}_to_{lower}"] = drop.to_dict("drop")
     board = _leaderboard(evaluation, (tables["key"].rr - tables["full"].rr).mean(), settings)
     numbers = dict(stratum=stratum, molecules=len(table), rungs=rungs, drops=drops, leaderboard=board)
@@ -86,7 +71,8 @@ def climb(
     leakiest_first = molecules.rung.astype(pd.CategoricalDtype(list(tables)))
     ranks = molecules.groupby([leakiest_first, band], observed=True).rr
     by_similarity = ranks.agg(molecules="size", mrr="mean", se="sem").reset_index()
-    return Ladder(numbers, molecules, by_similarity, list(_findings(numbers)))
+    published = {"molecules": molecules, "by_similarity": by_similarity}
+    return Measured(numbers, published, list(_findings(numbers)))
 
 
 def _rungs(prepared: PreparedSplit, stratum: str) -> Iterator[tuple[str, PreparedSplit]]:

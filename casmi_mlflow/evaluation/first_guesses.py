@@ -15,7 +15,7 @@ from casmi_mlflow.runtime.digests import digest
 from casmi_mlflow.scorers.framework.answering import RankedList
 from casmi_mlflow.scorers.framework.questions import Questions, TrainingSet
 from casmi_mlflow.scorers.framework.values import Query
-from casmi_mlflow.scorers.search import SearchSettings, pair_similarities, query_references
+from casmi_mlflow.scorers.search import SearchSettings, query_references
 from casmi_mlflow.stats.confidence import FEATURES, list_features
 from casmi_mlflow.stats.protocol import UNLISTED
 from casmi_mlflow.stats.ranks import hit
@@ -66,8 +66,7 @@ class LibraryMatches:
         matches: list[Match] = []
         for i, positive in enumerate(asked.positive):
             rows = np.flatnonzero(own.positive == positive)
-            peaks = own.peaks.mz, own.peaks.intensity, own.peaks.offsets
-            values = pair_similarities(*asked.peaks[i], *peaks, rows, _SEARCH.tolerance, _SEARCH.entropy)
+            values = _SEARCH.similarities(asked.peaks[i], own.peaks, rows)
             matches += map(Match, values.tolist(), (own.sources[row] for row in rows))
         return max(matches, default=Match())
 

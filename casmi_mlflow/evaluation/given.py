@@ -15,8 +15,8 @@ from casmi_mlflow.data.queries import Reading, Unknowns
 from casmi_mlflow.data.repeats import peak_hashes
 from casmi_mlflow.data.spectra import ABOVE_PRECURSOR, Peaks
 from casmi_mlflow.evaluation.first_guesses import LibraryMatches
-from casmi_mlflow.runtime.errors import CasmiError
-from casmi_mlflow.runtime.resources import Resources
+from casmi_mlflow.runtime.cache import Resources
+from casmi_mlflow.runtime.messages import CasmiError
 from casmi_mlflow.scorers.fragments import Fragments
 from casmi_mlflow.scorers.framework.questions import QuerySet, Questions, TrainingSet
 from casmi_mlflow.scorers.framework.values import Query
@@ -46,6 +46,8 @@ _SHEDDING = {"[M+NH4]+": "[M+H]+", "[M+CH2O2-H]-": "[M-H]-", "[M+C2H4O2-H]-": "[
 _FRAGMENTS = Fragments(tolerance=0.005, hydrogen_shifts=2, second_break=0.5, intensity_power=0.5)
 _SAME_PEAK = 0.01  # Da
 TEST = "test"
+#: By molecule, the ways to take its precursors.
+Readings = Mapping[str, list[Reading]]
 
 
 def questions_about(
@@ -146,10 +148,7 @@ def _swapped(spectra: pd.DataFrame, peaks: Peaks, lent: np.ndarray, swap: int) -
 
 
 def by_evidence(
-    options: Mapping[str, list[Reading]],
-    unknowns: Unknowns,
-    catalogue: Catalogue,
-    matches: LibraryMatches | None,
+    options: Readings, unknowns: Unknowns, catalogue: Catalogue, matches: LibraryMatches | None
 ) -> dict[str, list[Reading]]:
     """Sort each molecule's readings, likeliest first. One under which the pool has no structure comes last.
 
@@ -172,10 +171,7 @@ def usual_share(adduct: str | None) -> float:
 
 
 def evidence(
-    options: Mapping[str, list[Reading]],
-    unknowns: Unknowns,
-    catalogue: Catalogue,
-    matches: LibraryMatches | None,
+    options: Readings, unknowns: Unknowns, catalogue: Catalogue, matches: LibraryMatches | None
 ) -> dict[tuple[str, Reading], dict[str, float]]:
     cases = []
     for turn in range(max(map(len, options.values()), default=0)):

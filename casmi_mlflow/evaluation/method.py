@@ -11,7 +11,7 @@ from casmi_mlflow.evaluation.value import CrossFitted
 from casmi_mlflow.runtime.cost import metered
 from casmi_mlflow.runtime.digests import digest, path_digest
 from casmi_mlflow.runtime.journal import journal
-from casmi_mlflow.runtime.trees import with_values
+from casmi_mlflow.runtime.settings import with_values
 from casmi_mlflow.scorers.framework.answering import Answerer, as_answerer
 from casmi_mlflow.scorers.framework.building import build
 from casmi_mlflow.scorers.framework.identity import Identity, installed_packages

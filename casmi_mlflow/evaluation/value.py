@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Final, Literal
 
 import numpy as np
 import pandas as pd
@@ -34,6 +34,12 @@ FORMAT = 4
 MANIFEST = "evaluation.json"
 TABLES = ("molecules", "shares", "scores", "scenarios", "known_scores", "first_guesses")
 FILES = (MANIFEST, *(f"{name}.parquet" for name in TABLES))
+PASSED: Final = "passed"
+FAILED: Final = "failed"
+NOT_RUN: Final = "not run"
+CLEAN: Final = "clean"
+CONTAMINATED: Final = "contaminated"
+UNVERIFIED: Final = "unverified"
 
 
 class BatchCheck(Record):
@@ -55,6 +61,11 @@ class TrainingCheck(Record):
     #: Why it is unverified, and what to do about that. Runs before format 4 do not say.
     why: str | None = None
     leaks: dict[str, Leak] = Field(default_factory=dict)
+
+    def doubted(self, why: str) -> "TrainingCheck":
+        """Return it as unverified for this reason. A contaminated one stays contaminated."""
+        status = UNVERIFIED if self.status == CLEAN else self.status
+        return self.model_copy(update={"status": status, "why": why})
 
 
 class Swept(Record):
@@ -222,10 +233,6 @@ class Evaluation:
     def strata(self) -> list[str]:
         """Return their names, with the one that decides first."""
         return self.protocol.deciding_first(self.molecules.stratum.unique())
-
-    @property
-    def target(self) -> Target:
-        return self.info.target
 
     @property
     def bootstrap(self) -> BootstrapSettings:

@@ -5,17 +5,8 @@ from typing import Any
 
 import pandas as pd
 
-from casmi_mlflow.comparison import Verdict
-from casmi_mlflow.comparison.records import (
-    Comparison,
-    ConfigDifference,
-    Confirmation,
-    Difference,
-    MeanDifference,
-    Outcome,
-    ProposalDifference,
-    Ruling,
-)
+from casmi_mlflow.comparison import records
+from casmi_mlflow.comparison.verdict import Verdict
 from casmi_mlflow.report import figures
 from casmi_mlflow.report.molecules import molecule_label, structure_svg
 from casmi_mlflow.report.page import Page, with_interval
@@ -32,7 +23,7 @@ from casmi_mlflow.stats.rule import RuleSettings
 _MOVERS = 4
 
 
-def comparison_page(verdict: Verdict, entry: Ruling, cells: pd.DataFrame | None) -> Page:
+def comparison_page(verdict: Verdict, entry: records.Ruling, cells: pd.DataFrame | None) -> Page:
     """Show a verdict with its ledger entry. Without ``cells``, the page has only its brief parts."""
     page = Page(f"{entry.candidate.name} against {entry.baseline.name}", entry.simulated)
     tone = "good" if verdict.accepted else "bad" if verdict.meaning in (WORSE, NOT_TRUSTED) else "warning"
@@ -68,7 +59,7 @@ def comparison_page(verdict: Verdict, entry: Ruling, cells: pd.DataFrame | None)
     return page
 
 
-def confirmation_page(entry: Confirmation, verdict: Verdict, lines: list[str]) -> Page:
+def confirmation_page(entry: records.Confirmation, verdict: Verdict, lines: list[str]) -> Page:
     page = Page(f"Confirmation of {entry.candidate.name} against {entry.baseline.name}", entry.simulated)
     _add_plain_lines(page, lines, "warning" if entry.reused else "good" if entry.confirmed else "bad")
     _add_peers(page, verdict.outcome(), brief=False)
@@ -78,7 +69,7 @@ def confirmation_page(entry: Confirmation, verdict: Verdict, lines: list[str]) -
     return page
 
 
-def ranking_page(comparisons: Sequence[Comparison]) -> Page:
+def ranking_page(comparisons: Sequence[records.Comparison]) -> Page:
     first = comparisons[0]
     page = Page(f"The runs against {first.baseline.name}, best first", first.simulated)
     rows = [
@@ -105,7 +96,7 @@ def _add_checks(page: Page, verdict: Verdict) -> None:
     page.items(lines, brief=True)
 
 
-def _add_strata(page: Page, entry: Ruling) -> None:
+def _add_strata(page: Page, entry: records.Ruling) -> None:
     rows = [
         {
             "stratum": f"{name} (decides)" if name == entry.decided_in else name,
@@ -118,7 +109,7 @@ def _add_strata(page: Page, entry: Ruling) -> None:
     page.table(rows, brief=True)
 
 
-def _add_scenarios(page: Page, entry: Ruling) -> None:
+def _add_scenarios(page: Page, entry: records.Ruling) -> None:
     if entry.mixture is None or entry.rule.shares is None:
         return
     shares = entry.rule.shares.fractions()
@@ -132,18 +123,18 @@ def _add_scenarios(page: Page, entry: Ruling) -> None:
     page.table(rows, brief=True)
 
 
-def _change_cells(change: MeanDifference | None) -> dict[str, Any]:
+def _change_cells(change: records.MeanDifference | None) -> dict[str, Any]:
     if change is None:
         return {"old run": None, "new run": None, "difference (interval)": "not available"}
     return {"old run": change.baseline_mrr, "new run": change.candidate_mrr, **_difference_cells(change)}
 
 
-def _difference_cells(change: Difference) -> dict[str, Any]:
+def _difference_cells(change: records.Difference) -> dict[str, Any]:
     interval = with_interval(change.delta, change.low, change.high, "+")
     return {"difference (interval)": interval, "standard error": change.se}
 
 
-def _add_peers(page: Page, outcome: Outcome, brief: bool) -> None:
+def _add_peers(page: Page, outcome: records.Outcome, brief: bool) -> None:
     if not (peers := outcome.peers):
         return
     page.heading("Peers")
@@ -161,7 +152,7 @@ def _add_peers(page: Page, outcome: Outcome, brief: bool) -> None:
     page.table(({"question": text, **_difference_cells(change)} for text, change in questions.items()), brief)
 
 
-def _add_forest(page: Page, entry: Ruling) -> None:
+def _add_forest(page: Page, entry: records.Ruling) -> None:
     panels = {}
     for name, change in ({entry.protocol.deciding: entry.deciding} | entry.strata).items():
         shown = {"scorer": change, "standardised": change.standardised, **change.blind}
@@ -174,7 +165,7 @@ def _add_forest(page: Page, entry: Ruling) -> None:
     page.figure("forest", figures.forest(panels, label, page.simulated, zero=True), caption)
 
 
-def _remarks(entry: Ruling) -> Iterator[str]:
+def _remarks(entry: records.Ruling) -> Iterator[str]:
     if entry.deciding.se > 0:
         yield (
             f"The smallest gain that {entry.protocol.deciding} could have detected is "
@@ -191,7 +182,7 @@ def _remarks(entry: Ruling) -> Iterator[str]:
         yield _on_proposals(proposals, entry.rule)
 
 
-def _on_proposals(proposals: ProposalDifference, rule: RuleSettings) -> str:
+def _on_proposals(proposals: records.ProposalDifference, rule: RuleSettings) -> str:
     text = f"In unlisted, proposals make a difference of {proposals.delta:+.3f}"
     if proposals.swapped and (beyond := proposals.beyond_swapped):
         text += (
@@ -206,7 +197,7 @@ def _on_proposals(proposals: ProposalDifference, rule: RuleSettings) -> str:
     )
 
 
-def add_differences(page: Page, differences: list[ConfigDifference], brief: bool) -> None:
+def add_differences(page: Page, differences: list[records.ConfigDifference], brief: bool) -> None:
     rows = [
         {"key": one.key, "old run": _as_written(one.baseline), "new run": _as_written(one.candidate)}
         for one in differences
@@ -244,12 +235,10 @@ def _add_movers(page: Page, molecules: pd.DataFrame, stratum: str) -> None:
     ordered = molecules[molecules.stratum == stratum].sort_values("delta", kind="stable")
     gained, lost = ordered[ordered.delta > ZERO][::-1], ordered[ordered.delta < -ZERO]
     for title, rows, role, age in (("gained", gained, "baseline", "old"), ("lost", lost, "candidate", "new")):
-        cards = []
+        if len(rows):
+            page.heading(f"Molecules of {stratum} that {title} most")
         for row in rows.head(_MOVERS).to_dict("records"):
             drawn = (("the truth", row["smiles"]), (f"the {age} run's best wrong one", row[f"rival_{role}"]))
-            pictures = [(label, svg.encode()) for label, smiles in drawn if (svg := structure_svg(smiles))]
+            pictures = [{"text": label, "svg": structure_svg(smiles)} for label, smiles in drawn if smiles]
             moved = f"reciprocal rank {row['rr_baseline']:.2f} to {row['rr_candidate']:.2f}"
-            cards.append({"text": f"{molecule_label(row)}: {moved}", "pictures": pictures})
-        if cards:
-            page.heading(f"Molecules of {stratum} that {title} most")
-            page.gallery(cards)
+            page.case(f"{molecule_label(row)}: {moved}", [], pictures)

@@ -2,17 +2,16 @@
 
 import numpy as np
 
-from casmi_mlflow.diagnostics.audit import Audit
-from casmi_mlflow.diagnostics.ladder import CLEANED, Ladder
-from casmi_mlflow.diagnostics.transfer import Transfer
+from casmi_mlflow.diagnostics import Measured
+from casmi_mlflow.diagnostics.ladder import CLEANED
 from casmi_mlflow.report import figures
 from casmi_mlflow.report.page import Page, with_interval
 
 _SHOWN = 12
 
 
-def audit_page(audit: Audit, name: str, simulated: bool) -> Page:
-    counts, tables = audit.counts, audit.tables
+def audit_page(audit: Measured, name: str, simulated: bool) -> Page:
+    counts, tables = audit.numbers, audit.tables
     title = f"Audit of {name}: {counts['spectra']:,} spectra of {counts['structures']:,} structures"
     page = Page(title, simulated)
     page.items(audit.findings, brief=True)
@@ -27,36 +26,30 @@ def audit_page(audit: Audit, name: str, simulated: bool) -> Page:
     page.table(shown[_SHOWN:], folded="Smaller libraries")
     largest = libraries.library.head(_SHOWN).tolist()
     shared = tables["shared_structures"].set_index("library").loc[largest, largest].to_numpy()
-    with figures.canvas(1, 2.4 + 0.28 * len(largest), simulated) as overlap:
-        (axis,) = overlap.axes
+    caption = "Structures that the largest libraries share, shaded as a part of the row's library."
+    with page.drawing("shared_structures", caption, 1, 2.4 + 0.28 * len(largest)) as (axis,):
         axis.imshow(shared / np.diag(shared)[:, None], cmap="YlGnBu", vmin=0, vmax=1.6, aspect="auto")
         for (y, x), count in np.ndenumerate(shared):
             axis.text(x, y, f"{count:,}" if count else "", ha="center", va="center", fontsize=7)
         labels = [library[:28] for library in largest]
         axis.set_xticks(range(len(labels)), labels, rotation=45, ha="right")
         axis.set_yticks(range(len(labels)), labels)
-    caption = "Structures that the largest libraries share, shaded as a part of the row's library."
-    page.figure("shared_structures", overlap.png, caption)
     page.heading("What the spectra are")
-    with figures.canvas(3, 3, simulated) as mix:
-        bars = (
-            ("adducts", "adduct", "spectra"),
-            ("energies", "energies", "spectra"),
-            ("spectra_per_structure", "spectra", "structures"),
-        )
-        for axis, (table, label, value) in zip(mix.axes, bars, strict=True):
+    caption = "0 energies means that none is given; 2 or more, a merged spectrum."
+    with page.drawing("mix", caption, 3, 3) as axes:
+        for axis, table in zip(axes, ("adducts", "energies", "spectra_per_structure"), strict=True):
             rows = tables[table].head(_SHOWN)[::-1]
+            label, value = rows.columns[:2]
             axis.barh(rows[label].astype(str), rows[value], color=figures.MODEL)
             axis.set(title=table.replace("_", " "), xlabel=value)
-    page.figure("mix", mix.png, "0 energies means that none is given; 2 or more, a merged spectrum.")
     quantiles = {f"{quantile:.0%}": f"{mass:.1f}" for quantile, mass in tables["masses"].to_numpy()}
     page.table([{"mass quantile": "Da"} | quantiles])
     page.table(tables["adducts"], folded="Adducts")
     return page
 
 
-def ladder_page(ladder: Ladder, scorer: str, simulated: bool) -> Page:
-    numbers, rungs = ladder.numbers, ladder.numbers["rungs"]
+def ladder_page(ladder: Measured, scorer: str, simulated: bool) -> Page:
+    numbers, rungs, by_similarity = ladder.numbers, ladder.numbers["rungs"], ladder.tables["by_similarity"]
     title = f"Leakage ladder of {scorer} on {numbers['molecules']:,} molecules of {numbers['stratum']}"
     page = Page(title, simulated)
     rows = [
@@ -71,13 +64,13 @@ def ladder_page(ladder: Ladder, scorer: str, simulated: bool) -> Page:
     ]
     page.table(rows, brief=True)
     page.items(ladder.findings, brief=True)
-    with figures.canvas(2, 3.3, simulated, sharey=True) as drawing:
-        steps, similar = drawing.axes
-        bands = list(ladder.by_similarity.similarity.cat.categories)
+    caption = "Each rung with its interval, and then the same rungs by similarity, with one standard error."
+    with page.drawing("ladder", caption, 2, 3.3, share="y") as (steps, similar):
+        bands = list(by_similarity.similarity.cat.categories)
         for x, ((rung, result), colour) in enumerate(zip(rungs.items(), figures.SERIES, strict=False)):
             errors = [[max(result["mrr"] - result["low"], 0)], [max(result["high"] - result["mrr"], 0)]]
             steps.bar(x, result["mrr"], color=colour, yerr=errors, width=0.6)
-            own = ladder.by_similarity[ladder.by_similarity.rung == rung]
+            own = by_similarity[by_similarity.rung == rung]
             at = np.array([bands.index(band) for band in own.similarity]) + 0.12 * (x - 1.5)
             style = {"fmt": "o", "color": colour, "markersize": 4, "linewidth": 1}
             similar.errorbar(at, own.mrr, own.se.fillna(0), label=rung, **style)
@@ -88,13 +81,11 @@ def ladder_page(ladder: Ladder, scorer: str, simulated: bool) -> Page:
         similar.figure.legend(loc="outside lower center", ncols=4, columnspacing=1, handletextpad=0)
         similar.set_xticks(range(len(bands)), bands)
         similar.set_xlabel("Tanimoto to the nearest training structure")
-    caption = "Each rung with its interval, and then the same rungs by similarity, with one standard error."
-    page.figure("ladder", drawing.png, caption)
-    page.table(ladder.by_similarity, folded="MRR by similarity")
+    page.table(by_similarity, folded="MRR by similarity")
     return page
 
 
-def transfer_page(transfer: Transfer, scorer: str, simulated: bool) -> Page:
+def transfer_page(transfer: Measured, scorer: str, simulated: bool) -> Page:
     page = Page(f"Instrument transfer of {scorer}", simulated)
     metrics = {"recall@25": transfer.numbers["recall"], "MRR@25": transfer.numbers["mrr"]}
     rows = [
@@ -108,16 +99,14 @@ def transfer_page(transfer: Transfer, scorer: str, simulated: bool) -> Page:
     ]
     page.table(rows, brief=True)
     page.items(transfer.findings, brief=True)
-    with figures.canvas(2, 2.6, simulated) as drawing:
-        drops, molecules = drawing.axes
+    caption = "The same purged molecules, with spectra matched in adduct and count."
+    with page.drawing("transfer", caption, 2, 2.6) as (drops, molecules):
         for y, result in enumerate(metrics.values()):
             figures.draw_interval(drops, y, (result["drop"], result["low"], result["high"]))
         drops.axvline(0, color="black", linewidth=0.6, linestyle=":")
         drops.set_yticks([0, 1], list(metrics))
         drops.set(ylim=(1.6, -0.6), xlabel="drop on the target instrument")
-        by_molecule = transfer.molecules.rr_other - transfer.molecules.rr_target
+        by_molecule = transfer.tables["molecules"].eval("rr_other - rr_target")
         molecules.hist(by_molecule, np.linspace(-1.05, 1.05, 22), color=figures.MODEL)
         molecules.set(xlabel="drop in reciprocal rank", ylabel="molecules")
-    caption = "The same purged molecules, with spectra matched in adduct and count."
-    page.figure("transfer", drawing.png, caption)
     return page

@@ -7,19 +7,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from casmi_mlflow.data.writing import write_csv
 from casmi_mlflow.diagnostics.assessment import Assessment, Diagnosis
 from casmi_mlflow.diagnostics.explanation import Explanation
-from casmi_mlflow.evaluation.validation.checks import CLEAN
 from casmi_mlflow.evaluation.validation.outcomes import MISS_CAUSES
 from casmi_mlflow.evaluation.validation.smoke import Smoke
 from casmi_mlflow.evaluation.validation.summary import Summary, by_scenario
-from casmi_mlflow.evaluation.value import Evaluation
+from casmi_mlflow.evaluation.value import CLEAN, Evaluation
 from casmi_mlflow.report import figures
 from casmi_mlflow.report.molecules import add_molecules, worst_first
 from casmi_mlflow.report.page import Page, interval_of
 from casmi_mlflow.report.prediction import add_reliability
 from casmi_mlflow.report.splits import add_left_out, add_removals, removal_tables
-from casmi_mlflow.runtime.spreadsheets import write_csv
 from casmi_mlflow.stats.casemix import NOT_ESTIMABLE
 from casmi_mlflow.stats.cells import AXES
 from casmi_mlflow.stats.mixture import UNLISTED_CAVEAT
@@ -272,8 +271,8 @@ def _add_diagnosis(page: Page, diagnosis: Diagnosis) -> None:
     twins = "share of wrong candidates with the truth's fingerprint"
     names = {"ceiling": "isomer ceiling", "identical_share": twins, "mrr": "MRR"}
     page.table(diagnosis.by_class.rename(columns=names), folded="By class")
-    with figures.canvas(2, 2.9, page.simulated) as drawing:
-        formula, risk = drawing.axes
+    caption = "Larger points hold more molecules. Confidence is the first guess's lead, not a probability."
+    with page.drawing("diagnostics", caption, 2, 2.9) as (formula, risk):
         bands = list(diagnosis.by_mass.band.cat.remove_unused_categories().cat.categories)
         for stratum, colour in zip(diagnosis.strata, figures.SERIES, strict=False):
             own, curve = (table[table.stratum == stratum] for table in (diagnosis.by_mass, diagnosis.risk))
@@ -286,5 +285,3 @@ def _add_diagnosis(page: Page, diagnosis: Diagnosis) -> None:
         risk.set(title="Risk and coverage", ylabel="top-1 error", ylim=(0, 1))
         risk.set_xlabel("share of molecules answered, most confident first")
         formula.legend()
-    caption = "Larger points hold more molecules. Confidence is the first guess's lead, not a probability."
-    page.figure("diagnostics", drawing.png, caption)

@@ -15,7 +15,7 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.figure import Figure
 from PIL import Image
 
-from casmi_mlflow.runtime.errors import writing_to
+from casmi_mlflow.runtime.messages import writing_to
 from casmi_mlflow.stats.casemix import NOT_ESTIMABLE
 from casmi_mlflow.stats.cells import TERCILES
 
@@ -43,22 +43,16 @@ class Canvas:
 
 @contextmanager
 def canvas(
-    panels: int,
-    height: float,
-    simulated: bool,
-    sharex: bool = False,
-    sharey: bool = False,
-    files: Path | None = None,
+    panels: int, height: float, simulated: bool, share: str = "", files: Path | None = None
 ) -> Iterator[Canvas]:
-    """``files`` is where to save a single panel in the `VECTOR_FORMATS` too, less the suffix."""
+    """The panels ``share`` these axes. One panel is saved in the `VECTOR_FORMATS` too, as ``files``."""
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")  # a name in a script that the font lacks
         drawing = Canvas([])
         for _ in range(panels):
             first = drawing.axes[0] if drawing.axes else None
             figure = Figure((4.1 if panels > 1 else 5.6, height), dpi=120, layout="constrained")
-            axis = figure.add_subplot(sharex=first if sharex else None, sharey=first if sharey else None)
-            drawing.axes.append(axis)
+            drawing.axes.append(figure.add_subplot(**{f"share{name}": first for name in share}))
         yield drawing
         for axis in drawing.axes:
             if simulated:
@@ -92,7 +86,7 @@ def draw_interval(axis: Any, y: int, numbers: Sequence, colour: str = MODEL, hol
 
 def forest(panels: Mapping[str, Sequence], label: str, simulated: bool, zero: bool = False) -> list[bytes]:
     """Each panel's rows are (name, value, low, high). Those before the blind controls are the model's."""
-    with canvas(len(panels), 2.9, simulated, sharex=True, sharey=True) as drawing:
+    with canvas(len(panels), 2.9, simulated, share="xy") as drawing:
         for axis, (title, rows) in zip(drawing.axes, panels.items(), strict=True):
             for y, (_, value, low, high) in enumerate(rows):
                 if value is None:
@@ -116,7 +110,7 @@ def heat_map(
     limit = max(core[column][~core.small].abs().max(), 0.02) if (~core.small).any() else 1
     colours, low, high = ("RdBu", -1.5 * limit, 1.5 * limit) if signed else ("YlGnBu", 0, 1.4)
     strata = core.groupby("stratum", sort=False)
-    with canvas(len(strata), 1.9 + 0.27 * len(names), simulated, sharey=True) as drawing:
+    with canvas(len(strata), 1.9 + 0.27 * len(names), simulated, share="y") as drawing:
         for axis, (stratum, stratum_cells) in zip(drawing.axes, strata, strict=True):
             values = np.full((len(names), 3), np.nan)
             alpha = np.ones((len(names), 3))

@@ -10,11 +10,11 @@ import numpy as np
 import pandas as pd
 from tabulate import tabulate
 
+from casmi_mlflow.data.writing import csv_text
 from casmi_mlflow.report import figures
 from casmi_mlflow.report.page import interval_of, with_interval
 from casmi_mlflow.runtime.files import replacing
-from casmi_mlflow.runtime.spreadsheets import csv_text
-from casmi_mlflow.runtime.trees import flatten
+from casmi_mlflow.runtime.settings import flatten
 
 Rows = Sequence[Mapping[str, Any]]
 FORMATS = {"markdown": "md", "latex": "tex", "csv": "csv"}

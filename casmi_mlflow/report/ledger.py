@@ -5,19 +5,17 @@ from typing import Any
 
 from matplotlib.ticker import MaxNLocator
 
-from casmi_mlflow.comparison.confirmation import CONFIRMED, Campaign
-from casmi_mlflow.comparison.history import looks_in
+from casmi_mlflow.comparison.history import CONFIRMED, Campaign, looks_in
 from casmi_mlflow.comparison.ledger import Ledger
-from casmi_mlflow.comparison.records import Confirmation, Entry, Registration, RunRecord
+from casmi_mlflow.comparison.records import Confirmation, Entry, Loss, Registration, RunRecord
 from casmi_mlflow.comparison.run_faults import FAULTS, GATES, MISSING_CHECKS
 from casmi_mlflow.report import figures
 from casmi_mlflow.report.comparison import add_differences
 from casmi_mlflow.report.page import Link, Page, with_interval
 from casmi_mlflow.report.plain import outcome_word
-from casmi_mlflow.stats.evidence import Cause
-from casmi_mlflow.stats.outcome import NOT_TRUSTED
+from casmi_mlflow.stats.outcome import NO_CHANGE, NOISE, NOT_TRUSTED, Cause, causes_of
 from casmi_mlflow.stats.protocol import PROTOCOL, Protocol
-from casmi_mlflow.stats.rule import NO_CHANGE, NO_WORSE_RULE, NOISE
+from casmi_mlflow.stats.rule import NO_WORSE_RULE
 from casmi_mlflow.stats.superseded_rules import SUPERSEDED
 
 
@@ -49,14 +47,7 @@ def ledger_page(book: Ledger, plots: bool, urls: dict[str, str], problems: list[
     if book.losses:
         page.heading("Lost runs")
         rows = [
-            {
-                "entry": loss.index,
-                "time": loss.time,
-                "user": loss.user,
-                "lost run": run_id,
-                "name": book.names().get(run_id),
-                "note": loss.note,
-            }
+            _who_and_when(loss) | {"lost run": run_id, "name": book.names().get(run_id), "note": loss.note}
             for loss in book.losses
             for run_id in loss.lost
         ]
@@ -107,9 +98,11 @@ def campaign_sentence(campaign: Campaign) -> str:
     )
 
 
-def _who_and_when(entry: Entry | Confirmation) -> dict[str, Any]:
-    runs = {"old run": entry.baseline.name, "new run": entry.candidate.name}
-    return {"entry": entry.index, "time": entry.time[:16].replace("T", " "), "user": entry.user, **runs}
+def _who_and_when(entry: Entry | Confirmation | Loss) -> dict[str, Any]:
+    stamp = {"entry": entry.index, "time": entry.time[:16].replace("T", " "), "user": entry.user}
+    if isinstance(entry, Loss):
+        return stamp
+    return stamp | {"old run": entry.baseline.name, "new run": entry.candidate.name}
 
 
 def _confirmation_row(entry: Confirmation, urls: dict[str, str]) -> dict[str, object]:
@@ -230,7 +223,7 @@ def _entry_row(entry: Entry) -> dict[str, Any]:
 
 def _causes_by_name(entry: Entry | Confirmation, protocol: Protocol) -> list[str]:
     """A confirmation, or an entry of an earlier release, has only its causes' names."""
-    causes: list[Cause[Any]] = [NO_CHANGE, NOISE, *entry.rule.rule.causes(protocol)]
+    causes: list[Cause[Any]] = [NO_CHANGE, NOISE, *causes_of(entry.rule.name, protocol)]
     causes += FAULTS + GATES + MISSING_CHECKS
     return [next(cause.sentence for cause in causes if cause.name == name) for name in entry.reasons]
 

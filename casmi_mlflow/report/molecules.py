@@ -10,6 +10,7 @@ from rdkit import Chem
 from rdkit.Chem.Draw import rdMolDraw2D
 
 from casmi_mlflow.chem.keys import parse
+from casmi_mlflow.data.spectra import PeakList
 from casmi_mlflow.diagnostics.explanation import Explanation, Listed
 from casmi_mlflow.evaluation.validation.outcomes import MISS_CAUSES
 from casmi_mlflow.evaluation.value import Evaluation, deciding_on_top
@@ -20,8 +21,6 @@ from casmi_mlflow.stats.confidence import CHANCE
 _MOST_PEAKS = 150
 _LABELLED_PEAKS = 5
 _MARGIN = 14
-#: A peak list: m/z and intensity.
-PeakList = tuple[np.ndarray, np.ndarray]
 _NEEDLESS_STYLE = re.compile(r"class='[^']*' ?|;(fill-rule|stroke-line\w+|\w+-opacity|stroke-width):[^;']*")
 _GREEN_PEAKS = "Green peaks are those that breaking one or two of a structure's bonds explains."
 _LISTED = 4000

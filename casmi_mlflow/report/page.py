@@ -3,7 +3,8 @@
 import base64
 import math
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ import pandas as pd
 from markupsafe import Markup, escape
 from tabulate import tabulate
 
-from casmi_mlflow.report.figures import side_by_side
+from casmi_mlflow.report.figures import canvas, side_by_side
 from casmi_mlflow.runtime.files import replacing
 from casmi_mlflow.runtime.masking import masked_tree, printable
 
@@ -78,6 +79,13 @@ class Page:
         """Each panel is a PNG of its own, so that a narrow window can put one below the other."""
         self._add("figure", name=name, panels=list(panels), text=caption)
 
+    @contextmanager
+    def drawing(self, name: str, caption: str, panels: int, height: float, share: str = "") -> Iterator[Any]:
+        """Yield the axes of a new figure's panels, and then add it."""
+        with canvas(panels, height, self.simulated, share) as drawn:
+            yield drawn.axes
+        self.figure(name, drawn.png, caption)
+
     def case(self, title: str, spectra: list[dict[str, str]], structures: list[dict[str, str]]) -> None:
         """Show one molecule. Each picture has an ``svg``, which the page trusts, and a ``text``."""
         content = {"title": title, "spectra": spectra, "structures": structures}
@@ -95,10 +103,6 @@ class Page:
             for row, own in enumerate(values):
                 classes[row] += " " + " ".join(codes[value] for value in own)
         self._add("filtered", header=header, rows=list(zip(classes, rows, strict=True)), menus=menus)
-
-    def gallery(self, cards: list[dict[str, Any]]) -> None:
-        """Each card has a ``text``, and ``pictures`` as (caption, SVG) pairs."""
-        self._add("gallery", cards=cards)
 
     def html(self, embedded: bool = False) -> str:
         """Render a whole page, or a piece of one for a notebook, whose styles then touch nothing else."""

@@ -4,16 +4,14 @@ import re
 import textwrap
 from collections.abc import Iterator
 
-from casmi_mlflow.comparison import Verdict
 from casmi_mlflow.comparison.records import Comparison, Confirmation, Entry, MeanDifference, Ruling
-from casmi_mlflow.evaluation.validation.checks import CLEAN
-from casmi_mlflow.evaluation.value import Evaluation
+from casmi_mlflow.comparison.verdict import Verdict
+from casmi_mlflow.evaluation.value import CLEAN, Evaluation
 from casmi_mlflow.runtime.masking import printable
-from casmi_mlflow.stats.evidence import SWAPPED
 from casmi_mlflow.stats.outcome import BETTER, NO_GAIN, NO_WORSE, NOT_TRUSTED, UNDECIDED, WORSE
 from casmi_mlflow.stats.protocol import KNOWN, SCENARIO_LABELS
 from casmi_mlflow.stats.ranks import ZERO
-from casmi_mlflow.stats.rule import NO_WORSE_RULE
+from casmi_mlflow.stats.rule import NO_WORSE_RULE, SWAPPED
 
 SIMULATED = "SIMULATED DATA: this shows how the tool works, and says nothing about real spectra."
 _NEW_SPECTRA = "get spectra of other known structures, and run `casmi confirm test=FILE`."

@@ -12,7 +12,7 @@ from casmi_mlflow.evaluation.value import Evaluation
 from casmi_mlflow.report import figures
 from casmi_mlflow.report.molecules import add_cases
 from casmi_mlflow.report.page import Page
-from casmi_mlflow.runtime.progress import some_of
+from casmi_mlflow.runtime.messages import some_of
 from casmi_mlflow.stats.confidence import CHANCE, CHANCE_IF_UNLISTED, Confidence
 
 _LISTED = 2000
@@ -101,8 +101,8 @@ def add_reliability(page: Page, evaluation: Evaluation, tested: Mapping[str, Map
         }
         for stratum, own in tested.items()
     )
-    with figures.canvas(1, 3, page.simulated) as drawing:
-        (axis,) = drawing.axes
+    caption = "Larger points hold more molecules. Below the dotted line, the estimate is too high."
+    with page.drawing("reliability", caption, 1, 3) as (axis,):
         axis.plot([0, 1], [0, 1], color="black", linewidth=0.6, linestyle=":")
         for (stratum, own), colour in zip(tested.items(), figures.SERIES, strict=False):
             bins = pd.DataFrame(own["bins"])
@@ -110,8 +110,6 @@ def add_reliability(page: Page, evaluation: Evaluation, tested: Mapping[str, Map
             axis.scatter(bins.estimated, bins.observed, 250 * bins.weight + 4, color=colour)
         axis.set(xlabel="estimated chance", ylabel="share that is right")
         axis.legend(loc="upper left")
-    caption = "Larger points hold more molecules. Below the dotted line, the estimate is too high."
-    page.figure("reliability", drawing.png, caption)
 
 
 def _caveat(confidence: Confidence) -> str:

@@ -37,22 +37,20 @@ def add_sweep(page: Page, numbers: Mapping[str, Any], trials: pd.DataFrame) -> N
         "molecules: from_sweep=RUN.",
         brief=True,
     )
-    with figures.canvas(3, 2.8, page.simulated, sharey=True) as history:
-        for axis, (part, own) in zip(history.axes, trials.groupby("study", sort=False), strict=True):
+    with page.drawing("history", "Each study's trials, on its own molecules.", 3, 2.8, share="y") as axes:
+        for axis, (part, own) in zip(axes, trials.groupby("study", sort=False), strict=True):
             axis.plot(own.trial, own.mrr, ".", color=figures.BLIND, label="trial")
             best = own.mrr.cummax().ffill()
             axis.step(own.trial, best, where="post", color=figures.MODEL, label="best so far")
             axis.set(title=part, xlabel="trial")
         axis.axhline(numbers["mrr_out_of_fold"], color=figures.BAD, linestyle="--", label="out of fold")
-        history.axes[0].set_ylabel("MRR@25")
+        axes[0].set_ylabel("MRR@25")
         axis.legend(loc="lower right")
-    page.figure("history", history.png, "Each study's trials, on its own molecules.")
     shares = pd.Series(numbers["importance"], dtype=float)
     shares = shares.reindex(list(numbers["best_params"]), fill_value=0).sort_values()
-    with figures.canvas(1, 1.1 + 0.3 * len(shares), page.simulated) as importance:
-        importance.axes[0].barh(shares.index, shares, color=figures.MODEL)
-        importance.axes[0].set(xlabel="importance", xlim=(0, 1))
     caption = "Optuna's importance of each parameter in the study on all molecules."
     if not shares.any():
         caption = "The trials differ too little to rank the parameters."
-    page.figure("importance", importance.png, caption)
+    with page.drawing("importance", caption, 1, 1.1 + 0.3 * len(shares)) as (axis,):
+        axis.barh(shares.index, shares, color=figures.MODEL)
+        axis.set(xlabel="importance", xlim=(0, 1))

@@ -1,25 +1,24 @@
-"""The cache: folders and tables that notice damage, what they hold, and removing them."""
+"""The cache: folders and tables that notice damage, and the resources through which work reaches them."""
 
+import json
 import os
 import pickle
-import re
 import sqlite3
-import time
 import uuid
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager, nullcontext, suppress
-from dataclasses import dataclass
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
 import cloudpickle
-from filelock import FileLock, Timeout
+from filelock import FileLock
 
-from casmi_mlflow.runtime.digests import file_digest
-from casmi_mlflow.runtime.errors import CACHES, writing_to
-from casmi_mlflow.runtime.files import locked, read_json, remove, write_json
-from casmi_mlflow.runtime.progress import say, warn
+from casmi_mlflow.runtime.compute import Compute, on_each
+from casmi_mlflow.runtime.digests import digest, file_digest, path_digest
+from casmi_mlflow.runtime.files import files_in, locked, read_json, remove, stamp_of, write_json
+from casmi_mlflow.runtime.messages import CACHES, say, writing_to
 
 CONTENTS = "contents.json"
 PARTIAL = ".partial"
@@ -27,38 +26,8 @@ _PICKLE = "fit.pickle"
 T = TypeVar("T")
 #: A larger file is read again only if its size or time has changed.
 _ALWAYS_READ_BYTES = 100_000_000
-_BATCH = 900  # under SQLite's oldest limit on bound parameters
 _DAMAGE = ("SQLITE_CORRUPT", "SQLITE_NOTADB", "SQLITE_ERROR")
-_DAY = 86_400
-_CLAIMS = "in_use"
-_ENTRY = re.compile(r"[0-9a-f]{32}.*|\..*\.partial.*")
-#: Folders of entries, with what each is for.
-_FOLDERS = {
-    "libraries": "indexed spectra",
-    "fits": "scorers' fits and searches",
-    "pools": "candidate pools",
-    "databases": "indexed structure files",
-    "predictions": "unfinished predictions' answers",
-    "demo": "simulated data",
-    "splits": "strata and their purges",
-}
-#: Single files, by the start of their name.
-_FILES = {
-    "keys": "structures' keys",
-    "inchikeys": "structures' ordinary InChIKeys",
-    "masses": "structures' masses",
-    "flat": "structures without stereochemistry",
-    "skeletons": "what an earlier release matched structures by",
-    "descriptors": "candidates' fingerprints and priors",
-    "purge": "finished parts of purges",
-    "peers": "which wrong candidates could have been truths",
-    "parents": "the parents of unlisted truths",
-    "similarities": "candidates' likeness to the library",
-    "files": "input files' digests",
-}
-KINDS = _FOLDERS | _FILES
-#: Small for the time that they took, so pruning leaves them unless told otherwise.
-COSTLY = {"splits", *_FILES}
+CLAIMS = "in_use"
 
 
 def cached_folder(folder: Path, build: Callable[[Path], object], resumes: bool = False) -> Path:
@@ -116,9 +85,9 @@ def is_whole(folder: Path) -> bool:
     try:
         listed = read_json(folder / CONTENTS)
         touched = [name for name, (stamp, _) in listed.items() if _stamp(folder / name) != stamp]
-        for name, (stamp, digest) in listed.items():
+        for name, (stamp, content) in listed.items():
             is_read = name in touched or stamp[0] < _ALWAYS_READ_BYTES
-            if is_read and file_digest(folder / name) != digest:
+            if is_read and file_digest(folder / name) != content:
                 return False
     except (OSError, ValueError, TypeError, AttributeError):
         return False
@@ -138,25 +107,15 @@ class KeyValueStore:
     """This maps text to text or bytes on disk, and is safe for several processes and for a kill.
 
     It holds only what can be computed again, so a damaged value counts as absent and a damaged file as empty.
-    The table ``checked`` has a checksum for each value. ``items`` is the first release's, without.
     """
 
     path: Path
 
     def get(self, names: Sequence[str]) -> dict[str, Any]:
         """Return the values of those names that are present."""
-
-        def read(db: sqlite3.Connection) -> dict[str, Any]:
-            values: dict[str, Any] = {}
-            for start in range(0, len(names), _BATCH):
-                batch = names[start : start + _BATCH]
-                where = f"WHERE name IN ({','.join('?' * len(batch))})"
-                values.update(db.execute(f"SELECT name, value FROM items {where}", batch))
-                rows = db.execute(f"SELECT name, value, checksum FROM checked {where}", batch)
-                values.update((name, value) for name, value, sum_ in rows if _checksum(name, value) == sum_)
-            return values
-
-        return self._using(read)
+        query = "SELECT name, value, checksum FROM checked WHERE name IN (SELECT value FROM json_each(?))"
+        rows = self._using(lambda db: db.execute(query, [json.dumps(list(names))]).fetchall())
+        return {name: value for name, value, checksum in rows if _checksum(name, value) == checksum}
 
     def put(self, items: Iterable[tuple[str, str | bytes]]) -> None:
         rows = [(name, value, _checksum(name, value)) for name, value in items]
@@ -172,8 +131,7 @@ class KeyValueStore:
         return [values[name] for name in names]
 
     def names(self) -> list[str]:
-        query = "SELECT name FROM items UNION SELECT name FROM checked"
-        return self._using(lambda db: [name for (name,) in db.execute(query)])
+        return self._using(lambda db: [name for (name,) in db.execute("SELECT name FROM checked")])
 
     def _using(self, work: Callable[[sqlite3.Connection], T]) -> T:
         with suppress(sqlite3.DatabaseError):
@@ -193,7 +151,6 @@ class KeyValueStore:
     def _in_transaction(self, work: Callable[[sqlite3.Connection], T]) -> T:
         self.path.parent.mkdir(parents=True, exist_ok=True)
         with closing(sqlite3.connect(self.path, timeout=600)) as db, db:
-            db.execute("CREATE TABLE IF NOT EXISTS items (name TEXT PRIMARY KEY, value)")
             db.execute("CREATE TABLE IF NOT EXISTS checked (name TEXT PRIMARY KEY, value, checksum)")
             return work(db)
 
@@ -204,33 +161,13 @@ def _checksum(name: str, value: Any) -> int:
     return zlib.crc32(value if isinstance(value, bytes) else str(value).encode(), zlib.crc32(name.encode()))
 
 
-@dataclass(frozen=True)
-class CacheEntry:
-    kind: str
-    path: Path
-    bytes: int
-    idle_days: float
-
-
-def cache_entries(cache_dir: Path) -> Iterator[CacheEntry]:
-    for kind in KINDS:
-        if kind in _FOLDERS:
-            inside = cache_dir.glob(f"{kind}/*")
-            paths = [path for path in inside if _ENTRY.fullmatch(path.name) and path.suffix != ".lock"]
-        else:
-            paths = [*cache_dir.glob(f"{kind}.sqlite"), *cache_dir.glob(f"{kind}-v*-rdkit-*.sqlite")]
-        for path in paths:
-            size = sum(file.stat().st_size for file in (path, *path.rglob("*")) if file.is_file())
-            yield CacheEntry(kind, path, size, (time.time() - path.stat().st_mtime) / _DAY)
-
-
 @contextmanager
 def in_use(cache_dir: Path) -> Iterator[None]:
-    """Keep `prune` away. The system frees the claim when its holder dies."""
-    path = cache_dir / _CLAIMS / f"{uuid.uuid4().hex}.lock"
+    """Keep `casmi cache prune` away. The system frees the claim when its holder dies."""
+    path = cache_dir / CLAIMS / f"{uuid.uuid4().hex}.lock"
     claim = FileLock(path)
     CACHES.add(cache_dir.absolute())
-    with suppress(OSError), locked(cache_dir / _CLAIMS):  # a read-only cache cannot be pruned either
+    with suppress(OSError), locked(cache_dir / CLAIMS):  # a read-only cache cannot be pruned either
         claim.acquire()
     try:
         yield
@@ -239,28 +176,42 @@ def in_use(cache_dir: Path) -> Iterator[None]:
         remove(path)
 
 
-def prune(cache_dir: Path, older_than: float, everything: bool) -> list[CacheEntry]:
-    """Remove what has been idle for so many days, and all unfinished work, unless the cache is in use."""
-    removed = []
-    with locked(cache_dir / _CLAIMS):
-        if any(map(_is_held, (cache_dir / _CLAIMS).glob("*.lock"))):
-            warn(
-                "A running command is using this cache, so nothing was removed. Prune it once that has ended."
-            )
-            return []
-        remove(cache_dir / _CLAIMS)
-        for entry in list(cache_entries(cache_dir)):
-            is_stale = entry.idle_days >= older_than and (everything or entry.kind not in COSTLY)
-            lock = entry.path.with_name(entry.path.name.removesuffix(PARTIAL) + ".lock")
-            if (is_stale or PARTIAL in entry.path.name) and not _is_held(lock):
-                remove(entry.path)
-                removed.append(entry)
-    return removed
+@dataclass(frozen=True)
+class Resources:
+    cache_dir: Path
+    compute: Compute = field(default_factory=Compute)
+    #: Where scorers keep their fits, if not in the cache.
+    own_fits_dir: Path | None = None
 
+    @property
+    def fits_dir(self) -> Path:
+        return self.own_fits_dir or self.cache_dir / "fits"
 
-def _is_held(lock: Path) -> bool:
-    try:
-        with FileLock(lock, timeout=0) if lock.exists() else nullcontext():
-            return False
-    except Timeout:
-        return True
+    def store(self, name: str) -> KeyValueStore:
+        return KeyValueStore(self.cache_dir / f"{name}.sqlite")
+
+    def remembered(
+        self, name: str, work: Callable[[str], Any], texts: Sequence[str], description: str, chunk: int
+    ) -> list[Any]:
+        """Compute ``work`` of each text in parallel and saved chunk by chunk, so a kill loses little."""
+        store = self.store(name)
+        known = store.get(texts)
+        new = sorted(set(texts) - known.keys())
+        # Strided, because neighbours in sorted order are alike, and so all slow or all quick.
+        count = -(-len(new) // chunk)
+        chunks = [new[i::count] for i in range(count)]
+        for i, results in self.compute.map(on_each, work, chunks, description, small=count < 4):
+            items = list(zip(chunks[i], results, strict=True))
+            store.put(items)
+            known.update(items)
+        return [known[text] for text in texts]
+
+    def content_digest(self, path: Path) -> str:
+        """Return `path_digest`, read again only when a file has been touched."""
+        files = files_in(path) if path.is_dir() else [path]
+        stamp = digest(str(path.resolve()), [(file.name, stamp_of(file)) for file in files])
+        store = self.store("files")
+        if not (known := store.get([stamp])):
+            known[stamp] = path_digest(path)
+            store.put(known.items())
+        return known[stamp]

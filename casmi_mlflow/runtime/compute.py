@@ -16,10 +16,9 @@ from joblib.externals.loky import get_reusable_executor
 from pydantic import PositiveInt
 
 from casmi_mlflow.runtime.cost import Spent, charge, cpu_seconds, metered
-from casmi_mlflow.runtime.errors import CasmiError, missing_extra
 from casmi_mlflow.runtime.files import scratch_folder
+from casmi_mlflow.runtime.messages import CasmiError, missing_extra, progress, say
 from casmi_mlflow.runtime.processes import exit_with, process_mark
-from casmi_mlflow.runtime.progress import progress, say
 from casmi_mlflow.runtime.settings import Settings
 
 T = TypeVar("T")

@@ -13,12 +13,13 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from casmi_mlflow.runtime.errors import CasmiError, writing_to
+from casmi_mlflow.runtime.messages import CasmiError, say, writing_to
 from casmi_mlflow.runtime.processes import has_died, process_mark
-from casmi_mlflow.runtime.progress import say
 
 RUNS = Path("runs")  # all state but mlflow.db, under the working folder
 _SCRATCH_NAME = re.compile(r"\.?casmi-([0-9a-f]{8}-\d+-\d+)-")
+#: A file's size and times, or None for one that does not exist.
+Stamp = tuple[int, ...] | None
 
 
 def existing_file(path: str | Path, what: str) -> Path:
@@ -56,6 +57,14 @@ def files_in(folder: Path) -> list[Path]:
         folders[:] = [name for name in folders if not name.startswith((".", "__pycache__"))]
         files += [Path(parent, name) for name in names]
     return sorted(files, key=Path.as_posix)
+
+
+def stamp_of(path: Path) -> Stamp:
+    try:
+        status = path.stat()
+    except (OSError, ValueError):
+        return None
+    return () if path.is_dir() else (status.st_size, status.st_mtime_ns, status.st_ctime_ns)
 
 
 @contextmanager

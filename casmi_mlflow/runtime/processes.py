@@ -25,7 +25,7 @@ BY_SIGNAL = 128
 _SET_CHILD_SUBREAPER = 36
 _POLL_SECONDS = 0.3
 _GRACE_SECONDS = 5
-_EXIT = os._exit  # as it is before `no_silent_exit` replaces it
+_EXIT = os._exit  # as it is before `running_a_scorer` replaces it
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
@@ -159,8 +159,8 @@ def uninterrupted() -> Iterator[None]:
 
 
 @contextmanager
-def no_silent_exit() -> Iterator[None]:
-    """Turn `os._exit` in this process into an exception. With status 0 it would pass for success."""
+def running_a_scorer() -> Iterator[None]:
+    """Keep a scorer from printing to stdout, and from `os._exit`, which with status 0 passes for success."""
     real, pid = os._exit, os.getpid()
     active = True
 
@@ -171,16 +171,10 @@ def no_silent_exit() -> Iterator[None]:
 
     os._exit = refusing
     try:
-        yield
+        with redirect_stdout(sys.stderr):
+            yield
     finally:
         os._exit, active = real, False
-
-
-@contextmanager
-def running_a_scorer() -> Iterator[None]:
-    """Keep a scorer from printing to stdout, and from ending the process."""
-    with redirect_stdout(sys.stderr), no_silent_exit():
-        yield
 
 
 @contextmanager
@@ -196,10 +190,6 @@ def environment(variables: Mapping[str, str]) -> Iterator[None]:
                 os.environ.pop(name, None)
             else:
                 os.environ[name] = value
-
-
-if __name__ == "__main__":
-    sys.exit(_guard(sys.argv[1], sys.argv[2:]))
 
 
 class _ImportedOnUse(ModuleType):
@@ -219,3 +209,7 @@ def importing_matchms() -> Iterator[None]:
     finally:
         if sys.modules.get("pynndescent") is stand_in:
             del sys.modules["pynndescent"]
+
+
+if __name__ == "__main__":
+    sys.exit(_guard(sys.argv[1], sys.argv[2:]))

@@ -12,8 +12,8 @@ from pydantic.dataclasses import dataclass
 from casmi_mlflow.chem.fingerprints import nearest
 from casmi_mlflow.runtime.compute import Compute
 from casmi_mlflow.runtime.digests import digest
-from casmi_mlflow.runtime.errors import CasmiError
-from casmi_mlflow.scorers.framework.answering import IN_PROCESS, Answerer, RankedList, as_answerer
+from casmi_mlflow.runtime.messages import CasmiError
+from casmi_mlflow.scorers.framework.answering import Answerer, RankedList, as_answerer
 from casmi_mlflow.scorers.framework.contract import Scorer, Traits
 from casmi_mlflow.scorers.framework.outside import FromTable
 from casmi_mlflow.scorers.framework.questions import Questions
@@ -57,9 +57,7 @@ class Blind(Scorer, Answerer):
     name: str
     traits = Traits(deterministic=True, parallel=True, threads=True)
 
-    def answer(
-        self, questions: Questions, queries: Sequence[Query], compute: Compute = IN_PROCESS
-    ) -> list[RankedList]:
+    def answer(self, questions: Questions, queries: Sequence[Query], compute: Compute) -> list[RankedList]:
         ids = [query.molecule_id for query in queries]
         columns = blind_scores(questions.pool.structures, questions.training.keys)
         columns = {MINUS + name: -1.0 * columns[name] for name in questions.pool.priors} | columns
@@ -105,9 +103,7 @@ class Swapped(Answerer):
         self._base.prepare(questions, seed)
         self.traits = self._base.traits
 
-    def answer(
-        self, questions: Questions, queries: Sequence[Query], compute: Compute = IN_PROCESS
-    ) -> list[RankedList]:
+    def answer(self, questions: Questions, queries: Sequence[Query], compute: Compute) -> list[RankedList]:
         return self._base.answer(questions, queries, compute)
 
     def can_swap(self, questions: Questions) -> bool:

@@ -15,7 +15,7 @@ from pydantic import validate_call
 from casmi_mlflow.chem.keys import plain_key, working_mass
 from casmi_mlflow.data.readers.libraries import SCHEMA
 from casmi_mlflow.data.readers.scores import is_long_table, no_candidate_error, no_query_error, read_results
-from casmi_mlflow.data.readers.tables import is_inchikey
+from casmi_mlflow.data.readers.values import is_inchikey
 from casmi_mlflow.data.spectra import Peaks
 from casmi_mlflow.data.submissions import read_submission
 from casmi_mlflow.data.writing import (
@@ -30,24 +30,15 @@ from casmi_mlflow.data.writing import (
 from casmi_mlflow.runtime.compute import Compute
 from casmi_mlflow.runtime.cost import Spent, charge, metered
 from casmi_mlflow.runtime.digests import digest, path_digest
-from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.files import locked, read_json, remove, write_json
 from casmi_mlflow.runtime.journal import journal
+from casmi_mlflow.runtime.messages import CasmiError, progress, say
 from casmi_mlflow.runtime.processes import has_died, process_mark
-from casmi_mlflow.runtime.progress import progress, say
-from casmi_mlflow.runtime.trees import flatten
-from casmi_mlflow.scorers.framework.answering import IN_PROCESS, Answerer, ByScores, RankedList
+from casmi_mlflow.runtime.settings import flatten
+from casmi_mlflow.scorers.framework import programs
+from casmi_mlflow.scorers.framework.answering import Answerer, ByScores, RankedList
 from casmi_mlflow.scorers.framework.contract import Scorer, Traits
 from casmi_mlflow.scorers.framework.identity import named_paths
-from casmi_mlflow.scorers.framework.programs import (
-    STEPS,
-    filled,
-    last_lines,
-    placeholders,
-    program_source,
-    run_program,
-    words_of,
-)
 from casmi_mlflow.scorers.framework.questions import Questions
 from casmi_mlflow.scorers.framework.training import TrainingView
 from casmi_mlflow.scorers.framework.values import (
@@ -78,16 +69,6 @@ class ProgramAnswers(Scorer):
     are_guesses: bool
     metric_keys: Callable[[Sequence[str]], Mapping[str, str]]
     adds_structures: bool
-
-    @staticmethod
-    def read(path: Path) -> tuple[Lists, bool]:
-        """Return the lists by the ids in the file, and whether it is a submission of guesses."""
-        if not is_long_table(path):
-            guesses = read_submission(path)
-            return {name: (own, [-float(i) for i in range(len(own))]) for name, own in guesses.items()}, True
-        table = read_results(path).sort_values("score", ascending=False, kind="stable")
-        groups = table.groupby("molecule_id")
-        return {name: (rows.candidate.tolist(), rows.score.tolist()) for name, rows in groups}, False
 
     def of(self, query: Query) -> tuple[list[str], list[float]]:
         return self.lists.get(_name_of(query), ([], []))
@@ -141,7 +122,7 @@ class Command(Scorer, Answerer):
             "answer": answer, "fit": fit, "format": format, "params": params or {}, "files": files or [],
             "deterministic": deterministic,
         }  # fmt: skip
-        self._lines = {"fit": words_of(fit), "answer": words_of(answer)}
+        self._lines = {"fit": programs.words_of(fit), "answer": programs.words_of(answer)}
         self._format, self._params = format, flatten({"params": params}) if params else {}
         declared = [files] if isinstance(files, str) else files or []
         self._files = [Path(file).expanduser() for file in declared]
@@ -155,12 +136,12 @@ class Command(Scorer, Answerer):
 
     def _check(self) -> None:
         for step, words in self._lines.items():
-            if strange := placeholders(words) - {*STEPS[step], *self._params}:
-                usable = ", ".join(f"{{{name}}}" for name in (*STEPS[step], *self._params))
+            if strange := programs.placeholders(words) - {*programs.STEPS[step], *self._params}:
+                usable = ", ".join(f"{{{name}}}" for name in (*programs.STEPS[step], *self._params))
                 raise CasmiError(
                     f"scorer.{step} holds {{{min(strange)}}}, which has no value there. It can use {usable}."
                 )
-        if lacking := {"test", "out"} - placeholders(self._lines["answer"]):
+        if lacking := {"test", "out"} - programs.placeholders(self._lines["answer"]):
             raise CasmiError(
                 f"scorer.answer lacks {{{max(lacking)}}}. The program reads its queries from {{test}}, and "
                 f"writes its answers to {{out}}."
@@ -172,7 +153,7 @@ class Command(Scorer, Answerer):
                 raise CasmiError(f"scorer.files names {path}, which {problem}. Name the program's own files.")
 
     def _uses(self, placeholder: str) -> bool:
-        return any(placeholder in placeholders(words) for words in self._lines.values())
+        return any(placeholder in programs.placeholders(words) for words in self._lines.values())
 
     @property
     def proposes(self) -> bool:
@@ -197,9 +178,12 @@ class Command(Scorer, Answerer):
                 journal().tracked(self._folder / _TRACKING)
 
     def _identity(self, step: str) -> str:
-        words = filled(self._lines[step], self._values)
-        used = {name: self._params[name] for name in placeholders(self._lines[step]) & self._params.keys()}
-        files = [*program_source(words), *(path for _, path in sorted(named_paths(used)))]
+        words = programs.filled(self._lines[step], self._values)
+        used = {
+            name: self._params[name]
+            for name in programs.placeholders(self._lines[step]) & self._params.keys()
+        }
+        files = [*programs.program_source(words), *(path for _, path in sorted(named_paths(used)))]
         return digest(words, list(map(path_digest, files)), self._declared, self._format)
 
     def _for_this_command(self, parent: Path) -> Path:
@@ -234,10 +218,10 @@ class Command(Scorer, Answerer):
                     (folder / _OUT).unlink(missing_ok=True)
                     paths = {name: path for name, (path, _) in inputs.items()} | others
                     paths["model"] = self._folder / "model"
-                    words = filled(self._lines[step], self._values | paths)
+                    words = programs.filled(self._lines[step], self._values | paths)
                     say(f"Running the program's {step} step for {stratum}")
                     with metered() as spent:
-                        run_program(words, log, self._folder / _TRACKING)
+                        programs.run_program(words, log, self._folder / _TRACKING)
                 value = result()
             except CasmiError as error:
                 (folder / _DONE).unlink(missing_ok=True)
@@ -245,7 +229,7 @@ class Command(Scorer, Answerer):
                     raise
                 raise CasmiError(
                     f"The program's {step} step failed for {stratum}, in the folder {folder}. "
-                    f"{error}\n{last_lines(log)}"
+                    f"{error}\n{programs.last_lines(log)}"
                 ) from error
             finally:
                 if log.exists():
@@ -321,9 +305,7 @@ class Command(Scorer, Answerer):
     def prepare(self, questions: Questions, seed: int) -> None:
         self.fit(questions.view(seed))
 
-    def answer(
-        self, questions: Questions, queries: Sequence[Query], compute: Compute = IN_PROCESS
-    ) -> list[RankedList]:
+    def answer(self, questions: Questions, queries: Sequence[Query], compute: Compute) -> list[RankedList]:
         candidates = list(map(questions.candidates_of, queries))
         answers = self._ask(queries, candidates, questions.databases(queries) if self.proposes else None)
         if questions.has_pool and not answers.are_guesses:
@@ -339,10 +321,14 @@ class Command(Scorer, Answerer):
 
 
 def _whole_answer(path: Path, due: Sequence[str]) -> tuple[Lists, bool]:
-    """A partial answer would flatter the run, if it lacks swapped queries."""
+    """Read the lists, and whether they are guesses. One that lacks swapped queries would flatter the run."""
     if not path.is_file():
         raise CasmiError(f"It wrote no answer to {{out}}, which is {path}.")
-    lists, are_guesses = ProgramAnswers.read(path)
+    if are_guesses := not is_long_table(path):
+        lists = {name: (own, list(-1.0 * np.arange(len(own)))) for name, own in read_submission(path).items()}
+    else:
+        table = read_results(path).sort_values("score", ascending=False, kind="stable")
+        lists = {name: (list(own.candidate), list(own.score)) for name, own in table.groupby("molecule_id")}
     if due and lists.keys().isdisjoint(due):
         raise no_query_error(path, lists, due)
     if missing := [name for name in due if name not in lists]:

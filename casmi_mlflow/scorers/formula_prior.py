@@ -9,8 +9,8 @@ import pandas as pd
 from pydantic import Field, PositiveInt, validate_call
 
 from casmi_mlflow.data.readers.scores import read_formulas
-from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.files import existing_file
+from casmi_mlflow.runtime.messages import CasmiError
 from casmi_mlflow.scorers.framework.outside import FromTable, Kind
 from casmi_mlflow.scorers.framework.training import TrainingView
 from casmi_mlflow.scorers.framework.values import Candidates, Query

@@ -1,7 +1,7 @@
 """The share of a query's intensity that breaking one or two of a candidate's bonds explains."""
 
 from collections.abc import Sequence
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 from numba import njit
@@ -48,7 +48,7 @@ class Fragments(Scorer):
         order = np.argsort(neutral)
         windows = neutral[order] - self.tolerance, neutral[order] + self.tolerance
         peak, peaks = order // len(carriers), len(neutral) // len(carriers)
-        return _credit(*pieces, *windows, peak, peaks, self.second_break)
+        return _credit(pieces, windows, peak, peaks, self.second_break)
 
     def _carriers(self, spectrum: Spectrum) -> np.ndarray:
         """Return what may be added to a neutral piece to make the ion."""
@@ -65,16 +65,9 @@ def pieces_of(smiles: Sequence[str] | np.ndarray) -> Pieces:
 
 
 @njit(cache=True, nogil=True)
-def _credit(
-    masses: np.ndarray,
-    starts: np.ndarray,
-    low: np.ndarray,
-    high: np.ndarray,
-    peak: np.ndarray,
-    peaks: int,
-    second_break: float,
-) -> np.ndarray:
-    """The windows from ``low`` to ``high`` ascend, and ``peak`` says whose each one is."""
+def _credit(pieces: Pieces, windows: Any, peak: np.ndarray, peaks: int, second_break: float) -> np.ndarray:
+    """The ``windows`` are their lower and their upper ends, ascending. ``peak`` says whose each one is."""
+    (masses, starts), (low, high) = pieces, windows
     credit = np.zeros((len(starts) // 2, peaks))
     for number in range(len(starts) - 1):
         row, worth = credit[number // 2], second_break if number % 2 else 1.0

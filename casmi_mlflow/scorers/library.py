@@ -7,12 +7,7 @@ from casmi_mlflow.data.spectra import spans
 from casmi_mlflow.scorers.framework.contract import Scorer, Traits
 from casmi_mlflow.scorers.framework.training import TrainingView
 from casmi_mlflow.scorers.framework.values import Candidates, Query
-from casmi_mlflow.scorers.search import (
-    SearchSettings,
-    pair_similarities,
-    query_references,
-    training_references,
-)
+from casmi_mlflow.scorers.search import SearchSettings, query_references, training_references
 
 
 @dataclass
@@ -37,9 +32,6 @@ class LibrarySearch(Scorer):
         scores = np.zeros(len(candidates))
         for i, positive in enumerate(asked.positive):
             same = known.positive[rows] == positive
-            similarities = pair_similarities(
-                *asked.peaks[i], known.peaks.mz, known.peaks.intensity, known.peaks.offsets,
-                rows[same], self.search.tolerance, self.search.entropy,
-            )  # fmt: skip
+            similarities = self.search.similarities(asked.peaks[i], known.peaks, rows[same])
             np.maximum.at(scores, owner[same], similarities)
         return scores

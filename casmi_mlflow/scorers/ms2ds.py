@@ -10,9 +10,8 @@ from pydantic import PositiveInt
 from pydantic.dataclasses import dataclass
 
 from casmi_mlflow.runtime.digests import file_digest
-from casmi_mlflow.runtime.errors import missing_extra
 from casmi_mlflow.runtime.files import existing_file
-from casmi_mlflow.runtime.progress import progress
+from casmi_mlflow.runtime.messages import missing_extra, progress
 from casmi_mlflow.scorers.analog import Propagation
 from casmi_mlflow.scorers.framework.contract import Traits
 from casmi_mlflow.scorers.framework.training import TrainingView
@@ -66,7 +65,7 @@ class MS2DS(Propagation):
     @cached_property
     def _encoder(self) -> Encoder:
         if self._weights:
-            from casmi_mlflow.scorers.ms2ds_weights import load_weights
+            from casmi_mlflow.scorers.ms2ds_network import load_weights
 
             return load_weights(self._weights, self.allow_legacy)
         return self._training.cached(self._train, **self._shape)

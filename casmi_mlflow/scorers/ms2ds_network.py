@@ -1,28 +1,32 @@
-"""Training MS2DeepScore's network, so that the cosine of two embeddings is their structures' Tanimoto.
+"""Getting an encoder from the MS2DeepScore package: by training its network, or from its .pt and ONNX files.
 
 The network is the package's. The batches are ours: its choice of pairs stops when a band of similarity is
 short of them, as the high ones are after the purge, and it learns from one pair per two spectra.
 """
 
 import copy
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+from numpy.random import Generator
 from scipy import sparse
 
 from casmi_mlflow.chem.fingerprints import tanimoto
-from casmi_mlflow.runtime.errors import CasmiError
+from casmi_mlflow.runtime.messages import CasmiError, progress, say
 from casmi_mlflow.runtime.processes import importing_matchms
-from casmi_mlflow.runtime.progress import progress, say
 from casmi_mlflow.scorers.framework.training import TrainingView
 from casmi_mlflow.scorers.ms2ds_encoder import METADATA_INPUTS, NetworkSettings, Spectra, TrainedEncoder
 
 with importing_matchms():
+    from matchms import Spectrum
     from ms2deepscore import SettingsMS2Deepscore
+    from ms2deepscore.models import SiameseSpectralModelONNX, load_model
     from ms2deepscore.models.SiameseSpectralModel import SpectralEncoder
 
 _BANDS = 10
@@ -43,13 +47,16 @@ class _Examples:
     first: np.ndarray
     fingerprints: np.ndarray
 
-    def draw(self, structures: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    def draw(self, structures: np.ndarray, random: Generator) -> np.ndarray:
         """Return one row for each structure."""
         return random.integers(self.first[structures], self.first[structures + 1])
 
 
 def train_on(training: TrainingView, rows: np.ndarray, network: NetworkSettings) -> TrainedEncoder:
-    """Train on these rows, stopping early on structures that are set aside from the same rows."""
+    """Train on these rows, so that the cosine of two embeddings is their structures' Tanimoto.
+
+    It stops early, on structures that are set aside from the same rows.
+    """
     random = np.random.default_rng(training.seed)
     owner = training.spectra.structure.to_numpy()[rows]
     structures = random.permutation(np.unique(owner))[: network.max_structures]
@@ -119,11 +126,7 @@ def _examples(training: TrainingView, rows: np.ndarray, bin_width: float, bins: 
 
 
 def _fit(
-    model: Any,
-    learnt: _Examples,
-    validation: _Examples,
-    network: NetworkSettings,
-    random: np.random.Generator,
+    model: Any, learnt: _Examples, validation: _Examples, network: NetworkSettings, random: Generator
 ) -> None:
     """An epoch has one pair for each structure. The weights of the best epoch are kept."""
     partners = _partners(learnt.fingerprints, network.pairs_per_structure, random)
@@ -150,7 +153,7 @@ def _fit(
     model.load_state_dict(best_weights)
 
 
-def _partners(fingerprints: np.ndarray, count: int, random: np.random.Generator) -> np.ndarray:
+def _partners(fingerprints: np.ndarray, count: int, random: Generator) -> np.ndarray:
     """Draw each structure's partners evenly over the bands of similarity that it has any in."""
     partners = np.empty((len(fingerprints), count), np.int64)
     for i in range(len(fingerprints)):
@@ -165,11 +168,7 @@ def _band(similarity: np.ndarray) -> np.ndarray:
 
 
 def _loss(
-    model: Any,
-    examples: _Examples,
-    structures: np.ndarray,
-    rows: np.ndarray,
-    random: np.random.Generator | None,
+    model: Any, examples: _Examples, structures: np.ndarray, rows: np.ndarray, random: Generator | None
 ) -> Any:
     """Return the squared error over all pairs of the batch. With ``random``, peaks are disturbed first."""
     peaks = examples.peaks[rows]
@@ -190,3 +189,61 @@ def _loss(
     embeddings = torch.nn.functional.normalize(model(*inputs))
     errors = (embeddings @ embeddings.T - tensor(similarity)) ** 2
     return (errors * tensor(weight / weight.sum())).sum()
+
+
+@dataclass(frozen=True)
+class PretrainedEncoder:
+    """The package bins the peaks, within the m/z range that the weights were trained on."""
+
+    model: Any
+
+    def embed(self, spectra: Spectra) -> np.ndarray:
+        converted = [
+            Spectrum(
+                *spectra.peaks[i],
+                {"precursor_mz": float(precursor), "ionmode": "positive" if positive else "negative"},
+                metadata_harmonization=False,
+            )
+            for i, (precursor, positive) in enumerate(zip(spectra.precursor, spectra.positive, strict=True))
+        ]
+        return self.model.compute_embedding_array(converted, progress_bar=False)
+
+
+class _OnnxModel(SiameseSpectralModelONNX):
+    """An ONNX session cannot be pickled, so the files are, and it is opened again from them."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(path, validate_settings=False)
+        self._path = path.resolve()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        beside = self._path.with_name(f"{self._path.name}.data")  # where torch's exporter puts the weights
+        files = {path.name: path.read_bytes() for path in (self._path, beside) if path.is_file()}
+        return _opened, (files, SiameseSpectralModelONNX)
+
+
+def _opened(files: dict[str, bytes], _needed: type) -> _OnnxModel:
+    """``_needed`` is in the pickle so that a registered model lists its package."""
+    folder = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
+    for name, content in files.items():
+        Path(folder.name, name).write_bytes(content)
+    model = _OnnxModel(Path(folder.name, next(iter(files))))
+    model.folder = folder  # removed with the model
+    return model
+
+
+def load_weights(path: Path, allow_legacy: bool) -> PretrainedEncoder:
+    if path.suffix.lower() == ".onnx":
+        try:
+            return PretrainedEncoder(_OnnxModel(path))
+        except Exception as error:  # onnxruntime's errors share no base class
+            raise CasmiError(
+                f"{path} is not an MS2DeepScore model in ONNX: {error} Check that the download is complete."
+            ) from error
+    try:
+        return PretrainedEncoder(load_model(path, allow_legacy=allow_legacy))
+    except RuntimeError as error:
+        raise CasmiError(
+            f"{path} is not an MS2DeepScore model in the safe format. If it is an older, pickled model and "
+            "you trust its source, add scorer.allow_legacy=true: unpickling can run any code."
+        ) from error

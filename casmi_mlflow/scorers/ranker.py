@@ -9,9 +9,8 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, Pos
 from threadpoolctl import threadpool_limits
 
 from casmi_mlflow.runtime.digests import digest
-from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.journal import journal
-from casmi_mlflow.runtime.progress import progress
+from casmi_mlflow.runtime.messages import CasmiError, progress
 from casmi_mlflow.runtime.settings import Settings
 from casmi_mlflow.scorers.framework.building import describe
 from casmi_mlflow.scorers.framework.contract import Composite, Scorer, scores_by_part

@@ -1,5 +1,6 @@
 """Spectral search: condensed peak lists, and an inverted index over them."""
 
+import heapq
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, Literal
@@ -9,8 +10,8 @@ import numpy as np
 from numba import njit
 from pydantic import Field
 
-from casmi_mlflow.data.spectra import Peaks
-from casmi_mlflow.runtime.progress import progress
+from casmi_mlflow.data.spectra import PeakArrays, PeakList, Peaks
+from casmi_mlflow.runtime.messages import progress
 from casmi_mlflow.runtime.settings import Settings
 from casmi_mlflow.scorers.framework.training import TrainingView
 from casmi_mlflow.scorers.framework.values import Query
@@ -23,10 +24,8 @@ _ENTRY = np.dtype([("reference", "<i4"), ("weight", "<f4"), ("weight_log", "<f4"
 
 
 @njit(cache=True, nogil=True)
-def condense(
-    mz: np.ndarray,
-    intensity: np.ndarray,
-    offsets: np.ndarray,
+def _condense(
+    peaks: PeakArrays,
     limits: np.ndarray,
     groups: np.ndarray,
     tolerance: float,
@@ -34,13 +33,12 @@ def condense(
     max_peaks: int,
     entropy: bool,
 ) -> Arrays:
-    """One weighted list per run of spectra in ``groups``, its peaks more than two tolerances apart."""
-    room = min(len(mz), (len(groups) - 1) * max_peaks)
+    """Return one weighted list per run of spectra in ``groups``, its peaks more than two tolerances apart."""
+    room = min(len(peaks[0]), (len(groups) - 1) * max_peaks)
     out_mz, out_weight = np.empty(room, np.float32), np.empty(room, np.float32)
     out_offsets = np.zeros(len(groups), np.int64)
     for group in range(len(groups) - 1):
-        first, last = groups[group], groups[group + 1]
-        position, height = _pooled(mz, intensity, offsets, limits, first, last, noise)
+        position, height = _pooled(peaks, limits, groups[group], groups[group + 1], noise)
         position, height = _centroided(position, height, 2 * tolerance)
         if len(height) > max_peaks:
             strongest = np.sort(np.argsort(-height, kind="mergesort")[:max_peaks])
@@ -54,15 +52,8 @@ def condense(
 
 
 @njit(cache=True, nogil=True)
-def _pooled(
-    mz: np.ndarray,
-    intensity: np.ndarray,
-    offsets: np.ndarray,
-    limits: np.ndarray,
-    first: int,
-    last: int,
-    noise: float,
-) -> tuple[np.ndarray, np.ndarray]:
+def _pooled(peaks: PeakArrays, limits: np.ndarray, first: int, last: int, noise: float) -> PeakList:
+    mz, intensity, offsets = peaks
     position = np.empty(offsets[last] - offsets[first])
     height, count = np.empty(len(position)), 0
     for row in range(first, last):
@@ -82,7 +73,7 @@ def _pooled(
 
 
 @njit(cache=True, nogil=True)
-def _centroided(position: np.ndarray, height: np.ndarray, gap: float) -> tuple[np.ndarray, np.ndarray]:
+def _centroided(position: np.ndarray, height: np.ndarray, gap: float) -> PeakList:
     centre, total, count = np.zeros(len(position)), np.zeros(len(position)), 0
     for i in range(len(position)):
         if i == 0 or position[i] - position[i - 1] > gap:
@@ -116,17 +107,10 @@ def _term(a: float, a_log: float, b: float, b_log: float, entropy: bool) -> floa
 
 
 @njit(cache=True, nogil=True)
-def pair_similarities(
-    query_mz: np.ndarray,
-    query_weight: np.ndarray,
-    mz: np.ndarray,
-    weight: np.ndarray,
-    offsets: np.ndarray,
-    references: np.ndarray,
-    tolerance: float,
-    entropy: bool,
+def _pair_similarities(
+    query: PeakList, peaks: PeakArrays, references: np.ndarray, tolerance: float, entropy: bool
 ) -> np.ndarray:
-    """The unshifted similarity of one query to each of a few references."""
+    (query_mz, query_weight), (mz, weight, offsets) = query, peaks
     similarities = np.zeros(len(references))
     for slot, reference in enumerate(references):
         i, j = 0, offsets[reference]
@@ -192,20 +176,12 @@ def hybrid_search(
 
 
 @njit(cache=True, nogil=True)
-def _floor(values: np.ndarray, keep: int) -> float:
-    """The ``keep``-th largest value, by a min-heap."""
-    heap = np.zeros(keep, np.float32)
+def _floor(values: np.ndarray, keep: int) -> np.float32:
+    """Return the ``keep``-th largest value. A heap takes one pass, and no copy."""
+    heap = [np.float32(0)] * keep
     for value in values:
         if value > heap[0]:
-            slot = 0
-            while 2 * slot + 1 < keep:
-                child = 2 * slot + 1
-                if child + 1 < keep and heap[child + 1] < heap[child]:
-                    child += 1
-                if heap[child] >= value:
-                    break
-                heap[slot], slot = heap[child], child
-            heap[slot] = value
+            heapq.heapreplace(heap, value)
     return heap[0]
 
 
@@ -223,9 +199,12 @@ class SearchSettings(Settings):
         return self.similarity == "entropy"
 
     def condense(self, peaks: Peaks, precursors: np.ndarray, groups: np.ndarray) -> Peaks:
-        arrays = (peaks.mz, peaks.intensity, peaks.offsets, precursors - _BELOW_PRECURSOR, groups)
         options = (self.tolerance, self.noise, self.max_peaks, self.entropy)
-        return Peaks(*condense(*arrays, *options))
+        return Peaks(*_condense(peaks.arrays, precursors - _BELOW_PRECURSOR, groups, *options))
+
+    def similarities(self, query: PeakList, references: Peaks, rows: np.ndarray) -> np.ndarray:
+        """Return the unshifted similarity of one condensed query to each of a few references."""
+        return _pair_similarities(query, references.arrays, rows, self.tolerance, self.entropy)
 
 
 @dataclass(frozen=True)
@@ -297,10 +276,8 @@ class Index:
         self.peak_values, self.peaks = _sorted_by(peaks.mz, entries)
         self.loss_values, self.losses = _sorted_by(loss, entries)
 
-    def search(
-        self, mz: np.ndarray, weight: np.ndarray, precursor: float, keep: int
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The nearest references' structures, their unshifted similarity, and what the shift adds to it."""
+    def search(self, mz: np.ndarray, weight: np.ndarray, precursor: float, keep: int) -> Arrays:
+        """Return the nearest references' structures, their unshifted similarity, and what the shift adds."""
         tolerance = self.settings.tolerance
         reach = np.array([-tolerance, tolerance], np.float32)
         peak_spans = np.searchsorted(self.peak_values, mz[:, None] + reach)

@@ -8,10 +8,9 @@ from pydantic import validate_call
 from casmi_mlflow.data.submissions import read_submission
 from casmi_mlflow.runtime.compute import Compute
 from casmi_mlflow.runtime.digests import digest
-from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.files import existing_file, read_json
-from casmi_mlflow.runtime.progress import warn
-from casmi_mlflow.scorers.framework.answering import IN_PROCESS, Answerer, RankedList
+from casmi_mlflow.runtime.messages import CasmiError, warn
+from casmi_mlflow.scorers.framework.answering import Answerer, RankedList
 from casmi_mlflow.scorers.framework.outside import answers_swaps, check_answers
 from casmi_mlflow.scorers.framework.questions import Questions
 from casmi_mlflow.scorers.framework.training import TrainingView
@@ -82,9 +81,7 @@ class Submission(Answerer):
     def can_swap(self, questions: Questions) -> bool:
         return self._unlisted_swappable if questions.scenario == UNLISTED else self.swappable
 
-    def answer(
-        self, questions: Questions, queries: Sequence[Query], compute: Compute = IN_PROCESS
-    ) -> list[RankedList]:
+    def answer(self, questions: Questions, queries: Sequence[Query], compute: Compute) -> list[RankedList]:
         guesses = self._unlisted if questions.scenario == UNLISTED else self.guesses
         if questions.scenario == UNLISTED and guesses:
             check_answers(guesses, questions.view(0), self.folder / UNLISTED / _FILE)

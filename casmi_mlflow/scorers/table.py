@@ -9,10 +9,10 @@ from pydantic import validate_call
 
 from casmi_mlflow.chem.key_cache import plain_keys
 from casmi_mlflow.data.readers.scores import no_candidate_error, read_results, top_hits_only, with_ids
-from casmi_mlflow.data.readers.tables import is_inchikey
+from casmi_mlflow.data.readers.values import is_inchikey
 from casmi_mlflow.runtime.compute import Compute
 from casmi_mlflow.runtime.digests import lottery, text_hashes
-from casmi_mlflow.scorers.framework.answering import IN_PROCESS, Answerer, ByScores, RankedList
+from casmi_mlflow.scorers.framework.answering import Answerer, ByScores, RankedList
 from casmi_mlflow.scorers.framework.outside import FromTable, Kind
 from casmi_mlflow.scorers.framework.questions import Questions
 from casmi_mlflow.scorers.framework.training import TrainingView
@@ -80,9 +80,7 @@ class Table(FromTable, Answerer):
         rows = rows.sort_values(["score", "ticket"], ascending=False)
         self._lists = dict(iter(rows.drop_duplicates(["molecule_id", "same"]).groupby("molecule_id")))
 
-    def answer(
-        self, questions: Questions, queries: Sequence[Query], compute: Compute = IN_PROCESS
-    ) -> list[RankedList]:
+    def answer(self, questions: Questions, queries: Sequence[Query], compute: Compute) -> list[RankedList]:
         if not questions.has_pool:
             lists = [(q.molecule_id, self._lists.get(self.id_of(q), self.table[:0])) for q in queries]
             return [

@@ -21,11 +21,10 @@ from casmi_mlflow.data.database import Database, LargeDatabase, in_windows, open
 from casmi_mlflow.data.pool_index import STATED_WITHIN
 from casmi_mlflow.data.readers.values import prior_column
 from casmi_mlflow.data.spectral_library import Library
+from casmi_mlflow.runtime.cache import Resources
 from casmi_mlflow.runtime.digests import digest, lottery
-from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.files import existing_file
-from casmi_mlflow.runtime.progress import progress, warn
-from casmi_mlflow.runtime.resources import Resources
+from casmi_mlflow.runtime.messages import CasmiError, progress, warn
 from casmi_mlflow.runtime.settings import Effect, Settings
 
 NOT_IN_EXTRA = -1

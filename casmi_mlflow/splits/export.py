@@ -22,20 +22,14 @@ from casmi_mlflow.data.writing import (
     table_writer,
     write_tables,
 )
-from casmi_mlflow.runtime.errors import CasmiError
+from casmi_mlflow.runtime.cache import Resources
 from casmi_mlflow.runtime.files import read_json, remove, require_format, write_json
-from casmi_mlflow.runtime.resources import Resources
+from casmi_mlflow.runtime.messages import CasmiError
 from casmi_mlflow.runtime.settings import Settings
+from casmi_mlflow.splits import scenarios
 from casmi_mlflow.splits.catalogue import Catalogue
 from casmi_mlflow.splits.lists import ListRules, list_rules
 from casmi_mlflow.splits.pool import Pool
-from casmi_mlflow.splits.scenarios import (
-    Unlisted,
-    known_scenario,
-    scenario_molecules,
-    unlisted_scenario,
-    withheld,
-)
 from casmi_mlflow.splits.split import Split, query_id
 from casmi_mlflow.stats.protocol import FOLD_SIZE, KNOWN, NOVEL, UNLISTED
 
@@ -76,10 +70,10 @@ def write_export(split: Split, pool: Pool, settings: ExportSettings, out: Path, 
         folders.append(_known_folder(split, pool))
     write_json(out / MANIFEST, manifest | {"complete": False})
     if settings.unlisted:
-        unlisted = unlisted_scenario(split, pool, catalogue.settings)
+        unlisted = scenarios.unlisted_scenario(split, pool, catalogue.settings)
         folders.append(_unlisted_folder(split, unlisted))
         truths = split.molecules[split.molecules.molecule_id.isin(unlisted.hidden)]
-        parents = filter(len, withheld(truths, catalogue).values())
+        parents = filter(len, scenarios.withheld(truths, catalogue).values())
         hidden = pd.concat([truths[["key", "smiles", "mass"]], *parents])
         write_tables(table_path(out / UNLISTED, "database", kind), catalogue.without(hidden))
     for folder in folders:
@@ -95,7 +89,7 @@ def write_export(split: Split, pool: Pool, settings: ExportSettings, out: Path, 
 
 
 def _known_folder(split: Split, pool: Pool) -> _Folder:
-    known = known_scenario(split)
+    known = scenarios.known_scenario(split)
     if known.molecules.empty:
         raise CasmiError("No held-out molecule has spectra from a second source. Leave export.known off.")
     training = np.zeros(len(split.library.spectra), bool)
@@ -103,12 +97,12 @@ def _known_folder(split: Split, pool: Pool) -> _Folder:
     return _Folder(KNOWN, known.molecules.molecule_id, pool, training)
 
 
-def _unlisted_folder(split: Split, unlisted: Unlisted) -> _Folder:
+def _unlisted_folder(split: Split, unlisted: scenarios.Unlisted) -> _Folder:
     """One folder serves all its molecules, so it lacks all their truths, and is purged for all of them."""
     listed = ~unlisted.pool.structures.key.isin(unlisted.hidden.values()).to_numpy()
     members = {name: rows[listed[rows]] for name, rows in unlisted.pool.members.items()}
     training = np.all([split.reasons[name] == 0 for name in split.protocol.scenario_strata], axis=0)
-    ids, pool = scenario_molecules(split).molecule_id, replace(unlisted.pool, members=members)
+    ids, pool = scenarios.scenario_molecules(split).molecule_id, replace(unlisted.pool, members=members)
     return _Folder(UNLISTED, ids, pool, training, split.swaps)
 
 

@@ -10,7 +10,7 @@ from casmi_mlflow.chem.adducts import neutral_masses
 from casmi_mlflow.data.spectra import Peaks
 from casmi_mlflow.data.spectral_library import Library
 from casmi_mlflow.runtime.digests import digest, lottery, text_hashes
-from casmi_mlflow.runtime.errors import CasmiError
+from casmi_mlflow.runtime.messages import CasmiError
 from casmi_mlflow.splits.catalogue import Catalogue
 from casmi_mlflow.splits.pool import Pool, gather
 from casmi_mlflow.splits.purge import PurgeSettings, purge
@@ -88,7 +88,7 @@ class ListRules:
         if kind == KNOWN:
             usable = self._from_one_source(usable, part)
         for may_be_drawn in (is_member, None):
-            funnel = Funnel(library, usable, [])
+            funnel = Funnel(library, usable)
             sample(funnel, Selector(size=folds * size), self.query, self.seed, may_be_drawn)
             if funnel.spectra.structure.nunique() >= folds * min(size, _FEWEST_MEMBERS):
                 break

@@ -4,7 +4,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -13,15 +12,13 @@ from casmi_mlflow.chem.descriptors import PRIORS, descriptors_of
 from casmi_mlflow.chem.key_cache import flat_forms, identify_all, plain_keys, with_readable_forms
 from casmi_mlflow.chem.keys import plain_key
 from casmi_mlflow.data.readers.values import prior_column
-from casmi_mlflow.runtime.cache import cached_folder
+from casmi_mlflow.runtime.cache import Resources, pickled_once
 from casmi_mlflow.runtime.digests import digest, lottery, text_hashes
-from casmi_mlflow.runtime.files import read_json, write_json
-from casmi_mlflow.runtime.progress import say
-from casmi_mlflow.runtime.resources import Resources
-from casmi_mlflow.splits.catalogue import NOT_IN_EXTRA, Catalogue, PoolSettings
+from casmi_mlflow.runtime.messages import say
+from casmi_mlflow.splits.catalogue import NOT_IN_EXTRA, Catalogue, Found, PoolSettings
 from casmi_mlflow.splits.split import Split
 
-FORMAT = 5
+FORMAT = 6
 
 
 @dataclass(frozen=True)
@@ -95,41 +92,28 @@ def priors_of(structures: pd.DataFrame) -> dict[str, np.ndarray]:
 
 def open_pool(split: Split, settings: PoolSettings, resources: Resources) -> Pool:
     """Return the candidates of a split's molecules, from the cache if they are there."""
-    masses = split.molecules.set_index("molecule_id").query_mass
     catalogue = Catalogue(settings, split.library, resources)
 
-    def build(folder: Path) -> None:
+    def build() -> Pool:
         say("Building the candidate pool (once; it is cached)")
-        _save(gather(masses, catalogue), folder)
+        return gather(split.molecules.set_index("molecule_id").query_mass, catalogue)
 
-    name = digest(FORMAT, split.digest, catalogue.digest)
-    folder = cached_folder(resources.cache_dir / "pools" / name, build)
-    info = read_json(folder / "pool.json")
-    with np.load(folder / "pool.npz") as stored:
-        members = np.split(stored["members"], np.cumsum(stored["sizes"])[:-1])
-        fingerprints = stored["fingerprints"]
-    return Pool(
-        digest=info["digest"],
-        structures=pd.read_parquet(folder / "structures.parquet"),
-        fingerprints=fingerprints,
-        members=dict(zip(masses.index, members, strict=True)),
-        unreadable=info["unreadable"],
-        spellings=pd.read_parquet(folder / "spellings.parquet"),
-        shortlists=info["shortlists"],
-    )
+    name = digest(FORMAT, pd.__version__, np.__version__, split.digest, catalogue.digest)
+    return pickled_once(resources.cache_dir / "pools" / name, build)[0]
 
 
 def gather(masses: pd.Series, catalogue: Catalogue) -> Pool:
     """Make a pool for the masses that the queries imply, by molecule id. NaN has no candidates."""
     low, high = catalogue.settings.window(masses.fillna(-1).to_numpy())
-    table, spellings, unreadable, kept = catalogue.within(low[low > 0], high[low > 0])
+    found = catalogue.within(low[low > 0], high[low > 0])
+    table = found.structures
     starts, stops = np.searchsorted(table.mass, low), np.searchsorted(table.mass, high, "right")
     lists = {name: np.arange(*span) for name, *span in zip(masses.index, starts, stops, strict=True)}
-    shortlists = dict(zip(masses.index[low > 0], map(sorted, kept), strict=False))
+    shortlists = dict(zip(masses.index[low > 0], map(sorted, found.shortlists), strict=False))
     for name, keys in shortlists.items():
         own = table.iloc[lists[name]]
         lists[name] = lists[name][own.whole | own.key.isin(keys)]
-    pool = _assembled(table, lists, spellings, unreadable, catalogue.settings.seed, catalogue.resources)
+    pool = _assembled(found, lists, catalogue.settings.seed, catalogue.resources)
     if not shortlists:
         return pool
     identity = digest(pool.digest, catalogue.settings.shortlist.model_dump())
@@ -164,7 +148,7 @@ def given_pool(
     row_of = dict(zip(table.written, table.index, strict=True))
     readable = {name: [row_of[text] for text in texts if text in row_of] for name, texts in lists.items()}
     rows = {name: np.sort(own).astype(int) for name, own in readable.items()}
-    return _assembled(table, rows, spellings, len(identities) - len(table), seed, resources)
+    return _assembled(Found(table, spellings, len(identities) - len(table)), rows, seed, resources)
 
 
 def sharing_structures(pools: Sequence[Pool]) -> list[Pool]:
@@ -186,16 +170,9 @@ def sharing_structures(pools: Sequence[Pool]) -> list[Pool]:
     ]
 
 
-def _assembled(
-    table: pd.DataFrame,
-    lists: Mapping[str, np.ndarray],
-    spellings: pd.DataFrame,
-    unreadable: int,
-    seed: int,
-    resources: Resources,
-) -> Pool:
-    described = descriptors_of(table.smiles.tolist(), resources)
-    table = table.assign(**{name: described[name] for name in PRIORS})
+def _assembled(found: Found, lists: Mapping[str, np.ndarray], seed: int, resources: Resources) -> Pool:
+    described = descriptors_of(found.structures.smiles.tolist(), resources)
+    table = found.structures.assign(**{name: described[name] for name in PRIORS})
     hashes, members = text_hashes(table.key), {}
     for molecule, rows in lists.items():
         distinct = rows[np.unique(hashes[rows], return_index=True)[1]]
@@ -203,19 +180,7 @@ def _assembled(
     ordered = np.concatenate([np.sort(rows) for rows in members.values()])
     users_priors = {name: values[ordered] for name, values in priors_of(table).items() if name not in PRIORS}
     own_priors = chain.from_iterable(users_priors.items())
-    identity = digest(hashes[ordered], table.level.to_numpy(np.int64)[ordered], _sizes(members), *own_priors)
+    sizes = np.array(list(map(len, members.values())), np.int64)
+    identity = digest(hashes[ordered], table.level.to_numpy(np.int64)[ordered], sizes, *own_priors)
     fingerprints = np.ascontiguousarray(described["fingerprint"])
-    return Pool(identity, table, fingerprints, members, unreadable, spellings)
-
-
-def _sizes(members: Mapping[str, np.ndarray]) -> np.ndarray:
-    return np.array([len(rows) for rows in members.values()], np.int64)
-
-
-def _save(pool: Pool, folder: Path) -> None:
-    pool.structures.to_parquet(folder / "structures.parquet")
-    pool.spellings.to_parquet(folder / "spellings.parquet")
-    members = np.concatenate(list(pool.members.values()))
-    np.savez(folder / "pool.npz", members=members, sizes=_sizes(pool.members), fingerprints=pool.fingerprints)
-    info = {"digest": pool.digest, "unreadable": pool.unreadable, "shortlists": pool.shortlists}
-    write_json(folder / "pool.json", info)
+    return Pool(identity, table, fingerprints, members, found.unreadable, found.spellings)

@@ -11,10 +11,10 @@ from casmi_mlflow.chem.analogs import KEPT
 from casmi_mlflow.chem.key_cache import TAG, identify_all, one_per_key
 from casmi_mlflow.data.readers.structures import read_structures
 from casmi_mlflow.data.spectral_library import Library
+from casmi_mlflow.runtime.cache import Resources
 from casmi_mlflow.runtime.digests import digest
-from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.files import existing_file
-from casmi_mlflow.runtime.resources import Resources
+from casmi_mlflow.runtime.messages import CasmiError
 
 # The floor under comparisons and sweeps. Settings may go further, so these cannot be settings.
 PROTOCOL_MCES = 10
@@ -128,18 +128,13 @@ def are_clear(
 
 
 def possible_truths(
-    candidates: pd.DataFrame,
-    library: Library,
-    training: np.ndarray,
-    purge: PurgeSettings,
-    resources: Resources,
+    members: pd.Series, library: Library, training: np.ndarray, purge: PurgeSettings, resources: Resources
 ) -> set[str]:
-    """Return the keys of the peers: decoys that could have been truths. Scorers never see this mark."""
+    """Return those keys of database ``members`` that could have been truths. Scorers never see this mark."""
     # A peer is in the library and the reference database, and has neither spectra nor an analog in training.
     structures = library.structures
     trained = structures.iloc[np.unique(library.spectra.structure.to_numpy()[training])]
-    is_member = structures.key.isin(candidates.key[candidates.in_database])
-    standards = structures[is_member & ~structures.key.isin(trained.key)]
+    standards = structures[structures.key.isin(members) & ~structures.key.isin(trained.key)]
 
     # Kept for each structure, since even a finished search would read the whole training set again.
     question = digest(TAG, "".join(trained.smiles), purge.criteria().model_dump())

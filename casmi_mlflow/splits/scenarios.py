@@ -13,7 +13,7 @@ from casmi_mlflow.chem.key_cache import TAG, identify_all, one_per_key
 from casmi_mlflow.data.repeats import mirrored
 from casmi_mlflow.data.spectral_library import Library
 from casmi_mlflow.runtime.digests import digest, lottery, text_hashes
-from casmi_mlflow.runtime.progress import say
+from casmi_mlflow.runtime.messages import say
 from casmi_mlflow.runtime.settings import Settings
 from casmi_mlflow.splits.catalogue import NOT_IN_EXTRA, Catalogue, PoolSettings
 from casmi_mlflow.splits.pool import Pool
@@ -78,7 +78,8 @@ def without_sources(library: Library, asked: pd.DataFrame) -> tuple[np.ndarray, 
     removed[own.index[same_source]] = True
     queries_of = asked.groupby("structure").groups
     for structure, rows in elsewhere.groupby("structure").groups.items():
-        removed[rows] |= mirrored(library.cut_peaks(rows), library.cut_peaks(queries_of[structure]))
+        queries = library.cut_peaks(queries_of[structure])
+        removed[rows] |= mirrored(library.cut_peaks(rows).arrays, queries.arrays)
 
     return removed, elsewhere[~removed[elsewhere.index] & (elsewhere.multimer == 1)]
 

@@ -5,11 +5,9 @@ import pandas as pd
 
 from casmi_mlflow.chem.fingerprints import fingerprints
 from casmi_mlflow.data.database import Database
-from casmi_mlflow.runtime.errors import CasmiError
-from casmi_mlflow.runtime.resources import Resources
+from casmi_mlflow.runtime.messages import CasmiError
 from casmi_mlflow.splits.split import Split, SplitSettings, assemble, clear_of, similar_groups
 from casmi_mlflow.splits.strata import Funnel, eligible, sample
-from casmi_mlflow.splits.target import sources_of
 from casmi_mlflow.stats.protocol import SEALED
 
 SIZE, FEWEST = 500, 100
@@ -20,24 +18,22 @@ _GUARD = "s_np"
 _GENERAL_LIBRARY = "enveda-np-examples"
 
 
-def sealed_split(split: Split, database: Database, settings: SplitSettings, resources: Resources) -> Split:
+def sealed_split(split: Split, database: Database, settings: SplitSettings) -> Split:
     """Return a split of one stratum, with a purged training set of its own."""
-    _, funnel = draw_sealed(split, database, settings, resources)
-    return assemble({SEALED: funnel}, database, settings, resources)
+    _, funnel = draw_sealed(split, database, settings)
+    return assemble({SEALED: funnel}, database, settings)
 
 
-def draw_sealed(
-    split: Split, database: Database, settings: SplitSettings, resources: Resources
-) -> tuple[str, Funnel]:
+def draw_sealed(split: Split, database: Database, settings: SplitSettings) -> tuple[str, Funnel]:
     """Return the name of the stratum that the sealed set is drawn like, and the set's query spectra.
 
     The guard serves only as far as its molecules come from the same population as those that decide.
     """
-    library, deciding, most = split.library, split.protocol.deciding, 0
+    library, resources, deciding, most = split.library, database.resources, split.protocol.deciding, 0
     is_clear = clear_of(settings.avoid, library, settings.purge, resources) if settings.avoid else None
     for name in (_GUARD, deciding) if _guard_selects_alike(settings, deciding) else (deciding,):
         selector = settings.strata[name].model_copy(update={"size": SIZE})
-        funnel = eligible(library, selector, settings.query, database, sources_of(name, library))
+        funnel = eligible(library, selector, settings.query, database, name)
         if name == _GUARD and (sources := _deciding_sources(split, settings)):
             funnel.keep("other_library", funnel.spectra.library.isin(sources))
         funnel.keep("in_another_stratum", ~funnel.spectra.structure.isin(split.molecules.structure))

@@ -16,16 +16,21 @@ from casmi_mlflow.chem.keys import RDKIT_VERSION
 from casmi_mlflow.data.database import Database, open_database
 from casmi_mlflow.data.spectra import ABOVE_PRECURSOR, Peaks, energy_kind
 from casmi_mlflow.data.spectral_library import Library
-from casmi_mlflow.runtime.cache import cached_folder
+from casmi_mlflow.runtime.cache import Resources, cached_folder
 from casmi_mlflow.runtime.digests import digest, lottery
-from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.files import existing_file, read_json, require_format, write_json
-from casmi_mlflow.runtime.progress import say
-from casmi_mlflow.runtime.resources import Resources
+from casmi_mlflow.runtime.messages import CasmiError, say
 from casmi_mlflow.runtime.settings import Settings
 from casmi_mlflow.splits.purge import PurgeSettings, account, are_clear, declared_structures, purge
-from casmi_mlflow.splits.strata import Funnel, QuerySettings, Selector, eligible, sample
-from casmi_mlflow.splits.target import left_out, sources_of, why_no_guard
+from casmi_mlflow.splits.strata import (
+    Funnel,
+    QuerySettings,
+    Selector,
+    eligible,
+    left_out,
+    sample,
+    why_no_guard,
+)
 from casmi_mlflow.stats.cells import TERCILES, UNCLASSIFIED
 from casmi_mlflow.stats.protocol import TARGET, Protocol, protocol_of
 
@@ -135,7 +140,7 @@ def open_split(
         protocol = protocol_of(settings.strata).only(settings.strata)
         for name in (protocol.deciding, *(guard.name for guard in protocol.guards)):
             selector = settings.strata[name]
-            funnel = eligible(library, selector, settings.query, database, sources_of(name, library))
+            funnel = eligible(library, selector, settings.query, database, name)
             taken = [structure for other in funnels.values() for structure in other.spectra.structure]
             funnel.keep("in_another_stratum", ~funnel.spectra.structure.isin(taken))
             sample(funnel, selector, settings.query, settings.draws.seed, is_clear)
@@ -145,7 +150,7 @@ def open_split(
             funnel.require_some(name)
             funnels[name] = funnel
         in_order = {name: funnels[name] for name in protocol.names if name in funnels}
-        split = assemble(in_order, database, settings, resources)
+        split = assemble(in_order, database, settings)
         if library.targets:
             split.info.update(no_guard=no_guard, left_out=left_out(funnels[TARGET], resources))
         _save(split, folder)
@@ -163,14 +168,12 @@ def clear_of(
     return lambda positions: are_clear(library.structures.iloc[positions], seen, settings, resources)
 
 
-def assemble(
-    funnels: Mapping[str, Funnel], database: Database, settings: SplitSettings, resources: Resources
-) -> Split:
+def assemble(funnels: Mapping[str, Funnel], database: Database, settings: SplitSettings) -> Split:
     """Purge around the chosen query spectra, and fix ids, labels, halves and swaps."""
     library = next(iter(funnels.values())).library
     draws = settings.draws
     query_rows = {name: funnel.spectra.index.to_numpy() for name, funnel in funnels.items()}
-    reasons = purge(library, query_rows, settings.purge, resources)
+    reasons = purge(library, query_rows, settings.purge, database.resources)
     purged = {name: account(library, codes) for name, codes in reasons.items()}
     for name, codes in reasons.items():
         if codes.all():

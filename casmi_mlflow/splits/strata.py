@@ -1,27 +1,32 @@
 """Choosing each stratum's molecules and query spectra. Every choice is a lottery on content, not order."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 import pandas as pd
 from pydantic import AfterValidator, ConfigDict, Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
-from casmi_mlflow.chem.adducts import parse_adduct
+from casmi_mlflow.chem.adducts import UNKNOWN, parse_adduct
+from casmi_mlflow.chem.key_cache import identify_all
 from casmi_mlflow.data.database import Database
-from casmi_mlflow.data.readers.records import INSTRUMENT_PARTS
+from casmi_mlflow.data.indexing import numbered_batches, usable_peaks
+from casmi_mlflow.data.readers.records import INSTRUMENT_PARTS, NOT_MS2
 from casmi_mlflow.data.spectra import ABOVE_PRECURSOR
 from casmi_mlflow.data.spectral_library import Library
+from casmi_mlflow.runtime.cache import Resources
 from casmi_mlflow.runtime.digests import lottery, text_hashes
-from casmi_mlflow.runtime.errors import CasmiError
+from casmi_mlflow.runtime.messages import CasmiError
 from casmi_mlflow.runtime.settings import Settings
 from casmi_mlflow.stats.casemix import OTHER
+from casmi_mlflow.stats.protocol import SAME_INSTRUMENT, TARGET
 
 #: For positions in a library's structures, whether each may be held out.
 IsClear = Callable[[np.ndarray], np.ndarray]
 _AVOID_BLOCK = 2500
+_FEWEST_IN_A_GUARD = 30
 
 
 def _usual_spelling(adduct: str) -> str:
@@ -70,9 +75,6 @@ class Strata(Settings):
                 selectors[name] = selector.model_copy(update={"size": min(selector.size or limit, limit)})
         return selectors
 
-    def __getitem__(self, name: str) -> Selector:
-        return self.selectors[name]
-
 
 def _with_weight(weights: list[float]) -> list[float]:
     if not sum(weights):
@@ -94,17 +96,9 @@ class Funnel:
 
     library: Library
     spectra: pd.DataFrame
-    steps: list[dict[str, str | int]]
+    steps: list[dict[str, str | int]] = field(default_factory=list)
     #: By position in the library's structures, the step that took a molecule's last spectrum.
     lost: dict[int, str] = field(default_factory=dict)
-
-    @classmethod
-    def start(cls, library: Library) -> "Funnel":
-        steps: list[dict[str, str | int]] = [
-            {"reason": reason, "rows": count, "molecules_left": len(library.structures)}
-            for reason, count in library.dropped.items()
-        ]
-        return cls(library, library.spectra, steps)
 
     def keep(self, reason: str, mask: np.ndarray | pd.Series) -> None:
         before, self.spectra = self.spectra.structure, self.spectra[mask]
@@ -136,16 +130,14 @@ def matches(column: pd.Series, pattern: str) -> np.ndarray:
 
 
 def eligible(
-    library: Library,
-    selector: Selector,
-    query: QuerySettings,
-    database: Database,
-    among: pd.Series | None = None,
+    library: Library, selector: Selector, query: QuerySettings, database: Database, stratum: str = ""
 ) -> Funnel:
-    """Return the spectra that a selector admits and that are fit to be queries, ``among`` those marked."""
-    funnel = Funnel.start(library)
-    if among is not None:
-        funnel.keep("other_source", among)
+    """Return the spectra that a selector admits and that are fit to be queries."""
+    funnel = Funnel(library, library.spectra)
+    for reason, count in library.dropped.items():
+        funnel.steps.append({"reason": reason, "rows": count, "molecules_left": len(library.structures)})
+    if stratum and library.targets:
+        funnel.keep("other_source", _sources_of(stratum, library))
     if selector.libraries is not None:
         held = funnel.spectra.library
         names = [name for name in held.cat.categories if name.lower() in map(str.lower, selector.libraries)]
@@ -231,3 +223,53 @@ def _thinning(adducts: pd.Series, mix: dict[str, float]) -> np.ndarray:
     wanted = pd.Series({name: mix.get(name, 0.0) for name in sorted(level.unique())})
     ratio = wanted / level.value_counts()[wanted.index]
     return level.map(ratio / (ratio[wanted.idxmax()] or 1)).to_numpy()
+
+
+def _sources_of(stratum: str, library: Library) -> pd.Series:
+    """Mark the spectra that a stratum may draw on. No guard takes a molecule of the target files."""
+    spectra, own = library.spectra, library.target_spectra
+    if stratum == TARGET:
+        return spectra.row.isin(own.row)
+    is_other = ~spectra.structure.isin(own.structure)
+    if stratum == SAME_INSTRUMENT:
+        return is_other & spectra.instrument.isin(set(own.instrument) - {UNKNOWN})
+    return is_other
+
+
+def why_no_guard(stratum: str, funnel: Funnel) -> str | None:
+    """Say why these spectra cannot be that guard of the target files, or return None."""
+    if stratum == SAME_INSTRUMENT and (funnel.library.target_spectra.instrument == UNKNOWN).all():
+        return "data.target names no instrument"
+    if (count := funnel.spectra.structure.nunique()) < _FEWEST_IN_A_GUARD:
+        return f"the other data gives {count} such molecules, and it needs {_FEWEST_IN_A_GUARD}"
+    return None
+
+
+def left_out(funnel: Funnel, resources: Resources) -> list[dict[Hashable, Any]]:
+    """List each molecule of the target files that is not asked, with what stopped its last spectrum."""
+    library, records = funnel.library, _records(funnel.library)
+    identities = identify_all(records.smiles.dropna(), resources).replace("", None)
+    structure = library.target_spectra.set_index("row").structure
+    structure = structure.reindex(records.index + library.first_target_row).reset_index(drop=True)
+    unread = records.problem.fillna(records.smiles.map(identities.problem)).fillna("no_adduct_or_polarity")
+    records["reason"] = structure.map(funnel.lost).fillna(unread)
+
+    # A record that the index dropped goes with others of its spelling, or else of its name.
+    key = structure.map(library.structures.key)
+    key = key.groupby(records.smiles).transform("first").fillna(records.smiles.map(identities.key))
+    key = key.fillna(key.groupby(records["name"]).transform("first"))
+    records["molecule"] = key.fillna(records["name"]).fillna(records.smiles)
+    records["stage"] = np.select([structure.notna(), records.reason != NOT_MS2], [2, 1])
+    records = records[records.molecule.notna() & ~records.molecule.isin(funnel.per_structure("key"))]
+    furthest = records.loc[records.groupby("molecule").stage.idxmax()].sort_index()
+    return furthest[["name", "smiles", "reason"]].fillna("").to_dict("records")
+
+
+def _records(library: Library) -> pd.DataFrame:
+    """Read the target files again, since the index keeps only a count of what it drops."""
+    tables = [
+        batch.select(["name", "normalized_smiles"]).to_pandas().assign(problem=usable_peaks(batch)[1])
+        for _, batch in numbered_batches(library.targets, "Listing what is left out")
+    ]
+    records = pd.concat(tables, ignore_index=True).rename(columns={"normalized_smiles": "smiles"})
+    return records.astype(object).replace("", None)

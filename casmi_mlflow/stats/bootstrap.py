@@ -1,9 +1,10 @@
 """One set of resamples per stratum, shared by every cell, baseline and run, so differences are paired."""
 
+import math
 from collections.abc import Sequence
 from functools import lru_cache
 from statistics import NormalDist
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -31,6 +32,11 @@ class BootstrapSettings(Settings):
         names, group = np.unique(groups, return_inverse=True)
         return self.counts(stratum, len(names))[group]
 
+    def mean(self, values: np.ndarray, stratum: str, seeds: float = 0, groups: Any = None) -> "Estimate":
+        """Estimate a mean, with the variance that ``seeds`` add. Each of the ``groups`` is drawn whole."""
+        counts = self.grouped_counts(stratum, np.arange(len(values)) if groups is None else groups)
+        return estimate(values.mean(), resampled_means(counts, values), self.confidence, seeds)
+
 
 class Estimate(NamedTuple):
     value: float
@@ -44,6 +50,10 @@ class Estimate(NamedTuple):
     def to_dict(self, name: str) -> dict[str, float]:
         """Give its fields by name, with the value under ``name``."""
         return {name: self.value, "se": self.se, "low": self.low, "high": self.high}
+
+    def as_mrr(self) -> dict[str, float]:
+        """Give its fields as a result names those of an MRR."""
+        return {"mrr": self.value, "se": self.se, "mrr_low": self.low, "mrr_high": self.high}
 
 
 @lru_cache(maxsize=4)
@@ -81,18 +91,16 @@ def interval(replicates: np.ndarray, confidence: float) -> tuple[np.ndarray, np.
     return ordered[..., tail], ordered[..., last - tail]
 
 
-def estimate(value: float, replicates: np.ndarray, confidence: float) -> Estimate:
-    replicates = replicates[np.isfinite(replicates)]
-    low, high = interval(replicates, confidence)
-    return Estimate(float(value), float(replicates.std(ddof=1)), float(low), float(high))
-
-
-def mean_estimate(
-    values: np.ndarray, stratum: str, settings: BootstrapSettings, groups: np.ndarray | None = None
-) -> Estimate:
-    """Estimate the mean with its bootstrap error. Values in one of the ``groups`` are drawn together."""
-    counts = settings.grouped_counts(stratum, np.arange(len(values)) if groups is None else groups)
-    return estimate(values.mean(), resampled_means(counts, values), settings.confidence)
+def estimate(value: float, replicates: np.ndarray, confidence: float, between_seeds: float = 0) -> Estimate:
+    """Take the error from the resamples. The variance ``between_seeds`` widens the interval in proportion."""
+    value, replicates = float(value), replicates[np.isfinite(replicates)]
+    (low, high), narrow = map(float, interval(replicates, confidence)), float(replicates.std(ddof=1))
+    if not between_seeds:
+        return Estimate(value, narrow, low, high)
+    se = math.sqrt(narrow**2 + between_seeds)
+    if not narrow:
+        return Estimate(value, se, value - 2 * se, value + 2 * se)
+    return Estimate(value, se, value + (low - value) * se / narrow, value + (high - value) * se / narrow)
 
 
 def seed_covariance(means: pd.DataFrame, minus: pd.DataFrame | None = None) -> np.ndarray:
@@ -103,20 +111,6 @@ def seed_covariance(means: pd.DataFrame, minus: pd.DataFrame | None = None) -> n
         return seed_covariance(means) + seed_covariance(minus)
     values = means if minus is None else means - minus
     return values.cov().to_numpy() / len(values) if len(values) > 1 else np.zeros((values.shape[1],) * 2)
-
-
-def seed_variance(fits: np.ndarray) -> float:
-    """Return the `seed_covariance` of one mean. ``fits`` is molecules by seeds."""
-    return seed_covariance(pd.DataFrame(fits.mean(axis=0))).item()
-
-
-def with_added_variance(narrow: Estimate, variance: float) -> Estimate:
-    """Add variance to an estimate. Its interval grows in proportion."""
-    se = float(np.sqrt(narrow.se**2 + variance))
-    if narrow.se == 0:
-        return Estimate(narrow.value, se, narrow.value - 2 * se, narrow.value + 2 * se)
-    low, high = (narrow.value + (end - narrow.value) * se / narrow.se for end in (narrow.low, narrow.high))
-    return Estimate(narrow.value, se, low, high)
 
 
 def bca_interval(values: np.ndarray, confidence: float, resamples: int, seed: int) -> tuple[float, float]:

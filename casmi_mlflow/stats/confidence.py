@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.special import expit
 
 from casmi_mlflow.runtime.settings import Record
 from casmi_mlflow.stats.mixture import Shares
@@ -71,7 +72,7 @@ class Logistic(Record):
         return self._posterior(guesses, shares, np.full(len(FEATURES) + 1, _UPDATE_SD**-2))
 
     def chances(self, features: pd.DataFrame) -> np.ndarray:
-        return _sigmoid(self._design(features) @ self._vector())
+        return expit(self._design(features) @ self._vector())
 
     def _posterior(self, guesses: pd.DataFrame, shares: Shares, precision: np.ndarray) -> "Logistic":
         """Find the posterior's mode by capped Newton steps, with a normal prior round the present values."""
@@ -79,7 +80,7 @@ class Logistic(Record):
         design, right, prior = self._design(guesses), guesses.right.to_numpy(), self._vector()
         vector, weights = prior.copy(), scenario_weights(guesses, shares)
         for _ in range(200):
-            chance = _sigmoid(design @ vector)
+            chance = expit(design @ vector)
             slope = design.T @ (weights * (chance - right)) + precision * (vector - prior)
             curvature = (design.T * weights * chance * (1 - chance)) @ design + np.diag(precision)
             step = np.linalg.solve(curvature, slope)
@@ -161,7 +162,3 @@ def across_strata(guesses: pd.DataFrame, shares: Shares) -> dict[str, dict[str, 
         if others and weights.any():
             tested[stratum] = reliability(others.assumed.chances(own), own.right.to_numpy(), weights)
     return tested
-
-
-def _sigmoid(log_odds: np.ndarray) -> np.ndarray:
-    return (1 + np.tanh(log_odds / 2)) / 2

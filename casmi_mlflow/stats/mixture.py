@@ -2,14 +2,14 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 from pydantic import NonNegativeFloat, model_validator
 
 from casmi_mlflow.runtime.settings import Settings
-from casmi_mlflow.stats.bootstrap import Estimate, estimate, resampled_sums, with_added_variance
+from casmi_mlflow.stats.bootstrap import Estimate, estimate, resampled_sums
 from casmi_mlflow.stats.protocol import KNOWN, SCENARIOS, UNLISTED
 
 #: Beside the scenarios: the part of `unlisted` that proposals earn, and that part with swapped peaks.
@@ -57,24 +57,14 @@ class ScenarioMeans:
     credit: float = 1.0
 
     @classmethod
-    def of(
-        cls,
-        values: pd.DataFrame,
-        counts: np.ndarray,
-        confidence: float,
-        seed_covariance: np.ndarray | None = None,
-    ) -> "ScenarioMeans":
+    def of(cls, values: pd.DataFrame, counts: np.ndarray, confidence: float, seeds: Any = None) -> Self:
         """``values`` has a row per molecule and a column per scenario, NaN where a molecule is not in it."""
+        seeds = np.zeros((values.shape[1],) * 2) if seeds is None else seeds
         drawn = resampled_sums(counts, values.notna().to_numpy(float))
         sums = resampled_sums(counts, values.fillna(0).to_numpy())
-        replicates = np.divide(sums, drawn, out=np.full_like(sums, np.nan), where=drawn > 0)
-        return cls(
-            molecules=values.filter(SCENARIOS).count().to_dict(),
-            means=values.mean(),
-            replicates=pd.DataFrame(replicates, columns=values.columns),
-            seed_covariance=np.zeros((values.shape[1],) * 2) if seed_covariance is None else seed_covariance,
-            confidence=confidence,
-        )
+        means = np.divide(sums, drawn, out=np.full_like(sums, np.nan), where=drawn > 0)
+        molecules = values.filter(SCENARIOS).count().to_dict()
+        return cls(molecules, values.mean(), pd.DataFrame(means, columns=values.columns), seeds, confidence)
 
     @property
     def has_known(self) -> bool:
@@ -114,5 +104,4 @@ class ScenarioMeans:
     def _weighted(self, weights: Mapping[str, float]) -> Estimate:
         vector = self._vector(weights)
         mean, replicates = self.means.to_numpy() @ vector, self.replicates.to_numpy() @ vector
-        over_molecules = estimate(mean, replicates, self.confidence)
-        return with_added_variance(over_molecules, max(float(vector @ self.seed_covariance @ vector), 0.0))
+        return estimate(mean, replicates, self.confidence, max(vector @ self.seed_covariance @ vector, 0))

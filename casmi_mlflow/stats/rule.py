@@ -5,11 +5,9 @@ give it a new check and a new version, and list the last one in `superseded_rule
 """
 
 import math
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
-from functools import partial
-from itertools import takewhile
 from typing import NamedTuple, Self
 
 from pydantic import Field, model_validator
@@ -17,16 +15,81 @@ from pydantic import Field, model_validator
 from casmi_mlflow.runtime.settings import Settings
 from casmi_mlflow.stats.bootstrap import Estimate
 from casmi_mlflow.stats.cells import BiasSettings
-from casmi_mlflow.stats.evidence import SWAPPED, Cause, Evidence, PeerChanges
-from casmi_mlflow.stats.mixture import PROPOSALS, SWAPPED_PROPOSALS, ScenarioMeans, Shares
-from casmi_mlflow.stats.protocol import KNOWN, NOVEL, Protocol
+from casmi_mlflow.stats.mixture import DISCOUNT, PROPOSALS, SWAPPED_PROPOSALS, ScenarioMeans, Shares
+from casmi_mlflow.stats.protocol import KNOWN, NOVEL, PROTOCOL, Protocol
 from casmi_mlflow.stats.ranks import ZERO
 from casmi_mlflow.stats.superseded_rules import SUPERSEDED
 
+SWAPPED = "swapped"
 STRATA_RULE, DEPLOYMENT_RULE, NO_WORSE_RULE = "strata", "deployment", "no_worse"
 _SIGMAS, _BLIND_SHARE, _SWAPPED_SHARE, _MARGIN = 2, 0.2, 0.4, 0.02  # the protocol's
-_SHARE_STEPS = 100
 PEER_SHARE = 0.25  # of a gain, that must remain against the peers alone
+
+
+@dataclass(frozen=True)
+class PeerChanges:
+    """Three differences in MRR, on the novel molecules that have a peer."""
+
+    molecules: int
+    #: Of the truth in its whole list.
+    whole: Estimate
+    #: Of the truth against its peers alone.
+    among_peers: Estimate
+    #: Of a peer in the truth's place, against the decoys that are no peers.
+    stand_in: Estimate
+    #: The first minus the third: the gain that owes nothing to how the truths were chosen.
+    beyond_selection: Estimate | None = None
+
+    @property
+    def share_beyond_selection(self) -> float:
+        return 1 - self.stand_in.value / self.whole.value if self.whole.value > 0 else 0.0
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """Candidate minus baseline: per stratum, and for each blind control in the deciding stratum.
+
+    ``beyond_swapped`` is the model's difference minus that of ``swapped``, if ``swapped`` was run.
+    ``blind_in_novel`` has each blind control's difference over the molecules of the scenarios.
+    """
+
+    strata: Mapping[str, Estimate]
+    blind: Mapping[str, Estimate]
+    beyond_swapped: Estimate | None
+    identical: bool = False
+    tie_break: bool = False
+    seed_alone: bool = False
+    protocol: Protocol = PROTOCOL
+    scenarios: ScenarioMeans | None = None
+    shares: Shares | None = None
+    blind_in_novel: Mapping[str, float] = field(default_factory=dict)
+    #: None where that check cannot be made.
+    peers: PeerChanges | None = None
+    #: The baseline's ``scenarios.unlisted_discount``.
+    discount: float = DISCOUNT
+    #: With `data.target`: how many deciding molecules the database lacks, and D on the others, if enough.
+    outside_database: int = 0
+    in_database: Estimate | None = None
+
+    @property
+    def mixture(self) -> Estimate:
+        assert self.scenarios and self.shares
+        return self.scenarios.mixture(self.shares)
+
+    @property
+    def listed(self) -> Estimate | None:
+        """The share-weighted mean of `known` and `novel`, the molecules that a database lists."""
+        if not (self.scenarios and self.shares and self.shares.known + self.shares.novel):
+            return None
+        return self.scenarios.mixture(self.shares.model_copy(update={"unlisted": 0.0}))
+
+    @property
+    def deciding(self) -> Estimate:
+        return self.strata[self.protocol.deciding]
+
+    @property
+    def guards(self) -> dict[str, Estimate]:
+        return {guard.name: self.strata[guard.name] for guard in self.protocol.guards}
 
 
 class RuleSettings(Settings):
@@ -110,23 +173,10 @@ class Finding(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Case:
-    """A change together with what its rule's checks found. The causes of a rejection are judged on it."""
-
-    evidence: Evidence
-    settings: RuleSettings
-    findings: list[Finding]
-
-    def failed(self, *checks: str) -> bool:
-        return any(finding.check.name in checks and not finding.holds for finding in self.findings)
-
-
-@dataclass(frozen=True)
 class Rule:
-    """A change is accepted if none of the ``checks`` fails. Otherwise those ``causes`` that apply say why."""
+    """A change is accepted if none of the ``checks`` fails."""
 
     checks: list[Check]
-    causes: Callable[[Protocol], list[Cause[Case]]]
     #: The protocol's value of that setting.
     blind_share: float = _BLIND_SHARE
     #: Whether the mixture decides, in place of the deciding stratum.
@@ -136,52 +186,16 @@ class Rule:
     caps_swapped: bool = True
 
 
-def apply_rule(evidence: Evidence, settings: RuleSettings) -> tuple[list[Finding], list[Cause[Case]]]:
-    """Return what the checks found, and the causes of a rejection. No cause means that it is accepted."""
-    evidence, rule = with_proposal_credit(evidence, settings), settings.rule
-    findings = [Finding(check, *one) for check in rule.checks for one in check.results(evidence, settings)]
-    if all(finding.holds for finding in findings):
-        return findings, []
-    case = Case(evidence, settings, findings)
-    for standing_alone in (NO_CHANGE, NOISE):
-        if standing_alone.applies(case):
-            return findings, [standing_alone]
-    return findings, [cause for cause in rule.causes(evidence.protocol) if cause.applies(case)] or [NOISE]
-
-
 def with_proposal_credit(evidence: Evidence, settings: RuleSettings) -> Evidence:
     """Give proposals the weight in the mixture that this rule allows them."""
     if evidence.scenarios is None:
         return evidence
     credit = 1.0
-    if _proposals_are_blind(evidence.scenarios, settings):
+    if proposals_are_blind(evidence.scenarios, settings):
         credit = 0.0
     elif settings.rule.checks_selection:
         credit = evidence.discount if settings.unlisted_discount is None else settings.unlisted_discount
     return replace(evidence, scenarios=replace(evidence.scenarios, credit=credit))
-
-
-def known_share_range(evidence: Evidence, settings: RuleSettings) -> tuple[float, float] | None:
-    """Find how far the known share can move, in whole percent, before the rule decides otherwise."""
-    if not (evidence.scenarios and evidence.shares and evidence.scenarios.has_known):
-        return None
-    shares, rejected = evidence.shares, bool(apply_rule(evidence, settings)[1])
-
-    def stands(fraction: float) -> bool:
-        _, causes = apply_rule(replace(evidence, shares=shares.with_known(fraction)), settings)
-        return bool(causes) == rejected
-
-    assumed = shares.fractions()[KNOWN]
-    steps = [step / _SHARE_STEPS for step in range(_SHARE_STEPS + 1)]
-    below = takewhile(stands, (step for step in reversed(steps) if step < assumed))
-    above = takewhile(stands, (step for step in steps if step > assumed))
-    return min(below, default=assumed), max(above, default=assumed)
-
-
-def decide(evidence: Evidence, rule: RuleSettings) -> tuple[list[Finding], list[str]]:
-    """Apply the rule, and give the causes by name."""
-    findings, causes = apply_rule(evidence, rule)
-    return findings, [cause.name for cause in causes]
 
 
 def false_acceptance(looks: int, sigmas: float) -> float:
@@ -224,11 +238,9 @@ def _no_guard_loses(evidence: Evidence, settings: RuleSettings) -> Results:
 
 
 def _is_within_margin(evidence: Evidence, settings: RuleSettings) -> Results:
-    bounded = {
-        "on the test molecules": evidence.deciding,
-        "with and without library spectra": evidence.listed,
-    }
-    for where, change in bounded.items():
+    has_known = evidence.scenarios and evidence.scenarios.has_known
+    listed = "with and without library spectra" if has_known else "on all molecules without library spectra"
+    for where, change in (("on the test molecules", evidence.deciding), (listed, evidence.listed)):
         if change is not None:
             lowest = change.value - settings.sigmas * change.se
             yield lowest > -settings.margin, f"as low as {lowest:+.3f} {where}"
@@ -319,122 +331,13 @@ def lifts_the_peers(peers: PeerChanges, settings: RuleSettings) -> bool:
     return vanishes and settings.is_gain(peers.stand_in)
 
 
-def _proposals_are_blind(scenarios: ScenarioMeans, settings: RuleSettings) -> bool:
+def proposals_are_blind(scenarios: ScenarioMeans, settings: RuleSettings) -> bool:
     """Tell whether proposals gain in `unlisted`, but too much of that remains with swapped peaks."""
     if not settings.rule.checks_selection or (beyond := scenarios.beyond_swapped) is None:
         return False
     gain, swapped = scenarios.means[PROPOSALS], scenarios.means[SWAPPED_PROPOSALS]
     needs_peaks = _headroom(swapped, gain, settings.swapped_share) > 0 and settings.is_gain(beyond)
     return bool(gain > ZERO and not needs_peaks)
-
-
-NO_CHANGE: Cause[Case] = Cause(
-    "no_change",
-    "this rule asks for a gain, and no rank has moved.",
-    lambda case: case.failed("rankings"),
-    "For a refactor, add rule=no_worse. Otherwise see with --details whether your change is in the run.",
-)
-NOISE: Cause[Case] = Cause(
-    "noise",
-    "the difference cannot be told from noise.",
-    lambda case: case.failed("method"),
-    "Keep the old run for now, and judge this together with your next change: small gains add up.",
-)
-REGRESSION: Cause[Case] = Cause(
-    "regression",
-    "it scores lower, by more than noise, on at least one group of molecules.",
-    lambda case: any(map(case.settings.is_loss, case.evidence.strata.values())),
-    "Keep the old run, or mend the loss. The report shows the molecules that lost most.",
-)
-POOL_FITTING: Cause[Case] = Cause(
-    "pool_fitting",
-    "too much of the gain needs no spectrum. It comes from the lists of candidates, or from "
-    "favouring some structures.",
-    lambda case: not case.failed("gain") and case.failed("blind", "database"),
-    "Give both runs the same candidates. Take out what ignores the spectrum, or let it only "
-    "break ties (scorer=tie_break).",
-)
-SELECTION_FITTING: Cause[Case] = Cause(
-    "selection_fitting",
-    "it favours structures that resemble the test molecules, right or wrong. Every test molecule is a "
-    "purchasable standard, and real unknowns are not.",
-    lambda case: case.failed("peers"),
-    "If it uses a list of standards or likeness to the training set, evaluate it without. Otherwise score "
-    "both runs on identified unknowns of your own, with `casmi benchmark test=FILE`.",
-)
-BLIND_PROPOSALS: Cause[Case] = Cause(
-    "pool_fitting",
-    "the structures that it proposes gain as much with another molecule's spectrum, so that "
-    "gain counts as 0.",
-    lambda case: case.failed("gain") and _rests_on_blind_proposals(case),
-    "Let the peaks choose what is proposed. If the generator has learnt a database, give "
-    "structures_seen=FILE.",
-)
-GUARD_INCONCLUSIVE: Cause[Case] = Cause(
-    "guard_inconclusive",
-    "it gains, but is slightly down on another group of molecules, which may be noise.",
-    lambda case: not case.failed("gain") and _a_guard_dips(case),
-    "Judge it together with your next change.",
-)
-HARMS_KNOWN: Cause[Case] = Cause(
-    "harms_known",
-    "its gain is bought with a larger loss on molecules that have library spectra.",
-    lambda case: case.failed("known") and not case.failed("gain", "guards", "blind"),
-    "Let a good library hit keep its place, for example by adding scorer=library as a part of a fusion.",
-)
-MAY_BE_WORSE: Cause[Case] = Cause(
-    "may_be_worse",
-    "a loss as large as rule.margin cannot be ruled out.",
-    lambda case: case.failed("margin") and not REGRESSION.applies(case),
-    "Keep the old run, or find out why ranks moved: the report shows the molecules that lost most.",
-)
-HIDDEN_LOSS = replace(
-    POOL_FITTING,
-    text="a ranking that uses no spectrum gains more than it does, so shorter lists of candidates or a "
-    "liking for some structures may be hiding a loss.",
-)
-WORSE_MIXTURE = replace(
-    REGRESSION,
-    text="it scores lower on a whole sample, by more than noise.",
-    applies=lambda case: case.settings.is_loss(case.evidence.mixture),
-)
-KNOWN_OUTWEIGHS_NOVEL = replace(
-    HARMS_KNOWN, applies=lambda case: case.failed("gain") and _trades_known_for_novel(case)
-)
-
-
-def _trades_known_for_novel(case: Case) -> bool:
-    scenarios, settings = case.evidence.scenarios, case.settings
-    if scenarios is None or not scenarios.has_known or case.evidence.mixture.value >= 0:
-        return False
-    return settings.is_gain(scenarios.estimate(NOVEL)) and settings.is_loss(scenarios.estimate(KNOWN))
-
-
-def _rests_on_blind_proposals(case: Case) -> bool:
-    scenarios = case.evidence.scenarios
-    if scenarios is None or not _proposals_are_blind(scenarios, case.settings):
-        return False
-    return case.settings.is_gain(scenarios.estimate(PROPOSALS))
-
-
-def _a_guard_dips(case: Case) -> bool:
-    guards = case.evidence.guards.values()
-    return any(change.value < -ZERO and not case.settings.is_loss(change) for change in guards)
-
-
-def _gains_alone(stratum: str, case: Case) -> bool:
-    gaining = [name for name, change in case.evidence.strata.items() if case.settings.is_gain(change)]
-    return gaining == [stratum]
-
-
-def _strata_causes(protocol: Protocol) -> list[Cause[Case]]:
-    advice = "Train or tune on spectra more like the test's. `casmi transfer` shows the instrument's part."
-    fitting = [
-        Cause(guard.fitting, guard.fitting_text, partial(_gains_alone, guard.name), advice)
-        for guard in protocol.guards
-        if guard.fitting
-    ]
-    return [REGRESSION, POOL_FITTING, SELECTION_FITTING, *fitting, HARMS_KNOWN, GUARD_INCONCLUSIVE]
 
 
 _STRATA = Rule(
@@ -448,7 +351,6 @@ _STRATA = Rule(
         Check(Heading.NO_CONTROL, "database", _holds_in_database),
         Check(Heading.NO_CONTROL, "peers", _beats_peers),
     ],
-    causes=_strata_causes,
 )
 _DEPLOYMENT = Rule(
     checks=[
@@ -459,7 +361,6 @@ _DEPLOYMENT = Rule(
         Check(Heading.NO_CONTROL, "database", _holds_in_database),
         Check(Heading.NO_CONTROL, "peers", _beats_peers),
     ],
-    causes=lambda _: [WORSE_MIXTURE, POOL_FITTING, BLIND_PROPOSALS, SELECTION_FITTING, KNOWN_OUTWEIGHS_NOVEL],
     blind_share=0.4,
     by_mixture=True,
 )
@@ -469,7 +370,6 @@ _NO_WORSE = Rule(
         Check(Heading.NO_HARM, "guards", _no_guard_loses),
         Check(Heading.NO_CONTROL, "blind", _no_control_hides_a_loss),
     ],
-    causes=lambda _: [REGRESSION, HIDDEN_LOSS, MAY_BE_WORSE],
 )
 
 

@@ -18,9 +18,8 @@ from alembic.script import ScriptDirectory
 from mlflow.utils.file_utils import local_file_uri_to_path
 from sqlalchemy import make_url
 
-from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.files import RUNS, replacing
-from casmi_mlflow.runtime.progress import say
+from casmi_mlflow.runtime.messages import CasmiError, say
 
 SQLITE = "sqlite:///"
 MLRUNS = Path("mlruns")

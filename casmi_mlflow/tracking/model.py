@@ -26,10 +26,10 @@ from packaging.version import Version
 from casmi_mlflow.data.queries import unknowns_from
 from casmi_mlflow.evaluation.prediction.predictor import Predictor, submission_rows
 from casmi_mlflow.evaluation.prediction.saving import load_predictor, save_predictor
-from casmi_mlflow.runtime.errors import CasmiError
+from casmi_mlflow.runtime.cache import Resources
 from casmi_mlflow.runtime.files import scratch_folder
+from casmi_mlflow.runtime.messages import CasmiError
 from casmi_mlflow.runtime.processes import environment
-from casmi_mlflow.runtime.resources import Resources
 from casmi_mlflow.scorers.framework.code_digests import imported_by_user
 from casmi_mlflow.scorers.framework.contract import Borrowed
 from casmi_mlflow.stats.confidence import CHANCE, CHANCE_IF_UNLISTED
@@ -37,7 +37,7 @@ from casmi_mlflow.tracking.descriptions import NOTE, model_description
 from casmi_mlflow.tracking.provenance import PACKAGE
 from casmi_mlflow.tracking.runs.loading import LoadedRun
 from casmi_mlflow.tracking.runs.recorder import Recorder
-from casmi_mlflow.tracking.store import UNITY_CATALOG, TrackingStore, not_logged, preferences
+from casmi_mlflow.tracking.store import UNITY_CATALOG, TrackingStore, not_logged, preferences, registry_of
 
 _NAME = "casmi-mlflow"
 #: A model carries this package. A wheel has its configs inside it, and a checkout beside it.
@@ -102,7 +102,7 @@ def _load_pyfunc(data_path: str) -> Model:
 
 
 def require_name(store: TrackingStore, name: str) -> None:
-    if store.registry_uri.startswith(UNITY_CATALOG) and name.count(".") != 2:
+    if registry_of(store.uri).startswith(UNITY_CATALOG) and name.count(".") != 2:
         raise CasmiError(
             f"Databricks' registry does not take the name {name!r}. Give "
             "predict.model_name=CATALOG.SCHEMA.NAME."

@@ -13,10 +13,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.files import require_format, write_json
 from casmi_mlflow.runtime.masking import masked_file
-from casmi_mlflow.runtime.progress import warn
+from casmi_mlflow.runtime.messages import CasmiError, warn
 from casmi_mlflow.runtime.settings import Record
 from casmi_mlflow.scorers.framework.code_digests import is_users, library_versions, source_file
 from casmi_mlflow.scorers.framework.identity import Identity

@@ -20,11 +20,10 @@ from requests import RequestException
 from sqlalchemy import NullPool, create_engine
 from sqlalchemy.exc import OperationalError, SQLAlchemyError
 
-from casmi_mlflow.runtime.errors import CasmiError, machine_fault, missing_driver
 from casmi_mlflow.runtime.files import RUNS, locked, read_json, write_json
 from casmi_mlflow.runtime.masking import without_password
+from casmi_mlflow.runtime.messages import CasmiError, machine_fault, missing_driver, warn
 from casmi_mlflow.runtime.processes import call_guarded, environment, uninterrupted
-from casmi_mlflow.runtime.progress import warn
 from casmi_mlflow.tracking import database_artifacts
 from casmi_mlflow.tracking.database_artifacts import is_database_server
 from casmi_mlflow.tracking.descriptions import ui_address
@@ -109,10 +108,6 @@ class TrackingStore:
             key=lambda run: -int(run.data.tags.get(by_tag, 0) if by_tag else run.info.start_time or 0),
         )
 
-    @property
-    def registry_uri(self) -> str:
-        return _registry_uri(self.uri)
-
     def get(self, run_id: str) -> Any:
         """Return the run, or None if it is unknown or deleted."""
         try:
@@ -137,7 +132,7 @@ class _Client:
     """MLflow's client. Our preferences hold during each of its calls, and not for the rest of the process."""
 
     def __init__(self, uri: str) -> None:
-        self._client = mlflow.MlflowClient(uri, registry_uri=_registry_uri(uri))
+        self._client = mlflow.MlflowClient(uri, registry_uri=registry_of(uri))
         self._shield = uninterrupted if uri.startswith(SQLITE) else nullcontext
 
     def __getattr__(self, name: str) -> Any:
@@ -208,7 +203,7 @@ def _tracking_uri() -> str:
     return SQLITE + Path("mlflow.db").resolve().as_posix()
 
 
-def _registry_uri(uri: str) -> str:
+def registry_of(uri: str) -> str:
     """Of Databricks' two registries, only Unity Catalog has aliases."""
     return os.environ.get("MLFLOW_REGISTRY_URI") or re.sub("^databricks(?=$|:)", UNITY_CATALOG, uri)
 

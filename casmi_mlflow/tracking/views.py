@@ -1,6 +1,7 @@
 """What MLflow's UI opens on: a saved table of each split's evaluations, and the tags that it shows."""
 
 import json
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -8,7 +9,7 @@ from mlflow.exceptions import MlflowException
 
 from casmi_mlflow.comparison.ledger import Ledger
 from casmi_mlflow.comparison.records import Confirmation
-from casmi_mlflow.runtime.errors import CasmiError
+from casmi_mlflow.runtime.messages import CasmiError
 from casmi_mlflow.stats.protocol import protocol_of
 from casmi_mlflow.tracking.descriptions import (
     ABOUT,
@@ -47,8 +48,12 @@ def saved_view(split: str, kind: str, deciding: str) -> tuple[str, str]:
     return f"mlflow.sharedViewState.{view_key(split)}", json.dumps(view)
 
 
-def _view_of(run: Any) -> tuple[str, str]:
-    return saved_view(run.data.tags[SPLIT], EVALUATION, protocol_of(run.data.metrics).deciding)
+def _tag(store: TrackingStore, run: Any, tags: Mapping[str, Any]) -> None:
+    """Tag an evaluation and show that. An earlier release's table has no column for our later tags."""
+    (recorder := Recorder.of(store, run)).tags(tags)
+    deciding = protocol_of(run.data.metrics).deciding
+    recorder.experiment_tag(*saved_view(run.data.tags[SPLIT], EVALUATION, deciding))
+    describe(store, recorder.run)
 
 
 def describe(store: TrackingStore, run: Any) -> None:
@@ -75,11 +80,8 @@ def refresh_views(store: TrackingStore, ledger: Ledger) -> None:
     where = f"tags.`{KIND}` = '{EVALUATION}' AND tags.`casmi.format` = '1' AND tags.`{COMPLETE}` LIKE '%'"
     for run in list(store.search(where)):
         if headline_names()[0] not in run.data.metrics:
-            recorder = Recorder.of(store, run)
-            recorder.tags({BASELINE_NAME: names.get(run.data.tags.get("casmi.baseline"))})
-            describe(store, recorder.run)
-            recorder.experiment_tag(*_view_of(run))
-            recorder.metrics(headline_metrics(run.data.metrics))
+            _tag(store, run, {BASELINE_NAME: names.get(run.data.tags.get("casmi.baseline"))})
+            Recorder.of(store, run).metrics(headline_metrics(run.data.metrics))
     _mark_champions(store, ledger)
     _mark_confirmed(store, ledger)
 
@@ -112,19 +114,15 @@ def _mark_champions(store: TrackingStore, ledger: Ledger) -> None:
         if wanted.items() <= tagged.get(run_id, {}).items() or not (run := store.get(run_id)):
             continue
         if held:
-            (recorder := Recorder.of(store, run)).tags(wanted)
-            # An earlier release's table has no column for the title.
-            recorder.experiment_tag(*_view_of(run))
+            _tag(store, run, wanted)
         else:
             for name in wanted.keys() & run.data.tags.keys():
                 store.client.delete_tag(run_id, name)
-        describe(store, store.get(run_id))
+            describe(store, store.get(run_id))
 
 
 def _mark_confirmed(store: TrackingStore, ledger: Ledger) -> None:
     results = {entry.candidate.run_id: entry.result for entry in ledger.confirmations if not entry.reused}
     for run_id, result in results.items():
         if (run := store.get(run_id)) and run.data.tags.get(_CONFIRMATION) != result:
-            (recorder := Recorder.of(store, run)).tags({_CONFIRMATION: result})
-            recorder.experiment_tag(*_view_of(run))
-            describe(store, run)
+            _tag(store, run, {_CONFIRMATION: result})

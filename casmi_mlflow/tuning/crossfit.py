@@ -13,9 +13,8 @@ from casmi_mlflow.evaluation.method import SHIPPED, Method
 from casmi_mlflow.evaluation.validation.prepared import PreparedSplit
 from casmi_mlflow.evaluation.value import CrossFitted, Evaluation, SweepRecord, Swept, halves_digest
 from casmi_mlflow.runtime.digests import digest
-from casmi_mlflow.runtime.errors import CasmiError
-from casmi_mlflow.runtime.progress import progress, say
-from casmi_mlflow.runtime.trees import flatten
+from casmi_mlflow.runtime.messages import CasmiError, progress, say
+from casmi_mlflow.runtime.settings import flatten
 from casmi_mlflow.scorers.framework.answering import Answerer
 from casmi_mlflow.scorers.framework.fit_cache import THIS_PROCESS
 from casmi_mlflow.scorers.framework.identity import Parameter, named_paths, parameters

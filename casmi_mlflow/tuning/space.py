@@ -8,7 +8,7 @@ from typing import Any, Literal, Self
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, ValidationError, model_validator
 
 from casmi_mlflow.runtime.digests import seed_from
-from casmi_mlflow.runtime.errors import CasmiError
+from casmi_mlflow.runtime.messages import CasmiError
 from casmi_mlflow.runtime.settings import Settings, validation_message
 from casmi_mlflow.scorers.framework.identity import parameters
 

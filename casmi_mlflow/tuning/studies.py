@@ -15,8 +15,8 @@ from optuna.storages.journal import JournalFileBackend, JournalStorage
 from optuna.trial import FrozenTrial, TrialState
 
 from casmi_mlflow.runtime.digests import seed_from
-from casmi_mlflow.runtime.errors import CasmiError, missing_driver
 from casmi_mlflow.runtime.files import RUNS, locked, require_format
+from casmi_mlflow.runtime.messages import CasmiError, missing_driver
 from casmi_mlflow.runtime.processes import has_died, is_of_this_machine, process_mark
 from casmi_mlflow.tuning.space import Dimension, SweepSettings, shared_points
 

@@ -61,7 +61,7 @@ def test_empty_bondless_and_array_inputs():
 @pytest.mark.parametrize("bad", ["C1CC", "", None, float("nan"), "C" * 501])
 def test_an_unreadable_smiles_is_named(bad):
     for held_out, library in (([bad], [ASPIRIN]), ([ASPIRIN], [ASPIRIN, bad])):
-        with pytest.raises(CasmiError, match=f"Cannot read {bad!r}"):
+        with pytest.raises(CasmiError, match=f"Cannot read {str(bad)!r}"):
             find_analogs(held_out, library)
 
 

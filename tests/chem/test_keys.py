@@ -10,8 +10,8 @@ from casmi_mlflow import metric_key
 from casmi_mlflow.chem import key_cache
 from casmi_mlflow.chem.adducts import infer_adduct, parse_adduct
 from casmi_mlflow.chem.keys import identify, working_mass
+from casmi_mlflow.runtime.cache import Resources
 from casmi_mlflow.runtime.compute import Compute
-from casmi_mlflow.runtime.resources import Resources
 
 
 def test_every_reference_key_matches(real_data):

@@ -2,7 +2,13 @@ import numpy as np
 import pytest
 from rdkit import DataStructs
 
-from casmi_mlflow.chem.fingerprints import BITS, WORDS, fingerprints, nearest, tanimoto, within
+from casmi_mlflow.chem.analogs import find_analogs
+from casmi_mlflow.chem.fingerprints import BITS, WORDS, fingerprints, nearest, tanimoto
+from casmi_mlflow.runtime.messages import CasmiError
+
+
+def within(library, held_out, threshold):
+    return nearest(library, held_out)[0] >= threshold
 
 
 def pack(bits):
@@ -69,5 +75,5 @@ def test_bad_arguments_are_refused():
     rows = fingerprints(["CCO"])
     with pytest.raises(ValueError, match="one length"):
         tanimoto(rows, rows[:, :4])
-    with pytest.raises(ValueError, match="threshold"):
-        within(rows, rows, 0)
+    with pytest.raises(CasmiError, match="tanimoto above 0"):
+        find_analogs(["CCO"], ["CCO"], tanimoto=0)

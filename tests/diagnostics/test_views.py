@@ -3,7 +3,8 @@ import pytest
 
 from casmi_mlflow import CasmiError, Scorer, compare, ladder, transfer
 from casmi_mlflow.chem.fingerprints import tanimoto
-from casmi_mlflow.diagnostics.assessment import CAUSES, diagnose
+from casmi_mlflow.diagnostics.assessment import diagnose
+from casmi_mlflow.evaluation.validation.outcomes import MISS_CAUSES
 from casmi_mlflow.evaluation.validation.summary import by_scenario
 from casmi_mlflow.scorers.framework.values import plain_id
 from tests.support import DECIDING, all_runs, mrr, verdict
@@ -63,7 +64,7 @@ def test_miss_causes_add_up_to_the_misses(demo):
         for stratum, numbers in diagnose(found, demo.inputs().config.diagnostics).strata.items():
             assert sum(numbers["miss"].values()) == numbers["misses"] == (found.of(stratum).rr < 1).sum()
         seen |= set(found.molecules.miss)
-    assert seen >= set(CAUSES) - {"identical_isomer"}
+    assert seen >= set(MISS_CAUSES) - {"identical_isomer"}
 
 
 def test_the_isomer_ceiling_is_what_a_perfect_fingerprint_scores(example):

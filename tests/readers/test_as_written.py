@@ -14,12 +14,12 @@ from rdkit import Chem
 from casmi_mlflow import CasmiError
 from casmi_mlflow.chem.adducts import parse_adduct
 from casmi_mlflow.data.readers.libraries import library_batches
-from casmi_mlflow.data.readers.records import parse_energy
 from casmi_mlflow.data.readers.scores import read_scores
 from casmi_mlflow.data.readers.structures import read_structures
+from casmi_mlflow.data.readers.values import parse_energy
 from casmi_mlflow.data.spectral_library import open_library
 from casmi_mlflow.evaluation.validation.summary import summarise
-from casmi_mlflow.runtime.resources import Resources
+from casmi_mlflow.runtime.cache import Resources
 from casmi_mlflow.splits.strata import matches
 from tests.support import DECIDING, casmi, mgf
 

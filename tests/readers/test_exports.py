@@ -8,9 +8,9 @@ import pytest
 
 from casmi_mlflow import CasmiError, audit, benchmark, metric_key, predict, table
 from casmi_mlflow.chem.adducts import parse_adduct
-from casmi_mlflow.config import configure
+from casmi_mlflow.config.composition import configure
 from casmi_mlflow.data.queries import read_unknowns
-from casmi_mlflow.data.readers.records import parse_energy
+from casmi_mlflow.data.readers.values import parse_energy
 from tests.support import mgf, write
 
 LAWSONE, NICOTINE, SUCROSE = (

@@ -5,10 +5,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from casmi_mlflow.data.queries import open_test_file, read_unknowns
 from casmi_mlflow.data.readers import json_files, libraries
-from casmi_mlflow.data.readers.libraries import READ_SCHEMA, library_batches, library_size, read_test_file
-from casmi_mlflow.data.readers.records import parse_energy
-from casmi_mlflow.runtime.errors import CasmiError
+from casmi_mlflow.data.readers.libraries import READ_SCHEMA, library_batches, library_size
+from casmi_mlflow.data.readers.values import parse_energy
+from casmi_mlflow.runtime.messages import CasmiError
 
 MGF = """IONMODE=Positive
 BEGIN IONS
@@ -215,13 +216,13 @@ def test_unusable_parquet(tmp_path, extra, message):
 def test_the_competition_test_file(tmp_path):
     path = tmp_path / "test.parquet"
     pq.write_table(pa.table(SPECTRA | {"molecule_id": pa.array(["a", "a", "b"], pa.large_string())}), path)
-    table = read_test_file(path)
-    assert table["molecule_id"].tolist() == ["a", "a", "b"]
-    assert table["ms2_mzs"][1].tolist() == [30.5, 31.5]
-    assert table["collision_energy_ev"].isna().all()
+    unknowns = read_unknowns(path)
+    assert unknowns.molecules.problem.to_dict() == {"a": "", "b": "no_peaks"}
+    assert unknowns.peaks[1][0].tolist() == [30.5, 31.5]
+    assert open_test_file(path).energies.tolist() == ["unknown"] * 2
     pq.write_table(pa.table(SPECTRA | {"molecule_id": ["a", None, "b"]}), path)
-    with pytest.raises(CasmiError, match="row 2: molecule_id is null"):
-        read_test_file(path)
+    with pytest.raises(CasmiError, match="Row 2 of the test file has no molecule_id"):
+        open_test_file(path)
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import pytest
 
 from casmi_mlflow import CasmiError
 from casmi_mlflow.data.spectral_library import open_library
-from casmi_mlflow.runtime.resources import Resources
+from casmi_mlflow.runtime.cache import Resources
 from tests.readers.test_libraries import rows_of
 
 RECORD = """ACCESSION: MSBNK-Some_Lab-XX000001

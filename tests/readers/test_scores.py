@@ -2,7 +2,7 @@ import pandas as pd
 import pytest
 
 from casmi_mlflow.data.readers.scores import read_formulas, read_scores
-from casmi_mlflow.runtime.errors import CasmiError
+from casmi_mlflow.runtime.messages import CasmiError
 
 
 def scores(tmp_path, *values):

@@ -4,7 +4,7 @@ import pytest
 from rdkit import Chem
 
 from casmi_mlflow.data.readers.structures import read_structures
-from casmi_mlflow.runtime.errors import CasmiError
+from casmi_mlflow.runtime.messages import CasmiError
 
 ETHANOL = "InChI=1S/C2H6O/c1-2-3/h3H,2H2,1H3"
 

@@ -3,9 +3,9 @@ import sys
 
 import pytest
 
-from casmi_mlflow.chem import key_cache
+from casmi_mlflow.chem.keys import has_key
 from casmi_mlflow.data import submissions
-from casmi_mlflow.runtime.errors import CasmiError
+from casmi_mlflow.runtime.messages import CasmiError
 
 ETHANOL_KEY = "LFQSCWFLJHTTHZ"
 
@@ -112,8 +112,8 @@ def test_case_05_fourteen_atoms_are_not_a_key(score):
 
 def test_only_possible_matches_are_keyed(monkeypatch):
     keyed = []
-    monkeypatch.setattr(key_cache, "_key", keyed.append)
-    assert not any(key_cache.has_key(one, ETHANOL_KEY, "CCO") for one in ["CCN", "COC", "CCCO", "C1", "CC=O"])
+    monkeypatch.setattr("casmi_mlflow.chem.keys._key", keyed.append)
+    assert not any(has_key(one, ETHANOL_KEY, "CCO") for one in ["CCN", "COC", "CCCO", "C1", "CC=O"])
     assert keyed == ["CC=O"]
 
 

@@ -14,7 +14,7 @@ import pytest
 from casmi_mlflow.data.readers.scores import read_formulas, read_scores
 from casmi_mlflow.data.readers.structures import read_structures
 from casmi_mlflow.data.submissions import read_submission, read_truth
-from casmi_mlflow.runtime.errors import CasmiError
+from casmi_mlflow.runtime.messages import CasmiError
 
 KINDS = {
     "submission": (

@@ -3,7 +3,7 @@ import pytest
 
 from casmi_mlflow.chem.adducts import UNKNOWN
 from casmi_mlflow.data.spectral_library import open_library
-from casmi_mlflow.runtime.resources import Resources
+from casmi_mlflow.runtime.cache import Resources
 
 POSITIVE = ["positive", "POS", "P", "+", "+1", "1+", "+ve", "ESI+", "Positive mode", "positive ion"]
 NEGATIVE = ["Negative", "neg", "n", "-", "-1", "1-", "-ve", "esi-", "NEGATIVE MODE", "negative ion"]

@@ -18,7 +18,7 @@ import pytest
 from scipy.stats import norm
 
 from casmi_mlflow import Scorer, Traits, fingerprints
-from casmi_mlflow.comparison import config_difference
+from casmi_mlflow.comparison.differences import config_difference
 from casmi_mlflow.evaluation.method import Method
 from casmi_mlflow.evaluation.validation.checks import is_too_good, training_check
 from casmi_mlflow.runtime.journal import Journal, keeping

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from casmi_mlflow.comparison import config_difference
+from casmi_mlflow.comparison.differences import config_difference
 from casmi_mlflow.scorers.framework.building import describe
 from casmi_mlflow.scorers.framework.code_digests import sources
 from casmi_mlflow.scorers.framework.identity import Identity

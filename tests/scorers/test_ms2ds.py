@@ -125,7 +125,7 @@ def test_pretrained_weights_load_as_pt_or_onnx_are_unverified_and_can_be_registe
 
 
 def test_the_packages_own_test_model_loads(real_data, network):
-    from casmi_mlflow.scorers.ms2ds_weights import load_weights
+    from casmi_mlflow.scorers.ms2ds_network import load_weights
 
     encoder = load_weights(real_data / "ms2deepscore" / "testmodel_v1.pt", allow_legacy=False)
     assert not np.allclose(encoder.embed(one_spectrum([50], 180)), encoder.embed(one_spectrum([90], 180)))

@@ -3,7 +3,7 @@ import pytest
 import scipy.stats
 
 from casmi_mlflow.data.spectra import Peaks
-from casmi_mlflow.scorers.search import Index, References, SearchSettings, pair_similarities
+from casmi_mlflow.scorers.search import Index, References, SearchSettings
 from tests.support import DECIDING, mrr
 
 
@@ -33,8 +33,7 @@ def test_searches_agree_with_the_definitions(similarity):
     raw = Peaks.of([at + random.uniform(-0.004, 0.004, 8) for at in nominal], heights)
     peaks = settings.condense(raw, precursors.astype(float), np.arange(size + 1))
     direct = np.array([textbook(grid[0], row, similarity) for row in grid])
-    arrays = (peaks.mz, peaks.intensity, peaks.offsets, np.arange(size))
-    assert pair_similarities(*peaks[0], *arrays, 0.01, settings.entropy) == pytest.approx(direct, abs=1e-5)
+    assert settings.similarities(peaks[0], peaks, np.arange(size)) == pytest.approx(direct, abs=1e-5)
 
     index = Index(
         References(peaks, precursors.astype(float), np.ones(size, bool), np.arange(size)), True, settings

@@ -15,7 +15,7 @@ from casmi_mlflow.chem.graph_hashes import graph_hashes
 from casmi_mlflow.chem.keys import parse, skeleton, working_mass
 from casmi_mlflow.data import database, pool_index
 from casmi_mlflow.data.database import open_database
-from casmi_mlflow.runtime.resources import Resources
+from casmi_mlflow.runtime.cache import Resources
 from casmi_mlflow.scorers.blind import Blind
 from casmi_mlflow.scorers.fusion import Fusion
 from casmi_mlflow.tracking.model import Model

@@ -10,8 +10,7 @@ from casmi_mlflow.chem.fingerprints import tanimoto
 from casmi_mlflow.chem.keys import largest_fragment
 from casmi_mlflow.data.spectral_library import open_library
 from casmi_mlflow.evaluation.validation.summary import summarise
-from casmi_mlflow.runtime.cache import CONTENTS, cached_folder
-from casmi_mlflow.runtime.resources import Resources
+from casmi_mlflow.runtime.cache import CONTENTS, Resources, cached_folder
 from tests.support import DECIDING, STRATA, Lab
 
 

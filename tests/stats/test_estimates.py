@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 import scipy.stats
 
-from casmi_mlflow.stats.bootstrap import BootstrapSettings, estimate, mean_estimate
+from casmi_mlflow.stats.bootstrap import BootstrapSettings, estimate
 from casmi_mlflow.stats.casemix import Target, standardiser
 from casmi_mlflow.stats.cells import cell_table
 
@@ -30,7 +30,7 @@ def skewed(random, size):
 
 def test_intervals_cover_about_95_percent():
     random, truth = np.random.default_rng(0), RANKS @ CHANCES
-    found = [mean_estimate(random.choice(RANKS, 250, p=CHANCES), "s", SETTINGS) for _ in range(1000)]
+    found = [SETTINGS.mean(random.choice(RANKS, 250, p=CHANCES), "s") for _ in range(1000)]
     assert 0.93 <= np.mean([each.low <= truth <= each.high for each in found]) <= 0.97
 
 
@@ -38,7 +38,7 @@ def test_paired_standard_errors_agree_with_scipy():
     random = np.random.default_rng(1)
     before = random.choice(RANKS, 250, p=CHANCES)
     after = np.where(random.random(250) < 0.3, random.choice(RANKS, 250), before)
-    ours = mean_estimate(after - before, "s", SETTINGS.model_copy(update={"resamples": 10_000}))
+    ours = SETTINGS.model_copy(update={"resamples": 10_000}).mean(after - before, "s")
     theirs = scipy.stats.bootstrap(
         (before, after), lambda a, b, axis: (b - a).mean(axis), paired=True, method="percentile", rng=0
     )

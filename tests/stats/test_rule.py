@@ -2,13 +2,12 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from casmi_mlflow.config import configure
-from casmi_mlflow.stats.bootstrap import BootstrapSettings, Estimate, mean_estimate
+from casmi_mlflow.config.composition import configure
+from casmi_mlflow.stats.bootstrap import BootstrapSettings, Estimate
 from casmi_mlflow.stats.cells import judge_bias, merged_cells
-from casmi_mlflow.stats.evidence import PeerChanges
 from casmi_mlflow.stats.mixture import ScenarioMeans, Shares
-from casmi_mlflow.stats.outcome import outcome_of
-from casmi_mlflow.stats.rule import Evidence, decide
+from casmi_mlflow.stats.outcome import outcome_of, reasons_against
+from casmi_mlflow.stats.rule import Evidence, PeerChanges
 from tests.support import STRATA
 
 RULE = configure([]).config.rule
@@ -36,7 +35,7 @@ def d(value, se=0.01):
 )
 def test_the_table_of_causes(s_tims, s_np, s_np_tims, reasons):
     strata = dict(zip(STRATA, map(d, (s_tims, s_np, s_np_tims)), strict=True))
-    assert decide(Evidence(strata, {"chance": d(0)}, None), RULE)[1] == reasons
+    assert reasons_against(Evidence(strata, {"chance": d(0)}, None), RULE) == reasons
 
 
 @pytest.mark.parametrize(
@@ -52,7 +51,7 @@ def test_the_table_of_causes(s_tims, s_np, s_np_tims, reasons):
 def test_the_blind_condition(blind, beyond, tie_break, reasons):
     moved = {name: d(value) for name, value in blind.items()}
     evidence = Evidence(dict.fromkeys(STRATA, d(0.1)), moved, d(beyond), tie_break=tie_break)
-    assert decide(evidence, RULE)[1] == reasons
+    assert reasons_against(evidence, RULE) == reasons
 
 
 def scenario_changes(known, novel):
@@ -68,7 +67,7 @@ def scenario_changes(known, novel):
 def test_known_may_lose_what_novel_gains_when_both_are_weighted_by_their_shares(known, reasons):
     """0.15 x 0.3 = 0.45 x 0.1."""
     evidence = Evidence(dict.fromkeys(STRATA, d(0.1)), {}, None, **scenario_changes(known, 0.1))
-    assert decide(evidence, RULE)[1] == reasons
+    assert reasons_against(evidence, RULE) == reasons
 
 
 @pytest.mark.parametrize("rule", ["strata", "deployment"])
@@ -86,7 +85,7 @@ def test_a_quarter_of_a_gain_must_remain_among_peers_that_gain_themselves(
 ):
     peers = PeerChanges(100, whole=d(0.1), among_peers=d(among_peers), stand_in=d(stand_in))
     evidence = Evidence(dict.fromkeys(STRATA, d(0.1)), {}, None, peers=peers, **scenario_changes(0.1, 0.1))
-    assert decide(evidence, configure([f"rule={rule}"]).config.rule)[1] == reasons
+    assert reasons_against(evidence, configure([f"rule={rule}"]).config.rule) == reasons
 
 
 @pytest.mark.parametrize(
@@ -108,8 +107,8 @@ def test_the_table_of_outcomes_and_the_bounds_of_no_worse(guard, deciding, known
     """`known` is a quarter of the mean of `known` and `novel`, so it may lose 0.08."""
     strata = dict(zip(STRATA, (guard, guard, deciding), strict=True))
     evidence = Evidence(strata, {}, None, **scenario_changes(known, 0.0))
-    assert outcome_of(evidence, RULE, decide(evidence, RULE)[1], are_valid=True) == outcome
-    assert (not decide(evidence, configure(["rule=no_worse"]).config.rule)[1]) == is_no_worse
+    assert outcome_of(evidence, RULE, reasons_against(evidence, RULE), are_valid=True) == outcome
+    assert (not reasons_against(evidence, configure(["rule=no_worse"]).config.rule)) == is_no_worse
 
 
 @pytest.mark.parametrize(
@@ -119,7 +118,7 @@ def test_the_table_of_outcomes_and_the_bounds_of_no_worse(guard, deciding, known
 def test_a_gain_with_a_quarter_beyond_selection_is_undecided(stand_in, are_valid, outcome):
     peers = PeerChanges(100, whole=d(0.1), among_peers=d(0), stand_in=d(stand_in))
     evidence = Evidence(dict.fromkeys(STRATA, d(0.1)), {}, None, peers=peers)
-    assert outcome_of(evidence, RULE, decide(evidence, RULE)[1], are_valid) == outcome
+    assert outcome_of(evidence, RULE, reasons_against(evidence, RULE), are_valid) == outcome
 
 
 def change(random, size, gain=0.0):
@@ -133,15 +132,13 @@ def useless():
     """3,000 changes with no gain: each molecule's difference, and each stratum's estimate."""
     random = np.random.default_rng(0)
     changes = [{name: change(random, 250) for name in STRATA} for _ in range(3000)]
-    return [
-        (deltas, {name: mean_estimate(deltas[name], name, SETTINGS) for name in STRATA}) for deltas in changes
-    ]
+    return [(deltas, {name: SETTINGS.mean(deltas[name], name) for name in STRATA}) for deltas in changes]
 
 
 @pytest.mark.parametrize("still", [(), STRATA[:2]], ids=["guards move", "guards are still"])
 def test_at_most_3_percent_of_useless_changes_are_accepted(useless, still):
     unmoved = dict.fromkeys(still, d(0, 0))
-    accepted = sum(not decide(Evidence(strata | unmoved, {}, None), RULE)[1] for _, strata in useless)
+    accepted = sum(not reasons_against(Evidence(strata | unmoved, {}, None), RULE) for _, strata in useless)
     assert 0 < accepted <= 0.03 * 3000
 
 
@@ -198,7 +195,7 @@ def test_each_rule_accepts_at_most_3_percent_of_changes_that_are_useless_in_ever
             scenarios=ScenarioMeans.of(scenarios, counts, 0.95),
             shares=Shares(known=15, novel=45, unlisted=40),
         )
-        accepted += [not decide(evidence, rule)[1] for rule in rules]
+        accepted += [not reasons_against(evidence, rule) for rule in rules]
     assert accepted.min() > 0 and accepted.max() <= 0.03 * 2000
 
 
@@ -207,4 +204,4 @@ def test_each_rule_accepts_at_most_3_percent_of_changes_that_are_useless_in_ever
 )
 def test_no_worse_is_refused_where_a_blind_gain_hides_a_loss(control, reasons):
     evidence = Evidence(dict.fromkeys(STRATA, d(0, 0.001)), {"chance": control}, None)
-    assert decide(evidence, configure(["rule=no_worse"]).config.rule)[1] == reasons
+    assert reasons_against(evidence, configure(["rule=no_worse"]).config.rule) == reasons

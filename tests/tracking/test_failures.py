@@ -158,8 +158,8 @@ def test_runs_of_250_experiments_come_newest_first_from_searches_of_100():
 
 
 def test_unity_catalog_needs_a_three_part_name_and_gets_it(small_demo, project, monkeypatch):
-    assert stores.TrackingStore(None, "databricks://team", "").registry_uri == "databricks-uc://team"
-    monkeypatch.setattr(stores.TrackingStore, "registry_uri", "databricks-uc")
+    assert stores.registry_of("databricks://team") == "databricks-uc://team"
+    monkeypatch.setattr("casmi_mlflow.tracking.model.registry_of", lambda _: "databricks-uc")
     with pytest.raises(CasmiError, match=r"predict.model_name=CATALOG\.SCHEMA\.NAME"):
         register(small_demo.settings, scorer=lambda query, candidates: pytest.fail("it scored"))
     registered = register(small_demo.settings, "predict.model_name=main.ms.casmi", scorer="chance")

@@ -8,7 +8,7 @@ import pytest
 import casmi_mlflow
 from casmi_mlflow import CasmiError, compare, ledger, verify_ledger
 from casmi_mlflow.comparison.ledger import PATH, Ledger, entry_hash
-from casmi_mlflow.runtime.spreadsheets import write_csv
+from casmi_mlflow.data.writing import write_csv
 from casmi_mlflow.tracking.ledger.verdicts import enter_model
 from casmi_mlflow.tracking.runs.recorder import recording
 from casmi_mlflow.tracking.store import open_store

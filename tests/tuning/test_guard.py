@@ -8,7 +8,7 @@ import pytest
 
 from casmi_mlflow import CasmiError, compare
 from casmi_mlflow.evaluation.value import Swept, deciding_digest
-from casmi_mlflow.runtime.trees import with_values
+from casmi_mlflow.runtime.settings import with_values
 from casmi_mlflow.scorers.framework.building import describe
 from casmi_mlflow.scorers.framework.identity import parameters
 from casmi_mlflow.tracking.runs.recorder import Recorder

@@ -16,7 +16,6 @@ from casmi_mlflow import CasmiError, Scorer, compare, ledger, sweep, verify_ledg
 from casmi_mlflow.evaluation.marking import marked_rounds, mean_over
 from casmi_mlflow.scorers import analog
 from casmi_mlflow.scorers.framework.values import plain_id
-from casmi_mlflow.stats.bootstrap import mean_estimate
 from casmi_mlflow.tuning.crossfit import WINNER_FOR, objectives, run_studies
 from casmi_mlflow.tuning.space import read_space
 from tests.support import (
@@ -127,7 +126,7 @@ def test_a_noise_seed_fools_the_best_trial_and_not_the_out_of_fold_result(demo, 
             ("best", rr[seed[-1]]),
             ("out_of_fold", np.where(fold == 0, rr[seed[0]], rr[seed[1]])),
         ):
-            gain = mean_estimate(result - rr[repeat], DECIDING, config.bootstrap)
+            gain = config.bootstrap.mean(result - rr[repeat], DECIDING)
             passed[name] += gain.value > 2 * gain.se
     assert passed["best"] >= 0.2 * sweeps and passed["out_of_fold"] <= 0.05 * sweeps, passed
 

@@ -9,7 +9,7 @@ from scipy import sparse
 
 from casmi_mlflow.chem.mces.branch_and_bound import FAR, NEAR, OPEN, search, workspace
 from casmi_mlflow.chem.mces.graphs import Graph, Graphs, limit_below, stack
-from casmi_mlflow.runtime.errors import CasmiError
+from casmi_mlflow.runtime.messages import CasmiError
 
 _PAIRS, _RANKS, _LEVELS = 21, 3, 4
 _BINS = 256  # room for the product of those, in whole vector registers

@@ -1,7 +1,7 @@
 """The myopic MCES distance itself, by one search that keeps the best map so far."""
 
 from collections.abc import Sequence
-from functools import lru_cache, partial
+from functools import lru_cache
 
 import numpy as np
 from numba import njit
@@ -11,7 +11,7 @@ from casmi_mlflow.chem.mces import decision
 from casmi_mlflow.chem.mces.branch_and_bound import nearest_within, workspace
 from casmi_mlflow.chem.mces.graphs import Graph, graph, stack
 from casmi_mlflow.runtime.compute import Compute
-from casmi_mlflow.runtime.errors import CasmiError
+from casmi_mlflow.runtime.messages import CasmiError
 
 THRESHOLD = 15
 _MAX_NODES = 1 << 20  # beyond this, the integer programme is quicker
@@ -30,9 +30,9 @@ def mces_distance(first: Sequence[str], second: Sequence[str], threshold: float 
         raise CasmiError("mces_distance takes two lists of SMILES of the same length.")
     if not threshold >= 0:
         raise CasmiError(f"The threshold must be 0 or more, not {threshold}.")
-    pairs = list(zip(map(str, first), map(str, second), strict=True))
-    measure = partial(_distance_of_pair, threshold)
-    return np.array(Compute().each(measure, pairs, "MCES distances", chunk=500), float)
+    pairs = [(str(one), [str(other)]) for one, other in zip(first, second, strict=True)]
+    distances = Compute().each(lambda pair: least_distance(*pair, threshold), pairs, "MCES distances", 500)
+    return np.array(distances, float)
 
 
 def least_distance(
@@ -46,10 +46,6 @@ def least_distance(
             break
         least = min(least, _distance(own, others[position], bound, min(threshold, least)))
     return least
-
-
-def _distance_of_pair(threshold: float, pair: tuple[str, str]) -> float:
-    return least_distance(pair[0], [pair[1]], threshold)
 
 
 def _distance(a: Graph, b: Graph, bound: float, threshold: float) -> float:

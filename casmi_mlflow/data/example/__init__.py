@@ -6,8 +6,8 @@ import pyarrow.parquet as pq
 
 from casmi_mlflow.chem import key_cache
 from casmi_mlflow.chem.key_cache import load_keys
-from casmi_mlflow.runtime.progress import say
-from casmi_mlflow.runtime.resources import Resources
+from casmi_mlflow.runtime.cache import Resources
+from casmi_mlflow.runtime.messages import say
 
 FOLDER = Path(__file__).parent
 SPECTRA = FOLDER / "massbank.parquet"

@@ -6,3 +6,4 @@ import yaml
 
 #: The names that libraries and tools give their fields and columns.
 FORMATS = yaml.safe_load(Path(__file__).with_name("formats.yaml").read_text(encoding="utf-8"))
+MOLECULE_ID, SMILES, INCHI = (tuple(FORMATS[name]) for name in ("molecule_id", "smiles", "inchi"))

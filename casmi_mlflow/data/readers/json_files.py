@@ -6,11 +6,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from casmi_mlflow.data.readers.opening import MAX_LINE, open_text
+from casmi_mlflow.data.readers.opening import MAX_LINE, location, open_text
 from casmi_mlflow.data.readers.records import Record, harmonised
-from casmi_mlflow.data.readers.tables import location, shown
-from casmi_mlflow.data.readers.values import is_missing
-from casmi_mlflow.runtime.errors import CasmiError
+from casmi_mlflow.data.readers.values import is_missing, shown
+from casmi_mlflow.runtime.messages import CasmiError
 
 _PEAK_FIELDS = ("peaks_json", "signals", "peaks", "spectrum")
 _READ_CHARACTERS = 1 << 20

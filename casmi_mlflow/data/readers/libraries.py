@@ -5,17 +5,17 @@ from itertools import islice
 from pathlib import Path, PurePath
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 
+from casmi_mlflow.data.readers import SMILES
 from casmi_mlflow.data.readers.json_files import json_records
 from casmi_mlflow.data.readers.massbank import is_massbank, massbank_records
 from casmi_mlflow.data.readers.massspecgym import table_records
 from casmi_mlflow.data.readers.opening import PARQUET, extension, open_parquet, plain_name
 from casmi_mlflow.data.readers.peak_lists import mgf_records, msp_records, sirius_records
 from casmi_mlflow.data.readers.records import Record, library_row, with_needed_fields
-from casmi_mlflow.data.readers.tables import SMILES, location, parquet_names
-from casmi_mlflow.runtime.errors import CasmiError
+from casmi_mlflow.data.readers.tables import parquet_names
+from casmi_mlflow.runtime.messages import CasmiError
 
 _TEXT, _NUMBER, _NUMBERS = pa.string(), pa.float64(), pa.list_(pa.float64())
 SCHEMA = pa.schema(
@@ -62,7 +62,6 @@ _READ = (
 )
 _ALIASES = {"normalized_smiles": SMILES, "name": ("compound_name", "name")}
 _SPECTRUM = ("adduct", "precursor_mz", "ms2_mzs", "ms2_normalized_intensities")
-_TEST_SCHEMA = pa.schema([("molecule_id", _TEXT), *map(SCHEMA.field, (*_SPECTRUM, "collision_energy_ev"))])
 
 
 def library_batches(path: Path, skip: int = 0) -> Iterator[pa.RecordBatch]:
@@ -101,29 +100,6 @@ def library_size(path: Path) -> int | None:
         return None
     with open_parquet(path, "library") as file:
         return file.metadata.num_rows
-
-
-def read_test_file(path: Path) -> pd.DataFrame:
-    """Read the competition's test.parquet, one row per spectrum. Energies are None where it has none."""
-    what = "test file"
-    if extension(path, what) not in PARQUET:
-        raise CasmiError(f"The {what} {path} is not a .parquet file. Give the competition's test.parquet.")
-    batches = parquet_batches(path, what, _TEST_SCHEMA, ("molecule_id", *_SPECTRUM))
-    table = pa.Table.from_batches(batches, _TEST_SCHEMA).to_pandas()
-    if table.empty:
-        raise CasmiError(f"The {what} {path} holds no spectra. Check that it was written in full.")
-    for name in ("molecule_id", *_SPECTRUM):
-        if len(empty := table.index[table[name].isna()]):
-            raise CasmiError(
-                f"{location(path, what, empty[0] + 1)}: {name} is null. Fill it in or remove the row."
-            )
-    uneven = table.index[table["ms2_mzs"].map(len) != table["ms2_normalized_intensities"].map(len)]
-    if len(uneven):
-        raise CasmiError(
-            f"{location(path, what, uneven[0] + 1)}: ms2_mzs and ms2_normalized_intensities differ in "
-            "length. Give one intensity per m/z."
-        )
-    return table
 
 
 def parquet_batches(

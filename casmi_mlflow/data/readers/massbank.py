@@ -3,13 +3,12 @@
 import re
 import zipfile
 from collections.abc import Iterable, Iterator
-from itertools import islice
 from pathlib import Path, PurePosixPath
 
 from casmi_mlflow.data.readers import FORMATS
-from casmi_mlflow.data.readers.opening import Lines, extension, naming_damage, open_text
+from casmi_mlflow.data.readers.opening import Lines, extension, first_lines, naming_damage, open_text
 from casmi_mlflow.data.readers.records import Record
-from casmi_mlflow.data.readers.tables import shown
+from casmi_mlflow.data.readers.values import shown
 from casmi_mlflow.runtime.files import files_in
 
 _FIELDS = FORMATS["massbank_tags"]
@@ -26,8 +25,7 @@ def is_massbank(path: Path) -> bool:
             if any(_is_record_file(name) and "MSBNK-" in name for name in archive.namelist()):
                 return True
     if (kind := extension(path, "library")) == ".msp":  # as msPurity names them
-        with open_text(path, "library") as lines:
-            return any(line.startswith(_PEAKS) for line in islice(lines, 200))
+        return any(line.startswith(_PEAKS) for line in first_lines(path, "library", 200))
     return kind == ".txt"
 
 

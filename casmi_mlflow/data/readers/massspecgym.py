@@ -5,22 +5,13 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from casmi_mlflow.chem.keys import flattened
-from casmi_mlflow.data.readers import FORMATS
+from casmi_mlflow.data.readers import FORMATS, MOLECULE_ID, SMILES
 from casmi_mlflow.data.readers.json_files import json_items
-from casmi_mlflow.data.readers.opening import extension
+from casmi_mlflow.data.readers.opening import extension, location
 from casmi_mlflow.data.readers.records import Record
-from casmi_mlflow.data.readers.tables import (
-    MOLECULE_ID,
-    SMILES,
-    has_columns,
-    location,
-    numbers,
-    read_table,
-    shown,
-    table_chunks,
-)
-from casmi_mlflow.data.readers.values import is_missing
-from casmi_mlflow.runtime.errors import CasmiError
+from casmi_mlflow.data.readers.tables import has_columns, numbers, read_table, table_chunks
+from casmi_mlflow.data.readers.values import is_missing, shown
+from casmi_mlflow.runtime.messages import CasmiError
 
 _COLUMNS = FORMATS["spectrum_columns"]
 _REQUIRED = ("smiles|inchi", "mzs", "intensities", "precursor_mz")

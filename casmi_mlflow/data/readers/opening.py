@@ -8,14 +8,15 @@ import zipfile
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from itertools import islice
 from pathlib import Path, PurePath
 from typing import IO, Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.files import existing_file
+from casmi_mlflow.runtime.messages import CasmiError
 
 PARQUET = (".parquet", ".pq")
 
@@ -74,6 +75,14 @@ def open_text(path: Path, what: str) -> Iterator[IO[str]]:
         yield Lines(file, f"The {what} {path}", "replace" if what in ("library", "pool") else "strict")
 
 
+def first_lines(path: Path, what: str, count: int) -> list[str]:
+    """Return the first lines of a file. A parquet file has none."""
+    if extension(path, what) in PARQUET:
+        return []
+    with open_text(path, what) as file:
+        return list(islice(file, count))
+
+
 @contextmanager
 def open_parquet(path: Path, what: str) -> Iterator[pq.ParquetFile]:
     path = existing_file(path, what)
@@ -108,3 +117,7 @@ def naming_damage(path: Path, what: str) -> Iterator[None]:
             f"The {what} {path} cannot be read: {str(error).rstrip('.')}. "
             "Check that it is complete and that its extension matches its format."
         ) from error
+
+
+def location(path: Path, what: str, line: int) -> str:
+    return f"The {what} {path}, {'row' if extension(path, what) in PARQUET else 'line'} {line}"

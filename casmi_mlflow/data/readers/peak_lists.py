@@ -7,10 +7,10 @@ from itertools import chain, pairwise
 from pathlib import Path
 
 from casmi_mlflow.data.readers import FORMATS
-from casmi_mlflow.data.readers.opening import open_text
+from casmi_mlflow.data.readers.opening import location, open_text
 from casmi_mlflow.data.readers.records import Record, harmonised, msp_fields
-from casmi_mlflow.data.readers.tables import location, plain, shown
-from casmi_mlflow.runtime.errors import CasmiError
+from casmi_mlflow.data.readers.values import plain, shown
+from casmi_mlflow.runtime.messages import CasmiError
 
 _PEAK_START = frozenset("0123456789.+-(")
 _PEAK = re.compile(r"[(\[]?[\d.,]+(?:e[+-]?\d+)?[\s,:]+[\d.]+(?:e[+-]?\d+)?(?![\w-])", re.IGNORECASE)

@@ -13,10 +13,14 @@ import numpy as np
 from casmi_mlflow.chem.adducts import parse_adduct
 from casmi_mlflow.chem.keys import parse
 from casmi_mlflow.data.readers import FORMATS
-from casmi_mlflow.data.readers.tables import INCHIKEY
-from casmi_mlflow.data.readers.values import is_missing, parse_energy, parse_polarity, smiles_or_inchi
-from casmi_mlflow.runtime.errors import CasmiError
-from casmi_mlflow.runtime.progress import warn
+from casmi_mlflow.data.readers.values import (
+    INCHIKEY,
+    is_missing,
+    parse_energy,
+    parse_polarity,
+    smiles_or_inchi,
+)
+from casmi_mlflow.runtime.messages import CasmiError, warn
 
 FIELDS = FORMATS["fields"]
 _USUAL_NAMES = {other: name for name, others in FORMATS["synonyms"].items() for other in others}

@@ -11,28 +11,20 @@ import numpy as np
 import pandas as pd
 
 from casmi_mlflow.chem.keys import parse
-from casmi_mlflow.data.readers import FORMATS
-from casmi_mlflow.data.readers.opening import PARQUET, extension, open_text, plain_name
+from casmi_mlflow.data.readers import FORMATS, INCHI, MOLECULE_ID, SMILES
+from casmi_mlflow.data.readers.opening import PARQUET, extension, first_lines, location, open_text, plain_name
 from casmi_mlflow.data.readers.tables import (
-    INCHI,
-    INCHIKEY,
-    MOLECULE_ID,
-    SMILES,
     EmptyTable,
     as_asked,
     has_columns,
-    location,
     numbers,
-    plain,
     read_table,
     require_filled,
-    shown,
     written_names,
 )
-from casmi_mlflow.data.readers.values import is_missing, smiles_or_inchi
-from casmi_mlflow.runtime.errors import CasmiError
+from casmi_mlflow.data.readers.values import INCHIKEY, is_missing, plain, shown, smiles_or_inchi
 from casmi_mlflow.runtime.files import existing_file, files_in
-from casmi_mlflow.runtime.progress import some_of
+from casmi_mlflow.runtime.messages import CasmiError, some_of
 
 _RANK = re.compile(r"structurerank\d+")
 _OF_THE_QUERY = {"filename": "File name", "title": "Title"}
@@ -59,11 +51,7 @@ _STATED = re.compile(r'^"?(File name|Title):[ \t]*(.*?)[\t ",;]*$', re.IGNORECAS
 
 
 def read_scores(path: Path, asked: Collection[str] = ()) -> pd.DataFrame:
-    """Read ``molecule_id``, ``candidate`` (a SMILES or a 14-letter key) and a finite ``score``.
-
-    ``path`` is one file, or a folder with one for each query. Where a tool names its query in several ways,
-    the one that fits the ``asked`` ids best is taken.
-    """
+    """Read as `read_results` does, with each row under the ``asked`` id that it fits best."""
     return with_ids(read_results(path), asked)
 
 
@@ -120,7 +108,10 @@ def top_hits_only(table: pd.DataFrame, path: Path | str) -> list[str]:
 
 
 def read_results(path: Path, lower_is_better: bool = False) -> pd.DataFrame:
-    """Read as `read_scores` does, with every column that might name the query. The best score is highest."""
+    """Read ``candidate`` (a SMILES or a 14-letter key), ``score``, and every column that may name the query.
+
+    ``path`` is one file, or a folder with one for each query. Scores are finite, and the best is highest.
+    """
     tables = []
     for file in _result_files(path):
         with suppress(*[EmptyTable] if path.is_dir() else []):  # the tool found nothing for that query
@@ -202,10 +193,8 @@ def _read_file(path: Path, needs_id: bool) -> pd.DataFrame:
 
 def _stated_above(path: Path) -> dict[str, str]:
     """MS-FINDER's file for each query names it above the table, in which Title is the candidate's."""
-    if extension(path, _WHAT) in PARQUET:
-        return {}
-    with open_text(path, _WHAT) as file:
-        stated = {name.capitalize(): text for name, text in _STATED.findall("".join(islice(file, 30)))}
+    top = "".join(first_lines(path, _WHAT, 30))
+    stated = {name.capitalize(): text for name, text in _STATED.findall(top)}
     return stated if "File name" in stated else {}
 
 
@@ -234,11 +223,9 @@ def _candidate(written: str, inchi: str, key: str) -> str:
 
 def _cfm_id_rows(path: Path) -> pd.DataFrame | None:
     """CFM-ID writes rank, score, id and structure, with no header but perhaps a banner. Else give None."""
-    if extension(path, _WHAT) in PARQUET:
+    if not (top := first_lines(path, _WHAT, 200)):
         return None
-    rows, query = {}, dict[str, str]()
-    with open_text(path, _WHAT) as file:
-        has_banner = any(map(_CFM_BANNER.match, islice(file, 200)))
+    rows, query, has_banner = {}, dict[str, str](), any(map(_CFM_BANNER.match, top))
     with open_text(path, _WHAT) as file:
         for number, line in enumerate(file, 1):
             if match := _CFM_LINE.fullmatch(line):

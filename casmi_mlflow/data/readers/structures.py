@@ -13,24 +13,17 @@ import pyarrow.compute as pc
 from rdkit import Chem, rdBase
 
 from casmi_mlflow.chem.keys import MAX_HEAVY_ATOMS, parse
-from casmi_mlflow.data.readers import FORMATS
+from casmi_mlflow.data.readers import FORMATS, INCHI, SMILES, tables
 from casmi_mlflow.data.readers.opening import PARQUET, extension, open_bytes, open_parquet, open_text
-from casmi_mlflow.data.readers.tables import (
-    INCHI,
-    SMILES,
-    Columns,
-    SortedStream,
-    arrow_chunks,
-    has_columns,
+from casmi_mlflow.data.readers.values import (
     is_inchikey,
-    numbers,
+    is_missing,
     plain,
-    read_table,
+    prior_column,
     shown,
-    text_columns,
+    smiles_or_inchi,
 )
-from casmi_mlflow.data.readers.values import is_missing, prior_column, smiles_or_inchi
-from casmi_mlflow.runtime.errors import CasmiError
+from casmi_mlflow.runtime.messages import CasmiError
 
 _WHAT = "pool"
 #: These have a row for each link, so a compound's value is its number of rows.
@@ -53,7 +46,7 @@ def read_pool(path: Path, priors: Sequence[str] = (), what: str = _WHAT) -> pd.D
     elif records := _records(path, what, columns):
         table = pd.DataFrame(records)
     else:
-        table = read_table(path, what, columns, ["smiles|inchi"])
+        table = tables.read_table(path, what, columns, ["smiles|inchi"])
     table = table.reindex(columns=list(columns))
     table = table.astype(object).where(table.notna(), "").astype(str)
     given = [text for text in table["smiles"].mask(table["smiles"] == "", table["inchi"]) if text]
@@ -67,7 +60,7 @@ def read_pool(path: Path, priors: Sequence[str] = (), what: str = _WHAT) -> pd.D
     if not any(smiles):
         raise CasmiError(f"The {what} {path} holds no structures. Give each record a SMILES or an InChI.")
     labels = {name: table[name].map(cache(_label)).tolist() for name in (*_LEVELS, "name", "id")}
-    values = {column: numbers(table[column], path, what) for column in map(prior_column, priors)}
+    values = {column: tables.numbers(table[column], path, what) for column in map(prior_column, priors)}
     return pd.DataFrame({"smiles": smiles, **labels, **values})
 
 
@@ -85,7 +78,7 @@ def priors_in(path: Path, priors: Sequence[str]) -> list[str]:
     if extension(path, _WHAT) in _SDF:
         first = list(islice(_sdf_records(path, _WHAT, _columns_with(priors)), 1000))
         return [name for name in priors if any(record[prior_column(name)] for record in first)]
-    return [name for name in priors if has_columns(path, _WHAT, {name: (name,)})]
+    return [name for name in priors if tables.has_columns(path, _WHAT, {name: (name,)})]
 
 
 def has_more_records(path: Path, count: int) -> bool:
@@ -106,14 +99,16 @@ def pool_chunks(path: Path, priors: Sequence[str]) -> Iterator[pa.Table]:
         while chunk := list(islice(records, 20_000)):
             yield pa.Table.from_pylist(chunk)
     else:
-        yield from arrow_chunks(path, _WHAT, _columns_with(priors) | FORMATS["pool_masses"], ["smiles|inchi"])
+        yield from tables.arrow_chunks(
+            path, _WHAT, _columns_with(priors) | FORMATS["pool_masses"], ["smiles|inchi"]
+        )
 
 
 def _columns_with(priors: Sequence[str]) -> dict[str, Sequence[str]]:
     return {**_COLUMNS, **{prior_column(name): (name,) for name in priors}}
 
 
-def _records(path: Path, what: str, columns: Columns) -> Iterator[dict[str, str]] | None:
+def _records(path: Path, what: str, columns: tables.Columns) -> Iterator[dict[str, str]] | None:
     """Read an SD file or a list of SMILES. A table gives None."""
     if (kind := extension(path, what)) in _SDF:
         return _sdf_records(path, what, columns)
@@ -168,7 +163,7 @@ def _readable(lines: list[str], position: int) -> int:
     return sum(bool(parse(smiles_or_inchi(_word_at(line, position)))) for line in lines)
 
 
-def _sdf_records(path: Path, what: str, columns: Columns) -> Iterator[dict[str, str]]:
+def _sdf_records(path: Path, what: str, columns: tables.Columns) -> Iterator[dict[str, str]]:
     # Split here, because RDKit's supplier can swallow the record after a broken one.
     with open_text(path, what) as file:
         lines: list[str] = []
@@ -182,7 +177,7 @@ def _sdf_records(path: Path, what: str, columns: Columns) -> Iterator[dict[str, 
             yield _sdf_record("".join(lines), columns)
 
 
-def _sdf_record(text: str, columns: Columns) -> dict[str, str]:
+def _sdf_record(text: str, columns: tables.Columns) -> dict[str, str]:
     fields = {plain(name): value.strip() for name, value in _SD_FIELD.findall(text)}
     record = {
         ours: next((fields[name] for name in map(plain, aliases) if name in fields), "")
@@ -215,7 +210,9 @@ def joined_files(path: Path, priors: Sequence[str]) -> dict[str, Path]:
 def _pubchem_chunks(path: Path, priors: Sequence[str]) -> Iterator[pa.Table]:
     files = joined_files(path, priors)
     links = {column: _link_counts(file) for column, file in files.items() if _kind(file) in _LINKS}
-    streams = {c: SortedStream(_rows(file), "CID", str(file)) for c, file in files.items() if c not in links}
+    streams = {
+        c: tables.SortedStream(_rows(file), "CID", str(file)) for c, file in files.items() if c not in links
+    }
     reached = -1
     for chunk in _rows(path):
         cids = chunk["CID"].to_numpy()
@@ -246,7 +243,7 @@ def _link_counts(path: Path) -> np.ndarray:
 
 
 def _rows(path: Path) -> Iterator[pa.Table]:
-    for chunk in text_columns(path, _WHAT, {"CID": 0, "value": 1}, "\t", quoted=False):
+    for chunk in tables.text_columns(path, _WHAT, {"CID": 0, "value": 1}, "\t", quoted=False):
         if len(rows := chunk.filter(pc.ascii_is_decimal(chunk["CID"]))):  # less a header that someone added
             yield rows.cast(_NO_ROWS.schema)
 

@@ -8,7 +8,6 @@ import csv
 import math
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from functools import lru_cache
 from itertools import chain, islice
 from pathlib import Path
 
@@ -23,16 +22,16 @@ from casmi_mlflow.data.readers.opening import (
     MAX_LINE,
     PARQUET,
     extension,
+    first_lines,
+    location,
     open_bytes,
     open_parquet,
     open_text,
 )
-from casmi_mlflow.data.readers.values import is_missing
-from casmi_mlflow.runtime.errors import CasmiError
+from casmi_mlflow.data.readers.values import is_missing, plain, shown
+from casmi_mlflow.runtime.messages import CasmiError
 
 Columns = Mapping[str, Sequence[str]]
-MOLECULE_ID, SMILES, INCHI = (tuple(FORMATS[name]) for name in ("molecule_id", "smiles", "inchi"))
-INCHIKEY = re.compile(r"(?:InChIKey=)?([A-Z]{14})(?:-[A-Z]{10}(?:-[A-Z])?)?")
 _NOT_TABLES = (".xlsx", ".xls", ".ods", ".json", ".mzml", ".pkl", ".feather", ".h5", ".hdf5")
 _DELIMITERS = ",\t;|"
 _HEADER_WITHIN = 50
@@ -47,29 +46,25 @@ class EmptyTable(CasmiError):
 
 
 def read_table(path: Path, what: str, columns: Columns, required: Sequence[str]) -> pd.DataFrame:
-    """Read those of ``columns`` that the file has as trimmed text, indexed by line (in parquet, by row).
-
-    >>> import tempfile
-    >>> with tempfile.TemporaryDirectory() as folder:
-    ...     _ = Path(folder, "a.csv").write_text("My run\\n;Molecule ID\\n0;001\\n", encoding="utf-8")
-    ...     read_table(Path(folder, "a.csv"), "table", {"id": MOLECULE_ID}, ["id"])["id"].to_dict()
-    {3: '001'}
-    """
+    """Read those of ``columns`` that the file has as trimmed text, indexed by line (in parquet, by row)."""
     return pd.concat(table_chunks(path, what, columns, required, 100_000))
 
 
 def table_chunks(
     path: Path, what: str, columns: Columns, required: Sequence[str], size: int
 ) -> Iterator[pd.DataFrame]:
-    """Read as `read_table` does, ``size`` rows at a time. A table without rows is an error."""
+    """Read as `read_table` does, text ``size`` rows at a time. A table without rows is an error."""
     if (kind := extension(path, what)) in _NOT_TABLES:
         raise CasmiError(
             f"The {what} {path} is of a format that is not read ({kind}). Tables are read from CSV, TSV and "
             "parquet files."
         )
-    read = _parquet_chunks if kind in PARQUET else _text_chunks
+    if kind in PARQUET:
+        chunks = _parquet_chunks(arrow_chunks(path, what, columns, required), path, what)
+    else:
+        chunks = _text_chunks(path, what, columns, required, size)
     empty = True
-    for chunk in read(path, what, columns, required, size):
+    for chunk in chunks:
         empty = False
         yield chunk
     if empty:
@@ -87,9 +82,8 @@ def written_names(path: Path, what: str, columns: Columns) -> dict[str, str]:
         with open_parquet(path, what) as parquet:
             header = parquet.schema_arrow.names
     else:
-        with open_text(path, what) as file:
-            top = [line for line in islice(file, _HEADER_WITHIN) if line.strip()]
-        top = [line[:10_000] for line in top if "\0" not in line]
+        top = first_lines(path, what, _HEADER_WITHIN)
+        top = [line[:10_000] for line in top if line.strip() and "\0" not in line]
         header = _find_header(top, columns, list(columns))[2] if top else []
     return {ours: header[i] for ours, i in _positions(header, columns).items()}
 
@@ -102,8 +96,7 @@ def arrow_chunks(path: Path, what: str, columns: Columns, required: Sequence[str
             for batch in parquet.iter_batches(100_000, columns=list(set(names.values()))):
                 yield pa.table({ours: batch[name] for ours, name in names.items()})
         return
-    with open_text(path, what) as file:
-        start, delimiter, header = _find_header(list(islice(file, _HEADER_WITHIN)), columns, required)
+    start, delimiter, header = _find_header(first_lines(path, what, _HEADER_WITHIN), columns, required)
     positions = _find_columns(header, path, what, columns, required)
     yield from text_columns(path, what, positions, delimiter, skip=start + 1)
 
@@ -198,29 +191,6 @@ def as_asked(ids: pd.Series, asked: Collection[str]) -> pd.Series:
     return ids.where(ids.isin(list(asked)), [unanswered.get(name.removesuffix(".0"), name) for name in ids])
 
 
-def is_inchikey(text: str) -> bool:
-    """Recognise an InChIKey or its first block, unless those 14 letters also spell a chain of atoms.
-
-    >>> is_inchikey("LFQSCWFLJHTTHZ"), is_inchikey("CCCCCCCCCCCCCO")
-    (True, False)
-    """
-    return bool(INCHIKEY.fullmatch(text)) and not set(text) <= set("BCNOPSFI")
-
-
-def location(path: Path, what: str, line: int) -> str:
-    return f"The {what} {path}, {'row' if extension(path, what) in PARQUET else 'line'} {line}"
-
-
-def shown(text: str, limit: int = 80) -> str:
-    return repr(text if len(text) <= limit else text[:limit] + "...")
-
-
-@lru_cache(maxsize=4096)
-def plain(name: str) -> str:
-    text = re.sub(r"[\W_]", "", name).lower()
-    return f"#{text}#" if re.fullmatch(r"#\w+#", name.strip()) else text  # GNPS has both #Scan# and Scan
-
-
 def _plain_names(header: Sequence[str]) -> list[str]:
     """A tool's prefix is dropped if most names have it. On a few, it tells them from others."""
     is_prefixed = 2 * len(list(filter(_PREFIX.match, header))) > len(header)
@@ -237,22 +207,16 @@ def _lacking(positions: Mapping[str, int], required: Sequence[str]) -> list[str]
     return [need for need in required if not any(name in positions for name in need.split("|"))]
 
 
-def _parquet_chunks(
-    path: Path, what: str, columns: Columns, required: Sequence[str], size: int
-) -> Iterator[pd.DataFrame]:
-    with open_parquet(path, what) as file:
-        names = parquet_names(file, path, what, columns, required)
-        row = 1
-        for batch in file.iter_batches(size, columns=list(set(names.values()))):
-            texts = {}
-            for ours, name in names.items():
-                if pa.types.is_nested(batch[name].type):
-                    raise CasmiError(
-                        f"The {what} {path} has {batch[name].type} in column {name}. Store one value a cell."
-                    )
-                texts[ours] = [(text or "").strip() for text in batch[name].cast(pa.string()).to_pylist()]
-            yield pd.DataFrame(texts, index=range(row, row + len(batch)))
-            row += len(batch)
+def _parquet_chunks(chunks: Iterable[pa.Table], path: Path, what: str) -> Iterator[pd.DataFrame]:
+    row = 1
+    for chunk in chunks:
+        if nested := [column for column in chunk.schema if pa.types.is_nested(column.type)]:
+            raise CasmiError(
+                f"The {what} {path} has lists in column {nested[0].name}. Store one value a cell."
+            )
+        texts = chunk.cast(pa.schema(dict.fromkeys(chunk.column_names, pa.string()))).to_pandas()
+        yield texts.fillna("").map(str.strip).set_axis(range(row, row + len(chunk)))
+        row += len(chunk)
 
 
 def _text_chunks(

@@ -8,6 +8,7 @@ from rdkit import Chem, rdBase
 from casmi_mlflow.chem.keys import MAX_HEAVY_ATOMS, MAX_SMILES_LENGTH, parse
 
 _MISSING = {"", "-", "nan", "na", "n/a", "#n/a", "<na>", "null", "none", "unknown"}
+INCHIKEY = re.compile(r"(?:InChIKey=)?([A-Z]{14})(?:-[A-Z]{10}(?:-[A-Z])?)?")
 # An InChI takes up to about three times the characters of its SMILES.
 _MAX_INCHI_LENGTH = 3 * MAX_SMILES_LENGTH
 _POSITIVE = re.compile(r"p|pos.*|\+|\+ve|\+1|1\+")
@@ -117,3 +118,22 @@ def _are_steps(pair: re.Match[str]) -> bool:
 def prior_column(name: str) -> str:
     """Name the column for one of the user's priors, so that it cannot clash with a column of ours."""
     return f"prior.{name}"
+
+
+def is_inchikey(text: str) -> bool:
+    """Recognise an InChIKey or its first block, unless those 14 letters also spell a chain of atoms.
+
+    >>> is_inchikey("LFQSCWFLJHTTHZ"), is_inchikey("CCCCCCCCCCCCCO")
+    (True, False)
+    """
+    return bool(INCHIKEY.fullmatch(text)) and not set(text) <= set("BCNOPSFI")
+
+
+def shown(text: str, limit: int = 80) -> str:
+    return repr(text if len(text) <= limit else text[:limit] + "...")
+
+
+@lru_cache(maxsize=4096)
+def plain(name: str) -> str:
+    text = re.sub(r"[\W_]", "", name).lower()
+    return f"#{text}#" if re.fullmatch(r"#\w+#", name.strip()) else text  # GNPS has both #Scan# and Scan

@@ -9,10 +9,10 @@ import pandas as pd
 
 from casmi_mlflow.chem.key_cache import identify_all
 from casmi_mlflow.data.queries import Unknowns
+from casmi_mlflow.data.writing import exact_csv, write_csv
 from casmi_mlflow.evaluation.prediction.predictor import COLUMNS, PLACEHOLDER, Predictor
-from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.files import replacing, require_output
-from casmi_mlflow.runtime.spreadsheets import exact_csv, write_csv
+from casmi_mlflow.runtime.messages import CasmiError
 from casmi_mlflow.splits.catalogue import Catalogue
 from casmi_mlflow.stats.confidence import CHANCE, CHANCE_IF_UNLISTED
 
@@ -53,8 +53,7 @@ class PredictionFiles(NamedTuple):
             table = pd.concat(first, ignore_index=True)
             write_csv(table, annotated)
             rows = table[["molecule_id"]].assign(smiles=table.guesses.replace("", PLACEHOLDER))
-            has_return = table.molecule_id.str.contains("\r").any()
-            rows.to_csv(out, index=False, encoding="utf-8", lineterminator="\r\n" if has_return else None)
+            out.write_text(exact_csv(rows), encoding="utf-8", newline="")
         return table
 
 

@@ -1,10 +1,10 @@
 """Answering unknowns with a fitted method, a chunk of molecules at a time."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
@@ -17,7 +17,7 @@ from casmi_mlflow.evaluation.given import questions_about
 from casmi_mlflow.evaluation.marking import top_two_margin
 from casmi_mlflow.evaluation.method import Method
 from casmi_mlflow.runtime.cache import pickled_once
-from casmi_mlflow.runtime.progress import progress
+from casmi_mlflow.runtime.messages import progress
 from casmi_mlflow.runtime.settings import Settings
 from casmi_mlflow.scorers.framework.answering import Answerer, RankedList, ask
 from casmi_mlflow.scorers.framework.questions import Questions, TrainingSet
@@ -62,17 +62,13 @@ class Predictor:
 
     @classmethod
     def fitted(
-        cls,
-        method: Method,
-        training: TrainingSet,
-        settings: PredictSettings,
-        ids: Sequence[str],
-        other_ids: Mapping[str, Mapping[str, str]] | None = None,
-    ) -> "Predictor":
-        """Fit with the first seed. ``ids`` are those that will be asked, which a table of scores checks."""
+        cls, method: Method, training: TrainingSet, settings: PredictSettings, asked: Unknowns
+    ) -> Self:
+        """Fit with the first seed. Of what will be ``asked`` it shows the ids, which a table checks."""
         assert training.rules
         catalogue, by_mass = training.rules.catalogue, partial(gather, catalogue=training.rules.catalogue)
-        named = replace(Unknowns.without_spectra(list(ids) or [""]), other_ids=other_ids or {})
+        ids = list(asked.molecules.index) or [""]
+        named = replace(Unknowns.without_spectra(ids), other_ids=asked.other_ids)
         questions = questions_about(NAME, named, training, catalogue, (), by_mass)
         answerer = method.fitted(questions, method.seeds[0])
         return cls(answerer, catalogue, training, settings, LibraryMatches(training))

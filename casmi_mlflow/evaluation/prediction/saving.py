@@ -14,9 +14,9 @@ import cloudpickle
 from casmi_mlflow import __version__
 from casmi_mlflow.chem.key_cache import KEYS, load_keys, save_keys
 from casmi_mlflow.evaluation.prediction.predictor import Predictor
-from casmi_mlflow.runtime.errors import CasmiError
+from casmi_mlflow.runtime.cache import Resources
 from casmi_mlflow.runtime.files import read_json, require_format, write_json
-from casmi_mlflow.runtime.resources import Resources
+from casmi_mlflow.runtime.messages import CasmiError
 from casmi_mlflow.scorers.command import Command
 from casmi_mlflow.scorers.framework.code_digests import is_users
 from casmi_mlflow.scorers.framework.fit_cache import Memo
@@ -32,6 +32,8 @@ _MOVED = {
     "evaluation.library_matches": "evaluation.first_guesses",
     "evaluation.predicting": "evaluation.prediction.predictor",
     "evaluation.saving": "evaluation.prediction.saving",
+    "runtime.errors": "runtime.messages",
+    "runtime.resources": "runtime.cache",
     "scorers.framework.by_scores": "scorers.framework.answering",
     "scorers.framework.contract._Borrowed": "scorers.framework.contract.Borrowed",
     "scorers.framework.contract.Spectrum": "scorers.framework.values.Spectrum",
@@ -41,6 +43,7 @@ _MOVED = {
     "scorers.framework.training.Memo": "scorers.framework.fit_cache.Memo",
     "scorers.framework.training._ListUse": "scorers.framework.fit_cache.ListUse",
     "scorers.framework.traits": "scorers.framework.contract",
+    "scorers.ms2ds_weights": "scorers.ms2ds_network",
     "scorers.propagation": "scorers.analog",
     "splits.pool_settings": "splits.catalogue",
     "splits.shortlist": "splits.catalogue",

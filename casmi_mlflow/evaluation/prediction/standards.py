@@ -16,8 +16,7 @@ from casmi_mlflow.evaluation.given import truth_table
 from casmi_mlflow.evaluation.marking import marked_rounds
 from casmi_mlflow.evaluation.method import Method
 from casmi_mlflow.evaluation.prediction.predictor import Predictor
-from casmi_mlflow.runtime.errors import CasmiError
-from casmi_mlflow.runtime.progress import say
+from casmi_mlflow.runtime.messages import CasmiError, say
 from casmi_mlflow.splits.scenarios import without_sources
 from casmi_mlflow.stats.confidence import Confidence
 from casmi_mlflow.stats.protocol import NOVEL
@@ -57,7 +56,7 @@ def tried_on(standards: Unknowns, predictor: Predictor, method: Method) -> tuple
         training = replace(training, permitted=training.permitted[~is_own[training.permitted]])
         if not len(training.permitted):
             raise CasmiError("predict.standards holds the whole library. Give only some of its standards.")
-        without = Predictor.fitted(method, training, predictor.settings, list(truths.molecule_id))
+        without = Predictor.fitted(method, training, predictor.settings, standards)
     truths = truths.drop_duplicates("key", ignore_index=True)  # repeats of a standard are no further evidence
     questions = without.questions(standards.only(list(truths.molecule_id)), truths)
     (answers,) = marked_rounds(without.answerer, questions, [0], questions.resources.compute)
@@ -81,5 +80,5 @@ def _own_spectra(library: Library, standards: Unknowns, truths: pd.DataFrame) ->
     positions = pd.Index(library.structures.key).get_indexer(truths.key)
     for name, structure in zip(truths.molecule_id, positions, strict=True):
         if len(rows := np.flatnonzero(spectra.structure.to_numpy() == structure)):
-            is_copy[rows] |= mirrored(library.cut_peaks(rows), standards.only([name]).peaks)
+            is_copy[rows] |= mirrored(library.cut_peaks(rows).arrays, standards.only([name]).peaks.arrays)
     return is_copy | without_sources(library, spectra[is_copy])[0] if is_copy.any() else is_copy

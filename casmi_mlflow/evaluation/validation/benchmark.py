@@ -11,14 +11,14 @@ from casmi_mlflow.chem import analogs
 from casmi_mlflow.chem.adducts import UNKNOWN
 from casmi_mlflow.data.queries import Unknowns
 from casmi_mlflow.data.repeats import peak_hashes
-from casmi_mlflow.data.spectra import Peaks, energy_kind, energy_values
+from casmi_mlflow.data.spectra import Peaks
 from casmi_mlflow.data.spectral_library import Library
 from casmi_mlflow.evaluation.given import TEST
 from casmi_mlflow.evaluation.validation.cautions import run_cautions
 from casmi_mlflow.evaluation.validation.prepared import QuestionSets
 from casmi_mlflow.evaluation.value import Evaluation
-from casmi_mlflow.runtime.errors import CasmiError
-from casmi_mlflow.runtime.resources import Resources
+from casmi_mlflow.runtime.cache import Resources
+from casmi_mlflow.runtime.messages import CasmiError
 from casmi_mlflow.runtime.settings import Settings
 from casmi_mlflow.scorers.framework.questions import Questions
 from casmi_mlflow.splits.purge import PurgeSettings, analog_status
@@ -63,21 +63,14 @@ class GivenTest:
         return self.sets.strata[0]
 
     @property
-    def truths(self) -> pd.DataFrame:
-        return self.questions.answer_key
-
-    @property
     def digest(self) -> str:
         return self.sets.facts["split"]
 
 
 def cell_shares(unknowns: Unknowns) -> pd.DataFrame:
-    spectra = unknowns.spectra
-    counts = np.array([len(energy_values(text)) for text in spectra.energies_ev], int)
-    without = unknowns.molecules.index.difference(spectra.molecule_id)
-    ids, unknown = [*spectra.molecule_id, *without], [UNKNOWN] * len(without)
-    cells = {"adduct": [*spectra.adduct, *unknown], "energies": [*energy_kind(counts), *unknown]}
-    return shares_of(pd.DataFrame({"stratum": TEST, "molecule_id": ids, **cells}))
+    without = unknowns.molecules.index.difference(unknowns.spectra.molecule_id)
+    cells = pd.concat([unknowns.cells(), pd.DataFrame({"molecule_id": without})]).fillna(UNKNOWN)
+    return shares_of(cells.assign(stratum=TEST)[["stratum", *cells]])
 
 
 def leaks(
@@ -116,12 +109,7 @@ def leakage_numbers(evaluation: Evaluation) -> dict[str, dict[str, Any]] | None:
     groups: dict[str, dict[str, Any]] = {}
     for name in LEAKS:
         inside = (molecules.leak == name).to_numpy()
-        groups[name] = {
-            "molecules": int(inside.sum()),
-            "share": float(inside.mean()),
-            "mrr": None,
-            "se": None,
-        }
+        groups[name] = {"molecules": int(inside.sum()), "share": inside.mean(), "mrr": None, "se": None}
         if inside.any():
             with np.errstate(invalid="ignore"):  # a resample may hold none of a small group
                 groups[name] |= _mean_of(molecules.rr[inside], counts[inside], evaluation, "mrr")
@@ -164,5 +152,4 @@ def benchmark_cautions(
 
 def _mean_of(values: pd.Series, counts: np.ndarray, evaluation: Evaluation, name: str) -> dict[str, float]:
     replicates = resampled_means(counts, values.to_numpy())
-    mean = estimate(values.mean(), replicates, evaluation.bootstrap.confidence)
-    return {name: mean.value, "se": mean.se, "low": mean.low, "high": mean.high}
+    return estimate(values.mean(), replicates, evaluation.bootstrap.confidence).to_dict(name)

@@ -9,16 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from casmi_mlflow.chem.keys import PINNED_RDKIT, RDKIT_VERSION
-from casmi_mlflow.evaluation.validation.checks import CONTAMINATED, FAILED, UNVERIFIED, CheckSettings
+from casmi_mlflow.chem.keys import OTHER_RDKIT, PINNED_RDKIT, RDKIT_VERSION
+from casmi_mlflow.evaluation.validation.checks import CheckSettings
 from casmi_mlflow.evaluation.validation.run import NO_ANSWERS, NO_FIT
 from casmi_mlflow.evaluation.validation.summary import lacks_swapped_proposals
-from casmi_mlflow.evaluation.value import Evaluation, RunInfo
+from casmi_mlflow.evaluation.value import CONTAMINATED, FAILED, UNVERIFIED, Evaluation, RunInfo
 from casmi_mlflow.scorers.framework.proposals import DROPPED, KEPT
 from casmi_mlflow.stats.cells import UNCLASSIFIED
-from casmi_mlflow.stats.evidence import SWAPPED
 from casmi_mlflow.stats.protocol import UNLISTED
 from casmi_mlflow.stats.ranks import ZERO
+from casmi_mlflow.stats.rule import SWAPPED
 
 _RAKING_GAP = 0.01
 _UNSCORED = 0.5
@@ -45,24 +45,20 @@ _FAVOURS_LIBRARY = (
 )
 
 
-def cautions(
-    evaluation: Evaluation, strata: dict[str, dict[str, Any]], checks: CheckSettings, production_median: float
-) -> list[str]:
+def cautions(evaluation: Evaluation, strata: dict[str, dict[str, Any]]) -> list[str]:
     """Return the warnings, each said once for all the strata that it concerns."""
     found = [
-        *([] if _is_shipped(evaluation.info) else _of_size(strata, checks, production_median)),
+        *([] if _is_shipped(evaluation.info) else _of_size(evaluation.info, strata)),
         *(each for name in strata for each in _of_scores(evaluation, name)),
         *([(_NO_SWAPS, UNLISTED, "")] if lacks_swapped_proposals(evaluation) else []),
-        *(each for name in strata for each in _of_baselines(evaluation, name, checks)),
+        *(each for name in strata for each in _of_baselines(evaluation, name)),
     ]
     return [*run_cautions(evaluation.info), *_said_once(found)]
 
 
-def standing_facts(
-    evaluation: Evaluation, strata: dict[str, dict[str, Any]], checks: CheckSettings, production_median: float
-) -> list[str]:
+def standing_facts(evaluation: Evaluation, strata: dict[str, dict[str, Any]]) -> list[str]:
     info = evaluation.info
-    found = list(_of_size(strata, checks, production_median)) if _is_shipped(info) else []
+    found = list(_of_size(info, strata)) if _is_shipped(info) else []
     for name, numbers in strata.items():
         if numbers["mrr_standardised"] is None:
             size = f"{numbers['effective_molecules']:.0f} of {numbers['molecules']:,}"
@@ -72,7 +68,7 @@ def standing_facts(
         if _has_library_truths(evaluation, name) and "outside_database" not in numbers:
             found.append((_OPTIMISTIC, name, f"{numbers['blind']['provenance']:.3f}"))
     facts = [*_said_once(found), *run_facts(info)]
-    if not evaluation.target.classes and (evaluation.molecules.superclass == UNCLASSIFIED).all():
+    if not evaluation.info.target.classes and (evaluation.molecules.superclass == UNCLASSIFIED).all():
         facts.append(
             "The pool has no classes, so there are no cells by class, and the standardised MRR does not "
             "adjust for them. Give it the columns np_classifier_pathway and np_classifier_superclass."
@@ -94,7 +90,7 @@ def run_cautions(info: RunInfo) -> Iterator[str]:
     if _loses_proposals(info):
         yield f"{_on_proposals(info)} Propose SMILES of the query's neutral mass, best first."
     if RDKIT_VERSION != PINNED_RDKIT:
-        yield f"RDKit is {RDKIT_VERSION}, not {PINNED_RDKIT}: some keys may differ from the competition's."
+        yield OTHER_RDKIT
     for shortfall in info.shortfalls:
         yield f"{shortfall}. The scores are inflated, and the run cannot be compared."
     if info.batch_check.status == FAILED:
@@ -150,15 +146,13 @@ def _has_library_truths(evaluation: Evaluation, stratum: str) -> bool:
     return stratum in guards or bool(evaluation.outside_database(stratum).any())
 
 
-def _of_size(strata: dict[str, dict[str, Any]], checks: CheckSettings, production: float) -> Iterator[Found]:
-    thin = (
-        f"{{strata}}: the pool is thin (median candidates: {{}}). With {production:g} in production, gains "
-        "shrink."
-    )
+def _of_size(info: RunInfo, strata: dict[str, dict[str, Any]]) -> Iterator[Found]:
+    production = info.config["pool"]["production_median"]
+    thin = "{strata}: the pool is thin (median candidates: {})."
     for name, numbers in strata.items():
         if (median := numbers["candidates"]["p50"]) < production / 2:
-            yield thin, name, f"{median:g}"
-        if numbers["molecules"] < checks.few_molecules:
+            yield f"{thin} With {production:g} in production, gains shrink.", name, f"{median:g}"
+        if numbers["molecules"] < info.config["checks"]["few_molecules"]:
             yield _TOO_FEW, name, str(numbers["molecules"])
 
 
@@ -174,7 +168,7 @@ def _of_scores(evaluation: Evaluation, stratum: str) -> Iterator[Found]:
         yield _PRIOR, stratum, ""
 
 
-def _of_baselines(evaluation: Evaluation, stratum: str, checks: CheckSettings) -> Iterator[Found]:
+def _of_baselines(evaluation: Evaluation, stratum: str) -> Iterator[Found]:
     molecules, blind = evaluation.of(stratum), evaluation.every_blind(stratum)
     if _has_library_truths(evaluation, stratum):
         # No honest scorer is expected to beat those that find a truth by its being no natural product.
@@ -182,7 +176,7 @@ def _of_baselines(evaluation: Evaluation, stratum: str, checks: CheckSettings) -
         auc = molecules.marked_decoy_auc.dropna()
         if len(auc) > 1 and auc.mean() - 0.5 > 2 * auc.sem() + ZERO:
             yield _FAVOURS_LIBRARY, stratum, f"{auc.mean():.2f}"
-    cells = evaluation.membership(stratum)
+    cells, checks = evaluation.membership(stratum), CheckSettings(**evaluation.info.config["checks"])
     cells = cells[(cells.adduct == checks.cell_adduct) & (cells.energies == checks.cell_energies)]
     low, high = checks.cell_mass
     shares = np.bincount(cells.molecule, cells.share, len(molecules))

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, Final
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,9 +12,19 @@ from casmi_mlflow.chem.analogs import KEPT
 from casmi_mlflow.evaluation.marking import Round
 from casmi_mlflow.evaluation.method import Method
 from casmi_mlflow.evaluation.validation.prepared import QuestionSets
-from casmi_mlflow.evaluation.value import BatchCheck, Leak, TrainingCheck
+from casmi_mlflow.evaluation.value import (
+    CLEAN,
+    CONTAMINATED,
+    FAILED,
+    NOT_RUN,
+    PASSED,
+    UNVERIFIED,
+    BatchCheck,
+    Leak,
+    TrainingCheck,
+)
 from casmi_mlflow.runtime.settings import Settings
-from casmi_mlflow.scorers.framework.answering import Answerer, RankedList
+from casmi_mlflow.scorers.framework.answering import IN_PROCESS, Answerer, RankedList
 from casmi_mlflow.scorers.framework.building import describe
 from casmi_mlflow.scorers.framework.code_digests import is_ours
 from casmi_mlflow.scorers.framework.contract import Borrowed, Composite
@@ -24,12 +34,6 @@ from casmi_mlflow.splits.purge import analog_status, are_clear, declared_structu
 from casmi_mlflow.stats.protocol import KNOWN
 from casmi_mlflow.stats.ranks import ZERO
 
-PASSED: Final = "passed"
-FAILED: Final = "failed"
-NOT_RUN: Final = "not run"
-CLEAN: Final = "clean"
-CONTAMINATED: Final = "contaminated"
-UNVERIFIED: Final = "unverified"
 _BATCH, _ORDER = "the other molecules in its batch", "the order of its candidates"
 _TRAINED_ON = "list of training structures"
 #: Of the distance from chance to 1. The best built-in closes 36 %, and a search of the unpurged library 93 %.
@@ -69,7 +73,7 @@ def batch_check(
     def changed(chosen: Sequence[int], step: int, repeat: int) -> list[int]:
         members = {queries[i].molecule_id: lists[i].members[::step] for i in chosen}
         apart = replace(questions, pool=replace(questions.pool, members=members), repeat=repeat)
-        again = zip(chosen, answerer.answer(apart, [queries[i] for i in chosen]), strict=True)
+        again = zip(chosen, answerer.answer(apart, [queries[i] for i in chosen], IN_PROCESS), strict=True)
         return [i for i, ranking in again if not _agree(lists[i], ranking.candidate_scores[::step], settings)]
 
     with questions.view(seed).recomputing():

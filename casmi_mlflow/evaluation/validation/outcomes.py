@@ -10,28 +10,28 @@ import pandas as pd
 from rdkit.Chem.rdMolDescriptors import CalcMolFormula
 
 from casmi_mlflow.chem.fingerprints import fingerprints, tanimoto
-from casmi_mlflow.chem.key_cache import has_key
-from casmi_mlflow.chem.keys import parse
+from casmi_mlflow.chem.keys import has_key, parse
 from casmi_mlflow.evaluation.marking import (
+    TOP,
     Marked,
     Round,
     best_rival,
+    de_novo_columns,
     flagged_decoy_auc,
     formula_first,
     marked_rounds,
     mean_over,
     top_two_margin,
 )
-from casmi_mlflow.evaluation.validation.de_novo import TOP, de_novo_columns
 from casmi_mlflow.evaluation.validation.summary import COVERED, SWAPPED_RR
 from casmi_mlflow.runtime.digests import digest
-from casmi_mlflow.runtime.errors import CasmiError
+from casmi_mlflow.runtime.messages import CasmiError
 from casmi_mlflow.scorers.blind import FROM_POOL, Blind, blind_scores
 from casmi_mlflow.scorers.framework.answering import RankedList
 from casmi_mlflow.scorers.framework.questions import Questions
-from casmi_mlflow.stats.evidence import SWAPPED
 from casmi_mlflow.stats.protocol import MINUS, NEAR_TRAINING, UNLISTED
 from casmi_mlflow.stats.ranks import IN_CELLS, METRICS, Place, dense_ranks, reciprocal_rank
+from casmi_mlflow.stats.rule import SWAPPED
 
 #: Why a truth was not ranked first alone, in the order in which the causes are tried.
 MISS_CAUSES = {

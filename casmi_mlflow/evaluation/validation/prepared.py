@@ -8,21 +8,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from casmi_mlflow.runtime.resources import Resources
+from casmi_mlflow.runtime.cache import Resources
 from casmi_mlflow.scorers.framework.questions import QuerySet, Questions, TrainingSet
 from casmi_mlflow.scorers.framework.training import TrainingSettings
+from casmi_mlflow.splits import scenarios
 from casmi_mlflow.splits.catalogue import Catalogue, PoolSettings
 from casmi_mlflow.splits.lists import ListRules, list_rules
 from casmi_mlflow.splits.pool import Pool
 from casmi_mlflow.splits.purge import PurgeSettings, possible_truths
-from casmi_mlflow.splits.scenarios import (
-    Known,
-    Unlisted,
-    known_scenario,
-    scenario_molecules,
-    unlisted_scenario,
-    withheld,
-)
 from casmi_mlflow.splits.split import Split
 from casmi_mlflow.stats.casemix import Target
 from casmi_mlflow.stats.protocol import KNOWN, UNLISTED
@@ -63,12 +56,12 @@ class PreparedSplit:
     _made: dict[str, Questions] = field(default_factory=dict, init=False)
 
     @cached_property
-    def known(self) -> Known:
-        return known_scenario(self.split)
+    def known(self) -> scenarios.Known:
+        return scenarios.known_scenario(self.split)
 
     @cached_property
-    def unlisted(self) -> Unlisted:
-        return unlisted_scenario(self.split, self.pool, self.pool_settings)
+    def unlisted(self) -> scenarios.Unlisted:
+        return scenarios.unlisted_scenario(self.split, self.pool, self.pool_settings)
 
     @cached_property
     def list_rules(self) -> ListRules:
@@ -76,14 +69,14 @@ class PreparedSplit:
 
     @cached_property
     def _withheld_parents(self) -> dict[str, pd.DataFrame]:
-        return withheld(scenario_molecules(self.split), self.list_rules.catalogue)
+        return scenarios.withheld(scenarios.scenario_molecules(self.split), self.list_rules.catalogue)
 
     def peers(self, stratum: str) -> set[str]:
         """Return the keys of the stratum's candidates that could have been truths."""
         split = self.split
         rows = np.concatenate([self.pool.members[name] for name in split.of(stratum).molecule_id])
-        candidates, training = self.pool.structures.iloc[np.unique(rows)], split.training(stratum)
-        return possible_truths(candidates, split.library, training, split.purge_settings, self.resources)
+        members, training = self.pool.structures.iloc[rows].query("in_database").key, split.training(stratum)
+        return possible_truths(members, split.library, training, split.purge_settings, self.resources)
 
     def questions(self, stratum: str) -> Questions:
         if stratum not in self._made:

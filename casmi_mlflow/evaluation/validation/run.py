@@ -14,10 +14,7 @@ from casmi_mlflow.evaluation.first_guesses import first_guesses
 from casmi_mlflow.evaluation.marking import Round, mark, mean_over, truths_of
 from casmi_mlflow.evaluation.method import SHIPPED, Method
 from casmi_mlflow.evaluation.validation.checks import (
-    CLEAN,
-    CONTAMINATED,
     TOO_GOOD,
-    UNVERIFIED,
     CheckSettings,
     batch_check,
     clean_molecules,
@@ -27,12 +24,12 @@ from casmi_mlflow.evaluation.validation.checks import (
 )
 from casmi_mlflow.evaluation.validation.outcomes import Answers, list_table, molecule_table, scenario_table
 from casmi_mlflow.evaluation.validation.prepared import QuestionSets
-from casmi_mlflow.evaluation.value import BatchCheck, Cost, Evaluation, RunInfo, TrainingCheck
+from casmi_mlflow.evaluation.value import CONTAMINATED, BatchCheck, Cost, Evaluation, RunInfo
 from casmi_mlflow.runtime.cost import Spent, metered
 from casmi_mlflow.runtime.digests import digest
 from casmi_mlflow.runtime.files import existing_file
 from casmi_mlflow.runtime.masking import masked_tree
-from casmi_mlflow.runtime.progress import say
+from casmi_mlflow.runtime.messages import say
 from casmi_mlflow.runtime.settings import Effect
 from casmi_mlflow.scorers.framework.answering import Answerer, FitError, ask
 from casmi_mlflow.scorers.framework.building import defaults
@@ -121,10 +118,10 @@ def evaluate(sets: QuestionSets, method: Method, settings: RunSettings) -> Evalu
     training = declared or training_check(method, sets)  # only now is it known what the scorer opens
     is_pretrained = method.pretrained or shown.pretrained or method.trained_on is not None
     if proposes and sets.unlisted and is_pretrained and not method.structures_seen:
-        training = _unverified(training, _UNDECLARED_PROPOSER)
+        training = training.doubted(_UNDECLARED_PROPOSER)
     if sets.unlisted and is_too_good(table[table.stratum.isin(sets.unlisted)], more.get("scenarios")):
         how = method.identity.outside_knowledge
-        training = _unverified(training, f"{TOO_GOOD} It {how}." if how else TOO_GOOD)
+        training = training.doubted(f"{TOO_GOOD} It {how}." if how else TOO_GOOD)
     info = RunInfo(
         **sets.facts,
         pool=first.pool.digest,
@@ -224,11 +221,6 @@ def _joined(**parts: list[pd.DataFrame]) -> dict[str, pd.DataFrame]:
     """Join each list of tables into one. A list with no rows is left out."""
     filled = {name: list(filter(len, tables)) for name, tables in parts.items()}
     return {name: pd.concat(tables, ignore_index=True) for name, tables in filled.items() if tables}
-
-
-def _unverified(check: TrainingCheck, why: str) -> TrainingCheck:
-    status = UNVERIFIED if check.status == CLEAN else check.status
-    return check.model_copy(update={"status": status, "why": why})
 
 
 def _first_guesses(done: Answered, scenario: str) -> pd.DataFrame:

@@ -9,7 +9,7 @@ from casmi_mlflow.evaluation.method import Method
 from casmi_mlflow.evaluation.validation.prepared import PreparedSplit
 from casmi_mlflow.evaluation.value import Cost
 from casmi_mlflow.runtime.cost import metered
-from casmi_mlflow.runtime.errors import CasmiError
+from casmi_mlflow.runtime.messages import CasmiError
 from casmi_mlflow.scorers.blind import Blind
 from casmi_mlflow.splits.scenarios import ScenarioSettings, scenario_molecules
 

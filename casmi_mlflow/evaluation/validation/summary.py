@@ -6,23 +6,20 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from casmi_mlflow.evaluation.validation.de_novo import de_novo_means
+from casmi_mlflow.evaluation.marking import de_novo_means
 from casmi_mlflow.evaluation.value import Evaluation, by_stratum
 from casmi_mlflow.stats.bootstrap import (
     BootstrapSettings,
     Estimate,
     estimate,
-    mean_estimate,
     resampled_means,
     seed_covariance,
-    seed_variance,
-    with_added_variance,
 )
 from casmi_mlflow.stats.casemix import Standardiser, standardiser
 from casmi_mlflow.stats.cells import cell_table
 from casmi_mlflow.stats.mixture import PROPOSALS, SWAPPED_PROPOSALS, ScenarioMeans, Shares
 from casmi_mlflow.stats.protocol import KNOWN, NOVEL, UNLISTED
-from casmi_mlflow.stats.ranks import IN_CELLS, METRICS, MRR
+from casmi_mlflow.stats.ranks import IN_CELLS, METRICS
 
 _PERCENTILES = (0, 10, 25, 50, 75, 90, 100)
 #: Columns of the stored table: whether an extra pool file keeps the truth, and the score with swapped peaks.
@@ -43,17 +40,17 @@ def summarise(evaluation: Evaluation) -> Summary:
         values = _values(evaluation, stratum)
         counts = evaluation.counts(stratum)
         membership = evaluation.membership(stratum)
-        raked = standardiser(membership, evaluation.target)
+        raked = standardiser(membership, evaluation.info.target)
         replicates[stratum] = pd.DataFrame(resampled_means(counts, values.to_numpy()), columns=values.columns)
         means = values.mean().to_dict()
         replicates[stratum]["mrr_standardised"] = np.nan
         if raked.is_estimable:
             replicates[stratum]["mrr_standardised"] = raked.replicates(values.mrr.to_numpy(), counts)
             means["mrr_standardised"] = raked.mean(values.mrr.to_numpy())
-        estimates = {
-            name: estimate(mean, replicates[stratum][name].to_numpy(), settings.confidence)
-            for name, mean in means.items()
-        }
+        between_seeds, estimates = seed_covariance(evaluation.mrr_by_seed(stratum)).item(), {}
+        for name, mean in means.items():
+            added = between_seeds if name in ("mrr", "mrr_standardised") else 0
+            estimates[name] = estimate(mean, replicates[stratum][name].to_numpy(), settings.confidence, added)
         numbers[stratum] = _numbers(evaluation, stratum, estimates, raked)
         cells[stratum] = cell_table(membership, values, counts, settings.confidence, settings.small_cell)
     return Summary(numbers, by_stratum(cells), by_stratum(replicates))
@@ -71,16 +68,11 @@ def _values(evaluation: Evaluation, stratum: str) -> pd.DataFrame:
 def _numbers(
     evaluation: Evaluation, stratum: str, estimates: dict[str, Estimate], raked: Standardiser
 ) -> dict[str, Any]:
-    molecules = evaluation.of(stratum)
-    between_seeds = seed_variance(evaluation.fits(stratum))
-    mrr = with_added_variance(estimates["mrr"], between_seeds)
-    standardised = (
-        with_added_variance(estimates["mrr_standardised"], between_seeds) if raked.is_estimable else None
-    )
+    molecules, standardised = evaluation.of(stratum), estimates.get("mrr_standardised")
     numbers: dict[str, Any] = {"molecules": len(molecules), "spectra": int(molecules.spectra.sum())}
     for metric in METRICS:
         if metric.name in estimates:
-            numbers |= _with_limits(metric.name, mrr if metric is MRR else estimates[metric.name])
+            numbers |= _with_limits(metric.name, estimates[metric.name])
         elif metric.column in molecules:  # a stored run may be older than the metric
             numbers[metric.name] = float(molecules[metric.column].mean())
     if "library_only" in molecules:
@@ -97,7 +89,7 @@ def _numbers(
         for name, part in (("in_database", ~outside), ("outside_database", outside)):
             numbers[name] = _on_part(molecules.rr[part].to_numpy(), stratum, evaluation.bootstrap)
     return numbers | {
-        "se": mrr.se,
+        "se": estimates["mrr"].se,
         "pool_recall": float(molecules.in_pool.mean()),
         **_with_limits("mrr_standardised", standardised),
         "mrr_standardised_se": standardised.se if standardised else None,
@@ -113,8 +105,7 @@ def _numbers(
 def _on_part(rr: np.ndarray, stratum: str, settings: BootstrapSettings) -> dict[str, Any]:
     if len(rr) < 2:
         return {"molecules": len(rr), "mrr": None, "se": None}
-    mrr = mean_estimate(rr, f"{stratum} clean", settings)
-    return {"molecules": len(rr), **_with_limits("mrr", mrr), "se": mrr.se}
+    return {"molecules": len(rr), **settings.mean(rr, f"{stratum} clean").as_mrr()}
 
 
 def _with_limits(name: str, measured: Estimate | None) -> dict[str, float | None]:
@@ -193,7 +184,7 @@ def scenario_numbers(evaluation: Evaluation, means: ScenarioMeans, shares: Share
     measured: dict[str, Any]
     for name, share in shares.fractions().items():
         if name in means.molecules:
-            measured = {"molecules": means.molecules[name], **_named(means.estimate(name))}
+            measured = {"molecules": means.molecules[name], **means.estimate(name).as_mrr()}
         else:
             measured = {"molecules": 0, "mrr": None, "se": None, "not_available": evaluation.info.no_known}
         if de_novo := de_novo_means(evaluation.scenarios[evaluation.scenarios.scenario == name]):
@@ -208,8 +199,4 @@ def scenario_numbers(evaluation: Evaluation, means: ScenarioMeans, shares: Share
             "seen": evaluation.info.truths_seen,
         }
     without = [name for name in scenarios if name not in means.molecules]
-    return {"scenarios": scenarios, "mixture": {**_named(means.mixture(shares)), "without": without}}
-
-
-def _named(mrr: Estimate) -> dict[str, float]:
-    return {"mrr": mrr.value, "se": mrr.se, "mrr_low": mrr.low, "mrr_high": mrr.high}
+    return {"scenarios": scenarios, "mixture": {**means.mixture(shares).as_mrr(), "without": without}}

@@ -13,12 +13,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from casmi_mlflow.data.readers.tables import is_inchikey
+from casmi_mlflow.data.readers.values import is_inchikey
 from casmi_mlflow.runtime import processes
 from casmi_mlflow.runtime.compute import Compute
 from casmi_mlflow.runtime.cost import Spent
-from casmi_mlflow.runtime.errors import CasmiError, machine_fault
-from casmi_mlflow.runtime.progress import progress
+from casmi_mlflow.runtime.messages import CasmiError, machine_fault, progress
 from casmi_mlflow.scorers.framework.contract import HasTraits, Scorer, Traits, as_scorer, checked_scores
 from casmi_mlflow.scorers.framework.questions import Questions
 from casmi_mlflow.scorers.framework.reads import Reads, report, watching
@@ -168,9 +167,7 @@ class Answerer(HasTraits, ABC):
         """Fit, or read files. The default does nothing."""
 
     @abstractmethod
-    def answer(
-        self, questions: Questions, queries: Sequence[Query], compute: Compute = IN_PROCESS
-    ) -> list[RankedList]:
+    def answer(self, questions: Questions, queries: Sequence[Query], compute: Compute) -> list[RankedList]:
         """Return one list for each query."""
 
     def can_swap(self, questions: Questions) -> bool:
@@ -225,9 +222,7 @@ class ByScores(Answerer):
             self.scorer.fit(training)
         self.traits = self.scorer.traits
 
-    def answer(
-        self, questions: Questions, queries: Sequence[Query], compute: Compute = IN_PROCESS
-    ) -> list[RankedList]:
+    def answer(self, questions: Questions, queries: Sequence[Query], compute: Compute) -> list[RankedList]:
         occasion, members = (self.fit_name, questions.scenario, questions.repeat), questions.pool.members
         shown = [query.asked_in(*occasion, len(members[query.molecule_id])) for query in queries]
         joined = self._with_proposals(questions, queries, shown) if self.proposes else [None] * len(queries)

@@ -11,12 +11,11 @@ from typing import Any
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from casmi_mlflow.runtime.digests import digest
-from casmi_mlflow.runtime.errors import CasmiError
-from casmi_mlflow.runtime.settings import validation_message
-from casmi_mlflow.runtime.trees import flatten
+from casmi_mlflow.runtime.messages import CasmiError
+from casmi_mlflow.runtime.settings import flatten, validation_message
 from casmi_mlflow.scorers.framework.contract import Borrowed
 from casmi_mlflow.scorers.framework.identity import SEEDS, TARGET
-from casmi_mlflow.scorers.framework.survey import Survey
+from casmi_mlflow.scorers.framework.survey import Survey, is_scorer
 
 _PLAIN = (str, int, float, bool, type(None))
 _LONGEST = 1000  # characters of an attribute; a longer one is described by its digest
@@ -111,25 +110,19 @@ def _unwrapped(scorer: Any) -> Any:
     return scorer.target if isinstance(scorer, Borrowed) else scorer
 
 
-def _is_scorer(value: Any) -> bool:
-    """A scorer may have the methods without inheriting them. A scikit-learn model's `score` is not ours."""
-    has_score = hasattr(type(value), "score") and not hasattr(value, "get_params")
-    return not inspect.isclass(value) and (hasattr(type(value), "score_batch") or has_score)
-
-
 def _holds_scorer(value: Any) -> bool:
     if isinstance(value, Mapping):
         return any(map(_holds_scorer, value.values()))
     if isinstance(value, list | tuple):
         return any(map(_holds_scorer, value))
-    return _is_scorer(value)
+    return is_scorer(value)
 
 
 def _described(value: Any) -> Any:
     """Return a value as a config shows it, or Ellipsis for what has no place in a config."""
     if isinstance(value, BaseModel):
         return value.model_dump(mode="json")
-    if _is_scorer(value):
+    if is_scorer(value):
         return describe(value)
     if _holds_scorer(value):
         return _all_described(_named(value))
@@ -181,7 +174,7 @@ def _changed(held: Any, wanted: Any, where: str) -> Any:
     """Return the value that ``wanted`` describes, with the scorers and settings objects that ``held`` has."""
     if isinstance(held, BaseModel):
         return type(held).model_validate(wanted)
-    if _is_scorer(held) and wanted is not None:
+    if is_scorer(held) and wanted is not None:
         return build(wanted, _unwrapped(held), where)
     if not _holds_scorer(held):
         return wanted

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from casmi_mlflow.runtime.errors import CasmiError
+from casmi_mlflow.runtime.messages import CasmiError
 from casmi_mlflow.scorers.framework.values import Candidates, Databases, DatabaseView, Query, plain_id
 
 if TYPE_CHECKING:

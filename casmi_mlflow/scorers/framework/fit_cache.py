@@ -13,26 +13,22 @@ from pathlib import Path
 from types import CellType, FrameType, FunctionType
 from typing import Any, TypeVar
 
-from casmi_mlflow.runtime.cache import KeyValueStore, is_whole, pickled_once
+from casmi_mlflow.runtime.cache import KeyValueStore, Resources, is_whole, pickled_once
 from casmi_mlflow.runtime.cost import Spent, charge, metered
 from casmi_mlflow.runtime.digests import digest
-from casmi_mlflow.runtime.files import locked, remove
+from casmi_mlflow.runtime.files import Stamp, locked, remove, stamp_of
 from casmi_mlflow.runtime.journal import journal
-from casmi_mlflow.runtime.progress import say, some_of
-from casmi_mlflow.runtime.resources import Resources
-from casmi_mlflow.runtime.settings import Record
-from casmi_mlflow.runtime.trees import flatten
+from casmi_mlflow.runtime.messages import say, some_of
+from casmi_mlflow.runtime.settings import Record, flatten
 from casmi_mlflow.scorers.framework.building import describe
 from casmi_mlflow.scorers.framework.code_digests import is_ours, sources
-from casmi_mlflow.scorers.framework.identity import named_paths, shown
+from casmi_mlflow.scorers.framework.identity import named_paths, portable_name
 from casmi_mlflow.scorers.framework.reads import (
     Reads,
-    Stamp,
     digest_as_read,
     follow_this_fit,
     read_earlier_by,
     report,
-    stamp_of,
     watching,
 )
 from casmi_mlflow.scorers.framework.survey import Survey
@@ -213,7 +209,9 @@ class FitCache:
         """Return all that a result of the step rests on, if it runs as ``trace`` says."""
         logs = step.possible_logs.intersection(trace.changed_values)
         values = {name: one for name, one in step.survey.values.items() if name not in logs}
-        files = {path: stamp for path, stamp in step.files.items() if shown(path) not in trace.written}
+        files = {
+            path: stamp for path, stamp in step.files.items() if portable_name(path) not in trace.written
+        }
         read = self._digests(files | dict(stamps))
         lists = {"the lists": self.lists.digest()} if trace.uses_lists or self.lists.seen else {}
         return step.stated | {f"`{name}`": one for name, one in values.items()} | read | lists
@@ -237,7 +235,7 @@ class FitCache:
         after = Survey().add("its code", build).values if step.possible_logs else {}
         logs = sorted(name for name in step.possible_logs if after.get(name) != step.survey.values[name])
         _logs_left.update((name, after.get(name, "")) for name in logs)
-        read, written = list(map(shown, reads.files)), list(map(shown, reads.written))
+        read, written = list(map(portable_name, reads.files)), list(map(portable_name, reads.written))
         trace = Trace(read=read, written=written, changed_values=logs, uses_lists=self.lists.seen)
         parts = self._parts(step, trace, reads.files)
         name = digest(step.name, parts)
@@ -293,9 +291,13 @@ class FitCache:
 
         def note(reads: Reads) -> None:
             for path in reads.written - reads.files.keys():
-                noted.pop(shown(path), None)
+                noted.pop(portable_name(path), None)
             named = {path: stamp for path, stamp in step.files.items() if path not in reads.written}
-            new = {path: stamp for path, stamp in (named | reads.files).items() if shown(path) not in noted}
+            new = {
+                path: stamp
+                for path, stamp in (named | reads.files).items()
+                if portable_name(path) not in noted
+            }
             noted.update(self._digests(new))
             self._index.put([(folder.name, json.dumps(noted))])
 
@@ -303,7 +305,7 @@ class FitCache:
 
     def _digests(self, files: Mapping[Path, Stamp]) -> dict[str, str]:
         content = self.resources.content_digest
-        return {shown(path): digest_as_read(path, stamp, content) for path, stamp in files.items()}
+        return {portable_name(path): digest_as_read(path, stamp, content) for path, stamp in files.items()}
 
 
 def _stamps(names: Iterable[str]) -> dict[Path, Stamp]:

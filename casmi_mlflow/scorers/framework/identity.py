@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from casmi_mlflow.runtime.digests import digest, path_digest
+from casmi_mlflow.runtime.files import Stamp, stamp_of
 from casmi_mlflow.runtime.processes import leading_variables
-from casmi_mlflow.runtime.trees import as_section, flatten
+from casmi_mlflow.runtime.settings import as_section, flatten
 from casmi_mlflow.scorers.framework.code_digests import is_ours, is_users, source_file, sources
 from casmi_mlflow.scorers.framework.programs import (
     COMMAND,
@@ -19,14 +20,7 @@ from casmi_mlflow.scorers.framework.programs import (
     scripts_in,
     words_of,
 )
-from casmi_mlflow.scorers.framework.reads import (
-    ABSENT,
-    Reads,
-    Stamp,
-    digest_as_read,
-    read_earlier_by,
-    stamp_of,
-)
+from casmi_mlflow.scorers.framework.reads import ABSENT, Reads, digest_as_read, read_earlier_by
 from casmi_mlflow.scorers.framework.survey import PLAIN, Survey
 
 TARGET = "_target_"
@@ -141,7 +135,7 @@ class Identity:
         """The digests are taken at once, so that they are of the files that the scores come from."""
         known = {path.absolute() for path, _ in self.files.values()}
         new = {path: stamp for path, stamp in files.items() if stamp and path not in known}
-        joined = self.files | {f"{FILE}{shown(path)}": (path, stamp) for path, stamp in new.items()}
+        joined = self.files | {f"{FILE}{portable_name(path)}": (path, stamp) for path, stamp in new.items()}
         content = self.content_digest
         for path, stamp in set(joined.values()) - self._digests.keys():
             own = content(path) if path.is_dir() else digest_as_read(path, stamp, content)
@@ -166,7 +160,7 @@ class Identity:
     @property
     def outside_knowledge(self) -> str | None:
         """Say how it may have learnt from more than its training set, or None if we see that it has not."""
-        files = [shown(path) for path, _ in self.files.values() if path.suffix != ".py"]
+        files = [portable_name(path) for path, _ in self.files.values() if path.suffix != ".py"]
         if self.programs:
             return f"runs the program `{self.programs[0]}`"
         if files:
@@ -190,7 +184,7 @@ def differing_parts(before: Mapping[str, str], after: Mapping[str, str]) -> list
     return sorted([*changed, *(name for name in before.keys() ^ after.keys() if name.startswith(FILE))])
 
 
-def shown(path: Path) -> str:
+def portable_name(path: Path) -> str:
     """Write a path from the working folder if it lies there, so that it is the same in every clone."""
     path = path.absolute()
     return (path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path).as_posix()

@@ -7,7 +7,7 @@ from typing import Literal
 import pandas as pd
 
 from casmi_mlflow.data.readers.scores import no_query_error
-from casmi_mlflow.runtime.errors import CasmiError
+from casmi_mlflow.runtime.messages import CasmiError
 from casmi_mlflow.scorers.framework.contract import Scorer, Traits
 from casmi_mlflow.scorers.framework.training import TrainingView
 from casmi_mlflow.scorers.framework.values import Query, plain_id

@@ -12,9 +12,8 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from casmi_mlflow.runtime.errors import CasmiError
+from casmi_mlflow.runtime.messages import CasmiError, say
 from casmi_mlflow.runtime.processes import BY_SIGNAL, call_guarded
-from casmi_mlflow.runtime.progress import say
 from casmi_mlflow.scorers.framework.code_digests import imports_of
 
 COMMAND = "casmi_mlflow.scorers.command.Command"

@@ -17,7 +17,7 @@ from casmi_mlflow.data.readers.values import prior_column
 from casmi_mlflow.data.writing import Format, table_path, write_tables
 from casmi_mlflow.runtime.cache import cached_folder
 from casmi_mlflow.runtime.digests import digest, lottery, text_hashes
-from casmi_mlflow.runtime.errors import CasmiError
+from casmi_mlflow.runtime.messages import CasmiError
 from casmi_mlflow.scorers.framework.values import PROPOSED, Candidates, Databases, DatabaseView, Query
 from casmi_mlflow.splits.catalogue import Catalogue
 

@@ -11,8 +11,8 @@ import pandas as pd
 from casmi_mlflow.chem.key_cache import identify_all
 from casmi_mlflow.data.spectra import Peaks, energy_values
 from casmi_mlflow.data.spectral_library import Library
-from casmi_mlflow.runtime.errors import CasmiError
-from casmi_mlflow.runtime.resources import Resources
+from casmi_mlflow.runtime.cache import Resources
+from casmi_mlflow.runtime.messages import CasmiError
 from casmi_mlflow.scorers.framework.folds import Fold
 from casmi_mlflow.scorers.framework.proposals import Proposals
 from casmi_mlflow.scorers.framework.training import Services, TrainingSettings, TrainingView

@@ -17,10 +17,9 @@ from pathlib import Path
 from types import CodeType, FrameType
 
 from casmi_mlflow.runtime.digests import digest
+from casmi_mlflow.runtime.files import Stamp, stamp_of
 from casmi_mlflow.scorers.framework.code_digests import INSTALLED, is_users
 
-#: A file's size and times, or None for one that does not exist.
-Stamp = tuple[int, ...] | None
 ABSENT = "absent"
 _OUR_FOLDER = str(Path(__file__).parents[2]) + os.sep
 _FILE_EVENTS = {"open", "sqlite3.connect", "os.listdir", "os.scandir"}
@@ -28,7 +27,8 @@ _PROGRAM_EVENTS = {"subprocess.Popen", "os.system"}
 #: These read code, settings or their own caches on a scorer's behalf, and never its data.
 _HOUSEKEEPING = ("importlib", "_frozen_importlib", "linecache", "tokenize", "tempfile", "numba", "matplotlib")
 _SYSTEM_FOLDERS = ("/proc/", "/sys/", "/dev/", "/etc/", "/usr/share/")
-_OWN_CHECKPOINTS = re.compile(r"[0-9a-f]{32}\.files\b")
+#: A path within a folder that `TrainingView.folder` gave, up to the end of that folder's name.
+CHECKPOINTS = re.compile(r".*[0-9a-f]{32}\.files\b")
 #: A library's smaller files are its tables, which its version stands for. A larger one may be a model.
 _LIBRARY_TABLE_BYTES = 1_000_000
 
@@ -103,14 +103,6 @@ def read_earlier_by(reader: str | CodeType) -> dict[Path, Stamp]:
     return _read_by.get(reader, {})
 
 
-def stamp_of(path: Path) -> Stamp:
-    try:
-        status = path.stat()
-    except (OSError, ValueError):
-        return None
-    return () if path.is_dir() else (status.st_size, status.st_mtime_ns, status.st_ctime_ns)
-
-
 def digest_as_read(path: Path, stamp: Stamp, content_digest: Callable[[Path], str]) -> str:
     """Return a digest of a file's bytes or a folder's names. If it has changed since, none will match."""
     if stamp_of(path) != stamp:
@@ -142,7 +134,7 @@ def _on_event(event: str, arguments: tuple) -> None:
 def _note_file(name: str, flags: int, users: list[FrameType]) -> None:
     name = os.path.abspath(name)
     is_the_systems = name.startswith(_SYSTEM_FOLDERS) and not name.startswith("/dev/shm/")
-    if is_the_systems or _OWN_CHECKPOINTS.search(name):
+    if is_the_systems or CHECKPOINTS.match(name):
         return
     path, starts_afresh = Path(name), bool(flags & (os.O_TRUNC | os.O_EXCL))
     if starts_afresh or flags & os.O_WRONLY:

@@ -23,8 +23,9 @@ import numpy as np
 import pandas as pd
 
 from casmi_mlflow.runtime.digests import digest
+from casmi_mlflow.runtime.files import Stamp
 from casmi_mlflow.scorers.framework.code_digests import is_ours, is_users
-from casmi_mlflow.scorers.framework.reads import Stamp, read_earlier_by
+from casmi_mlflow.scorers.framework.reads import CHECKPOINTS, read_earlier_by
 from casmi_mlflow.scorers.framework.values import ID_MARK
 
 PLAIN = (str, int, float, complex, bool, type(None), type(...), np.generic, np.dtype)
@@ -32,7 +33,6 @@ PLAIN = (str, int, float, complex, bool, type(None), type(...), np.generic, np.d
 _ARRAY_OF_CONSTANTS, _LIST_OF_CONSTANTS, _BYTES_OF_CONSTANTS = 32, 100, 10_000
 _BOOKKEEPING = {"__dict__", "__weakref__", "__doc__", "__firstlineno__", "__slotnames__", "_abc_impl"}
 _FILE_NAME = re.compile(r"[^\n\0]{1,250}\.[A-Za-z]\w{0,11}")
-_CHECKPOINTS = re.compile(r".*[0-9a-f]{32}\.files\b")
 _RANDOM = (np.random.Generator, np.random.RandomState, random.Random)
 #: Objects of these packages cannot be pickled, and hold nothing that was learnt.
 _TOOLS = ("rdkit", "_thread", "_io", "_contextvars")
@@ -87,8 +87,8 @@ class Survey:
     def _text(self, text: str) -> str:
         if len(text) > _BYTES_OF_CONSTANTS:
             self.data.append(self._name)
-        elif _CHECKPOINTS.match(text):  # its name changes with settings that a fit need not use
-            return _CHECKPOINTS.sub("", text)
+        elif CHECKPOINTS.match(text):  # its name changes with settings that a fit need not use
+            return CHECKPOINTS.sub("", text)
         elif _FILE_NAME.fullmatch(text):
             places = (os.path.expanduser(text), os.path.join(self._folder, text))
             self.named_files |= {Path(os.path.abspath(place)) for place in places if os.path.isfile(place)}
@@ -153,7 +153,7 @@ class Survey:
             return [value.digest]
         if not hasattr(value, "__dict__"):
             return None
-        if _is_scorer(value):
+        if _is_a_model(value):
             for name, held in vars(value).items():
                 self.add(f"{type(value).__name__}.{name}", held)
             return [type(value)]
@@ -212,7 +212,7 @@ class Survey:
 
     def _variable(self, code: CodeType, name: str, value: Any) -> None:
         """Of a scorer, only the attributes that the code uses count, so a fit outlives a change to others."""
-        if not _is_scorer(value) or (used := _attributes_used(code, name)) is None:
+        if not _is_a_model(value) or (used := _attributes_used(code, name)) is None:
             self.add(name, value)
             return
         self.modules |= {base.__module__ for base in type(value).__mro__ if is_users(base.__module__)}
@@ -237,11 +237,14 @@ class _Pickler(pickle.Pickler):
         return "global generator" if value is np.random.mtrand._rand else None
 
 
-def _is_scorer(value: Any) -> bool:
-    """A scikit-learn model's `score` is not ours."""
+def is_scorer(value: Any) -> bool:
+    """A scorer may have the methods without inheriting them. A scikit-learn model's `score` is not ours."""
     has_score = hasattr(type(value), "score") and not hasattr(type(value), "get_params")
-    is_users_model = hasattr(type(value), "fit") and is_users(type(value).__module__)
-    return has_score or is_users_model or hasattr(type(value), "score_batch")
+    return has_score or hasattr(type(value), "score_batch")
+
+
+def _is_a_model(value: Any) -> bool:
+    return is_scorer(value) or (hasattr(type(value), "fit") and is_users(type(value).__module__))
 
 
 def _is_data(value: Any) -> bool:

@@ -13,10 +13,9 @@ import pandas as pd
 
 from casmi_mlflow import __version__
 from casmi_mlflow.data.spectra import ABOVE_PRECURSOR, Peaks, energy_kind, energy_values
+from casmi_mlflow.runtime.cache import Resources
 from casmi_mlflow.runtime.digests import digest
-from casmi_mlflow.runtime.errors import CasmiError
-from casmi_mlflow.runtime.progress import say
-from casmi_mlflow.runtime.resources import Resources
+from casmi_mlflow.runtime.messages import CasmiError, say
 from casmi_mlflow.runtime.settings import Settings
 from casmi_mlflow.scorers.framework.fit_cache import FitCache, ListUse, Memo
 from casmi_mlflow.scorers.framework.folds import Fold

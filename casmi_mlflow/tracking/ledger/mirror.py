@@ -10,8 +10,7 @@ from typing import Any
 from casmi_mlflow.comparison.ledger import Ledger, entry_hash, lines_of
 from casmi_mlflow.comparison.records import Confirmation, Entry, Link
 from casmi_mlflow.runtime.digests import digest
-from casmi_mlflow.runtime.errors import CasmiError
-from casmi_mlflow.runtime.progress import warn
+from casmi_mlflow.runtime.messages import CasmiError, warn
 from casmi_mlflow.stats.rule import STRATA_RULE
 from casmi_mlflow.tracking import provenance
 from casmi_mlflow.tracking.runs.loading import EVALUATION, find_run, load_json, require_run, unless_a_name

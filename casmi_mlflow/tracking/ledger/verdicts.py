@@ -15,10 +15,9 @@ from casmi_mlflow.comparison.records import (
     Registration,
     Standing,
 )
-from casmi_mlflow.evaluation.validation.checks import CLEAN
-from casmi_mlflow.runtime.errors import CasmiError
+from casmi_mlflow.evaluation.value import CLEAN
+from casmi_mlflow.runtime.messages import CasmiError, warn
 from casmi_mlflow.runtime.processes import uninterrupted
-from casmi_mlflow.runtime.progress import warn
 from casmi_mlflow.stats.rule import STRATA_RULE
 from casmi_mlflow.tracking import provenance
 from casmi_mlflow.tracking.descriptions import BASELINE_NAME, OUTCOME, WHY

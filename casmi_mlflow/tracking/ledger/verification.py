@@ -7,16 +7,14 @@ from functools import cache, lru_cache
 from typing import Any
 
 from casmi_mlflow import __version__
-from casmi_mlflow.comparison import judge_change
-from casmi_mlflow.comparison.confirmation import SealedScores, sealed_outcome
 from casmi_mlflow.comparison.ledger import Ledger
 from casmi_mlflow.comparison.records import Confirmation, Entry, Link
+from casmi_mlflow.comparison.verdict import SealedScores, judge_change, sealed_outcome
 from casmi_mlflow.runtime.cache import KeyValueStore
 from casmi_mlflow.runtime.digests import digest
-from casmi_mlflow.runtime.errors import CasmiError
-from casmi_mlflow.runtime.files import RUNS
-from casmi_mlflow.runtime.progress import progress
-from casmi_mlflow.runtime.trees import flatten
+from casmi_mlflow.runtime.files import RUNS, stamp_of
+from casmi_mlflow.runtime.messages import CasmiError, progress
+from casmi_mlflow.runtime.settings import flatten
 from casmi_mlflow.tracking.ledger.mirror import Mirror
 from casmi_mlflow.tracking.runs import loading
 from casmi_mlflow.tracking.runs.recorder import COMPLETE, local_artifacts
@@ -138,8 +136,7 @@ def _state_of(store: TrackingStore, run: Any) -> str:
     """Return a digest that changes with the run, as far as can be told without reading its artifacts."""
     files: list[Any]
     if folder := local_artifacts(store, run):
-        statuses = {path.name: path.stat() for path in sorted(folder.glob("*"))}
-        files = [(name, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for name, s in statuses.items()]
+        files = [(path.name, stamp_of(path)) for path in sorted(folder.glob("*"))]
     else:
         files = [(file.path, file.file_size) for file in store.client.list_artifacts(run.info.run_id)]
     return digest(run.info.status, run.data.tags.get(COMPLETE), loading.metrics_digest(run), files)

@@ -15,12 +15,11 @@ from mlflow.exceptions import MlflowException
 from mlflow.utils.file_utils import local_file_uri_to_path
 
 from casmi_mlflow.runtime.cache import KeyValueStore
-from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.files import RUNS
 from casmi_mlflow.runtime.journal import Journal
 from casmi_mlflow.runtime.masking import masked
+from casmi_mlflow.runtime.messages import CasmiError, say, warn
 from casmi_mlflow.runtime.processes import environment, process_mark
-from casmi_mlflow.runtime.progress import say, warn
 from casmi_mlflow.tracking.plugin import FitTags
 from casmi_mlflow.tracking.runs.recorder import KIND, PARENT, PROCESS, Recorder
 from casmi_mlflow.tracking.store import TrackingStore, preferences

@@ -14,8 +14,8 @@ from mlflow.exceptions import MlflowException
 from casmi_mlflow.comparison.records import RunRecord
 from casmi_mlflow.evaluation.value import FILES, Evaluation
 from casmi_mlflow.runtime.digests import digest, file_digest
-from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.files import read_json, require_format, scratch_folder
+from casmi_mlflow.runtime.messages import CasmiError
 from casmi_mlflow.tracking.descriptions import is_true_copy
 from casmi_mlflow.tracking.runs.recorder import ASKED, COMPLETE, ERROR, FORMAT, KIND, local_artifacts
 from casmi_mlflow.tracking.store import TrackingStore

@@ -9,25 +9,19 @@ from typing import Any
 import pandas as pd
 
 from casmi_mlflow.data.spectral_library import Library
+from casmi_mlflow.data.writing import write_csv
 from casmi_mlflow.diagnostics.assessment import Assessment
 from casmi_mlflow.evaluation.value import Evaluation
 from casmi_mlflow.report.page import Page
 from casmi_mlflow.runtime.digests import digest
 from casmi_mlflow.runtime.files import write_json
 from casmi_mlflow.runtime.masking import masked_tree, printable
-from casmi_mlflow.runtime.spreadsheets import write_csv
-from casmi_mlflow.runtime.trees import flatten
+from casmi_mlflow.runtime.settings import flatten
 from casmi_mlflow.splits.catalogue import Catalogue
 from casmi_mlflow.splits.pool import Pool
 from casmi_mlflow.splits.split import Split
 from casmi_mlflow.stats.cells import AXES, LEVELS
-from casmi_mlflow.tracking.descriptions import (
-    ABOUT,
-    OUT_OF_FOLD,
-    description_tags,
-    headline_metrics,
-    view_key,
-)
+from casmi_mlflow.tracking import descriptions
 from casmi_mlflow.tracking.runs.loading import SCORED, SPLIT, seal
 from casmi_mlflow.tracking.runs.recorder import KIND, Recorder
 from casmi_mlflow.tracking.views import saved_view
@@ -87,14 +81,14 @@ def log_scores(
         metrics[stratum] = numbers | {"blind": blind, "purge": purge}
     flat = {name: value for name, value in flatten(metrics, "/").items() if value is not None}
     datasets = dict.fromkeys(strata, info.split)
-    recorder.metrics(headline_metrics(flat, deciding) | flat | _cell_metrics(cells), datasets)
+    recorder.metrics(descriptions.headline_metrics(flat, deciding) | flat | _cell_metrics(cells), datasets)
     tags = {
         KIND: recorder.kind,
         SPLIT: info.split,
         "casmi.simulated": str(info.simulated).lower(),
         "casmi.training": info.training_check.status,
         "casmi.batch_check": info.batch_check.status,
-    } | ({OUT_OF_FOLD: "true"} if info.cross_fitted else {})
+    } | ({descriptions.OUT_OF_FOLD: "true"} if info.cross_fitted else {})
     _describe(recorder, flat, tags)
     recorder.experiment_tag(*saved_view(info.split, recorder.kind, deciding))
 
@@ -113,7 +107,7 @@ def publish(recorder: Recorder, folder: Path, values: Mapping, page: Page, table
     write_json(folder / RESULT, {"values": published, "text": page.brief()})
     recorder.artifacts(folder)
     if recorder.kind not in (*SCORED, "comparison"):  # which are described by their numbers
-        tags = {ABOUT: page.title, "casmi.simulated": str(page.simulated).lower()}
+        tags = {descriptions.ABOUT: page.title, "casmi.simulated": str(page.simulated).lower()}
         _describe(recorder, {}, tags)
     recorder.finish(seal(folder))
     return published
@@ -121,11 +115,13 @@ def publish(recorder: Recorder, folder: Path, values: Mapping, page: Page, table
 
 def _describe(recorder: Recorder, metrics: Mapping[str, float], tags: dict[str, str]) -> None:
     known = recorder.given_tags | tags
-    recorder.tags(tags | description_tags(recorder.run_id, recorder.experiment_id, metrics, known))
+    recorder.tags(
+        tags | descriptions.description_tags(recorder.run_id, recorder.experiment_id, metrics, known)
+    )
 
 
 def table_url(recorder: Recorder, split: str) -> str:
-    return recorder.store.link(recorder.experiment_id, view=view_key(split))
+    return recorder.store.link(recorder.experiment_id, view=descriptions.view_key(split))
 
 
 def links(recorder: Recorder) -> str:

@@ -16,12 +16,11 @@ from typing import Any
 from mlflow.entities import Dataset, DatasetInput, InputTag, Metric, Param, RunTag
 from mlflow.utils.file_utils import local_file_uri_to_path
 
-from casmi_mlflow.runtime.errors import CasmiError, machine_fault
 from casmi_mlflow.runtime.files import RUNS, read_json, remove, require_format, scratch_folder, write_json
 from casmi_mlflow.runtime.masking import masked, masked_tree, without_password
+from casmi_mlflow.runtime.messages import CasmiError, machine_fault, warn
 from casmi_mlflow.runtime.processes import process_mark
-from casmi_mlflow.runtime.progress import warn
-from casmi_mlflow.runtime.trees import flatten
+from casmi_mlflow.runtime.settings import flatten
 from casmi_mlflow.tracking import provenance
 from casmi_mlflow.tracking.descriptions import LONGEST_TAG
 from casmi_mlflow.tracking.runner import OWN_RUN, UNNAMED

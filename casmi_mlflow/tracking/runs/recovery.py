@@ -3,10 +3,9 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from casmi_mlflow.runtime.errors import CasmiError
 from casmi_mlflow.runtime.files import locked, remove
+from casmi_mlflow.runtime.messages import CasmiError, say, warn
 from casmi_mlflow.runtime.processes import has_died
-from casmi_mlflow.runtime.progress import say, warn
 from casmi_mlflow.tracking.runs.recorder import (
     COMPLETE,
     ERROR,

@@ -9,8 +9,7 @@ import pandas as pd
 
 from casmi_mlflow.comparison.differences import EarlierSweep
 from casmi_mlflow.evaluation.value import MANIFEST, Swept, deciding_digest
-from casmi_mlflow.runtime.errors import CasmiError
-from casmi_mlflow.runtime.progress import warn
+from casmi_mlflow.runtime.messages import CasmiError, warn
 from casmi_mlflow.tracking.descriptions import LONGEST_TAG, headline_metrics
 from casmi_mlflow.tracking.runs.loading import load_json
 from casmi_mlflow.tracking.runs.recorder import ERROR, PARENT, Recorder
