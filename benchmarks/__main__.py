@@ -83,11 +83,12 @@ def main(steps: tuple[str, ...], data: Path, folder: Path, scale: float) -> None
     print("| Work | Against | Measured | Target | Met |\n|---|---|---|---|---|")
     for *cells, met in _targets(results):
         print(f"| {' | '.join(cells)} | {_MET[met]} |")
-    print("\n| Command | Seconds | Peak GB | Seconds at a tenth |\n|---|---|---|---|")
+    print("\n| Command | Seconds | CPU seconds | Peak GB | Seconds at a tenth |\n|---|---|---|---|---|")
     tenth = results.get("pipeline", {}).get("tenth", {}).get("commands", {})
     for name, cost in _commands(results).items():
         small = f"{tenth[name]['seconds']:.0f}" if name in tenth else ""
-        print(f"| {name.replace('_', ' ')} | {cost['seconds']:,.0f} | {cost['gigabytes']:.1f} | {small} |")
+        times = f"{cost['seconds']:,.0f} | {cost['cpu_seconds']:,.0f}"
+        print(f"| {name.replace('_', ' ')} | {times} | {cost['gigabytes']:.1f} | {small} |")
     print("\n| Once for each structure | Structures | Seconds |\n|---|---|---|")
     for label, step, name in _ONCE:
         if found := results.get(step):

@@ -270,4 +270,5 @@ class Steps:
 
 
 def _costs(commands: Figures) -> Figures:
-    return {name: {key: run[key] for key in ("seconds", "gigabytes")} for name, run in commands.items()}
+    costs = ("seconds", "cpu_seconds", "gigabytes")
+    return {name: {key: run[key] for key in costs} for name, run in commands.items()}

@@ -59,7 +59,7 @@ def mark(ranking: RankedList, truth: Truth) -> Marked:
         guessed = (i for i in ranking.best_first() if truth.is_guessed_by(ranking.smiles[i], ranking.keys[i]))
         position = next(guessed, -1)
     else:
-        matches = np.flatnonzero((ranking.keys == truth.key) & ranking.offered).tolist()
+        matches = ((ranking.keys == truth.key) & ranking.offered).nonzero()[0].tolist()
         position = max(matches, key=lambda i: ranking.scores[i], default=-1)
     return Marked(ranking, position, place(ranking.scores, position))
 

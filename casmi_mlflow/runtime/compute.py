@@ -121,7 +121,7 @@ def _pickled(shared: Any, inline: Callable[[pickle.PickleBuffer], bool] | None =
 
 
 def _run_held(task: tuple[int, T], work: Callable[[Any, T], R], shared: Any) -> Done[R]:
-    with metered() as spent:
+    with metered(memory=False) as spent:  # whoever waits for it measures that
         return task[0], work(shared, task[1]), spent
 
 

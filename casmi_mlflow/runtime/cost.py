@@ -40,7 +40,7 @@ def charge(spent: Spent) -> None:
 
 
 @contextmanager
-def metered() -> Iterator[Spent]:
+def metered(memory: bool = True) -> Iterator[Spent]:
     """Measure a block. It counts toward an enclosing one only if the caller then passes it to `charge`."""
     spent, ended = Spent(), threading.Event()
 
@@ -48,14 +48,15 @@ def metered() -> Iterator[Spent]:
         while not ended.wait(_SAMPLE_SECONDS):
             spent.megabytes = max(spent.megabytes, _megabytes())
 
-    threading.Thread(target=sample_memory, daemon=True).start()
+    if memory:
+        threading.Thread(target=sample_memory, daemon=True).start()
     token, began = _METER.set(spent), cpu_seconds()
     try:
         yield spent
     finally:
         ended.set()
         _METER.reset(token)
-        spent.add(Spent(elapsed := cpu_seconds() - began, megabytes=_megabytes()))
+        spent.add(Spent(elapsed := cpu_seconds() - began, megabytes=_megabytes() if memory else 0))
         charge(Spent(-elapsed))
 
 

@@ -10,6 +10,9 @@ import numpy as np
 
 from casmi_mlflow.runtime.files import files_in
 
+# The text of a long array would leave out its middle.
+_JSON = json.JSONEncoder(sort_keys=True, default=lambda x: np.asarray(x).tolist() if np.ndim(x) else str(x))
+
 
 def digest(*parts: Any) -> str:
     """Return 32 hex digits over numeric arrays, bytes and JSON values.
@@ -24,15 +27,10 @@ def digest(*parts: Any) -> str:
         elif isinstance(part, bytes):
             data = part
         else:
-            data = json.dumps(part, sort_keys=True, default=_in_full).encode()
+            data = _JSON.encode(part).encode()
         state.update(len(data).to_bytes(8, "little"))
         state.update(data)
     return state.hexdigest()[:32]
-
-
-def _in_full(value: Any) -> Any:
-    """The text of a long array leaves out its middle."""
-    return np.asarray(value).tolist() if np.ndim(value) else str(value)
 
 
 def file_digest(path: Path) -> str:

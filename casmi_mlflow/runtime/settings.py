@@ -114,10 +114,6 @@ def with_values(tree: dict[str, Any], values: Mapping[str, Any]) -> dict[str, An
         *parents, leaf = path.split(".")
         node: Any = changed
         for name in parents:
-            node = node[_index(node, name)]
-        node[_index(node, leaf)] = value
+            node = node[int(name) if isinstance(node, list) else name]
+        node[int(leaf) if isinstance(node, list) else leaf] = value
     return changed
-
-
-def _index(node: Any, name: str) -> Any:
-    return int(name) if isinstance(node, list) else name

@@ -208,7 +208,7 @@ class Command(Scorer, Answerer):
     ) -> T:
         """Launch the program unless that has succeeded before, and return the ``result`` of its files."""
         log, stratum = folder / _LOG, self._training.stratum
-        with locked(folder), metered():  # of all this, the launch alone is the method's cost
+        with locked(folder), metered(memory=False):  # of all this, the launch alone is the method's cost
             try:
                 if (folder / _DONE).exists():
                     spent = Spent(**read_json(folder / _DONE))

@@ -27,7 +27,9 @@ def place(scores: np.ndarray, truth: int) -> Place:
     """Find where candidate number ``truth`` stands. A ``truth`` of -1 is absent, and unscored is -inf."""
     if truth < 0:
         return ABSENT
-    return Place(int((scores > scores[truth]).sum()), int((scores == scores[truth]).sum()))
+    return Place(
+        int(np.count_nonzero(scores > scores[truth])), int(np.count_nonzero(scores == scores[truth]))
+    )
 
 
 def reciprocal_rank(better: np.ndarray, tied: np.ndarray) -> np.ndarray:

@@ -55,7 +55,7 @@ class Memo:
         if self._store is None:
             return list(search(list(queries)))
         names = [query.digest for query in queries]
-        with metered():  # looking up and storing are no cost of the method
+        with metered(memory=False):  # looking up and storing are no cost of the method
             if absent := [name for name in names if name not in self._known]:
                 stored = self._store.get(absent)
                 self._known.update((name, pickle.loads(blob)) for name, blob in stored.items())
@@ -125,7 +125,7 @@ class FitCache:
     _sizes: dict[str, int] = field(default_factory=dict)
 
     def cached(self, build: Callable[[], T], seeded: bool, parameters: Mapping[str, Any]) -> T:
-        with metered():  # looking up and storing are no cost of the method
+        with metered(memory=False):  # looking up and storing are no cost of the method
             step = self._step_of(build, seeded, parameters)
             if not (name := self._found(step)):
                 with locked(self.resources.fits_dir / digest(step.name, "building")):
@@ -144,7 +144,7 @@ class FitCache:
         return self._folder_of(self._step(maker, owner, survey, seeded, parameters))
 
     def memo(self, search: Callable[..., Any], seeded: bool, parameters: Mapping[str, Any]) -> Memo:
-        with metered():
+        with metered(memory=False):
             file = self._folder_of(self._step_of(search, seeded, parameters)) / "results.sqlite"
         journal().cached(file.parent.name, is_new=not file.exists())
         if not file.exists():
