@@ -66,6 +66,22 @@ def test_tied_guesses_share_their_ranks_and_the_list_says_what_the_first_one_is(
     )
 
 
+@pytest.mark.slow
+def test_with_two_adducts_the_list_and_the_drawing_show_one_ion_and_name_it(demo, project):
+    mass = demo.prepared.questions(DECIDING).answer_key.mass.iloc[0]
+    ions = {"[M+H]+": (mass + 1.00728, 2), "[M+Na]+": (mass + 22.98922, 5)}
+    records = [
+        ({"NAME": "q", "ADDUCT": adduct, "PEPMASS": mz}, [(60 + 10 * i, 1) for i in range(peaks)])
+        for adduct, (mz, peaks) in ions.items()
+    ]
+    Path("test.mgf").write_text(mgf(records), encoding="utf-8")
+    result = predict(demo.settings, scorer="chance", test="test.mgf", out="out.csv")
+    page = html.unescape((artifacts(result.run_id) / "report.html").read_text(encoding="utf-8"))
+    mz = f"{ions['[M+H]+'][0]:.4f}"
+    assert re.findall(r"Query: (\S+) at m/z ([\d.]+)", page) == [("[M+H]+", mz)]
+    assert f"<td>{mz} [M+H]+" in page
+
+
 def test_a_prediction_has_its_estimate_and_evidence_and_can_be_explained(demo, project, standards):
     pool = pd.read_csv(demo.folder / "pool.csv")
     pool.assign(name="=name " + pool.index.astype(str), identifier=[f"DB{i}" for i in pool.index]).to_csv(

@@ -10,12 +10,10 @@ from casmi_mlflow.scorers.framework.values import plain_id
 from tests.support import DECIDING, all_runs, mrr, verdict
 
 
-@pytest.mark.renders
 def test_the_ladder_falls_and_its_leaky_rungs_cannot_be_compared(demo, project):
     result = ladder(demo.settings, "ladder.shares=[1,2,1]")
     rungs, molecules = result["rungs"], result.tables["molecules"]
     assert list(rungs) == ["library", "key", "tanimoto", "full"]
-    assert list(result.tables["by_similarity"].rung.unique()) == list(rungs)
     assert rungs["library"]["mrr"] > rungs["key"]["mrr"] > rungs["full"]["mrr"] == mrr(demo.evaluation())
     assert result["drops"]["library_to_full"]["low"] > 0
     highest = molecules.groupby("rung").nearest.max()
@@ -32,6 +30,20 @@ def test_the_ladder_falls_and_its_leaky_rungs_cannot_be_compared(demo, project):
     (leaky,) = (run.info.run_id for run in all_runs() if run.info.run_name == "rung-key")
     with pytest.raises(CasmiError, match="leaky"):
         compare(leaky, leaky)
+
+
+@pytest.mark.renders
+def test_the_ladder_lists_its_rungs_in_order_and_each_panel_has_a_legend(small_demo, project, monkeypatch):
+    legends = []
+
+    def note_legends(figure, *_, **__):
+        own = filter(None, [*figure.legends, figure.axes[0].get_legend()])
+        legends.append([text.get_text() for legend in own for text in legend.get_texts()])
+
+    monkeypatch.setattr("matplotlib.figure.Figure.savefig", note_legends)
+    result = ladder(small_demo.settings, scorer="chance")
+    rungs = ["library", "key", "tanimoto", "full"]
+    assert (legends, list(result.tables["by_similarity"].rung.unique())) == ([["chance"], rungs], rungs)
 
 
 @pytest.mark.renders

@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 from rdkit import Chem
 
-from casmi_mlflow import Scorer, find_analogs, metric_key
+from casmi_mlflow import Scorer, find_analogs, metric_key, sweep
 from casmi_mlflow.chem.key_cache import identify_all, with_readable_forms
 from casmi_mlflow.chem.keys import parse
 from casmi_mlflow.scorers.framework.proposals import Proposals
@@ -63,6 +63,16 @@ def test_what_a_fit_logs_lands_in_a_child_run_that_a_cache_hit_links_to(small_de
     metrics = client().get_run(second.run_id).data.metrics
     assert metrics["cost/fit_seconds"] == second.cost["fit_seconds"] > 0 < metrics["cost/query_seconds"]
     assert next(iter(metrics)) == f"1_mrr/{DECIDING}"  # which the compare view's chart opens on
+
+
+@pytest.mark.slow
+def test_a_sweeps_fits_have_the_values_of_their_trials(small_demo, fluent):
+    tags = [f"t{uuid.uuid4().hex}" for _ in range(2)]
+    space = f"+sweep.space.scorer.tag={{type:categorical,choices:[{','.join(tags)}]}}"
+    sweep(small_demo.settings, "sweep.grid=true", space, scorer=Logging())
+    assert {(run.info.run_name, run.data.params.get("scorer.tag")) for run in fit_runs()} == {
+        (f"fit-{DECIDING}-seed_0 tag={tag}", tag) for tag in tags
+    }
 
 
 def test_the_validation_fold_is_purged_and_scores_as_the_metric_does(demo, capsys):

@@ -4,13 +4,29 @@ import re
 import shutil
 import signal
 import uuid
+from pathlib import Path
 
 import mlflow
 import pytest
 
-from casmi_mlflow import audit, compare, confirm, ladder, predict
+from casmi_mlflow import (
+    audit,
+    benchmark,
+    compare,
+    confirm,
+    explain,
+    export,
+    ladder,
+    ledger,
+    predict,
+    register,
+    split,
+    sweep,
+    transfer,
+)
 from casmi_mlflow.splits import sealed
 from tests.support import DECIDING, Lab, artifacts, free_port, listening, start, wait_for
+from tests.test_confirm import write_test_file
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")]
 
@@ -51,6 +67,17 @@ def page():
         browser.close()
 
 
+def cut_off_in(page, path):
+    page.set_viewport_size({"width": 514, "height": 900})
+    page.goto(path.resolve().as_uri())
+    return page.evaluate(CUT_OFF)
+
+
+def assert_fits_the_pane(page, path):
+    """No link opens from the pane, so a report has none."""
+    assert cut_off_in(page, path) == [] and not page.locator("a").count(), page.title()
+
+
 @pytest.fixture
 def story(demo, project, monkeypatch):
     """A run that reuses a fit, the run that beats it, their comparison and its confirmation."""
@@ -67,7 +94,7 @@ def story(demo, project, monkeypatch):
 
 
 @pytest.mark.renders
-def test_every_kind_of_link_opens_inside_mlflow_and_no_report_is_cut_off(small_demo, story, page):
+def test_every_kind_of_link_opens_inside_mlflow_and_no_report_is_cut_off(story, page):
     old, new, comparison, _ = story
     ui = start("ui", "--port", port := free_port())
 
@@ -98,13 +125,28 @@ def test_every_kind_of_link_opens_inside_mlflow_and_no_report_is_cut_off(small_d
         ui.send_signal(signal.SIGTERM)
         ui.communicate(timeout=60)
 
+    for result in story:
+        assert_fits_the_pane(page, artifacts(result.run_id) / "report.html")
+    ledger(html="ledger.html")
+    assert cut_off_in(page, Path("ledger.html")) == []
+
+
+@pytest.mark.renders
+def test_no_other_page_is_cut_off(small_demo, project, page):
     settings, unknowns = small_demo.settings, f"test={small_demo.folder / 'test.parquet'}"
-    others = [
+    write_test_file("truths.mgf", small_demo.prepared.questions(DECIDING))
+    results = [
         audit(settings),
+        split(settings),
+        export(settings, "export.light=true", out="export"),
         ladder(settings, scorer="chance"),
-        predict(settings, unknowns, "out=out.csv", scorer="chance"),
+        transfer(settings, "transfer.size=20", scorer="chance"),
+        register(settings, scorer="chance"),
+        answers := predict(settings, unknowns, "out=out.csv", scorer="chance"),
+        swept := sweep(settings, "sweep.trials=2", scorer="analog"),
+        benchmark(settings, test="truths.mgf", scorer="chance"),
     ]
-    page.set_viewport_size({"width": 514, "height": 900})
-    for result in (*story, *others):
-        page.goto((artifacts(result.run_id) / "report.html").resolve().as_uri())
-        assert page.evaluate(CUT_OFF) == [] and not page.locator("a").count(), page.title()
+    for result in results:
+        assert_fits_the_pane(page, artifacts(result.run_id) / "report.html")
+    for run in (answers, swept):
+        assert_fits_the_pane(page, Path(explain(run, run.tables["molecules"].molecule_id.iloc[0]).out))
