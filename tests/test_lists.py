@@ -9,6 +9,7 @@ from casmi_mlflow import CasmiError, DatabaseView, find_analogs, make_scorer, me
 from casmi_mlflow.chem.edits import NAMES, edits_of
 from casmi_mlflow.chem.keys import flattened, working_mass
 from casmi_mlflow.evaluation.validation.summary import by_scenario
+from casmi_mlflow.scorers.framework import fit_cache
 from casmi_mlflow.scorers.ranker import _channel_digest
 from tests.support import DECIDING, ROOT, mrr
 
@@ -99,6 +100,18 @@ def test_the_rankers_examples_are_kept_apart_by_a_channels_seed_and_files(tmp_pa
     digests = [_channel_digest(Weighted(str(weights), seed)) for seed in (0, 0, 1)]
     weights.write_bytes(b"second")
     assert digests[0] == digests[1] and len({*digests, _channel_digest(Weighted(str(weights), 0))}) == 3
+
+
+@pytest.mark.parametrize("name", ["analog", "library"])
+def test_a_folds_search_index_is_not_stored(demo, novel, name, monkeypatch):
+    stored = []
+    monkeypatch.setattr(
+        fit_cache, "pickled_once", lambda folder, build: (stored.append(folder) or build(), 0)
+    )
+    make_scorer(name).fit(demo.view().subset(range(200)))
+    assert len(stored) == 1
+    make_scorer(name).fit(novel[0].training)
+    assert len(stored) == 1
 
 
 def test_training_spectra_have_their_energies_in_ev(demo):

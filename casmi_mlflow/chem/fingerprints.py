@@ -17,6 +17,7 @@ BITS = 2048
 WORDS = BITS // 64
 _CHUNK = 2000
 _MORGAN = rdFingerprintGenerator.GetMorganGenerator(radius=2, fpSize=BITS)
+_SKETCH_WORDS = 4
 
 
 def fingerprint(mol: Any) -> np.ndarray:
@@ -58,7 +59,10 @@ def tanimoto(a: np.ndarray, b: np.ndarray) -> np.ndarray:
 
 def nearest(a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return each row's best similarity in ``b``, and the first row that has it (0 and -1 if none)."""
-    return _nearest(*_rows(a, b))
+    a, b = _rows(a, b)
+    folded = (-1, WORDS // _SKETCH_WORDS, _SKETCH_WORDS)
+    sketches = (np.bitwise_xor.reduce(rows.reshape(folded), axis=1) for rows in (a, b))
+    return _nearest(a, b, *sketches)
 
 
 def _rows(a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -107,14 +111,19 @@ def _matrix(a: np.ndarray, b: np.ndarray) -> np.ndarray:
 
 
 @njit(cache=True, nogil=True, error_model="numpy")
-def _nearest(a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _nearest(a: np.ndarray, b: np.ndarray, sketch_a: Any, sketch_b: Any) -> tuple[np.ndarray, np.ndarray]:
+    """Two sketches differ in no more bits than their rows do, which rules most pairs out."""
     size_a, size_b = _sizes(a), _sizes(b)
     best, index = np.empty(len(a)), np.empty(len(a), np.int64)
     for i in range(len(a)):
         top, where = 0.0, -1
         for j in range(len(b)):
-            similarity = _similarity(a, i, b, j, size_a[i] + size_b[j])
-            if similarity > top or where < 0:
-                top, where = similarity, j
+            sizes, differing = size_a[i] + size_b[j], 0
+            for word in range(_SKETCH_WORDS):
+                differing += popcount(sketch_a[i, word] ^ sketch_b[j, word])
+            if sizes - differing + 1 > top * (sizes + differing):
+                similarity = _similarity(a, i, b, j, sizes)
+                if similarity > top or where < 0:
+                    top, where = similarity, j
         best[i], index[i] = top, where
     return best, index

@@ -23,6 +23,7 @@ from casmi_mlflow.splits.pool import priors_of
 from casmi_mlflow.stats.protocol import MINUS, NEAR_TRAINING
 
 FROM_POOL = ("chance", "pool_order", "np_likeness", "chiral_count", "provenance")
+_BLOCK = 2000
 
 
 def blind_scores(structures: pd.DataFrame, trained_keys: pd.Series) -> dict[str, np.ndarray]:
@@ -40,14 +41,21 @@ def blind_scores(structures: pd.DataFrame, trained_keys: pd.Series) -> dict[str,
 
 def near_training(questions: Questions, rows: np.ndarray) -> np.ndarray:
     """Give the pool's structures at these rows their highest Tanimoto to a training structure."""
-    own, training = questions.pool.fingerprints[rows], questions.training
+    own, training, resources = questions.pool.fingerprints[rows], questions.training, questions.resources
     trained = training.library.fingerprints[training.keys.index]
-    # Cached, since it takes minutes at the competition's size.
-    store = questions.resources.store("similarities")
-    (stored,) = store.fetch([digest(own, trained)], lambda _: [json.dumps(nearest(own, trained)[0].tolist())])
+
+    def search(_: object) -> list[str]:
+        blocks = np.array_split(own, len(own) // _BLOCK + 1)
+        found = dict(resources.compute.map(_highest, trained, blocks, "Likeness to training", threads=True))
+        return [json.dumps([value for number in sorted(found) for value in found[number]])]
+
     column = np.zeros(len(questions.pool.structures))
-    column[rows] = json.loads(stored)
+    column[rows] = json.loads(resources.store("similarities").fetch([digest(own, trained)], search)[0])
     return column
+
+
+def _highest(trained: np.ndarray, own: np.ndarray) -> list[float]:
+    return nearest(own, trained)[0].tolist()
 
 
 @dataclass

@@ -35,6 +35,8 @@ from casmi_mlflow.scorers.framework.survey import Survey
 
 T = TypeVar("T")
 _HELD_BYTES = 1_000_000_000
+#: A fold's search indexes are not stored. They are quick to build, and `ranker` would fill a disk with them.
+_INDEXES = ("casmi_mlflow.scorers.analog.Analog.fit", "casmi_mlflow.scorers.library.LibrarySearch.fit")
 #: This joins the name of a result whose inputs we cannot know, so that no other process finds it.
 THIS_PROCESS = uuid.uuid4().hex
 #: The name and digest of each log or counter, as a step of this process has left it.
@@ -121,6 +123,7 @@ class FitCache:
     seed: int
     resources: Resources
     lists: ListUse
+    is_fold: bool = False
     _held: dict[str, Any] = field(default_factory=dict)
     _sizes: dict[str, int] = field(default_factory=dict)
 
@@ -243,7 +246,7 @@ class FitCache:
         cost = Spent(0, spent.steps | {name: spent.seconds}, spent.megabytes)
         notes = {step.name: trace.to_json(), self._history(step): parts, digest(name, "cost"): vars(cost)}
         self._index.put((key, json.dumps(note)) for key, note in notes.items())
-        if step.unknown or reads.programs:
+        if step.unknown or reads.programs or (self.is_fold and step.maker in _INDEXES):
             self._held.setdefault(name, value)
         else:
             self._hold(name, lambda: value)

@@ -166,7 +166,9 @@ class TrainingView:
         their spectra from other sources. Each fold has up to ``size`` molecules, and none is in two.
         """
         self._cache().lists.seen = True
-        return self._lists(folds, kind, size)
+        for fold in (drawn := self._lists(folds, kind, size)):
+            fold.training._cache().is_fold = True
+        return drawn
 
     def validation(self, size: int = 100) -> Fold:
         """Return a novel fold for early stopping. Train on its ``training``, and watch its `Fold.mrr`."""
