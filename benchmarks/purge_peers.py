@@ -13,7 +13,7 @@ import pandas as pd
 from rdkit import Chem, DataStructs
 
 from casmi_mlflow.chem.analogs import KEPT, MAX_NODES, MCES, UNDECIDED, AnalogSettings, judge
-from casmi_mlflow.chem.fingerprints import BITS, fingerprints, nearest
+from casmi_mlflow.chem.fingerprints import BITS, fingerprints, highest_tanimoto
 from casmi_mlflow.chem.keys import largest_fragment, parse
 from casmi_mlflow.chem.mces.distance import THRESHOLD, mces_distance
 from casmi_mlflow.runtime.compute import Compute
@@ -121,8 +121,8 @@ def tanimoto_rate(held_out: Sequence[str], library: Sequence[str]) -> dict[str, 
             hits[engine.similarity(vector, SIMILARITY, n_workers=1)["mol_id"]] = True
         return hits
 
-    nearest(packed[:1], packed_held[:1])
-    our_hits, ours = _timed(lambda: nearest(packed, packed_held)[0] >= SIMILARITY)
+    highest_tanimoto(packed[:1], packed_held[:1])
+    our_hits, ours = _timed(lambda: highest_tanimoto(packed, packed_held) >= SIMILARITY)
     rdkit_hits, rdkit = _timed(by_rdkit)
     fpsim2_hits, fpsim2 = _timed(by_fpsim2)
     return {

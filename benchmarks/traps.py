@@ -9,7 +9,7 @@ import numpy as np
 
 from casmi_mlflow import Candidates, DatabaseView, Query, Scorer, TrainingView, Traits, make_scorer
 from casmi_mlflow.chem.edits import NAMES, Edit, edits_of
-from casmi_mlflow.chem.fingerprints import nearest
+from casmi_mlflow.chem.fingerprints import highest_tanimoto
 from casmi_mlflow.scorers.framework.contract import as_scorer, checked_scores
 
 
@@ -57,7 +57,7 @@ class PurgeEdge(Trap):
     """Demotes candidates without spectra that have a training analog, as no purged truth has."""
 
     def bonus(self, query: Query, candidates: Candidates) -> Any:
-        similarity = nearest(candidates.fingerprints, self._prints)[0]
+        similarity = highest_tanimoto(candidates.fingerprints, self._prints)
         return -3.0 * (self.lacks_spectra(candidates) & (similarity >= 0.7))
 
 

@@ -1,5 +1,4 @@
 # The public names. lazy_loader reads this file too, and imports each on first use.
-from .api.benchmarking import benchmark as benchmark
 from .api.bookkeeping import (
     acknowledge_loss as acknowledge_loss,
     ledger as ledger,
@@ -12,6 +11,7 @@ from .api.comparing import compare as compare, table as table
 from .api.confirming import confirm as confirm
 from .api.diagnosing import audit as audit, explain as explain, ladder as ladder, transfer as transfer
 from .api.evaluating import evaluate as evaluate
+from .api.evaluation_runs import benchmark as benchmark
 from .api.predicting import predict as predict, register as register
 from .api.reproducing import reproduce as reproduce
 from .api.result import Result as Result

@@ -11,7 +11,7 @@ import pytest
 from benchmarks.traps import BlindProposer, GatedStandard, OwnDatabase, PurgeEdge, Trap
 from casmi_mlflow import find_analogs
 from casmi_mlflow.chem.edits import NAMES, edits_of
-from casmi_mlflow.chem.fingerprints import nearest
+from casmi_mlflow.chem.fingerprints import highest_tanimoto
 from casmi_mlflow.chem.keys import metric_key
 from casmi_mlflow.comparison.changes import peer_changes
 from casmi_mlflow.evaluation.validation.summary import by_scenario, scenario_means, scenario_numbers
@@ -52,7 +52,7 @@ class GradedStandard(GatedStandard):
 
 class FarFromTraining(Trap):
     def bonus(self, query, candidates):
-        return -60 * np.maximum(nearest(candidates.fingerprints, self._prints)[0] - 0.69, 0)
+        return -60 * np.maximum(highest_tanimoto(candidates.fingerprints, self._prints) - 0.69, 0)
 
 
 @pytest.fixture(scope="module")

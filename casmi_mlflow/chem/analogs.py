@@ -7,7 +7,7 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field, PositiveFloat, PositiveInt, ValidationError
 
-from casmi_mlflow.chem.fingerprints import WORDS, fingerprint, nearest
+from casmi_mlflow.chem.fingerprints import WORDS, fingerprint, highest_tanimoto
 from casmi_mlflow.chem.keys import MAX_HEAVY_ATOMS, RDKIT_VERSION, largest_fragment, parse
 from casmi_mlflow.chem.mces.branch_and_bound import NEAR, OPEN
 from casmi_mlflow.chem.mces.decision import Batch, decide
@@ -106,7 +106,7 @@ def _judge_chunk(job: tuple[AnalogSettings, list[tuple[np.ndarray, Batch]]], chu
     status = np.full((len(groups), len(chunk)), KEPT)
     for row, (held_prints, held) in zip(status, groups, strict=True):
         if settings.tanimoto is not None:
-            row[nearest(prints, held_prints)[0] >= settings.tanimoto] = TANIMOTO
+            row[highest_tanimoto(prints, held_prints) >= settings.tanimoto] = TANIMOTO
         if settings.mces is not None:
             left = np.flatnonzero(row == KEPT)
             batch = Batch.of([graphs[i] for i in left])
@@ -119,7 +119,7 @@ def _judge_chunk(job: tuple[AnalogSettings, list[tuple[np.ndarray, Batch]]], chu
 def _compile(settings: AnalogSettings) -> None:
     """Fill numba's disk cache here, so that the workers load the kernels instead of all compiling them."""
     prints, graphs = _read(["CC"], settings)
-    nearest(prints, prints)
+    highest_tanimoto(prints, prints)
     if settings.mces is not None:
         decide(Batch.of(graphs), Batch.of(graphs), 1, 1, resolve=False)
 

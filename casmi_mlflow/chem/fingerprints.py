@@ -54,15 +54,16 @@ def tanimoto(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     >>> tanimoto(np.array([[0b0111]], np.uint64), np.array([[0b1110], [0b1000]], np.uint64)).tolist()
     [[0.5, 0.0]]
     """
-    return _matrix(*_rows(a, b))
+    a, b = _rows(a, b)
+    return _matrix(a, b, _sizes(a), _sizes(b))
 
 
-def nearest(a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return each row's best similarity in ``b``, and the first row that has it (0 and -1 if none)."""
+def highest_tanimoto(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """Return each row's highest similarity to a row of ``b``, or 0 if there is none."""
     a, b = _rows(a, b)
     folded = (-1, WORDS // _SKETCH_WORDS, _SKETCH_WORDS)
     sketches = (np.bitwise_xor.reduce(rows.reshape(folded), axis=1) for rows in (a, b))
-    return _nearest(a, b, *sketches)
+    return _highest(a, b, _sizes(a), _sizes(b), *sketches)
 
 
 def _rows(a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -81,15 +82,8 @@ def popcount(_context: Any, word: Any) -> Any:
     return types.int64(word), lambda _context, builder, _signature, args: builder.ctpop(args[0])
 
 
-@njit(cache=True, nogil=True)
 def _sizes(rows: np.ndarray) -> np.ndarray:
-    sizes = np.empty(len(rows), np.int64)
-    for i in range(len(rows)):
-        size = 0
-        for word in range(rows.shape[1]):
-            size += popcount(rows[i, word])
-        sizes[i] = size
-    return sizes
+    return np.bitwise_count(rows).sum(axis=1, dtype=np.int64)
 
 
 @njit(inline="always")
@@ -101,8 +95,7 @@ def _similarity(a: np.ndarray, i: int, b: np.ndarray, j: int, sizes: int) -> flo
 
 
 @njit(cache=True, nogil=True, error_model="numpy")
-def _matrix(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    size_a, size_b = _sizes(a), _sizes(b)
+def _matrix(a: np.ndarray, b: np.ndarray, size_a: np.ndarray, size_b: np.ndarray) -> np.ndarray:
     similarities = np.empty((len(a), len(b)))
     for i in range(len(a)):
         for j in range(len(b)):
@@ -111,19 +104,14 @@ def _matrix(a: np.ndarray, b: np.ndarray) -> np.ndarray:
 
 
 @njit(cache=True, nogil=True, error_model="numpy")
-def _nearest(a: np.ndarray, b: np.ndarray, sketch_a: Any, sketch_b: Any) -> tuple[np.ndarray, np.ndarray]:
+def _highest(a: Any, b: Any, size_a: Any, size_b: Any, sketch_a: Any, sketch_b: Any) -> np.ndarray:
     """Two sketches differ in no more bits than their rows do, which rules most pairs out."""
-    size_a, size_b = _sizes(a), _sizes(b)
-    best, index = np.empty(len(a)), np.empty(len(a), np.int64)
+    best = np.zeros(len(a))
     for i in range(len(a)):
-        top, where = 0.0, -1
         for j in range(len(b)):
             sizes, differing = size_a[i] + size_b[j], 0
             for word in range(_SKETCH_WORDS):
                 differing += popcount(sketch_a[i, word] ^ sketch_b[j, word])
-            if sizes - differing + 1 > top * (sizes + differing):
-                similarity = _similarity(a, i, b, j, sizes)
-                if similarity > top or where < 0:
-                    top, where = similarity, j
-        best[i], index[i] = top, where
-    return best, index
+            if sizes - differing + 1 > best[i] * (sizes + differing):
+                best[i] = max(best[i], _similarity(a, i, b, j, sizes))
+    return best

@@ -53,8 +53,8 @@ class History:
         return self._before[position].bit_count() < position
 
     def was_opened(self, opening: records.Opening, parents: Iterable[str]) -> bool:
-        earlier = self._links_up_to(parents)
-        return opening.repeats(link for link in earlier if isinstance(link, records.Confirmation))
+        earlier = [link for link in self._links_up_to(parents) if isinstance(link, records.Confirmation)]
+        return records.is_spent(opening.sealed, earlier)
 
     def standing_after(self, comparison: records.Comparison, parents: list[str]) -> records.Standing:
         """Work out the title and the number of looks once this comparison follows these links."""
@@ -151,7 +151,7 @@ class Campaign:
             if (opening.baseline.run_id, opening.candidate.run_id) == (first.baseline.run_id, champion)
             and (opening.test or opening.rule.name == first.rule.name)
             # By the file's order too, since two branches can each think themselves first.
-            and not (opening.reused or opening.repeats(openings[:position]))
+            and not (opening.reused or records.is_spent(opening.sealed, openings[:position]))
         ]
         selected = gains.get(champion, mrr - first.decisive.baseline_mrr)
         is_used = any(opening.split == first.split and opening.test is None for opening in openings)

@@ -271,9 +271,6 @@ class Opening(SealedOutcome):
         drawn = f" drawn like {self.drawn_like}" if self.drawn_like else ""
         return f"{self.molecules:,} sealed molecules{drawn}"
 
-    def repeats(self, earlier: Iterable["Opening"]) -> bool:
-        return is_spent(self.sealed, earlier)
-
 
 def is_spent(sealed: Collection[str], earlier: Iterable[Opening]) -> bool:
     """Adding or dropping a few molecules makes no new set, and sharing a few standards no old one."""

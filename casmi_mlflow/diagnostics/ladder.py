@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from pydantic import Field, NonNegativeFloat, PositiveInt
 
-from casmi_mlflow.chem.fingerprints import nearest
+from casmi_mlflow.chem.fingerprints import highest_tanimoto
 from casmi_mlflow.diagnostics import Measured
 from casmi_mlflow.evaluation.validation.prepared import PreparedSplit
 from casmi_mlflow.evaluation.validation.summary import by_scenario, scenario_means
@@ -40,7 +40,7 @@ def climb(prepared: PreparedSplit, evaluate: Callable[..., Evaluation], settings
     """Score each rung, leakiest first. ``evaluate`` takes a split, and the only strata to ask or None."""
     if settings.shares and not sum(settings.shares):
         raise CasmiError("ladder.shares are all 0. Give three shares, such as ladder.shares=[0.2,0.5,0.3].")
-    stratum, library = settings.stratum, prepared.split.library
+    stratum, prints = settings.stratum, prepared.split.library.fingerprints
     if stratum not in prepared.split.strata:
         raise CasmiError(f"ladder.stratum={stratum} is not one of {', '.join(prepared.split.strata)}.")
     held = prepared.split.of(stratum)
@@ -49,7 +49,7 @@ def climb(prepared: PreparedSplit, evaluate: Callable[..., Evaluation], settings
         say(f"Rung {rung}: training cleaned {CLEANED[rung]}")
         evaluation = evaluate(step, None if rung == "full" else [stratum])  # the last has the scenarios
         trained = step.questions(stratum).training.keys
-        similarity = nearest(library.fingerprints[held.structure], library.fingerprints[trained.index])[0]
+        similarity = highest_tanimoto(prints[held.structure], prints[trained.index])
         table = evaluation.of(stratum)[["molecule_id", "key", "smiles", "rr"]]
         tables[rung] = table.assign(nearest=similarity, in_training=table.key.isin(trained))
         rungs[rung] = evaluation.bootstrap.mean(table.rr.to_numpy(), stratum).to_dict("mrr") | {

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from pydantic.dataclasses import dataclass
 
-from casmi_mlflow.chem.fingerprints import nearest
+from casmi_mlflow.chem.fingerprints import highest_tanimoto
 from casmi_mlflow.runtime.compute import Compute
 from casmi_mlflow.runtime.digests import digest
 from casmi_mlflow.runtime.messages import CasmiError
@@ -55,7 +55,7 @@ def near_training(questions: Questions, rows: np.ndarray) -> np.ndarray:
 
 
 def _highest(trained: np.ndarray, own: np.ndarray) -> list[float]:
-    return nearest(own, trained)[0].tolist()
+    return highest_tanimoto(own, trained).tolist()
 
 
 @dataclass

@@ -3,12 +3,12 @@ import pytest
 from rdkit import DataStructs
 
 from casmi_mlflow.chem.analogs import find_analogs
-from casmi_mlflow.chem.fingerprints import BITS, WORDS, fingerprints, nearest, tanimoto
+from casmi_mlflow.chem.fingerprints import BITS, WORDS, fingerprints, highest_tanimoto, tanimoto
 from casmi_mlflow.runtime.messages import CasmiError
 
 
 def within(library, held_out, threshold):
-    return nearest(library, held_out)[0] >= threshold
+    return highest_tanimoto(library, held_out) >= threshold
 
 
 def pack(bits):
@@ -31,12 +31,10 @@ def rows():
     return pack(library & ~removed | added), pack(held_out)
 
 
-def test_matrix_and_nearest_agree_with_rdkit(rows):
+def test_matrix_and_highest_agree_with_rdkit(rows):
     expected = by_rdkit(*rows)
     np.testing.assert_array_equal(tanimoto(*rows), expected)
-    similarity, index = nearest(*rows)
-    np.testing.assert_array_equal(similarity, expected.max(axis=1))
-    np.testing.assert_array_equal(index, expected.argmax(axis=1))
+    np.testing.assert_array_equal(highest_tanimoto(*rows), expected.max(axis=1))
 
 
 @pytest.mark.parametrize("threshold", [0.05, 0.3, 0.5, 0.7, 0.9, 1])
@@ -67,7 +65,7 @@ def test_no_rows_and_no_bits():
     none, blank = np.zeros((0, WORDS), np.uint64), np.zeros((1, WORDS), np.uint64)
     assert tanimoto(none, blank).shape == (0, 1)
     assert tanimoto(blank, blank).tolist() == [[0]]
-    assert [part.tolist() for part in nearest(blank, none)] == [[0], [-1]]
+    assert highest_tanimoto(blank, none).tolist() == [0]
     assert not within(blank, none, 0.7)[0] and not within(blank, blank, 0.7)[0]
 
 

@@ -14,6 +14,7 @@ from casmi_mlflow.comparison.records import (
     Opening,
     Registration,
     Standing,
+    is_spent,
 )
 from casmi_mlflow.evaluation.value import CLEAN
 from casmi_mlflow.runtime.messages import CasmiError, warn
@@ -124,7 +125,7 @@ def entering_opening(recorder: Recorder, opening: Opening) -> Iterator[Confirmat
     store = recorder.store
     with writing() as ledger:
         elsewhere = openings_elsewhere(store, current_ledger(store, ledger))
-        reused = opening.repeats([*ledger.confirmations, *elsewhere])
+        reused = is_spent(opening.sealed, [*ledger.confirmations, *elsewhere])
         overlapping = [one.run_id for one in elsewhere if reused and set(one.sealed) & set(opening.sealed)]
         confirmed = not (reused or opening.reasons)
         result = {"reused": reused, "confirmed": confirmed, "opened_elsewhere": overlapping}
