@@ -71,8 +71,7 @@ def _rows(a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     a, b = np.ascontiguousarray(a, np.uint64).view(), np.ascontiguousarray(b, np.uint64).view()
     if a.ndim != 2 or b.ndim != 2 or a.shape[1] != b.shape[1]:
         raise ValueError(f"Expected rows of packed fingerprints of one length, got {a.shape} and {b.shape}")
-    a.setflags(write=False)
-    b.setflags(write=False)
+    a.flags.writeable = b.flags.writeable = False
     return a, b
 
 

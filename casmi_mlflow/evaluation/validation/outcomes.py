@@ -11,18 +11,7 @@ from rdkit.Chem.rdMolDescriptors import CalcMolFormula
 
 from casmi_mlflow.chem.fingerprints import fingerprints, tanimoto
 from casmi_mlflow.chem.keys import has_key, parse
-from casmi_mlflow.evaluation.marking import (
-    TOP,
-    Marked,
-    Round,
-    best_rival,
-    de_novo_columns,
-    flagged_decoy_auc,
-    formula_first,
-    marked_rounds,
-    mean_over,
-    top_two_margin,
-)
+from casmi_mlflow.evaluation import marking
 from casmi_mlflow.evaluation.validation.summary import COVERED, SWAPPED_RR
 from casmi_mlflow.runtime.digests import digest
 from casmi_mlflow.runtime.messages import CasmiError
@@ -48,17 +37,17 @@ MISS_CAUSES = {
 class Answers:
     """A method's own rounds for each seed, and those of all seeds on swapped peaks."""
 
-    by_seed: dict[int, Sequence[Round]] = field(default_factory=dict)
-    swapped: list[Round] = field(default_factory=list)
+    by_seed: dict[int, Sequence[marking.Round]] = field(default_factory=dict)
+    swapped: list[marking.Round] = field(default_factory=list)
     #: Whether the method can name structures of its own, so that its near misses are worth measuring.
     open_ended: bool = False
 
     @property
-    def rounds(self) -> list[Round]:
+    def rounds(self) -> list[marking.Round]:
         return [answers for rounds in self.by_seed.values() for answers in rounds]
 
     @property
-    def first(self) -> Round:
+    def first(self) -> marking.Round:
         """What is said of a single list, such as why it misses, is said of these."""
         return self.rounds[0]
 
@@ -68,7 +57,7 @@ def molecule_table(questions: Questions, answers: Answers, distances: Sequence[i
 
     Of a method that only ranks, closeness to the truth is measured only among so many ``distances`` guesses.
     """
-    truths, top = questions.answer_key, TOP if answers.open_ended else distances
+    truths, top = questions.answer_key, marking.TOP if answers.open_ended else distances
     _require_some_score(questions, answers.first)
     table = truths.assign(
         name=truths.get("metric_key", truths.key).map(questions.training.library.names()).fillna(""),
@@ -77,7 +66,7 @@ def molecule_table(questions: Questions, answers: Answers, distances: Sequence[i
         **_place_columns(answers),
         **_baseline_columns(questions, answers.first, answers.swapped),
         **_top_columns(questions, truths, answers.first),
-        **(de_novo_columns(questions, answers.first, top) if top else {}),
+        **(marking.de_novo_columns(questions, answers.first, top) if top else {}),
     )
     return table.assign(**_miss_columns(questions, table, answers.first))
 
@@ -119,21 +108,21 @@ def _with_peers(entries: pd.DataFrame, truths: pd.DataFrame, peers: pd.DataFrame
 
 def scenario_table(questions: Questions, answers: Answers) -> pd.DataFrame:
     columns = _metric_columns(answers) | _place_columns(answers)
-    columns["rival"] = list(map(best_rival, answers.first))
+    columns["rival"] = list(map(marking.best_rival, answers.first))
     if answers.open_ended:
-        columns |= de_novo_columns(questions, answers.first)
+        columns |= marking.de_novo_columns(questions, answers.first)
     ids = questions.answer_key.molecule_id.to_numpy()
     columns[COVERED] = [questions.scenario == UNLISTED and name not in questions.hidden for name in ids]
-    columns[SWAPPED_RR] = mean_over(answers.swapped) if answers.swapped else np.nan
+    columns[SWAPPED_RR] = marking.mean_over(answers.swapped) if answers.swapped else np.nan
     return pd.DataFrame({"scenario": questions.scenario, "molecule_id": ids, **columns})
 
 
 def _metric_columns(answers: Answers) -> dict[str, Any]:
-    means = {metric.column: mean_over(answers.rounds, metric) for metric in METRICS}
-    return means | {f"rr_seed_{seed}": mean_over(rounds) for seed, rounds in answers.by_seed.items()}
+    means = {metric.column: marking.mean_over(answers.rounds, metric) for metric in METRICS}
+    return means | {f"rr_seed_{seed}": marking.mean_over(rounds) for seed, rounds in answers.by_seed.items()}
 
 
-def _require_some_score(questions: Questions, answers: Round) -> None:
+def _require_some_score(questions: Questions, answers: marking.Round) -> None:
     scores = [answer.ranking.raw for answer in answers if answer.ranking.raw is not None]
     if any(map(len, scores)) and not any(np.isfinite(row).any() for row in scores):
         raise CasmiError(
@@ -141,7 +130,7 @@ def _require_some_score(questions: Questions, answers: Round) -> None:
         )
 
 
-def _pool_columns(questions: Questions, truths: pd.DataFrame, answers: Round) -> dict[str, Any]:
+def _pool_columns(questions: Questions, truths: pd.DataFrame, answers: marking.Round) -> dict[str, Any]:
     lists = [answer.ranking for answer in answers]
     keys, in_files = questions.keys, questions.pool.structures.in_files.to_numpy()
     truth_rows = [one.members[keys[one.members] == key] for key, one in zip(truths.key, lists, strict=True)]
@@ -174,7 +163,7 @@ def _place_columns(answers: Answers) -> dict[str, Any]:
     }
 
 
-def _ranking_digest(answers: Sequence[Marked]) -> str:
+def _ranking_digest(answers: Sequence[marking.Marked]) -> str:
     """This is equal for two runs if they rank this molecule's list alike in every fit."""
     first = answers[0].ranking
     keys = first.keys[np.argsort(first.members)]
@@ -191,19 +180,23 @@ def _order_digest(ranking: RankedList) -> str:
     return digest(ranks[:candidates][np.argsort(ranking.members)], *added)
 
 
-def _baseline_columns(questions: Questions, own: Round, swapped: Sequence[Round]) -> dict[str, Any]:
+def _baseline_columns(
+    questions: Questions, own: marking.Round, swapped: Sequence[marking.Round]
+) -> dict[str, Any]:
     columns: dict[str, Any] = {}
     priors = [sign + name for sign in ("", MINUS) for name in questions.pool.priors]
     for name in dict.fromkeys((*FROM_POOL, *priors, NEAR_TRAINING, SWAPPED)):
         rounds = swapped if name == SWAPPED else _blind_rounds(questions, name, own)
-        columns |= {f"blind_{m.column}_{name}": mean_over(rounds, m) if rounds else np.nan for m in IN_CELLS}
+        columns |= {
+            f"blind_{m.column}_{name}": marking.mean_over(rounds, m) if rounds else np.nan for m in IN_CELLS
+        }
     return columns
 
 
-def _blind_rounds(questions: Questions, name: str, own: Round) -> Sequence[Round]:
+def _blind_rounds(questions: Questions, name: str, own: marking.Round) -> Sequence[marking.Round]:
     """Without a pool there is only chance: the method's own list, in any order."""
     if questions.has_pool:
-        return marked_rounds(Blind(name), questions, [0])
+        return marking.marked_rounds(Blind(name), questions, [0])
     tied = [
         answer._replace(place=Place(0, int(answer.ranking.offered.sum()) if answer.place.tied else 0))
         for answer in own
@@ -211,13 +204,13 @@ def _blind_rounds(questions: Questions, name: str, own: Round) -> Sequence[Round
     return [tied] if name == "chance" else []
 
 
-def _top_columns(questions: Questions, truths: pd.DataFrame, answers: Round) -> dict[str, Any]:
+def _top_columns(questions: Questions, truths: pd.DataFrame, answers: marking.Round) -> dict[str, Any]:
     flagged = blind_scores(questions.pool.structures, questions.training.keys)["provenance"] > 0
     lists = [answer.ranking for answer in answers]
     return {
-        "rival": list(map(best_rival, answers)),
-        "formula_first": list(map(formula_first, answers, truths.formula)),
-        "margin": list(map(top_two_margin, lists)),
+        "rival": list(map(marking.best_rival, answers)),
+        "formula_first": list(map(marking.formula_first, answers, truths.formula)),
+        "margin": list(map(marking.top_two_margin, lists)),
         "marked_decoy_auc": list(map(partial(_marked_decoy_auc, questions, flagged), lists, truths.key)),
     }
 
@@ -229,10 +222,10 @@ def _marked_decoy_auc(questions: Questions, flagged: np.ndarray, ranking: Ranked
         return np.nan
     prints = questions.pool.fingerprints
     likeness = tanimoto(prints[decoys], prints[ranking.members[is_truth]])[:, 0]
-    return flagged_decoy_auc(ranking.candidate_scores[~is_truth], flagged[decoys], likeness)
+    return marking.flagged_decoy_auc(ranking.candidate_scores[~is_truth], flagged[decoys], likeness)
 
 
-def _miss_columns(questions: Questions, table: pd.DataFrame, answers: Round) -> dict[str, Any]:
+def _miss_columns(questions: Questions, table: pd.DataFrame, answers: marking.Round) -> dict[str, Any]:
     """``twins`` are the decoys with the truth's fingerprint, and ``ceiling`` is the RR if those alone tie."""
     twins, causes, ppm = [], [], questions.catalogue.settings.ppm
     rivals = fingerprints(table.rival.tolist())
