@@ -1,5 +1,8 @@
 """Training a second stage: subsets, labelled lists, the ranker, and proposed derivatives."""
 
+import gc
+import weakref
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,6 +12,7 @@ from casmi_mlflow import CasmiError, DatabaseView, find_analogs, make_scorer, me
 from casmi_mlflow.chem.edits import NAMES, edits_of
 from casmi_mlflow.chem.keys import flattened, working_mass
 from casmi_mlflow.evaluation.validation.summary import by_scenario
+from casmi_mlflow.scorers import analog
 from casmi_mlflow.scorers.framework import fit_cache
 from casmi_mlflow.scorers.ranker import _channel_digest
 from tests.support import DECIDING, ROOT, mrr
@@ -112,6 +116,35 @@ def test_a_folds_search_index_is_not_stored(demo, novel, name, monkeypatch):
     assert len(stored) == 1
     make_scorer(name).fit(novel[0].training)
     assert len(stored) == 1
+
+
+@pytest.mark.parametrize(
+    ("data", "settings"),
+    [
+        ("demo", ["scorer=analog"]),
+        ("small_demo", ["scorer=analog", "seeds=[0,1,2]"]),
+        ("small_demo", ["scorer=ranker", "scorer.lists={folds:2,known_folds:0,size:10}"]),
+    ],
+)
+def test_a_search_index_is_freed_as_soon_as_its_fit_is_done_with(data, settings, request, monkeypatch):
+    """Each takes a gigabyte at the competition's size, and the garbage collector may not run for minutes."""
+    indexes, most = weakref.WeakSet(), []
+
+    class Counted(analog.Index):
+        def __init__(self, *arguments):
+            super().__init__(*arguments)
+            indexes.add(self)
+            most.append(len(indexes))
+
+    monkeypatch.setattr(analog, "Index", Counted)
+    monkeypatch.setattr(fit_cache, "is_whole", lambda folder: False)
+    monkeypatch.setattr(fit_cache, "pickled_once", lambda folder, build: (build(), 0))
+    gc.disable()
+    try:
+        request.getfixturevalue(data).evaluation(*settings)
+    finally:
+        gc.enable()
+    assert len(most) >= 6 and max(most) == 2  # one for each polarity
 
 
 def test_training_spectra_have_their_energies_in_ev(demo):

@@ -185,6 +185,8 @@ def answer(
                     done.unlisted = done.unlisted or Answered(unlisted.only(findable))
                     _add_answers(done.unlisted, answerer, seed)
             del answerer  # its index may be large
+            if len(method.seeds) > 1:
+                questions.forget_fits()
     questions.forget_fits()
     return groups
 

@@ -235,6 +235,7 @@ class Questions:
         fold = Questions(self.name, asked, drawn.pool, training, self.catalogue, truths)
         candidates = [fold.candidates.take(drawn.pool.members[name]) for name in drawn.molecules.index]
         view = fold.view(seed)
+        fold.forget_fits()  # or the two would keep each other alive, with all that is fitted on the fold
         queries = [query.asked_in(view.digest, seed, drawn.kind) for query in fold.queries()]
         return Fold(drawn.kind, view, queries, candidates, fold.answer_key.key.tolist())
 
