@@ -118,6 +118,7 @@ def test_a_folds_search_index_is_not_stored(demo, novel, name, monkeypatch):
     assert len(stored) == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("data", "settings"),
     [

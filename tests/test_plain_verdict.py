@@ -119,6 +119,7 @@ def test_a_name_cannot_close_the_block_of_markdown():
     assert as_markdown("WORSE", "```\n@all <b>") == "### WORSE\n\n````text\n```\n@all <b>\n````"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("has_known", [True, False])
 def test_no_worse_speaks_of_library_spectra_only_if_such_molecules_were_asked(demo, has_known):
     run = demo.evaluation(f"scenarios.known={has_known}", scorer=demo.planted(1))

@@ -220,7 +220,8 @@ def _checked(result: Any, query: Query, candidates: Candidates) -> np.ndarray:
     unscored = np.ma.getmaskarray(result) if np.ma.isMaskedArray(result) else np.zeros(len(values), bool)
     if values.dtype == object:
         unscored = unscored | np.array([value is None for value in values], bool)
-    scores = np.where(unscored, -np.inf, values).astype(float)
+    scores = np.full(len(values), -np.inf)
+    scores[~unscored] = values[~unscored]
     if (bad := ~np.isfinite(scores) & ~unscored).any():
         raise CasmiError(
             f"The scorer returned {'NaN' if np.isnan(scores[bad][0]) else 'an infinite score'} for molecule "
