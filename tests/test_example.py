@@ -62,7 +62,7 @@ def test_the_script_keeps_four_open_spectra_of_a_structure_contributor_and_polar
 @pytest.mark.parametrize("scorer", ["analog", "library"])
 def test_a_first_run_has_at_most_one_warning_and_keeps_the_standing_facts(example, scorer):
     config = example.inputs().config
-    found = assess(example.evaluation(scorer=scorer), [], config.checks, config.diagnostics, 58)
+    found = assess(example.evaluation(scorer=scorer), [], config.diagnostics)
     assert len(found.warnings) <= 1 and any("pool is thin" in fact for fact in found.facts)
 
 

@@ -77,7 +77,7 @@ def test_an_evaluation_gives_the_same_rankings_with_every_kind_of_entry_damaged(
     kinds = [
         "libraries/*/peaks.bin",
         "splits/*/*.parquet",
-        "pools/*/*.npz",
+        "pools/*/*.pickle",
         "databases/*/*.parquet",
         "fits/*/*.pickle",
     ]

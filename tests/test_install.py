@@ -13,8 +13,8 @@ import sys
 
 import pytest
 sys.modules.update(dict.fromkeys(["torch", "ms2deepscore", "onnxruntime", "dask", "distributed"]))
-import casmi_mlflow.cli, casmi_mlflow.config
-assert casmi_mlflow.config.CONF.is_relative_to(sys.argv.pop(1))
+import casmi_mlflow.cli, casmi_mlflow.config.composition
+assert casmi_mlflow.config.composition.CONF.is_relative_to(sys.argv.pop(1))
 casmi_mlflow.cli.main()
 """
 

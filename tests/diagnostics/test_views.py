@@ -33,6 +33,7 @@ def test_the_ladder_falls_and_its_leaky_rungs_cannot_be_compared(demo, project):
 
 
 @pytest.mark.renders
+@pytest.mark.slow
 def test_the_ladder_lists_its_rungs_in_order_and_each_panel_has_a_legend(small_demo, project, monkeypatch):
     legends = []
 

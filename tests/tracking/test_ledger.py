@@ -45,7 +45,7 @@ def test_only_an_acceptance_against_the_champion_moves_the_title(runs):
         run_id("best"),
     )
     assert len(pd.read_parquet(artifacts(third.run_id) / "bootstrap.parquet")) == 3000
-    assert "image/svg+xml" in (artifacts(third.run_id) / "report.html").read_text(encoding="utf-8")
+    assert "<svg" in (artifacts(third.run_id) / "report.html").read_text(encoding="utf-8")
 
 
 def test_a_repeat_is_no_second_look_and_several_candidates_are_ranked(runs):

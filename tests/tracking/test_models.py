@@ -26,8 +26,8 @@ def score(query, candidates):
     return -abs(candidates.masses - query.neutral_mass)
 """
 LOAD = """
-import sys, mlflow, casmi_mlflow.config
-assert casmi_mlflow.config.CONF.is_relative_to(sys.argv[1])
+import sys, mlflow, casmi_mlflow.config.composition
+assert casmi_mlflow.config.composition.CONF.is_relative_to(sys.argv[1])
 model = mlflow.pyfunc.load_model("models:/casmi/1")
 print(model.predict(model.input_example).molecule_id[0])
 """
