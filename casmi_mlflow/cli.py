@@ -222,7 +222,11 @@ def reproduce(run: str, arguments: Sequence[str], trust: bool, as_json: bool) ->
     "arguments", nargs=-1, metavar="[prune | export-keys FILE | import-keys FILE] [cache_dir=DIR]"
 )
 @click.option(
-    "--older-than", default=0.0, type=click.FloatRange(0), help="Prune only after so many idle days."
+    "--older-than",
+    default=0.0,
+    type=click.FloatRange(0),
+    metavar="DAYS",
+    help="Prune only what has been idle so long.",
 )
 @click.option("--all", "everything", is_flag=True, help="Prune keys and splits too, which are slow to make.")
 @_json

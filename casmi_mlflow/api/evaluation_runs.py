@@ -23,15 +23,10 @@ from casmi_mlflow.evaluation.validation.run import evaluate
 from casmi_mlflow.evaluation.validation.summary import summarise
 from casmi_mlflow.evaluation.value import Evaluation
 from casmi_mlflow.report.benchmark import add_benchmark
-from casmi_mlflow.report.evaluation import (
-    add_details,
-    add_headline,
-    add_sweep,
-    write_details,
-    write_replicates,
-)
+from casmi_mlflow.report.evaluation import add_details, add_headline, write_details, write_replicates
 from casmi_mlflow.report.molecules import add_molecules, worst_first
 from casmi_mlflow.report.page import Page
+from casmi_mlflow.report.sweep import add_sweep
 from casmi_mlflow.runtime.messages import warn
 from casmi_mlflow.tracking.runs.loading import BENCHMARK, times_scored
 from casmi_mlflow.tracking.runs.publishing import log_assessment, log_dataset, log_scores, table_url

@@ -11,8 +11,10 @@ import zipfile
 import pandas as pd
 import pytest
 
+from casmi_mlflow.data.readers import MOLECULE_ID
 from casmi_mlflow.data.readers.scores import read_formulas, read_scores
 from casmi_mlflow.data.readers.structures import read_structures
+from casmi_mlflow.data.readers.tables import read_table
 from casmi_mlflow.data.submissions import read_submission, read_truth
 from casmi_mlflow.runtime.messages import CasmiError
 
@@ -128,3 +130,8 @@ def test_a_zip_of_several_files_is_not_guessed_at(tmp_path):
         archive.writestr("b.csv", HEADER)
     with pytest.raises(CasmiError, match="holds 2 files"):
         read_submission(tmp_path / "a.zip")
+
+
+def test_a_row_is_indexed_by_its_line_and_an_id_stays_text(tmp_path):
+    (path := tmp_path / "a.csv").write_text("My run\n;Molecule ID\n0;001\n", encoding="utf-8")
+    assert read_table(path, "table", {"id": MOLECULE_ID}, ["id"])["id"].to_dict() == {3: "001"}
